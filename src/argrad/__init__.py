@@ -1,0 +1,49 @@
+"""Gradients through discrete decisions, in PyTorch and JAX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from argrad.errors import (
+    ArgradError,
+    DerivativeError,
+    InfeasibleError,
+    InputError,
+    SolverError,
+    TimeLimitError,
+    UnboundedError,
+)
+
+if TYPE_CHECKING:
+    from argrad import data, layers, losses, metrics, problems, stats
+    from argrad.solvers.threads import set_threads
+
+__version__ = "0.1.0"
+__all__ = [
+    "ArgradError",
+    "DerivativeError",
+    "InfeasibleError",
+    "InputError",
+    "SolverError",
+    "TimeLimitError",
+    "UnboundedError",
+    "data",
+    "layers",
+    "losses",
+    "metrics",
+    "problems",
+    "set_threads",
+    "stats",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load a namespace on first use, so that `import argrad` costs nothing."""
+    if name == "set_threads":
+        return import_module("argrad.solvers.threads").set_threads
+    if name in __all__:
+        return import_module(f"argrad.{name}")
+    raise AttributeError(f"module 'argrad' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""`python -m argrad` is the `argrad` command."""
+
+from argrad.cli import main
+
+main()

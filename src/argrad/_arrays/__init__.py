@@ -1,0 +1,92 @@
+"""The one bridge between methods, written over array-API arrays, and NumPy, torch and JAX.
+
+A backend is a module, loaded when its first array arrives. `backend_of(x)` offers:
+
+    xp                       the array-API namespace
+    as_array(value, like)    an array of this backend
+    as_exact(value, like)    the same for problem data, which must not be rounded on the way
+    float_dtype(x)           the dtype of a result: that of x, or the widest float for integers
+    widen(x), cast(x, dtype) to float32 or float64 for computing, and back
+    to_numpy(x)
+    stop_gradient(x)
+    host_call(host, request, arrays, rank, outputs)
+                             `host.run_on_host`, under any transform and with no gradient; an
+                             instance of the first array has `rank` dimensions
+    refuse(x, faults, text)  x, or an InputError naming the first row of `faults` that is true
+    custom_gradient(rule, x, constants)
+                             `rule.forward`, with `rule.backward` as its gradient in x
+    with_gradient(function, x, constants)
+                             the value of a function that returns (value, gradient in x) and is
+                             linear in x piece by piece
+    uniform(like, rng)       draws from [0, 1)
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from argrad._arrays import _numpy
+from argrad._arrays._host import RULE_BUILDERS, Array, Host, Output
+
+__all__ = [
+    "RULE_BUILDERS",
+    "Array",
+    "Host",
+    "Output",
+    "backend_of",
+    "evaluate",
+    "namespace",
+    "register_collate",
+    "unify",
+]
+
+
+def backend_of(x: Any) -> Any:
+    if type(x) is np.ndarray:
+        return _numpy
+    # No array of a framework exists before its import, and argrad never imports one first.
+    if "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor):
+        import argrad._arrays._torch as torch_backend
+
+        return torch_backend
+    if "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array):
+        import argrad._arrays._jax as jax_backend
+
+        return jax_backend
+    return _numpy
+
+
+def namespace(x: Array) -> Any:
+    return backend_of(x).xp
+
+
+def unify(operands: tuple[Any, ...], data: tuple[Any, ...] = ()) -> tuple[Any, Any, Any]:
+    """The backend of the first framework array, and all operands and data as its arrays."""
+    backend, like = _numpy, None
+    for value in operands + data:
+        backend, like = backend_of(value), value
+        if backend is not _numpy:
+            break
+    return (
+        backend,
+        tuple([backend.as_array(value, like) for value in operands]),
+        tuple([backend.as_exact(value, like) for value in data]),
+    )
+
+
+def evaluate(function: Callable[..., tuple[Array, ...]], *arrays: Array) -> tuple[Array, ...]:
+    """Call an array-API function without a gradient, on NumPy views where that is possible."""
+    backend = backend_of(arrays[0])
+    if backend.is_plain(arrays):
+        results = function(*[backend.to_numpy(x) for x in arrays])
+        return tuple([backend.from_numpy(result, arrays[0]) for result in results])
+    return function(*[backend_of(x).stop_gradient(x) for x in arrays])
+
+
+def register_collate(item_type: type, gather: Callable[[Any], tuple[Any, ...] | None]) -> None:
+    """Have a DataLoader batch tuples of this type by `gather`, wherever that does not give None."""
+    from argrad._arrays import _torch
+
+    _torch.register_collate(item_type, gather)

@@ -1,0 +1,89 @@
+"""What a framework needs to know of the NumPy code that it calls, and of a gradient rule."""
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from argrad.errors import DerivativeError, InputError, row_name
+
+Array: TypeAlias = Any  # of NumPy, torch or JAX
+
+_keys = itertools.count()
+_hosts: "weakref.WeakValueDictionary[int, Host]" = weakref.WeakValueDictionary()
+
+
+class Output(NamedTuple):
+    """One result of a host call: its shape for one instance, and int32 or the input's dtype."""
+
+    shape: tuple[int, ...] = ()
+    integer: bool = False
+
+
+class Host:
+    """NumPy code that traced programs can call. A torch graph names it by `host_key`."""
+
+    host_key: int
+
+    def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
+        host = super().__new__(cls)
+        host.__dict__["host_key"] = key = next(_keys)
+        _hosts[key] = host
+        return host
+
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        """All arrays share their batch dimensions, except that later ones may lack some."""
+        raise NotImplementedError
+
+    def shortcut(self, request: str) -> tuple[int, int] | None:
+        """Addresses (f, context) that can serve a request of one array in and the same out.
+
+        f(context, number of elements, their size in bytes, input, output) takes five int64 and
+        returns 1, or 0 if `run_on_host` must do the work after all.
+        """
+        return None
+
+
+def find_host(key: int) -> Host:
+    host = _hosts.get(key)
+    if host is None:
+        raise InputError(
+            "A compiled graph calls a problem that has been deleted, or that belongs to another "
+            "process. Keep a reference to the problem for as long as the graph runs."
+        )
+    return host
+
+
+class _Guard(Host):
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        """Raise the message `request` for the first row that is flagged."""
+        if arrays[0].any():
+            index = tuple(np.argwhere(arrays[0])[0].tolist())
+            raise InputError(request.replace("{row}", row_name(index)), index)
+        return (np.zeros_like(arrays[0]),)
+
+
+GUARD = _Guard()
+
+
+class Rule(Protocol):
+    """A function of x and its vector-Jacobian product, written over array-API arrays."""
+
+    def forward(self, x: Array, *constants: Array) -> Array: ...
+
+    def backward(self, upstream: Array, y: Array, x: Array, *constants: Array) -> Array: ...
+
+    def recipe(self) -> tuple[str, Host, tuple[Any, ...]]:
+        """(name, host, plain values), such that RULE_BUILDERS[name](host, *values) is this rule."""
+
+
+RULE_BUILDERS: dict[str, Callable[..., Rule]] = {}
+
+
+def no_second_derivative() -> DerivativeError:
+    return DerivativeError(
+        "The gradient of a layer is a surrogate, which has no derivative of its own. Stop the "
+        "gradient before differentiating again, or use a loss such as SPOPlus."
+    )

@@ -1,0 +1,74 @@
+"""NumPy as a backend: nothing is traced, and nothing has a gradient."""
+
+from typing import Any
+
+import numpy as np
+
+from argrad._arrays._host import GUARD, Array, Host, Output, Rule
+from argrad.errors import InputError
+
+xp = np
+
+
+def as_array(value: Any, like: Array) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"Expected an array of real numbers: {error}") from error
+    if array.dtype.kind not in "fiub" and array.dtype.name != "bfloat16":
+        raise InputError(f"Expected an array of real numbers, not of {array.dtype}.")
+    return array
+
+
+as_exact = as_array
+
+
+def float_dtype(x: Array) -> Any:
+    return np.float64 if x.dtype.kind in "iub" else x.dtype
+
+
+def widen(x: Array) -> Array:
+    if x.dtype == np.float32 or x.dtype == np.float64:
+        return x
+    return x.astype(np.float32 if x.dtype.kind not in "iub" and x.itemsize == 2 else np.float64)
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def is_plain(arrays: tuple[Array, ...]) -> bool:
+    return False  # there is no shorter way than the general one
+
+
+def to_numpy(x: Array) -> Array:
+    return np.asarray(x)
+
+
+def stop_gradient(x: Array) -> Array:
+    return x
+
+
+def host_call(
+    host: Host, request: str, arrays: tuple[Array, ...], rank: int, outputs: tuple[Output, ...]
+) -> tuple[Array, ...]:
+    return host.run_on_host(request, *arrays)
+
+
+def refuse(x: Array, faults: Array, message: str) -> Array:
+    GUARD.run_on_host(message, faults)
+    return x
+
+
+def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array:
+    return rule.forward(x, *constants)
+
+
+def with_gradient(function: Any, x: Array, constants: tuple[Array, ...]) -> Array:
+    return function(x, *constants)[0]
+
+
+def uniform(like: Array, rng: Any) -> Array:
+    if rng is not None and not isinstance(rng, np.random.Generator):
+        raise InputError(f"For NumPy arrays, rng must be a numpy.random.Generator, not {rng!r}.")
+    return (np.random if rng is None else rng).random(like.shape)

@@ -1,0 +1,251 @@
+"""PyTorch as a backend.
+
+Transforms and torch.compile need a custom operator, and an autograd.Function of the newer style.
+Both are slow to dispatch, so plain tensors on the CPU take a short way, through NumPy views.
+"""
+
+import sys
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils.data._utils.collate import collate, default_collate_fn_map, default_convert
+
+from argrad._arrays import _expressions, _numpy
+from argrad._arrays._host import (
+    GUARD,
+    Array,
+    Host,
+    Output,
+    Rule,
+    find_host,
+    no_second_derivative,
+)
+from argrad.errors import InputError
+
+xp = array_api_compat.torch
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def as_array(value: Any, like: Tensor) -> Tensor:
+    return value if isinstance(value, Tensor) else as_exact(value, like).to(like.device)
+
+
+def as_exact(value: Any, like: Tensor) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if torch.compiler.is_compiling():
+        dtype = None if isinstance(value, np.ndarray | int) else torch.float64
+        return torch.as_tensor(value, dtype=dtype)
+    return torch.from_numpy(np.array(_numpy.as_array(value, like), order="C"))
+
+
+def float_dtype(x: Tensor) -> torch.dtype:
+    return x.dtype if x.is_floating_point() else torch.float64
+
+
+def widen(x: Tensor) -> Tensor:
+    if x.dtype is torch.float32 or x.dtype is torch.float64:
+        return x
+    if x.is_complex():
+        raise InputError(f"Expected an array of real numbers, not of {x.dtype}.")
+    return x.float() if x.is_floating_point() else x.double()
+
+
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype is dtype else x.to(dtype)
+
+
+def _is_eager() -> bool:
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_plain(arrays: tuple[Tensor, ...]) -> bool:
+    return _is_eager() and all(type(x) in _PLAIN_TYPES and x.is_cpu for x in arrays)
+
+
+def to_numpy(x: Tensor) -> Array:
+    return (x.float() if x.dtype is torch.bfloat16 else x).numpy(force=True)
+
+
+def from_numpy(array: Array, like: Tensor) -> Tensor:
+    tensor = torch.from_numpy(np.asarray(array))
+    return tensor if like.is_cpu else tensor.to(like.device)
+
+
+def stop_gradient(x: Tensor) -> Tensor:
+    return x.detach()
+
+
+# A compiled backward pass may run after its caller has let go of the problem.
+_recent_hosts: deque[Host] = deque(maxlen=16)
+
+
+@torch.library.custom_op("argrad::host_call", mutates_args=())
+def _host_op(
+    arrays: list[Tensor], templates: list[Tensor], key: int, request: str, rank: int
+) -> list[Tensor]:
+    host = find_host(key)
+    if host not in _recent_hosts:
+        _recent_hosts.append(host)
+    results = host.run_on_host(request, *map(to_numpy, arrays))
+    return [from_numpy(result, arrays[0]) for result in results]
+
+
+@_host_op.register_fake
+def _(
+    arrays: list[Tensor], templates: list[Tensor], key: int, request: str, rank: int
+) -> list[Tensor]:
+    batch = arrays[0].shape[: arrays[0].ndim - rank]
+    return [arrays[0].new_empty((*batch, *t.shape), dtype=t.dtype) for t in templates]
+
+
+@_host_op.register_vmap
+def _(info: Any, in_dims: Any, arrays: list[Tensor], *rest: Any) -> tuple[list[Tensor], list[int]]:
+    batched = [
+        x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
+        for x, dim in zip(arrays, in_dims[0], strict=True)
+    ]
+    results = _host_op(batched, *rest)
+    return results, [0] * len(results)
+
+
+def host_call(
+    host: Host, request: str, arrays: tuple[Tensor, ...], rank: int, outputs: tuple[Output, ...]
+) -> tuple[Tensor, ...]:
+    if _is_eager() and all(type(x) in _PLAIN_TYPES and not x.is_meta for x in arrays):
+        results = host.run_on_host(request, *map(to_numpy, arrays))
+        return tuple(from_numpy(result, arrays[0]) for result in results)
+    templates = [
+        torch.empty(output.shape, dtype=torch.int32 if output.integer else arrays[0].dtype)
+        for output in outputs
+    ]
+    return tuple(_host_op([x.detach() for x in arrays], templates, host.host_key, request, rank))
+
+
+def refuse(x: Tensor, faults: Tensor, message: str) -> Tensor:
+    (zeros,) = host_call(GUARD, message, (faults.to(x.dtype),), 0, (Output(),))
+    return x + zeros.reshape(faults.shape + (1,) * (x.ndim - faults.ndim))
+
+
+class _Final(torch.autograd.Function):
+    """Passes a gradient on, and raises if that is differentiated in turn."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(gradient: Tensor, upstream: Tensor, x: Tensor) -> Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        raise no_second_derivative()
+
+
+def _pull_back(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    arrays = (upstream, *ctx.saved_tensors)
+    if is_plain(arrays):
+        gradient = from_numpy(ctx.rule.backward(*map(to_numpy, arrays)), upstream)
+    else:
+        gradient = ctx.rule.backward(*[array.detach() for array in arrays])
+    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        gradient = _Final.apply(gradient, upstream, arrays[2])
+    return (None, gradient) + (None,) * (len(arrays) - 3)
+
+
+class GeneralRule(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rule: Rule, x: Tensor, *constants: Tensor) -> Tensor:
+        y: Tensor = rule.forward(x.detach(), *constants)
+        return y
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        ctx.rule = inputs[0]
+        ctx.save_for_backward(output, *inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        return _pull_back(ctx, upstream)
+
+
+class _PlainRule(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rule: Rule, *arrays: Tensor) -> Tensor:
+        y = torch.from_numpy(rule.forward(*map(to_numpy, arrays)))
+        ctx.rule = rule
+        ctx.save_for_backward(y, *arrays)
+        return y
+
+    backward = staticmethod(_pull_back)
+
+
+def custom_gradient(rule: Rule, x: Tensor, constants: tuple[Tensor, ...]) -> Any:
+    arrays = (x, *[constant.detach() for constant in constants])
+    if torch.compiler.is_dynamo_compiling():
+        from argrad._arrays._dynamo import apply_rule
+
+        name, host, values = rule.recipe()
+        return apply_rule(name, host.host_key, values, arrays)
+    return (_PlainRule if is_plain(arrays) else GeneralRule).apply(rule, *arrays)
+
+
+class _PlainValue(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Any, x: Tensor, constants: tuple[Tensor, ...]) -> Tensor:
+        value, gradient = function(to_numpy(x), *map(to_numpy, constants))
+        ctx.save_for_backward(torch.from_numpy(gradient))
+        return from_numpy(value, x)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        (gradient,) = ctx.saved_tensors
+        shape = upstream.shape + (1,) * (gradient.ndim - upstream.ndim)
+        return None, upstream.reshape(shape) * gradient, None
+
+
+def with_gradient(function: Any, x: Tensor, constants: tuple[Tensor, ...]) -> Any:
+    if is_plain((x, *constants)):
+        return _PlainValue.apply(function, x, constants)
+    return _expressions.with_gradient(sys.modules[__name__], function, x, constants)
+
+
+def uniform(like: Tensor, rng: Any) -> Tensor:
+    if rng is None:
+        return torch.rand(like.shape, dtype=like.dtype, device=like.device)
+    if not isinstance(rng, torch.Generator):
+        raise InputError(f"For torch tensors, rng must be a torch.Generator, not {rng!r}.")
+    draws = torch.rand(like.shape, generator=rng, dtype=like.dtype, device=rng.device)
+    return draws.to(like.device)
+
+
+def register_collate(item_type: type, gather: Callable[[Any], tuple[Any, ...] | None]) -> None:
+    """Uses the extension point that torch documents under `default_collate`."""
+
+    def collate_items(items: Any, *, collate_fn_map: Any) -> Any:
+        batch = gather(items)
+        if batch is None:
+            return collate([tuple(item) for item in items], collate_fn_map=collate_fn_map)
+        return [
+            torch.from_numpy(part) if type(part) is np.ndarray else default_convert(part)
+            for part in batch
+        ]
+
+    default_collate_fn_map.setdefault(item_type, collate_items)

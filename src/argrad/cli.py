@@ -1,0 +1,74 @@
+"""The `argrad` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+import argrad
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"argrad {argrad.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Gradients through discrete decisions."""
+
+
+@app.command()
+def demo(
+    seed: Annotated[int, typer.Option(min=0, help="Picks the data and the batches.")] = 0,
+) -> None:
+    """Train through a knapsack solver, and compare the regret with that of least squares."""
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        task = progress.add_task("Loading", total=1.0)
+        from argrad.studies import demo as study
+
+        results = study.run(
+            seed, lambda doing, done: progress.update(task, description=doing, completed=done)
+        )
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column("method")
+    for heading in ("regret", "change [95% interval]", "Holm p", "verdict", "seconds"):
+        table.add_column(heading, justify="right")
+    for result in results:
+        change = p_value = ""
+        if result.change is not None:
+            points = [100 * number for number in result.change[:3]]
+            change = "{:+.2f} [{:+.2f}, {:+.2f}]".format(*points)
+            p_value = f"{result.change.p_value:.2g}"
+        regret, seconds = f"{result.regret:.2%}", f"{result.seconds:.3f}"
+        table.add_row(result.method, regret, change, p_value, result.verdict, seconds)
+    console = Console(highlight=False, markup=False)
+    console.print(
+        f"A knapsack of 10 items and 3 resources, with values predicted by a linear model.\n"
+        f"Each method starts from least squares: {study.EPOCHS} epochs on {study.TRAINING_ROWS} rows."
+    )
+    console.print(table)
+    console.print(
+        f"Regret is the share of the best value that is lost, on {study.HELD_OUT_ROWS} held-out "
+        "rows.\nThe change is against least squares, in percentage points, paired by row."
+    )
+
+
+def main() -> None:
+    try:
+        app(prog_name="argrad")
+    except argrad.ArgradError as error:
+        sys.exit(f"{type(error).__name__}: {error}")

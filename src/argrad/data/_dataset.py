@@ -1,0 +1,101 @@
+"""Features and costs, with the optimal decisions solved once."""
+
+from collections import UserList
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from argrad._arrays import register_collate
+from argrad.errors import InputError, check_count
+from argrad.problems import Problem
+from argrad.problems._base import check_problem, frozen_copy
+from argrad.problems._minimizer import prepare
+
+
+class DecisionDataset:
+    """Items (x, c, w, z): features, costs, an optimal solution, and its objective, of shape (1,).
+
+    It works with torch's DataLoader, and `batches` serves NumPy and JAX. The solve uses the costs
+    as given; floats are then stored as `dtype`. With per-instance `data`, an item has a fifth
+    part: a dict of that data, to pass on as `**data`.
+    """
+
+    def __init__(
+        self, problem: Problem, features: Any, costs: Any, *, dtype: Any = "float32", **data: Any
+    ) -> None:
+        check_problem(problem)
+        features, costs = frozen_copy(features, dtype=None), frozen_copy(costs)
+        if costs.shape[1:] != problem.shape or features.shape[:1] != costs.shape[:1]:
+            raise InputError(
+                f"features and costs need a row for each instance, and each row of costs the shape "
+                f"{problem.shape}, but they have shapes {features.shape} and {costs.shape}."
+            )
+        if not np.isfinite(features).all():
+            row = int(np.argwhere(~np.isfinite(features))[0, 0])
+            raise InputError(f"row {row} has a feature that is not finite. Fill it in.", (row,))
+        data = {name: frozen_copy(value, dtype=None) for name, value in data.items()}
+        solve = prepare(problem, {"costs": costs}, "raise", data).solve
+        solutions = solve(solve.signed(costs))
+
+        self.problem = problem
+        self.features = features.astype(dtype if features.dtype.kind == "f" else features.dtype)
+        self.costs = costs.astype(dtype)
+        self.solutions = solutions.astype(dtype)
+        self.objectives = solve.dot(costs, solutions).astype(dtype)[:, None]
+        self.data = dict(zip(data, solve.data, strict=True))
+
+    def __len__(self) -> int:
+        return len(self.costs)
+
+    def __getitem__(self, index: Any) -> tuple[Any, ...]:
+        """One item, or a batch for a slice or an array of indices."""
+        arrays = (self.features, self.costs, self.solutions, self.objectives)
+        item = tuple([array[index] for array in arrays])
+        if not self.data:
+            return item
+        return (*item, {name: np.array(array[index]) for name, array in self.data.items()})
+
+    def batches(self, size: int = 32, rng: np.random.Generator | None = None) -> Iterator[Any]:
+        """One pass over the items as NumPy batches, shuffled if `rng` is given."""
+        order = np.arange(len(self)) if rng is None else rng.permutation(len(self))
+        for start in range(0, len(self), check_count("size", size)):
+            yield self[order[start : start + size]]
+
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[tuple[Any, ...]]:
+        """What a DataLoader calls. Stacking items one by one would cost more than the solves."""
+        if type(self).__getitem__ is not DecisionDataset.__getitem__:
+            return [self[index] for index in indices]  # a subclass may change each item
+        register_collate(_Item, _gather)
+        return _Items(self, indices)
+
+
+class _Item(tuple[Any, ...]):
+    """A tuple whose type sends torch's default collation to `_gather`."""
+
+
+class _Items(UserList[Any]):
+    """The list of a batch's items, which is built only if a collate_fn looks past the first."""
+
+    def __init__(self, items: Any = None, indices: Sequence[int] | None = None) -> None:
+        self.dataset, self.indices = items, indices
+        if indices is None:
+            super().__init__(items)
+
+    @cached_property
+    def data(self) -> list[Any]:  # type: ignore[override]
+        indices, self.indices = self.indices or (), None
+        return [self.dataset[index] for index in indices]
+
+    def __getitem__(self, place: Any) -> Any:
+        if self.indices is not None and place == 0:
+            return _Item(self.dataset[self.indices[0]])
+        return super().__getitem__(place)
+
+
+def _gather(items: Any) -> tuple[Any, ...] | None:
+    """The whole batch by one indexing of each array, if the items are still as they came."""
+    if isinstance(items, _Items) and items.indices is not None:
+        return items.dataset[np.asarray(items.indices)]  # type: ignore[no-any-return]
+    return None

@@ -1,0 +1,71 @@
+"""The synthetic data of Elmachtoub and Grigas (2022), and its knapsack form (Tang and Khalil 2024).
+
+cost = ((B x / sqrt(features) + 3) ** degree + 1) / 3.5 ** degree * U(1 - noise, 1 + noise),
+for standard normal features x and a fixed matrix B of fair coin flips.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argrad.errors import check_count, check_positive
+from argrad.problems import Knapsack, Problem, ShortestPath
+from argrad.solvers.answers import Floats
+
+
+class Synthetic(NamedTuple):
+    """The arguments of a `DecisionDataset`, with float32 arrays."""
+
+    problem: Problem
+    features: Floats
+    costs: Floats
+
+
+def shortest_path(
+    rows: int = 1000,
+    *,
+    grid: tuple[int, int] = (5, 5),
+    features: int = 5,
+    degree: int = 4,
+    noise: float = 0.5,
+    seed: Any = 0,
+) -> Synthetic:
+    """Arc costs on a grid. Split one draw for training and testing: another seed has another B."""
+    problem = ShortestPath.grid(*grid)
+    x, costs = _draw(np.random.default_rng(seed), rows, features, problem.shape[0], degree, noise)
+    return Synthetic(problem, x, costs.astype(np.float32))
+
+
+def knapsack(
+    rows: int = 1000,
+    *,
+    items: int = 10,
+    resources: int = 3,
+    capacity: float | None = None,
+    features: int = 5,
+    degree: int = 4,
+    noise: float = 0.5,
+    seed: Any = 0,
+) -> Synthetic:
+    """Item values: 5 times the costs, rounded up. Weights are 3.00 to 7.99.
+
+    Each resource has the given capacity, by default 2 per item.
+    """
+    rng = np.random.default_rng(seed)
+    shape = (check_count("resources", resources), check_count("items", items))
+    weights = rng.integers(300, 800, shape) / 100
+    problem = Knapsack(weights, 2.0 * items if capacity is None else capacity)
+    x, costs = _draw(rng, rows, features, items, degree, noise)
+    return Synthetic(problem, x, np.ceil(5 * costs).astype(np.float32))
+
+
+def _draw(
+    rng: np.random.Generator, rows: int, features: int, size: int, degree: int, noise: float
+) -> tuple[Floats, Floats]:
+    check_count("rows", rows, least=0)
+    check_count("degree", degree)
+    check_positive("noise", noise, or_zero=True)
+    mixing = rng.integers(0, 2, (check_count("features", features), size))
+    x = rng.standard_normal((rows, features), dtype=np.float32)
+    mean = ((x @ mixing / np.sqrt(features) + 3) ** degree + 1) / 3.5**degree
+    return x, mean * rng.uniform(1 - noise, 1 + noise, mean.shape)

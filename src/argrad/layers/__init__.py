@@ -1,0 +1,7 @@
+"""Decisions with a useful gradient, for any problem."""
+
+from argrad.layers._base import Layer
+from argrad.layers._dbb import DBB
+from argrad.layers._nid import NID
+
+__all__ = ["DBB", "NID", "Layer"]

@@ -1,0 +1,36 @@
+"""Differentiation of black-box solvers."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from argrad._arrays import Array
+from argrad.errors import check_positive
+from argrad.layers._base import Layer
+from argrad.problems._minimizer import Minimizer
+
+# Less stalls from a random start and more blurs the decision: see docs/layers.md.
+_REACH = 0.5
+
+
+@dataclass(frozen=True)
+class DBB(Layer):
+    """The gradient of an interpolation of the solver (Vlastelica et al., 2020).
+
+    gradient = (w(c + lambd d) - w(c)) / lambd, where d is the gradient for the decision w(c).
+
+    With "auto", each row takes lambd = |c| / (2 |d|), in 1-norms over finite entries. The direction
+    then depends neither on the batch size nor on the scale of the costs or the loss.
+    """
+
+    lambd: float | Literal["auto"] = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lambd != "auto":
+            object.__setattr__(self, "lambd", check_positive('lambd, unless "auto",', self.lambd))
+
+    def _pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
+        if self.lambd != "auto":
+            return (solve.perturbed(c + self.lambd * d) - w) / self.lambd
+        reach, size = _REACH * solve.size(c), solve.size(d)  # their ratio may overflow
+        return (solve.perturbed(c + d / size * reach) - w) * (size / reach)

@@ -1,0 +1,67 @@
+"""The negative identity."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from argrad._arrays import Array, backend_of, namespace
+from argrad.errors import InputError, check_choice, check_positive
+from argrad.layers._base import Layer
+from argrad.problems._minimizer import Minimizer
+
+_CHANGES_ARGMIN = (
+    'The projections "mean" and "std" keep the argmin only if all solutions have the same sum, '
+    'which does not hold for {row}. Use projection="norm" or None.'
+)
+
+
+@dataclass(frozen=True)
+class NID(Layer):
+    """Treats the solver as the negative identity (Sahoo et al., 2023), so it solves only once.
+
+    gradient = -P'(c) d, where d is the gradient for the decision, and the projection P is none,
+    "norm" (c / |c|), "mean" (c - mean(c)) or "std" (both). No projection may change the decision.
+
+    A `margin` moves each cost up or down by margin / 2, at random. That is for training: at test
+    time, call `problem.decide`.
+    """
+
+    projection: Literal["norm", "mean", "std"] | None = None
+    margin: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("projection", self.projection, (None, "norm", "mean", "std"))
+        object.__setattr__(self, "margin", check_positive("margin", self.margin, or_zero=True))
+        if self.projection in ("mean", "std") and self.problem._has_constant_sum is False:
+            raise InputError(_CHANGES_ARGMIN.format(row=f"this {type(self.problem).__name__}"))
+
+    def _before(self, solve: Minimizer, pred: Array, rng: Any) -> Array:
+        backend = backend_of(pred)
+        if self.projection in ("mean", "std") and (
+            solve.data or not self.problem._has_constant_sum
+        ):
+            ones = backend.xp.ones_like(pred)
+            least, most = solve.total(solve(ones)), solve.total(solve(-ones))
+            pred = backend.refuse(pred, most - least > 1e-6 * (1 + abs(most)), _CHANGES_ARGMIN)
+        if self.margin:
+            up = backend.cast(backend.uniform(pred, rng) < 0.5, pred.dtype)
+            pred = pred + (up - 0.5) * self.margin
+        return pred
+
+    def _pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
+        xp = namespace(c)
+        allowed = c < xp.inf  # forbidden variables take no part
+        d = xp.where(allowed, d, 0.0)
+        if self.projection is None:
+            return -d
+        c = xp.where(allowed, c, 0.0)
+        if self.projection != "norm":
+            mask = xp.astype(allowed, c.dtype)
+            c = c - mask * (solve.total(c, keepdims=True) / solve.size(mask))
+            d = d - mask * (solve.total(d, keepdims=True) / solve.size(mask))
+        if self.projection != "mean":
+            size = solve.size(c)
+            u = c / size  # c * c may overflow
+            square = solve.size(u * u)
+            d = (d - u * (solve.total(u * d, keepdims=True) / square)) / (size * xp.sqrt(square))
+        return -d

@@ -1,0 +1,6 @@
+"""Losses that score predicted costs by the decisions they lead to."""
+
+from argrad.losses._base import Loss
+from argrad.losses._spo_plus import SPOPlus
+
+__all__ = ["Loss", "SPOPlus"]

@@ -1,0 +1,24 @@
+"""The SPO+ loss."""
+
+from dataclasses import dataclass
+
+from argrad._arrays import Array, namespace
+from argrad.losses._base import Loss
+from argrad.problems._minimizer import Minimizer
+
+
+@dataclass(frozen=True)
+class SPOPlus(Loss):
+    """Convex upper bound on regret (Elmachtoub and Grigas, 2022).
+
+    loss = max_v (2 p - c)'(w - v), for predicted costs p, and true costs c with optimum w.
+    A variable that the true costs forbid stays forbidden.
+    """
+
+    def _value_and_grad(
+        self, solve: Minimizer, p: Array, c: Array, w: Array
+    ) -> tuple[Array, Array]:
+        xp = namespace(p)
+        q = solve.lift(2 * p + xp.where(xp.isinf(c), c, -c))
+        difference = w - solve(q)
+        return solve.dot(q, difference), 2 * difference

@@ -1,0 +1,59 @@
+"""How much worse a decision made on predicted costs is than the best one."""
+
+from typing import Any
+
+from argrad._arrays import Array, evaluate, namespace
+from argrad.problems import Problem
+from argrad.problems._base import check_problem
+from argrad.problems._minimizer import Call, prepare_labelled
+
+__all__ = ["normalized_regret", "regret"]
+
+
+def regret(
+    problem: Problem,
+    pred: Any,
+    costs: Any,
+    solutions: Any = None,
+    *,
+    on_failure: str = "raise",
+    **data: Any,
+) -> Array:
+    """For each instance, the true cost of the decision for `pred`, less the optimum: 0 or more.
+
+    It is infinite for a decision that the true costs forbid. `solutions`, those of `costs`, save
+    a solve. There is no gradient.
+    """
+    call, regrets, _ = _regrets_and_optima(problem, pred, costs, solutions, on_failure, data)
+    return call.backend.cast(regrets, call.dtype)
+
+
+def normalized_regret(
+    problem: Problem,
+    pred: Any,
+    costs: Any,
+    solutions: Any = None,
+    *,
+    on_failure: str = "raise",
+    **data: Any,
+) -> Array:
+    """The sum of the regrets over the sum of the |optima|; 0 if there is no regret at all."""
+    call, regrets, optima = _regrets_and_optima(problem, pred, costs, solutions, on_failure, data)
+    xp, lost, scale = call.backend.xp, regrets.sum(), abs(optima).sum()
+    ratio = xp.where((scale == 0) & (lost > 0), xp.inf, lost) / xp.where(scale == 0, 1.0, scale)
+    return call.backend.cast(ratio, call.dtype)
+
+
+def _regrets_and_optima(
+    problem: Problem, pred: Any, costs: Any, solutions: Any, on_failure: str, data: dict[str, Any]
+) -> tuple[Call, Array, Array]:
+    check_problem(problem)
+    call = prepare_labelled(problem, pred, costs, solutions, on_failure, data)
+
+    def compare(pred: Array, costs: Array, *rest: Array) -> tuple[Array, Array]:
+        solve, c, best = call.solve.labels(costs, rest, solutions is not None)
+        lost = solve.dot(c, solve(solve.lift(solve.signed(pred))) - best)
+        return namespace(c).where(lost < 0, 0.0, lost), solve.dot(c, best)
+
+    regrets, optima = evaluate(compare, *call.operands, *call.solve.data)
+    return call, regrets, optima

@@ -1,0 +1,190 @@
+"""What all problems share: batches, frameworks, the sense, failures and being a value."""
+
+import math
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, NoReturn
+
+import numpy as np
+
+from argrad._arrays import Array, Host, Output, backend_of, evaluate
+from argrad.errors import InputError, check_choice, check_count
+from argrad.problems._failures import settle_failures
+from argrad.problems._minimizer import Minimizer, parse_request, prepare
+from argrad.solvers.answers import Answers, Floats, Status
+
+MOST_VARIABLES = 100_000_000
+
+
+class SolveInfo(NamedTuple):
+    """The outcome for each instance. A row without a solution holds NaN.
+
+    `status` holds `Status` codes. `gap` is |objective - bound| / |objective|, and 0 if optimal.
+    """
+
+    solutions: Array
+    objectives: Array
+    status: Array
+    gap: Array
+
+
+class Problem(Host):
+    """Optimise costs'w over a fixed feasible set. Immutable, picklable and safe across threads.
+
+    `shape` is that of one instance's costs and solution, and `sense` is "min" or "max".
+    `cost_floor` is None, or the least cost that always leaves a solution: layers, losses and
+    regret lift predictions to it, `solve` never does.
+    """
+
+    shape: tuple[int, ...]
+    sense: str
+    cost_floor: float | None = None
+
+    _arguments: tuple[Any, ...]  # of the constructor
+    _data_names: ClassVar[tuple[str, ...]] = ()  # attributes that a call may override
+    _kernel: Any = None  # one that can serve a call without data, with no Python around it
+
+    def solve(self, costs: Any, *, on_failure: str = "raise", **data: Any) -> Array:
+        """Optimal solutions, of the kind, shape and dtype of `costs`, and with no gradient.
+
+        `data` overrides arrays of the constructor, for the whole batch or for each instance.
+        A row that fails raises, or is NaN with on_failure="nan". With on_failure="incumbent",
+        a row that runs out of time gives the best solution found.
+        """
+        backend, dtype, (costs,), solve = prepare(self, {"costs": costs}, on_failure, data)
+        return backend.cast(solve(solve.signed(costs)), dtype)
+
+    def solve_info(self, costs: Any, **data: Any) -> SolveInfo:
+        """Like `solve`, with the objective, status and gap of each row. Never raises for a row."""
+        backend, dtype, operands, solve = prepare(self, {"costs": costs}, "raise", data)
+
+        def info(costs: Array, *data: Array) -> tuple[Array, ...]:
+            outputs = (Output(self.shape), Output(integer=True), Output())
+            w, status, gap = solve.with_data(data).ask("info", solve.signed(costs), outputs)
+            return w, solve.dot(costs, w), status, gap
+
+        w, objectives, status, gap = evaluate(info, *operands, *solve.data)
+        cast = backend.cast
+        return SolveInfo(cast(w, dtype), cast(objectives, dtype), status, cast(gap, dtype))
+
+    def decide(self, pred: Any, *, on_failure: str = "raise", **data: Any) -> Array:
+        """The decisions for predicted costs: `solve`, after lifting them to `cost_floor`."""
+        backend, dtype, (pred,), solve = prepare(self, {"pred": pred}, on_failure, data)
+        return backend.cast(solve(solve.lift(solve.signed(pred))), dtype)
+
+    # What a kind of problem fills in.
+
+    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
+        """Solve a flat batch. Each array in `data` has a row for each instance."""
+        raise NotImplementedError
+
+    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+        """Finish the sentence "row 3 ..." for an infeasible, unbounded or ill-posed instance."""
+        return f"is {status.name.lower()}."
+
+    def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
+        """A check for each instance, cheap enough for every training step: by default, 0 or 1."""
+        return solve.total(abs(w * w - w)) <= 1e-3
+
+    def _data_shape(
+        self, name: str, shape: tuple[int, ...], batch: tuple[int, ...]
+    ) -> tuple[int, ...]:
+        """The shape, for one instance, of the data `name`."""
+        if name not in self._data_names:
+            offer = " or ".join(self._data_names) or "none"
+            raise InputError(f"{type(self).__name__} has no data {name!r}: it takes {offer}.")
+        own: tuple[int, ...] = self._data_shapes[name]
+        if shape != own and shape != batch + own:
+            raise InputError(
+                f"{name} has shape {shape}. Pass shape {batch + own} for one per instance, "
+                f"or {own} for one shared by the batch."
+            )
+        return own
+
+    # The rest is the same for all.
+
+    _data_shapes: dict[str, tuple[int, ...]]
+
+    def _define(
+        self, arguments: tuple[Any, ...], shape: tuple[int, ...], sense: str, **attributes: Any
+    ) -> None:
+        check_choice("sense", sense, ("min", "max"))
+        shapes = {name: np.shape(attributes[name]) for name in self._data_names}
+        self.__dict__.update(attributes, shape=shape, sense=sense)
+        self.__dict__.update(_arguments=arguments, _data_shapes=shapes)
+
+    def _per_row(self, name: str, data: dict[str, Any], rows: int) -> Any:
+        """The call's data `name`, or else the constructor's."""
+        return np.broadcast_to(
+            data.get(name, getattr(self, name)), (rows, *self._data_shapes[name])
+        )
+
+    @cached_property
+    def _has_constant_sum(self) -> bool | None:
+        """Whether all solutions have the same sum; None if only a call's data can tell."""
+        if self.cost_floor is not None:
+            return False
+        info = self.solve_info(np.stack([np.ones(self.shape), -np.ones(self.shape)]))
+        if (info.status == Status.OPTIMAL).all():
+            return math.isclose(info.objectives[0], -info.objectives[1], rel_tol=1e-6, abs_tol=1e-6)
+        return False if (info.status == Status.UNBOUNDED).any() else None
+
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        asked, x = parse_request(request), arrays[0]
+        batch = x.shape[: x.ndim - len(self.shape)]
+        rows = math.prod(batch)
+        costs = x.reshape(rows, math.prod(self.shape))
+        data = {}
+        for (name, rank), array in zip(asked.data_ranks, arrays[1:], strict=True):
+            own = array.shape[array.ndim - rank :]
+            data[name] = np.broadcast_to(array, batch + own).reshape(rows, *own)
+        answers = self._minimize(costs, data)
+        solutions = answers.solutions.reshape(x.shape)
+        if asked.job == "info":
+            gap = np.where(answers.status == Status.OPTIMAL, 0.0, np.inf).astype(x.dtype)
+            gap[list(answers.gaps)] = list(answers.gaps.values())
+            return solutions, answers.status.reshape(batch), gap.reshape(batch)
+        if not answers.all_optimal:
+            settle_failures(self, asked, batch, costs, data, answers)
+        return (solutions,)
+
+    def shortcut(self, request: str) -> tuple[int, int] | None:
+        asked = parse_request(request)
+        if self._kernel is None or asked.data_ranks or asked.job == "info":
+            return None
+        addresses: tuple[int, int] = self._kernel.shortcut()
+        return addresses
+
+    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
+        raise AttributeError(f"A problem is immutable: make a new one with another {name}.")
+
+    __delattr__ = __setattr__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.sense} over shape {self.shape}>"
+
+
+def frozen_copy(value: Any, dtype: Any = np.float64) -> Any:
+    """A read-only NumPy copy of an array of any kind."""
+    backend = backend_of(value)
+    array = np.array(backend.to_numpy(backend.as_array(value, value)), dtype=dtype, order="C")
+    array.setflags(write=False)
+    return array
+
+
+def check_shape(shape: Any) -> tuple[int, ...]:
+    sides = tuple(shape) if np.iterable(shape) else (shape,)
+    checked = tuple(check_count(f"each side of the shape {shape}", side) for side in sides)
+    if not checked or math.prod(checked) > MOST_VARIABLES:
+        raise InputError(f"A problem has 1 to {MOST_VARIABLES:,} variables, not shape {shape}.")
+    return checked
+
+
+def check_problem(problem: Any) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"Expected a problem from argrad.problems, not {type(problem).__name__}. Wrap a solver "
+            "of your own in Oracle."
+        )

@@ -1,0 +1,69 @@
+"""Turns the status of a row into an error that names the row, the cause and the remedy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from argrad import errors
+from argrad.solvers.answers import Answers, Floats, Status
+
+if TYPE_CHECKING:
+    from argrad.problems._base import Problem
+    from argrad.problems._minimizer import Request
+
+_ERRORS = {
+    Status.FAILED: errors.SolverError,
+    Status.INFEASIBLE: errors.InfeasibleError,
+    Status.UNBOUNDED: errors.UnboundedError,
+    Status.TIME_LIMIT: errors.TimeLimitError,
+    Status.INVALID_COSTS: errors.InputError,
+    Status.INVALID_DATA: errors.InputError,
+}
+
+
+def settle_failures(
+    problem: Problem,
+    request: Request,
+    batch: tuple[int, ...],
+    costs: Floats,
+    data: dict[str, Any],
+    answers: Answers,
+) -> None:
+    """Raise for the first row whose failure the caller has not asked to see."""
+    failed = answers.status != Status.OPTIMAL
+    if request.on_failure == "nan":
+        answers.solutions[failed] = np.nan
+        return
+    if request.on_failure == "incumbent":
+        failed &= np.isnan(answers.solutions[:, 0])
+    if request.job == "perturbed":
+        failed &= ~np.isin(answers.status, (Status.INVALID_COSTS, Status.INFEASIBLE))
+    if not failed.any():
+        return
+    row = int(failed.argmax())
+    index = tuple(int(i) for i in np.unravel_index(row, batch))
+    status, cause = Status(answers.status[row]), answers.causes.get(row)
+    remedy = 'Pass on_failure="nan" to get NaN for such rows.'
+    if status == Status.INVALID_COSTS:
+        reason = _invalid_cost(problem, costs[row])
+    elif status == Status.FAILED:
+        reason = f"could not be solved: {cause or 'the solver ran out of memory'}."
+    elif status == Status.TIME_LIMIT:
+        reason = "reached the time limit before a proof of optimality. Raise time_limit."
+        if not np.isnan(answers.solutions[row, 0]):
+            remedy = 'Or pass on_failure="incumbent" to get the best solution found.'
+    else:
+        reason = problem._explain(status, {name: array[row] for name, array in data.items()})
+    raise _ERRORS[status](f"{errors.row_name(index)} {reason} {remedy}", index) from cause
+
+
+def _invalid_cost(problem: Problem, costs: Floats) -> str:
+    place = int(np.argmin(costs > -np.inf))
+    position = [int(i) for i in np.unravel_index(place, problem.shape)]
+    forbidding, meaningless = ("+inf", "-inf") if problem.sense == "min" else ("-inf", "+inf")
+    return (
+        f"has a cost of {'NaN' if np.isnan(costs[place]) else meaningless} at {position}: "
+        f"costs must be finite, or {forbidding} to forbid a variable."
+    )

@@ -1,0 +1,160 @@
+"""A problem as methods see it: checked arguments, and a solver that always minimises."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from argrad._arrays import Array, Output, backend_of, namespace, unify
+from argrad.errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    from argrad.problems._base import Problem
+
+
+class Request(NamedTuple):
+    """What a host call asks of a problem. It travels as text, which a torch graph can hold."""
+
+    job: str  # "solve", "perturbed", "info" or "check"
+    on_failure: str
+    data_ranks: tuple[tuple[str, int], ...]
+
+
+@lru_cache(maxsize=256)
+def parse_request(text: str) -> Request:
+    job, on_failure, *data = text.split("\n")
+    named = (entry.rpartition(":") for entry in data)
+    return Request(job, on_failure, tuple((name, int(rank)) for name, _, rank in named))
+
+
+class Minimizer:
+    """A problem with the options of one call. `data` holds its per-instance arrays."""
+
+    def __init__(
+        self, problem: Problem, on_failure: str, data_ranks: str, data: tuple[Array, ...] = ()
+    ) -> None:
+        self.problem = problem
+        self.on_failure = on_failure
+        self.data_ranks = data_ranks
+        self.data = data
+
+    def with_data(self, data: tuple[Array, ...]) -> Minimizer:
+        """Arrays enter a transformed function as arguments, and are bound again inside."""
+        return Minimizer(self.problem, self.on_failure, self.data_ranks, data)
+
+    def ask(self, job: str, x: Array, outputs: tuple[Output, ...]) -> tuple[Array, ...]:
+        request = f"{job}\n{self.on_failure}{self.data_ranks}"
+        rank = len(self.problem.shape)
+        results: tuple[Array, ...] = backend_of(x).host_call(
+            self.problem, request, (x, *self.data), rank, outputs
+        )
+        return results
+
+    def __call__(self, costs: Array) -> Array:
+        return self.ask("solve", costs, (Output(self.problem.shape),))[0]
+
+    def perturbed(self, costs: Array) -> Array:
+        """For costs moved by a gradient: if that was not finite, the row is NaN, not an error."""
+        return self.ask("perturbed", self.lift(costs), (Output(self.problem.shape),))[0]
+
+    def signed(self, x: Array) -> Array:
+        """Turns the user's costs, or a gradient for them, into the minimiser's, and back."""
+        return x if self.problem.sense == "min" else -x
+
+    def lift(self, costs: Array) -> Array:
+        floor = self.problem.cost_floor
+        if floor is None:
+            return costs
+        xp = namespace(costs)
+        return xp.where((costs < floor) & (costs > -xp.inf), floor, costs)
+
+    def total(self, x: Array, keepdims: bool = False) -> Array:
+        """The sum within each instance."""
+        axes = tuple(range(-len(self.problem.shape), 0))
+        return x.sum(axes, keepdims=keepdims)
+
+    def size(self, x: Array) -> Array:
+        """A positive scale for each instance: the 1-norm of its finite entries, or 1 for 0."""
+        xp = namespace(x)
+        magnitude = abs(x)
+        norm = self.total(xp.where(magnitude < xp.inf, magnitude, 0.0), keepdims=True)
+        return xp.where(norm > 0, norm, 1.0)
+
+    def dot(self, costs: Array, w: Array) -> Array:
+        """c'w for each instance, in which an unused infinite cost counts for nothing."""
+        return self.total(namespace(w).where(w == 0, 0.0, costs) * w)
+
+    def unless_failed(self, gradient: Array, w: Array) -> Array:
+        """Rows that on_failure turned into NaN get no gradient, so that masking them works."""
+        if self.on_failure != "nan":
+            return gradient
+        xp = namespace(gradient)
+        return xp.where(xp.isnan(w), 0.0, gradient)
+
+    def labels(
+        self, costs: Array, rest: tuple[Array, ...], has_solutions: bool
+    ) -> tuple[Minimizer, Array, Array]:
+        """From the arrays of `prepare_labelled`: the bound solver, true costs and their optimum."""
+        solve, c = self.with_data(rest[1:] if has_solutions else rest), self.signed(costs)
+        return solve, c, solve._checked(rest[0]) if has_solutions else solve(c)
+
+    def _checked(self, solutions: Array) -> Array:
+        faults = ~self.problem._may_be_solutions(solutions, self)
+        if self.on_failure == "nan":
+            faults = faults & ~namespace(solutions).isnan(self.total(solutions))
+        message = (
+            "solutions: {row} is not a solution of this problem. Were costs passed in its place? "
+            "Pass problem.solve(costs), or leave the argument out."
+        )
+        return backend_of(solutions).refuse(solutions, faults, message)
+
+
+class Call(NamedTuple):
+    backend: Any
+    dtype: Any  # of the results
+    operands: tuple[Array, ...]  # widened to float32 or float64
+    solve: Minimizer
+
+
+def prepare(
+    problem: Problem, operands: dict[str, Any], on_failure: str, data: dict[str, Any]
+) -> Call:
+    """Check the arguments of a call. Each of `operands` is a batch of the problem's shape."""
+    check_choice("on_failure", on_failure, ("raise", "nan", "incumbent"))
+    backend, arrays, data_arrays = unify(tuple(operands.values()), tuple(data.values()))
+    first, shape = next(iter(operands)), tuple(arrays[0].shape)
+    batch = shape[: len(shape) - len(problem.shape)]
+    if batch + problem.shape != shape:
+        raise InputError(
+            f"{first} has shape {shape}, but an instance of this problem has shape "
+            f"{problem.shape}. Pass that shape, after any batch dimensions."
+        )
+    for name, array in zip(operands, arrays, strict=True):
+        if tuple(array.shape) != shape:
+            raise InputError(
+                f"{name} has shape {tuple(array.shape)}, but {first} has shape {shape}. "
+                "They must be equal: nothing is broadcast."
+            )
+    ranks, batched = "", []
+    for name, array in zip(data, data_arrays, strict=True):
+        own = problem._data_shape(name, tuple(array.shape), batch)
+        ranks += f"\n{name}:{len(own)}"
+        batched.append(namespace(array).broadcast_to(array, batch + own))
+    return Call(
+        backend,
+        backend.float_dtype(arrays[0]),
+        tuple([backend.widen(array) for array in arrays]),
+        Minimizer(problem, on_failure, ranks, tuple(batched)),
+    )
+
+
+def prepare_labelled(
+    problem: Problem, pred: Any, costs: Any, solutions: Any, on_failure: str, data: dict[str, Any]
+) -> Call:
+    """`prepare` for predictions, true costs and perhaps solutions, in the wider costs' dtype."""
+    operands = {"pred": pred, "costs": costs}
+    if solutions is not None:
+        operands["solutions"] = solutions
+    backend, dtype, arrays, solve = prepare(problem, operands, on_failure, data)
+    wider = arrays[0 if arrays[0].dtype.itemsize == 8 else 1].dtype
+    return Call(backend, dtype, tuple([backend.cast(array, wider) for array in arrays]), solve)

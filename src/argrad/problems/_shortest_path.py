@@ -1,0 +1,98 @@
+"""The cheapest route through a directed graph."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from argrad.errors import InputError, check_count
+from argrad.problems._base import Problem, check_shape, frozen_copy
+from argrad.solvers import paths
+from argrad.solvers.answers import Answers, Floats, Integers, Status
+from argrad.solvers.batch import Kernel
+
+
+class ShortestPath(Problem):
+    """The cheapest path from `source` to `target`, with a cost and a 0 or 1 for each arc.
+
+    `arcs` is (m, 2): tail and head, as any integers. Costs may be negative, and +inf forbids an
+    arc. A graph with cycles has a `cost_floor` of 0, and a negative cycle that a route can reach
+    is an error. Data: `source`, `target`.
+    """
+
+    arcs: Integers
+    source: int
+    target: int
+    _labels: Integers
+    _numbers: Integers  # the kernel's, for each label
+    _data_names = ("source", "target")
+
+    def __init__(self, arcs: Any, source: int, target: int) -> None:
+        given = frozen_copy(arcs, dtype=None)
+        if given.ndim != 2 or given.shape[1] != 2 or not len(given):
+            raise InputError(f"arcs must have shape (m, 2), tail and head, not {given.shape}.")
+        if not (whole := np.isfinite(given) & (given == np.round(given))).all():
+            raise InputError(f"arcs must name nodes by integers, not by {given[~whole][0]}.")
+        arcs, (size,) = frozen_copy(given, np.int64), check_shape(len(given))
+        labels, dense = np.unique(arcs, return_inverse=True)
+        nodes = len(labels)
+        level = paths.levels(dense, nodes)
+        numbers = np.arange(nodes) if level is None else np.argsort(np.argsort(level, stable=True))
+        ends = _renumber(labels, numbers, np.array([source, target]))
+        if ends.min() < 0:
+            raise InputError(f"The graph {_unknown_end(source, target)}")
+        table = paths.graph_table(numbers[dense], nodes)
+        if level is None:
+            scratch = {"reals": nodes + size + 1, "integers": 4 * nodes + size}
+            kernel = Kernel(paths.any_path, size, table=table, data=ends, **scratch)
+        else:
+            kernel = Kernel(paths.acyclic_path, size, table=table, data=ends, reals=nodes)
+        self._define(
+            *((arcs, source, target), (size,), "min"),
+            cost_floor=0.0 if level is None else None,
+            arcs=arcs,
+            source=int(source),
+            target=int(target),
+            _labels=labels,
+            _numbers=numbers,
+            _kernel=kernel,
+        )
+
+    @classmethod
+    def grid(cls, rows: int, cols: int) -> Self:
+        """From the north-west corner to the south-east one, over arcs that go east or south.
+
+        Nodes are numbered by row. Each row lists its east arcs, then its south arcs.
+        """
+        check_shape((check_count("rows", rows), check_count("cols", cols), 2))
+        if rows * cols == 1:
+            raise InputError("A grid of 1 by 1 has no arcs: give it two nodes or more.")
+        node = np.arange(rows * cols).reshape(rows, cols)
+        tails = np.hstack([node[:, :-1], node]).ravel()[:-cols]
+        heads = np.hstack([node[:, 1:], node + cols]).ravel()[:-cols]
+        return cls(np.column_stack([tails, heads]), 0, rows * cols - 1)
+
+    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
+        ends = None
+        if data:
+            given = [self._per_row(name, data, len(costs)) for name in self._data_names]
+            ends = np.column_stack([_renumber(self._labels, self._numbers, end) for end in given])
+        answers: Answers = self._kernel.solve(costs, ends)
+        return answers
+
+    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+        source, target = data.get("source", self.source), data.get("target", self.target)
+        if status == Status.INVALID_DATA:
+            return _unknown_end(source, target)
+        route = f"from node {source} to node {target}"
+        if status == Status.UNBOUNDED:
+            return f"has a negative cycle on a route {route}. `decide` lifts negative costs to 0."
+        return f"is infeasible: there is no path {route} over arcs of finite cost."
+
+
+def _renumber(labels: Integers, numbers: Integers, given: Any) -> Floats:
+    place = np.minimum(np.searchsorted(labels, given), len(labels) - 1)
+    return np.where(labels[place] == given, numbers[place], -1.0)
+
+
+def _unknown_end(source: Any, target: Any) -> str:
+    return f"has source {source} and target {target}, but both must be nodes in `arcs`."

@@ -1,0 +1,1 @@
+"""Solvers that minimise: NumPy in, NumPy out, a status for each row."""

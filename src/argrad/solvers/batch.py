@@ -1,0 +1,166 @@
+"""Runs a kernel over a batch: one crossing into compiled code, on threads when that pays.
+
+A kernel is a plain function of one instance, which minimises and returns a status:
+
+    kernel(costs, data, table, solution, reals, integers)
+
+`costs` has no NaN or -inf, and is the kernel's to overwrite. `data` holds the numbers that may
+differ by instance, `table` the integers that never do. `solution` arrives as zeros. `reals` and
+`integers` are scratch space.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numba import carray, types
+
+from argrad._native import c_address, call_address, compiled, pointer, step
+from argrad.solvers.answers import STALLED, Answers, Floats, Integers, Status
+from argrad.solvers.threads import for_each, thread_count
+
+# Waking a thread costs about 60 us, so a batch quicker than this stays on the caller's.
+_INLINE_NS = 300_000
+_LONGEST_CHUNK_NS = 50_000_000  # Python, and so Ctrl-C, gets a turn between chunks
+_NS_PER_ROW = -1  # the place in a plan of the latest timing, which never affects an answer
+
+_VECTOR = types.float64[::1]
+_KERNEL_TYPES = (_VECTOR, _VECTOR, types.uint32[:, ::1], _VECTOR, _VECTOR, types.int64[::1])
+
+
+class Kernel:
+    """A compiled kernel with its table and its default data."""
+
+    def __init__(
+        self,
+        function: Callable[..., int],
+        size: int,
+        *,
+        table: Sequence[Any] = ((),),
+        data: Any = (),
+        reals: int = 0,
+        integers: int = 0,
+    ) -> None:
+        self._table = np.zeros((len(table), max(map(len, table))), np.uint32)
+        for padded, row in zip(self._table, table, strict=True):
+            padded[: len(row)] = row
+        self._data = np.array(data, np.float64).reshape(1, -1)
+        self._plan = np.array(
+            [
+                *(c_address(function, *_KERNEL_TYPES), size, reals, integers),
+                *(self._table.ctypes.data, *self._table.shape),
+                *(self._data.ctypes.data, self._data.size),
+                _INLINE_NS,
+            ],
+            np.int64,
+        )
+
+    def solve(self, costs: Floats, data: Floats | None = None) -> Answers:
+        """Solve each row of `costs`, with the same row of `data` in place of the default."""
+        answers = Answers(costs)
+        rows = len(costs)
+        # Always read-only, so that Numba compiles one version for each dtype.
+        costs = np.ascontiguousarray(costs).view()
+        costs.setflags(write=False)
+        arguments = (self._plan, costs, self._data if data is None else data)
+        spent = []
+
+        def solve_from(start: int) -> None:
+            began = time.thread_time_ns()
+            _solve_rows(*arguments, answers.solutions, answers.status, start, start + chunk)
+            spent.append(time.thread_time_ns() - began)
+
+        ns_per_row = int(self._plan[_NS_PER_ROW])
+        if rows * ns_per_row < _INLINE_NS:
+            chunk = rows
+            solve_from(0)
+        else:
+            share = max(rows // (8 * thread_count()), _INLINE_NS // (2 * ns_per_row))
+            chunk = max(1, min(share, _LONGEST_CHUNK_NS // ns_per_row))
+            for_each(solve_from, range(0, rows, chunk))
+        if rows:
+            self._plan[_NS_PER_ROW] = 1 + sum(spent) // rows
+        return answers
+
+    def shortcut(self) -> tuple[int, int]:
+        """A C function that solves a quick batch without Python, and its first argument."""
+        return c_address(_solve_quick_batch, *[types.int64] * 5), self._plan.ctypes.data
+
+
+@step
+def _load(row: Floats, costs: Floats) -> bool:
+    invalid = 0
+    for j in range(len(costs)):
+        costs[j] = row[j]
+        invalid += not row[j] > -np.inf
+    return invalid == 0
+
+
+@step
+def _unload(solution: Floats, row: Floats) -> None:
+    for j in range(len(row)):
+        row[j] = solution[j]
+    for j in range(len(row)):
+        solution[j] = 0.0
+
+
+@compiled
+def _solve_rows(
+    plan: Integers,
+    batch: Floats,
+    data: Floats,
+    solutions: Floats,
+    status: Integers,
+    start: int,
+    stop: int,
+) -> int:
+    """Returns the number of rows that are not optimal."""
+    kernel, size, real_count, integer_count, table_at, table_rows, table_width = plan[:7]
+    # The kernel gets views that own nothing, so it counts no references.
+    memory = np.empty(2 * size + real_count + integer_count)
+    at = memory.ctypes.data
+    costs = carray(pointer(at), size, np.float64)
+    solution = carray(pointer(at + 8 * size), size, np.float64)
+    reals = carray(pointer(at + 16 * size), real_count, np.float64)
+    integers = carray(pointer(at + 16 * size + 8 * real_count), integer_count, np.int64)
+    table = carray(pointer(table_at), (table_rows, table_width), np.uint32)
+    solution[:] = 0.0
+    failures = 0
+    for row in range(start, min(stop, len(batch))):
+        code = Status.INVALID_COSTS.value
+        if _load(batch[row], costs):
+            data_at = data[min(row, len(data) - 1)].ctypes.data
+            own_data = carray(pointer(data_at), data.shape[1], np.float64)
+            code = call_address(kernel, (costs, own_data, table, solution, reals, integers))
+        if code != Status.OPTIMAL.value:
+            failures += 1
+            if code != STALLED:
+                solution[:] = np.nan
+        _unload(solution, solutions[row])
+        status[row] = code
+    _keep_alive(memory)
+    return failures
+
+
+@compiled
+def _keep_alive(memory: Floats) -> None:
+    """Numba frees an array after its last mention, whatever still points into it."""
+
+
+def _solve_quick_batch(plan_at: int, count: int, itemsize: int, batch_at: int, out_at: int) -> int:
+    """Returns 1 if every row is optimal, and 0 to leave the batch to Python and its threads."""
+    plan = carray(pointer(plan_at), 10, np.int64)
+    shape = (count // plan[1], plan[1])
+    rows = shape[0]
+    if rows * plan[_NS_PER_ROW] >= _INLINE_NS:
+        return 0
+    data = carray(pointer(plan[7]), (1, plan[8]), np.float64)
+    status = np.empty(rows, np.int32)
+    if itemsize == 4:
+        singles = carray(pointer(batch_at), shape, np.float32)
+        single_out = carray(pointer(out_at), shape, np.float32)
+        return int(_solve_rows(plan, singles, data, single_out, status, 0, rows) == 0)
+    doubles = carray(pointer(batch_at), shape, np.float64)
+    double_out = carray(pointer(out_at), shape, np.float64)
+    return int(_solve_rows(plan, doubles, data, double_out, status, 0, rows) == 0)

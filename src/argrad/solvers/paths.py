@@ -1,0 +1,211 @@
+"""Shortest paths: one sweep on an acyclic graph, else Dijkstra (1959) or Bellman-Ford-Moore.
+
+`data` is (source, target), with -1 for an unknown node. `graph` is made by `graph_table`.
+"""
+
+import numpy as np
+
+from argrad._native import step
+from argrad.solvers.answers import Floats, Integers, Status
+
+_ARC, _TAIL, _HEAD, _FIRST_IN = range(4)
+
+
+def levels(arcs: Integers, nodes: int) -> Integers | None:
+    """The most arcs on a path into each node; None if the graph has a cycle (Kahn 1962)."""
+    heads: list[list[int]] = [[] for _ in range(nodes)]
+    for tail, head in arcs.tolist():
+        heads[tail].append(head)
+    unseen = np.bincount(arcs[:, 1], minlength=nodes).tolist()
+    level = [0] * nodes
+    ready = [node for node in range(nodes) if not unseen[node]]
+    for tail in ready:
+        for head in heads[tail]:
+            unseen[head] -= 1
+            if not unseen[head]:
+                level[head] = level[tail] + 1
+                ready.append(head)
+    return np.array(level) if len(ready) == nodes else None
+
+
+def graph_table(arcs: Integers, nodes: int) -> list[Integers]:
+    """The arcs sorted by head. The nodes of an acyclic graph must be numbered by level.
+
+    Nodes of one level do not depend on each other, so the processor overlaps their updates.
+    """
+    arc = np.argsort(arcs[:, 1], kind="stable")
+    tail, head = arcs[arc].T
+    return [arc, tail, head, np.searchsorted(head, np.arange(nodes + 1))]
+
+
+def acyclic_path(
+    costs: Floats, data: Floats, graph: Integers, path: Floats, distance: Floats, _: Integers
+) -> int:
+    """Scratch: a real for each node."""
+    source, target = int(data[0]), int(data[1])
+    if min(source, target) < 0:
+        return Status.INVALID_DATA.value
+    arc, tail, head, first_in = graph[_ARC], graph[_TAIL], graph[_HEAD], graph[_FIRST_IN]
+    distance[:] = np.inf
+    distance[source] = 0.0
+    for a in range(first_in[source + 1], first_in[target + 1]):
+        distance[head[a]] = min(distance[head[a]], distance[tail[a]] + costs[arc[a]])
+    if distance[target] == np.inf:
+        return Status.INFEASIBLE.value
+    # Finding the tight arcs again on the way back is cheaper than noting one for every node.
+    node = target
+    while node != source:
+        tight = first_in[node]
+        for a in range(first_in[node], first_in[node + 1]):
+            if distance[tail[a]] + costs[arc[a]] == distance[node]:
+                tight = a
+        path[arc[tight]] = 1.0
+        node = tail[tight]
+    return Status.OPTIMAL.value
+
+
+def any_path(
+    costs: Floats, data: Floats, graph: Integers, path: Floats, reals: Floats, integers: Integers
+) -> int:
+    """Searches back from the target. Scratch: nodes + arcs + 1 reals, 4 nodes + arcs integers."""
+    nodes = len(reals) - len(costs) - 1
+    source, target = int(data[0]), int(data[1])
+    if min(source, target) < 0:
+        return Status.INVALID_DATA.value
+    distance, next_arc = reals[:nodes], integers[:nodes]
+    distance[:] = np.inf
+    distance[target] = 0.0
+    negatives = 0
+    for a in range(len(costs)):
+        negatives += costs[a] < 0
+    if not negatives:
+        _dijkstra(costs, graph, source, target, distance, next_arc, reals[nodes:], integers[nodes:])
+    elif not _bellman_ford(costs, graph, source, target, distance, next_arc, integers[nodes:]):
+        return Status.UNBOUNDED.value
+    if distance[source] == np.inf:
+        return Status.INFEASIBLE.value
+    node = source
+    for _ in range(nodes):
+        if node == target:
+            return Status.OPTIMAL.value
+        path[graph[_ARC, next_arc[node]]] = 1.0
+        node = graph[_HEAD, next_arc[node]]
+    return Status.UNBOUNDED.value  # the arcs loop: a cycle is negative by a rounding error
+
+
+@step
+def _push(keys: Floats, items: Integers, place: int, key: float, item: int) -> None:
+    while place and keys[(place - 1) >> 1] > key:
+        parent = (place - 1) >> 1
+        keys[place], items[place] = keys[parent], items[parent]
+        place = parent
+    keys[place], items[place] = key, item
+
+
+@step
+def _drop_least(keys: Floats, items: Integers, last: int) -> None:
+    place, child = 0, 1
+    while child < last:
+        child += keys[child + 1] < keys[child]
+        keys[place], items[place] = keys[child], items[child]
+        place, child = child, 2 * child + 1
+    _push(keys, items, place, keys[last], items[last])
+
+
+@step
+def _dijkstra(
+    costs: Floats,
+    graph: Integers,
+    source: int,
+    target: int,
+    distance: Floats,
+    next_arc: Integers,
+    keys: Floats,
+    items: Integers,
+) -> None:
+    arc, tail, first_in = graph[_ARC], graph[_TAIL], graph[_FIRST_IN]
+    keys[0], items[0], size = 0.0, target, 1
+    while size and items[0] != source:
+        key, node = keys[0], items[0]
+        size -= 1
+        _drop_least(keys, items, size)
+        if key > distance[node]:
+            continue
+        for a in range(first_in[node], first_in[node + 1]):
+            length = key + costs[arc[a]]
+            if length < distance[tail[a]]:
+                distance[tail[a]], next_arc[tail[a]] = length, a
+                _push(keys, items, size, length, np.int64(tail[a]))  # type: ignore[arg-type]
+                size += 1
+
+
+@step
+def _add_rounding_up(a: float, b: float) -> float:
+    """Never below the exact sum, so a lap of a cycle of cost zero never looks like a gain."""
+    total = a + b
+    b_part = total - a
+    if (a - (total - b_part)) + (b - b_part) > 0:  # Knuth's two-sum: what rounding lost
+        return total + abs(total) * 2.0**-52
+    return total
+
+
+@step
+def _mark_reachable(
+    costs: Floats, graph: Integers, source: int, reachable: Integers, scratch: Integers
+) -> None:
+    """Search forward over finite arcs, through lists of out-arcs linked in `scratch`."""
+    nodes = len(reachable)
+    stack, first_out, next_out = scratch[:nodes], scratch[nodes : 2 * nodes], scratch[2 * nodes :]
+    reachable[:] = 0
+    first_out[:] = -1
+    for a in range(len(costs)):
+        if costs[graph[_ARC, a]] < np.inf:
+            next_out[a], first_out[graph[_TAIL, a]] = first_out[graph[_TAIL, a]], a
+    stack[0], reachable[source], size = source, 1, 1
+    while size:
+        size -= 1
+        a = first_out[stack[size]]
+        while a >= 0:
+            if not reachable[graph[_HEAD, a]]:
+                stack[size], reachable[graph[_HEAD, a]] = graph[_HEAD, a], 1
+                size += 1
+            a = next_out[a]
+
+
+@step
+def _bellman_ford(
+    costs: Floats,
+    graph: Integers,
+    source: int,
+    target: int,
+    distance: Floats,
+    next_arc: Integers,
+    scratch: Integers,
+) -> bool:
+    """False if a negative cycle lies on a route; cycles elsewhere do not matter."""
+    arc, tail, first_in = graph[_ARC], graph[_TAIL], graph[_FIRST_IN]
+    nodes = len(distance)
+    may_queue = scratch[:nodes]  # reachable from the source, and not in the queue now
+    _mark_reachable(costs, graph, source, may_queue, scratch[nodes:])
+    if not may_queue[target]:
+        return True
+    for node in range(nodes):
+        if not may_queue[node]:
+            distance[node] = -np.inf  # never improves
+    queue, hops = scratch[nodes : 2 * nodes], scratch[2 * nodes : 3 * nodes]
+    queue[0], hops[target], front, size = target, 0, 0, 1
+    while size:
+        node = queue[front]
+        front, size = (front + 1) % nodes, size - 1
+        may_queue[node] = 1
+        for a in range(first_in[node], first_in[node + 1]):
+            length = _add_rounding_up(distance[node], costs[arc[a]])
+            before = tail[a]
+            if length < distance[before]:
+                distance[before], next_arc[before], hops[before] = length, a, hops[node] + 1
+                if hops[before] >= nodes:
+                    return False
+                if may_queue[before]:
+                    queue[(front + size) % nodes], may_queue[before] = before, 0
+                    size += 1
+    return True

@@ -1,0 +1,56 @@
+"""The k least costs, by quickselect (Hoare 1961) without branches. `data` is (k,)."""
+
+import numpy as np
+
+from argrad._native import step
+from argrad.solvers.answers import Floats, Integers, Status
+
+
+@step
+def _kth_least(values: Floats, spare: Floats, k: int) -> float:
+    """Counts from 1, and overwrites both arrays."""
+    size, seed = len(values), 1
+    while True:
+        seed = seed * 48271 % 2147483647  # sorted or patterned input gets fair pivots too
+        a, b, c = values[seed * size >> 31], values[size // 2], values[(seed & 65535) * size >> 16]
+        pivot = max(min(a, b), min(max(a, b), c))
+        below = above = np.uint64(0)
+        for j in range(size):
+            value = values[j]
+            values[below], spare[above] = value, value
+            below += np.uint64(value < pivot)
+            above += np.uint64(value > pivot)
+        if k <= np.int64(below):
+            size = np.int64(below)  # type: ignore[assignment]
+        elif k <= size - np.int64(above):
+            return float(pivot)
+        else:
+            k -= size - np.int64(above)  # type: ignore[assignment]
+            values, spare, size = spare, values, np.int64(above)  # type: ignore[assignment]
+
+
+def least_k(
+    costs: Floats, data: Floats, _table: Integers, chosen: Floats, reals: Floats, _: Integers
+) -> int:
+    """Ties go to the lowest index. Scratch: 2 n reals."""
+    n = len(costs)
+    if not (0 <= data[0] <= n and data[0] == int(data[0])):
+        return Status.INVALID_DATA.value
+    k = int(data[0])
+    if k == 0:
+        return Status.OPTIMAL.value
+    for j in range(n):
+        reals[j] = costs[j]
+    threshold = _kth_least(reals[:n], reals[n:], k)
+    if threshold == np.inf:
+        return Status.INFEASIBLE.value
+    surplus = -k
+    for j in range(n):
+        chosen[j] = costs[j] <= threshold
+        surplus += costs[j] <= threshold
+    while surplus:
+        n -= 1
+        if costs[n] == threshold:
+            chosen[n] = 0.0
+            surplus -= 1
+    return Status.OPTIMAL.value

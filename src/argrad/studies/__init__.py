@@ -1,0 +1,1 @@
+"""Measured tables, which the `argrad` command prints."""
