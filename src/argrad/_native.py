@@ -28,6 +28,11 @@ def compiled(function: Function) -> Function:
     return cast(Function, _cached(numba.njit, function, nogil=True))
 
 
+def reordering(function: Function) -> Function:
+    """Like `compiled`, but free to add in any order, so that a sum vectorises."""
+    return cast(Function, _cached(numba.njit, function, nogil=True, fastmath={"reassoc"}))
+
+
 def step(function: Function) -> Function:
     """Compile a part of a kernel that allocates nothing, and so need not count references."""
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}

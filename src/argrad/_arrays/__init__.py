@@ -6,6 +6,7 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     as_array(value, like)    an array of this backend
     as_exact(value, like)    the same for problem data, which must not be rounded on the way
     float_dtype(x)           the dtype of a result: that of x, or the widest float for integers
+    is_wide(x)               whether x is an array of float32 or float64
     widen(x), cast(x, dtype) to float32 or float64 for computing, and back
     to_numpy(x)
     stop_gradient(x)
@@ -23,6 +24,7 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -43,19 +45,25 @@ __all__ = [
 ]
 
 
+_backends: dict[type, Any] = {np.ndarray: _numpy}
+
+
 def backend_of(x: Any) -> Any:
-    if type(x) is np.ndarray:
-        return _numpy
+    return _backends.get(type(x)) or _load_backend(x)
+
+
+def _load_backend(x: Any) -> Any:
     # No array of a framework exists before its import, and argrad never imports one first.
+    backend: Any = _numpy
     if "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor):
-        import argrad._arrays._torch as torch_backend
+        import argrad._arrays._torch as backend
 
-        return torch_backend
-    if "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array):
-        import argrad._arrays._jax as jax_backend
-
-        return jax_backend
-    return _numpy
+        if sys.modules["torch"].compiler.is_compiling():
+            return backend  # a change to the table would make the graph compile twice
+    elif "jax" in sys.modules and isinstance(x, sys.modules["jax"].Array):
+        import argrad._arrays._jax as backend
+    _backends[type(x)] = backend
+    return backend
 
 
 def namespace(x: Array) -> Any:
@@ -64,16 +72,12 @@ def namespace(x: Array) -> Any:
 
 def unify(operands: tuple[Any, ...], data: tuple[Any, ...] = ()) -> tuple[Any, Any, Any]:
     """The backend of the first framework array, and all operands and data as its arrays."""
-    backend, like = _numpy, None
-    for value in operands + data:
-        backend, like = backend_of(value), value
+    for like in operands + data:
+        backend = backend_of(like)
         if backend is not _numpy:
             break
-    return (
-        backend,
-        tuple([backend.as_array(value, like) for value in operands]),
-        tuple([backend.as_exact(value, like) for value in data]),
-    )
+    operands = tuple([backend.as_array(value, like) for value in operands])
+    return backend, operands, data and tuple([backend.as_exact(value, like) for value in data])
 
 
 def evaluate(function: Callable[..., tuple[Array, ...]], *arrays: Array) -> tuple[Array, ...]:
@@ -85,6 +89,7 @@ def evaluate(function: Callable[..., tuple[Array, ...]], *arrays: Array) -> tupl
     return function(*[backend_of(x).stop_gradient(x) for x in arrays])
 
 
+@cache
 def register_collate(item_type: type, gather: Callable[[Any], tuple[Any, ...] | None]) -> None:
     """Have a DataLoader batch tuples of this type by `gather`, wherever that does not give None."""
     from argrad._arrays import _torch

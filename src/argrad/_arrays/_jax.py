@@ -5,7 +5,6 @@ host by the quickest way that the device has: on the CPU a host's shortcut, else
 elsewhere `pure_callback`, which is slow and can deadlock on the CPU.
 """
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.experimental.buffer_callback import buffer_callback
 
-from argrad._arrays import _expressions, _numpy, _xla
+from argrad._arrays import _numpy, _xla
 from argrad._arrays._host import GUARD, Array, Host, Output, Rule, no_second_derivative
 from argrad.errors import InputError
 
@@ -35,6 +34,10 @@ def as_exact(value: Any, like: Array) -> Array:
 
 def float_dtype(x: Array) -> Any:
     return jax.dtypes.canonicalize_dtype(_numpy.float_dtype(x))
+
+
+def is_wide(x: Array) -> bool:
+    return x.dtype in _numpy.WIDE
 
 
 def widen(x: Array) -> Array:
@@ -71,6 +74,11 @@ def _callback(run: Callable[..., tuple[Array, ...]], results: Any, *operands: Ar
 
     on_cpu = buffer_callback(in_place, results)
     return jax.lax.platform_dependent(*operands, cpu=on_cpu, default=elsewhere)
+
+
+def _unless(done: Array, y: Array, redo: Callable[[], Array]) -> Array:
+    """y, or else redo(). A loop of at most one turn, because `cond` would copy y."""
+    return jax.lax.while_loop(lambda state: ~state[0], lambda _: (True, redo()), (done, y))[1]
 
 
 def _batched(call: Callable[..., tuple[Array, ...]]) -> Any:
@@ -125,7 +133,7 @@ def host_call(
         def quick(x: Array) -> Any:
             # The callback in the other branch keeps the host, and so its addresses, alive.
             y, done = _xla.call_shortcut(shortcut, x)
-            return jax.lax.cond(done, lambda: (y,), lambda: slow(x))
+            return (_unless(done, y, lambda: slow(x)[0]),)
 
         return jax.lax.platform_dependent(x, cpu=quick, default=slow)
 
@@ -137,9 +145,9 @@ def refuse(x: Array, faults: Array, message: str) -> Array:
         return _numpy.refuse(x, np.asarray(faults), message)
 
     def check(flags: Array) -> Any:
-        run = partial(GUARD.run_on_host, message)
         same = (jax.ShapeDtypeStruct(flags.shape, flags.dtype),)
-        return jax.lax.cond(flags.any(), partial(_callback, run, same), lambda f: (f,), flags)
+        complain = partial(_callback, partial(GUARD.run_on_host, message), same, flags)
+        return (_unless(~flags.any(), flags, lambda: complain()[0]),)
 
     # XLA drops a call whose result nobody uses.
     (flags,) = _batched(check)(faults)
@@ -157,9 +165,11 @@ def _(_primals: Any, _tangents: Any) -> Any:
     raise no_second_derivative()
 
 
-def _run(function: Callable[..., Array], *arrays: Array) -> Array:
+def _run(function: Callable[..., Any], *arrays: Array) -> Any:
+    """Call with no gradient, and on NumPy views if the arrays are concrete."""
     if _is_concrete(arrays):
-        return from_numpy(function(*map(np.asarray, arrays)), arrays[0])
+        results = function(*map(np.asarray, arrays))
+        return jax.tree.map(partial(from_numpy, like=arrays[0]), results)
     return function(*[stop_gradient(x) if isinstance(x, jax.Array) else x for x in arrays])
 
 
@@ -187,18 +197,20 @@ def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array
     return function(x, *operands)
 
 
+@jax.custom_jvp
+def _with_slope(x: Array, value: Array, gradient: Array) -> Array:
+    return value
+
+
+@_with_slope.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    x, value, gradient = primals
+    return _with_slope(*primals), (gradient * tangents[0]).sum(tuple(range(value.ndim, x.ndim)))
+
+
 def with_gradient(function: Any, x: Array, constants: tuple[Array, ...]) -> Array:
-    operands, join = _split(constants)
-
-    def plain(x: Array, *operands: Array) -> Any:
-        arrays = (x, *join(*operands))
-        if not _is_concrete(arrays):
-            return function(*arrays)
-        return [from_numpy(result, x) for result in function(*map(np.asarray, arrays))]
-
-    if _is_concrete((x, *constants)):
-        return plain(x, *operands)[0]
-    return _expressions.with_gradient(sys.modules[__name__], plain, x, tuple(operands))
+    arrays = [stop_gradient(y) if isinstance(y, jax.core.Tracer) else y for y in (x, *constants)]
+    return _with_slope(x, *_run(function, *arrays))
 
 
 def uniform(like: Array, rng: Any) -> Array:

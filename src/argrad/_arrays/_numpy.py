@@ -8,6 +8,7 @@ from argrad._arrays._host import GUARD, Array, Host, Output, Rule
 from argrad.errors import InputError
 
 xp = np
+WIDE = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 def as_array(value: Any, like: Array) -> Array:
@@ -27,8 +28,12 @@ def float_dtype(x: Array) -> Any:
     return np.float64 if x.dtype.kind in "iub" else x.dtype
 
 
+def is_wide(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype in WIDE
+
+
 def widen(x: Array) -> Array:
-    if x.dtype == np.float32 or x.dtype == np.float64:
+    if x.dtype in WIDE:
         return x
     return x.astype(np.float32 if x.dtype.kind not in "iub" and x.itemsize == 2 else np.float64)
 
@@ -56,7 +61,8 @@ def host_call(
 
 
 def refuse(x: Array, faults: Array, message: str) -> Array:
-    GUARD.run_on_host(message, faults)
+    if np.count_nonzero(faults):
+        GUARD.run_on_host(message, faults)
     return x
 
 

@@ -4,7 +4,6 @@ Transforms and torch.compile need a custom operator, and an autograd.Function of
 Both are slow to dispatch, so plain tensors on the CPU take a short way, through NumPy views.
 """
 
-import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.data._utils.collate import collate, default_collate_fn_map, default_convert
 
-from argrad._arrays import _expressions, _numpy
+from argrad._arrays import _numpy
 from argrad._arrays._host import (
     GUARD,
     Array,
@@ -49,8 +48,12 @@ def float_dtype(x: Tensor) -> torch.dtype:
     return x.dtype if x.is_floating_point() else torch.float64
 
 
+def is_wide(x: Tensor) -> bool:
+    return x.dtype in (torch.float32, torch.float64)
+
+
 def widen(x: Tensor) -> Tensor:
-    if x.dtype is torch.float32 or x.dtype is torch.float64:
+    if is_wide(x):
         return x
     if x.is_complex():
         raise InputError(f"Expected an array of real numbers, not of {x.dtype}.")
@@ -72,7 +75,10 @@ def _is_eager() -> bool:
 
 
 def is_plain(arrays: tuple[Tensor, ...]) -> bool:
-    return _is_eager() and all(type(x) in _PLAIN_TYPES and x.is_cpu for x in arrays)
+    for x in arrays:
+        if type(x) not in _PLAIN_TYPES or not x.is_cpu:
+            return False
+    return _is_eager()
 
 
 def to_numpy(x: Tensor) -> Array:
@@ -198,7 +204,7 @@ class _PlainRule(torch.autograd.Function):
 
 
 def custom_gradient(rule: Rule, x: Tensor, constants: tuple[Tensor, ...]) -> Any:
-    arrays = (x, *[constant.detach() for constant in constants])
+    arrays = (x, *map(Tensor.detach, constants))
     if torch.compiler.is_dynamo_compiling():
         from argrad._arrays._dynamo import apply_rule
 
@@ -211,20 +217,23 @@ class _PlainValue(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, function: Any, x: Tensor, constants: tuple[Tensor, ...]) -> Tensor:
         value, gradient = function(to_numpy(x), *map(to_numpy, constants))
-        ctx.save_for_backward(torch.from_numpy(gradient))
-        return from_numpy(value, x)
+        ctx.gradient = torch.from_numpy(gradient)
+        return torch.from_numpy(np.asarray(value))
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        (gradient,) = ctx.saved_tensors
-        shape = upstream.shape + (1,) * (gradient.ndim - upstream.ndim)
-        return None, upstream.reshape(shape) * gradient, None
+        if upstream.ndim:
+            upstream = upstream.reshape(upstream.shape + (1,) * (ctx.gradient.ndim - upstream.ndim))
+        return None, upstream * ctx.gradient, None
 
 
 def with_gradient(function: Any, x: Tensor, constants: tuple[Tensor, ...]) -> Any:
     if is_plain((x, *constants)):
         return _PlainValue.apply(function, x, constants)
-    return _expressions.with_gradient(sys.modules[__name__], function, x, constants)
+    # value + gradient'(x - x), with only the first x live: every transform works on that.
+    value, gradient = function(*[array.detach() for array in (x, *constants)])
+    finite = torch.where(torch.isfinite(x), x, 0.0)
+    return value + (gradient * (finite - finite.detach())).sum(tuple(range(value.ndim, x.ndim)))
 
 
 def uniform(like: Tensor, rng: Any) -> Tensor:

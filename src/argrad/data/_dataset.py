@@ -52,7 +52,10 @@ class DecisionDataset:
     def __getitem__(self, index: Any) -> tuple[Any, ...]:
         """One item, or a batch for a slice or an array of indices."""
         arrays = (self.features, self.costs, self.solutions, self.objectives)
-        item = tuple([array[index] for array in arrays])
+        if type(index) is np.ndarray and index.dtype.kind == "i":
+            item = tuple([array.take(index, 0) for array in arrays])  # quicker than indexing
+        else:
+            item = tuple([array[index] for array in arrays])
         if not self.data:
             return item
         return (*item, {name: np.array(array[index]) for name, array in self.data.items()})

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from argrad._arrays import Array, evaluate
@@ -31,12 +32,12 @@ class Loss:
         on_failure: str = "raise",
         **data: Any,
     ) -> Array:
-        """The loss, with a gradient for `pred` alone. `solutions`, those of `costs`, save a solve."""
-        call = prepare_labelled(self.problem, pred, costs, solutions, on_failure, data)
-        rows = _Rows(self, call.solve.with_data(()), solutions is not None)
-        constants = (*call.operands[1:], *call.solve.data)
-        values = call.backend.with_gradient(rows, call.operands[0], constants)
-        return call.backend.cast(self._reduce(values), call.dtype)
+        """The loss, with a gradient for `pred` alone. Pass the `solutions` of `costs` if known."""
+        backend, dtype, (x, *labels), solve = prepare_labelled(
+            self.problem, pred, costs, solutions, on_failure, data
+        )
+        function = partial(self._of_batch, solve.with_data(()), solutions is not None)
+        return backend.cast(backend.with_gradient(function, x, (*labels, *solve.data)), dtype)
 
     def value_and_grad(
         self,
@@ -51,37 +52,28 @@ class Loss:
 
         This form needs no automatic differentiation, so it serves NumPy arrays.
         """
-        call = prepare_labelled(self.problem, pred, costs, solutions, on_failure, data)
-        rows = _Rows(self, call.solve.with_data(()), solutions is not None)
-        values, gradient = evaluate(rows, *call.operands, *call.solve.data)
-        if self.reduction == "mean":
-            gradient = gradient / _count(values)
-        cast = call.backend.cast
-        return cast(self._reduce(values), call.dtype), cast(gradient, call.dtype)
+        backend, dtype, arrays, solve = prepare_labelled(
+            self.problem, pred, costs, solutions, on_failure, data
+        )
+        function = partial(self._of_batch, solve, solutions is not None)
+        value, gradient = evaluate(function, *arrays, *solve.data)
+        return backend.cast(value, dtype), backend.cast(gradient, dtype)
 
-    def _reduce(self, values: Array) -> Array:
+    def _of_batch(
+        self, solve: Minimizer, has_solutions: bool, pred: Array, costs: Array, *rest: Array
+    ) -> tuple[Array, Array]:
+        solve, c, w = solve.labels(costs, rest, has_solutions)
+        values, gradient = self._value_and_grad(solve, solve.signed(pred), c, w)
+        gradient = solve.unless_failed(solve.signed(gradient), gradient)
         if self.reduction == "none":
-            return values
-        return values.sum() if self.reduction == "sum" else values.sum() / _count(values)
+            return values, gradient
+        if self.reduction == "sum":
+            return values.sum(), gradient
+        count = max(math.prod(values.shape), 1)  # the mean over no rows is 0
+        return values.sum() / count, gradient / count
 
     def _value_and_grad(
         self, solve: Minimizer, p: Array, c: Array, w: Array
     ) -> tuple[Array, Array]:
         """For each instance: predicted costs p, and true costs c that w minimises."""
         raise NotImplementedError
-
-
-def _count(values: Array) -> int:
-    return max(math.prod(values.shape), 1)  # the mean over no rows is 0
-
-
-class _Rows:
-    def __init__(self, loss: Loss, solve: Minimizer, has_solutions: bool) -> None:
-        self.loss = loss
-        self.solve = solve
-        self.has_solutions = has_solutions
-
-    def __call__(self, pred: Array, costs: Array, *rest: Array) -> tuple[Array, Array]:
-        solve, c, w = self.solve.labels(costs, rest, self.has_solutions)
-        value, gradient = self.loss._value_and_grad(solve, solve.signed(pred), c, w)
-        return value, solve.unless_failed(solve.signed(gradient), gradient)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of, evaluate
+from argrad._arrays import Array, Host, Output, backend_of, evaluate, sums
 from argrad.errors import InputError, check_choice, check_count
 from argrad.problems._failures import settle_failures
 from argrad.problems._minimizer import Minimizer, parse_request, prepare
@@ -83,7 +83,7 @@ class Problem(Host):
 
     def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
         """A check for each instance, cheap enough for every training step: by default, 0 or 1."""
-        return solve.total(abs(w * w - w)) <= 1e-3
+        return sums.fractionality(w, w, len(self.shape)) <= 1e-3
 
     def _data_shape(
         self, name: str, shape: tuple[int, ...], batch: tuple[int, ...]
@@ -103,6 +103,7 @@ class Problem(Host):
     # The rest is the same for all.
 
     _data_shapes: dict[str, tuple[int, ...]]
+    _size: int
 
     def _define(
         self, arguments: tuple[Any, ...], shape: tuple[int, ...], sense: str, **attributes: Any
@@ -110,7 +111,7 @@ class Problem(Host):
         check_choice("sense", sense, ("min", "max"))
         shapes = {name: np.shape(attributes[name]) for name in self._data_names}
         self.__dict__.update(attributes, shape=shape, sense=sense)
-        self.__dict__.update(_arguments=arguments, _data_shapes=shapes)
+        self.__dict__.update(_arguments=arguments, _data_shapes=shapes, _size=math.prod(shape))
 
     def _per_row(self, name: str, data: dict[str, Any], rows: int) -> Any:
         """The call's data `name`, or else the constructor's."""
@@ -131,12 +132,11 @@ class Problem(Host):
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
         asked, x = parse_request(request), arrays[0]
         batch = x.shape[: x.ndim - len(self.shape)]
-        rows = math.prod(batch)
-        costs = x.reshape(rows, math.prod(self.shape))
+        costs = x.reshape(-1, self._size)
         data = {}
-        for (name, rank), array in zip(asked.data_ranks, arrays[1:], strict=True):
-            own = array.shape[array.ndim - rank :]
-            data[name] = np.broadcast_to(array, batch + own).reshape(rows, *own)
+        for place, (name, rank) in enumerate(asked.data_ranks, 1):
+            own = arrays[place].shape[arrays[place].ndim - rank :]
+            data[name] = np.broadcast_to(arrays[place], batch + own).reshape(len(costs), *own)
         answers = self._minimize(costs, data)
         solutions = answers.solutions.reshape(x.shape)
         if asked.job == "info":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from argrad._arrays import Array, Output, backend_of, namespace, unify
+from argrad._arrays import Array, Output, backend_of, namespace, sums, unify
 from argrad.errors import InputError, check_choice
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ class Minimizer:
 
     def with_data(self, data: tuple[Array, ...]) -> Minimizer:
         """Arrays enter a transformed function as arguments, and are bound again inside."""
+        if not self.data_ranks:
+            return self
         return Minimizer(self.problem, self.on_failure, self.data_ranks, data)
 
     def ask(self, job: str, x: Array, outputs: tuple[Output, ...]) -> tuple[Array, ...]:
@@ -75,14 +77,13 @@ class Minimizer:
 
     def size(self, x: Array) -> Array:
         """A positive scale for each instance: the 1-norm of its finite entries, or 1 for 0."""
-        xp = namespace(x)
-        magnitude = abs(x)
-        norm = self.total(xp.where(magnitude < xp.inf, magnitude, 0.0), keepdims=True)
-        return xp.where(norm > 0, norm, 1.0)
+        rank = len(self.problem.shape)
+        norm = sums.finite_norm(x, x, rank)
+        return namespace(x).where(norm > 0, norm, 1.0)[(..., *[None] * rank)]
 
     def dot(self, costs: Array, w: Array) -> Array:
         """c'w for each instance, in which an unused infinite cost counts for nothing."""
-        return self.total(namespace(w).where(w == 0, 0.0, costs) * w)
+        return sums.dot(costs, w, len(self.problem.shape))
 
     def unless_failed(self, gradient: Array, w: Array) -> Array:
         """Rows that on_failure turned into NaN get no gradient, so that masking them works."""
@@ -112,16 +113,30 @@ class Minimizer:
 class Call(NamedTuple):
     backend: Any
     dtype: Any  # of the results
-    operands: tuple[Array, ...]  # widened to float32 or float64
+    operands: tuple[Array, ...]  # all float32, or all float64
     solve: Minimizer
+
+
+def _are_ready(arrays: tuple[Any, ...], shape: tuple[int, ...]) -> bool:
+    """The usual training step, whose arrays need nothing done to them."""
+    x = arrays[0]
+    if not backend_of(x).is_wide(x) or x.shape[-len(shape) :] != shape:
+        return False
+    for other in arrays[1:]:
+        if type(other) is not type(x) or other.dtype != x.dtype or other.shape != x.shape:
+            return False
+    return True
 
 
 def prepare(
     problem: Problem, operands: dict[str, Any], on_failure: str, data: dict[str, Any]
 ) -> Call:
     """Check the arguments of a call. Each of `operands` is a batch of the problem's shape."""
+    given = tuple(operands.values())
+    if on_failure == "raise" and not data and _are_ready(given, problem.shape):
+        return Call(backend_of(given[0]), given[0].dtype, given, Minimizer(problem, "raise", ""))
     check_choice("on_failure", on_failure, ("raise", "nan", "incumbent"))
-    backend, arrays, data_arrays = unify(tuple(operands.values()), tuple(data.values()))
+    backend, arrays, data_arrays = unify(given, tuple(data.values()))
     first, shape = next(iter(operands)), tuple(arrays[0].shape)
     batch = shape[: len(shape) - len(problem.shape)]
     if batch + problem.shape != shape:
@@ -140,10 +155,13 @@ def prepare(
         own = problem._data_shape(name, tuple(array.shape), batch)
         ranks += f"\n{name}:{len(own)}"
         batched.append(namespace(array).broadcast_to(array, batch + own))
+    wide = [backend.widen(array) for array in arrays]
+    # Predicted and true costs keep their precision; solutions do not add any.
+    common = wide[0 if len(wide) == 1 or wide[0].dtype.itemsize == 8 else 1].dtype
     return Call(
         backend,
         backend.float_dtype(arrays[0]),
-        tuple([backend.widen(array) for array in arrays]),
+        tuple([backend.cast(array, common) for array in wide]),
         Minimizer(problem, on_failure, ranks, tuple(batched)),
     )
 
@@ -151,10 +169,8 @@ def prepare(
 def prepare_labelled(
     problem: Problem, pred: Any, costs: Any, solutions: Any, on_failure: str, data: dict[str, Any]
 ) -> Call:
-    """`prepare` for predictions, true costs and perhaps solutions, in the wider costs' dtype."""
+    """`prepare` for predictions, true costs and perhaps their solutions."""
     operands = {"pred": pred, "costs": costs}
     if solutions is not None:
         operands["solutions"] = solutions
-    backend, dtype, arrays, solve = prepare(problem, operands, on_failure, data)
-    wider = arrays[0 if arrays[0].dtype.itemsize == 8 else 1].dtype
-    return Call(backend, dtype, tuple([backend.cast(array, wider) for array in arrays]), solve)
+    return prepare(problem, operands, on_failure, data)

@@ -34,21 +34,14 @@ class ShortestPath(Problem):
             raise InputError(f"arcs must name nodes by integers, not by {given[~whole][0]}.")
         arcs, (size,) = frozen_copy(given, np.int64), check_shape(len(given))
         labels, dense = np.unique(arcs, return_inverse=True)
-        nodes = len(labels)
-        level = paths.levels(dense, nodes)
-        numbers = np.arange(nodes) if level is None else np.argsort(np.argsort(level, stable=True))
+        search, table, numbers, reals, integers = _choose_search(dense, len(labels))
         ends = _renumber(labels, numbers, np.array([source, target]))
         if ends.min() < 0:
             raise InputError(f"The graph {_unknown_end(source, target)}")
-        table = paths.graph_table(numbers[dense], nodes)
-        if level is None:
-            scratch = {"reals": nodes + size + 1, "integers": 4 * nodes + size}
-            kernel = Kernel(paths.any_path, size, table=table, data=ends, **scratch)
-        else:
-            kernel = Kernel(paths.acyclic_path, size, table=table, data=ends, reals=nodes)
+        kernel = Kernel(search, size, table=table, data=ends, reals=reals, integers=integers)
         self._define(
             *((arcs, source, target), (size,), "min"),
-            cost_floor=0.0 if level is None else None,
+            cost_floor=0.0 if search is paths.any_path else None,
             arcs=arcs,
             source=int(source),
             target=int(target),
@@ -66,10 +59,7 @@ class ShortestPath(Problem):
         check_shape((check_count("rows", rows), check_count("cols", cols), 2))
         if rows * cols == 1:
             raise InputError("A grid of 1 by 1 has no arcs: give it two nodes or more.")
-        node = np.arange(rows * cols).reshape(rows, cols)
-        tails = np.hstack([node[:, :-1], node]).ravel()[:-cols]
-        heads = np.hstack([node[:, 1:], node + cols]).ravel()[:-cols]
-        return cls(np.column_stack([tails, heads]), 0, rows * cols - 1)
+        return cls(_grid_arcs(rows, cols), 0, rows * cols - 1)
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
         ends = None
@@ -87,6 +77,27 @@ class ShortestPath(Problem):
         if status == Status.UNBOUNDED:
             return f"has a negative cycle on a route {route}. `decide` lifts negative costs to 0."
         return f"is infeasible: there is no path {route} over arcs of finite cost."
+
+
+def _grid_arcs(rows: int, cols: int) -> Integers:
+    node = np.arange(rows * cols).reshape(rows, cols)
+    tails = np.hstack([node[:, :-1], node]).ravel()[:-cols]
+    heads = np.hstack([node[:, 1:], node + cols]).ravel()[:-cols]
+    return np.column_stack([tails, heads])
+
+
+def _choose_search(arcs: Integers, nodes: int) -> tuple[Any, Any, Integers, int, int]:
+    """The kernel, its table, its number for each node, and its scratch reals and integers."""
+    numbers = np.arange(nodes)
+    cols = max(1, int((arcs[:, 1] - arcs[:, 0]).max()))
+    if np.array_equal(arcs, _grid_arcs(nodes // cols, cols)):
+        return paths.grid_path, [[cols]], numbers, nodes, 0
+    level = paths.levels(arcs, nodes)
+    if level is None:
+        table = paths.graph_table(arcs, nodes)
+        return paths.any_path, table, numbers, nodes + len(arcs) + 1, 4 * nodes + len(arcs)
+    numbers = np.argsort(np.argsort(level, stable=True))
+    return paths.acyclic_path, paths.graph_table(numbers[arcs], nodes), numbers, nodes, nodes
 
 
 def _renumber(labels: Integers, numbers: Integers, given: Any) -> Floats:

@@ -41,17 +41,16 @@ class Answers:
 
     def __init__(self, costs: Floats) -> None:
         self.solutions = np.empty(costs.shape, costs.dtype)
-        self.status = np.zeros(len(costs), np.int32)
+        self.status = np.empty(len(costs), np.int32)
+        self.all_optimal = True  # once False it stays so, even if another solver mends the row
         self.gaps: dict[int, float] = {}
         self.causes: dict[int, Exception] = {}
-
-    @property
-    def all_optimal(self) -> bool:
-        return not np.count_nonzero(self.status != Status.OPTIMAL.value)
 
     def record(self, row: int, answer: Answer) -> None:
         self.status[row] = answer.status
         self.solutions[row] = np.nan if answer.solution is None else answer.solution
+        if answer.status != Status.OPTIMAL:
+            self.all_optimal = False
         if answer.gap:
             self.gaps[row] = answer.gap
         if answer.cause is not None:

@@ -46,42 +46,45 @@ class Kernel:
         for padded, row in zip(self._table, table, strict=True):
             padded[: len(row)] = row
         self._data = np.array(data, np.float64).reshape(1, -1)
+        self._ns_per_row = _INLINE_NS  # until it is measured, expect threads to pay
         self._plan = np.array(
             [
                 *(c_address(function, *_KERNEL_TYPES), size, reals, integers),
                 *(self._table.ctypes.data, *self._table.shape),
                 *(self._data.ctypes.data, self._data.size),
-                _INLINE_NS,
+                self._ns_per_row,
             ],
             np.int64,
         )
 
     def solve(self, costs: Floats, data: Floats | None = None) -> Answers:
         """Solve each row of `costs`, with the same row of `data` in place of the default."""
-        answers = Answers(costs)
-        rows = len(costs)
-        # Always read-only, so that Numba compiles one version for each dtype.
-        costs = np.ascontiguousarray(costs).view()
-        costs.setflags(write=False)
-        arguments = (self._plan, costs, self._data if data is None else data)
-        spent = []
+        answers, rows = Answers(costs), len(costs)
+        data = self._data if data is None else data
+        arrays = (self._plan, np.ascontiguousarray(costs), data, answers.solutions, answers.status)
+        if rows * self._ns_per_row < _INLINE_NS:
+            began = time.perf_counter_ns()
+            answers.all_optimal = not _solve_rows(*arrays, 0, rows)
+            spent = time.perf_counter_ns() - began
+        else:
+            answers.all_optimal, spent = self._share(arrays, rows)
+        if rows:
+            self._plan[_NS_PER_ROW] = self._ns_per_row = 1 + spent // rows
+        return answers
+
+    def _share(self, arrays: tuple[Any, ...], rows: int) -> tuple[bool, int]:
+        """Solve in chunks on all threads. Returns whether all is optimal, and the time spent."""
+        fair = max(rows // (8 * thread_count()), _INLINE_NS // (2 * self._ns_per_row))
+        chunk = max(1, min(fair, _LONGEST_CHUNK_NS // self._ns_per_row))
+        failures, spent = [], []
 
         def solve_from(start: int) -> None:
             began = time.thread_time_ns()
-            _solve_rows(*arguments, answers.solutions, answers.status, start, start + chunk)
+            failures.append(_solve_rows(*arrays, start, start + chunk))
             spent.append(time.thread_time_ns() - began)
 
-        ns_per_row = int(self._plan[_NS_PER_ROW])
-        if rows * ns_per_row < _INLINE_NS:
-            chunk = rows
-            solve_from(0)
-        else:
-            share = max(rows // (8 * thread_count()), _INLINE_NS // (2 * ns_per_row))
-            chunk = max(1, min(share, _LONGEST_CHUNK_NS // ns_per_row))
-            for_each(solve_from, range(0, rows, chunk))
-        if rows:
-            self._plan[_NS_PER_ROW] = 1 + sum(spent) // rows
-        return answers
+        for_each(solve_from, range(0, rows, chunk))
+        return not any(failures), sum(spent)
 
     def shortcut(self) -> tuple[int, int]:
         """A C function that solves a quick batch without Python, and its first argument."""

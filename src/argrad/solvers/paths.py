@@ -9,6 +9,7 @@ from argrad._native import step
 from argrad.solvers.answers import Floats, Integers, Status
 
 _ARC, _TAIL, _HEAD, _FIRST_IN = range(4)
+_ONE = np.uint64(1)  # an unsigned index needs no check for counting from the end
 
 
 def levels(arcs: Integers, nodes: int) -> Integers | None:
@@ -39,28 +40,69 @@ def graph_table(arcs: Integers, nodes: int) -> list[Integers]:
 
 
 def acyclic_path(
-    costs: Floats, data: Floats, graph: Integers, path: Floats, distance: Floats, _: Integers
+    costs: Floats, data: Floats, graph: Integers, path: Floats, distance: Floats, last_arc: Integers
 ) -> int:
-    """Scratch: a real for each node."""
+    """Scratch: a real and an integer for each node."""
     source, target = int(data[0]), int(data[1])
     if min(source, target) < 0:
         return Status.INVALID_DATA.value
-    arc, tail, head, first_in = graph[_ARC], graph[_TAIL], graph[_HEAD], graph[_FIRST_IN]
-    distance[:] = np.inf
+    arc, tail, first_in = graph[_ARC], graph[_TAIL], graph[_FIRST_IN]
+    distance[:source] = np.inf
     distance[source] = 0.0
-    for a in range(first_in[source + 1], first_in[target + 1]):
-        distance[head[a]] = min(distance[head[a]], distance[tail[a]] + costs[arc[a]])
+    for node in range(np.uint64(source + 1), np.uint64(target + 1)):
+        first, end = np.uint64(first_in[node]), np.uint64(first_in[node + _ONE])
+        least, best = np.inf, first
+        if first < end:  # most nodes have an arc or two, and those need no loop
+            a, last = first + _ONE, end - _ONE
+            least = distance[tail[first]] + costs[arc[first]]
+            length = distance[tail[last]] + costs[arc[last]]
+            least, best = min(least, length), first + (last - first) * np.uint64(length < least)
+            while a < last:
+                length = distance[tail[a]] + costs[arc[a]]
+                least, best, a = min(least, length), a if length < least else best, a + _ONE
+        distance[node], last_arc[node] = least, best
     if distance[target] == np.inf:
         return Status.INFEASIBLE.value
-    # Finding the tight arcs again on the way back is cheaper than noting one for every node.
     node = target
     while node != source:
-        tight = first_in[node]
-        for a in range(first_in[node], first_in[node + 1]):
-            if distance[tail[a]] + costs[arc[a]] == distance[node]:
-                tight = a
-        path[arc[tight]] = 1.0
-        node = tail[tight]
+        path[arc[last_arc[node]]] = 1.0
+        node = tail[last_arc[node]]
+    return Status.OPTIMAL.value
+
+
+def grid_path(
+    costs: Floats, data: Floats, table: Integers, path: Floats, distance: Floats, _: Integers
+) -> int:
+    """The same sweep with no arcs to look up. `table` is [[columns]]. Scratch: a real per node."""
+    if min(data[0], data[1]) < 0:
+        return Status.INVALID_DATA.value
+    source, target, width = np.uint64(data[0]), np.uint64(data[1]), np.uint64(table[0, 0])
+    (top, left), (bottom, right) = divmod(source, width), divmod(target, width)
+    if bottom < top or right < left:
+        return Status.INFEASIBLE.value
+    # Node (i, j) has its east arc at i * stride + j; arcs come in 1 and `width` places before that.
+    stride = width + width - _ONE
+    distance[source] = 0.0
+    for i in range(top, bottom + _ONE):
+        node, east = i * width + left, i * stride + left
+        if i == top:
+            for j in range(right - left):
+                distance[node + j + _ONE] = distance[node + j] + costs[east + j]
+            continue
+        distance[node] = least = distance[node - width] + costs[east - width]
+        for j in range(_ONE, right - left + _ONE):
+            from_north = distance[node + j - width] + costs[east + j - width]
+            distance[node + j] = least = min(least + costs[east + j - _ONE], from_north)
+    if distance[target] == np.inf:
+        return Status.INFEASIBLE.value
+    node, east, j = target, bottom * stride + right, right
+    while node != source:
+        north = _ONE  # a number, so that no branch hangs on a coin flip
+        if j != left:
+            north = np.uint64(distance[node - _ONE] + costs[east - _ONE] != distance[node])
+        back = _ONE + north * (width - _ONE)
+        path[east - back] = 1.0
+        node, east, j = node - back, east - _ONE - north * (stride - _ONE), j - _ONE + north
     return Status.OPTIMAL.value
 
 

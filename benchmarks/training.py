@@ -1,0 +1,151 @@
+"""One epoch of the standard loop: 1000 rows, batches of 32, a linear model and Adam.
+
+All contestants share the loop, the loader, the start and the batches; only the method differs. The
+answer is the first epoch's mean loss. With no solver, a layer is the identity and a loss is MSE.
+"""
+
+from functools import partial
+
+import gurobipy
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pyepo
+import pyepo.func.jax
+import torch
+
+import argrad as ag
+from benchmarks.harness import Race
+
+BATCH = 32
+LAMBDA = 10.0
+
+
+class _Tuned:
+    """No gap, for equal accuracy; one thread, which is quickest on models this small."""
+
+    def _getModel(self):
+        gurobipy.setParam("OutputFlag", 0)
+        model, x = super()._getModel()
+        model.Params.MIPGap, model.Params.Threads = 0, 1
+        return model, x
+
+
+class PeerGrid(_Tuned, pyepo.model.grb.shortestPathModel):
+    pass
+
+
+class PeerKnapsack(_Tuned, pyepo.model.grb.knapsackModel):
+    pass
+
+
+def through(layer):
+    return lambda pred, c, w, z: abs((layer(pred) * c).sum(1).reshape(-1, 1) - z).mean()
+
+
+def squared_error(pred, c, w, z):
+    return ((pred - c) ** 2).mean()
+
+
+def torch_epoch(dataset, loss_of):
+    torch.manual_seed(0)
+    model = torch.nn.Linear(dataset.features.shape[1], dataset.costs.shape[1])
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
+    order = torch.Generator().manual_seed(0)
+    loader = torch.utils.data.DataLoader(dataset, BATCH, shuffle=True, generator=order)
+
+    def epoch():
+        losses = []
+        for x, c, w, z in loader:
+            loss = loss_of(model(x), c, w, z)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        return np.mean(losses)
+
+    return epoch
+
+
+def _adam_step(loss_of, state, batch):
+    x, *labels = batch
+    parameters, mean, square, t = state
+    loss, gradient = jax.value_and_grad(lambda p: loss_of(x @ p[0] + p[1], *labels))(parameters)
+    mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
+    square = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, square, gradient)
+
+    def update(p, m, v):
+        return p - 1e-2 * m / (1 - 0.9**t) / (jnp.sqrt(v / (1 - 0.999**t)) + 1e-8)
+
+    return (jax.tree.map(update, parameters, mean, square), mean, square, t + 1), loss
+
+
+def jax_epoch(dataset, loss_of, mode="jit"):
+    """ "jit" compiles a step and "scan" a whole epoch, which drops the last, short batch."""
+    rng = np.random.default_rng(0)
+    shape = (dataset.features.shape[1], dataset.costs.shape[1])
+    parameters = tuple(jnp.float32(rng.uniform(-0.4, 0.4, side)) for side in (shape, shape[1]))
+    zeros = jax.tree.map(jnp.zeros_like, parameters)
+    state = (parameters, zeros, zeros, jnp.float32(1))
+    step = partial(_adam_step, loss_of)
+    step = step if mode == "eager" else jax.jit(step)
+    arrays = jax.device_put(dataset[:]) if mode == "scan" else None
+
+    @jax.jit
+    def scan(state, arrays, rows):
+        return jax.lax.scan(lambda s, own: step(s, [a[own] for a in arrays]), state, rows)
+
+    def epoch():
+        nonlocal state
+        if mode == "scan":
+            rows = rng.permutation(len(dataset))[: len(dataset) // BATCH * BATCH]
+            state, losses = scan(state, arrays, rows.reshape(-1, BATCH))
+            return np.mean(np.asarray(losses))
+        losses = []
+        for batch in dataset.batches(BATCH, rng):
+            state, loss = step(state, batch)
+            losses.append(loss)
+        return np.mean([np.asarray(loss) for loss in losses])
+
+    return epoch
+
+
+def races():
+    small, large = ag.data.shortest_path(), ag.data.shortest_path(grid=(20, 20))
+    knapsack = ag.data.knapsack()
+    yield from _races("5x5 grid", small, PeerGrid((5, 5)))
+    yield from _races("20x20 grid", large, PeerGrid((20, 20)))
+    weights, capacity = knapsack.problem.weights, knapsack.problem.capacity
+    yield from _races("10x3 knapsack", knapsack, PeerKnapsack(weights.copy(), capacity.copy()))
+
+
+def _races(name, synthetic, peer_model):
+    dataset, problem = ag.data.DecisionDataset(*synthetic), synthetic.problem
+    spo_plus = ag.losses.SPOPlus(problem)
+    identity = through(lambda pred: pred)
+    methods = {
+        "DBB 10": (
+            through(ag.layers.DBB(problem, LAMBDA)),
+            identity,
+            lambda func, n: through(func.blackboxOpt(peer_model, LAMBDA, processes=n)),
+        ),
+        "DBB auto": (through(ag.layers.DBB(problem)), identity, None),
+        "SPO+": (
+            lambda pred, c, w, z: spo_plus(pred, c, w),
+            squared_error,
+            lambda func, n: func.SPOPlus(peer_model, processes=n),
+        ),
+    }
+    interfaces = {
+        "torch": (torch_epoch, pyepo.func),
+        "jax.jit": (jax_epoch, pyepo.func.jax),
+        "lax.scan": (partial(jax_epoch, mode="scan"), None),
+    }
+    for interface, (epoch, func) in interfaces.items():
+        for method, (ours, floor, peer) in methods.items():
+            peers = {}
+            if peer and func:
+                settings = {f"processes={n}": epoch(dataset, peer(func, n)) for n in (1, 2)}
+                peers["PyEPO"] = settings
+            title = f"{name}, {method}, {interface}"
+            yield Race(title, epoch(dataset, ours), peers, epoch(dataset, floor), tolerance=2e-3)
