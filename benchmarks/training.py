@@ -47,9 +47,17 @@ def squared_error(pred, c, w, z):
     return ((pred - c) ** 2).mean()
 
 
+def start(dataset):
+    """Least squares. From a random start most values are negative, and the solves trivial."""
+    inputs = np.column_stack([dataset.features, np.ones(len(dataset), np.float32)])
+    fitted = np.linalg.lstsq(inputs, dataset.costs)[0]
+    return fitted[:-1], fitted[-1]
+
+
 def torch_epoch(dataset, loss_of):
-    torch.manual_seed(0)
+    weight, bias = map(torch.tensor, start(dataset))
     model = torch.nn.Linear(dataset.features.shape[1], dataset.costs.shape[1])
+    model.load_state_dict({"weight": weight.T, "bias": bias})
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
     order = torch.Generator().manual_seed(0)
     loader = torch.utils.data.DataLoader(dataset, BATCH, shuffle=True, generator=order)
@@ -81,10 +89,9 @@ def _adam_step(loss_of, state, batch):
 
 
 def jax_epoch(dataset, loss_of, mode="jit"):
-    """ "jit" compiles a step and "scan" a whole epoch, which drops the last, short batch."""
+    """Compiles a step; or with mode="scan" a whole epoch, which drops the last, short batch."""
     rng = np.random.default_rng(0)
-    shape = (dataset.features.shape[1], dataset.costs.shape[1])
-    parameters = tuple(jnp.float32(rng.uniform(-0.4, 0.4, side)) for side in (shape, shape[1]))
+    parameters = jax.device_put(start(dataset))
     zeros = jax.tree.map(jnp.zeros_like, parameters)
     state = (parameters, zeros, zeros, jnp.float32(1))
     step = partial(_adam_step, loss_of)

@@ -82,7 +82,10 @@ def is_plain(arrays: tuple[Tensor, ...]) -> bool:
 
 
 def to_numpy(x: Tensor) -> Array:
-    return (x.float() if x.dtype is torch.bfloat16 else x).numpy(force=True)
+    try:
+        return x.numpy()  # several times quicker, where it works
+    except (RuntimeError, TypeError):
+        return (x.float() if x.dtype is torch.bfloat16 else x).numpy(force=True)
 
 
 def from_numpy(array: Array, like: Tensor) -> Tensor:

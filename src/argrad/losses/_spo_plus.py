@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from argrad._arrays import Array, namespace
+from argrad._arrays import Array, fused
 from argrad.losses._base import Loss
 from argrad.problems._minimizer import Minimizer
 
@@ -18,7 +18,6 @@ class SPOPlus(Loss):
     def _value_and_grad(
         self, solve: Minimizer, p: Array, c: Array, w: Array
     ) -> tuple[Array, Array]:
-        xp = namespace(p)
-        q = solve.lift(2 * p + xp.where(xp.isinf(c), c, -c))
+        q = solve.lift(fused.subtract(2 * p, c))
         difference = w - solve(q)
         return solve.dot(q, difference), 2 * difference

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of, evaluate, sums
+from argrad._arrays import Array, Host, Output, backend_of, evaluate, fused
 from argrad.errors import InputError, check_choice, check_count
 from argrad.problems._failures import settle_failures
 from argrad.problems._minimizer import Minimizer, parse_request, prepare
@@ -83,7 +83,7 @@ class Problem(Host):
 
     def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
         """A check for each instance, cheap enough for every training step: by default, 0 or 1."""
-        return sums.fractionality(w, w, len(self.shape)) <= 1e-3
+        return fused.fractionality(w, w, len(self.shape)) <= 1e-3
 
     def _data_shape(
         self, name: str, shape: tuple[int, ...], batch: tuple[int, ...]

@@ -1,5 +1,6 @@
 """Any mixed-integer linear program."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,8 @@ class MILP(Problem):
         def solve(row: int) -> Answer:
             if not are_valid(costs[row]):
                 return Answer(Status.INVALID_COSTS)
-            return highs.minimize(self._model, costs[row], highs.deadline_after(self.time_limit))
+            limits = highs.Limits(time.monotonic() + (self.time_limit or np.inf))
+            return highs.minimize(self._model, costs[row], limits)
 
         answers = Answers(costs)
         highs.solve_each(solve, range(len(costs)), answers)

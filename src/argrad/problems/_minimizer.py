@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from argrad._arrays import Array, Output, backend_of, namespace, sums, unify
+from argrad._arrays import Array, Output, backend_of, fused, namespace, unify
 from argrad.errors import InputError, check_choice
 
 if TYPE_CHECKING:
@@ -78,12 +78,11 @@ class Minimizer:
     def size(self, x: Array) -> Array:
         """A positive scale for each instance: the 1-norm of its finite entries, or 1 for 0."""
         rank = len(self.problem.shape)
-        norm = sums.finite_norm(x, x, rank)
-        return namespace(x).where(norm > 0, norm, 1.0)[(..., *[None] * rank)]
+        return fused.finite_norm(x, x, rank)[(..., *[None] * rank)]
 
     def dot(self, costs: Array, w: Array) -> Array:
         """c'w for each instance, in which an unused infinite cost counts for nothing."""
-        return sums.dot(costs, w, len(self.problem.shape))
+        return fused.dot(costs, w, len(self.problem.shape))
 
     def unless_failed(self, gradient: Array, w: Array) -> Array:
         """Rows that on_failure turned into NaN get no gradient, so that masking them works."""

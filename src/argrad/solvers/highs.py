@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
@@ -28,6 +28,7 @@ _OPTIONS = {
     "threads": 1,
     "mip_rel_gap": 0.0,
     "mip_abs_gap": 0.0,
+    "mip_heuristic_run_feasibility_jump": False,  # its fixed effort dwarfs a small solve
     "small_matrix_value": 1e-12,
 }
 # HiGHS's own tolerances are quicker and steadier; the tightest serve when a check fails.
@@ -41,6 +42,7 @@ _ENDINGS = {
     highspy.HighsModelStatus.kUnbounded: Status.UNBOUNDED,
     highspy.HighsModelStatus.kUnboundedOrInfeasible: Status.UNBOUNDED,
     highspy.HighsModelStatus.kTimeLimit: Status.TIME_LIMIT,
+    highspy.HighsModelStatus.kSolutionLimit: Status.TIME_LIMIT,  # the limit on nodes
 }
 
 _handles = threading.local()
@@ -97,25 +99,28 @@ def solve_each(solve: Callable[[int], Answer], rows: Any, answers: Answers) -> N
     for_each(lambda row: answers.record(row, solve(row)), rows, here=False)
 
 
-def deadline_after(time_limit: float | None) -> float:
-    return np.inf if time_limit is None else time.monotonic() + time_limit
+class Limits(NamedTuple):
+    """When to stop, with the status TIME_LIMIT. The deadline is by `time.monotonic`."""
+
+    deadline: float = np.inf
+    nodes: int | None = None
 
 
-def minimize(model: Model, costs: Floats, deadline: float) -> Answer:
+def minimize(model: Model, costs: Floats, limits: Limits) -> Answer:
     """One instance. A variable that costs +inf is held at zero."""
     costs = costs.astype(np.float64)
     if (forbidden := costs == np.inf).any():
         lower = np.where(forbidden, np.maximum(model.lower, 0.0), model.lower)
         upper = np.where(forbidden, np.minimum(model.upper, 0.0), model.upper)
         model, costs[forbidden] = replace(model, lower=lower, upper=upper), 0.0
-    answer = _checked(model, costs, deadline)
+    answer = _checked(model, costs, limits)
     if answer.status == Status.UNBOUNDED:  # HiGHS may say so of a model that has no solution
-        feasibility = _checked(model, np.zeros_like(costs), deadline).status
+        feasibility = _checked(model, np.zeros_like(costs), limits).status
         return answer if feasibility == Status.OPTIMAL else Answer(feasibility)
-    return _refine(model, costs, answer, deadline) if answer.status == Status.OPTIMAL else answer
+    return _refine(model, costs, answer, limits) if answer.status == Status.OPTIMAL else answer
 
 
-def _refine(model: Model, costs: Floats, answer: Answer, deadline: float) -> Answer:
+def _refine(model: Model, costs: Floats, answer: Answer, limits: Limits) -> Answer:
     """Solve again while huge costs, on variables that rest where those want them, hide the others.
 
     An optimum for clipped costs that leaves those variables at rest is optimal for the true costs.
@@ -126,7 +131,7 @@ def _refine(model: Model, costs: Floats, answer: Answer, deadline: float) -> Ans
         ceiling = headroom * np.abs(costs[answer.solution != rest]).max(initial=0.0)
         if not 0 < ceiling < largest / _HEADROOM:
             return answer
-        again = _checked(model, np.clip(costs, -ceiling, ceiling), deadline)
+        again = _checked(model, np.clip(costs, -ceiling, ceiling), limits)
         if again.status == Status.TIME_LIMIT:
             return answer._replace(status=Status.TIME_LIMIT, gap=np.inf)
         if again.solution is not None and (again.solution == rest)[np.abs(costs) > ceiling].all():
@@ -135,10 +140,10 @@ def _refine(model: Model, costs: Floats, answer: Answer, deadline: float) -> Ans
             headroom *= _HEADROOM
 
 
-def _checked(model: Model, costs: Floats, deadline: float) -> Answer:
+def _checked(model: Model, costs: Floats, limits: Limits) -> Answer:
     costs = np.ldexp(costs, _COST_EXPONENT - np.frexp(np.abs(costs).max())[1])
     for tolerances in _TOLERANCES:
-        highs = _run(model, costs, deadline, tolerances)
+        highs = _run(model, costs, limits, tolerances)
         status, info = _ENDINGS.get(highs.getModelStatus(), Status.FAILED), highs.getInfo()
         if status in (Status.INFEASIBLE, Status.UNBOUNDED):
             return Answer(status)
@@ -168,10 +173,12 @@ def _handle(timed: bool) -> Any:
     return _handles.highs
 
 
-def _run(model: Model, costs: Floats, deadline: float, tolerances: dict[str, float]) -> Any:
-    highs = _handle(timed=deadline < np.inf)
-    for option, value in {**tolerances, "time_limit": max(deadline - time.monotonic(), 0)}.items():
-        highs.setOptionValue(option, float(value))
+def _run(model: Model, costs: Floats, limits: Limits, tolerances: dict[str, float]) -> Any:
+    highs = _handle(timed=limits.deadline < np.inf)
+    for option, value in tolerances.items():
+        highs.setOptionValue(option, value)
+    highs.setOptionValue("time_limit", max(limits.deadline - time.monotonic(), 0.0))
+    highs.setOptionValue("mip_max_nodes", limits.nodes or highspy.kHighsIInf)
     matrix = model.matrix
     highs.passModel(
         *(len(costs), matrix.shape[0], matrix.nnz),

@@ -1,4 +1,11 @@
-"""The 0-1 knapsack: a compiled search first, and HiGHS for the rows on which that stalls."""
+"""The 0-1 knapsack: a compiled search first, and HiGHS for the rows on which that stalls.
+
+Each is far quicker than the other on some instances: HiGHS where its presolve and cuts bite
+(sparse weights, equal items), the search on dense, correlated ones. So they take turns: a short
+search, a few nodes of HiGHS, a long search, and HiGHS to the end.
+"""
+
+import time
 
 import numpy as np
 
@@ -7,9 +14,10 @@ from argrad.solvers.batch import Kernel
 from argrad.solvers.knapsack_states import one_resource
 from argrad.solvers.knapsack_tree import many_resources
 
-# The search counts its steps rather than its seconds, so that answers repeat.
-_STEPS_PER_SECOND = {one_resource: 1e8, many_resources: 2e8}
-_SEARCH_SECONDS = 20.0
+# A search counts its steps rather than its seconds, so that answers repeat.
+_STEPS_PER_SECOND = {one_resource: 5e7, many_resources: 2e8}
+_SEARCH_SECONDS = (0.25, 20.0)
+_FEW_NODES = 20
 
 
 class KnapsackSolver:
@@ -17,17 +25,20 @@ class KnapsackSolver:
 
     def __init__(self, weights: Floats, capacity: Floats, time_limit: float | None) -> None:
         self._resources, self._items = weights.shape
-        search = one_resource if self._resources == 1 else many_resources
-        seconds = _SEARCH_SECONDS if time_limit is None else min(_SEARCH_SECONDS, time_limit / 2)
-        self._time_left = None if time_limit is None else time_limit - seconds
+        self._time_limit = np.inf if time_limit is None else time_limit
         self._data = self._pack(weights[None], capacity[None])
-        self.kernel = Kernel(
-            search,
-            self._items,
-            table=[[1 + int(seconds * _STEPS_PER_SECOND[search] / 1000)]],
-            data=self._data,
-            reals=3 * self._items,
-            integers=self._items,
+        search = one_resource if self._resources == 1 else many_resources
+        thousands_per_second = _STEPS_PER_SECOND[search] / 1000
+        self.kernel, self._long_search = (
+            Kernel(
+                search,
+                self._items,
+                table=[[1 + int(min(seconds, self._time_limit / 3) * thousands_per_second)]],
+                data=self._data,
+                reals=3 * self._items,
+                integers=self._items,
+            )
+            for seconds in _SEARCH_SECONDS
         )
 
     def _pack(self, weights: Floats, capacity: Floats) -> Floats:
@@ -46,38 +57,55 @@ class KnapsackSolver:
 
             def finish(row: int) -> Answer:
                 packed = self._data[0] if data is None else data[row]
-                return self._hand_over(costs[row], packed, answers.solutions[row])
+                return self._finish(costs[row].astype(np.float64), packed, answers.solutions[row])
 
             highs.solve_each(finish, np.flatnonzero(answers.status == STALLED).tolist(), answers)
         return answers
 
-    def _hand_over(self, costs: Floats, data: Floats, incumbent: Floats) -> Answer:
-        from argrad.solvers import highs
-
-        deadline = highs.deadline_after(self._time_left)
+    def _finish(self, costs: Floats, data: Floats, incumbent: Floats) -> Answer:
+        began, third = time.monotonic(), self._time_limit / 3
         capacity, weights = data[: self._resources], data[self._resources :].reshape(-1, len(costs))
         useful = (costs < 0) & (weights <= capacity[:, None]).all(axis=0)
-        costs = np.where(useful, costs, 0.0).astype(np.float64)
-        columns = (np.zeros(len(costs)), useful.astype(np.float64), np.ones(len(costs), bool))
-        rows, limits = weights * useful, capacity
-        while True:
-            model = highs.Model.scaled(rows, np.full(len(limits), -np.inf), limits, *columns)
-            answer = highs.minimize(model, costs, deadline)
-            x = answer.solution
-            if x is None or (weights @ x <= capacity).all():
-                break
-            # Over capacity by less than HiGHS can see: forbid these items together.
-            rows, limits = np.vstack([rows, x]), np.append(limits, x.sum() - 1)
-        if answer.status == Status.TIME_LIMIT and (x is None or costs @ incumbent < costs @ x):
-            value = costs @ incumbent
-            bound = (
-                costs.sum() if x is None else (costs @ x) * (1 + answer.gap) if x.any() else None
-            )
-            gap = np.inf if bound is None or not value else max(bound / value - 1, 0.0)
-            return Answer(Status.TIME_LIMIT, incumbent, gap)
-        if x is not None and costs @ incumbent < costs @ x:
-            if costs @ incumbent < (1 + 1e-12) * (costs @ x):
-                refuted = ArithmeticError("HiGHS calls optimal what the search has beaten")
-                return Answer(Status.FAILED, cause=refuted)
-            return Answer(Status.OPTIMAL, incumbent)
-        return answer
+        costs, weights = np.where(useful, costs, 0.0), weights * useful
+        answer = _on_highs(costs, weights, capacity, incumbent, began + third, _FEW_NODES)
+        if answer.status == Status.OPTIMAL:
+            return answer
+        searched = self._long_search.solve(costs[None], data[None])
+        if searched.all_optimal:
+            return Answer(Status.OPTIMAL, searched.solutions[0])
+        for found in (answer.solution, searched.solutions[0]):
+            if found is not None and costs @ found < costs @ incumbent:
+                incumbent = found
+        deadline = began + self._time_limit - min(_SEARCH_SECONDS[0], third)
+        return _on_highs(costs, weights, capacity, incumbent, deadline)
+
+
+def _on_highs(
+    costs: Floats,
+    weights: Floats,
+    capacity: Floats,
+    incumbent: Floats,
+    deadline: float,
+    nodes: int | None = None,
+) -> Answer:
+    """The answer of HiGHS, held to the search's rule of what fits and to what it has found."""
+    from argrad.solvers import highs
+
+    columns = (np.zeros(len(costs)), 1.0 * (costs < 0), np.ones(len(costs), bool))
+    rows, limits = weights, capacity
+    while True:
+        model = highs.Model.scaled(rows, np.full(len(limits), -np.inf), limits, *columns)
+        answer = highs.minimize(model, costs, highs.Limits(deadline, nodes))
+        x = answer.solution
+        if x is None or (weights @ x <= capacity).all():
+            break
+        # Over capacity by less than HiGHS can see: forbid these items together.
+        rows, limits = np.vstack([rows, x]), np.append(limits, x.sum() - 1)
+    theirs, ours = 0.0 if x is None else costs @ x, costs @ incumbent
+    if answer.status == Status.TIME_LIMIT and (x is None or ours < theirs):
+        bound = theirs * (1 + answer.gap) if theirs else costs.sum()
+        return Answer(Status.TIME_LIMIT, incumbent, bound / ours - 1 if ours else np.inf)
+    if answer.status == Status.OPTIMAL and ours < theirs * (1 + 1e-12):
+        refuted = ArithmeticError("HiGHS calls optimal what the search has beaten")
+        return Answer(Status.FAILED, cause=refuted)
+    return answer

@@ -2,7 +2,9 @@
 
 Start from the greedy solution, and let the items nearest its break item change sides, one at a
 time. A state is a (weight, profit) that no other dominates and that a bound cannot rule out.
-States are listed, not indexed by weight, so weights may be real.
+States are listed, not indexed by weight, so weights may be real. When the list grows long, as it
+does for correlated items, two ideas of Martello, Pisinger and Toth (1999) end the search sooner: a
+bound on the number of items, and pairing the states with a second list.
 
 `data` is (capacity, weights...). `table` is [[thousands of states to visit before stalling]].
 """
@@ -17,6 +19,7 @@ from argrad.solvers.answers import STALLED, Floats, Integers, Status
 _EPOCH = 38
 _MOST_HISTORY = 1 << (63 - _EPOCH)
 _MOST_STATES = 1 << 22
+_LONG_LIST = 1 << 10
 _STATE = np.dtype([("weight", np.float64), ("profit", np.float64), ("trail", np.int64)])
 
 
@@ -74,35 +77,99 @@ def _checkpoint(states: Floats, history: Integers, used: int) -> Integers:
 
 
 @compiled
-def _search(p: Floats, w: Floats, capacity: float, budget: int, x: Floats) -> bool:
+def _count_bound(p: Floats, w: Floats, capacity: float, count: int, sign: float) -> float:
+    """A bound on solutions of at most (sign 1) or at least (sign -1) `count` items.
+
+    Any charge per item gives one, and bisection looks for the best.
+    """
+    low, high, least = 0.0, 2 * p.max(), np.inf
+    for _ in range(55):
+        charge = sign * (low + high) / 2
+        bound, room, taken = charge * count, capacity, 0.0
+        for j in np.argsort((charge - p) / w, kind="mergesort"):
+            share = min(room / w[j], 1.0)
+            if p[j] <= charge or share <= 0:
+                break
+            bound, room, taken = bound + share * (p[j] - charge), room - w[j], taken + share
+        least = min(least, bound)
+        low, high = (abs(charge), high) if sign * (taken - count) > 0 else (low, abs(charge))
+    return float(least)
+
+
+@compiled
+def _pair(
+    states: Floats, p: Floats, w: Floats, flips: Integers, capacity: float, best: Floats
+) -> tuple[int, int]:
+    """Meet in the middle, with as many of `flips` as give a list no longer than `states`.
+
+    p and w are signed. Returns how many flips that covers, and as bits those of a new best.
+    """
+    others, spare = np.zeros(2 * len(states), _STATE), np.empty(2 * len(states), _STATE)
+    count, covered, bits = 1, 0, 0
+    while covered < min(len(flips), 62) and count <= len(states):
+        flip = (w[flips[covered]], p[flips[covered]], 1 << covered)
+        count = _merge(others[:count], spare, flip, -1e300, (0.0, 0.0), best, -np.inf)  # no bound
+        others, spare, covered = spare, others, covered + 1
+    for state in states:
+        while count and state["weight"] + others[count - 1]["weight"] > capacity:
+            count -= 1
+        if count and state["profit"] + others[count - 1]["profit"] > best[0]["profit"]:
+            best[0]["profit"] = state["profit"] + others[count - 1]["profit"]
+            best[0]["trail"], bits = state["trail"], others[count - 1]["trail"]
+    return covered, bits
+
+
+@step
+def _follow(trail: int, epoch: int, history: Integers, core: Integers, x: Floats) -> None:
+    """Flip in x the items on a trail."""
+    while True:
+        for bit in range(_EPOCH):
+            if trail >> bit & 1:
+                x[core[epoch * _EPOCH + bit]] = 1.0 - x[core[epoch * _EPOCH + bit]]
+        if not epoch:
+            return
+        trail, epoch = history[trail >> _EPOCH], epoch - 1
+
+
+@compiled
+def _search(p: Floats, w: Floats, capacity: float, whole: bool, budget: int, x: Floats) -> bool:
     """Items are sorted by profit per weight. Leaves the best solution in x; False if stalled."""
-    n, split, weight, profit, whole = len(p), 0, 0.0, 0.0, True
+    n, split, weight, profit = len(p), 0, 0.0, 0.0
     while split < n and weight + w[split] <= capacity:
         weight, profit, x[split] = weight + w[split], profit + p[split], 1.0
         split += 1
     if split == n:
         return True
     slope = p[split] / w[split]
-    bound = profit + (capacity - weight) * slope
-    for j in range(n):
-        whole &= p[j] == np.floor(p[j])
+    bound = ceiling = profit + (capacity - weight) * slope
     rounding = bound * max(n, 32) * 2.0**-50
     least_gain = max(rounding, whole - rounding)
 
-    states, spare, best = np.empty(64, _STATE), np.empty(64, _STATE), np.empty(1, _STATE)
-    states[0]["weight"], states[0]["profit"], states[0]["trail"] = weight, profit, 0
-    best[0]["profit"], best[0]["trail"] = profit, 0
-    history, core = np.empty(0, np.int64), np.empty(n, np.int64)
-    count, used, stage, best_epoch, inside, outside = 1, 0, 0, 0, split - 1, split
-    while count and (inside >= 0 or outside < n):
+    # The order of the flips: outward from the break item, from each side in turn.
+    queue, inside, outside = np.empty(n, np.int64), split - 1, split
+    for place in range(n):
         if outside < n and (inside < 0 or outside - split < split - inside):
-            j, sign, outside = outside, 1.0, outside + 1
+            queue[place], outside = outside, outside + 1
         else:
-            j, sign, inside = inside, -1.0, inside - 1
-        if bound - abs(p[j] - slope * w[j]) <= best[0]["profit"] + least_gain:
+            queue[place], inside = inside, inside - 1
+
+    states, spare, best = np.empty(64, _STATE), np.empty(64, _STATE), np.zeros(1, _STATE)
+    states[0]["weight"], states[0]["profit"], states[0]["trail"] = weight, profit, 0
+    best[0]["profit"] = profit
+    history, core, paired = np.empty(0, np.int64), np.empty(n, np.int64), queue[:0]
+    count, used, stage, best_epoch, paired_bits, long_list = 1, 0, 0, 0, 0, _LONG_LIST
+    inside, outside, finished = split - 1, split, True
+    for place in range(n):
+        j, target = queue[place], best[0]["profit"] + least_gain
+        if not count or ceiling <= target:
+            break
+        sign = 1.0 if j >= split else -1.0
+        inside, outside = min(inside, j - 1), max(outside, j + 1)
+        if bound - abs(p[j] - slope * w[j]) <= target:
             continue  # flipping j costs more than there is to gain (Dembo and Hammer 1980)
         budget -= count
         if budget < 0 or count > _MOST_STATES or used + count > _MOST_HISTORY:
+            finished = False
             break
         if stage and stage % _EPOCH == 0:
             history = _checkpoint(states[:count], history, used)
@@ -113,23 +180,43 @@ def _search(p: Floats, w: Floats, capacity: float, budget: int, x: Floats) -> bo
             p[outside] / w[outside] if outside < n else 0.0,
             p[inside] / w[inside] if inside >= 0 else np.inf,
         )
-        flip = (sign * w[j], sign * p[j], 1 << stage % _EPOCH)
-        before = best[0]["profit"]
+        flip, before = (sign * w[j], sign * p[j], 1 << stage % _EPOCH), best[0]["profit"]
         count = _merge(states[:count], spare, flip, capacity, slopes, best, least_gain)
         if best[0]["profit"] > before:
-            best_epoch = stage // _EPOCH
-        states, spare, core[stage], stage = spare, states, j, stage + 1
-    else:
-        count = 0
+            best_epoch, paired_bits = stage // _EPOCH, 0
+        states, spare, core[stage] = spare, states, j
+        if count >= long_list:
+            if long_list == _LONG_LIST:
+                fewer = _count_bound(p, w, capacity, split, 1.0)
+                ceiling = min(bound, max(fewer, _count_bound(p, w, capacity, split + 1, -1.0)))
+                if not whole:  # real numbers never meet the bound exactly
+                    least_gain = max(least_gain, 1e-12 * bound)
+            rest, signs, before = queue[place + 1 :], 1 - 2 * x, best[0]["profit"]
+            covered, bits = _pair(states[:count], signs * p, signs * w, rest, capacity, best)
+            if best[0]["profit"] > before:
+                best_epoch, paired, paired_bits = stage // _EPOCH, rest[:covered], bits
+            count, long_list = 0 if covered == len(rest) else count, 2 * count
+        stage += 1
 
-    trail = best[0]["trail"]
-    for epoch in range(best_epoch, -1, -1):
-        for bit in range(_EPOCH):
-            if trail >> bit & 1:
-                x[core[epoch * _EPOCH + bit]] = 1.0 - x[core[epoch * _EPOCH + bit]]
-        if epoch:
-            trail = history[trail >> _EPOCH]
-    return count == 0
+    _follow(best[0]["trail"], best_epoch, history, core, x)
+    for bit in range(len(paired)):
+        if paired_bits >> bit & 1:
+            x[paired[bit]] = 1.0 - x[paired[bit]]
+    return finished
+
+
+@step
+def _make_whole(numbers: Floats) -> float:
+    """Multiply by the least power of ten that makes all whole, and return it; 0 if none does."""
+    for scale in (1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6):
+        j = 0
+        while j < len(numbers) and np.rint(numbers[j] * scale) / scale == numbers[j] < 2**48 / scale:
+            j += 1
+        if j == len(numbers):
+            for j in range(len(numbers)):
+                numbers[j] = np.rint(numbers[j] * scale)
+            return scale
+    return 0.0
 
 
 def one_resource(
@@ -153,7 +240,10 @@ def one_resource(
     for j in range(n):
         order[j] = items[order[j]]
         p[j], w[j], x[j] = -costs[order[j]], weights[order[j]], 0.0
-    finished = _search(p, w, capacity, 1000 * int(table[0, 0]), x)
+    # With whole weights, equal sums are equal and a full knapsack meets its bound.
+    scale, whole_profits = _make_whole(w), _make_whole(p) > 0
+    limit = np.floor(capacity * scale) if scale else capacity
+    finished = _search(p, w, limit, whole_profits, 1000 * np.int64(table[0, 0]), x)
     for j in range(n):
         chosen[order[j]] = x[j]
     return Status.OPTIMAL.value if finished else STALLED

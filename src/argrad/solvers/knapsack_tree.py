@@ -270,7 +270,8 @@ def _search(tree: _Tree, stack: _Node, pending: Floats) -> bool:
     while tree.record[2] > 0:
         if alive:
             cutoff = tree.record[0] - tree.record[1] - fixed_cost
-            bound = _solve_lp(tree, node, count, cutoff)
+            tiny = len(tree.free) - m <= _FEW  # the slack basis gives a bound that will do
+            bound = _price(tree, node, count) if tiny else _solve_lp(tree, node, count, cutoff)
             alive = bound < cutoff
             for f in range(count - 1, m - 1, -1):  # fix by reduced cost
                 j = tree.free[f]
