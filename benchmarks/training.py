@@ -4,6 +4,7 @@ All contestants share the loop, the loader, the start and the batches; only the 
 answer is the first epoch's mean loss. With no solver, a layer is the identity and a loss is MSE.
 """
 
+import warnings
 from functools import partial
 
 import gurobipy
@@ -16,6 +17,8 @@ import torch
 
 import argrad as ag
 from benchmarks.harness import Race
+
+warnings.filterwarnings("ignore", "os.fork")  # PyEPO's workers never use JAX
 
 BATCH = 32
 LAMBDA = 10.0
@@ -54,7 +57,7 @@ def start(dataset):
     return fitted[:-1], fitted[-1]
 
 
-def torch_epoch(dataset, loss_of):
+def torch_epoch(dataset, loss_of, compiled=False):
     weight, bias = map(torch.tensor, start(dataset))
     model = torch.nn.Linear(dataset.features.shape[1], dataset.costs.shape[1])
     model.load_state_dict({"weight": weight.T, "bias": bias})
@@ -62,10 +65,17 @@ def torch_epoch(dataset, loss_of):
     order = torch.Generator().manual_seed(0)
     loader = torch.utils.data.DataLoader(dataset, BATCH, shuffle=True, generator=order)
 
+    def forward(x, *labels):
+        return loss_of(model(x), *labels)
+
+    if compiled:
+        torch._dynamo.config.recompile_limit = 100  # all contestants share this code
+        forward = torch.compile(forward, fullgraph=True, dynamic=False)
+
     def epoch():
         losses = []
-        for x, c, w, z in loader:
-            loss = loss_of(model(x), c, w, z)
+        for batch in loader:
+            loss = forward(*batch)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -89,7 +99,7 @@ def _adam_step(loss_of, state, batch):
 
 
 def jax_epoch(dataset, loss_of, mode="jit"):
-    """Compiles a step; or with mode="scan" a whole epoch, which drops the last, short batch."""
+    """Mode "jit" compiles a step, "scan" an epoch of full batches, and "eager" nothing."""
     rng = np.random.default_rng(0)
     parameters = jax.device_put(start(dataset))
     zeros = jax.tree.map(jnp.zeros_like, parameters)
@@ -145,6 +155,8 @@ def _races(name, synthetic, peer_model):
     }
     interfaces = {
         "torch": (torch_epoch, pyepo.func),
+        "torch.compile": (partial(torch_epoch, compiled=True), None),
+        "JAX eager": (partial(jax_epoch, mode="eager"), None),
         "jax.jit": (jax_epoch, pyepo.func.jax),
         "lax.scan": (partial(jax_epoch, mode="scan"), None),
     }

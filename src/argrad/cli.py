@@ -58,7 +58,7 @@ def demo(
     console = Console(highlight=False, markup=False)
     console.print(
         f"A knapsack of 10 items and 3 resources, with values predicted by a linear model.\n"
-        f"Each method starts from least squares: {study.EPOCHS} epochs on {study.TRAINING_ROWS} rows."
+        f"Methods start from least squares: {study.EPOCHS} epochs on {study.TRAINING_ROWS} rows."
     )
     console.print(table)
     console.print(

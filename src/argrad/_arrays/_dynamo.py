@@ -1,8 +1,8 @@
 """Keeps torch.compile's front end out of a custom gradient.
 
 Under vmap or torch.func.grad, Dynamo can take the input of an autograd.Function to need no
-gradient, and silently drops its backward. So Dynamo sees one opaque call with plain arguments, which
-the compiler's next stage traces as eager code would run. Dynamo is slow to import, hence this file.
+gradient, and silently drop its backward. So Dynamo sees one opaque call with plain arguments,
+which the next stage traces as eager code would run. Dynamo is slow to import, hence this file.
 """
 
 from typing import Any

@@ -20,11 +20,10 @@ from argrad._arrays._host import GUARD, Array, Host, Output, Rule, no_second_der
 from argrad.errors import InputError
 
 xp = jnp
-stop_gradient = jax.lax.stop_gradient
 
 
-def as_array(value: Any, like: Array) -> Array:
-    return jnp.asarray(as_exact(value, like))
+def as_array(value: Any, like: Array = None) -> Array:
+    return value if isinstance(value, jax.Array) else jnp.asarray(as_exact(value, like))
 
 
 def as_exact(value: Any, like: Array) -> Array:
@@ -49,6 +48,11 @@ def widen(x: Array) -> Array:
 
 def cast(x: Array, dtype: Any) -> Array:
     return x if x.dtype == dtype else x.astype(dtype)
+
+
+def stop_gradient(x: Array) -> Array:
+    # An eager transform of a NumPy array hands that array back, here and to custom rules.
+    return as_array(jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x)
 
 
 def _is_concrete(arrays: tuple[Array, ...]) -> bool:
@@ -166,11 +170,10 @@ def _(_primals: Any, _tangents: Any) -> Any:
 
 
 def _run(function: Callable[..., Any], *arrays: Array) -> Any:
-    """Call with no gradient, and on NumPy views if the arrays are concrete."""
-    if _is_concrete(arrays):
-        results = function(*map(np.asarray, arrays))
-        return jax.tree.map(partial(from_numpy, like=arrays[0]), results)
-    return function(*[stop_gradient(x) if isinstance(x, jax.Array) else x for x in arrays])
+    """Call on NumPy views if the arrays are concrete."""
+    if not _is_concrete(arrays):
+        return function(*arrays)
+    return jax.tree.map(partial(from_numpy, like=arrays[0]), function(*map(np.asarray, arrays)))
 
 
 def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array:
@@ -178,21 +181,19 @@ def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array
         return _run(rule.forward, x, *constants)
     operands, join = _split(constants)
 
-    @jax.custom_vjp
-    def function(x: Array, *operands: Array) -> Array:
-        return _run(rule.forward, x, *join(*operands))
+    def run(function: Any, arrays: tuple[Array, ...], operands: tuple[Array, ...]) -> Array:
+        result = _run(function, *map(stop_gradient, arrays), *join(*map(stop_gradient, operands)))
+        return result if _is_concrete(arrays) else _final(result, *arrays)
 
     def forward(x: Array, *operands: Array) -> Any:
-        y = _run(rule.forward, x, *join(*operands))
-        return (y if _is_concrete((x,)) else _final(y, x)), (y, x, operands)
+        y = run(rule.forward, (x,), operands)
+        return y, (y, x, operands)
 
     def backward(saved: Any, upstream: Array) -> Any:
         y, x, operands = saved
-        gradient = _run(rule.backward, upstream, y, x, *join(*operands))
-        if not _is_concrete((upstream, x)):
-            gradient = _final(gradient, upstream, x)
-        return (gradient, *[None] * len(operands))
+        return run(rule.backward, (upstream, y, x), operands), *[None] * len(operands)
 
+    function = jax.custom_vjp(lambda x, *operands: forward(x, *operands)[0])
     function.defvjp(forward, backward)
     return function(x, *operands)
 
@@ -209,7 +210,7 @@ def _(primals: Any, tangents: Any) -> Any:
 
 
 def with_gradient(function: Any, x: Array, constants: tuple[Array, ...]) -> Array:
-    arrays = [stop_gradient(y) if isinstance(y, jax.core.Tracer) else y for y in (x, *constants)]
+    arrays = [stop_gradient(y) if isinstance(y, jax.Array) else y for y in (x, *constants)]
     return _with_slope(x, *_run(function, *arrays))
 
 

@@ -220,14 +220,15 @@ class _PlainValue(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, function: Any, x: Tensor, constants: tuple[Tensor, ...]) -> Tensor:
         value, gradient = function(to_numpy(x), *map(to_numpy, constants))
-        ctx.gradient = torch.from_numpy(gradient)
+        ctx.save_for_backward(torch.from_numpy(gradient))
         return torch.from_numpy(np.asarray(value))
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
+        (gradient,) = ctx.saved_tensors
         if upstream.ndim:
-            upstream = upstream.reshape(upstream.shape + (1,) * (ctx.gradient.ndim - upstream.ndim))
-        return None, upstream * ctx.gradient, None
+            upstream = upstream.reshape(upstream.shape + (1,) * (gradient.ndim - upstream.ndim))
+        return None, upstream * gradient, None
 
 
 def with_gradient(function: Any, x: Tensor, constants: tuple[Tensor, ...]) -> Any:

@@ -40,10 +40,10 @@ class DecisionDataset:
         solutions = solve(solve.signed(costs))
 
         self.problem = problem
-        self.features = features.astype(dtype if features.dtype.kind == "f" else features.dtype)
-        self.costs = costs.astype(dtype)
-        self.solutions = solutions.astype(dtype)
-        self.objectives = solve.dot(costs, solutions).astype(dtype)[:, None]
+        self.features = _stored(features, dtype) if features.dtype.kind == "f" else features.copy()
+        self.costs = _stored(costs, dtype)
+        self.solutions = _stored(solutions, dtype)
+        self.objectives = _stored(solve.dot(costs, solutions)[:, None], dtype)
         self.data = dict(zip(data, solve.data, strict=True))
 
     def __len__(self) -> int:
@@ -72,6 +72,14 @@ class DecisionDataset:
             return [self[index] for index in indices]  # a subclass may change each item
         register_collate(_Item, _gather)
         return _Items(self, indices)
+
+
+def _stored(array: Any, dtype: Any) -> Any:
+    try:
+        with np.errstate(over="raise"):
+            return array.astype(dtype, casting="same_kind")
+    except (FloatingPointError, TypeError) as error:
+        raise InputError(f'The numbers do not fit {dtype}. Pass dtype="float64".') from error
 
 
 class _Item(tuple[Any, ...]):

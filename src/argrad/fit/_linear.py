@@ -37,7 +37,8 @@ def train(
     after_epoch: Callable[[], None],
 ) -> LinearModel:
     """Adam (Kingma and Ba 2015), with a step that falls linearly to zero."""
-    weights, mean, square = start.weights, 0.0, 0.0
+    weights = start.weights
+    mean = square = np.zeros_like(weights)
     steps, taken = epochs * math.ceil(len(dataset) / _BATCH), 0
     first_step = _STEP * dataset.costs.std()
     for _ in range(epochs):

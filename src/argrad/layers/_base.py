@@ -18,10 +18,15 @@ class Layer:
     problem: Problem
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         RULE_BUILDERS[cls.__module__ + cls.__qualname__] = partial(_rebuild_rule, cls)
 
     def __post_init__(self) -> None:
         check_problem(self.problem)
+
+    @property
+    def __name__(self) -> str:
+        return type(self).__qualname__  # torch.vmap asks, and its fallback breaks a compiled graph
 
     def __call__(
         self, pred: Any, *, rng: Any = None, on_failure: str = "raise", **data: Any
@@ -83,7 +88,8 @@ class _Rule:
 
     def recipe(self) -> tuple[str, Problem, tuple[Any, ...]]:
         kind, solve = type(self.layer), self.solve
-        settings = [getattr(self.layer, name) for name in kind.__match_args__[1:]]
+        names: tuple[str, ...] = kind.__match_args__  # the fields, of which the first is `problem`
+        settings = [getattr(self.layer, name) for name in names[1:]]
         values = (solve.on_failure, solve.data_ranks, *settings)
         return kind.__module__ + kind.__qualname__, solve.problem, values
 

@@ -23,6 +23,10 @@ class Loss:
         check_problem(self.problem)
         check_choice("reduction", self.reduction, ("mean", "sum", "none"))
 
+    @property
+    def __name__(self) -> str:
+        return type(self).__qualname__  # torch.vmap asks, and its fallback breaks a compiled graph
+
     def __call__(
         self,
         pred: Any,

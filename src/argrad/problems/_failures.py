@@ -49,7 +49,10 @@ def settle_failures(
     if status == Status.INVALID_COSTS:
         reason = _invalid_cost(problem, costs[row])
     elif status == Status.FAILED:
-        reason = f"could not be solved: {cause or 'the solver ran out of memory'}."
+        why = (
+            "the solver ran out of memory" if cause is None else f"{type(cause).__name__}: {cause}"
+        )
+        reason = f"could not be solved ({why})."
     elif status == Status.TIME_LIMIT:
         reason = "reached the time limit before a proof of optimality. Raise time_limit."
         if not np.isnan(answers.solutions[row, 0]):

@@ -1,6 +1,7 @@
 """Any mixed-integer linear program."""
 
 import time
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,8 @@ class MILP(Problem):
             bounds = (0.0, np.inf)
         elif hasattr(bounds, "lb"):
             bounds = (bounds.lb, bounds.ub)
-        if len(bounds) != 2:
-            raise InputError(f"bounds must be a pair (lower, upper), not {len(bounds)} things.")
+        if not isinstance(bounds, Collection) or len(bounds) != 2:
+            raise InputError(f"bounds must be a Bounds or a pair (lower, upper), not {bounds!r}.")
         columns = [frozen_copy(x) for x in (*bounds, 0 if integrality is None else integrality)]
         matrix, row_lower, row_upper = _stack(constraints, max(x.size for x in columns))
         shape = check_shape(matrix.shape[1])
@@ -105,7 +106,7 @@ def _stack(constraints: Any, variables: int) -> tuple[Any, Floats, Floats]:
         return one if isinstance(one, LinearConstraint) else LinearConstraint(*one)
 
     def readings() -> Any:
-        """Three things may be one (A, lower, upper) or three constraints; SciPy tries that order."""
+        """Three things are one (A, lower, upper) if they can be, as in SciPy."""
         if isinstance(constraints, LinearConstraint):
             return [constraints]
         if constraints is not None and len(constraints) == 3:

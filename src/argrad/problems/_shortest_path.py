@@ -35,7 +35,7 @@ class ShortestPath(Problem):
         arcs, (size,) = frozen_copy(given, np.int64), check_shape(len(given))
         labels, dense = np.unique(arcs, return_inverse=True)
         search, table, numbers, reals, integers = _choose_search(dense, len(labels))
-        ends = _renumber(labels, numbers, np.array([source, target]))
+        ends = _renumber(labels, numbers, frozen_copy([source, target], dtype=None))
         if ends.min() < 0:
             raise InputError(f"The graph {_unknown_end(source, target)}")
         kernel = Kernel(search, size, table=table, data=ends, reals=reals, integers=integers)

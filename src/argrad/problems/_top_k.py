@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from argrad.errors import check_count
 from argrad.problems._base import MOST_VARIABLES, Problem
 from argrad.solvers.answers import Answers, Floats, Status
@@ -26,7 +24,7 @@ class TopK(Problem):
         self._define((n, k), (n,), "max", k=k, _kernel=Kernel(least_k, n, data=[k], reals=2 * n))
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        own = data["k"].astype(np.float64).reshape(-1, 1) if data else None
+        own = data["k"][:, None] if data else None
         answers: Answers = self._kernel.solve(costs, own)
         return answers
 

@@ -60,7 +60,7 @@ class Kernel:
     def solve(self, costs: Floats, data: Floats | None = None) -> Answers:
         """Solve each row of `costs`, with the same row of `data` in place of the default."""
         answers, rows = Answers(costs), len(costs)
-        data = self._data if data is None else data
+        data = self._data if data is None else np.ascontiguousarray(data, np.float64)
         arrays = (self._plan, np.ascontiguousarray(costs), data, answers.solutions, answers.status)
         if rows * self._ns_per_row < _INLINE_NS:
             began = time.perf_counter_ns()
@@ -72,7 +72,7 @@ class Kernel:
             self._plan[_NS_PER_ROW] = self._ns_per_row = 1 + spent // rows
         return answers
 
-    def _share(self, arrays: tuple[Any, ...], rows: int) -> tuple[bool, int]:
+    def _share(self, arrays: tuple[Any, Any, Any, Any, Any], rows: int) -> tuple[bool, int]:
         """Solve in chunks on all threads. Returns whether all is optimal, and the time spent."""
         fair = max(rows // (8 * thread_count()), _INLINE_NS // (2 * self._ns_per_row))
         chunk = max(1, min(fair, _LONGEST_CHUNK_NS // self._ns_per_row))

@@ -144,6 +144,9 @@ def _checked(model: Model, costs: Floats, limits: Limits) -> Answer:
     costs = np.ldexp(costs, _COST_EXPONENT - np.frexp(np.abs(costs).max())[1])
     for tolerances in _TOLERANCES:
         highs = _run(model, costs, limits, tolerances)
+        if highs is None:
+            complaint = "HiGHS refuses the model; rescale any row whose entries span 1e15 or more"
+            break
         status, info = _ENDINGS.get(highs.getModelStatus(), Status.FAILED), highs.getInfo()
         if status in (Status.INFEASIBLE, Status.UNBOUNDED):
             return Answer(status)
@@ -180,11 +183,13 @@ def _run(model: Model, costs: Floats, limits: Limits, tolerances: dict[str, floa
     highs.setOptionValue("time_limit", max(limits.deadline - time.monotonic(), 0.0))
     highs.setOptionValue("mip_max_nodes", limits.nodes or highspy.kHighsIInf)
     matrix = model.matrix
-    highs.passModel(
+    passed = highs.passModel(
         *(len(costs), matrix.shape[0], matrix.nnz),
         *(highspy.MatrixFormat.kRowwise, highspy.ObjSense.kMinimize, 0.0),
         *(costs, model.lower, model.upper, model.row_lower, model.row_upper),
         *(matrix.indptr, matrix.indices, matrix.data, model.integer.astype(np.int32)),
     )
+    if passed == highspy.HighsStatus.kError:
+        return None
     highs.run()
     return highs

@@ -67,15 +67,16 @@ class KnapsackSolver:
         capacity, weights = data[: self._resources], data[self._resources :].reshape(-1, len(costs))
         useful = (costs < 0) & (weights <= capacity[:, None]).all(axis=0)
         costs, weights = np.where(useful, costs, 0.0), weights * useful
-        answer = _on_highs(costs, weights, capacity, incumbent, began + third, _FEW_NODES)
-        if answer.status == Status.OPTIMAL:
-            return answer
+        if self._resources > 1:  # with one, HiGHS has nothing that the search lacks
+            answer = _on_highs(costs, weights, capacity, incumbent, began + third, _FEW_NODES)
+            if answer.status == Status.OPTIMAL:
+                return answer
+            incumbent = incumbent if answer.solution is None else answer.solution
         searched = self._long_search.solve(costs[None], data[None])
         if searched.all_optimal:
             return Answer(Status.OPTIMAL, searched.solutions[0])
-        for found in (answer.solution, searched.solutions[0]):
-            if found is not None and costs @ found < costs @ incumbent:
-                incumbent = found
+        if costs @ searched.solutions[0] < costs @ incumbent:
+            incumbent = searched.solutions[0]
         deadline = began + self._time_limit - min(_SEARCH_SECONDS[0], third)
         return _on_highs(costs, weights, capacity, incumbent, deadline)
 
@@ -101,7 +102,7 @@ def _on_highs(
             break
         # Over capacity by less than HiGHS can see: forbid these items together.
         rows, limits = np.vstack([rows, x]), np.append(limits, x.sum() - 1)
-    theirs, ours = 0.0 if x is None else costs @ x, costs @ incumbent
+    theirs, ours = 0.0 if x is None else float(costs @ x), float(costs @ incumbent)
     if answer.status == Status.TIME_LIMIT and (x is None or ours < theirs):
         bound = theirs * (1 + answer.gap) if theirs else costs.sum()
         return Answer(Status.TIME_LIMIT, incumbent, bound / ours - 1 if ours else np.inf)

@@ -9,7 +9,10 @@ bound on the number of items, and pairing the states with a second list.
 `data` is (capacity, weights...). `table` is [[thousands of states to visit before stalling]].
 """
 
+from typing import Any, TypeAlias
+
 import numpy as np
+from numpy.typing import NDArray
 
 from argrad._native import compiled, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
@@ -19,18 +22,20 @@ from argrad.solvers.answers import STALLED, Floats, Integers, Status
 _EPOCH = 38
 _MOST_HISTORY = 1 << (63 - _EPOCH)
 _MOST_STATES = 1 << 22
-_LONG_LIST = 1 << 10
+# Where a function owns such an array, it takes the field first: a record does not keep its array
+# alive, and Numba frees an array at its last mention.
 _STATE = np.dtype([("weight", np.float64), ("profit", np.float64), ("trail", np.int64)])
+States: TypeAlias = NDArray[np.void]
 
 
 @step
 def _merge(
-    old: Floats,
-    new: Floats,
+    old: States,
+    new: States,
     flip: tuple[float, float, int],
     capacity: float,
     slopes: tuple[float, float],
-    best: Floats,
+    best: States,
     least_gain: float,
 ) -> int:
     """Merge the states with their flipped copies, by weight. Returns how many survive.
@@ -65,14 +70,14 @@ def _merge(
 
 
 @compiled
-def _checkpoint(states: Floats, history: Integers, used: int) -> Integers:
+def _checkpoint(states: States, history: Integers, used: int) -> Any:
     if used + len(states) > len(history):
         longer = np.empty(2 * (used + len(states)), np.int64)
         for h in range(used):
             longer[h] = history[h]
         history = longer
     for s in range(len(states)):
-        history[used + s], states[s]["trail"] = states[s]["trail"], (used + s) << _EPOCH
+        history[used + s], states["trail"][s] = states["trail"][s], (used + s) << _EPOCH
     return history
 
 
@@ -96,29 +101,6 @@ def _count_bound(p: Floats, w: Floats, capacity: float, count: int, sign: float)
     return float(least)
 
 
-@compiled
-def _pair(
-    states: Floats, p: Floats, w: Floats, flips: Integers, capacity: float, best: Floats
-) -> tuple[int, int]:
-    """Meet in the middle, with as many of `flips` as give a list no longer than `states`.
-
-    p and w are signed. Returns how many flips that covers, and as bits those of a new best.
-    """
-    others, spare = np.zeros(2 * len(states), _STATE), np.empty(2 * len(states), _STATE)
-    count, covered, bits = 1, 0, 0
-    while covered < min(len(flips), 62) and count <= len(states):
-        flip = (w[flips[covered]], p[flips[covered]], 1 << covered)
-        count = _merge(others[:count], spare, flip, -1e300, (0.0, 0.0), best, -np.inf)  # no bound
-        others, spare, covered = spare, others, covered + 1
-    for state in states:
-        while count and state["weight"] + others[count - 1]["weight"] > capacity:
-            count -= 1
-        if count and state["profit"] + others[count - 1]["profit"] > best[0]["profit"]:
-            best[0]["profit"] = state["profit"] + others[count - 1]["profit"]
-            best[0]["trail"], bits = state["trail"], others[count - 1]["trail"]
-    return covered, bits
-
-
 @step
 def _follow(trail: int, epoch: int, history: Integers, core: Integers, x: Floats) -> None:
     """Flip in x the items on a trail."""
@@ -129,6 +111,51 @@ def _follow(trail: int, epoch: int, history: Integers, core: Integers, x: Floats
         if not epoch:
             return
         trail, epoch = history[trail >> _EPOCH], epoch - 1
+
+
+@compiled
+def _pair(
+    states: States,
+    items: tuple[Floats, Floats, Integers],
+    capacity: float,
+    slope: float,
+    least_gain: float,
+    best: States,
+    paired: Floats,
+) -> bool:
+    """Meet in the middle, with a second list that grows as long as `states`.
+
+    `items` are the change in profit and weight for flipping each item, and those still to flip. The
+    flips of a new best go in `paired`. Returns whether the list covers them all, which ends the
+    search. A state stays while its profit beyond `slope` * weight leaves the least gain in reach.
+    """
+    p, w, rest = items
+    others, spare = np.zeros(2 * len(states), _STATE), np.empty(2 * len(states), _STATE)
+    history, core = np.empty(0, np.int64), np.empty(len(rest), np.int64)
+    count, used, stage, covered = 1, 0, 0, True
+    for j in rest:
+        if p[j] - slope * w[j] <= best["profit"][0] + least_gain:
+            continue
+        if count > len(states) or used + count > _MOST_HISTORY:
+            covered = False
+            break
+        if stage and stage % _EPOCH == 0:
+            history = _checkpoint(others[:count], history, used)
+            used += count
+        flip = (w[j], p[j], 1 << stage % _EPOCH)
+        count = _merge(others[:count], spare, flip, 0.0, (slope, slope), best, least_gain)
+        others, spare, core[stage], stage = spare, others, j, stage + 1
+    partner = -1
+    for state in states:
+        while count and state["weight"] + others["weight"][count - 1] > capacity:
+            count -= 1
+        if count and state["profit"] + others["profit"][count - 1] > best["profit"][0]:
+            best["profit"][0] = state["profit"] + others["profit"][count - 1]
+            best["trail"][0], partner = state["trail"], count - 1
+    if partner >= 0:
+        paired[:] = 0.0
+        _follow(others["trail"][partner], max(stage - 1, 0) // _EPOCH, history, core, paired)
+    return covered
 
 
 @compiled
@@ -154,13 +181,14 @@ def _search(p: Floats, w: Floats, capacity: float, whole: bool, budget: int, x: 
             queue[place], inside = inside, inside - 1
 
     states, spare, best = np.empty(64, _STATE), np.empty(64, _STATE), np.zeros(1, _STATE)
-    states[0]["weight"], states[0]["profit"], states[0]["trail"] = weight, profit, 0
-    best[0]["profit"] = profit
-    history, core, paired = np.empty(0, np.int64), np.empty(n, np.int64), queue[:0]
-    count, used, stage, best_epoch, paired_bits, long_list = 1, 0, 0, 0, 0, _LONG_LIST
+    states["weight"][0], states["profit"][0], states["trail"][0] = weight, profit, 0
+    best["profit"][0] = profit
+    history, core, paired = np.empty(0, np.int64), np.empty(n, np.int64), np.zeros(n)
+    count, used, stage, best_epoch, is_paired = 1, 0, 0, 0, False
+    long_list = first_long_list = max(1024, 16 * n)  # worth the sorts of the count bound
     inside, outside, finished = split - 1, split, True
     for place in range(n):
-        j, target = queue[place], best[0]["profit"] + least_gain
+        j, target = queue[place], best["profit"][0] + least_gain
         if not count or ceiling <= target:
             break
         sign = 1.0 if j >= split else -1.0
@@ -180,28 +208,32 @@ def _search(p: Floats, w: Floats, capacity: float, whole: bool, budget: int, x: 
             p[outside] / w[outside] if outside < n else 0.0,
             p[inside] / w[inside] if inside >= 0 else np.inf,
         )
-        flip, before = (sign * w[j], sign * p[j], 1 << stage % _EPOCH), best[0]["profit"]
+        flip, before = (sign * w[j], sign * p[j], 1 << stage % _EPOCH), best["profit"][0]
         count = _merge(states[:count], spare, flip, capacity, slopes, best, least_gain)
-        if best[0]["profit"] > before:
-            best_epoch, paired_bits = stage // _EPOCH, 0
+        if best["profit"][0] > before:
+            best_epoch, is_paired = stage // _EPOCH, False
         states, spare, core[stage] = spare, states, j
         if count >= long_list:
-            if long_list == _LONG_LIST:
+            if long_list == first_long_list:
                 fewer = _count_bound(p, w, capacity, split, 1.0)
                 ceiling = min(bound, max(fewer, _count_bound(p, w, capacity, split + 1, -1.0)))
                 if not whole:  # real numbers never meet the bound exactly
                     least_gain = max(least_gain, 1e-12 * bound)
-            rest, signs, before = queue[place + 1 :], 1 - 2 * x, best[0]["profit"]
-            covered, bits = _pair(states[:count], signs * p, signs * w, rest, capacity, best)
-            if best[0]["profit"] > before:
-                best_epoch, paired, paired_bits = stage // _EPOCH, rest[:covered], bits
-            count, long_list = 0 if covered == len(rest) else count, 2 * count
+            flips, before = (
+                ((1 - 2 * x) * p, (1 - 2 * x) * w, queue[place + 1 :]),
+                best["profit"][0],
+            )
+            covered = _pair(
+                states[:count], flips, capacity, slope, least_gain - bound, best, paired
+            )
+            if best["profit"][0] > before:
+                best_epoch, is_paired = stage // _EPOCH, True
+            count, long_list = 0 if covered else count, 2 * count
         stage += 1
 
-    _follow(best[0]["trail"], best_epoch, history, core, x)
-    for bit in range(len(paired)):
-        if paired_bits >> bit & 1:
-            x[paired[bit]] = 1.0 - x[paired[bit]]
+    _follow(best["trail"][0], best_epoch, history, core, x)
+    for j in range(n if is_paired else 0):
+        x[j] = abs(x[j] - paired[j])
     return finished
 
 
@@ -210,7 +242,9 @@ def _make_whole(numbers: Floats) -> float:
     """Multiply by the least power of ten that makes all whole, and return it; 0 if none does."""
     for scale in (1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6):
         j = 0
-        while j < len(numbers) and np.rint(numbers[j] * scale) / scale == numbers[j] < 2**48 / scale:
+        while (
+            j < len(numbers) and np.rint(numbers[j] * scale) / scale == numbers[j] < 2**48 / scale
+        ):
             j += 1
         if j == len(numbers):
             for j in range(len(numbers)):
@@ -243,7 +277,7 @@ def one_resource(
     # With whole weights, equal sums are equal and a full knapsack meets its bound.
     scale, whole_profits = _make_whole(w), _make_whole(p) > 0
     limit = np.floor(capacity * scale) if scale else capacity
-    finished = _search(p, w, limit, whole_profits, 1000 * np.int64(table[0, 0]), x)
+    finished = _search(p, w, limit, whole_profits, 1000 * table[0, 0], x)
     for j in range(n):
         chosen[order[j]] = x[j]
     return Status.OPTIMAL.value if finished else STALLED

@@ -6,7 +6,7 @@ The last row counts the items, and is branched on first (Vasquez and Vimont 2005
 has two bounds, so any multipliers y give a valid bound, y'b + sum(min(0, c - A'y) * width). Only
 that bound prunes: a poor pivot costs time, never the optimum.
 
-`data` is (capacities..., weights by resource...). `table` is [[thousands of steps before stalling]].
+`data` is (capacities..., weights by resource...). `table` is [[thousands of steps allowed]].
 """
 
 from typing import NamedTuple

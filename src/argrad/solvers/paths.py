@@ -95,14 +95,15 @@ def grid_path(
             distance[node + j] = least = min(least + costs[east + j - _ONE], from_north)
     if distance[target] == np.inf:
         return Status.INFEASIBLE.value
-    node, east, j = target, bottom * stride + right, right
-    while node != source:
+    here, east_arc, column = target, bottom * stride + right, right
+    while here != source:
         north = _ONE  # a number, so that no branch hangs on a coin flip
-        if j != left:
-            north = np.uint64(distance[node - _ONE] + costs[east - _ONE] != distance[node])
+        if column != left:
+            north = np.uint64(distance[here - _ONE] + costs[east_arc - _ONE] != distance[here])
         back = _ONE + north * (width - _ONE)
-        path[east - back] = 1.0
-        node, east, j = node - back, east - _ONE - north * (stride - _ONE), j - _ONE + north
+        path[east_arc - back] = 1.0
+        east_arc -= _ONE + north * (stride - _ONE)
+        here, column = here - back, column - _ONE + north
     return Status.OPTIMAL.value
 
 

@@ -29,18 +29,6 @@ def _kth_least(values: Floats, spare: Floats, k: int) -> float:
             values, spare, size = spare, values, np.int64(above)  # type: ignore[assignment]
 
 
-@step
-def _kth_least_by_counting(values: Floats, k: int) -> float:
-    """Quadratic, but in vector instructions and with no branch to mispredict."""
-    threshold = -np.inf
-    for j in range(len(values)):
-        below = 0
-        for i in range(len(values)):
-            below += values[i] < values[j]
-        threshold = max(threshold, values[j] if below < k else -np.inf)
-    return threshold
-
-
 def least_k(
     costs: Floats, data: Floats, _table: Integers, chosen: Floats, reals: Floats, _: Integers
 ) -> int:
@@ -51,12 +39,9 @@ def least_k(
     k = int(data[0])
     if k == 0:
         return Status.OPTIMAL.value
-    if n <= 32:
-        threshold = _kth_least_by_counting(costs, k)
-    else:
-        for j in range(n):
-            reals[j] = costs[j]
-        threshold = _kth_least(reals[:n], reals[n:], k)
+    for j in range(n):
+        reals[j] = costs[j]
+    threshold = _kth_least(reals[:n], reals[n:], k)
     if threshold == np.inf:
         return Status.INFEASIBLE.value
     surplus = -k

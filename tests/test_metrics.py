@@ -1,0 +1,58 @@
+import cases
+import numpy as np
+import pytest
+from cases import LOWER, UPPER
+from interfaces import ALL, JAX, JIT, NUMPY, TORCH, USUAL, on
+
+from argrad.metrics import normalized_regret, regret
+
+inf = np.inf
+TRUE, PREDICTED = [[1.0, 1, 2, 2], [4, 4, 1, 2]], [[1.0, 1, 3, 3]] * 2
+
+
+@on(ALL)
+@pytest.mark.parametrize("solutions", [(), ([UPPER, LOWER],)])
+def test_regret_is_one_number_for_each_instance(interface, solutions):
+    problem = cases.diamond()
+    assert interface.call(lambda *x: regret(problem, *x), PREDICTED, TRUE, *solutions).tolist() == [
+        0,
+        5,
+    ]
+
+
+@on(USUAL)
+def test_a_forbidden_decision_has_infinite_regret(interface):
+    problem = cases.diamond((0, 3))
+    pred, costs = [[1, 1, 3, 3, 4], [inf, 1, 3, 3, 4]], [[inf, 1, 2, 3, 6]] * 2
+    assert interface.call(lambda *x: regret(problem, *x), pred, costs).tolist() == [inf, 1]
+
+
+def test_regret_when_maximising_with_data_agrees_with_brute_force():
+    rng = np.random.default_rng(0)
+    (pred, values), capacity = rng.normal(1, 1, (2, 30, 6)), rng.uniform(5, 20, (30, 2))
+    expected = []
+    for p, v, own in zip(pred, values, capacity, strict=True):
+        every = cases.packings(cases.WEIGHTS, own)
+        expected.append((every @ v).max() - cases.best(every, p, "max") @ v)
+    ours = regret(cases.small_knapsack(), pred, values, capacity=capacity)
+    np.testing.assert_allclose(ours, expected, atol=1e-12)
+
+
+def test_predictions_are_lifted_and_true_costs_are_not():
+    problem = cases.diamond((1, 2), (2, 1))
+    assert regret(problem, [1, 1, 5, 5, -1, -1], [1, 1, 5, -4, 9, 9]) == 1
+
+
+@on([NUMPY, TORCH, JAX, JIT])
+@pytest.mark.parametrize(
+    ("costs", "expected"),
+    [
+        (TRUE, 5 / (2 + 3)),
+        ([[-1.0, -1, 2, 2], [4, 4, 1, 2]], 5 / (2 + 3)),
+        ([[0.0] * 4] * 2, 0),
+        ([[1.0, 0, 0, 0]] * 2, inf),
+    ],
+)
+def test_normalized_regret_divides_by_the_sum_of_absolute_optima(interface, costs, expected):
+    problem = cases.diamond()
+    assert interface.call(lambda *x: normalized_regret(problem, *x), PREDICTED, costs) == expected
