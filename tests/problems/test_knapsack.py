@@ -41,11 +41,14 @@ def optimum_by_highs(weights, capacity, values):
 
 
 def check(problem, values, optimum, tolerance=1e-12):
-    info = problem.solve_info(values)
-    assert info.status == Status.OPTIMAL
-    assert np.isin(info.solutions, (0, 1)).all()
-    assert (problem.weights @ info.solutions <= problem.capacity * (1 + 1e-13)).all()
-    assert info.objectives == pytest.approx(optimum, rel=tolerance)
+    # With data, even a tiny knapsack is searched rather than looked up in its list.
+    for data in [{}, {"capacity": problem.capacity}][: 1 + (len(values) <= 16)]:
+        info = problem.solve_info(values, **data)
+        assert info.status == Status.OPTIMAL
+        assert np.isin(info.solutions, (0, 1)).all()
+        assert not info.solutions[values <= 0].any()
+        assert (problem.weights @ info.solutions <= problem.capacity * (1 + 1e-13)).all()
+        assert info.objectives == pytest.approx(optimum, rel=tolerance)
 
 
 @settings(max_examples=400)
@@ -111,8 +114,8 @@ def test_a_stalled_search_hands_over(monkeypatch, resources, seconds):
     monkeypatch.setattr(knapsack_solver, "_SEARCH_SECONDS", seconds)
     monkeypatch.setattr(knapsack_solver, "_FEW_NODES", 1)
     rng = np.random.default_rng(0)
-    weights = rng.uniform(3, 8, (resources, 16))
-    values = weights.mean(0) + rng.uniform(0, 0.01, (4, 16))
+    weights = rng.uniform(3, 8, (resources, 17))
+    values = weights.mean(0) + rng.uniform(0, 0.01, (4, 17))
     values[:, 0] = -np.inf
     capacity = weights.sum(1) * rng.uniform(0.4, 0.5, (4, 1))
     problem = Knapsack(weights, capacity[0])

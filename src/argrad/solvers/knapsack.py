@@ -1,16 +1,18 @@
-"""The 0-1 knapsack: a compiled search first, and HiGHS for the rows on which that stalls.
+"""The 0-1 knapsack: a list if it is tiny, else a compiled search, and HiGHS where that stalls.
 
-Each is far quicker than the other on some instances: HiGHS where its presolve and cuts bite
+Of the last two, each is far quicker than the other on some instances: HiGHS where its presolve and cuts bite
 (sparse weights, equal items), the search on dense, correlated ones. So they take turns: a short
 search, a few nodes of HiGHS, a long search, and HiGHS to the end.
 """
 
 import time
+from functools import cached_property
 
 import numpy as np
 
 from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Status
 from argrad.solvers.batch import Kernel
+from argrad.solvers.knapsack_list import best_listed, full_packings
 from argrad.solvers.knapsack_states import one_resource
 from argrad.solvers.knapsack_tree import many_resources
 
@@ -27,19 +29,22 @@ class KnapsackSolver:
         self._resources, self._items = weights.shape
         self._time_limit = np.inf if time_limit is None else time_limit
         self._data = self._pack(weights[None], capacity[None])
+        packings = full_packings(weights, self._data[0, : self._resources])
+        if packings is None:
+            self.kernel = self._searches[0]
+        else:
+            self.kernel = Kernel(best_listed, self._items, data=packings, reals=packings.shape[1])
+
+    @cached_property
+    def _searches(self) -> list[Kernel]:
+        """The short search and the long one. They are slow to compile, and may not be needed."""
         search = one_resource if self._resources == 1 else many_resources
-        thousands_per_second = _STEPS_PER_SECOND[search] / 1000
-        self.kernel, self._long_search = (
-            Kernel(
-                search,
-                self._items,
-                table=[[1 + int(min(seconds, self._time_limit / 3) * thousands_per_second)]],
-                data=self._data,
-                reals=3 * self._items,
-                integers=self._items,
-            )
-            for seconds in _SEARCH_SECONDS
-        )
+        n, thousands_per_second = self._items, _STEPS_PER_SECOND[search] / 1000
+        seconds = np.minimum(_SEARCH_SECONDS, self._time_limit / 3)
+        return [
+            Kernel(search, n, table=[[steps]], data=self._data, reals=3 * n, integers=n)
+            for steps in np.ceil(seconds * thousands_per_second)
+        ]
 
     def _pack(self, weights: Floats, capacity: Floats) -> Floats:
         # Rounding must not keep 0.1 + 0.2 out of 0.3, and slack must not let whole numbers in.
@@ -51,7 +56,7 @@ class KnapsackSolver:
     def solve(self, costs: Floats, own: tuple[Floats, Floats] | None = None) -> Answers:
         """`own` holds the weights and the capacity of each row."""
         data = None if own is None else self._pack(*own)
-        answers = self.kernel.solve(costs, data)
+        answers = (self.kernel if data is None else self._searches[0]).solve(costs, data)
         if not answers.all_optimal and STALLED in answers.status:
             from argrad.solvers import highs
 
@@ -72,7 +77,7 @@ class KnapsackSolver:
             if answer.status == Status.OPTIMAL:
                 return answer
             incumbent = incumbent if answer.solution is None else answer.solution
-        searched = self._long_search.solve(costs[None], data[None])
+        searched = self._searches[1].solve(costs[None], data[None])
         if searched.all_optimal:
             return Answer(Status.OPTIMAL, searched.solutions[0])
         if costs @ searched.solutions[0] < costs @ incumbent:
