@@ -8,7 +8,7 @@ from argrad.errors import check_positive
 from argrad.layers._base import Layer
 from argrad.problems._minimizer import Minimizer
 
-# Less stalls from a random start and more blurs the decision: see docs/layers.md.
+# A shorter step stalls from a random start; a longer one loses the gain over least squares.
 _REACH = 0.5
 
 

@@ -93,19 +93,17 @@ class Kernel:
 
 @step
 def _load(row: Floats, costs: Floats) -> bool:
-    invalid = 0
+    valid = True
     for j in range(len(costs)):
-        costs[j] = row[j]
-        invalid += not row[j] > -np.inf
-    return invalid == 0
+        costs[j] = cost = np.float64(row[j])
+        valid &= cost > -np.inf
+    return valid
 
 
 @step
 def _unload(solution: Floats, row: Floats) -> None:
     for j in range(len(row)):
-        row[j] = solution[j]
-    for j in range(len(row)):
-        solution[j] = 0.0
+        row[j], solution[j] = solution[j], 0.0
 
 
 @compiled
