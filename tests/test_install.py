@@ -80,7 +80,10 @@ def test_a_thread_may_solve_after_the_main_thread_has_ended():
 import threading, argrad as ag
 problem = ag.problems.MILP(([1, 1], 1, 1))
 problem.solve([1, 2])
-threading.Thread(target=lambda: (threading.main_thread().join(), print(problem.solve([2, 1])))).start()
+def late():
+    threading.main_thread().join()
+    print(problem.solve([2, 1]))
+threading.Thread(target=late).start()
 """
     assert run(sys.executable, "-c", code).strip() == "[0. 1.]"
 

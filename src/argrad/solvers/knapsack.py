@@ -1,8 +1,8 @@
 """The 0-1 knapsack: a list if it is tiny, else a compiled search, and HiGHS where that stalls.
 
-Of the last two, each is far quicker than the other on some instances: HiGHS where its presolve and cuts bite
-(sparse weights, equal items), the search on dense, correlated ones. So they take turns: a short
-search, a few nodes of HiGHS, a long search, and HiGHS to the end.
+With several resources, each of the last two is far quicker on some instances: HiGHS where its
+presolve and cuts bite (sparse weights, equal items), the search on dense, correlated ones. So they
+take turns: a short search, a few nodes of HiGHS, a long search, and HiGHS to the end.
 """
 
 import time
