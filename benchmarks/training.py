@@ -16,6 +16,7 @@ import pyepo.func.jax
 import torch
 
 import argrad as ag
+from argrad.fit._linear import least_squares, train
 from benchmarks.harness import Race
 
 warnings.filterwarnings("ignore", "os.fork")  # PyEPO's workers never use JAX
@@ -127,6 +128,17 @@ def jax_epoch(dataset, loss_of, mode="jit"):
     return epoch
 
 
+class SquaredError(ag.losses.Loss):
+    def value_and_grad(self, pred, costs, solutions):
+        return None, 2 * (pred - costs) / len(pred)
+
+
+def numpy_epoch(dataset, method):
+    """The loop of `argrad demo`."""
+    model = least_squares(dataset)
+    return lambda: train(model, method, dataset, 1, np.random.default_rng(0), lambda: None)
+
+
 def races():
     small, large = ag.data.shortest_path(), ag.data.shortest_path(grid=(20, 20))
     knapsack = ag.data.knapsack()
@@ -160,6 +172,9 @@ def _races(name, synthetic, peer_model):
         "jax.jit": (jax_epoch, pyepo.func.jax),
         "lax.scan": (partial(jax_epoch, mode="scan"), None),
     }
+    floor = numpy_epoch(dataset, SquaredError(problem))
+    for method, ours in {"DBB auto": ag.layers.DBB(problem), "SPO+": spo_plus}.items():
+        yield Race(f"{name}, {method}, NumPy", numpy_epoch(dataset, ours), floor=floor)
     for interface, (epoch, func) in interfaces.items():
         for method, (ours, floor, peer) in methods.items():
             peers = {}

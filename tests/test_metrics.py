@@ -1,3 +1,4 @@
+import argrad as ag
 import cases
 import numpy as np
 import pytest
@@ -36,6 +37,13 @@ def test_regret_when_maximising_with_data_agrees_with_brute_force():
         expected.append((every @ v).max() - cases.best(every, p, "max") @ v)
     ours = regret(cases.small_knapsack(), pred, values, capacity=capacity)
     np.testing.assert_allclose(ours, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("score", [regret, lambda problem, *x: ag.losses.SPOPlus(problem)(*x)])
+@pytest.mark.parametrize("bad", [np.nan, -inf])
+def test_an_impossible_true_cost_is_an_error_even_with_solutions(score, bad):
+    with pytest.raises(ag.InputError, match=f"(?i)row 1 has a cost of {bad}"):
+        score(cases.diamond(), PREDICTED, [[1, 1, 2, 2], [1, 1, 2, bad]], [UPPER, UPPER])
 
 
 def test_predictions_are_lifted_and_true_costs_are_not():

@@ -52,8 +52,11 @@ def _regrets_and_optima(
 
     def compare(pred: Array, costs: Array, *rest: Array) -> tuple[Array, Array]:
         solve, c, best = call.solve.labels(costs, rest, solutions is not None)
-        lost = solve.dot(c, solve(solve.lift(solve.signed(pred))) - best)
-        return namespace(c).where(lost < 0, 0.0, lost), solve.dot(c, best)
+        xp = namespace(c)
+        # A true cost that is NaN fails its row, also when `solutions` spares it a solve of its own.
+        decision = solve(xp.where(c > -xp.inf, solve.lift(solve.signed(pred)), c))
+        lost = solve.dot(c, decision - best)
+        return xp.where(lost < 0, 0.0, lost), solve.dot(c, best)
 
     regrets, optima = evaluate(compare, *call.operands, *call.solve.data)
     return call, regrets, optima

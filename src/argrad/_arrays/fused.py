@@ -55,11 +55,13 @@ def _one_for_zero(total: Array) -> Array:
     return _where(total > 0, total, 1.0)
 
 
-# Numba caches the closures below, because a plain function pickles by its name.
+def _named(loop: Any, term: Any) -> Any:
+    """Numba names cache files and symbols after a function, so each closure needs its own name."""
+    loop.__qualname__ = f"loop{term.__name__}"
+    return loop
 
 
 def _elementwise(term: Callable[..., Array]) -> Callable[[Array, Array], Array]:
-    @compiled
     def loop(x: Array, y: Array) -> Array:
         out = np.empty(x.shape, x.dtype)
         flat_x, flat_y, flat_out = x.ravel(), y.ravel(), out.ravel()
@@ -67,14 +69,15 @@ def _elementwise(term: Callable[..., Array]) -> Callable[[Array, Array], Array]:
             flat_out[j] = term(flat_x[j], flat_y[j])
         return out
 
+    one_pass = compiled(_named(loop, term))
+
     def apply(x: Array, y: Array) -> Array:
-        return loop(x, y) if type(x) is np.ndarray else term(x, y)
+        return one_pass(x, y) if type(x) is np.ndarray else term(x, y)
 
     return apply
 
 
 def _summed(term: Callable[..., Array], finish: Callable[..., Array] = _same) -> Any:
-    @reordering
     def loop(x: Array, y: Array, size: int) -> Array:
         flat_x, flat_y = x.ravel(), y.ravel()
         sums = np.empty(x.size // size, x.dtype)
@@ -85,10 +88,12 @@ def _summed(term: Callable[..., Array], finish: Callable[..., Array] = _same) ->
             sums[row] = finish(total)
         return sums
 
+    one_pass = reordering(_named(loop, term))
+
     def apply(x: Array, y: Array, rank: int) -> Array:
         if type(x) is not np.ndarray:
             return finish(term(x, y).sum(tuple(range(-rank, 0))))
-        return loop(x, y, math.prod(x.shape[-rank:])).reshape(x.shape[:-rank])
+        return one_pass(x, y, math.prod(x.shape[-rank:])).reshape(x.shape[:-rank])
 
     return apply
 

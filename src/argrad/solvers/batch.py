@@ -96,7 +96,7 @@ def _load(row: Floats, costs: Floats) -> bool:
     valid = True
     for j in range(len(costs)):
         costs[j] = cost = np.float64(row[j])
-        valid &= cost > -np.inf
+        valid &= bool(cost > -np.inf)
     return valid
 
 
