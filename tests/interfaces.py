@@ -43,6 +43,12 @@ def _scan(f):
     return lambda *arrays: jax.lax.scan(lambda _, row: (None, f(*row)), None, arrays)[1]
 
 
+def _shard_map(f):
+    rows = jax.sharding.PartitionSpec("rows")
+    mesh = jax.sharding.Mesh(jax.devices("cpu"), rows)
+    return jax.jit(jax.shard_map(f, mesh=mesh, in_specs=rows, out_specs=rows))
+
+
 def _same(f):
     return f
 
@@ -122,6 +128,11 @@ ALL = [
     Interface("jax grad(jit)", jax.grad, inner=jax.jit),
     Interface("jax jit(vmap(grad))", jax.grad, outer=lambda f: jax.jit(jax.vmap(f)), per_row=True),
     Interface("jax scan", jax.grad, inner=_scan, per_row=True),
+]
+
+SHARDED = [
+    Interface("jax grad(shard_map)", jax.grad, inner=_shard_map),
+    Interface("jax shard_map(grad)", jax.grad, outer=_shard_map),
 ]
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from interfaces import ALL, JAX, JIT, NUMPY, TORCH, USUAL, on, torch_compile
+from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, USUAL, on, torch_compile
 
 import argrad as ag
 from argrad.layers import DBB, NID, Layer
@@ -128,7 +128,7 @@ def test_every_public_method_is_listed():
     assert listed == public - {Layer, ag.losses.Loss}
 
 
-@on(ALL)
+@on(ALL + SHARDED)
 @every_method
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, jnp.bfloat16, np.float16])
 def test_every_transform_and_dtype_gives_the_papers_gradient(interface, method, dtype):
@@ -150,7 +150,7 @@ def test_every_kind_of_problem(interface, method, name):
     check(interface, method, name, (8,))
 
 
-@on(ALL)
+@on(ALL + SHARDED)
 @every_method
 def test_per_instance_data_reaches_both_passes(interface, method):
     problem = cases.small_knapsack()

@@ -1,10 +1,10 @@
-import argrad as ag
 import cases
 import numpy as np
 import pytest
 from cases import LOWER, UPPER
 from interfaces import ALL, JAX, JIT, NUMPY, TORCH, USUAL, on
 
+import argrad as ag
 from argrad.metrics import normalized_regret, regret
 
 inf = np.inf

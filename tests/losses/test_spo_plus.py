@@ -6,7 +6,7 @@ import torch
 from cases import LOWER, UPPER
 from hypothesis import given
 from hypothesis import strategies as st
-from interfaces import ALL, JAX, JIT, NUMPY, TORCH, USUAL, on
+from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, USUAL, on
 
 import argrad as ag
 from argrad.losses import SPOPlus
@@ -41,6 +41,12 @@ def test_reductions(interface, reduction, value, share, solutions):
 @on([NUMPY, TORCH, JIT])
 def test_the_mean_over_no_rows_is_zero(interface):
     assert interface.call(SPOPlus(cases.diamond()), *np.ones((3, 0, 4))) == 0
+
+
+@on(SHARDED)
+def test_solutions_are_checked_on_each_shard(interface):
+    gradient = interface.gradient(SPOPlus(cases.diamond(), "none"), PREDICTED, TRUE, [UPPER, LOWER])
+    assert gradient.tolist() == [[0, 0, 0, 0], [-2, -2, 2, 2]]
 
 
 @on(ALL)

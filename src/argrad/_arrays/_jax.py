@@ -5,7 +5,7 @@ host by the quickest way that the device has: on the CPU a host's shortcut, else
 elsewhere `pure_callback`, which is slow and can deadlock on the CPU.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -68,6 +68,13 @@ def from_numpy(array: Array, like: Array) -> Array:
     return jax.device_put(array, next(iter(devices)) if len(devices) == 1 else None)
 
 
+def _varying_as(arrays: Iterable[Array], result: Array) -> Array:
+    """Tell shard_map, which cannot see into a call, that its result differs where its inputs do."""
+    for x in arrays:
+        result = result + jnp.zeros_like(x, result.dtype, shape=())  # XLA drops this
+    return result
+
+
 def _callback(run: Callable[..., tuple[Array, ...]], results: Any, *operands: Array) -> Any:
     def in_place(_context: Any, outputs: Any, *inputs: Any) -> None:
         for output, result in zip(outputs, run(*map(np.asarray, inputs)), strict=True):
@@ -77,12 +84,14 @@ def _callback(run: Callable[..., tuple[Array, ...]], results: Any, *operands: Ar
         return jax.pure_callback(lambda *arrays: run(*map(np.asarray, arrays)), results, *inputs)
 
     on_cpu = buffer_callback(in_place, results)
-    return jax.lax.platform_dependent(*operands, cpu=on_cpu, default=elsewhere)
+    outputs = jax.lax.platform_dependent(*operands, cpu=on_cpu, default=elsewhere)
+    return tuple(_varying_as(operands, output) for output in outputs)
 
 
 def _unless(done: Array, y: Array, redo: Callable[[], Array]) -> Array:
     """y, or else redo(). A loop of at most one turn, because `cond` would copy y."""
-    return jax.lax.while_loop(lambda state: ~state[0], lambda _: (True, redo()), (done, y))[1]
+    finished = _varying_as([done], jnp.array(True))
+    return jax.lax.while_loop(lambda state: ~state[0], lambda _: (finished, redo()), (done, y))[1]
 
 
 def _batched(call: Callable[..., tuple[Array, ...]]) -> Any:
@@ -136,7 +145,7 @@ def host_call(
 
         def quick(x: Array) -> Any:
             # The callback in the other branch keeps the host, and so its addresses, alive.
-            y, done = _xla.call_shortcut(shortcut, x)
+            y, done = (_varying_as([x], result) for result in _xla.call_shortcut(shortcut, x))
             return (_unless(done, y, lambda: slow(x)[0]),)
 
         return jax.lax.platform_dependent(x, cpu=quick, default=slow)
@@ -195,7 +204,7 @@ def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array
 
     function = jax.custom_vjp(lambda x, *operands: forward(x, *operands)[0])
     function.defvjp(forward, backward)
-    return function(x, *operands)
+    return function(_varying_as(operands, x), *operands)
 
 
 @jax.custom_jvp
