@@ -1,10 +1,12 @@
 """Large batches on two threads against one."""
 
+import hashlib
 from functools import partial
 
 import numpy as np
 
 import argrad as ag
+from argrad.solvers.threads import for_each
 from benchmarks.harness import Race
 
 
@@ -13,7 +15,19 @@ def solve(problem, costs, threads):
     return problem.solve(costs)
 
 
+def hash_blocks(threads, block=bytes(1 << 20)):
+    """Work that shares nothing: what the machine's second core can give at this moment."""
+    ag.set_threads(threads)
+    for_each(lambda _: hashlib.sha512(block), range(64))
+    return 0
+
+
 def races():
+    yield Race(
+        "SHA-512, as a control",
+        partial(hash_blocks, 2),
+        {"one thread": {"": partial(hash_blocks, 1)}},
+    )
     rng = np.random.default_rng(0)
     knapsack = ag.data.knapsack(0, items=32, resources=2).problem
     as_milp = ag.problems.MILP((knapsack.weights, -np.inf, knapsack.capacity), (0, 1), 1, "max")

@@ -74,7 +74,7 @@ class Kernel:
 
     def _share(self, arrays: tuple[Any, Any, Any, Any, Any], rows: int) -> tuple[bool, int]:
         """Solve in chunks on all threads. Returns whether all is optimal, and the time spent."""
-        fair = max(rows // (8 * thread_count()), _INLINE_NS // (2 * self._ns_per_row))
+        fair = max(rows // (32 * thread_count()), _INLINE_NS // (2 * self._ns_per_row))
         chunk = max(1, min(fair, _LONGEST_CHUNK_NS // self._ns_per_row))
         failures, spent = [], []
 
