@@ -29,6 +29,18 @@ def test_a_quick_batch_under_jit_never_enters_python(monkeypatch, dtype):
     assert solve(COSTS.astype(dtype)).tolist() == BEST
 
 
+def test_an_eager_vmap_compiles_nothing_after_its_first_call(caplog):
+    gradient = jax.vmap(jax.grad(ag.losses.SPOPlus(cases.diamond())))
+    arrays = (COSTS, COSTS, np.array(BEST, float))
+    with jax.log_compiles():
+        jax.clear_caches()
+        gradient(*arrays)
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        gradient(*arrays)
+        assert "Compiling" not in caplog.text
+
+
 def test_jit_works_where_xla_refuses_the_shortcut(monkeypatch):
     monkeypatch.setattr(_xla, "is_available", lambda: False)
     assert jax.jit(cases.diamond().solve)(COSTS).tolist() == BEST

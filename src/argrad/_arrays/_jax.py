@@ -1,22 +1,17 @@
-"""JAX as a backend.
+"""JAX as a backend. Concrete arrays go straight to NumPy; traced ones through `_jax_call`."""
 
-Concrete arrays go straight to NumPy, which keeps the type of an exception. Traced ones reach the
-host by the quickest way that the device has: on the CPU a host's shortcut, else `buffer_callback`;
-elsewhere `pure_callback`, which is slow and can deadlock on the CPU.
-"""
-
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import custom_vmap
-from jax.experimental.buffer_callback import buffer_callback
 
-from argrad._arrays import _numpy, _xla
+from argrad._arrays import _numpy
 from argrad._arrays._host import GUARD, Array, Host, Output, Rule, no_second_derivative
+from argrad._arrays._jax_call import Job, call, through_shortcut, varying_as
+from argrad._arrays._jax_call import from_numpy as from_numpy
 from argrad.errors import InputError
 
 xp = jnp
@@ -63,52 +58,6 @@ is_plain = _is_concrete
 to_numpy = np.asarray
 
 
-def from_numpy(array: Array, like: Array) -> Array:
-    devices = like.devices() if like.committed else ()
-    return jax.device_put(array, next(iter(devices)) if len(devices) == 1 else None)
-
-
-def _varying_as(arrays: Iterable[Array], result: Array) -> Array:
-    """Tell shard_map, which cannot see into a call, that its result differs where its inputs do."""
-    for x in arrays:
-        result = result + jnp.zeros_like(x, result.dtype, shape=())  # XLA drops this
-    return result
-
-
-def _callback(run: Callable[..., tuple[Array, ...]], results: Any, *operands: Array) -> Any:
-    def in_place(_context: Any, outputs: Any, *inputs: Any) -> None:
-        for output, result in zip(outputs, run(*map(np.asarray, inputs)), strict=True):
-            np.asarray(output)[...] = result
-
-    def elsewhere(*inputs: Array) -> Any:
-        return jax.pure_callback(lambda *arrays: run(*map(np.asarray, arrays)), results, *inputs)
-
-    on_cpu = buffer_callback(in_place, results)
-    outputs = jax.lax.platform_dependent(*operands, cpu=on_cpu, default=elsewhere)
-    return tuple(_varying_as(operands, output) for output in outputs)
-
-
-def _unless(done: Array, y: Array, redo: Callable[[], Array]) -> Array:
-    """y, or else redo(). A loop of at most one turn, because `cond` would copy y."""
-    finished = _varying_as([done], jnp.array(True))
-    return jax.lax.while_loop(lambda state: ~state[0], lambda _: (finished, redo()), (done, y))[1]
-
-
-def _batched(call: Callable[..., tuple[Array, ...]]) -> Any:
-    """Under vmap, call once with one more batch dimension."""
-    wrapped = custom_vmap(call)
-
-    @wrapped.def_vmap
-    def _(size: int, is_batched: list[bool], *operands: Array) -> Any:
-        pairs = zip(operands, is_batched, strict=True)
-        results = wrapped(
-            *[x if has else jnp.broadcast_to(x, (size, *x.shape)) for x, has in pairs]
-        )
-        return results, (True,) * len(results)
-
-    return wrapped
-
-
 def _split(arrays: tuple[Array, ...]) -> tuple[list[Array], Callable[..., list[Array]]]:
     """The JAX arrays, and a function that puts their stand-ins back among the NumPy ones."""
     kept = [None if isinstance(x, jax.Array) else np.array(x) for x in arrays]
@@ -123,47 +72,24 @@ def _split(arrays: tuple[Array, ...]) -> tuple[list[Array], Callable[..., list[A
 def host_call(
     host: Host, request: str, arrays: tuple[Array, ...], rank: int, outputs: tuple[Output, ...]
 ) -> tuple[Array, ...]:
-    if _is_concrete(arrays):
-        results = host.run_on_host(request, *map(np.asarray, arrays))
-        return tuple(from_numpy(result, arrays[0]) for result in results)
     operands, join = _split(arrays)
-    shortcut = host.shortcut(request)
 
-    def call(x: Array, *rest: Array) -> Any:
-        batch = x.shape[: x.ndim - rank]
-        results = tuple(
-            jax.ShapeDtypeStruct(batch + output.shape, np.int32 if output.integer else x.dtype)
-            for output in outputs
-        )
-        if 0 in batch:
-            return tuple(jnp.zeros(result.shape, result.dtype) for result in results)
-        slow = partial(
-            _callback, lambda *inputs: host.run_on_host(request, *join(*inputs)), results
-        )
-        if shortcut is None or not _xla.is_available():
-            return slow(x, *rest)
+    def run(*inputs: Array) -> tuple[Array, ...]:
+        return host.run_on_host(request, *join(*inputs))
 
-        def quick(x: Array) -> Any:
-            # The callback in the other branch keeps the host, and so its addresses, alive.
-            y, done = (_varying_as([x], result) for result in _xla.call_shortcut(shortcut, x))
-            return (_unless(done, y, lambda: slow(x)[0]),)
-
-        return jax.lax.platform_dependent(x, cpu=quick, default=slow)
-
-    return tuple(_batched(call)(*map(stop_gradient, operands)))
+    if _is_concrete(arrays):
+        return tuple(from_numpy(result, arrays[0]) for result in run(*map(np.asarray, operands)))
+    job = Job(run, rank, outputs, through_shortcut(host.shortcut(request)))
+    return call(job, *map(stop_gradient, operands))
 
 
 def refuse(x: Array, faults: Array, message: str) -> Array:
     if _is_concrete((faults,)):
         return _numpy.refuse(x, np.asarray(faults), message)
 
-    def check(flags: Array) -> Any:
-        same = (jax.ShapeDtypeStruct(flags.shape, flags.dtype),)
-        complain = partial(_callback, partial(GUARD.run_on_host, message), same, flags)
-        return (_unless(~flags.any(), flags, lambda: complain()[0]),)
-
+    job = Job(partial(GUARD.run_on_host, message), 0, (Output(),), lambda f: (f, ~f.any()))
+    (flags,) = call(job, faults)
     # XLA drops a call whose result nobody uses.
-    (flags,) = _batched(check)(faults)
     return jnp.where(flags.reshape(flags.shape + (1,) * (x.ndim - flags.ndim)), jnp.nan, x)
 
 
@@ -204,7 +130,7 @@ def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array
 
     function = jax.custom_vjp(lambda x, *operands: forward(x, *operands)[0])
     function.defvjp(forward, backward)
-    return function(_varying_as(operands, x), *operands)
+    return function(varying_as(operands, x), *operands)
 
 
 @jax.custom_jvp

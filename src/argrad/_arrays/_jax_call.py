@@ -1,0 +1,121 @@
+"""A call from JAX to the host, as one primitive.
+
+Run eagerly, also under vmap, it is a plain call, which keeps the type of an exception. Compiled, it
+takes the quickest way that the device has: on the CPU a host's shortcut, else `buffer_callback`;
+elsewhere `pure_callback`, which is slow and can deadlock on the CPU.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+from argrad._arrays import _xla
+from argrad._arrays._host import Array, Output
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """`run` takes and returns NumPy arrays. An instance of its first has `rank` dimensions.
+
+    `attempt`, for a job of one array in and one out, tries without Python, and returns the result
+    and whether it is valid.
+    """
+
+    run: Callable[..., tuple[Array, ...]]
+    rank: int
+    outputs: tuple[Output, ...]
+    attempt: Callable[[Array], tuple[Array, Array]] | None = None
+
+    def results(self, x: Array) -> list[jax.ShapeDtypeStruct]:
+        batch = x.shape[: x.ndim - self.rank]
+        return [
+            jax.ShapeDtypeStruct(batch + output.shape, np.int32 if output.integer else x.dtype)
+            for output in self.outputs
+        ]
+
+
+def call(job: Job, *operands: Array) -> tuple[Array, ...]:
+    return tuple(varying_as(operands, result) for result in _host_call.bind(*operands, job=job))
+
+
+def through_shortcut(shortcut: tuple[int, int] | None) -> Any:
+    """An `attempt`. The job's `run` must keep the host, and so its addresses, alive."""
+    return partial(_xla.call_shortcut, shortcut) if shortcut and _xla.is_available() else None
+
+
+def from_numpy(array: Array, like: Array) -> Array:
+    devices = like.devices() if getattr(like, "committed", False) else ()
+    return jax.device_put(array, next(iter(devices)) if len(devices) == 1 else None)
+
+
+def varying_as(arrays: Iterable[Array], result: Array) -> Array:
+    """Tell shard_map, which cannot see into a call, that its result differs where its inputs do."""
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        for x in arrays:
+            result = result + jnp.zeros_like(x, result.dtype, shape=())  # XLA drops this
+    return result
+
+
+def _eager(*operands: Array, job: Job) -> list[Array]:
+    return [from_numpy(result, operands[0]) for result in job.run(*map(np.asarray, operands))]
+
+
+def _shapes(x: Any, *_: Any, job: Job) -> list[Any]:
+    return [jax.core.ShapedArray(result.shape, result.dtype) for result in job.results(x)]
+
+
+def _vmapped(operands: list[Array], axes: list[int | None], *, job: Job) -> Any:
+    """Call once, with one more batch dimension."""
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    batched = [
+        jnp.broadcast_to(x, (size, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
+        for x, axis in pairs
+    ]
+    return _host_call.bind(*batched, job=job), [0] * len(job.outputs)
+
+
+def _compiled(*operands: Array, job: Job) -> Any:
+    results = job.results(operands[0])
+    if not operands[0].size:
+        return [jnp.zeros(result.shape, result.dtype) for result in results]
+
+    def run(*inputs: Any) -> list[Array]:
+        return list(job.run(*map(np.asarray, inputs)))
+
+    def in_place(_context: Any, outputs: Any, *inputs: Any) -> None:
+        for output, result in zip(outputs, run(*inputs), strict=True):
+            np.asarray(output)[...] = result
+
+    def varying(arrays: Iterable[Any]) -> list[Array]:
+        return [varying_as(operands, jnp.asarray(x)) for x in arrays]
+
+    def on_cpu() -> list[Array]:
+        callback = partial(buffer_callback(in_place, results), *operands)
+        if job.attempt is None:
+            return varying(callback())
+        # A loop of at most one turn, because `cond` would copy the result.
+        first = varying(job.attempt(*operands))
+        y, _ = jax.lax.while_loop(lambda s: ~s[1], lambda _: varying([*callback(), True]), first)
+        return [y]
+
+    def elsewhere() -> list[Array]:
+        return varying(jax.pure_callback(run, results, *operands))
+
+    return jax.lax.platform_dependent(cpu=on_cpu, default=elsewhere)
+
+
+_host_call = Primitive("argrad_host_call")
+_host_call.multiple_results = True
+_host_call.def_impl(_eager)
+_host_call.def_abstract_eval(_shapes)
+batching.primitive_batchers[_host_call] = _vmapped
+mlir.register_lowering(_host_call, mlir.lower_fun(_compiled), cacheable=False)
