@@ -98,7 +98,7 @@ class Interface:
         """Inside a compiled XLA program an error keeps its name and text, but not its type."""
         with pytest.raises((error, jax.errors.JaxRuntimeError, ValueError), match=match) as caught:
             yield
-        if self.framework == "jax" and ("jit" in self.name or "scan" in self.name):
+        if caught.type is not error and ("jit" in self.name or "scan" in self.name):
             assert error.__name__ in str(caught.value)
         else:
             assert caught.type is error
