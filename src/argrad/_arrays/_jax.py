@@ -72,13 +72,13 @@ def _split(arrays: tuple[Array, ...]) -> tuple[list[Array], Callable[..., list[A
 def host_call(
     host: Host, request: str, arrays: tuple[Array, ...], rank: int, outputs: tuple[Output, ...]
 ) -> tuple[Array, ...]:
+    if _is_concrete(arrays):
+        return tuple(_run(partial(host.run_on_host, request), *arrays))
     operands, join = _split(arrays)
 
     def run(*inputs: Array) -> tuple[Array, ...]:
         return host.run_on_host(request, *join(*inputs))
 
-    if _is_concrete(arrays):
-        return tuple(from_numpy(result, arrays[0]) for result in run(*map(np.asarray, operands)))
     job = Job(run, rank, outputs, through_shortcut(host.shortcut(request)))
     return call(job, *map(stop_gradient, operands))
 

@@ -46,13 +46,12 @@ class Kernel:
         for padded, row in zip(self._table, table, strict=True):
             padded[: len(row)] = row
         self._data = np.array(data, np.float64).reshape(1, -1)
-        self._ns_per_row = _INLINE_NS  # until it is measured, expect threads to pay
         self._plan = np.array(
             [
                 *(c_address(function, *_KERNEL_TYPES), size, reals, integers),
                 *(self._table.ctypes.data, *self._table.shape),
                 *(self._data.ctypes.data, self._data.size),
-                self._ns_per_row,
+                _INLINE_NS,  # per row: until it is measured, expect threads to pay
             ],
             np.int64,
         )
@@ -62,33 +61,35 @@ class Kernel:
         answers, rows = Answers(costs), len(costs)
         data = self._data if data is None else np.ascontiguousarray(data, np.float64)
         arrays = (self._plan, np.ascontiguousarray(costs), data, answers.solutions, answers.status)
-        if rows * self._ns_per_row < _INLINE_NS:
+        ns_per_row = self._plan.item(_NS_PER_ROW)
+        if rows * ns_per_row < _INLINE_NS:
             began = time.perf_counter_ns()
             answers.all_optimal = not _solve_rows(*arrays, 0, rows)
             spent = time.perf_counter_ns() - began
         else:
-            answers.all_optimal, spent = self._share(arrays, rows)
+            answers.all_optimal, spent = _share(arrays, rows, ns_per_row)
         if rows:
-            self._plan[_NS_PER_ROW] = self._ns_per_row = 1 + spent // rows
+            self._plan[_NS_PER_ROW] = 1 + spent // rows
         return answers
-
-    def _share(self, arrays: tuple[Any, Any, Any, Any, Any], rows: int) -> tuple[bool, int]:
-        """Solve in chunks on all threads. Returns whether all is optimal, and the time spent."""
-        fair = max(rows // (32 * thread_count()), _INLINE_NS // (2 * self._ns_per_row))
-        chunk = max(1, min(fair, _LONGEST_CHUNK_NS // self._ns_per_row))
-        failures, spent = [], []
-
-        def solve_from(start: int) -> None:
-            began = time.thread_time_ns()
-            failures.append(_solve_rows(*arrays, start, start + chunk))
-            spent.append(time.thread_time_ns() - began)
-
-        for_each(solve_from, range(0, rows, chunk))
-        return not any(failures), sum(spent)
 
     def shortcut(self) -> tuple[int, int]:
         """A C function that solves a quick batch without Python, and its first argument."""
         return c_address(_solve_quick_batch, *[types.int64] * 5), self._plan.ctypes.data
+
+
+def _share(arrays: tuple[Any, Any, Any, Any, Any], rows: int, ns_per_row: int) -> tuple[bool, int]:
+    """Solve in chunks on all threads. Returns whether all is optimal, and the time spent."""
+    fair = max(rows // (32 * thread_count()), _INLINE_NS // (2 * ns_per_row))
+    chunk = max(1, min(fair, _LONGEST_CHUNK_NS // ns_per_row))
+    failures, spent = [], []
+
+    def solve_from(start: int) -> None:
+        began = time.thread_time_ns()
+        failures.append(_solve_rows(*arrays, start, start + chunk))
+        spent.append(time.thread_time_ns() - began)
+
+    for_each(solve_from, range(0, rows, chunk))
+    return not any(failures), sum(spent)
 
 
 @step
