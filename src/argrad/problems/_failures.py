@@ -32,7 +32,7 @@ def settle_failures(
     answers: Answers,
 ) -> None:
     """Raise for the first row whose failure the caller has not asked to see."""
-    failed = answers.status != Status.OPTIMAL
+    failed = ~np.isin(answers.status, (Status.OPTIMAL, Status.WITHIN_GAP))
     if request.on_failure == "nan":
         answers.solutions[failed] = np.nan
         return

@@ -1,7 +1,7 @@
 """Any mixed-integer linear program."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,14 @@ class MILP(Problem):
     `constraints` is a LinearConstraint, a tuple (A, lower, upper), or a list of those. `bounds` is
     a Bounds or a pair (lower, upper); by default variables are 0 or more. `integrality` is 1 for an
     integer variable and 0 for a continuous one. The worst infinite cost holds a variable at zero.
-    `time_limit` is in seconds for each instance.
+    `time_limit` is in seconds for each instance. `costs` and `offset` are the model's own objective,
+    if it has one, and `names` has a name for each variable.
     """
 
     time_limit: float | None
+    costs: Floats | None
+    offset: float
+    names: tuple[str, ...] | None
     _model: Any
 
     def __init__(
@@ -32,6 +36,10 @@ class MILP(Problem):
         integrality: Any = None,
         sense: str = "min",
         time_limit: float | None = None,
+        gap: float = 0.0,
+        costs: Any = None,
+        offset: float = 0.0,
+        names: Sequence[str] | None = None,
     ) -> None:
         from argrad.solvers import highs  # SciPy and HiGHS are slow to import
 
@@ -63,9 +71,21 @@ class MILP(Problem):
         # HiGHS expects whole bounds on integer variables.
         tight = np.where(integer, [np.ceil(lower - 1e-9), np.floor(upper + 1e-9)], [lower, upper])
         self._define(
-            ([(matrix, row_lower, row_upper)], (lower, upper), kinds, sense, time_limit),
+            (
+                *([(matrix, row_lower, row_upper)], (lower, upper), kinds, sense, time_limit),
+                *(gap, costs, offset, names),
+            ),
             *(shape, sense),
             time_limit=time_limit,
+            matrix=matrix,
+            row_lower=row_lower,
+            row_upper=row_upper,
+            lower=lower,
+            upper=upper,
+            integrality=kinds,
+            costs=None if costs is None else frozen_copy(costs),
+            offset=float(offset),
+            names=None if names is None else tuple(names),
             _model=highs.Model.scaled(matrix, row_lower, row_upper, *tight, integer),
         )
 

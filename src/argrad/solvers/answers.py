@@ -22,6 +22,7 @@ class Status(IntEnum):
     TIME_LIMIT = 4
     INVALID_COSTS = 5
     INVALID_DATA = 6
+    WITHIN_GAP = 8  # not proved optimal, but as near as the caller asked for
 
 
 STALLED = 7  # a kernel gave up and left its best solution; another solver takes over
