@@ -1,0 +1,111 @@
+"""Capacitated vehicle routing."""
+
+from typing import Any
+
+import numpy as np
+
+from argrad._arrays import Array, namespace
+from argrad.errors import InputError, check_count
+from argrad.problems._base import frozen_copy
+from argrad.problems._edges import EdgeProblem, read_routes
+from argrad.problems._minimizer import Minimizer
+from argrad.solvers import subsets
+from argrad.solvers.answers import Answers, Floats, Status
+from argrad.solvers.batch import Kernel
+
+MOST_NODES = 20
+
+
+class CVRP(EdgeProblem):
+    """The cheapest routes from node 0 that serve each other node once, within `capacity` each.
+
+    `demands` has an entry for each node, 0 for the depot. There are at most `vehicles` routes.
+    Costs are as for `TSP`. A solution counts the uses of each edge, so a route to one customer
+    has a 2. Data: `demands`, `capacity`, `vehicles`.
+    """
+
+    demands: Floats
+    capacity: float
+    vehicles: int
+    _data_names = ("demands", "capacity", "vehicles")
+
+    def __init__(self, demands: Any, capacity: float, vehicles: int) -> None:
+        demands, given = frozen_copy(demands), frozen_copy(capacity)
+        if demands.ndim != 1 or len(demands) < 2 or given.ndim:
+            raise InputError(
+                "demands must be (nodes,), for the depot and a customer or more, and capacity one "
+                f"number, not shapes {demands.shape} and {given.shape}. Those that differ by "
+                "instance go to solve(demands=..., capacity=...)."
+            )
+        n, capacity, vehicles = len(demands), float(given), check_count("vehicles", vehicles)
+        if n > MOST_NODES:
+            raise InputError(
+                f"CVRP is exact, and takes at most {MOST_NODES} nodes with the depot, not {n}. "
+                "For more, wrap a heuristic solver in Oracle."
+            )
+        if fault := _fault(demands, capacity, vehicles):
+            raise InputError(f"The routing problem {fault}")
+        kernel = Kernel(
+            subsets.vehicle_routes,
+            n * (n - 1) // 2,
+            table=[[n]],
+            data=[*demands, capacity, vehicles],
+            **subsets.fleet_scratch(n),
+        )
+        self._define_graph(
+            *((demands, capacity, vehicles), n),
+            demands=demands,
+            capacity=capacity,
+            vehicles=vehicles,
+            _kernel=kernel,
+        )
+
+    def routes(self, solution: Any) -> list[Any]:
+        """A list of customers for each route, in the order served. A batch gives nested lists."""
+        solution = frozen_copy(solution)
+        self._check_solution_shape(solution.shape)
+        plans = np.fromiter(read_routes(solution, self.n, most=self.n), object)
+        nested: list[Any] = plans.reshape(solution.shape[:-1]).tolist()
+        return nested
+
+    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
+        given = [self._per_row(name, data, len(costs)) for name in self._data_names if data]
+        answers: Answers = self._kernel.solve(costs, np.column_stack(given) if data else None)
+        return answers
+
+    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+        demands, capacity, vehicles = (data.get(x, getattr(self, x)) for x in self._data_names)
+        if fault := _fault(demands, float(capacity), vehicles):
+            return fault
+        fleet = f"{vehicles:g} vehicle{'s' * int(vehicles > 1)} of capacity {capacity}"
+        free = self._minimize(np.zeros((1, *self.shape)), data)
+        if free.all_optimal:
+            return f"is infeasible: every plan for {fleet} uses an edge of infinite cost."
+        return (
+            f"is infeasible: its demands, {demands.sum()} in all, cannot be packed into {fleet}. "
+            "Raise vehicles or capacity."
+        )
+
+    def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
+        xp, depot = namespace(w), w[..., : self.n - 1]
+        once = xp.concat([xp.where(depot > 1.5, depot - 1, depot), w[..., self.n - 1 :]], axis=-1)
+        return super()._may_be_solutions(once, solve)
+
+
+def _fault(demands: Floats, capacity: float, vehicles: float) -> str:
+    if demands[0] != 0:
+        return f"has a demand of {demands[0]} at node 0, the depot: put the depot's 0 first."
+    if (bad := ~((demands >= 0) & (demands < np.inf))).any():
+        node = bad.argmax()
+        return f"has a demand of {demands[node]} at node {node}: it must be finite, and 0 or more."
+    if not capacity >= 0:
+        return f"has a capacity of {capacity}, which must be 0 or more."
+    if not (1 <= vehicles < np.inf and vehicles % 1 == 0):
+        return f"has {vehicles} vehicles, which must be a whole number, 1 or more."
+    if float(demands.max()) > subsets.with_slack(capacity):
+        node = demands.argmax()
+        return (
+            f"is infeasible: node {node} has a demand of {demands[node]}, above the capacity of "
+            f"{capacity}. Raise the capacity, or split that node in two."
+        )
+    return ""

@@ -1,0 +1,59 @@
+"""The travelling salesman problem."""
+
+from typing import Any
+
+import numpy as np
+
+from argrad._arrays import Array, Host, Output, backend_of
+from argrad.errors import InputError, check_count
+from argrad.problems._edges import EdgeProblem, read_routes
+from argrad.solvers import subsets
+from argrad.solvers.answers import Answers, Floats, Status
+from argrad.solvers.batch import Kernel
+
+MOST_NODES = 1000
+
+
+class TSP(EdgeProblem):
+    """The cheapest tour of `n` nodes, with a cost and a 0 or 1 for each of `edges`.
+
+    The edges are in the order of np.triu_indices(n, 1). Costs may be negative and need not obey
+    the triangle inequality, and +inf forbids an edge.
+    """
+
+    _has_constant_sum = True
+
+    def __init__(self, n: int) -> None:
+        n = check_count("n, the number of nodes in a tour,", n, 3, MOST_NODES)
+        self._define_graph((n,), n, _kernel=_choose_kernel(n))
+
+    def tour(self, solution: Any) -> Array:
+        """The nodes in order, as integers (..., n): node 0, then the lower of its neighbours."""
+        backend = backend_of(solution)
+        solution = backend.widen(backend.as_array(solution, solution))
+        self._check_solution_shape(solution.shape)
+        order = Output((self.n,), integer=True)
+        return backend.host_call(_ORDER, str(self.n), (solution,), 1, (order,))[0]
+
+    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
+        answers: Answers = self._kernel.solve(costs)
+        return answers
+
+    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+        return "is infeasible: every tour uses an edge of infinite cost."
+
+
+def _choose_kernel(n: int) -> Kernel:
+    if n > 17:
+        raise InputError(f"A tour of {n} nodes is past the dynamic program's limit of 17.")
+    return Kernel(subsets.held_karp, n * (n - 1) // 2, table=[[n]], **subsets.tour_scratch(n))
+
+
+class _Order(Host):
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        n = int(request)
+        tours = [[0, *route] for (route,) in read_routes(arrays[0], n, most=1)]
+        return (np.array(tours, np.int32).reshape(*arrays[0].shape[:-1], n),)
+
+
+_ORDER = _Order()
