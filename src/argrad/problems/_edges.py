@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of
+from argrad._arrays import Array, backend_of, evaluate, namespace
 from argrad.errors import InputError, row_name
 from argrad.problems._base import Problem, frozen_copy
 from argrad.solvers.answers import Floats, Integers
@@ -40,7 +40,7 @@ class EdgeProblem(Problem):
         wide = backend.widen(matrix)
         i, j = backend.as_array(np.stack(np.triu_indices(n, 1)), matrix)
         there, back = wide[..., i, j], wide[..., j, i]
-        uneven = _differ(xp, backend.stop_gradient(there), backend.stop_gradient(back))
+        (uneven,) = evaluate(_differ, there, back)
         if type(matrix) is np.ndarray and uneven.any():
             *index, edge = np.argwhere(uneven)[0].tolist()
             a, b = self.edges[edge]
@@ -59,14 +59,15 @@ class EdgeProblem(Problem):
             )
 
 
-def _differ(xp: Any, a: Array, b: Array) -> Array:
+def _differ(a: Array, b: Array) -> tuple[Array]:
     """By more than rounding. NaN is left for `solve` to name."""
+    xp = namespace(a)
     finite = xp.isfinite(a) & xp.isfinite(b)
     x, y = xp.where(finite, a, 0.0) / 2, xp.where(finite, b, 0.0) / 2
     # A distance found from squared norms has an error that follows the others' size, not its own.
     size = abs(x) + xp.sum(abs(x) / x.shape[-1], axis=-1, keepdims=True)
     rounding = 4096 * float(xp.finfo(a.dtype).eps) * size
-    return xp.where(finite, abs(x - y) > rounding, (a < b) | (a > b))
+    return (xp.where(finite, abs(x - y) > rounding, (a < b) | (a > b)),)
 
 
 def read_routes(solutions: Floats, n: int, most: int) -> list[list[list[int]]]:
