@@ -1,15 +1,15 @@
 import itertools
 
+import numba
 import numpy as np
 import public_data
 import pytest
 from tours import distances, length, random_matrix
 
-from argrad._native import compiled
 from argrad.solvers.local_search import nearest_neighbour, scratch_size, short_tour
 
 
-@compiled
+@numba.njit
 def searched(matrix, tour, kicks, from_nearest):
     if from_nearest:
         nearest_neighbour(matrix, tour)

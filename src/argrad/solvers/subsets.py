@@ -24,6 +24,7 @@ class _Paths(NamedTuple):
     length: Floats  # at slot[S] + k: from the depot through all of S, and on to node k
     sets: Integers  # in rising order, with every subset of each
     slot: Integers  # by set; it means nothing for a set that is not listed
+    first: Integers  # by bit: where the sets start that have it as their highest
 
 
 class _Fleet(NamedTuple):
@@ -31,6 +32,9 @@ class _Fleet(NamedTuple):
     set left is below 2 ** (customers - j). That power of two plus the set numbers the state.
     """
 
+    demands: Floats  # by bit
+    capacity: float
+    vehicles: int
     route: Floats  # by set: the cost of one route that serves it
     bound: Floats  # by set: no routes serve it for less
     spent: Floats  # by state
@@ -59,20 +63,21 @@ def _start(n: int, costs: Floats, reals: Floats, integers: Integers) -> _Paths:
             reals[i * n + j] = reals[j * n + i] = scale * costs[edge]
             edge += 1
     sets = 1 << (n - 1)
-    return _Paths(n, reals[: n * n], reals[n * n :], integers[:sets], integers[sets : 2 * sets])
+    listed, slot, first = integers[:sets], integers[sets : 2 * sets], integers[2 * sets :]
+    return _Paths(n, reals[: n * n], reals[n * n :], listed, slot, first)
 
 
 @step
-def _list_sets(paths: _Paths, demands: Floats, capacity: float, first: Integers) -> int:
-    """List the sets that fit, and count them. Those with highest bit j start at first[j]."""
+def _list_sets(paths: _Paths, demands: Floats, capacity: float, free: int) -> int:
+    """List the sets that fit, and all of the lowest `free` bits. `length` gets their loads."""
     sets, load = paths.sets, paths.length
     sets[0], load[0], count = 0, 0.0, 1
     for j in range(len(demands)):
-        first[j] = count
+        paths.first[j], most = count, np.inf if j < free else capacity
         for i in range(count):
             sets[count], load[count] = sets[i] | 1 << j, load[i] + demands[j]
-            count += int(load[count] <= capacity)
-    first[len(demands)] = count
+            count += int(load[count] <= most)
+    paths.first[len(demands)] = count
     return count
 
 
@@ -82,7 +87,7 @@ def _find_paths(paths: _Paths, count: int, may_return: bool) -> None:
 
     The lanes past the end of a row spill into the next, which is written later.
     """
-    n, distance, length, sets, slot = paths
+    n, distance, length, sets, slot, _ = paths
     slot[0] = 0
     for k in range(n):
         length[k] = distance[k]
@@ -102,36 +107,34 @@ def _find_paths(paths: _Paths, count: int, may_return: bool) -> None:
 
 
 @step
-def _mark_path(paths: _Paths, visited: int, node: int, solution: Floats) -> None:
+def _mark_path(paths: _Paths, visited: int, node: int, may_return: bool, solution: Floats) -> None:
     """Add the edges of the cheapest path through a set and on to `node`."""
-    n, distance, length, _, slot = paths
-    while True:
+    n, distance, length, _, slot, _ = paths
+    while node or visited:
         least, previous, ends = np.inf, 0, visited
         while ends:
             j = lowest_bit(ends)
             total = length[slot[visited ^ 1 << j] + j + 1] + distance[node * n + j + 1]
             previous = j + 1 if total < least else previous
             least, ends = min(least, total), ends & (ends - 1)
+        if may_return and node and length[slot[visited]] + distance[node] < least:
+            previous = 0
         low, high = min(node, previous), max(node, previous)
         solution[low * (2 * n - low - 3) // 2 + high - 1] += 1.0
-        if not previous:
-            return
-        node, visited = previous, visited ^ 1 << (previous - 1)
+        node, visited = previous, visited ^ (1 << previous >> 1)
 
 
-def held_karp(
-    costs: Floats, _: Floats, table: Integers, tour: Floats, reals: Floats, integers: Integers
-) -> int:
-    """A tour is two paths from the depot that meet halfway, so only small sets are needed."""
-    n = int(table[0, 0])
-    paths, half, everyone = _start(n, costs, reals, integers), (n - 1) // 2, (1 << (n - 1)) - 1
-    ones, first = costs[: n - 1], integers[1 << n :]
+@step
+def _meet_halfway(paths: _Paths, may_return: bool, spare: Floats, tour: Floats) -> bool:
+    """A tour is two paths from the depot that meet, so only sets up to half the size are needed."""
+    n = paths.n
+    half, everyone, ones = (n - 1) // 2, (1 << (n - 1)) - 1, spare[: n - 1]
     ones[:] = 1.0
-    count = _list_sets(paths, ones, half, first)
-    _find_paths(paths, count, False)
+    count = _list_sets(paths, ones, float(half), 0)
+    _find_paths(paths, count, may_return)
     least, best, meeting = np.inf, 0, 0
     # With an even n the halves are alike, and the highest customer need not be in the first.
-    for i in range(count if n % 2 else first[n - 2]):
+    for i in range(count if n % 2 else paths.first[n - 2]):
         one = paths.sets[i]
         ends = everyone ^ one if bit_count(one) == half else 0
         while ends:
@@ -142,30 +145,34 @@ def held_karp(
                 least, best, meeting = total, one, j
             ends &= ends - 1
     if least == np.inf:
-        return Status.INFEASIBLE.value
-    _mark_path(paths, best, meeting + 1, tour)
-    _mark_path(paths, everyone ^ best ^ 1 << meeting, meeting + 1, tour)
-    return Status.OPTIMAL.value
+        return False
+    _mark_path(paths, best, meeting + 1, may_return, tour)
+    _mark_path(paths, everyone ^ best ^ 1 << meeting, meeting + 1, may_return, tour)
+    return True
+
+
+def held_karp(
+    costs: Floats, _: Floats, table: Integers, tour: Floats, reals: Floats, integers: Integers
+) -> int:
+    """The cheapest tour. Scratch: `tour_scratch`."""
+    paths = _start(int(table[0, 0]), costs, reals, integers)
+    found = _meet_halfway(paths, False, costs, tour)
+    return Status.OPTIMAL.value if found else Status.INFEASIBLE.value
 
 
 @step
-def _price_sets(
-    paths: _Paths, demands: Floats, capacity: float, fleet: _Fleet, first: Integers, bounded: bool
-) -> None:
-    """Fill in `route` and `bound`. The bound is the optimum with no capacity and any fleet."""
-    count = _list_sets(paths, demands, capacity, first)
-    fleet.bound[:] = -np.inf
-    if bounded and 8 * count > len(fleet.route):  # with fewer routes, it costs more than it saves
-        for rest in range(len(fleet.bound)):
-            paths.sets[rest] = rest
-        _find_paths(paths, len(fleet.bound), True)
-        for rest in range(len(fleet.bound)):
-            fleet.bound[rest] = paths.length[rest * paths.n]
-        _list_sets(paths, demands, capacity, first)
-    _find_paths(paths, count, False)
+def _price_sets(paths: _Paths, fleet: _Fleet, may_return: bool) -> None:
+    """Fill in `route`. Paths that may return, at any load, also give `bound`."""
+    free = len(fleet.demands) - 1 if may_return else 0
+    count = _list_sets(paths, fleet.demands, fleet.capacity, free)
     fleet.route[:] = np.inf
     for i in range(1, count):
-        fleet.route[paths.sets[i]] = paths.length[i * paths.n]
+        fleet.route[paths.sets[i]] = 0.0 if paths.length[i] <= fleet.capacity else np.inf
+    _find_paths(paths, count, may_return)
+    for i in range(1, count):
+        fleet.route[paths.sets[i]] += paths.length[i * paths.n]
+    for rest in range(len(fleet.bound) if may_return else 0):
+        fleet.bound[rest] = paths.length[rest * paths.n]
 
 
 @step
@@ -176,15 +183,14 @@ def _try_route(fleet: _Fleet, spent: float, served: int, state: int) -> None:
 
 
 @step
-def _add_route(
-    fleet: _Fleet, spent: float, rest: int, layer: int, sets: Integers, first: Integers
-) -> None:
+def _add_route(paths: _Paths, fleet: _Fleet, spent: float, rest: int, layer: int) -> None:
     """Serve the highest of `rest` in every way, by the shorter of two lists."""
-    top = len(first) - 2
+    top = paths.n - 2
     while not rest >> top:
         top -= 1
-    if first[top + 1] - first[top] < 1 << (bit_count(rest) - 1):
-        for served in sets[first[top] : first[top + 1]]:
+    listed = paths.sets[paths.first[top] : paths.first[top + 1]]
+    if len(listed) < 1 << (bit_count(rest) - 1):
+        for served in listed:
             if not served & ~rest:
                 _try_route(fleet, spent, served, layer + rest - served)
         return
@@ -195,40 +201,78 @@ def _add_route(
 
 
 @step
-def _is_promising(fleet: _Fleet, layer: int, rest: int, demands: Floats, room: float) -> bool:
-    """Whether the rest may fit in `room`, and no fewer routes have left it as cheaply."""
+def _load(fleet: _Fleet, customers: int) -> float:
+    load = 0.0
+    while customers:
+        load, customers = load + fleet.demands[lowest_bit(customers)], customers & (customers - 1)
+    return load
+
+
+@step
+def _is_promising(fleet: _Fleet, layer: int, rest: int, unused: int) -> bool:
+    """Whether the rest may fit in the unused vehicles, and no fewer routes left it as cheaply."""
     earlier = 2 * layer
     while earlier < len(fleet.spent):
         if fleet.spent[earlier + rest] <= fleet.spent[layer + rest]:
             return False
         earlier *= 2
-    load = 0.0
-    while rest:
-        load, rest = load + demands[lowest_bit(rest)], rest & (rest - 1)
-    return load <= room * (1 + 1e-12)
+    return _load(fleet, rest) <= unused * fleet.capacity * (1 + 1e-12)
 
 
 @step
-def _search(
-    fleet: _Fleet, demands: Floats, capacity: float, vehicles: int, sets: Integers, first: Integers
-) -> int:
-    """The state from which one more route ends the best plan: 0 for the start, -1 if none."""
-    everyone = len(fleet.route) - 1
-    least, best, layer = fleet.route[everyone], 0, len(fleet.route) // 2
+def _split(paths: _Paths, fleet: _Fleet, may_return: bool, plan: Floats) -> bool:
+    """Price each set that fits as one route, and split the customers into the cheapest sets."""
+    _price_sets(paths, fleet, may_return)
+    sets = len(fleet.route)
+    least, best_layer, best_rest, layer = fleet.route[sets - 1], sets, sets - 1, sets // 2
     fleet.spent[:] = np.inf
-    _add_route(fleet, 0.0, everyone, layer, sets, first)
-    for unused in range(vehicles - 1, 0, -1):
+    _add_route(paths, fleet, 0.0, sets - 1, layer)
+    for unused in range(fleet.vehicles - 1, 0, -1):
         for rest in range(1, layer):
             total = fleet.spent[layer + rest] + fleet.route[rest]
             if total < least:
-                least, best = total, layer + rest
+                least, best_layer, best_rest = total, layer, rest
         for rest in range(1, layer if unused > 1 else 0):
             spent = fleet.spent[layer + rest]
             may_win = spent < np.inf and spent + fleet.bound[rest] < least
-            if may_win and _is_promising(fleet, layer, rest, demands, unused * capacity):
-                _add_route(fleet, spent, rest, layer // 2, sets, first)
+            if may_win and _is_promising(fleet, layer, rest, unused):
+                _add_route(paths, fleet, spent, rest, layer // 2)
         layer //= 2
-    return best if least < np.inf else -1
+    if least == np.inf:
+        return False
+    _mark_path(paths, best_rest, 0, may_return, plan)
+    while best_layer < sets:
+        served = fleet.last[best_layer + best_rest]
+        _mark_path(paths, served, 0, may_return, plan)
+        best_layer, best_rest = 2 * best_layer, best_rest + served
+    return True
+
+
+@step
+def _keep_if_few(fleet: _Fleet, plan: Floats) -> bool:
+    """Clears a plan that has more routes than there are vehicles."""
+    if plan[: len(fleet.demands)].sum() <= 2 * fleet.vehicles:
+        return True
+    plan[:] = 0.0
+    return False
+
+
+@step
+def _plan(paths: _Paths, fleet: _Fleet, spare: Floats, plan: Floats) -> bool:
+    """Where much fits, first let a vehicle drive several routes: that is quicker, and a bound."""
+    sets, may_return = len(fleet.route), fleet.vehicles > 1
+    if _load(fleet, sets - 1) <= fleet.capacity:
+        if not _meet_halfway(paths, may_return, spare, plan):
+            return False
+        if _keep_if_few(fleet, plan):
+            return True
+    fleet.bound[:] = -np.inf
+    if fleet.vehicles > 2 and 8 * _list_sets(paths, fleet.demands, fleet.capacity, 0) > sets:
+        if not _split(paths, fleet, may_return, plan):
+            return False
+        if _keep_if_few(fleet, plan):
+            return True
+    return _split(paths, fleet, False, plan)
 
 
 @step
@@ -251,30 +295,14 @@ def with_slack(capacity: float) -> float:
 def vehicle_routes(
     costs: Floats, data: Floats, table: Integers, plan: Floats, reals: Floats, integers: Integers
 ) -> int:
-    """Price each set that fits as one route, then split the customers into such sets.
-
-    `data` is (demands..., capacity, vehicles).
-    """
+    """The cheapest routes. `data` is (demands..., capacity, vehicles). Scratch: `fleet_scratch`."""
     n = int(table[0, 0])
-    demands, capacity, sets = data[1:n], with_slack(data[n]), 1 << (n - 1)
+    capacity, sets = with_slack(data[n]), 1 << (n - 1)
     status = _check_fleet(data[:n], capacity, data[n + 1])
     if status != Status.OPTIMAL.value:
         return status
     vehicles = int(min(data[n + 1], n - 1))
     route, bound, spent = reals[:sets], reals[sets : sets + sets // 2], reals[2 * sets : 3 * sets]
-    fleet = _Fleet(route, bound, spent, integers[:sets])
-    paths, first = _start(n, costs, reals[3 * sets :], integers[sets:]), integers[3 * sets :]
-    _price_sets(paths, demands, capacity, fleet, first, vehicles > 2)
-    state = _search(fleet, demands, capacity, vehicles, paths.sets, first)
-    if state < 0:
-        return Status.INFEASIBLE.value
-    layer = sets
-    while layer > state > 0:
-        layer //= 2
-    rest = state - layer if state else sets - 1
-    _mark_path(paths, rest, 0, plan)
-    while layer < sets:
-        served = fleet.last[layer + rest]
-        _mark_path(paths, served, 0, plan)
-        layer, rest = 2 * layer, rest + served
-    return Status.OPTIMAL.value
+    fleet = _Fleet(data[1:n], capacity, vehicles, route, bound, spent, integers[:sets])
+    paths = _start(n, costs, reals[3 * sets :], integers[sets:])
+    return Status.OPTIMAL.value if _plan(paths, fleet, costs, plan) else Status.INFEASIBLE.value
