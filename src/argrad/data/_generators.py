@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argrad.errors import check_count, check_positive
-from argrad.problems import Knapsack, Problem, ShortestPath
+from argrad.problems import Knapsack, Portfolio, Problem, ShortestPath, SpanningTree
+from argrad.problems._portfolio import MOST_ASSETS
 from argrad.solvers.answers import Floats
 
 
@@ -59,13 +60,62 @@ def knapsack(
     return Synthetic(problem, x, np.ceil(5 * costs).astype(np.float32))
 
 
+def spanning_tree(
+    rows: int = 1000,
+    *,
+    nodes: int = 10,
+    features: int = 5,
+    degree: int = 4,
+    noise: float = 0.5,
+    seed: Any = 0,
+) -> Synthetic:
+    """Edge costs on a complete graph, in the order of np.triu_indices(nodes, 1)."""
+    pairs = np.triu_indices(check_count("nodes", nodes, least=2, most=10_000), 1)
+    problem = SpanningTree(np.column_stack(pairs))
+    x, costs = _draw(np.random.default_rng(seed), rows, features, problem.shape[0], degree, noise)
+    return Synthetic(problem, x, costs.astype(np.float32))
+
+
+def portfolio(
+    rows: int = 1000,
+    *,
+    assets: int = 50,
+    factors: int = 4,
+    features: int = 5,
+    degree: int = 4,
+    noise: float = 1.0,
+    seed: Any = 0,
+) -> Synthetic:
+    """Returns of (0.05 B x / sqrt(features) + 0.1 ** (1 / degree)) ** degree + L f + 0.01 noise e.
+
+    f and e are standard normal, and the fixed loadings L are uniform within 0.0025 noise of 0. The
+    covariance is that of the last two terms, and the risk is 2.25 times that of equal weights.
+    """
+    rng = np.random.default_rng(seed)
+    shape = (check_count("assets", assets, most=MOST_ASSETS), check_count("factors", factors))
+    x, signal = _signal(rng, rows, features, assets, degree, noise)
+    loadings = noise * np.hstack([rng.uniform(-0.0025, 0.0025, shape), 0.01 * np.eye(assets)])
+    covariance = loadings @ loadings.T
+    shocks = rng.standard_normal((rows, factors + assets)) @ loadings.T
+    returns = (0.05 * signal + 0.1 ** (1 / degree)) ** degree + shocks
+    return Synthetic(Portfolio(covariance, 2.25 * covariance.mean()), x, returns.astype(np.float32))
+
+
 def _draw(
     rng: np.random.Generator, rows: int, features: int, size: int, degree: int, noise: float
 ) -> tuple[Floats, Floats]:
+    x, signal = _signal(rng, rows, features, size, degree, noise)
+    mean = ((signal + 3) ** degree + 1) / 3.5**degree
+    return x, mean * rng.uniform(1 - noise, 1 + noise, mean.shape)
+
+
+def _signal(
+    rng: np.random.Generator, rows: int, features: int, size: int, degree: int, noise: float
+) -> tuple[Floats, Floats]:
+    """Checks the arguments that all share. Returns x and B x / sqrt(features)."""
     check_count("rows", rows, least=0)
     check_count("degree", degree)
     check_positive("noise", noise, or_zero=True)
     mixing = rng.integers(0, 2, (check_count("features", features), size))
     x = rng.standard_normal((rows, features), dtype=np.float32)
-    mean = ((x @ mixing / np.sqrt(features) + 3) ** degree + 1) / 3.5**degree
-    return x, mean * rng.uniform(1 - noise, 1 + noise, mean.shape)
+    return x, x @ mixing / np.sqrt(features)

@@ -7,6 +7,7 @@ import numpy as np
 
 from argrad._native import step
 from argrad.solvers.answers import Floats, Integers, Status
+from argrad.solvers.heap import drop_least, push
 
 _ARC, _TAIL, _HEAD, _FIRST_IN = range(4)
 _ONE = np.uint64(1)  # an unsigned index needs no check for counting from the end
@@ -137,25 +138,6 @@ def any_path(
 
 
 @step
-def _push(keys: Floats, items: Integers, place: int, key: float, item: int) -> None:
-    while place and keys[(place - 1) >> 1] > key:
-        parent = (place - 1) >> 1
-        keys[place], items[place] = keys[parent], items[parent]
-        place = parent
-    keys[place], items[place] = key, item
-
-
-@step
-def _drop_least(keys: Floats, items: Integers, last: int) -> None:
-    place, child = 0, 1
-    while child < last:
-        child += keys[child + 1] < keys[child]
-        keys[place], items[place] = keys[child], items[child]
-        place, child = child, 2 * child + 1
-    _push(keys, items, place, keys[last], items[last])
-
-
-@step
 def _dijkstra(
     costs: Floats,
     graph: Integers,
@@ -171,14 +153,14 @@ def _dijkstra(
     while size and items[0] != source:
         key, node = keys[0], items[0]
         size -= 1
-        _drop_least(keys, items, size)
+        drop_least(keys, items, size)
         if key > distance[node]:
             continue
         for a in range(first_in[node], first_in[node + 1]):
             length = key + costs[arc[a]]
             if length < distance[tail[a]]:
                 distance[tail[a]], next_arc[tail[a]] = length, a
-                _push(keys, items, size, length, np.int64(tail[a]))  # type: ignore[arg-type]
+                push(keys, items, size, length, np.int64(tail[a]))  # type: ignore[arg-type]
                 size += 1
 
 

@@ -1,0 +1,125 @@
+"""The greatest return under a limit on the variance."""
+
+from typing import Any
+
+import numpy as np
+
+from argrad._arrays import Array
+from argrad.errors import InputError, SolverError
+from argrad.problems._base import Problem, frozen_copy
+from argrad.problems._minimizer import Minimizer
+from argrad.solvers.answers import Answers, Floats, Status
+from argrad.solvers.batch import Kernel
+from argrad.solvers.portfolio import covariance_table, portfolio
+
+MOST_ASSETS = 5000
+_ROUNDING = 1e-6  # of a correlation that was computed in float32
+
+
+class Portfolio(Problem):
+    """Weights w for the greatest returns'w, with sum(w) = 1, w >= 0 and w'Cw <= risk.
+
+    The `covariance` C is symmetric and positive semidefinite, up to float32 rounding, and may be
+    singular. `risk` is a variance: at least `least_variance`, or inf for no limit. A return of -inf
+    forbids an asset. If the assets of the greatest return can meet the limit, the answer is their
+    mix of least variance. Data: `risk`.
+    """
+
+    covariance: Floats
+    risk: float
+    least_variance: float
+    _row: tuple[float, ...]  # the kernel's data
+    _data_names = ("risk",)
+
+    def __init__(self, covariance: Any, risk: float) -> None:
+        covariance, limit = frozen_copy(covariance), frozen_copy(risk)
+        if limit.shape or np.isnan(limit):
+            raise InputError(
+                f"risk must be one number, not {risk}. Limits that differ by instance go to "
+                "solve(risk=...)."
+            )
+        semidefinite, repair = _semidefinite(covariance)
+        table, scale = covariance_table(semidefinite)
+        n, risk = len(covariance), float(limit)
+        row = (risk, scale, repair)
+        kernel = Kernel(portfolio, n, table=list(table), data=row, reals=n * (n + 5), integers=n)
+        self._define(
+            *((covariance, risk), (n,), "max"),
+            covariance=covariance,
+            risk=risk,
+            _row=row,
+            _kernel=kernel,
+        )
+        self.__dict__["least_variance"] = least = self._least_variance(np.zeros(n))
+        if risk < least and self.solve_info(np.zeros(n)).status == Status.INFEASIBLE:
+            raise InputError(f"The portfolio {self._explain(Status.INFEASIBLE, {})}")
+
+    def _least_variance(self, costs: Floats) -> float:
+        """Among the assets of finite cost. Equal returns and no limit leave only the tie-break."""
+        w = self.solve(np.where(costs < np.inf, 0.0, -np.inf), risk=np.inf)
+        return max(float(w @ self.covariance @ w), 0.0)
+
+    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
+        own = None
+        if "risk" in data:
+            own = np.tile(self._row, (len(costs), 1))
+            own[:, 0] = data["risk"]
+        answers: Answers = self._kernel.solve(costs, own)
+        if not answers.all_optimal:
+            data["costs"] = costs  # for _explain
+            cause = SolverError("the search did not reach weights that meet the KKT conditions")
+            failed = np.flatnonzero(answers.status == Status.FAILED).tolist()
+            answers.causes.update(dict.fromkeys(failed, cause))
+        return answers
+
+    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+        if status == Status.INVALID_DATA:
+            return "has a risk of NaN, which must be a number, or inf for no limit."
+        costs = data.get("costs", np.zeros(self.shape))
+        if (costs == np.inf).all():
+            return "is infeasible: a return of -inf forbids every asset."
+        among = " without the forbidden assets" if (costs == np.inf).any() else ""
+        return (
+            f"is infeasible: it has a risk of {data.get('risk', self.risk):.9g}, but the least "
+            f"possible variance{among} is {self._least_variance(costs):.9g}. Raise the risk."
+        )
+
+    def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
+        # Loose enough for solutions that were stored in half precision.
+        return (solve.total(w) >= 0.99) & (solve.total(abs(w)) <= 1.01)
+
+
+def _semidefinite(covariance: Floats) -> tuple[Floats, float]:
+    """Remove any asymmetry and negative eigenvalues that rounding explains, and give their size."""
+    shape = covariance.shape
+    if len(shape) != 2 or shape[0] != shape[1] or not 1 <= shape[0] <= MOST_ASSETS:
+        raise InputError(
+            f"covariance must have shape (n, n), for 1 to {MOST_ASSETS:,} assets, not {shape}."
+        )
+
+    def refuse(faults: Any, rule: str) -> None:
+        if faults.any():
+            i, j = np.argwhere(faults)[0]
+            mirror = f" and {covariance[j, i]} at [{j}, {i}]" if i != j else ""
+            raise InputError(
+                f"covariance must be {rule}, but has {covariance[i, j]} at [{i}, {j}]{mirror}."
+            )
+
+    refuse(~np.isfinite(covariance), "finite")
+    refuse(np.diag(covariance.diagonal() < 0), "positive semidefinite")
+    # Judged as correlations, so that a calm asset is not lost in the rounding of a wild one.
+    deviation = np.sqrt(covariance.diagonal())
+    deviation[deviation == 0] = deviation.max() * 1e-8 or 1.0
+    units = np.outer(deviation, deviation)
+    refuse(abs(covariance - covariance.T) > 10 * _ROUNDING * units, "symmetric")
+    symmetric = covariance / 2 + covariance.T / 2
+    values, vectors = np.linalg.eigh(symmetric / units)
+    if values[0] >= -1e-15 * values[-1]:
+        return symmetric, 0.0
+    if values[0] < -_ROUNDING * values[-1]:
+        raise InputError(
+            "covariance must be positive semidefinite, but has an eigenvalue of "
+            f"{np.linalg.eigvalsh(symmetric)[0]:.3g}. Set its negative eigenvalues to 0."
+        )
+    factor = vectors * np.sqrt(values.clip(0)) * np.sqrt(covariance.diagonal())[:, None]
+    return factor @ factor.T, -float(values[0])

@@ -1,0 +1,63 @@
+"""The cheapest way to connect all nodes."""
+
+from typing import Any
+
+import numpy as np
+
+from argrad.errors import InputError
+from argrad.problems._base import Problem, check_shape, frozen_copy
+from argrad.solvers.answers import Answers, Floats, Integers, Status
+from argrad.solvers.batch import Kernel
+from argrad.solvers.spanning_tree import spanning_tree
+
+
+class SpanningTree(Problem):
+    """The cheapest tree that joins all nodes, with a cost and a 0 or 1 for each edge.
+
+    `edges` is (m, 2): the two ends, as any integers. The graph must be connected, and may have
+    loops and parallel edges. Costs may be negative, and +inf forbids an edge. Ties go to the lowest
+    index.
+    """
+
+    edges: Integers
+
+    def __init__(self, edges: Any) -> None:
+        edges = node_pairs("edges", edges)
+        labels, dense = np.unique(edges, return_inverse=True)
+        size, nodes = len(edges), len(labels)
+        kernel = Kernel(
+            spanning_tree, size, table=list(dense.T), reals=nodes, integers=3 * (nodes + size)
+        )
+        if not kernel.solve(np.zeros((1, size))).all_optimal:
+            raise InputError(
+                f"The graph is not connected: no edges lead from node {labels[0]} to node "
+                f"{labels[_cut_off(dense, nodes)]}. Add an edge, or make a problem of each part."
+            )
+        self._define((edges,), (size,), "min", edges=edges, _kernel=kernel)
+
+    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
+        answers: Answers = self._kernel.solve(costs)
+        return answers
+
+    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+        return "is infeasible: the edges of finite cost do not connect all nodes."
+
+
+def node_pairs(name: str, pairs: Any) -> Integers:
+    given = frozen_copy(pairs, dtype=None)
+    if given.ndim != 2 or given.shape[1] != 2 or not len(given):
+        raise InputError(f"{name} must have shape (m, 2), a pair of nodes each, not {given.shape}.")
+    if not (whole := np.isfinite(given) & (given == np.round(given))).all():
+        raise InputError(f"{name} must name nodes by integers, not by {given[~whole][0]}.")
+    check_shape(len(given))
+    checked: Integers = frozen_copy(given, np.int64)
+    return checked
+
+
+def _cut_off(edges: Integers, nodes: int) -> int:
+    """The first node that node 0 cannot reach."""
+    from scipy import sparse  # slow to import
+
+    graph = sparse.coo_array((np.ones(len(edges)), tuple(edges.T)), (nodes, nodes))
+    part = sparse.csgraph.connected_components(graph, directed=False)[1]
+    return int(np.argmax(part != part[0]))

@@ -1,0 +1,45 @@
+"""The cheapest way across a map."""
+
+from typing import Any
+
+from argrad.errors import InputError
+from argrad.problems._base import Problem, check_shape
+from argrad.solvers.answers import Answers, Floats, Status
+from argrad.solvers.batch import Kernel
+from argrad.solvers.terrain import terrain_path
+
+
+class TerrainPath(Problem):
+    """The cheapest path of cells from the first corner to the last (Vlastelica et al., 2020).
+
+    `shape` is (rows, columns), or n for a square. A step goes to any of the 8 neighbours. Each cell
+    on the path, both ends included, adds its cost and is 1 in the solution. Of equally cheap paths,
+    one with the fewest cells is chosen. A cost of +inf is a wall, though a diagonal step may pass
+    between two. The `cost_floor` is 0: in `solve`, a negative cost between the ends is an error.
+    """
+
+    cost_floor = 0.0
+
+    def __init__(self, shape: int | tuple[int, int]) -> None:
+        sides = check_shape(shape)
+        if len(sides) > 2:
+            raise InputError(f"The shape of a terrain is (rows, columns), not {shape}.")
+        rows, columns = sides = check_shape((sides[0], sides[-1]))
+        room = 2 * (rows + 2) * (columns + 2)
+        kernel = Kernel(terrain_path, rows * columns, table=[sides], reals=room, integers=room)
+        self._define((sides,), sides, "min", _kernel=kernel)
+
+    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
+        answers: Answers = self._kernel.solve(costs)
+        if not answers.all_optimal:
+            data["costs"] = costs  # for _explain
+        return answers
+
+    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+        if status == Status.INFEASIBLE:
+            return "is infeasible: every path between the corners has a cell of infinite cost."
+        which = ""
+        if "costs" in data:
+            cell = 1 + int(data["costs"][1:-1].argmin())
+            which = f" of {data['costs'][cell]:g} at {list(divmod(cell, self.shape[1]))}"
+        return f"has a negative cost{which}: cells cost 0 or more. `decide` lifts predictions to 0."
