@@ -29,7 +29,6 @@ model = nn.Sequential(
     nn.Conv2d(16, 16, kernel_size=3, padding=1),
     nn.ReLU(),
     nn.Conv2d(16, 1, kernel_size=1),
-    nn.Softplus(),
     nn.Flatten(1, 2),
 )
 results = {
