@@ -29,16 +29,20 @@ model = nn.Sequential(
     nn.Conv2d(16, 16, kernel_size=3, padding=1),
     nn.ReLU(),
     nn.Conv2d(16, 1, kernel_size=1),
+    # A path is the same at any scale of the costs, so hold the scale still, and keep them positive.
+    nn.BatchNorm2d(1, affine=False),
+    nn.Softplus(),
     nn.Flatten(1, 2),
 )
 results = {
     "straight diagonal": judge(torch.ones_like(held_out_costs)),
-    "untrained network": judge(model(held_out_images)),
+    "untrained network": judge(model.eval()(held_out_images)),
 }
 
 layer, epochs = ag.layers.DBB(problem), 15
-optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
+optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
 schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
+model.train()
 for _epoch in range(epochs):
     for batch in torch.randperm(len(training_images)).split(50):
         path, best = layer(model(training_images[batch])), best_paths[batch]
@@ -47,7 +51,7 @@ for _epoch in range(epochs):
         loss.backward()
         optimizer.step()
     schedule.step()
-results["trained network"] = judge(model(held_out_images))
+results["trained network"] = judge(model.eval()(held_out_images))
 
 print(f"{'held-out maps':<18} {'optimal paths':>13} {'regret':>7}")
 for name, (optimal, regret) in results.items():

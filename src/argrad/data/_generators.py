@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argrad.errors import check_count, check_positive
-from argrad.problems import Knapsack, Portfolio, Problem, ShortestPath, SpanningTree
+from argrad.problems import CVRP, TSP, Knapsack, Portfolio, Problem, ShortestPath, SpanningTree
 from argrad.problems._portfolio import MOST_ASSETS
 from argrad.solvers.answers import Floats
 
@@ -76,6 +76,37 @@ def spanning_tree(
     return Synthetic(problem, x, costs.astype(np.float32))
 
 
+def tsp(
+    rows: int = 1000,
+    *,
+    nodes: int = 10,
+    features: int = 5,
+    degree: int = 4,
+    noise: float = 0.5,
+    seed: Any = 0,
+) -> Synthetic:
+    """Edge costs: the usual ones, plus the distance between fixed points of the unit square."""
+    return _on_a_map(TSP(nodes), np.random.default_rng(seed), rows, features, degree, noise)
+
+
+def cvrp(
+    rows: int = 1000,
+    *,
+    customers: int = 9,
+    capacity: float = 20,
+    vehicles: int | None = None,
+    features: int = 5,
+    degree: int = 4,
+    noise: float = 0.5,
+    seed: Any = 0,
+) -> Synthetic:
+    """Edge costs as for `tsp`, and fixed demands of 1 to 9. By default vehicles are no limit."""
+    rng = np.random.default_rng(seed)
+    demands = np.r_[0, rng.integers(1, 10, check_count("customers", customers))]
+    problem = CVRP(demands, capacity, customers if vehicles is None else vehicles)
+    return _on_a_map(problem, rng, rows, features, degree, noise)
+
+
 def portfolio(
     rows: int = 1000,
     *,
@@ -99,6 +130,19 @@ def portfolio(
     shocks = rng.standard_normal((rows, factors + assets)) @ loadings.T
     returns = (0.05 * signal + 0.1 ** (1 / degree)) ** degree + shocks
     return Synthetic(Portfolio(covariance, 2.25 * covariance.mean()), x, returns.astype(np.float32))
+
+
+def _on_a_map(
+    problem: TSP | CVRP,
+    rng: np.random.Generator,
+    rows: int,
+    features: int,
+    degree: int,
+    noise: float,
+) -> Synthetic:
+    one, other = rng.random((problem.n, 2))[problem.edges.T]
+    x, costs = _draw(rng, rows, features, problem.shape[0], degree, noise)
+    return Synthetic(problem, x, (costs + np.linalg.norm(one - other, axis=1)).astype(np.float32))
 
 
 def _draw(

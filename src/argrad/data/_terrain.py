@@ -31,7 +31,7 @@ def terrain(
     """RGB images of maps, from 0 to 1 and channels first, with the cost of each cell.
 
     Regions of meadow, sand, forest, rock and water cost 1, 2, 4, 7 and 10. A cell is drawn as
-    `tile` by `tile` pixels of its kind's colour and texture, plus normal noise of deviation `noise`.
+    `tile` by `tile` pixels of its kind's colour and texture, plus noise of deviation `noise`.
     """
     check_count("rows", rows, least=0)
     check_count("tile", tile)
@@ -51,4 +51,5 @@ def terrain(
 
 
 def _blur(size: int) -> Floats:
-    return np.exp(-0.5 * ((np.arange(size)[:, None] - np.arange(size)) / _REGION) ** 2)
+    apart: Floats = (np.arange(size)[:, None] - np.arange(size)) / _REGION
+    return np.exp(-(apart**2) / 2)

@@ -1,5 +1,6 @@
 """The greatest return under a limit on the variance."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,6 @@ class Portfolio(Problem):
 
     covariance: Floats
     risk: float
-    least_variance: float
     _row: tuple[float, ...]  # the kernel's data
     _data_names = ("risk",)
 
@@ -50,9 +50,14 @@ class Portfolio(Problem):
             _row=row,
             _kernel=kernel,
         )
-        self.__dict__["least_variance"] = least = self._least_variance(np.zeros(n))
-        if risk < least and self.solve_info(np.zeros(n)).status == Status.INFEASIBLE:
+        is_easy = risk >= min(covariance.diagonal().min(), covariance.mean())
+        if not is_easy and self.solve_info(np.zeros(n)).status == Status.INFEASIBLE:
             raise InputError(f"The portfolio {self._explain(Status.INFEASIBLE, {})}")
+
+    @cached_property
+    def least_variance(self) -> float:
+        """The least `risk` that some weights meet."""
+        return self._least_variance(np.zeros(self.shape))
 
     def _least_variance(self, costs: Floats) -> float:
         """Among the assets of finite cost. Equal returns and no limit leave only the tie-break."""

@@ -13,12 +13,11 @@ Steps use a Cholesky factor L of C + shift 11' on the support, with a slightly r
 singular C gives a long step that some asset blocks. L only proposes: the search ends when the KKT
 conditions, computed from C itself, hold to rounding.
 
-`data` is (risk, scale, repair). `covariance_table` makes the scale and `table`; `repair` is the most
-by which an eigenvalue of the correlations was raised to make C semidefinite.
+`data` is (risk, scale, repair). `covariance_table` makes the scale and `table`; `repair` is the
+most by which an eigenvalue of the correlations was raised to make C semidefinite.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -48,12 +47,27 @@ def portfolio(
     if not _normalize(c):
         return Status.INFEASIBLE.value
     C = table.view(np.float64)
-    return _search(C, C[n], c, risk, data[2], w, reals.reshape(n + 5, n), support)
+    while True:
+        status = _search(C, C[n], c, risk, data[2], w, reals.reshape(n + 5, n), support)
+        cost = 0.0
+        for j in range(n):
+            cost += c[j] * w[j] if w[j] else 0.0
+        if status != Status.OPTIMAL.value or not 0 < cost < 1e-50:
+            return status
+        for j in range(n):  # a cost such as 1e300 made the rest look tied: cap it, and start again
+            c[j], w[j] = min(c[j] / (1e25 * cost), 1.0) if c[j] < np.inf else np.inf, 0.0
 
 
 @step
 def _search(
-    C: Floats, sigma: Floats, c: Floats, risk: float, repair: float, w: Floats, work: Floats, support: Integers
+    C: Floats,
+    sigma: Floats,
+    c: Floats,
+    risk: float,
+    repair: float,
+    w: Floats,
+    work: Floats,
+    support: Integers,
 ) -> int:
     n = len(c)
     L, g, d, spare = work[:n], work[n], work[n + 1], work[n + 2 :]
@@ -83,8 +97,8 @@ def _search(
                     near = excess <= _SHORTFALL * variance + repair * spread**2 + 100 * noise
                     return Status.OPTIMAL.value if near else Status.INFEASIBLE.value
                 floor /= 4
-        # A risk that is exactly one asset's variance would be a degenerate vertex, so aim below it.
-        t = _direction(L, g, c, w, support, k, variance, risk - noise / 2, floor, d, spare)
+        # A risk that is exactly one asset's variance would be a degenerate vertex, so aim past it.
+        t = _direction(L, g, c, w, support, k, variance, risk + noise / 2, floor, d, spare)
         leaving = _advance(w, d, support, k)
         at_optimum = leaving < 0
         if not at_optimum:
@@ -251,7 +265,7 @@ def _project(x: Floats, normal: Floats, k: int) -> None:
 
 
 @reordering
-def _dot(x: Floats, y: Floats, k: int) -> Any:
+def _dot(x: Floats, y: Floats, k: int) -> float:
     total = 0.0
     for p in range(k):
         total += x[p] * y[p]
