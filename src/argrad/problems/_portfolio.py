@@ -24,6 +24,9 @@ class Portfolio(Problem):
     singular. `risk` is a variance: at least `least_variance`, or inf for no limit. A return of -inf
     forbids an asset. If the assets of the greatest return can meet the limit, the answer is their
     mix of least variance. Data: `risk`.
+
+    Each answer meets the KKT conditions to about 1e-12 of their terms. A risk that float32 rounding
+    has put just below the least variance (by 1e-6 of it) counts as that variance.
     """
 
     covariance: Floats

@@ -44,18 +44,13 @@ def portfolio(
     n, risk = len(c), data[0] / data[1]
     if np.isnan(risk):
         return Status.INVALID_DATA.value
-    if not _normalize(c):
-        return Status.INFEASIBLE.value
     C = table.view(np.float64)
-    while True:
+    while _normalize(c):
         status = _search(C, C[n], c, risk, data[2], w, reals.reshape(n + 5, n), support)
-        cost = 0.0
-        for j in range(n):
-            cost += c[j] * w[j] if w[j] else 0.0
-        if status != Status.OPTIMAL.value or not 0 < cost < 1e-50:
+        if status != Status.OPTIMAL.value or not _forbid_outliers(c, w):
             return status
-        for j in range(n):  # a cost such as 1e300 made the rest look tied: cap it, and start again
-            c[j], w[j] = min(c[j] / (1e25 * cost), 1.0) if c[j] < np.inf else np.inf, 0.0
+        w[:] = 0.0
+    return Status.INFEASIBLE.value
 
 
 @step
@@ -78,16 +73,20 @@ def _search(
     support[0], w[first], k = first, 1.0, 1
     shift, floor = np.inf, max(sigma[first], calmest) ** 2 / 4
     t, at_optimum = _MOST_T if sigma[first] ** 2 <= risk else floor, True
-    for _ in range(1000 + 50 * n):
+    patience = 100 + 5 * n
+    for steps in range(10 * patience):
+        rounding = _ROUNDING * (1 + steps // patience) ** 2  # a search lost in noise asks for less
         variance, spread = _gradient(C, sigma, w, support, k, g)
         spread += 1e-8 * calmest  # else nothing would be small beside a riskless asset
-        excess, noise = variance - risk, _ROUNDING * spread**2
+        excess, noise = variance - risk, rounding * spread**2
         if not 1e-4 < max(spread, calmest) ** 2 / shift < 1e4:  # keep it near the variances held
             shift = max(spread, calmest) ** 2
             for p in range(k):
                 _enter(C, shift, L, support, p, support[p])
         if at_optimum:
-            entering, stationary = _price(g, sigma, c, w, support, k, t, variance, spread, d)
+            entering, stationary = _price(
+                g, sigma, c, w, support, k, t, variance, spread, rounding, d
+            )
             if stationary and entering >= 0:
                 k = _enter(C, shift, L, support, k, entering)
             elif stationary and excess <= noise and (excess >= -noise or t == _MOST_T):
@@ -117,6 +116,18 @@ def _normalize(c: Floats) -> bool:
     for j in range(len(c)):
         c[j] = (c[j] / 2 - low / 2) / half_range
     return low < np.inf
+
+
+@step
+def _forbid_outliers(c: Floats, w: Floats) -> bool:
+    """Beside an unused cost such as 1e30, the others may have looked tied. True if any."""
+    total, found = 0.0, False
+    for j in range(len(c)):
+        total += c[j] * w[j] if w[j] else 0.0
+    for j in range(len(c)):
+        if 0 < 1e14 * total < c[j] < np.inf and not w[j]:
+            c[j], found = np.inf, True
+    return found
 
 
 @step
@@ -157,6 +168,7 @@ def _price(
     t: float,
     variance: float,
     spread: float,
+    rounding: float,
     mu: Floats,
 ) -> tuple[int, bool]:
     """The asset with the most negative multiplier, or -1; and whether the support's are all 0."""
@@ -164,7 +176,7 @@ def _price(
     for j in range(len(c)):
         multiplier = g[j] - variance + t * (c[j] - base - mean)
         terms = spread * (sigma[j] + spread) + t * (abs(c[j] - base) + size)
-        mu[j] = 0.0 if abs(multiplier) <= _ROUNDING * terms else multiplier
+        mu[j] = 0.0 if abs(multiplier) <= rounding * terms else multiplier
     for i in support[:k]:
         if mu[i] != 0:
             return -1, False
