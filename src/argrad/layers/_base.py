@@ -79,7 +79,7 @@ class _Rule:
 
     def forward(self, x: Array, *data: Array) -> Array:
         solve = self.solve.with_data(data)
-        return solve(solve.lift(solve.signed(x)))
+        return solve.training(solve.lift(solve.signed(x)))
 
     def backward(self, upstream: Array, y: Array, x: Array, *data: Array) -> Array:
         solve = self.solve.with_data(data)

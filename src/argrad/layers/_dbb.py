@@ -31,6 +31,6 @@ class DBB(Layer):
 
     def _pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
         if self.lambd != "auto":
-            return (solve.perturbed(c + self.lambd * d) - w) / self.lambd
+            return solve.change(c, w, c + self.lambd * d) / self.lambd
         reach, size = _REACH * solve.size(c), solve.size(d)  # their ratio may overflow
-        return (solve.perturbed(c + d / size * reach) - w) * (size / reach)
+        return solve.change(c, w, c + d / size * reach) * (size / reach)

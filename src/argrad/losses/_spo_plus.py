@@ -19,5 +19,5 @@ class SPOPlus(Loss):
         self, solve: Minimizer, p: Array, c: Array, w: Array
     ) -> tuple[Array, Array]:
         q = solve.lift(fused.subtract(2 * p, c))
-        difference = w - solve(q)
+        difference = w - solve.training(q, w)
         return solve.dot(q, difference), 2 * difference

@@ -9,7 +9,7 @@ import numpy as np
 from argrad._arrays import Array, Host, Output, backend_of, evaluate, fused
 from argrad.errors import InputError, check_choice, check_count
 from argrad.problems._failures import settle_failures
-from argrad.problems._minimizer import Minimizer, parse_request, prepare
+from argrad.problems._minimizer import Minimizer, Request, parse_request, prepare
 from argrad.solvers.answers import Answers, Floats, Status
 
 MOST_VARIABLES = 100_000_000
@@ -42,6 +42,7 @@ class Problem(Host):
     _arguments: tuple[Any, ...]  # of the constructor
     _data_names: ClassVar[tuple[str, ...]] = ()  # attributes that a call may override
     _kernel: Any = None  # one that can serve a call without data, with no Python around it
+    _is_pooled = False  # whether a training solve may give less than the optimum
 
     def solve(self, costs: Any, *, on_failure: str = "raise", **data: Any) -> Array:
         """Optimal solutions, of the kind, shape and dtype of `costs`, and with no gradient.
@@ -76,6 +77,10 @@ class Problem(Host):
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
         """Solve a flat batch. Each array in `data` has a row for each instance."""
         raise NotImplementedError
+
+    def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
+        """`_minimize`, knowing the request. Rows after one that will raise may be left FAILED."""
+        return self._minimize(costs, data)
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         """Finish the sentence "row 3 ..." for an infeasible, unbounded or ill-posed instance."""
@@ -137,7 +142,7 @@ class Problem(Host):
         for place, (name, rank) in enumerate(asked.data_ranks, 1):
             own = arrays[place].shape[arrays[place].ndim - rank :]
             data[name] = np.broadcast_to(arrays[place], batch + own).reshape(len(costs), *own)
-        answers = self._minimize(costs, data)
+        answers = self._serve(costs, data, asked)
         solutions = answers.solutions.reshape(x.shape)
         if asked.job == "info":
             gap = np.where(answers.status == Status.OPTIMAL, 0.0, np.inf).astype(x.dtype)

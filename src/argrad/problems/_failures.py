@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,20 @@ _ERRORS = {
     Status.INVALID_COSTS: errors.InputError,
     Status.INVALID_DATA: errors.InputError,
 }
+_SOLVED = (Status.OPTIMAL, Status.WITHIN_GAP)
+
+
+def will_raise(request: Request, answers: Answers, rows: Any = slice(None)) -> Any:
+    """Which of these rows have failed in a way that the caller has not asked to see."""
+    status = answers.status[rows]
+    if request.job == "info" or request.on_failure == "nan":
+        return np.zeros_like(status, bool)
+    failed = ~np.isin(status, _SOLVED)
+    if request.on_failure == "incumbent":
+        failed &= np.isnan(answers.solutions[rows, 0])
+    if request.job == "perturbed":
+        failed &= ~np.isin(status, (Status.INVALID_COSTS, Status.INFEASIBLE))
+    return failed
 
 
 def settle_failures(
@@ -32,14 +47,9 @@ def settle_failures(
     answers: Answers,
 ) -> None:
     """Raise for the first row whose failure the caller has not asked to see."""
-    failed = ~np.isin(answers.status, (Status.OPTIMAL, Status.WITHIN_GAP))
     if request.on_failure == "nan":
-        answers.solutions[failed] = np.nan
-        return
-    if request.on_failure == "incumbent":
-        failed &= np.isnan(answers.solutions[:, 0])
-    if request.job == "perturbed":
-        failed &= ~np.isin(answers.status, (Status.INVALID_COSTS, Status.INFEASIBLE))
+        answers.solutions[~np.isin(answers.status, _SOLVED)] = np.nan
+    failed = will_raise(request, answers)
     if not failed.any():
         return
     row = int(failed.argmax())
@@ -52,7 +62,7 @@ def settle_failures(
         why = (
             "the solver ran out of memory" if cause is None else f"{type(cause).__name__}: {cause}"
         )
-        reason = f"could not be solved ({why})."
+        reason, remedy = f"could not be solved ({why}).", remedy + origin(cause)
     elif status == Status.TIME_LIMIT:
         reason = "reached the time limit before a proof of optimality. Raise time_limit."
         if not np.isnan(answers.solutions[row, 0]):
@@ -60,6 +70,21 @@ def settle_failures(
     else:
         reason = problem._explain(status, {name: array[row] for name, array in data.items()})
     raise _ERRORS[status](f"{errors.row_name(index)} {reason} {remedy}", index) from cause
+
+
+def origin(cause: Exception | None) -> str:
+    """The traceback of a crash, to end a message with: under jax.jit only the text survives."""
+    if cause is None or isinstance(cause, errors.ArgradError):
+        return ""
+    text = "".join(traceback.format_exception(cause)).rstrip()
+    return f"\n{text}" if "Traceback" in text else ""
+
+
+def unanswered(costs: Floats) -> Answers:
+    """Answers to fill in. A row that is never reached, after one that will raise, is FAILED."""
+    answers = Answers(costs)
+    answers.solutions[:], answers.status[:] = np.nan, Status.FAILED
+    return answers
 
 
 def _invalid_cost(problem: Problem, costs: Floats) -> str:

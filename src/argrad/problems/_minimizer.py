@@ -15,9 +15,13 @@ if TYPE_CHECKING:
 class Request(NamedTuple):
     """What a host call asks of a problem. It travels as text, which a torch graph can hold."""
 
-    job: str  # "solve", "perturbed", "info" or "check"
+    job: str  # "solve", "training", "perturbed", "info" or "check"
     on_failure: str
     data_ranks: tuple[tuple[str, int], ...]
+
+
+EVERY_ROW = Request("info", "nan", ())
+RIVAL, UNMOVED = "the rival", "the unmoved costs"  # what a pool gets beside the caller's data
 
 
 @lru_cache(maxsize=256)
@@ -55,9 +59,24 @@ class Minimizer:
     def __call__(self, costs: Array) -> Array:
         return self.ask("solve", costs, (Output(self.problem.shape),))[0]
 
-    def perturbed(self, costs: Array) -> Array:
-        """For costs moved by a gradient: if that was not finite, the row is NaN, not an error."""
-        return self.ask("perturbed", self.lift(costs), (Output(self.problem.shape),))[0]
+    def training(self, costs: Array, rival: Array = None) -> Array:
+        """A solve that a pool may answer, though with nothing worse than the solution `rival`."""
+        solve = self._also(RIVAL, rival) if self.problem._is_pooled and rival is not None else self
+        return solve.ask("training", costs, (Output(self.problem.shape),))[0]
+
+    def change(self, costs: Array, w: Array, moved: Array) -> Array:
+        """The decision for `moved`, less w, that for `costs`. A pool takes both from one set.
+
+        The costs were moved by a gradient: if that was not finite, the row is NaN, not an error.
+        """
+        moved, outputs = self.lift(moved), (Output(self.problem.shape),)
+        if self.problem._is_pooled:
+            return self._also(RIVAL, w)._also(UNMOVED, costs).ask("perturbed", moved, outputs)[0]
+        return self.ask("perturbed", moved, outputs)[0] - w
+
+    def _also(self, name: str, x: Array) -> Minimizer:
+        ranks = f"{self.data_ranks}\n{name}:{len(self.problem.shape)}"
+        return Minimizer(self.problem, self.on_failure, ranks, (*self.data, x))
 
     def signed(self, x: Array) -> Array:
         """Turns the user's costs, or a gradient for them, into the minimiser's, and back."""

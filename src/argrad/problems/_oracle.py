@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import Array, namespace
-from argrad.errors import InfeasibleError, InputError, TimeLimitError, UnboundedError
+from argrad.errors import InfeasibleError, InputError, SolverError, TimeLimitError, UnboundedError
 from argrad.problems._base import Problem, check_shape, frozen_copy
-from argrad.problems._minimizer import Minimizer
-from argrad.solvers.answers import Answer, Answers, Floats, Status, are_valid
+from argrad.problems._failures import origin, unanswered, will_raise
+from argrad.problems._minimizer import EVERY_ROW, Minimizer, Request
+from argrad.solvers.answers import Answer, Answers, Floats, Integers, Status, are_valid
 
-_STATUS_OF = {
+_STATUS_OF: dict[type, Status] = {
     InfeasibleError: Status.INFEASIBLE,
     UnboundedError: Status.UNBOUNDED,
     TimeLimitError: Status.TIME_LIMIT,
@@ -22,12 +23,13 @@ class Oracle(Problem):
     """Any function `solve_one(costs, **data)` that returns the best solution for one instance.
 
     It gets its own float64 NumPy array of `shape`, and returns an array of that shape, or None if
-    there is no solution. It is called for one row at a time. Give a `cost_floor` (for "min" only)
-    if it cannot take costs below that. Data: any keyword, as a number or as an array that starts
-    with the batch dimensions.
+    there is no solution. If `batched`, it gets and returns (rows, *shape), with a row of NaN or
+    None for no solution. Give a `cost_floor` (for "min" only) if it cannot take costs below that.
+    Data: any keyword, as a number or as an array that starts with the batch dimensions.
     """
 
     solve_one: Callable[..., Any]
+    batched: bool
 
     def __init__(
         self,
@@ -35,39 +37,99 @@ class Oracle(Problem):
         shape: int | tuple[int, ...],
         sense: str = "min",
         cost_floor: float | None = None,
+        batched: bool = False,
     ) -> None:
         if not callable(solve_one):
             raise InputError(f"solve_one must be a function of the costs, not {solve_one!r}.")
         if cost_floor is not None and not (sense == "min" and np.isfinite(cost_floor)):
             raise InputError(f'cost_floor={cost_floor} must be finite, and needs sense="min".')
         self._define(
-            *((solve_one, shape, sense, cost_floor), check_shape(shape), sense),
+            *((solve_one, shape, sense, cost_floor, batched), check_shape(shape), sense),
             solve_one=solve_one,
             cost_floor=None if cost_floor is None else float(cost_floor),
+            batched=bool(batched),
         )
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        answers = Answers(costs)
-        for row, own in enumerate(costs):
-            answers.record(row, self._ask(own, {name: x[row].copy() for name, x in data.items()}))
+        return self._serve(costs, data, EVERY_ROW)
+
+    def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
+        answers = unanswered(costs)
+        if self.batched:
+            valid = (costs > -np.inf).all(axis=1)
+            for row in np.flatnonzero(~valid).tolist():
+                answers.record(row, Answer(Status.INVALID_COSTS))
+            if valid.any():
+                self._ask_together(np.flatnonzero(valid), costs, data, asked, answers)
+            return answers
+        for row in range(len(costs)):
+            answers.record(row, answer := self._ask(row, costs, data))
+            if answer.status != Status.OPTIMAL and will_raise(asked, answers, row):
+                break
         return answers
 
-    def _ask(self, costs: Floats, data: dict[str, Any]) -> Answer:
-        if not are_valid(costs):
+    def _call(self, rows: int | Integers, costs: Floats, data: dict[str, Any]) -> Any:
+        own = costs[rows].astype(np.float64)
+        own = own.reshape(own.shape[:-1] + self.shape)
+        own_data = {name: x[rows].copy() for name, x in data.items()}
+        return self.solve_one(own if self.sense == "min" else -own, **own_data)
+
+    def _ask(self, row: int, costs: Floats, data: dict[str, Any]) -> Answer:
+        if not are_valid(costs[row]):
             return Answer(Status.INVALID_COSTS)
-        costs = costs.astype(np.float64).reshape(self.shape)
         try:
-            result = self.solve_one(costs if self.sense == "min" else -costs, **data)
-            if result is None:
-                return Answer(Status.INFEASIBLE)
-            solution = frozen_copy(result)
-            if solution.shape != self.shape:
-                raise InputError(f"solve_one returned shape {solution.shape}, not {self.shape}")
-            if not np.isfinite(solution).all():
-                raise InputError("solve_one returned a solution that is not finite")
+            result = self._call(row, costs, data)
         except Exception as error:  # the user's code: any error fails this row alone
-            return Answer(_STATUS_OF.get(type(error), Status.FAILED), cause=error)  # type: ignore[arg-type]
-        return Answer(Status.OPTIMAL, solution.ravel())
+            return _crashed(error)
+        return self._read(result)
+
+    def _read(self, result: Any) -> Answer:
+        """What the function gave for one row."""
+        if result is None:
+            return Answer(Status.INFEASIBLE)
+        try:
+            solution = _shaped(result, self.shape)
+        except Exception as error:
+            return _crashed(error)
+        if np.isfinite(solution).all():
+            return Answer(Status.OPTIMAL, solution.ravel())
+        if self.batched and np.isnan(solution).all():
+            return Answer(Status.INFEASIBLE)
+        return _crashed(InputError("solve_one returned a solution that is not finite"))
+
+    def _ask_together(
+        self, rows: Integers, costs: Floats, data: dict[str, Any], asked: Request, answers: Answers
+    ) -> bool:
+        """Returns whether the call crashed. Halving the batch then finds the rows at fault."""
+        try:
+            results = self._call(rows, costs, data)
+            if not (isinstance(results, list | tuple) and len(results) == len(rows)):
+                results = _shaped(results, (len(rows), *self.shape))
+        except Exception as error:
+            crash = error
+        else:
+            if isinstance(results, np.ndarray) and np.isfinite(results).all():
+                answers.solutions[rows] = results.reshape(len(rows), -1)
+                answers.status[rows] = Status.OPTIMAL
+            else:
+                for row, result in zip(rows.tolist(), results, strict=True):
+                    answers.record(row, self._read(result))
+            return False
+        if len(rows) == 1:
+            answers.record(rows.item(), _crashed(crash))
+            return True
+        found = False
+        for half in np.array_split(rows, 2):
+            found |= self._ask_together(half, costs, data, asked, answers)
+            if found and will_raise(asked, answers, half).any():
+                break
+        if not found:
+            raise SolverError(
+                f"A batch of {len(rows)} rows could not be solved ({type(crash).__name__}: "
+                f"{crash}). No row is at fault, since each half can be: try smaller batches."
+                + origin(crash)
+            ) from crash
+        return True
 
     def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
         return namespace(w).isfinite(solve.total(w))
@@ -81,3 +143,16 @@ class Oracle(Problem):
                 f"dimensions {batch}. Bind an array shared by all rows with functools.partial."
             )
         return shape[len(batch) :]
+
+
+def _shaped(result: Any, shape: tuple[int, ...]) -> Any:
+    if result is None:
+        raise InputError(f"solve_one returned None, not shape {shape}")
+    array = frozen_copy(result)
+    if array.shape != shape:
+        raise InputError(f"solve_one returned shape {array.shape}, not {shape}")
+    return array
+
+
+def _crashed(error: Exception) -> Answer:
+    return Answer(_STATUS_OF.get(type(error), Status.FAILED), cause=error)
