@@ -75,7 +75,8 @@ class SolutionPool(Wrapper):
         rival, unmoved = data.pop(RIVAL, None), data.pop(UNMOVED, None)
         answers, tags = unanswered(costs), tags_of(data, len(costs))
         costs = costs.astype(np.float64)  # so that the pool gets solutions that are not rounded
-        w, pooled = np.empty(costs.shape), np.zeros(len(costs), bool)
+        w: Floats = np.empty(costs.shape)
+        pooled = np.zeros(len(costs), bool)
         if asked.job in ("training", "perturbed"):
             pooled = self._answer_some(costs, tags, w)
             answers.status[pooled] = Status.OPTIMAL

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from argrad.problems._base import Problem
 from argrad.problems._minimizer import Request
-from argrad.solvers.answers import Answers, Floats
+from argrad.solvers.answers import Floats
 from argrad.solvers.threads import set_threads
 
 MOST_KEPT = 8
