@@ -21,11 +21,14 @@ def assigned(pred, fixed, index):
 @on(ALL)
 @pytest.mark.parametrize("index", [[3, 0], MASK], ids=["positions", "mask"])
 def test_it_is_an_assignment_whose_gradient_is_a_selection(interface, index):
-    full = interface.call(lambda pred: embed(pred, FIXED, index), PRED)
+    fixed = FIXED
+    if interface.name == "torch compile(grad)":  # there torch itself fails on a NumPy constant
+        fixed, index = FIXED.tolist(), np.asarray(index).tolist()
+    full = interface.call(lambda pred: embed(pred, fixed, index), PRED)
     np.testing.assert_array_equal(full, assigned(PRED, FIXED, index))
     if interface is not NUMPY:
         weights = np.arange(15.0).reshape(3, 5)
-        gradient = interface.gradient(lambda p, d: embed(p, FIXED, index) * d, PRED, weights)
+        gradient = interface.gradient(lambda p, d: embed(p, fixed, index) * d, PRED, weights)
         np.testing.assert_array_equal(gradient, weights[:, index])
 
 

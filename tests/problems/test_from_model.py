@@ -55,7 +55,7 @@ def in_scip(m):
     model.hideOutput()
     x = [model.addVar(f"x{j}", kind, lo, hi) for j, lo, hi, kind in m.columns]
     r = m.rows(x)
-    model.addConss([(r[0] >= -3) <= 3, r[1] <= 2, r[2] == 0])
+    model.addConss([need("pyscipopt").ExprCons(r[0], -3, 3), r[1] <= 2, r[2] == 0])
     model.setObjective(m.objective(x), "maximize" if m.maximize else "minimize")
     return model, x, lambda path: model.writeProblem(path, verbose=False), model.optimize
 
@@ -276,7 +276,7 @@ def test_pulp_needs_no_objective():
 def test_cvxpy_entries_are_in_c_order_and_open_costs_are_none():
     cp = need("cvxpy")
     x, c, cap = cp.Variable((2, 3), "x", boolean=True), cp.Parameter((2, 3)), cp.Parameter(name="k")
-    model = cp.Problem(cp.Minimize(cp.vdot(c, x)), [x.sum(1) == 1, x.sum(0) <= cap])
+    model = cp.Problem(cp.Minimize(cp.vdot(c, x)), [x.sum(1) == 1, x.sum(0) <= cap, x <= np.inf])
     with pytest.raises(ag.InputError, match="Parameter k in constraint 1"):
         from_model(model)
     cap.value = 1
@@ -292,6 +292,7 @@ def test_cvxpy_entries_are_in_c_order_and_open_costs_are_none():
     [
         *({key: True} for key in ("nonneg", "nonpos", "symmetric", "diag", "boolean", "integer")),
         {"integer": [(0, 0), (1, 2)]},
+        {"boolean": ((0, 0), (1, 2))},
         {"sparsity": [(0, 2), (1, 1)]},
         {"bounds": [-np.arange(9).reshape(3, 3) / 7, None]},
     ],
@@ -301,7 +302,7 @@ def test_cvxpy_entries_are_in_c_order_and_open_costs_are_none():
 def test_cvxpy_attributes_give_the_optimum_of_its_own_solve(attributes):
     cp = need("cvxpy")
     x, rng = cp.Variable((3, 3), **attributes), np.random.default_rng(1)
-    rows = [x <= rng.uniform(1, 3, (3, 3)), x >= -2.5, cp.cumsum(x, axis=1)[0] <= [2, np.inf, 3]]
+    rows = [x <= rng.uniform(1, 3, (3, 3)), x >= -2.5, cp.cumsum(x, axis=1)[0] <= [2, 1, 3]]
     model = cp.Problem(cp.Maximize(cp.vdot(rng.normal(size=(3, 3)), x) + 2), rows)
     problem = from_model(model)
     found = problem.costs @ problem.solve(problem.costs) + problem.offset
@@ -315,6 +316,7 @@ def test_cvxpy_attributes_give_the_optimum_of_its_own_solve(attributes):
         *("cp.cumsum(x, axis=1)", "cp.diff(x, axis=1)", "cp.kron(w, x)", "cp.trace(x[:, :2])"),
         *("cp.reshape(x, (3, 2), order='C')", "cp.hstack([x, w])", "cp.diag(x[0])", "x / 4 + s"),
         *("cp.multiply(w[:, :1], x)", "cp.convolve(w[0], x[0])", "cp.mean(x)", "s", "x - x"),
+        *("cp.upper_tri(x.T @ np.ones((2, 3)))", "cp.real(x)", "0.1 * s + 0.2 * s - 0.3 * s"),
         *("cp.sum(t, axis=1) + x[:, :2]", "cp.transpose(t, (2, 0, 1))", "t[1] + x.T", "t + s"),
     ],
 )
@@ -322,7 +324,7 @@ def test_cvxpy_attributes_give_the_optimum_of_its_own_solve(attributes):
 def test_cvxpy_rows_are_the_values_of_the_expression(atom):
     cp, rng = need("cvxpy"), np.random.default_rng(0)
     known = {"x": cp.Variable((2, 3)), "s": cp.Variable(), "t": cp.Variable((2, 3, 2))}
-    expression = eval(atom, {"cp": cp, "w": rng.normal(size=(2, 2)), **known})
+    expression = eval(atom, {"cp": cp, "np": np, "w": rng.normal(size=(2, 2)), **known})
     model = cp.Problem(cp.Minimize(0), [expression <= 1])
     problem = from_model(model)
     for x in model.variables():

@@ -88,6 +88,7 @@ def test_the_way_a_file_was_saved_does_not_matter(read, kind):
         ("mps", " L  c1", " N  spare\n L  c1", {}),
         ("mps", "y   ", "name", {"names": ["x", "name"]}),
         ("mps", "x  ", "x 1", {"names": ["x 1", "y"]}),
+        ("mps", "ENDATA", "ENDATA\nIMPORTANCES\nx 2", {}),
         ("mps", "rhs", "   ", {}),
         ("mps", "bnd", "   ", {}),
         ("mps", "4.0", "1e25", {"costs": [1, 1e25]}),

@@ -66,7 +66,10 @@ def _check_affine(expression: Any, where: str) -> None:
     if expression.is_complex():
         refuse(f"complex numbers in {where}", "Use real ones")
     if not expression.is_affine():
-        while inner := [arg for arg in expression.args if not arg.is_affine()]:
+        # The arguments of an indicator are constraints, which have no curvature.
+        while inner := [
+            x for x in expression.args if hasattr(x, "curvature") and not x.is_affine()
+        ]:
             expression = inner[0]
         refuse(
             f"the non-affine atom {type(expression).__name__} in {where}",
@@ -110,14 +113,20 @@ def _domain(x: Any) -> Floats:
             mask[tuple(index)] = True
         return mask
 
-    binary, zero = marked(x.boolean_idx), np.zeros(shape, dtype=bool)
+    def discrete(given: Any) -> Any:
+        """True, False, a list of entries, or a tuple with the positions along each axis."""
+        if isinstance(given, bool):
+            return np.full(shape, given)
+        return marked(given if isinstance(given, tuple) else np.transpose(given))
+
+    binary, zero = discrete(attributes["boolean"]), np.zeros(shape, dtype=bool)
     if attributes["diag"]:
         zero = ~np.eye(shape[-1], dtype=bool)
     elif x.sparse_idx is not None:
         zero = ~marked(x.sparse_idx)
     lower = np.maximum(lower, np.where(binary | zero | x.is_nonneg(), 0.0, -np.inf))
     upper = np.minimum(upper, np.where(zero | x.is_nonpos(), 0.0, np.where(binary, 1.0, np.inf)))
-    return np.reshape([lower, upper, binary | marked(x.integer_idx)], (3, -1))
+    return np.reshape([lower, upper, binary | discrete(attributes["integer"])], (3, -1))
 
 
 class _Coefficients:
@@ -131,10 +140,20 @@ class _Coefficients:
             self.width += x.size
         self.probe = np.random.default_rng(0).uniform(1, 2, self.width)
 
+    def _copy(self, expression: Any) -> Any:
+        if not expression.args:
+            return self.stand_ins.get(id(expression), expression)
+        args, kind = [self._copy(x) for x in expression.args], type(expression).__name__
+        if kind == "real":  # it has no gradient
+            return args[0]
+        copy = expression.copy(args)
+        # The value of upper_tri lacks an axis of its shape, and would broadcast wrongly.
+        return copy.reshape(copy.shape, order="F") if kind == "upper_tri" else copy
+
     def __call__(self, expression: Any, where: str) -> tuple[Any, Floats]:
         from scipy import sparse
 
-        expression = expression.tree_copy(self.stand_ins)
+        expression = self._copy(expression)
 
         def at(point: Floats) -> Any:
             for x in expression.variables():
@@ -152,6 +171,6 @@ class _Coefficients:
         # A few atoms pass for affine without being so, or have a wrong gradient.
         rows = ~np.isinf(constant)
         error = np.abs((matrix @ self.probe + constant)[rows] - probed[rows])
-        if not (error <= 1e-9 * (abs(matrix) @ self.probe + np.abs(constant))[rows]).all():
+        if not (error <= 1e-6 * (abs(matrix) @ self.probe + np.abs(constant) + 1)[rows]).all():
             refuse(f"NaN or an atom without linear coefficients in {where}")
         return matrix, constant

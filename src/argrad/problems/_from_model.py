@@ -48,8 +48,8 @@ def _of_gurobi(model: Any) -> Parts:
             refuse(what)
     for general in model.getGenConstrs():
         codes = import_module("gurobipy").GRB
-        kinds = {getattr(codes, key): key for key in dir(codes) if key.startswith("GENCONSTR_")}
-        kind = kinds[general.GenConstrType].removeprefix("GENCONSTR_").lower()
+        labels = {getattr(codes, key): key for key in dir(codes) if key.startswith("GENCONSTR_")}
+        kind = labels[general.GenConstrType].removeprefix("GENCONSTR_").lower()
         refuse(f"the {kind} constraint {general.GenConstrName}")
     if model.Params.LazyConstraints:
         refuse("lazy constraints from a callback (LazyConstraints=1)", "Add them all, and unset it")
@@ -119,7 +119,7 @@ def _of_pulp(model: Any) -> Parts:
     def terms(expression: Any) -> list[tuple[int, float]]:
         return [(column[id(x)], value) for x, value in expression.items() if x.name != "__dummy"]
 
-    rows = list(model.constraints.values())
+    rows = model.constraints() if callable(model.constraints) else list(model.constraints.values())
     objective = import_module("pulp").LpAffineExpression(model.objective)
     return Parts(
         [x.name for x in variables],

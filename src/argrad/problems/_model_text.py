@@ -80,7 +80,9 @@ def lp_text(content: str) -> Text:
     text.content = re.sub(r"(?<=\w)(\[[^\s\]^*]*\])+", lambda x: text.alias(x[0]), content)
     model, *rest = re.split(_LP_HEADING, text.content, flags=flags)
     # A decimal comma or a closing semicolon makes a name, and so does a variable called "gen".
-    text.doubtful.update(re.findall(r"(?<=\d),\d[^\s+<>=-]*|[^\s+-]*;(?!\S)", content), rest[::2])
+    text.doubtful.update(
+        re.findall(r"(?<=\d),\d[^\s+<>=-]*|(?<![^\s+-])[^\s+-]*;(?!\S)", content), rest[::2]
+    )
     for heading, body in zip(rest[::2], rest[1::2], strict=True):
         if heading.lower().startswith("bin"):
             text.binaries.update(body.split())  # HiGHS would let their bounds pass 0 and 1
@@ -91,6 +93,7 @@ def lp_text(content: str) -> Text:
 
 
 _MPS_SECTIONS = ("NAME", "OBJSENSE", "OBJNAME", "ROWS", "COLUMNS", "RHS", "RANGES", "BOUNDS")
+_MPS_TITLED = ("NAME", "OBJSENSE", "QCMATRIX", "QSECTION", "CSECTION")  # followed by more words
 _MPS_SENSES = {
     stem + ending: stem == "MAX" for stem in ("MAX", "MIN") for ending in ("", "IMIZE", "IMISE")
 }
@@ -124,7 +127,7 @@ class _MPSText(Text):
                 self.sections.append("ENDATA")
             elif self.is_heading(words):
                 lines.append(self.heading(words))
-            else:
+            elif "ENDATA" not in self.sections:  # notes may follow it
                 lines.append(self.entry(words))
         if "ENDATA" not in self.sections:
             raise InputError("It ends before ENDATA: it is cut short, or not an MPS file.")
@@ -140,13 +143,15 @@ class _MPSText(Text):
         if "ROWS" not in self.sections or len(words) == 1:
             return True
         # A variable may be called NAME, and a set of right-hand sides usually is called RHS.
-        takes_words = first in ("OBJSENSE", "QCMATRIX", "QSECTION", "CSECTION", "NAME")
+        takes_words = first in (*_MPS_TITLED, "SCENARIOS")
         return takes_words and not self.line[0].isspace() and (len(words) == 2 or first[0] == "C")
 
     def heading(self, words: list[str]) -> str:
         section = words[0].upper()
         if section in _UNSUPPORTED:
             refuse(f"{_UNSUPPORTED[section]} ({section}, line {self.number})")
+        if "ENDATA" in self.sections:
+            self.fail("goes on after ENDATA. Keep one model in a file")
         if section in self.sections:
             self.fail("repeats a section. Merge the two")
         self.sections.append(section)
@@ -165,7 +170,7 @@ class _MPSText(Text):
             self.set_sense(" ".join(words))
         elif section == "OBJNAME":
             self.objective = words[0]
-        elif section in ("NAME", "ENDATA") or len(words) == 1:
+        elif section == "NAME" or len(words) == 1:
             self.fail(f"is in no known section. Those are {', '.join(_MPS_SECTIONS)}")
         else:
             check = {"ROWS": self.row, "COLUMNS": self.column, "BOUNDS": self.bound}
@@ -208,8 +213,7 @@ class _MPSText(Text):
 
     def variable(self, name: str) -> str:
         """HiGHS takes a line that starts with one of these names for a heading."""
-        headings = ("NAME", "OBJSENSE", "QCMATRIX", "QSECTION", "CSECTION")
-        return self.alias(name) if name.upper() in headings else name
+        return self.alias(name) if name.upper() in _MPS_TITLED else name
 
     def side(self, words: list[str]) -> list[str]:
         if len(words) % 2:

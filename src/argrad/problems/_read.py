@@ -60,7 +60,10 @@ def _parts(path: Path) -> Parts:
         ):
             raise InputError(f"It is over the limit of {MOST_CHARACTERS:,} characters, unpacked.")
     text = _FORMATS[kind](content)
-    parts = text.amend(of_highs(_load(text, kind)))
+    try:
+        parts = text.amend(of_highs(_load(text, kind)))
+    except InputError as error:
+        raise InputError(text.restore(str(error))) from None
     for variable, lower, upper in zip(parts.names, *parts.bounds, strict=True):
         if "\ufffd" in variable:
             raise InputError(f"The name {variable} is not UTF-8. Save the file as UTF-8.")
@@ -87,13 +90,16 @@ def _load(text: Text, kind: str) -> Any:
     if failed or complaints:
         first = next((x for x in complaints if x.startswith("ERROR")), "".join(complaints[:1]))
         said = first.partition(":")[2].strip().replace(f"{copy}:", "line ")
-        raise InputError(f"HiGHS cannot take it as written. Its reader says: {text.restore(said)}")
+        raise InputError(f"HiGHS cannot take it as written. Its reader says: {said}")
     return highs
 
 
 def _without_constant(parts: Parts) -> Parts:
     bounds = np.array(parts.bounds)
-    one = np.isin(parts.names, _CONSTANTS) & (bounds == 1).all(axis=0)
+    one = np.array([name in _CONSTANTS for name in parts.names], dtype=bool)
+    # It is held by its bounds, or by a row of its own.
+    own_row = (np.array(parts.sides) == 1).all(axis=0) & (abs(parts.matrix).sum(axis=1) == 1)
+    one &= (bounds == 1).all(axis=0) | ((parts.matrix == 1).T @ own_row)
     if not one.any():
         return parts
     return parts._replace(
