@@ -1,21 +1,40 @@
-"""How argrad uses Numba: cached compilation, and calls through addresses.
+"""How argrad uses Numba: cached compilation, calls through addresses, and a clock.
 
-Numba's disk cache misses for a function that takes another as an argument, and goes stale when a
-callee in another file changes. So compiled code in one file reaches another by address only.
+Numba's disk cache misses for a function that takes another as an argument, so a function that is
+chosen at run time is called by its address.
 """
 
+import ctypes
+import sys
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+@cache
+def _imported_source(module: str) -> int:
+    """A checksum of the files of ours that `module` imports names from, and of theirs in turn."""
+    homes = {str(getattr(value, "__module__", "")) for value in vars(sys.modules[module]).values()}
+    checksum = 0
+    for home in sorted(home for home in homes - {module} if home.startswith("argrad.")):
+        source = Path(str(sys.modules[home].__file__)).read_bytes()
+        checksum = zlib.crc32(source, checksum ^ _imported_source(home))
+    return checksum
+
+
 def _cached(decorator: Any, function: Any, *signature: Any, **options: Any) -> Any:
+    # Numba watches a function's own file only, but names its cache after the function.
+    function.__qualname__ += f"_{_imported_source(function.__module__):08x}"
     options["error_model"] = "numpy"
     try:
         return decorator(*signature, cache=True, **options)(function)
@@ -72,3 +91,37 @@ def pointer(_context: Any, address: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(address), generate
+
+
+# The clock behind `time.monotonic_ns`. It needs no GIL, and writes to its first argument.
+_CLOCK = (
+    "PyTime_MonotonicRaw" if sys.version_info >= (3, 13) else "_PyTime_GetMonotonicClockWithInfo"
+)
+binding.add_symbol("argrad_clock", ctypes.cast(ctypes.pythonapi[_CLOCK], ctypes.c_void_p).value)
+
+
+def _read_clock(builder: Any) -> Any:
+    time = cgutils.alloca_once(builder, ir.IntType(64))
+    function_type = ir.FunctionType(ir.IntType(32), [time.type, time.type])
+    clock = cgutils.get_or_insert_function(builder.module, function_type, "argrad_clock")
+    builder.call(clock, [time, time.type(None)])
+    return builder.load(time)
+
+
+@intrinsic
+def now(_context: Any) -> Any:
+    """In compiled code, `time.monotonic_ns()`."""
+    return types.int64(), lambda _context, builder, _signature, _values: _read_clock(builder)
+
+
+@intrinsic
+def is_past(_context: Any, _deadline_at: Any) -> Any:
+    """In compiled code, whether `now()` is past the word at an address, which any thread may set."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        word = builder.inttoptr(values[0], ir.IntType(64).as_pointer())
+        return builder.icmp_signed(
+            ">", _read_clock(builder), builder.load_atomic(word, "monotonic", 8)
+        )
+
+    return types.boolean(types.int64), generate

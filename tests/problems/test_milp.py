@@ -115,11 +115,11 @@ def test_the_callers_own_highs_may_use_another_number_of_threads():
     ("arguments", "message"),
     [
         ({"constraints": ([[1, np.nan]], 0, 1)}, "must be finite"),
-        ({"constraints": ([[1, 1]], np.nan, 1)}, "Entry 0 of the constraints"),
+        ({"constraints": ([[1, 1]], np.nan, 1)}, "entry 0 of the constraints"),
         ({"constraints": [([1, 1], 0, 1), ([1], 0, 1)]}, "same variables"),
         ({"constraints": 5}, "must be a LinearConstraint"),
         ({"bounds": ([0, 0, 0], 1)}, "2 variables"),
-        ({"bounds": (0, [1, np.nan])}, "Entry 1 of the bounds"),
+        ({"bounds": (0, [1, np.nan])}, "entry 1 of the bounds"),
         ({"bounds": (0, None)}, "real numbers"),
         ({"bounds": 1}, "pair"),
         ({"integrality": [1, 2]}, "semi-continuous"),

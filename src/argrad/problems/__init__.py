@@ -2,21 +2,41 @@
 
 from argrad.problems._assignment import Assignment
 from argrad.problems._base import Problem, SolveInfo
+from argrad.problems._cvrp import CVRP
+from argrad.problems._embed import embed
+from argrad.problems._from_model import from_model
 from argrad.problems._knapsack import Knapsack
 from argrad.problems._milp import MILP
 from argrad.problems._oracle import Oracle
+from argrad.problems._parallel import Parallel
+from argrad.problems._portfolio import Portfolio
+from argrad.problems._read import read
 from argrad.problems._shortest_path import ShortestPath
+from argrad.problems._solution_pool import SolutionPool
+from argrad.problems._spanning_tree import SpanningTree
+from argrad.problems._terrain_path import TerrainPath
 from argrad.problems._top_k import TopK
+from argrad.problems._tsp import TSP
 from argrad.solvers.answers import Status
 
 __all__ = [
+    "CVRP",
     "MILP",
+    "TSP",
     "Assignment",
     "Knapsack",
     "Oracle",
+    "Parallel",
+    "Portfolio",
     "Problem",
     "ShortestPath",
+    "SolutionPool",
     "SolveInfo",
+    "SpanningTree",
     "Status",
+    "TerrainPath",
     "TopK",
+    "embed",
+    "from_model",
+    "read",
 ]

@@ -134,14 +134,22 @@ class Problem(Host):
             return math.isclose(info.objectives[0], -info.objectives[1], rel_tol=1e-6, abs_tol=1e-6)
         return False if (info.status == Status.UNBOUNDED).any() else None
 
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        asked, x = parse_request(request), arrays[0]
+    def _flatten(
+        self, asked: Request, arrays: tuple[Array, ...]
+    ) -> tuple[tuple[int, ...], Floats, dict[str, Any]]:
+        """The batch dimensions of a host call, and its first array and data with one for those."""
+        x = arrays[0]
         batch = x.shape[: x.ndim - len(self.shape)]
-        costs = x.reshape(-1, self._size)
+        flat = x.reshape(-1, self._size)
         data = {}
         for place, (name, rank) in enumerate(asked.data_ranks, 1):
             own = arrays[place].shape[arrays[place].ndim - rank :]
-            data[name] = np.broadcast_to(arrays[place], batch + own).reshape(len(costs), *own)
+            data[name] = np.broadcast_to(arrays[place], batch + own).reshape(len(flat), *own)
+        return batch, flat, data
+
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        asked, x = parse_request(request), arrays[0]
+        batch, costs, data = self._flatten(asked, arrays)
         answers = self._serve(costs, data, asked)
         solutions = answers.solutions.reshape(x.shape)
         if asked.job == "info":
@@ -154,7 +162,7 @@ class Problem(Host):
 
     def shortcut(self, request: str) -> tuple[int, int] | None:
         asked = parse_request(request)
-        if self._kernel is None or asked.data_ranks or asked.job == "info":
+        if asked.data_ranks or asked.job == "info" or self._kernel is None:
             return None
         addresses: tuple[int, int] = self._kernel.shortcut()
         return addresses

@@ -1,8 +1,9 @@
 """Any mixed-integer linear program."""
 
-import time
+import math
 from collections.abc import Collection, Sequence
-from typing import Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,7 +11,11 @@ from argrad._arrays import Array, Output
 from argrad.errors import InputError, check_positive
 from argrad.problems._base import Problem, check_shape, frozen_copy
 from argrad.problems._minimizer import Minimizer, parse_request
-from argrad.solvers.answers import Answer, Answers, Floats, Status, are_valid
+from argrad.solvers.answers import Answers, Floats, Status
+
+if TYPE_CHECKING:
+    from argrad.solvers.linear.solver import LinearSolver
+    from argrad.solvers.program import Program
 
 
 class MILP(Problem):
@@ -19,15 +24,29 @@ class MILP(Problem):
     `constraints` is a LinearConstraint, a tuple (A, lower, upper), or a list of those. `bounds` is
     a Bounds or a pair (lower, upper); by default variables are 0 or more. `integrality` is 1 for an
     integer variable and 0 for a continuous one. The worst infinite cost holds a variable at zero.
-    `time_limit` is in seconds for each instance. `costs` and `offset` are the model's own objective,
-    if it has one, and `names` has a name for each variable.
+    `time_limit` is in seconds for each instance, and `gap` is a relative gap that will do.
+
+    `costs` and `offset` are the model's own objective, if it has one; the solver prepares for costs
+    like those. `names` has a name for each variable.
+
+    Data: `lower` and `upper` for the variables; `row_lower` and `row_upper` for the constraints, or
+    `rhs`, which moves the upper side of each (the lower, if it has no upper) and keeps its width.
     """
 
+    matrix: Any
+    row_lower: Floats
+    row_upper: Floats
+    rhs: Floats
+    lower: Floats
+    upper: Floats
+    integrality: Floats
     time_limit: float | None
+    gap: float
     costs: Floats | None
     offset: float
     names: tuple[str, ...] | None
-    _model: Any
+    _solver: "LinearSolver"
+    _data_names = ("rhs", "row_lower", "row_upper", "lower", "upper")
 
     def __init__(
         self,
@@ -41,10 +60,12 @@ class MILP(Problem):
         offset: float = 0.0,
         names: Sequence[str] | None = None,
     ) -> None:
-        from argrad.solvers import highs  # SciPy and HiGHS are slow to import
+        from argrad.solvers.linear.solver import LinearSolver  # SciPy is slow to import
+        from argrad.solvers.program import Program
 
         if time_limit is not None:
             check_positive("time_limit", time_limit)
+        gap = check_positive("gap", gap, or_zero=True)
         if bounds is None:
             bounds = (0.0, np.inf)
         elif hasattr(bounds, "lb"):
@@ -65,44 +86,72 @@ class MILP(Problem):
                 f"integrality must be 0 or 1, not {kinds[~np.isin(kinds, (0, 1))][0]:g}. Model a "
                 "semi-continuous variable with a binary one."
             )
-        _check_range("bounds", lower, upper)
-        _check_range("constraints", row_lower, row_upper)
-        integer = kinds == 1
-        # HiGHS expects whole bounds on integer variables.
-        tight = np.where(integer, [np.ceil(lower - 1e-9), np.floor(upper + 1e-9)], [lower, upper])
+        if fault := _fault("bounds", lower, upper) or _fault("constraints", row_lower, row_upper):
+            raise InputError(f"The model {fault}")
+        costs, names = _objective(costs, offset, shape), None if names is None else tuple(names)
+        if names is not None and (len(names),) != shape:
+            raise InputError(f"There are {len(names)} names for {shape[0]} variables.")
+        program = Program.scaled(matrix, row_lower, row_upper, lower, upper, kinds == 1)
+        typical = costs if costs is None or sense == "min" else -costs
         self._define(
             (
                 *([(matrix, row_lower, row_upper)], (lower, upper), kinds, sense, time_limit),
                 *(gap, costs, offset, names),
             ),
             *(shape, sense),
-            time_limit=time_limit,
             matrix=matrix,
             row_lower=row_lower,
             row_upper=row_upper,
+            rhs=frozen_copy(np.where(program.row_upper < np.inf, row_upper, row_lower)),
             lower=lower,
             upper=upper,
             integrality=kinds,
-            costs=None if costs is None else frozen_copy(costs),
+            time_limit=time_limit,
+            gap=gap,
+            costs=costs,
             offset=float(offset),
-            names=None if names is None else tuple(names),
-            _model=highs.Model.scaled(matrix, row_lower, row_upper, *tight, integer),
+            names=names,
+            _solver=LinearSolver(program, typical, time_limit, gap),
         )
 
+    @property
+    def _kernel(self) -> Any:
+        return self._solver.kernel
+
+    def _bounds(self, data: dict[str, Any]) -> list[Floats]:
+        """Row lower, row upper, lower and upper, with this data, which may be a batch."""
+        given = {name: np.asarray(x, np.float64) for name, x in data.items()}
+        if "rhs" in given:
+            program, rhs = self._solver.program, given["rhs"]
+            has_lower, has_upper = program.row_lower > -np.inf, program.row_upper < np.inf
+            width = np.where(has_lower & has_upper, self.row_upper - self.row_lower, 0.0)
+            is_below = has_lower | ~has_upper  # a row with no side has an rhs of -inf
+            given.setdefault("row_lower", np.where(is_below, rhs - width, -np.inf))
+            given.setdefault("row_upper", np.where(has_upper, rhs, np.inf))
+        return [given.get(name, getattr(self, name)) for name in self._data_names[1:]]
+
+    def _program(self, data: dict[str, Any], rows: int) -> tuple["Program", Any]:
+        """With bounds for each instance; and whose make no sense, and so are the model's."""
+        bounds, invalid = self._bounds(data), np.zeros(rows, bool)
+        for lower, upper in (bounds[:2], bounds[2:]):
+            invalid |= _is_senseless(lower, upper).any(axis=-1)
+        pairs = zip(self._bounds({}), bounds, strict=True)
+        return self._solver.program.within(
+            *(np.where(invalid[:, None], *p) for p in pairs)
+        ), invalid
+
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        from argrad.solvers import highs
-
-        def solve(row: int) -> Answer:
-            if not are_valid(costs[row]):
-                return Answer(Status.INVALID_COSTS)
-            limits = highs.Limits(time.monotonic() + (self.time_limit or np.inf))
-            return highs.minimize(self._model, costs[row], limits)
-
-        answers = Answers(costs)
-        highs.solve_each(solve, range(len(costs)), answers)
+        if not data:
+            return self._solver.solve(costs)
+        own, invalid = self._program(data, len(costs))
+        answers = self._solver.solve(np.where(invalid[:, None], np.nan, costs), own)
+        answers.status[invalid] = Status.INVALID_DATA
         return answers
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
+        if status == Status.INVALID_DATA:
+            bounds = self._bounds(data)
+            return _fault("constraints", *bounds[:2]) or _fault("bounds", *bounds[2:])
         if status == Status.UNBOUNDED:
             return "is unbounded: its objective improves without end. Bound the variables."
         return "is infeasible: no point meets the constraints, with any forbidden variables at 0."
@@ -111,11 +160,34 @@ class MILP(Problem):
         return solve.ask("check", w, (Output(integer=True),))[0] > 0
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        if parse_request(request).job != "check":
+        asked = parse_request(request)
+        if asked.job != "check":
             return super().run_on_host(request, *arrays)
+        batch, w, data = self._flatten(asked, arrays)
+        program = self._program(data, len(w))[0] if data else self._solver.program
         # Loose enough for solutions that were stored in half precision.
-        admitted = self._model.admits(arrays[0].reshape(-1, *self.shape), tolerance=1e-2)
-        return (admitted.astype(np.int32).reshape(arrays[0].shape[:-1]),)
+        return (program.admits(w, tolerance=1e-2).astype(np.int32).reshape(batch),)
+
+    def __repr__(self) -> str:
+        names = self.names or ()
+        shown = ", ".join(names if len(names) <= 6 else (*names[:4], "...", names[-1]))
+        return (
+            f"<MILP: {self.sense} over {self._size} variables{shown and f' ({shown})'}, "
+            f"{int(self.integrality.sum())} of them integer, with {len(self.rhs)} constraints>"
+        )
+
+
+def _objective(costs: Any, offset: Any, shape: tuple[int, ...]) -> Floats | None:
+    if not isinstance(offset, Real) or not math.isfinite(offset):
+        raise InputError(f"offset must be a finite number, not {offset!r}.")
+    if costs is None:
+        return None
+    own: Floats = frozen_copy(costs)
+    if own.shape != shape or not np.isfinite(own).all():
+        raise InputError(
+            f"costs must be {shape[0]} finite numbers, not {own} of shape {own.shape}."
+        )
+    return own
 
 
 def _stack(constraints: Any, variables: int) -> tuple[Any, Floats, Floats]:
@@ -147,13 +219,20 @@ def _stack(constraints: Any, variables: int) -> tuple[Any, Floats, Floats]:
     if not np.isfinite(matrix.data).all():
         raise InputError("The constraint matrix must be finite, but holds NaN or an infinity.")
     lower, upper = np.concatenate([(block.lb, block.ub) for block in blocks], axis=1)
-    return matrix.copy(), lower, upper
+    matrix = matrix.astype(np.float64)
+    matrix.sum_duplicates()
+    matrix.data.setflags(write=False)
+    return matrix, frozen_copy(lower), frozen_copy(upper)
 
 
-def _check_range(name: str, lower: Floats, upper: Floats) -> None:
-    if (bad := ~((lower < np.inf) & (upper > -np.inf))).any():
-        i = bad.argmax()
-        raise InputError(
-            f"Entry {i} of the {name} is from {lower[i]} to {upper[i]}. Each side must be a "
+def _is_senseless(lower: Floats, upper: Floats) -> Any:
+    return ~((lower < np.inf) & (upper > -np.inf))
+
+
+def _fault(name: str, lower: Floats, upper: Floats) -> str:
+    for i in np.flatnonzero(_is_senseless(lower, upper)):
+        return (
+            f"has entry {i} of the {name} from {lower[i]} to {upper[i]}. Each side must be a "
             "number, or -inf below and +inf above for no limit."
         )
+    return ""

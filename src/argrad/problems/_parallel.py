@@ -65,9 +65,7 @@ class Parallel(Wrapper):
         def submit(rows: range, pickled: bytes | None = None) -> None:
             # Copies, since a task may outlive this call and the memory that a framework lent it.
             own = {name: x.take(rows, 0) for name, x in data.items()}
-            task = Task(
-                self.problem, self._key, pickled, self._process, costs.take(rows, 0), own, asked
-            )
+            task = Task(self.problem, self._key, pickled, costs.take(rows, 0), own, asked)
             try:
                 future = self.executor.submit(work, task)
             except Exception as error:

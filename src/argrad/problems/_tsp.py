@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import Array, Host, Output, backend_of
-from argrad.errors import InputError, check_count
+from argrad.errors import check_count
 from argrad.problems._edges import EdgeProblem, read_routes
 from argrad.solvers import subsets
 from argrad.solvers.answers import Answers, Floats, Status
 from argrad.solvers.batch import Kernel
 
 MOST_NODES = 1000
+_MOST_FOR_SUBSETS = 12  # past this, branch and cut is quicker
 
 
 class TSP(EdgeProblem):
@@ -21,11 +22,20 @@ class TSP(EdgeProblem):
     the triangle inequality, and +inf forbids an edge.
     """
 
+    _solver: Any
     _has_constant_sum = True
 
     def __init__(self, n: int) -> None:
         n = check_count("n, the number of nodes in a tour,", n, 3, MOST_NODES)
-        self._define_graph((n,), n, _kernel=_choose_kernel(n))
+        if n <= _MOST_FOR_SUBSETS:
+            scratch = subsets.tour_scratch(n)
+            kernel = Kernel(subsets.held_karp, n * (n - 1) // 2, table=[[n]], **scratch)
+            self._define_graph((n,), n, _solver=kernel, _kernel=kernel)
+        else:
+            from argrad.solvers.tour import TourSolver
+
+            search = TourSolver(n)
+            self._define_graph((n,), n, _solver=search, _kernel=search.kernel)
 
     def tour(self, solution: Any) -> Array:
         """The nodes in order, as integers (..., n): node 0, then the lower of its neighbours."""
@@ -36,17 +46,11 @@ class TSP(EdgeProblem):
         return backend.host_call(_ORDER, str(self.n), (solution,), 1, (order,))[0]
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        answers: Answers = self._kernel.solve(costs)
+        answers: Answers = self._solver.solve(costs)
         return answers
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         return "is infeasible: every tour uses an edge of infinite cost."
-
-
-def _choose_kernel(n: int) -> Kernel:
-    if n > 17:
-        raise InputError(f"A tour of {n} nodes is past the dynamic program's limit of 17.")
-    return Kernel(subsets.held_karp, n * (n - 1) // 2, table=[[n]], **subsets.tour_scratch(n))
 
 
 class _Order(Host):

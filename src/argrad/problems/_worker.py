@@ -1,6 +1,5 @@
 """What a worker of `Parallel` does, and how problems and errors travel between processes."""
 
-import os
 import pickle
 import threading
 import time
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 from argrad.problems._base import Problem
 from argrad.problems._minimizer import Request
 from argrad.solvers.answers import Floats
-from argrad.solvers.threads import set_threads
+from argrad.solvers.threads import one_thread
 
 MOST_KEPT = 8
 
@@ -28,7 +27,6 @@ class Task:
     problem: Problem | None
     key: str
     pickled: bytes | None  # the problem, once a worker has said that it lacks it
-    caller: int  # the process
     costs: Floats
     data: dict[str, Any]
     asked: Request
@@ -45,7 +43,8 @@ def work(task: Task) -> tuple[Any, float] | None:
         if problem is None:
             return None
         began = time.perf_counter()
-        answers = problem._serve(task.costs, task.data, task.asked)
+        with one_thread():
+            answers = problem._serve(task.costs, task.data, task.asked)
     except Exception as error:
         return carried(error), 0.0
     seconds = time.perf_counter() - began
@@ -58,8 +57,6 @@ def _find(task: Task) -> Problem | None:
         if task.key not in _kept:
             if task.pickled is None:
                 return None
-            if os.getpid() != task.caller:
-                set_threads(1)  # the other cores have workers of their own
             _kept[task.key] = pickle.loads(task.pickled)
             if len(_kept) > MOST_KEPT:
                 _kept.popitem(last=False)

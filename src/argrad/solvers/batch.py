@@ -6,7 +6,8 @@ A kernel is a plain function of one instance, which minimises and returns a stat
 
 `costs` has no NaN or -inf, and is the kernel's to overwrite. `data` holds the numbers that may
 differ by instance, `table` the integers that never do. `solution` arrives as zeros. `reals` and
-`integers` are scratch space.
+`integers` are scratch space. A kernel that can run for long polls `is_past(integers[-1])`, and
+returns STALLED when that is true.
 """
 
 import time
@@ -16,15 +17,18 @@ from typing import Any
 import numpy as np
 from numba import carray, types
 
-from argrad._native import c_address, call_address, compiled, pointer, step
+from argrad._native import c_address, call_address, compiled, is_past, now, pointer, step
 from argrad.solvers.answers import STALLED, Answers, Floats, Integers, Status
-from argrad.solvers.threads import for_each, thread_count
+from argrad.solvers.threads import cancellation, for_each, thread_count
 
 # Waking a thread costs about 60 us, so a batch quicker than this stays on the caller's.
 _INLINE_NS = 300_000
-_LONGEST_CHUNK_NS = 50_000_000  # Python, and so Ctrl-C, gets a turn between chunks
+# Ctrl-C waits for the caller's thread, so that leaves what takes longer than this to the pool.
+_PATIENCE_NS = 250_000_000
+_LONGEST_CHUNK_NS = _PATIENCE_NS // 5
 _NS_PER_ROW = -1  # the place in a plan of the latest timing, which never affects an answer
 
+_Arrays = tuple[Any, Any, Any, Any, Any]  # the first arguments of `_solve_rows`
 _VECTOR = types.float64[::1]
 _KERNEL_TYPES = (_VECTOR, _VECTOR, types.uint32[:, ::1], _VECTOR, _VECTOR, types.int64[::1])
 
@@ -41,7 +45,9 @@ class Kernel:
         data: Any = (),
         reals: int = 0,
         integers: int = 0,
+        keep: Any = None,  # memory that the table points to
     ) -> None:
+        self._kept = keep
         self._table = np.zeros((len(table), max(map(len, table))), np.uint32)
         for padded, row in zip(self._table, table, strict=True):
             padded[: len(row)] = row
@@ -63,9 +69,7 @@ class Kernel:
         arrays = (self._plan, np.ascontiguousarray(costs), data, answers.solutions, answers.status)
         ns_per_row = self._plan.item(_NS_PER_ROW)
         if rows * ns_per_row < _INLINE_NS:
-            began = time.perf_counter_ns()
-            answers.all_optimal = not _solve_rows(*arrays, 0, rows)
-            spent = time.perf_counter_ns() - began
+            answers.all_optimal, spent = _solve_span(arrays, 0, rows, time.perf_counter_ns)
         else:
             answers.all_optimal, spent = _share(arrays, rows, ns_per_row)
         if rows:
@@ -77,19 +81,50 @@ class Kernel:
         return c_address(_solve_quick_batch, *[types.int64] * 5), self._plan.ctypes.data
 
 
-def _share(arrays: tuple[Any, Any, Any, Any, Any], rows: int, ns_per_row: int) -> tuple[bool, int]:
+def call_once(
+    function: Callable[..., int], costs: Floats, data: Floats, table: Sequence[int], reals: Floats
+) -> tuple[int, Floats]:
+    """The status and solution of a short solve, whose scratch space the caller wants to see."""
+    solution, never = np.zeros(len(costs)), np.array([2**63 - 1])
+    arguments = (np.array(costs, float), data, np.array([table], np.uint32), solution, reals)
+    integers = np.array([never.ctypes.data])
+    return _call(c_address(function, *_KERNEL_TYPES), (*arguments, integers)), solution
+
+
+@compiled
+def _call(kernel: int, arguments: tuple[Any, ...]) -> int:
+    return int(call_address(kernel, arguments))
+
+
+def _share(arrays: _Arrays, rows: int, ns_per_row: int) -> tuple[bool, int]:
     """Solve in chunks on all threads. Returns whether all is optimal, and the time spent."""
     fair = max(rows // (32 * thread_count()), _INLINE_NS // (2 * ns_per_row))
     chunk = max(1, min(fair, _LONGEST_CHUNK_NS // ns_per_row))
-    failures, spent = [], []
+    spans = [(start, min(start + chunk, rows)) for start in range(0, rows, chunk)]
+    return _solve_spans(arrays, spans, here=ns_per_row < _LONGEST_CHUNK_NS)
 
-    def solve_from(start: int) -> None:
-        began = time.thread_time_ns()
-        failures.append(_solve_rows(*arrays, start, start + chunk))
-        spent.append(time.thread_time_ns() - began)
 
-    for_each(solve_from, range(0, rows, chunk))
-    return not any(failures), sum(spent)
+def _solve_spans(arrays: _Arrays, spans: list[tuple[int, int]], here: bool) -> tuple[bool, int]:
+    done: list[tuple[bool, int]] = []
+    for_each(
+        lambda span: done.append(_solve_span(arrays, *span, time.thread_time_ns)), spans, here=here
+    )
+    return all(optimal for optimal, _ in done), sum(spent for _, spent in done)
+
+
+def _solve_span(
+    arrays: _Arrays, start: int, stop: int, clock: Callable[[], int]
+) -> tuple[bool, int]:
+    plan, pooled, began, failures = arrays[0], cancellation(), clock(), 0
+    if pooled or plan.item(_NS_PER_ROW) < _LONGEST_CHUNK_NS:
+        failures, start = _solve_rows(*arrays, start, stop, pooled.deadline_at if pooled else 0)
+    if start == stop:
+        return not failures, clock() - began
+    if pooled:
+        pooled.check()
+    plan[_NS_PER_ROW] = _LONGEST_CHUNK_NS  # the caller's later spans go straight to the pool
+    optimal, spent = _solve_spans(arrays, [(start, stop)], here=False)
+    return optimal and not failures, spent + clock() - began
 
 
 @step
@@ -116,33 +151,46 @@ def _solve_rows(
     status: Integers,
     start: int,
     stop: int,
-) -> int:
-    """Returns the number of rows that are not optimal."""
+    deadline_at: int,
+) -> tuple[int, int]:
+    """Returns the number of rows that are not optimal, and the first row that it did not finish.
+
+    With no `deadline_at`, it stops when a caller's patience ends.
+    """
     kernel, size, real_count, integer_count, table_at, table_rows, table_width = plan[:7]
     # The kernel gets views that own nothing, so it counts no references.
-    memory = np.empty(2 * size + real_count + integer_count)
+    memory = np.empty(2 * size + real_count + integer_count + 2)
     at = memory.ctypes.data
     costs = carray(pointer(at), size, np.float64)
     solution = carray(pointer(at + 8 * size), size, np.float64)
     reals = carray(pointer(at + 16 * size), real_count, np.float64)
-    integers = carray(pointer(at + 16 * size + 8 * real_count), integer_count, np.int64)
+    integers = carray(pointer(at + 16 * size + 8 * real_count), integer_count + 2, np.int64)
+    integers[-2] = now() + _PATIENCE_NS
+    integers[-1] = deadline_at = deadline_at or at + 8 * (len(memory) - 2)
+    timed = plan[_NS_PER_ROW] > 1000  # else the clock would cost a good part of a row
     table = carray(pointer(table_at), (table_rows, table_width), np.uint32)
     solution[:] = 0.0
     failures = 0
-    for row in range(start, min(stop, len(batch))):
+    for row in range(start, stop):
+        if timed and is_past(deadline_at):
+            stop = row
+            break
         code = Status.INVALID_COSTS.value
         if _load(batch[row], costs):
             data_at = data[min(row, len(data) - 1)].ctypes.data
             own_data = carray(pointer(data_at), data.shape[1], np.float64)
             code = call_address(kernel, (costs, own_data, table, solution, reals, integers))
         if code != Status.OPTIMAL.value:
+            if code == STALLED and is_past(deadline_at):
+                stop = row
+                break
             failures += 1
             if code != STALLED:
                 solution[:] = np.nan
         _unload(solution, solutions[row])
         status[row] = code
     _keep_alive(memory)
-    return failures
+    return failures, stop
 
 
 @compiled
@@ -162,7 +210,7 @@ def _solve_quick_batch(plan_at: int, count: int, itemsize: int, batch_at: int, o
     if itemsize == 4:
         singles = carray(pointer(batch_at), shape, np.float32)
         single_out = carray(pointer(out_at), shape, np.float32)
-        return int(_solve_rows(plan, singles, data, single_out, status, 0, rows) == 0)
+        return int(_solve_rows(plan, singles, data, single_out, status, 0, rows, 0) == (0, rows))
     doubles = carray(pointer(batch_at), shape, np.float64)
     double_out = carray(pointer(out_at), shape, np.float64)
-    return int(_solve_rows(plan, doubles, data, double_out, status, 0, rows) == 0)
+    return int(_solve_rows(plan, doubles, data, double_out, status, 0, rows, 0) == (0, rows))

@@ -1,34 +1,30 @@
-"""Mixed-integer linear programs on HiGHS, with no gap and every answer checked.
+"""Mixed-integer linear programs on HiGHS, with no gap unless asked, and every answer checked.
 
-HiGHS's tolerances are absolute, so rows and costs are rescaled by powers of two. Each instance
-starts from nothing, so its answer does not depend on the instances before it.
+HiGHS's tolerances are absolute, so rows and costs are rescaled by powers of two. An instance never
+starts from the one before it, so its answer does not depend on that.
 """
 
 import os
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
 
 from argrad.solvers.answers import Answer, Answers, Floats, Status
-from argrad.solvers.threads import for_each
+from argrad.solvers.program import TOLERANCE, Program
+from argrad.solvers.threads import Cancellation, cancellation, for_each
 
-_TOLERANCE = 1e-9  # on rows and the objective, relative to the size of their terms
 _COST_EXPONENT = 19  # the largest cost is scaled to just under 2**19
 _HEADROOM = 100.0  # huge costs are first clipped to this many times those in play
+_DUAL, _PRIMAL = 1, 4  # values of simplex_strategy
 _OPTIONS = {
     "output_flag": False,
     "threads": 1,
-    "mip_rel_gap": 0.0,
     "mip_abs_gap": 0.0,
-    "mip_heuristic_run_feasibility_jump": False,  # its fixed effort dwarfs a small solve
     "small_matrix_value": 1e-12,
 }
 # HiGHS's own tolerances are quicker and steadier; the tightest serve when a check fails.
@@ -48,48 +44,6 @@ _ENDINGS = {
 _handles = threading.local()
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
-    """row_lower <= matrix @ x <= row_upper, lower <= x <= upper, x[integer] whole."""
-
-    matrix: Any
-    row_lower: Floats
-    row_upper: Floats
-    lower: Floats
-    upper: Floats
-    integer: NDArray[np.bool_]
-
-    @classmethod
-    def scaled(cls, matrix: Any, row_lower: Floats, row_upper: Floats, *columns: Any) -> "Model":
-        """Shift each row by as little as puts 1 between its smallest and largest entry."""
-        matrix = sparse.csr_array(matrix, dtype=np.float64, copy=True)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        lengths = np.diff(matrix.indptr)
-        starts, sizes = matrix.indptr[:-1][lengths > 0], np.abs(matrix.data)
-        nearest = np.ones(len(lengths))
-        nearest[lengths > 0] = np.clip(
-            1.0, np.minimum.reduceat(sizes, starts), np.maximum.reduceat(sizes, starts)
-        )
-        factor = np.exp2(-np.floor(np.log2(nearest)))
-        matrix.data *= np.repeat(factor, lengths)
-        return cls(matrix, row_lower * factor, row_upper * factor, *columns)
-
-    @cached_property
-    def _magnitudes(self) -> Any:
-        return abs(self.matrix)
-
-    def admits(self, points: Floats, tolerance: float = _TOLERANCE) -> NDArray[np.bool_]:
-        """Which rows of `points` are feasible, to within the relative tolerance."""
-        activity = (self.matrix @ points.T).T
-        slack = tolerance * np.maximum((self._magnitudes @ np.abs(points).T).T, 1.0)
-        rows = (activity >= self.row_lower - slack) & (activity <= self.row_upper + slack)
-        slack = tolerance * np.maximum(np.abs(points), 1.0)
-        columns = (points >= self.lower - slack) & (points <= self.upper + slack)
-        columns &= ~self.integer | (np.abs(points - np.round(points)) <= slack)
-        return np.asarray(rows.all(axis=-1) & columns.all(axis=-1))
-
-
 def solve_each(solve: Callable[[int], Answer], rows: Any, answers: Answers) -> None:
     """Record `solve(row)` for each row.
 
@@ -104,23 +58,60 @@ class Limits(NamedTuple):
 
     deadline: float = np.inf
     nodes: int | None = None
+    iterations: int | None = None
+    gap: float = 0.0  # reaching this gives the status WITHIN_GAP instead
 
 
-def minimize(model: Model, costs: Floats, limits: Limits) -> Answer:
+class Start(NamedTuple):
+    """Where to begin: for a mixed-integer program a solution, for a linear one a basis."""
+
+    solution: Floats | None = None
+    basis: Any = None
+    presolve: bool = True
+    strategy: int = _DUAL
+
+
+_COLD = Start()
+
+
+def best_start(model: Program, direction: Floats, limits: Limits) -> Start:
+    """The start of a linear program that takes fewest pivots on sample costs near `direction`.
+
+    Presolve costs about as much again as the pivots after it, and so does a denser basis.
+    """
+    rng = np.random.default_rng(0)
+    centre, sample = (
+        _scaled(direction * rng.uniform(1 - s, 1 + s, len(direction))) for s in (0.1, 0.5)
+    )
+    highs = _run(model, centre, limits, _COLD, _TOLERANCES[0])
+    if highs is None or highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        return _COLD
+    basis, best, least = highs.getBasis(), _COLD, 2 * highs.getInfo().simplex_iteration_count
+    warm = [Start(basis=basis, strategy=strategy) for strategy in (_DUAL, _PRIMAL)]
+    for start, weight in ((Start(presolve=False), 1), (warm[0], 2), (warm[1], 2)):
+        highs = _run(
+            model, sample, limits._replace(iterations=least // weight + 1), start, _TOLERANCES[0]
+        )
+        if highs.getModelStatus() == highspy.HighsModelStatus.kOptimal:
+            best, least = start, weight * highs.getInfo().simplex_iteration_count
+    return best
+
+
+def minimize(model: Program, costs: Floats, limits: Limits, start: Start = _COLD) -> Answer:
     """One instance. A variable that costs +inf is held at zero."""
     costs = costs.astype(np.float64)
     if (forbidden := costs == np.inf).any():
         lower = np.where(forbidden, np.maximum(model.lower, 0.0), model.lower)
         upper = np.where(forbidden, np.minimum(model.upper, 0.0), model.upper)
         model, costs[forbidden] = replace(model, lower=lower, upper=upper), 0.0
-    answer = _checked(model, costs, limits)
+    answer = _checked(model, costs, limits, start)
     if answer.status == Status.UNBOUNDED:  # HiGHS may say so of a model that has no solution
         feasibility = _checked(model, np.zeros_like(costs), limits).status
         return answer if feasibility == Status.OPTIMAL else Answer(feasibility)
     return _refine(model, costs, answer, limits) if answer.status == Status.OPTIMAL else answer
 
 
-def _refine(model: Model, costs: Floats, answer: Answer, limits: Limits) -> Answer:
+def _refine(model: Program, costs: Floats, answer: Answer, limits: Limits) -> Answer:
     """Solve again while huge costs, on variables that rest where those want them, hide the others.
 
     An optimum for clipped costs that leaves those variables at rest is optimal for the true costs.
@@ -131,7 +122,7 @@ def _refine(model: Model, costs: Floats, answer: Answer, limits: Limits) -> Answ
         ceiling = headroom * np.abs(costs[answer.solution != rest]).max(initial=0.0)
         if not 0 < ceiling < largest / _HEADROOM:
             return answer
-        again = _checked(model, np.clip(costs, -ceiling, ceiling), limits)
+        again = _checked(model, np.clip(costs, -ceiling, ceiling), limits._replace(gap=0.0))
         if again.status == Status.TIME_LIMIT:
             return answer._replace(status=Status.TIME_LIMIT, gap=np.inf)
         if again.solution is not None and (again.solution == rest)[np.abs(costs) > ceiling].all():
@@ -140,10 +131,14 @@ def _refine(model: Model, costs: Floats, answer: Answer, limits: Limits) -> Answ
             headroom *= _HEADROOM
 
 
-def _checked(model: Model, costs: Floats, limits: Limits) -> Answer:
-    costs = np.ldexp(costs, _COST_EXPONENT - np.frexp(np.abs(costs).max())[1])
+def _scaled(costs: Floats) -> Floats:
+    return np.ldexp(costs, _COST_EXPONENT - np.frexp(np.abs(costs).max())[1])
+
+
+def _checked(model: Program, costs: Floats, limits: Limits, start: Start = _COLD) -> Answer:
+    costs = _scaled(costs)
     for tolerances in _TOLERANCES:
-        highs = _run(model, costs, limits, tolerances)
+        highs, start = _run(model, costs, limits, start, tolerances), _COLD
         if highs is None:
             complaint = "HiGHS refuses the model; rescale any row whose entries span 1e15 or more"
             break
@@ -156,13 +151,14 @@ def _checked(model: Model, costs: Floats, limits: Limits) -> Answer:
         raw = np.array(highs.getSolution().col_value)
         x = np.clip(np.where(model.integer, np.round(raw), raw), model.lower, model.upper) + 0.0
         feasible = info.primal_solution_status > 0 and model.admits(x)
+        bound = info.mip_dual_bound if model.integer.any() else -np.inf
+        gap = max(costs @ x - bound, 0.0) / abs(costs @ x) if costs @ x else np.inf
         if status == Status.TIME_LIMIT:
-            bound = info.mip_dual_bound if model.integer.any() else -np.inf
-            gap = max(costs @ x - bound, 0.0) / abs(costs @ x) if costs @ x else np.inf
             return Answer(status, x, gap) if feasible else Answer(status)
         # Nearly whole numbers can promise more than their rounding gives, and so prune the optimum.
-        if feasible and costs @ (x - raw) <= _TOLERANCE * (np.abs(costs) @ np.abs(x) + 2**10):
-            return Answer(status, x)
+        if feasible and costs @ (x - raw) <= TOLERANCE * (np.abs(costs) @ np.abs(x) + 2**10):
+            is_short = limits.gap and TOLERANCE < gap < np.inf
+            return Answer(Status.WITHIN_GAP, x, gap) if is_short else Answer(status, x)
         complaint = "the answer of HiGHS fails the check; rescale the model's largest numbers"
     return Answer(Status.FAILED, cause=ArithmeticError(complaint))
 
@@ -176,13 +172,22 @@ def _handle(timed: bool) -> Any:
     return _handles.highs
 
 
-def _run(model: Model, costs: Floats, limits: Limits, tolerances: dict[str, float]) -> Any:
-    highs = _handle(timed=limits.deadline < np.inf)
-    for option, value in tolerances.items():
+def _run(
+    model: Program, costs: Floats, limits: Limits, start: Start, tolerances: dict[str, float]
+) -> Any:
+    highs, matrix = _handle(timed=limits.deadline < np.inf), model.matrix
+    options = {
+        **tolerances,
+        "time_limit": max(limits.deadline - time.monotonic(), 0.0),
+        "mip_max_nodes": limits.nodes or highspy.kHighsIInf,
+        "simplex_iteration_limit": limits.iterations or highspy.kHighsIInf,
+        "mip_rel_gap": limits.gap,
+        "presolve": "choose" if start.presolve else "off",
+        "simplex_strategy": start.strategy,
+        "mip_heuristic_run_feasibility_jump": matrix.nnz > 10_000,  # it would dwarf a small solve
+    }
+    for option, value in options.items():
         highs.setOptionValue(option, value)
-    highs.setOptionValue("time_limit", max(limits.deadline - time.monotonic(), 0.0))
-    highs.setOptionValue("mip_max_nodes", limits.nodes or highspy.kHighsIInf)
-    matrix = model.matrix
     passed = highs.passModel(
         *(len(costs), matrix.shape[0], matrix.nnz),
         *(highspy.MatrixFormat.kRowwise, highspy.ObjSense.kMinimize, 0.0),
@@ -191,5 +196,13 @@ def _run(model: Model, costs: Floats, limits: Limits, tolerances: dict[str, floa
     )
     if passed == highspy.HighsStatus.kError:
         return None
-    highs.run()
+    if start.basis is not None:
+        highs.setBasis(start.basis)
+    if start.solution is not None:
+        highs.setSolution(len(costs), np.arange(len(costs)), start.solution.astype(np.float64))
+    # A running HiGHS keeps reading its time limit; callbacks would take the GIL at every pivot.
+    with (cancellation() or Cancellation()).through(
+        lambda: highs.setOptionValue("time_limit", 0.0)
+    ):
+        highs.run()
     return highs

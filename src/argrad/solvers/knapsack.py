@@ -96,11 +96,12 @@ def _on_highs(
 ) -> Answer:
     """The answer of HiGHS, held to the search's rule of what fits and to what it has found."""
     from argrad.solvers import highs
+    from argrad.solvers.program import Program
 
     columns = (np.zeros(len(costs)), 1.0 * (costs < 0), np.ones(len(costs), bool))
     rows, limits = weights, capacity
     while True:
-        model = highs.Model.scaled(rows, np.full(len(limits), -np.inf), limits, *columns)
+        model = Program.scaled(rows, np.full(len(limits), -np.inf), limits, *columns)
         answer = highs.minimize(model, costs, highs.Limits(deadline, nodes))
         x = answer.solution
         if x is None or (weights @ x <= capacity).all():

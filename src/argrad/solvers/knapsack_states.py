@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from argrad._native import compiled, step
+from argrad._native import compiled, is_past, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
 
 # A state's trail holds its flips among the latest _EPOCH items as bits, and above those the place
@@ -159,7 +159,9 @@ def _pair(
 
 
 @compiled
-def _search(p: Floats, w: Floats, capacity: float, whole: bool, budget: int, x: Floats) -> bool:
+def _search(
+    p: Floats, w: Floats, capacity: float, whole: bool, budget: int, deadline_at: int, x: Floats
+) -> bool:
     """Items are sorted by profit per weight. Leaves the best solution in x; False if stalled."""
     n, split, weight, profit = len(p), 0, 0.0, 0.0
     while split < n and weight + w[split] <= capacity:
@@ -196,7 +198,8 @@ def _search(p: Floats, w: Floats, capacity: float, whole: bool, budget: int, x: 
         if bound - abs(p[j] - slope * w[j]) <= target:
             continue  # flipping j costs more than there is to gain (Dembo and Hammer 1980)
         budget -= count
-        if budget < 0 or count > _MOST_STATES or used + count > _MOST_HISTORY:
+        stalled = budget < 0 or count > _MOST_STATES or used + count > _MOST_HISTORY
+        if stalled or (count > 64 and is_past(deadline_at)):
             finished = False
             break
         if stage and stage % _EPOCH == 0:
@@ -277,7 +280,7 @@ def one_resource(
     # With whole weights, equal sums are equal and a full knapsack meets its bound.
     scale, whole_profits = _make_whole(w), _make_whole(p) > 0
     limit = np.floor(capacity * scale) if scale else capacity
-    finished = _search(p, w, limit, whole_profits, 1000 * table[0, 0], x)
+    finished = _search(p, w, limit, whole_profits, 1000 * table[0, 0], items[-1], x)
     for j in range(n):
         chosen[order[j]] = x[j]
     return Status.OPTIMAL.value if finished else STALLED

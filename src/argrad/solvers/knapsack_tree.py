@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argrad._native import compiled, step
+from argrad._native import compiled, is_past, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
 
 _FEW = 12  # this many free items are quicker to enumerate than to branch on
@@ -263,11 +263,11 @@ def _limit_count(tree: _Tree, node: _Node, slack: float, more_items: bool) -> No
 
 
 @step
-def _search(tree: _Tree, stack: _Node, pending: Floats) -> bool:
+def _search(tree: _Tree, stack: _Node, pending: Floats, deadline_at: int) -> bool:
     """`stack` holds the current node, then the parent of each pending one. False if stalled."""
     node = _Node(stack.inverse[0], stack.basis[0], stack.b[0], stack.room[0])
     m, count, depth, fixed_cost, alive = len(node.b), len(tree.free), 0, 0.0, True
-    while tree.record[2] > 0:
+    while tree.record[2] > 0 and not is_past(deadline_at):
         if alive:
             cutoff = tree.record[0] - tree.record[1] - fixed_cost
             tiny = len(tree.free) - m <= _FEW  # the slack basis gives a bound that will do
@@ -379,7 +379,7 @@ def many_resources(
             inverse[0, r, i] = r == i
     for i in range(k):
         stack.room[0, i] = capacity[i]
-    finished = _search(tree, stack, np.empty((depth, 6)))
+    finished = _search(tree, stack, np.empty((depth, 6)), items[-1])
     for f in range(n):
         chosen[items[f]] = tree.best[m + f]
     return Status.OPTIMAL.value if finished else STALLED

@@ -4,11 +4,13 @@ Numba's own `parallel=True` dies after a fork or aborts under threads, and DataL
 both. So kernels are serial, release the GIL and share this pool, which a fork leaves behind.
 """
 
+import ctypes
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TypeVar
 
@@ -28,7 +30,19 @@ def set_threads(count: int | None) -> None:
     _chosen = None if count is None else check_count("the number of threads", count)
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For the worker of an executor, whose fellows have the other cores."""
+    _this_thread.is_alone = True
+    try:
+        yield
+    finally:
+        _this_thread.is_alone = False
+
+
 def thread_count() -> int:
+    if _this_thread.is_alone:
+        return 1
     if _chosen is not None:
         return _chosen
     if text := os.environ.get("ARGRAD_THREADS"):
@@ -48,9 +62,52 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+class Cancellation:
+    """How a caller that has been interrupted stops the threads that work for it."""
+
+    def __init__(self) -> None:
+        self._deadline = ctypes.c_int64(2**63 - 1)
+        self.deadline_at = ctypes.addressof(self._deadline)  # for `is_past`
+        self._stops: set[Callable[[], object]] = set()
+
+    def cancel(self) -> None:
+        self._deadline.value = 0
+        for stop in list(self._stops):
+            stop()
+
+    def check(self) -> None:
+        if not self._deadline.value:
+            raise CancelledError
+
+    @contextmanager
+    def through(self, stop: Callable[[], object]) -> Iterator[None]:
+        """Around work that `stop`, called from another thread, brings to an end."""
+        self._stops.add(stop)
+        try:
+            self.check()
+            yield
+            self.check()
+        finally:
+            self._stops.discard(stop)
+
+
+class _Thread(threading.local):
+    cancellation: Cancellation | None = None
+    is_alone = False
+
+
+_this_thread = _Thread()
+
+
+def cancellation() -> Cancellation | None:
+    """None on a caller's own thread, where nothing may run for long: it would block Ctrl-C."""
+    return _this_thread.cancellation
+
+
 def for_each(work: Callable[[Task], None], tasks: Sequence[Task], *, here: bool = True) -> None:
     """Do every task, each thread taking the next. With `here`, the caller is one of the threads."""
-    waiting = deque(tasks)
+    waiting, outer = deque(tasks), cancellation()
+    shared, is_alone = outer or Cancellation(), _this_thread.is_alone
 
     def drain() -> None:
         while True:
@@ -60,15 +117,27 @@ def for_each(work: Callable[[Task], None], tasks: Sequence[Task], *, here: bool 
                 return
             work(task)
 
+    def help_out() -> None:
+        _this_thread.cancellation, _this_thread.is_alone = shared, is_alone
+        try:
+            drain()
+        finally:
+            _this_thread.cancellation = None
+
+    here = here or outer is not None
     helpers: list[Future[None]] = []
     try:
         with suppress(RuntimeError):  # the main thread has ended, and the pool takes no more
             for _ in range(min(thread_count(), len(tasks)) - here):
-                helpers.append(_pool().submit(drain))
-        if here or not helpers:
+                helpers.append(_pool().submit(help_out))
+        if here:
             drain()
+        elif not helpers:
+            help_out()
         for helper in helpers:
             if not (here and helper.cancel()):
                 helper.result()
-    finally:
-        waiting.clear()  # after an error or Ctrl-C, helpers stop at their current task
+    except BaseException:
+        waiting.clear()
+        shared.cancel()
+        raise

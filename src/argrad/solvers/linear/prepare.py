@@ -1,0 +1,224 @@
+"""All that can be done before the costs are known: presolve, bases, cuts and incumbents.
+
+These are learned from seeded sample costs and never from a caller's, and choices go by counted
+work and never by the clock. So a row's answer depends on the model and that row alone.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from scipy import sparse
+
+from argrad._native import c_address
+from argrad.solvers.answers import Floats, Status
+from argrad.solvers.batch import Kernel, call_once
+from argrad.solvers.linear import flow_paths, presolve
+from argrad.solvers.linear.kernel import branch_and_cut
+from argrad.solvers.linear.state import LP, Job, Model, Rows, words_needed
+from argrad.solvers.memory import Packed, read_array
+from argrad.solvers.program import Program
+
+_LARGEST_TABLEAU = 600_000
+_CUT_ROUNDS = 30
+_SAMPLES = 8  # for each direction
+_MOST_POOL = 2000  # entries of cuts, which each solve looks through
+_MOST_WORDS = 3_500_000  # of scratch space; under 32 MB, so that malloc keeps it between batches
+
+
+def _most_rows(rows: int, program: Program) -> int:
+    """Room for the rows that bind, for some that are broken, and for cuts."""
+    n = len(program.lower)
+    wanted = min(rows * 8 // 7 + 2, 2 * n + 20) + int(program.integer.any()) * (
+        min(n // 2, 2 * rows) + 60
+    )
+    return min(wanted, _LARGEST_TABLEAU // n)
+
+
+def is_small(program: Program) -> bool:
+    """Whether a dense tableau may beat the sparse factors of HiGHS."""
+    rows, n = program.matrix.shape
+    equations = np.count_nonzero(program.row_lower == program.row_upper)
+    return bool(
+        max(2 * equations, min(rows, n) // 2, 50) * n <= _LARGEST_TABLEAU and rows <= 20_000
+    )
+
+
+class _Start(NamedTuple):
+    """A basis to begin from, for costs near `direction`. An `lp` of 0 is the slack basis."""
+
+    direction: Floats
+    lp: int = 0
+    primal_first: bool = False
+    memory: Any = None
+
+
+class _Trial(NamedTuple):
+    status: int
+    x: Floats
+    job: Any
+    memory: Floats
+
+
+class Preparation:
+    """With `varying`, bounds differ by instance, so only the scaling and the bases are shared."""
+
+    def __init__(
+        self,
+        program: Program,
+        directions: list[Floats],
+        varying: bool,
+        work: Floats,
+        rule: Callable[[int], int],
+    ) -> None:
+        """`directions` are costs to prepare for. `work` is a solve's sure and earned allowance."""
+        reduced = program if varying else presolve.presolve(program)
+        row_scale, self._scale = presolve.scales(reduced)
+        (m, n), checked = reduced.matrix.shape, len(program.row_lower)
+        self._row_scale = np.concatenate([np.ones(checked), row_scale])
+        rows = sparse.vstack([program.matrix, reduced.matrix], format="csr")
+        self._matrix = sparse.csr_array(rows * self._row_scale[:, None] * self._scale)
+        self._spacing = np.concatenate([np.zeros(checked), presolve.spacing(reduced) * row_scale])
+        self._bounds = np.stack([reduced.lower, reduced.upper]) / self._scale
+        sides = np.hstack([(p.row_lower, p.row_upper) for p in (program, reduced)])
+        self._sides = sides * self._row_scale
+        self._incumbents = np.empty((0, n))
+        self._starts = [_Start(np.zeros(n))]
+        is_mixed = bool(program.integer.any())
+        most_cuts = 1000 * is_mixed
+        self._sizes = {
+            "n": n,
+            "most_rows": _most_rows(m, program),
+            "most_cuts": most_cuts,
+            "most_entries": min(most_cuts * n, 100_000 + 2 * n),
+        }
+        self._fields = {
+            "integer": program.integer,
+            "scale": self._scale,
+            "checked": checked,
+            "first": checked,
+            "required": checked + m,
+            "least_work": work[0],
+            "rule": c_address(rule, types.int64),
+            "cut_rounds": _CUT_ROUNDS,
+        }
+        if (network := flow_paths.find_network(reduced)) is not None:
+            separator = c_address(flow_paths.add_path_cuts, types.int64)
+            self._fields |= {"network": network, "separator": separator}
+        job_words, lp_words = words_needed(**self._sizes)
+        self._root_words = job_words + lp_words
+        self._words = min(job_words + lp_words * (1 + is_mixed * 200), _MOST_WORDS)
+
+        self._rng, self._work_left = np.random.default_rng(0), 2 * work[0]
+        self._starts = [self._best_start(direction) for direction in directions]
+        if is_mixed and not varying:
+            self._learn(directions)
+        model = self._model(earned_work=work[1])
+        self.kernel = Kernel(
+            branch_and_cut,
+            n,
+            table=[model.halves],
+            data=self._data(),
+            reals=self._words,
+            keep=(model, self._starts),
+        )
+
+    def data(self, own: Program) -> Floats:
+        """The kernel's, for a program with a row of bounds for each instance. If `varying`."""
+        sides = [np.hstack([x, x]) * self._row_scale for x in (own.row_lower, own.row_upper)]
+        return np.hstack([own.lower / self._scale, own.upper / self._scale, *sides])
+
+    def _data(self) -> Floats:
+        return np.concatenate([self._bounds.ravel(), self._sides.ravel()])
+
+    def _model(self, starts: list[_Start] | None = None, **changes: Any) -> Packed:
+        starts, matrix = starts or self._starts, self._matrix
+        return Model.pack(
+            **self._sizes,
+            **self._fields | changes,
+            rows=Rows.pack(
+                count=matrix.shape[0],
+                start=matrix.indptr,
+                index=matrix.indices,
+                entry=matrix.data,
+                spacing=self._spacing,
+            ),
+            start_count=len(starts),
+            starts=[start.lp for start in starts],
+            directions=[start.direction for start in starts],
+            primal_first=[start.primal_first for start in starts],
+            incumbent_count=len(self._incumbents),
+            incumbents=self._incumbents,
+        )
+
+    def _try(self, model: Packed, costs: Floats, words: int) -> _Trial:
+        memory = np.empty(words)
+        status, x = call_once(branch_and_cut, costs, self._data(), model.halves, memory)
+        job = Job.read(memory.ctypes.data)
+        self._work_left -= job.work
+        return _Trial(status, x, job, memory)
+
+    def _near(self, direction: Floats, count: int) -> Floats:
+        return direction * self._rng.uniform(0.1, 1.9, (count, len(direction)))
+
+    def _best_start(self, direction: Floats) -> _Start:
+        """Of the slack basis and an optimal one, by either method, whichever takes least work."""
+        unit = direction / (np.linalg.norm(direction) or 1.0)
+        slack, plain = _Start(unit), {"root_only": True, "cut_rounds": 0, "separator": 0}
+        if self._work_left < 0:
+            return slack
+        centre = direction * self._rng.uniform(0.9, 1.1, len(direction))
+        solved = self._try(self._model([slack], **plain), centre, self._root_words)
+        if solved.status != Status.OPTIMAL:
+            return slack
+        options = [slack] + [
+            _Start(unit, solved.job.stack, p, solved.memory) for p in (False, True)
+        ]
+        samples = self._near(direction, 3)
+
+        def work(start: _Start) -> float:
+            model = self._model([start], **plain)
+            trials = [self._try(model, costs, self._root_words) for costs in samples]
+            return sum(t.job.work * (1 if t.status == Status.OPTIMAL else 10) for t in trials)
+
+        return min(options, key=work)
+
+    def _samples(self, directions: list[Floats]) -> Iterator[Floats]:
+        for costs in np.hstack([self._near(d, _SAMPLES) for d in directions]).reshape(
+            -1, len(self._scale)
+        ):
+            if self._work_left > 0:
+                yield costs
+
+    def _learn(self, directions: list[Floats]) -> None:
+        required = self._matrix.nnz
+        for costs in self._samples(directions):
+            if self._matrix.nnz - required < _MOST_POOL:
+                self._keep_cuts(self._try(self._model(root_only=True), costs, self._root_words))
+        model = self._model(least_work=self._fields["least_work"] / 4)
+        trials = (self._try(model, costs, self._words) for costs in self._samples(directions))
+        found = [trial.x / self._scale for trial in trials if trial.job.has_best]
+        if found:
+            self._incumbents = np.unique(found, axis=0)
+
+    def _keep_cuts(self, trial: _Trial) -> None:
+        """Those that bind at the root. With no incumbent, nothing in them came from the costs."""
+        if trial.status != Status.OPTIMAL:
+            return
+        lp, cuts = LP.read(trial.job.stack), Rows.read(trial.job.cuts)
+        binding = read_array(lp.nonbasic, lp.cols, int) - sum(self._matrix.shape)
+        binding = np.sort(binding[binding >= 0])
+        if len(binding):
+            start = read_array(cuts.start, cuts.count + 1, int)
+            entries = (
+                read_array(cuts.entry, start[-1], float),
+                read_array(cuts.index, start[-1], int),
+            )
+            matrix = sparse.csr_array((*entries, start), (cuts.count, len(self._scale)))[binding]
+            sides = [
+                read_array(side, cuts.count, float)[binding] for side in (cuts.lower, cuts.upper)
+            ]
+            self._matrix = sparse.vstack([self._matrix, matrix], format="csr")
+            self._sides = np.hstack([self._sides, sides])
+            self._spacing = np.append(self._spacing, np.zeros(len(binding)))

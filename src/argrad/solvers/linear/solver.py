@@ -1,0 +1,96 @@
+"""Any linear program: the compiled search if it is small enough, and HiGHS where that stalls."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Status, are_valid
+from argrad.solvers.batch import Kernel
+from argrad.solvers.linear.branching import pseudocosts
+from argrad.solvers.linear.prepare import Preparation, is_small
+from argrad.solvers.program import Program
+
+# A search counts its work rather than its seconds, so that answers repeat. It is sure of the first
+# allowance, and earns the second as it closes a share of its tree.
+_WORK_PER_SECOND = 7e8
+_SECONDS = (0.04, 3.0)
+
+
+class LinearSolver:
+    """Minimises. `typical` are costs to prepare for, and `rule` is a rule of `branching`."""
+
+    def __init__(
+        self,
+        program: Program,
+        typical: Floats | None = None,
+        time_limit: float | None = None,
+        gap: float = 0.0,
+        rule: Callable[[int], int] = pseudocosts,
+    ) -> None:
+        self.program, self._gap, self._rule = program, gap, rule
+        self._time_limit = np.inf if time_limit is None else time_limit
+        ones = np.ones(len(program.lower))
+        self._directions = ([] if typical is None else [typical]) + [ones, -ones]
+        self._made: dict[Any, Any] = {}
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        """Two threads may both make it, but all keep the first: compiled code holds its address."""
+        return self._made[key] if key in self._made else self._made.setdefault(key, make())
+
+    def _prepared(self, varying: bool) -> Preparation | None:
+        def prepare() -> Preparation | None:
+            if not is_small(self.program):
+                return None
+            # The search is exact, so it is of little use to those who ask for a gap.
+            seconds = np.minimum(_SECONDS[:1] * 2 if self._gap else _SECONDS, self._time_limit / 10)
+            work = seconds * _WORK_PER_SECOND
+            return Preparation(self.program, self._directions, varying, work, self._rule)
+
+        prepared: Preparation | None = self._once(("search", varying), prepare)
+        return prepared
+
+    @property
+    def kernel(self) -> Kernel | None:
+        prepared = self._prepared(varying=False)
+        return prepared and prepared.kernel
+
+    def solve(self, costs: Floats, own: Program | None = None) -> Answers:
+        """`own` is the program with a row of bounds for each instance."""
+        prepared = self._prepared(varying=own is not None)
+        if prepared is None:
+            answers = Answers(costs)
+            answers.status[:], answers.solutions[:] = STALLED, np.nan
+        else:
+            answers = prepared.kernel.solve(costs, own and prepared.data(own))
+            if answers.all_optimal:
+                return answers
+        if STALLED in answers.status:
+            from argrad.solvers import highs
+
+            def finish(row: int) -> Answer:
+                program = self.program if own is None else own.instance(row)
+                return self._on_highs(
+                    program, costs[row].astype(np.float64), answers.solutions[row]
+                )
+
+            highs.solve_each(finish, np.flatnonzero(answers.status == STALLED).tolist(), answers)
+        return answers
+
+    def _on_highs(self, program: Program, costs: Floats, incumbent: Floats) -> Answer:
+        from argrad.solvers import highs
+
+        if not are_valid(costs):
+            return Answer(Status.INVALID_COSTS)
+        start = highs.Start(solution=None if np.isnan(incumbent).any() else incumbent)
+        is_own = len(self._directions) == 3 and np.array_equal(costs, self._directions[0])
+        if not (program.integer.any() or is_own or self._prepared(varying=False)):
+            finite = np.where(costs < np.inf, costs, 0.0)
+            way = int(np.argmax([finite @ d / (np.linalg.norm(d) or 1) for d in self._directions]))
+            limits = highs.Limits(time.monotonic() + self._time_limit)
+            start = self._once(
+                way, lambda: highs.best_start(self.program, self._directions[way], limits)
+            )
+        limits = highs.Limits(time.monotonic() + self._time_limit, gap=self._gap)
+        return highs.minimize(program, costs, limits, start)

@@ -1,0 +1,284 @@
+"""Pointers and structures for kernels with much state.
+
+Numba passes an array as seven words and a tuple by value, and compiles both slowly. These are one
+word each. Nothing checks an index, and nothing here keeps memory alive.
+"""
+
+import ctypes
+import inspect
+import operator
+from types import SimpleNamespace
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    infer_getattr,
+    intrinsic,
+    lower_builtin,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_model,
+    type_callable,
+)
+
+Item = TypeVar("Item", int, float)
+BLOCK = 8  # `add_multiple` works on this many reals at once
+_WORD = ir.IntType(64)
+
+
+class _PointerType(types.CPointer):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype)
+        self.name = f"{dtype}_pointer"
+
+
+class _StructType(types.Type):  # type: ignore[misc]
+    pass
+
+
+register_model(_PointerType)(models.PointerModel)
+register_model(_StructType)(models.OpaqueModel)
+_TYPES: dict[str, Any] = {"int": types.int64, "float": types.float64, "bool": types.boolean}
+_DTYPES = {"float": np.float64, "bool": np.bool_}
+_FIELDS: dict[str, dict[str, str]] = {}
+
+
+def _register(cls: type, numba_type: Any) -> None:
+    """In compiled code, `cls(address)` makes one."""
+    _TYPES[cls.__name__] = numba_type
+    type_callable(cls)(lambda _context: lambda address: numba_type)
+
+    @lower_builtin(cls, types.Integer)
+    def from_address(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(numba_type))
+
+
+class _Pointer(Generic[Item]):
+    """Exists in compiled code only. It is indexed like an array, and `+ k` skips k items."""
+
+    def __init__(self, address: int) -> None: ...
+    def __getitem__(self, index: int) -> Item: ...  # type: ignore[empty-body]
+    def __setitem__(self, index: int, item: Item) -> None: ...
+    def __add__(self, items: int) -> Self: ...  # type: ignore[empty-body]
+
+
+class Reals(_Pointer[float]):
+    pass
+
+
+class Ints(_Pointer[int]):
+    pass
+
+
+_register(Reals, _PointerType(types.float64))
+_register(Ints, _PointerType(types.int64))
+
+
+class Struct:
+    """A word for each annotated field. Compiled code makes one from an address, Python by `pack`.
+
+    A subclass's module must use `from __future__ import annotations`.
+    """
+
+    _fields: ClassVar[dict[str, str]]
+
+    def __init__(self, address: int) -> None: ...
+
+    def __init_subclass__(cls) -> None:
+        _FIELDS[cls.__name__] = cls._fields = inspect.get_annotations(cls)
+        _register(cls, _StructType(cls.__name__))
+
+    @classmethod
+    def words(cls) -> int:
+        return len(cls._fields)
+
+    @classmethod
+    def pack(cls, **fields: Any) -> "Packed":
+        """Arrays become pointers, and the fields left out are zero."""
+        words, kept = np.zeros(cls.words(), np.int64), {}
+        for name, value in fields.items():
+            place, kind = list(cls._fields).index(name), cls._fields[name]
+            if kind in ("Reals", "Ints"):
+                kept[name] = np.ascontiguousarray(value, float if kind == "Reals" else np.int64)
+                words[place] = kept[name].ctypes.data
+            elif isinstance(value, Packed):
+                kept[name], words[place] = value, value.address
+            else:
+                words[place:].view(_DTYPES.get(kind, np.int64))[0] = value
+        return Packed(words, kept)
+
+    @classmethod
+    def read(cls, address: int) -> SimpleNamespace:
+        """The fields, with pointers as addresses."""
+        words = read_array(address, cls.words(), np.int64)
+        kinds = (_DTYPES.get(kind, np.int64) for kind in cls._fields.values())
+        values = (words[place:].view(kind).item(0) for place, kind in enumerate(kinds))
+        return SimpleNamespace(**dict(zip(cls._fields, values, strict=True)))
+
+
+def read_array(address: int, count: int, dtype: Any) -> Any:
+    return np.frombuffer(ctypes.string_at(address, 8 * int(count)), dtype)
+
+
+class Packed:
+    """A structure in memory that lives as long as this object, with all that it points to."""
+
+    def __init__(self, words: Any, kept: dict[str, Any]) -> None:
+        self.address: int = words.ctypes.data
+        self.halves = (self.address % 2**32, self.address >> 32)  # for the table of a kernel
+        self._memory = (words, kept)
+
+
+@infer_getattr
+class _FieldTypes(AttributeTemplate):  # type: ignore[misc]
+    key = _StructType
+
+    def generic_resolve(self, struct: Any, name: str) -> Any:
+        return _TYPES.get(_FIELDS[struct.name].get(name, ""))
+
+
+def _field(context: Any, builder: Any, struct: Any, value: Any, name: str) -> tuple[Any, Any]:
+    fields = _FIELDS[struct.name]
+    word = builder.gep(
+        builder.bitcast(value, _WORD.as_pointer()), [_WORD(list(fields).index(name))]
+    )
+    kind = _TYPES[fields[name]]
+    return builder.bitcast(word, context.get_data_type(kind).as_pointer()), kind
+
+
+@lower_getattr_generic(_StructType)
+def _get_field(context: Any, builder: Any, struct: Any, value: Any, name: str) -> Any:
+    field, kind = _field(context, builder, struct, value, name)
+    return context.unpack_value(builder, kind, field)
+
+
+@lower_setattr_generic(_StructType)
+def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
+    field, kind = _field(context, builder, signature.args[0], values[0], name)
+    value = context.cast(builder, values[1], signature.args[1], kind)
+    context.pack_value(builder, kind, value, field)
+
+
+@type_callable(operator.add)
+def _type_of_sum(_context: Any) -> Any:
+    def typer(start, items):  # type: ignore[no-untyped-def]  # Numba refuses annotations here
+        return start if isinstance(start, _PointerType) else None
+
+    return typer
+
+
+@lower_builtin(operator.add, _PointerType, types.Integer)
+def _skip(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    return builder.gep(values[0], [values[1]])
+
+
+@intrinsic
+def address_of(_context: Any, thing: Any) -> Any:
+    """Of a pointer or a structure."""
+    return types.int64(thing), lambda _c, builder, _s, v: builder.ptrtoint(v[0], _WORD)
+
+
+@intrinsic
+def copy(_context: Any, target: Any, _source: Any, _count: Any) -> Any:
+    """Copy items between two places that may overlap."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        cgutils.raw_memmove(builder, *values, 8)
+
+    return types.void(target, target, types.int64), generate
+
+
+@intrinsic
+def clear(_context: Any, target: Any, _count: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        cgutils.memset(builder, values[0], builder.mul(values[1], _WORD(8)), 0)
+
+    return types.void(target, types.int64), generate
+
+
+_REALS = ir.VectorType(ir.DoubleType(), BLOCK)
+# For each byte, the places of its ones, a byte for each.
+_ONES = ir.ArrayType(_WORD, 256)(
+    [
+        sum(p << 8 * i for i, p in enumerate(b for b in range(8) if mask >> b & 1))
+        for mask in range(256)
+    ]
+)
+
+
+def _lanes(builder: Any, vector: Any, order: Any) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), BLOCK)(list(order)))
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    block = ir.VectorType(value.type, BLOCK)(None)
+    return _lanes(builder, builder.insert_element(block, value, _WORD(0)), [0] * BLOCK)
+
+
+@intrinsic
+def list_large(_context: Any, places: Any, _first: Any, block: Any, _least: Any) -> Any:
+    """List and count the places, from `first`, of a block's reals of a size above `least`.
+
+    It may write a whole block of places.
+    """
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        places, first, start, least = values
+        loaded = builder.load(builder.bitcast(start, _REALS.as_pointer()), align=8)
+        large = builder.or_(
+            *(
+                builder.fcmp_ordered(">", x, _spread(builder, least))
+                for x in (loaded, builder.fneg(loaded))
+            )
+        )
+        mask = builder.bitcast(large, ir.IntType(BLOCK))
+        table = cgutils.global_constant(
+            builder.module, builder.module.get_unique_name("ones"), _ONES
+        )
+        ones = builder.gep(table, [_WORD(0), builder.zext(mask, _WORD)])
+        ones = builder.load(
+            builder.bitcast(ones, ir.VectorType(ir.IntType(8), BLOCK).as_pointer()), align=1
+        )
+        listed = builder.add(
+            builder.zext(ones, ir.VectorType(_WORD, BLOCK)), _spread(builder, first)
+        )
+        builder.store(listed, builder.bitcast(places, listed.type.as_pointer()), align=8)
+        return builder.zext(builder.ctpop(mask), _WORD)
+
+    return types.int64(places, types.int64, block, types.float64), generate
+
+
+@intrinsic
+def add_multiple(_context: Any, target: Any, _factor: Any, _source: Any, _count: Any) -> Any:
+    """target += factor * source over whole blocks, and returns the squared norm of the result.
+
+    Rows are short, so the checks and remainders of a loop that LLVM vectorises would cost most.
+    """
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        target, factor, source, count = values
+        block, flags, factors = _REALS, ("contract",), _spread(builder, factor)
+        squares = cgutils.alloca_once(builder, block)
+        builder.store(block(None), squares)
+        with cgutils.for_range_slice(builder, _WORD(0), count, _WORD(BLOCK)) as (k, _):
+            to, fro = (
+                builder.bitcast(builder.gep(p, [k]), block.as_pointer()) for p in (target, source)
+            )
+            product = builder.fmul(factors, builder.load(fro, align=8), flags=flags)
+            result = builder.fadd(builder.load(to, align=8), product, flags=flags)
+            builder.store(result, to, align=8)
+            square = builder.fmul(result, result, flags=flags)
+            builder.store(builder.fadd(builder.load(squares), square, flags=flags), squares)
+        total = builder.load(squares)
+        for half in (4, 2, 1):
+            total = builder.fadd(
+                total, _lanes(builder, total, (lane ^ half for lane in range(BLOCK)))
+            )
+        return builder.extract_element(total, _WORD(0))
+
+    return types.float64(target, types.float64, target, types.int64), generate
