@@ -6,7 +6,7 @@ from importlib import import_module, metadata
 
 from benchmarks import harness
 
-SUITES = ("training", "solves", "threads", "startup")
+SUITES = ("training", "solves", "models", "tours", "structures", "oracles", "threads", "startup")
 PACKAGES = ("argrad", "numpy", "numba", "scipy", "highspy", "torch", "jax", "pyepo", "gurobipy")
 
 

@@ -89,22 +89,8 @@ def road_races(rng):
         yield Race(name, run, {"SciPy Dijkstra": {"": dijkstra}}, units=rows)
 
 
-def milp_races(rng):
-    knapsack, _, values = ag.data.knapsack(16)
-    values = values + rng.uniform(-0.5, 0.5, values.shape)
-    model = {"constraints": (knapsack.weights, -np.inf, knapsack.capacity), "bounds": (0, 1)}
-
-    def scipy_loop():
-        options = {"mip_rel_gap": 0}
-        return [-optimize.milp(-v, integrality=1, options=options, **model).fun for v in values]
-
-    run = ours(ag.problems.MILP(**model, integrality=1, sense="max"), values)
-    peers = {"SciPy milp": {"": scipy_loop}, "Gurobi": {"": gurobi(knapsack, values)}}
-    yield Race("knapsack 10x3 as a MILP", run, peers, tolerance=1e-6, units=16)
-
-
 def races():
     ag.set_threads(1)
-    for group in (knapsack_races, assignment_races, top_k_races, road_races, milp_races):
+    for group in (knapsack_races, assignment_races, top_k_races, road_races):
         yield from group(np.random.default_rng(0))
     ag.set_threads(None)

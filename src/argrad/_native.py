@@ -116,7 +116,7 @@ def now(_context: Any) -> Any:
 
 @intrinsic
 def is_past(_context: Any, _deadline_at: Any) -> Any:
-    """In compiled code, whether `now()` is past the word at an address, which any thread may set."""
+    """In compiled code, whether `now()` is past the word at an address, which others may set."""
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         word = builder.inttoptr(values[0], ir.IntType(64).as_pointer())

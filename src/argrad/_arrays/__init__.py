@@ -19,6 +19,11 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     with_gradient(function, x, constants)
                              the value of a function that returns (value, gradient in x) and is
                              linear in x piece by piece
+    apply(smooth, settings, inputs)
+                             `smooth.forward`, with `smooth.backward` as its gradient in all inputs
+    on_cpu(x)                whether a host call is free of copies
+    repeat(body, state, count), repeat_while(condition, body, state)
+                             loops that JAX does not unroll; only the first has a gradient
     uniform(like, rng)       draws from [0, 1)
 """
 
@@ -30,13 +35,14 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import _numpy
-from argrad._arrays._host import RULE_BUILDERS, Array, Host, Output
+from argrad._arrays._host import RULE_BUILDERS, Array, Host, Output, Smooth
 
 __all__ = [
     "RULE_BUILDERS",
     "Array",
     "Host",
     "Output",
+    "Smooth",
     "backend_of",
     "evaluate",
     "namespace",

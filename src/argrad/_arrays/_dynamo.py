@@ -5,17 +5,28 @@ gradient, and silently drop its backward. So Dynamo sees one opaque call with pl
 which the next stage traces as eager code would run. Dynamo is slow to import, hence this file.
 """
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from argrad._arrays import _torch
 from argrad._arrays._host import RULE_BUILDERS, find_host
-from argrad._arrays._torch import GeneralRule
+
+
+def _plain(*values: Any) -> tuple[Any, ...]:
+    """A number that has changed between compilations arrives as a symbol."""
+    kinds = {torch.SymInt: int, torch.SymFloat: float}
+    return tuple(kinds[type(x)](x) if type(x) in kinds else x for x in values)
 
 
 @torch.compiler.allow_in_graph
 def apply_rule(name: str, key: int, values: tuple[Any, ...], arrays: tuple[Any, ...]) -> Any:
-    # A number that has changed between compilations arrives as a symbol.
-    kinds = {torch.SymInt: int, torch.SymFloat: float}
-    key, *plain = (kinds[type(x)](x) if type(x) in kinds else x for x in (key, *values))
-    return GeneralRule.apply(RULE_BUILDERS[name](find_host(key), *plain), *arrays)
+    rule = RULE_BUILDERS[name](find_host(*_plain(key)), *_plain(*values))
+    return _torch.GeneralRule.apply(rule, *arrays)
+
+
+@torch.compiler.allow_in_graph
+def apply_smooth(key: int, settings: tuple[Any, ...], inputs: tuple[Any, ...]) -> Any:
+    held = SimpleNamespace(values=_plain(*settings))
+    return _torch.GeneralSmooth.apply(find_host(*_plain(key)), held, *inputs)

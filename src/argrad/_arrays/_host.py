@@ -79,11 +79,34 @@ class Rule(Protocol):
         """(name, host, plain values), such that RULE_BUILDERS[name](host, *values) is this rule."""
 
 
+class Smooth(Host):
+    """A function of several arrays with a gradient rule of its own; `backend.apply` calls it.
+
+    There is one object for each function, and its `settings` are numbers, strings or None. Both
+    methods are written over array-API arrays, and get NumPy views where that is possible.
+    """
+
+    results = 1  # how many outputs have a gradient; the later ones serve `backward` or the caller
+
+    def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
+        """New arrays, and never one of the inputs."""
+        raise NotImplementedError
+
+    def backward(
+        self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
+    ) -> tuple[Array, ...]:
+        """From the results' gradients, the inputs and the outputs: a gradient for each input.
+
+        It has the shape and dtype of that input, and may be None if it is not `wanted`.
+        """
+        raise NotImplementedError
+
+
 RULE_BUILDERS: dict[str, Callable[..., Rule]] = {}
 
 
 def no_second_derivative() -> DerivativeError:
     return DerivativeError(
-        "The gradient of a layer is a surrogate, which has no derivative of its own. Stop the "
-        "gradient before differentiating again, or use a loss such as SPOPlus."
+        "This gradient comes from a rule, which has no derivative of its own. Stop the gradient "
+        "before differentiating again, or use a loss such as SPOPlus or an unrolled method."
     )

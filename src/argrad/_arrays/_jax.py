@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from argrad._arrays import _numpy
-from argrad._arrays._host import GUARD, Array, Host, Output, Rule, no_second_derivative
+from argrad._arrays._host import GUARD, Array, Host, Output, Rule, Smooth, no_second_derivative
 from argrad._arrays._jax_call import Job, call, through_shortcut, varying_as
 from argrad._arrays._jax_call import from_numpy as from_numpy
 from argrad.errors import InputError
@@ -131,6 +132,50 @@ def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array
     function = jax.custom_vjp(lambda x, *operands: forward(x, *operands)[0])
     function.defvjp(forward, backward)
     return function(varying_as(operands, x), *operands)
+
+
+def on_cpu(x: Array) -> bool:
+    if isinstance(x, jax.core.Tracer):
+        return jax.default_backend() == "cpu"
+    return not isinstance(x, jax.Array) or next(iter(x.devices())).platform == "cpu"
+
+
+def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Array, ...]) -> Any:
+    def run(function: Any, arrays: Any) -> Any:
+        still = tuple(map(stop_gradient, arrays))
+        results = _run(function, *still) if on_cpu(arrays[0]) else function(*still)
+        if _is_concrete(arrays):
+            return results
+        return jax.tree.map(lambda x: _final(x, *arrays), results)
+
+    solve = partial(run, partial(smooth.forward, settings))
+    if _is_concrete(inputs):
+        return solve(inputs)
+
+    def forward(*primals: Any) -> Any:
+        values = [primal.value for primal in primals]
+        outputs = solve(values)
+        return outputs, ([() if primal.perturbed else None for primal in primals], values, outputs)
+
+    def backward(saved: Any, upstream: Any) -> Any:
+        wanted = tuple(mark is not None for mark in saved[0])
+        given = [
+            jnp.zeros_like(y) if isinstance(d, SymbolicZero) else d
+            for d, y in zip(upstream[: smooth.results], saved[2], strict=False)
+        ]
+        found = run(partial(smooth.backward, settings, wanted), (*given, *saved[1], *saved[2]))
+        return tuple(d if is_wanted else None for d, is_wanted in zip(found, wanted, strict=True))
+
+    function = jax.custom_vjp(lambda *values: solve(values))
+    function.defvjp(forward, backward, symbolic_zeros=True)
+    return function(*[varying_as(inputs, x) for x in inputs])
+
+
+def repeat(body: Callable[[Any], Any], state: Any, count: int) -> Any:
+    return jax.lax.fori_loop(0, count, lambda _, state: body(state), state)
+
+
+repeat_while = jax.lax.while_loop
 
 
 @jax.custom_jvp

@@ -1,10 +1,11 @@
 """NumPy as a backend: nothing is traced, and nothing has a gradient."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from argrad._arrays._host import GUARD, Array, Host, Output, Rule
+from argrad._arrays._host import GUARD, Array, Host, Output, Rule, Smooth
 from argrad.errors import InputError
 
 xp = np
@@ -72,6 +73,28 @@ def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array
 
 def with_gradient(function: Any, x: Array, constants: tuple[Array, ...]) -> Array:
     return function(x, *constants)[0]
+
+
+def apply(
+    smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Array, ...]
+) -> tuple[Array, ...]:
+    return smooth.forward(settings, *inputs)
+
+
+def on_cpu(x: Array) -> bool:
+    return True
+
+
+def repeat(body: Callable[[Any], Any], state: Any, count: int) -> Any:
+    for _ in range(count):
+        state = body(state)
+    return state
+
+
+def repeat_while(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+    while condition(state):
+        state = body(state)
+    return state
 
 
 def uniform(like: Array, rng: Any) -> Array:

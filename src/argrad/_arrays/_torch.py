@@ -6,6 +6,7 @@ Both are slow to dispatch, so plain tensors on the CPU take a short way, through
 
 from collections import deque
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import array_api_compat.torch
@@ -22,12 +23,14 @@ from argrad._arrays._host import (
     Host,
     Output,
     Rule,
+    Smooth,
     find_host,
     no_second_derivative,
 )
 from argrad.errors import InputError
 
 xp = array_api_compat.torch
+repeat, repeat_while = _numpy.repeat, _numpy.repeat_while
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
@@ -76,9 +79,13 @@ def _is_eager() -> bool:
 
 def is_plain(arrays: tuple[Tensor, ...]) -> bool:
     for x in arrays:
-        if type(x) not in _PLAIN_TYPES or not x.is_cpu:
+        if type(x) not in _PLAIN_TYPES or not on_cpu(x):
             return False
     return _is_eager()
+
+
+def on_cpu(x: Tensor) -> bool:
+    return x.is_cpu
 
 
 def to_numpy(x: Tensor) -> Array:
@@ -154,7 +161,7 @@ class _Final(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(gradient: Tensor, upstream: Tensor, x: Tensor) -> Tensor:
+    def forward(gradient: Tensor, *_sources: Tensor) -> Tensor:
         return gradient.clone()
 
     @staticmethod
@@ -214,6 +221,71 @@ def custom_gradient(rule: Rule, x: Tensor, constants: tuple[Tensor, ...]) -> Any
         name, host, values = rule.recipe()
         return apply_rule(name, host.host_key, values, arrays)
     return (_PlainRule if is_plain(arrays) else GeneralRule).apply(rule, *arrays)
+
+
+def _save(ctx: Any, smooth: Smooth, settings: Any, inputs: Any, outputs: Any) -> None:
+    ctx.smooth, ctx.settings = smooth, settings
+    ctx.mark_non_differentiable(*outputs[smooth.results :])
+    ctx.save_for_backward(*inputs, *outputs)
+    ctx.set_materialize_grads(smooth.results > 1)
+
+
+def _pull_back_all(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+    wanted = ctx.needs_input_grad[2:]
+    if upstream[0] is None:
+        return (None,) * (2 + len(wanted))
+    arrays = (*upstream[: ctx.smooth.results], *ctx.saved_tensors)
+    plain = is_plain(arrays)
+    found = ctx.smooth.backward(
+        ctx.settings, wanted, *map(to_numpy if plain else Tensor.detach, arrays)
+    )
+    is_final = torch.is_grad_enabled() and not torch.compiler.is_compiling()
+    gradients: list[Tensor | None] = [None, None]
+    for gradient, is_wanted in zip(found, wanted, strict=True):
+        if is_wanted and plain:
+            gradient = from_numpy(gradient, arrays[0])
+        if is_wanted and is_final:
+            gradient = _Final.apply(gradient, *arrays[: ctx.smooth.results + len(wanted)])
+        gradients.append(gradient if is_wanted else None)
+    return tuple(gradients)
+
+
+class GeneralSmooth(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(smooth: Smooth, settings: Any, *inputs: Tensor) -> Any:
+        return smooth.forward(settings.values, *map(Tensor.detach, inputs))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
+        _save(ctx, inputs[0], inputs[1].values, inputs[2:], outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> Any:
+        return _pull_back_all(ctx, *upstream)
+
+
+class _PlainSmooth(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, smooth: Smooth, settings: Any, *inputs: Tensor) -> Any:
+        found = smooth.forward(settings, *map(to_numpy, inputs))
+        outputs = tuple([from_numpy(output, inputs[0]) for output in found])
+        _save(ctx, smooth, settings, inputs, outputs)
+        return outputs
+
+    backward = staticmethod(_pull_back_all)
+
+
+def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Tensor, ...]) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        from argrad._arrays._dynamo import apply_smooth
+
+        return apply_smooth(smooth.host_key, settings, inputs)
+    if is_plain(inputs):
+        return _PlainSmooth.apply(smooth, settings, *inputs)
+    # vmap would take a bare tuple for several arguments.
+    return GeneralSmooth.apply(smooth, SimpleNamespace(values=settings), *inputs)
 
 
 class _PlainValue(torch.autograd.Function):

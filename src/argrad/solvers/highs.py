@@ -86,7 +86,10 @@ def best_start(model: Program, direction: Floats, limits: Limits) -> Start:
     highs = _run(model, centre, limits, _COLD, _TOLERANCES[0])
     if highs is None or highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         return _COLD
-    basis, best, least = highs.getBasis(), _COLD, 2 * highs.getInfo().simplex_iteration_count
+    live, basis = highs.getBasis(), highspy.HighsBasis()  # the first changes with the next run
+    basis.col_status, basis.row_status = live.col_status, live.row_status
+    basis.valid, basis.alien = True, False
+    best, least = _COLD, 2 * highs.getInfo().simplex_iteration_count
     warm = [Start(basis=basis, strategy=strategy) for strategy in (_DUAL, _PRIMAL)]
     for start, weight in ((Start(presolve=False), 1), (warm[0], 2), (warm[1], 2)):
         highs = _run(
@@ -131,7 +134,7 @@ def _refine(model: Program, costs: Floats, answer: Answer, limits: Limits) -> An
             headroom *= _HEADROOM
 
 
-def _scaled(costs: Floats) -> Floats:
+def _scaled(costs: Floats) -> Any:
     return np.ldexp(costs, _COST_EXPONENT - np.frexp(np.abs(costs).max())[1])
 
 

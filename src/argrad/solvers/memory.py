@@ -100,7 +100,8 @@ class Struct:
     @classmethod
     def pack(cls, **fields: Any) -> "Packed":
         """Arrays become pointers, and the fields left out are zero."""
-        words, kept = np.zeros(cls.words(), np.int64), {}
+        words = np.zeros(cls.words(), np.int64)
+        kept: dict[str, Any] = {}
         for name, value in fields.items():
             place, kind = list(cls._fields).index(name), cls._fields[name]
             if kind in ("Reals", "Ints"):

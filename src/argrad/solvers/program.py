@@ -63,8 +63,8 @@ class Program:
         return Program(self.matrix, *sides, lower, upper, self.integer, self.row_factor)
 
     def instance(self, row: int) -> "Program":
-        bounds = (x[row] for x in (self.row_lower, self.row_upper, self.lower, self.upper))
-        return Program(self.matrix, *bounds, self.integer, self.row_factor)  # type: ignore[call-arg,arg-type]
+        sides = self.row_lower[row], self.row_upper[row]
+        return Program(self.matrix, *sides, self.lower[row], self.upper[row], self.integer)
 
     @cached_property
     def row_of_entry(self) -> NDArray[np.int64]:

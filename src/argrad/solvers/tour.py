@@ -55,7 +55,7 @@ class TourSolver:
             m,
             table=[model.halves],
             data=np.repeat([0.0, 1.0, 2.0], [m, m, 2 * n]),
-            reals=job_words + min(max(2 * lp_words, 2_000_000), _MOST_STACK),
+            reals=job_words + min(max(8 * lp_words, 2_000_000), _MOST_STACK),
             keep=model,
         )
 
@@ -221,7 +221,7 @@ def _add_tour_cuts(address: int) -> int:
 
 @compiled
 def _first_tour(job: Job, costs: Floats, x: Reals) -> bool:
-    """Write a good tour to x, and mark its edges and the nearest. False if it uses a forbidden one."""
+    """Write a good tour to x, and mark its edges and the nearest. False if it is forbidden."""
     n, largest = job.rows.count, 1e-300
     for cost in costs:
         largest = max(largest, abs(cost) if cost < np.inf else 0.0)

@@ -31,7 +31,7 @@ def descend(lp: LP, choice: int) -> None:
 def learn(lp: LP, status: int) -> float:
     """Note what the last branching gained, as a pseudocost, and return that gain."""
     job = lp.job
-    gain = (job.cutoff if status == INFEASIBLE or status == CUT_OFF else lp.objective) - lp.before
+    gain = (job.cutoff if status in (INFEASIBLE, CUT_OFF) else lp.objective) - lp.before
     if lp.branch >= 0 and abs(gain) < np.inf:
         job.gains[lp.branch] += max(gain, 0.0) / max(lp.distance, 0.01)
         job.trials[lp.branch] += 1
@@ -58,7 +58,7 @@ def _probe(lp: LP, choice: int) -> float:
         return 0.0
     child = LP(above(lp))
     descend(child, choice)
-    return learn(child, dual(child, lp.job.cutoff, np.int64(_PROBE_PIVOTS)))
+    return learn(child, dual(child, lp.job.cutoff, int(_PROBE_PIVOTS)))
 
 
 def pseudocosts(address: int) -> int:

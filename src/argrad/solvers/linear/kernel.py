@@ -14,7 +14,7 @@ from argrad.solvers.linear.search import (
     unload,
 )
 from argrad.solvers.linear.simplex import INFEASIBLE, OPTIMAL, leaving_row, make_dual_feasible
-from argrad.solvers.linear.state import LP, Job, Model, clone, new_job
+from argrad.solvers.linear.state import LP, TOO_SLOW, Job, Model, clone, new_job
 from argrad.solvers.linear.tableau import drop_loose_rows, reload
 from argrad.solvers.memory import clear, copy
 
@@ -54,6 +54,8 @@ def _solve(job: Job, costs: Floats) -> int:
         if job.rows.lower[i] > job.rows.upper[i]:
             return INFEASIBLE
     start = _nearest_start(model, costs)
+    if model.starts[start] == TOO_SLOW:
+        return STALLED
     if model.starts[start]:
         if not clone(job, LP(model.starts[start]), job.stack):
             return STALLED

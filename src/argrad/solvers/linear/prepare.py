@@ -4,6 +4,7 @@ These are learned from seeded sample costs and never from a caller's, and choice
 work and never by the clock. So a row's answer depends on the model and that row alone.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,33 +17,31 @@ from argrad.solvers.answers import Floats, Status
 from argrad.solvers.batch import Kernel, call_once
 from argrad.solvers.linear import flow_paths, presolve
 from argrad.solvers.linear.kernel import branch_and_cut
-from argrad.solvers.linear.state import LP, Job, Model, Rows, words_needed
+from argrad.solvers.linear.state import LP, TOO_SLOW, Job, Model, Rows, words_needed
 from argrad.solvers.memory import Packed, read_array
 from argrad.solvers.program import Program
 
-_LARGEST_TABLEAU = 600_000
+_LARGEST_TABLEAU = 2_000_000
+_LARGEST_STACK = 40_000_000  # words, of which a search touches what it needs
 _CUT_ROUNDS = 30
 _SAMPLES = 8  # for each direction
 _MOST_POOL = 2000  # entries of cuts, which each solve looks through
-_MOST_WORDS = 3_500_000  # of scratch space; under 32 MB, so that malloc keeps it between batches
+_KEPT_BY_MALLOC = 3_500_000  # words; more scratch space is paged in anew for each batch
 
 
 def _most_rows(rows: int, program: Program) -> int:
     """Room for the rows that bind, for some that are broken, and for cuts."""
     n = len(program.lower)
-    wanted = min(rows * 8 // 7 + 2, 2 * n + 20) + int(program.integer.any()) * (
-        min(n // 2, 2 * rows) + 60
-    )
-    return min(wanted, _LARGEST_TABLEAU // n)
+    for_cuts = min(n // 2, 2 * rows) + 60 if program.integer.any() else 0
+    return min(min(rows * 8 // 7 + 2, 2 * n + 20) + for_cuts, _LARGEST_TABLEAU // n)
 
 
 def is_small(program: Program) -> bool:
     """Whether a dense tableau may beat the sparse factors of HiGHS."""
     rows, n = program.matrix.shape
     equations = np.count_nonzero(program.row_lower == program.row_upper)
-    return bool(
-        max(2 * equations, min(rows, n) // 2, 50) * n <= _LARGEST_TABLEAU and rows <= 20_000
-    )
+    likely_rows = max(2 * equations, min(rows, n) // 2, 50)
+    return bool(likely_rows * n <= _LARGEST_TABLEAU and rows <= 20_000)
 
 
 class _Start(NamedTuple):
@@ -84,7 +83,6 @@ class Preparation:
         sides = np.hstack([(p.row_lower, p.row_upper) for p in (program, reduced)])
         self._sides = sides * self._row_scale
         self._incumbents = np.empty((0, n))
-        self._starts = [_Start(np.zeros(n))]
         is_mixed = bool(program.integer.any())
         most_cuts = 1000 * is_mixed
         self._sizes = {
@@ -108,9 +106,11 @@ class Preparation:
             self._fields |= {"network": network, "separator": separator}
         job_words, lp_words = words_needed(**self._sizes)
         self._root_words = job_words + lp_words
-        self._words = min(job_words + lp_words * (1 + is_mixed * 200), _MOST_WORDS)
+        cheap = min(200 * lp_words, _KEPT_BY_MALLOC - self._root_words)
+        stack = max(cheap, min(60 * lp_words, _LARGEST_STACK))
+        self._words = self._root_words + is_mixed * stack
 
-        self._rng, self._work_left = np.random.default_rng(0), 2 * work[0]
+        self._rng, self._work_left = np.random.default_rng(0), 3 * work[0]
         self._starts = [self._best_start(direction) for direction in directions]
         if is_mixed and not varying:
             self._learn(directions)
@@ -159,37 +159,33 @@ class Preparation:
         self._work_left -= job.work
         return _Trial(status, x, job, memory)
 
-    def _near(self, direction: Floats, count: int) -> Floats:
-        return direction * self._rng.uniform(0.1, 1.9, (count, len(direction)))
+    def _near(self, direction: Floats, count: int, spread: float = 0.9) -> Floats:
+        return direction * self._rng.uniform(1 - spread, 1 + spread, (count, len(direction)))
 
     def _best_start(self, direction: Floats) -> _Start:
         """Of the slack basis and an optimal one, by either method, whichever takes least work."""
-        unit = direction / (np.linalg.norm(direction) or 1.0)
-        slack, plain = _Start(unit), {"root_only": True, "cut_rounds": 0, "separator": 0}
-        if self._work_left < 0:
-            return slack
-        centre = direction * self._rng.uniform(0.9, 1.1, len(direction))
-        solved = self._try(self._model([slack], **plain), centre, self._root_words)
-        if solved.status != Status.OPTIMAL:
-            return slack
-        options = [slack] + [
-            _Start(unit, solved.job.stack, p, solved.memory) for p in (False, True)
-        ]
-        samples = self._near(direction, 3)
+        unit, limit = direction / (np.linalg.norm(direction) or 1.0), self._fields["least_work"]
 
-        def work(start: _Start) -> float:
-            model = self._model([start], **plain)
-            trials = [self._try(model, costs, self._root_words) for costs in samples]
-            return sum(t.job.work * (1 if t.status == Status.OPTIMAL else 10) for t in trials)
+        def relax(start: _Start, costs: Floats, work: float) -> _Trial:
+            plain = self._model([start], root_only=True, cut_rounds=0, separator=0, least_work=work)
+            return self._try(plain, costs, self._root_words)
 
-        return min(options, key=work)
+        options = [_Start(unit)]
+        centre = relax(options[0], self._near(direction, 1, spread=0.1)[0], limit)
+        if centre.status == Status.OPTIMAL:
+            options += [_Start(unit, centre.job.stack, way, centre.memory) for way in (False, True)]
+        samples = self._near(direction, 3 if centre.job.work < limit / 30 else 1)
+        best, least = _Start(unit, TOO_SLOW), len(samples) * limit / 2
+        for start in options:
+            work = sum(relax(start, costs, min(least, limit)).job.work for costs in samples)
+            if work < least:
+                best, least = start, work
+        return best
 
     def _samples(self, directions: list[Floats]) -> Iterator[Floats]:
-        for costs in np.hstack([self._near(d, _SAMPLES) for d in directions]).reshape(
-            -1, len(self._scale)
-        ):
+        for _, direction in itertools.product(range(_SAMPLES), directions):
             if self._work_left > 0:
-                yield costs
+                yield self._near(direction, 1)[0]
 
     def _learn(self, directions: list[Floats]) -> None:
         required = self._matrix.nnz
@@ -203,22 +199,19 @@ class Preparation:
             self._incumbents = np.unique(found, axis=0)
 
     def _keep_cuts(self, trial: _Trial) -> None:
-        """Those that bind at the root. With no incumbent, nothing in them came from the costs."""
+        """Those that bind at the root."""
         if trial.status != Status.OPTIMAL:
             return
         lp, cuts = LP.read(trial.job.stack), Rows.read(trial.job.cuts)
         binding = read_array(lp.nonbasic, lp.cols, int) - sum(self._matrix.shape)
         binding = np.sort(binding[binding >= 0])
-        if len(binding):
-            start = read_array(cuts.start, cuts.count + 1, int)
-            entries = (
-                read_array(cuts.entry, start[-1], float),
-                read_array(cuts.index, start[-1], int),
-            )
-            matrix = sparse.csr_array((*entries, start), (cuts.count, len(self._scale)))[binding]
-            sides = [
-                read_array(side, cuts.count, float)[binding] for side in (cuts.lower, cuts.upper)
-            ]
-            self._matrix = sparse.vstack([self._matrix, matrix], format="csr")
-            self._sides = np.hstack([self._sides, sides])
-            self._spacing = np.append(self._spacing, np.zeros(len(binding)))
+        start = read_array(cuts.start, cuts.count + 1, int)
+        entry, index = (
+            read_array(cuts.entry, start[-1], float),
+            read_array(cuts.index, start[-1], int),
+        )
+        matrix = sparse.csr_array((entry, index, start), (cuts.count, len(self._scale)))[binding]
+        sides = np.array([read_array(side, cuts.count, float) for side in (cuts.lower, cuts.upper)])
+        self._matrix = sparse.vstack([self._matrix, matrix], format="csr")
+        self._sides = np.hstack([self._sides, sides[:, binding]])
+        self._spacing = np.append(self._spacing, np.zeros(len(binding)))

@@ -4,6 +4,7 @@ The costs are not known yet, so no feasible point may be lost. Variables keep th
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -33,7 +34,7 @@ def _extreme_terms(program: Program) -> tuple[Floats, Floats]:
     return np.minimum(*ends), np.maximum(*ends)
 
 
-def _extreme_activities(program: Program) -> list[Floats]:
+def _extreme_activities(program: Program) -> list[Any]:
     i, m = program.row_of_entry, len(program.row_lower)
     return [np.bincount(i, terms, m) for terms in _extreme_terms(program)]
 

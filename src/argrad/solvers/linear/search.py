@@ -42,7 +42,7 @@ _CLOSED, _OPEN, DOUBT, _NARROW = range(4)
 def slack_basis(job: Job) -> bool:
     """Make the root: no rows yet, and a column for each of the job's `marks`. False if no room."""
     lp = LP(job.stack)
-    if not new_lp(job, job.stack, np.int64(0)):
+    if not new_lp(job, job.stack, 0):
         return False
     lp.rows, lp.depth, lp.pending, lp.branch = 0, 0, 0, -1
     copy(lp.lower, job.bounds, 2 * job.n)
@@ -168,7 +168,8 @@ def _judge(lp: LP, status: int) -> int:
     _list_fractional(lp)
     if not job.choices:
         return _accept(lp, gap)
-    _fix_by_reduced_cost(lp, room)
+    if not job.model.root_only:  # whose cuts must hold for any costs
+        _fix_by_reduced_cost(lp, room)
     return _NARROW if lp.depth == 0 and _mark_columns(lp, np.inf) else _OPEN
 
 

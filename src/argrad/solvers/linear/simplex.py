@@ -206,7 +206,7 @@ def _primal(lp: LP, pivots: int) -> int:
 
 @step
 def add_broken_rows(lp: LP, x: Reals, start: int, stop: int, tolerance: float) -> int:
-    """Add the model's rows in this range that x breaks, and count them, even if there is no room."""
+    """Add the model's rows in this range that x breaks, and count them, room or not."""
     job, rows, count = lp.job, lp.job.rows, 0
     for i in range(start, stop):
         value = activity(rows, i, x)

@@ -54,7 +54,7 @@ class LinearSolver:
     @property
     def kernel(self) -> Kernel | None:
         prepared = self._prepared(varying=False)
-        return prepared and prepared.kernel
+        return prepared.kernel if prepared else None
 
     def solve(self, costs: Floats, own: Program | None = None) -> Answers:
         """`own` is the program with a row of bounds for each instance."""
@@ -63,7 +63,7 @@ class LinearSolver:
             answers = Answers(costs)
             answers.status[:], answers.solutions[:] = STALLED, np.nan
         else:
-            answers = prepared.kernel.solve(costs, own and prepared.data(own))
+            answers = prepared.kernel.solve(costs, prepared.data(own) if own else None)
             if answers.all_optimal:
                 return answers
         if STALLED in answers.status:
@@ -85,7 +85,7 @@ class LinearSolver:
             return Answer(Status.INVALID_COSTS)
         start = highs.Start(solution=None if np.isnan(incumbent).any() else incumbent)
         is_own = len(self._directions) == 3 and np.array_equal(costs, self._directions[0])
-        if not (program.integer.any() or is_own or self._prepared(varying=False)):
+        if not (program.integer.any() or is_own):
             finite = np.where(costs < np.inf, costs, 0.0)
             way = int(np.argmax([finite @ d / (np.linalg.norm(d) or 1) for d in self._directions]))
             limits = highs.Limits(time.monotonic() + self._time_limit)

@@ -15,6 +15,7 @@ from argrad.solvers.memory import BLOCK, Ints, Reals, Struct, address_of, clear,
 FEASIBLE = 2e-10  # how far a variable may pass a bound, relative to 1 + its size
 WHOLE = 1e-9  # how far from a whole number an integer variable may be
 ABSENT = -(2**62)  # the place of a variable that has no column; it rests at its lower bound
+TOO_SLOW = -1  # a start from which even the LP takes too long
 
 
 class Rows(Struct):
@@ -50,7 +51,7 @@ class Model(Struct):
     # it gets the address of a located LP, and counts them, or answers -1 to stall
     network: Ints  # for that function
     start_count: int  # a solve begins from the stored LP whose direction is nearest to its costs
-    starts: Ints  # addresses; 0 for the slack basis
+    starts: Ints  # addresses; 0 for the slack basis, or TOO_SLOW
     directions: Reals
     primal_first: Ints
     incumbent_count: int
