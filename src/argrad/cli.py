@@ -1,13 +1,17 @@
 """The `argrad` command."""
 
 import sys
+from enum import StrEnum, auto
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
-from rich.table import Table
+from rich.table import Column, Table
 
 import argrad
 
@@ -43,10 +47,7 @@ def demo(
             seed, lambda doing, done: progress.update(task, description=doing, completed=done)
         )
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("method")
-    for heading in ("regret", "change [95% interval]", "Holm p", "verdict", "seconds"):
-        table.add_column(heading, justify="right")
+    table = _table("method", "regret", "change [95% interval]", "Holm p", "verdict", "seconds")
     for result in results:
         change = p_value = ""
         if result.change is not None:
@@ -55,16 +56,55 @@ def demo(
             p_value = f"{result.change.p_value:.2g}"
         regret, seconds = f"{result.regret:.2%}", f"{result.seconds:.3f}"
         table.add_row(result.method, regret, change, p_value, result.verdict, seconds)
-    console = Console(highlight=False, markup=False)
-    console.print(
+    _print(
         f"A knapsack of 10 items and 3 resources, with values predicted by a linear model.\n"
-        f"Methods start from least squares: {study.EPOCHS} epochs on {study.TRAINING_ROWS} rows."
-    )
-    console.print(table)
-    console.print(
+        f"Methods start from least squares: {study.EPOCHS} epochs on {study.TRAINING_ROWS} rows.",
+        table,
         f"Regret is the share of the best value that is lost, on {study.HELD_OUT_ROWS} held-out "
-        "rows.\nThe change is against least squares, in percentage points, paired by row."
+        "rows.\nThe change is against least squares, in percentage points, paired by row.",
     )
+
+
+class Study(StrEnum):
+    sinkhorn = auto()
+    estimators = auto()
+    argmin = auto()
+
+
+@app.command()
+def study(
+    name: Study,
+    figure: Annotated[
+        Path | None, typer.Option(help="Where to write the figure.", show_default="study-NAME.png")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Picks the data.")] = 0,
+) -> None:
+    """Measure one comparison, and give a table and a figure."""
+    from argrad import plot
+
+    with Console(stderr=True).status("Measuring"):
+        report = import_module(f"argrad.studies.{name}").run(seed)
+    table = _table(*report.columns)
+    for row in report.rows:
+        cells = zip(row, report.columns.values(), strict=True)
+        table.add_row(*("" if value is None else format(value, style) for value, style in cells))
+    _print(report.setting, table, report.reading)
+    if figure is None and find_spec("matplotlib") is None:
+        _print('For a figure too: pip install "argrad[plot]".')
+        return
+    figure = figure or Path(f"study-{name}.png")
+    plot.save(report.draw, figure)
+    _print(f"The figure is in {figure}.")
+
+
+def _table(first: str, *headings: str) -> Table:
+    columns = [Column(heading, justify="right", overflow="fold") for heading in headings]
+    return Table(first, *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+
+
+def _print(*parts: str | Table) -> None:
+    for part in parts:
+        Console(highlight=False, markup=False).print(part)
 
 
 def main() -> None:
