@@ -29,6 +29,12 @@ def knapsack_milp(weights=WEIGHTS, capacity=CAPACITY):
     return MILP((np.atleast_2d(weights), -np.inf, capacity), (0, 1), 1, "max")
 
 
+def on_highs(problem):
+    """The same MILP, solved as a large one is."""
+    problem._solver._made.update({("search", varying): None for varying in (False, True)})
+    return problem
+
+
 def subsets(n):
     return (np.arange(2**n)[:, None] >> np.arange(n) & 1).astype(float)
 

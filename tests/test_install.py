@@ -18,7 +18,8 @@ with event.install_recorder("numba:compile") as compiles:
     for problem in (
         ShortestPath.grid(2, 2), ShortestPath([(1, 0)], 1, 0), ShortestPath([(0, 1), (1, 0)], 0, 1),
         Knapsack([1, 2], 2), Knapsack(np.ones(20), 2), Knapsack(np.ones((2, 20)), 2),
-        Assignment(2), TopK(2, 1),
+        Assignment(2), TopK(2, 1), TerrainPath(2), SpanningTree([(0, 1)]), TSP(4), TSP(13),
+        MILP(([2, 2], 0, 3), integrality=1),
     ):
         costs = np.ones((2, *problem.shape), np.float32)
         ag.layers.DBB(problem).vjp(costs)[1](costs)
@@ -61,6 +62,17 @@ def test_a_second_process_compiles_nothing(tmp_path):
     assert counts[1] == 0
 
 
+def test_a_change_to_a_callee_in_another_file_is_noticed(tmp_path):
+    shutil.copytree(ROOT / "src", tmp_path / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    package, head = tmp_path / "src/argrad", "from argrad._native import compiled\n"
+    caller = "from argrad.inner import number\n@compiled\ndef twice():\n    return 2 * number()\n"
+    (package / "outer.py").write_text(head + caller)
+    for number in (1, 25):
+        (package / "inner.py").write_text(f"{head}@compiled\ndef number():\n    return {number}\n")
+        code = "from argrad.outer import twice; print(twice())"
+        assert int(run(sys.executable, "-c", code, cwd=tmp_path / "src")) == 2 * number
+
+
 def test_torch_compile_may_be_the_first_to_meet_argrad():
     code = """
 import torch, argrad as ag
@@ -79,6 +91,7 @@ def test_a_thread_may_solve_after_the_main_thread_has_ended():
     code = """
 import threading, argrad as ag
 problem = ag.problems.MILP(([1, 1], 1, 1))
+problem._solver._made["search", False] = None  # so that HiGHS, and the pool, are needed
 problem.solve([1, 2])
 def late():
     threading.main_thread().join()

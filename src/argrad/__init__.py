@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from argrad import data, layers, losses, metrics, problems, stats
     from argrad.solvers.threads import set_threads
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ArgradError",
     "DerivativeError",

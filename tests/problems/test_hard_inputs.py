@@ -11,7 +11,22 @@ from argrad.problems import MILP, Knapsack, Status
 
 pytestmark = on(USUAL)
 inf, nan = np.inf, np.nan
-both_diamonds = pytest.mark.parametrize("diamond", [cases.diamond, cases.diamond_milp])
+
+
+def diamond_lp():
+    milp = cases.diamond_milp()
+    return MILP((milp.matrix, milp.row_lower, milp.row_upper))
+
+
+DIAMONDS = {
+    "path": cases.diamond,
+    "milp": cases.diamond_milp,
+    "lp": diamond_lp,
+    "large milp": lambda: cases.on_highs(cases.diamond_milp()),
+    "large lp": lambda: cases.on_highs(diamond_lp()),
+}
+every_diamond = pytest.mark.parametrize("diamond", DIAMONDS.values(), ids=DIAMONDS)
+both_sizes = pytest.mark.parametrize("sized", [lambda p: p, cases.on_highs], ids=["small", "large"])
 
 
 def solved(interface, problem, *rows):
@@ -22,21 +37,22 @@ def solved(interface, problem, *rows):
     return info.solutions.tolist(), info.objectives.tolist()
 
 
-@both_diamonds
+@every_diamond
 def test_nan_is_an_error_that_names_its_row(interface, diamond):
     with interface.raises(ag.InputError, r"row 1 has a cost of NaN at \[2\]"):
         interface.call(diamond().solve, [[1, 1, 2, 2], [1, 1, nan, 2], [1, 1, 2, 2]])
 
 
-@both_diamonds
+@every_diamond
 def test_infinity_forbids_an_arc(interface, diamond):
     assert solved(interface, diamond(), [inf, 1, 2, 3]) == ([LOWER], [5])
     with interface.raises(ag.InfeasibleError, "row 0 is infeasible"):
         interface.call(diamond().solve, [[inf, 1, 2, inf]])
 
 
-def test_a_negative_arc_is_found(interface):
-    assert solved(interface, cases.diamond(), [1, 1, 5, -4]) == ([LOWER], [1])
+@every_diamond
+def test_a_negative_arc_is_found(interface, diamond):
+    assert solved(interface, diamond(), [1, 1, 5, -4]) == ([LOWER], [1])
 
 
 def test_only_a_negative_cycle_is_an_error(interface):
@@ -47,7 +63,7 @@ def test_only_a_negative_cycle_is_an_error(interface):
         interface.call(problem.solve, [[1.0, 1, 3, 5, 2, -3]])
 
 
-@both_diamonds
+@every_diamond
 def test_a_tie_does_not_depend_on_other_rows(interface, diamond):
     problem, tie = diamond(), [1, 1, 1, 1]
     batches = [[tie], [[1, 1, 2, 2], tie], [[2, 2, 1, 1], tie]]
@@ -55,24 +71,28 @@ def test_a_tie_does_not_depend_on_other_rows(interface, diamond):
     assert answers in ([UPPER] * 3, [LOWER] * 3)
 
 
-@pytest.mark.parametrize("knapsack", [cases.small_knapsack, cases.knapsack_milp])
+@pytest.mark.parametrize(
+    "knapsack",
+    [cases.small_knapsack, cases.knapsack_milp, lambda: cases.on_highs(cases.knapsack_milp())],
+)
 def test_the_scale_of_the_values_does_not_matter(interface, knapsack):
     values = np.array([12, 11, 9, 8, 7, 5])
     solutions, _ = solved(interface, knapsack(), 1e-10 * values, 1e10 * values)
     assert solutions == [[1, 0, 0, 1, 1, 0]] * 2
 
 
-@both_diamonds
+@every_diamond
 def test_float64_is_not_rounded_to_float32(interface, diamond):
     solutions, _ = solved(interface, diamond(), [1 + 1e-9, 1, 1, 1], [1, 1, 1 + 1e-9, 1])
     assert solutions == [LOWER, UPPER]
 
 
-def test_unbounded_and_infeasible_are_told_apart(interface):
+@both_sizes
+def test_unbounded_and_infeasible_are_told_apart(interface, sized):
     with interface.raises(ag.UnboundedError, "row 0 is unbounded"):
-        interface.call(MILP(([[1, -1]], -inf, 1), integrality=1).solve, [[-1.0, 0]])
+        interface.call(sized(MILP(([[1, -1]], -inf, 1), integrality=1)).solve, [[-1.0, 0]])
     with interface.raises(ag.InfeasibleError, "row 0 is infeasible"):
-        interface.call(MILP(([[2, 2]], 3, 3), integrality=1).solve, [[1.0, 1]])
+        interface.call(sized(MILP(([[2, 2]], 3, 3), integrality=1)).solve, [[1.0, 1]])
 
 
 def test_a_time_limit_is_an_error_and_an_incumbent_comes_on_request(interface):
@@ -93,8 +113,9 @@ def test_a_time_limit_is_an_error_and_an_incumbent_comes_on_request(interface):
     assert 0 < info.gap[0] <= 1 + 1e-9
 
 
-def test_a_milp_has_no_gap(interface):
-    problem = cases.knapsack_milp([2, 3, 15, 4, 11], 17)
+@both_sizes
+def test_a_milp_has_no_gap(interface, sized):
+    problem = sized(cases.knapsack_milp([2, 3, 15, 4, 11], 17))
     values = [20008, 30009, 150002, 40000, 110004]
     assert solved(interface, problem, values) == ([[1, 0, 0, 1, 1]], [170012])
 

@@ -14,6 +14,7 @@ from interfaces import ALL, JAX, JIT, NUMPY, TORCH, USUAL, on
 
 import argrad as ag
 from argrad.problems import Status
+from benchmarks import families
 
 PROBLEMS = {
     "grid": lambda: ag.problems.ShortestPath.grid(4, 5),
@@ -24,6 +25,13 @@ PROBLEMS = {
     "assignment": lambda: ag.problems.Assignment((5, 4)),
     "top k": lambda: ag.problems.TopK(9, 4),
     "milp": cases.knapsack_milp,
+    "lp": lambda: ag.problems.MILP(**families.transport(np.random.default_rng(0), 3, 4)[0]),
+    "terrain": lambda: ag.problems.TerrainPath((3, 4)),
+    "tree": lambda: ag.problems.SpanningTree(np.argwhere(np.tri(5, k=-1))),
+    "tiny tour": lambda: ag.problems.TSP(7),
+    "tour": lambda: ag.problems.TSP(14),
+    "routes": lambda: ag.problems.CVRP([0, 3, 4, 5, 2, 6], 10, 3),
+    "portfolio": lambda: ag.problems.Portfolio(np.diag([1.0, 2, 3, 4]), 0.8),
     "oracle": lambda: ag.problems.Oracle(np.sign, 3, "max"),
 }
 forks = pytest.mark.filterwarnings("ignore:.*fork")
@@ -33,8 +41,7 @@ forks = pytest.mark.filterwarnings("ignore:.*fork")
 def solved(request):
     """A problem, costs full of ties, and their solutions taken one row at a time."""
     problem = PROBLEMS[request.param]()
-    rows = 40 if request.param == "milp" else 1500
-    costs = np.random.default_rng(0).integers(0, 4, (rows, *problem.shape)).astype(float)
+    costs = np.random.default_rng(0).integers(0, 4, (1500, *problem.shape)).astype(float)
     return problem, costs, np.array([problem.solve(own) for own in costs])
 
 

@@ -83,7 +83,7 @@ class Problem(Host):
         return self._minimize(costs, data)
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
-        """Finish the sentence "row 3 ..." for an infeasible, unbounded or ill-posed instance."""
+        """Finish the sentence "row 3 ..." for a failed instance. `data` has its "costs" too."""
         return f"is {status.name.lower()}."
 
     def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
@@ -162,7 +162,7 @@ class Problem(Host):
 
     def shortcut(self, request: str) -> tuple[int, int] | None:
         asked = parse_request(request)
-        if asked.data_ranks or asked.job == "info" or self._kernel is None:
+        if asked.data_ranks or asked.job in ("info", "check") or self._kernel is None:
             return None
         addresses: tuple[int, int] = self._kernel.shortcut()
         return addresses

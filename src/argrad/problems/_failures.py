@@ -68,7 +68,8 @@ def settle_failures(
         if not np.isnan(answers.solutions[row, 0]):
             remedy = 'Or pass on_failure="incumbent" to get the best solution found.'
     else:
-        reason = problem._explain(status, {name: array[row] for name, array in data.items()})
+        own = {name: array[row] for name, array in (data | {"costs": costs}).items()}
+        reason = problem._explain(status, own)
     raise _ERRORS[status](f"{errors.row_name(index)} {reason} {remedy}", index) from cause
 
 

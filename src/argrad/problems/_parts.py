@@ -8,8 +8,6 @@ import numpy as np
 from argrad.errors import InputError
 from argrad.problems._milp import MILP
 
-INFINITE = 1e20  # solvers and file formats take a limit of this size for none
-
 Terms = Iterable[tuple[int, float]]  # (column, coefficient)
 
 
@@ -50,11 +48,13 @@ class Parts(NamedTuple):
 
 def _limits(pair: Any) -> Any:
     """With infinity wherever the library has None or a huge number for no limit."""
+    from argrad.solvers.program import limits
+
     lower, upper = (
         np.array([none if x is None else x for x in side], dtype=float)
         for side, none in zip(pair, (-np.inf, np.inf), strict=True)
     )
-    return np.where(lower <= -INFINITE, -np.inf, lower), np.where(upper >= INFINITE, np.inf, upper)
+    return limits(lower, upper)
 
 
 def matrix_of(rows: Sequence[Terms], width: int) -> Any:

@@ -74,7 +74,6 @@ class Portfolio(Problem):
             own[:, 0] = data["risk"]
         answers: Answers = self._kernel.solve(costs, own)
         if not answers.all_optimal:
-            data["costs"] = costs  # for _explain
             cause = SolverError("the search did not reach weights that meet the KKT conditions")
             failed = np.flatnonzero(answers.status == Status.FAILED).tolist()
             answers.causes.update(dict.fromkeys(failed, cause))

@@ -27,12 +27,8 @@ class ShortestPath(Problem):
     _data_names = ("source", "target")
 
     def __init__(self, arcs: Any, source: int, target: int) -> None:
-        given = frozen_copy(arcs, dtype=None)
-        if given.ndim != 2 or given.shape[1] != 2 or not len(given):
-            raise InputError(f"arcs must have shape (m, 2), tail and head, not {given.shape}.")
-        if not (whole := np.isfinite(given) & (given == np.round(given))).all():
-            raise InputError(f"arcs must name nodes by integers, not by {given[~whole][0]}.")
-        arcs, (size,) = frozen_copy(given, np.int64), check_shape(len(given))
+        arcs = node_pairs("arcs", arcs)
+        size = len(arcs)
         labels, dense = np.unique(arcs, return_inverse=True)
         search, table, numbers, reals, integers = _choose_search(dense, len(labels))
         ends = _renumber(labels, numbers, frozen_copy([source, target], dtype=None))
@@ -77,6 +73,17 @@ class ShortestPath(Problem):
         if status == Status.UNBOUNDED:
             return f"has a negative cycle on a route {route}. `decide` lifts negative costs to 0."
         return f"is infeasible: there is no path {route} over arcs of finite cost."
+
+
+def node_pairs(name: str, pairs: Any) -> Integers:
+    given = frozen_copy(pairs, dtype=None)
+    if given.ndim != 2 or given.shape[1] != 2 or not len(given):
+        raise InputError(f"{name} must have shape (m, 2), a pair of nodes each, not {given.shape}.")
+    if not (whole := np.isfinite(given) & (given == np.round(given))).all():
+        raise InputError(f"{name} must name nodes by integers, not by {given[~whole][0]}.")
+    check_shape(len(given))
+    checked: Integers = frozen_copy(given, np.int64)
+    return checked
 
 
 def _grid_arcs(rows: int, cols: int) -> Integers:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from argrad.errors import InputError
-from argrad.problems._base import Problem, check_shape, frozen_copy
+from argrad.problems._base import Problem
+from argrad.problems._shortest_path import node_pairs
 from argrad.solvers.answers import Answers, Floats, Integers, Status
 from argrad.solvers.batch import Kernel
 from argrad.solvers.spanning_tree import spanning_tree
@@ -41,17 +42,6 @@ class SpanningTree(Problem):
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         return "is infeasible: the edges of finite cost do not connect all nodes."
-
-
-def node_pairs(name: str, pairs: Any) -> Integers:
-    given = frozen_copy(pairs, dtype=None)
-    if given.ndim != 2 or given.shape[1] != 2 or not len(given):
-        raise InputError(f"{name} must have shape (m, 2), a pair of nodes each, not {given.shape}.")
-    if not (whole := np.isfinite(given) & (given == np.round(given))).all():
-        raise InputError(f"{name} must name nodes by integers, not by {given[~whole][0]}.")
-    check_shape(len(given))
-    checked: Integers = frozen_copy(given, np.int64)
-    return checked
 
 
 def _cut_off(edges: Integers, nodes: int) -> int:

@@ -31,15 +31,11 @@ class TerrainPath(Problem):
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
         answers: Answers = self._kernel.solve(costs)
-        if not answers.all_optimal:
-            data["costs"] = costs  # for _explain
         return answers
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         if status == Status.INFEASIBLE:
             return "is infeasible: every path between the corners has a cell of infinite cost."
-        which = ""
-        if "costs" in data:
-            cell = 1 + int(data["costs"][1:-1].argmin())
-            which = f" of {data['costs'][cell]:g} at {list(divmod(cell, self.shape[1]))}"
-        return f"has a negative cost{which}: cells cost 0 or more. `decide` lifts predictions to 0."
+        cell = 1 + int(data["costs"][1:-1].argmin())
+        which = f"{data['costs'][cell]:g} at {list(divmod(cell, self.shape[1]))}"
+        return f"has a negative cost of {which}: cells cost 0 or more. `decide` lifts them to 0."

@@ -11,7 +11,11 @@ from scipy import sparse
 from argrad.solvers.answers import Floats
 
 TOLERANCE = 1e-9  # on rows and the objective, relative to the size of their terms
-_INFINITE = 1e20  # as in HiGHS, and in the files of other solvers
+
+
+def limits(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    """With infinity for a number so large that solvers and file formats take it for no limit."""
+    return np.where(lower <= -1e20, -np.inf, lower), np.where(upper >= 1e20, np.inf, upper)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +61,10 @@ class Program:
         """With these bounds, in the user's units. They may have a row for each instance."""
         lower = np.where(self.integer, np.ceil(lower - TOLERANCE), lower)
         upper = np.where(self.integer, np.floor(upper + TOLERANCE), upper)
-        row_lower, lower = (np.where(x > -_INFINITE, x, -np.inf) for x in (row_lower, lower))
-        row_upper, upper = (np.where(x < _INFINITE, x, np.inf) for x in (row_upper, upper))
-        sides = row_lower * self.row_factor, row_upper * self.row_factor
-        return Program(self.matrix, *sides, lower, upper, self.integer, self.row_factor)
+        sides = [side * self.row_factor for side in limits(row_lower, row_upper)]
+        return Program(
+            self.matrix, sides[0], sides[1], *limits(lower, upper), self.integer, self.row_factor
+        )
 
     def instance(self, row: int) -> "Program":
         sides = self.row_lower[row], self.row_upper[row]

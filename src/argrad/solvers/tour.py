@@ -12,7 +12,8 @@ from argrad.solvers import local_search
 from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Integers, Status
 from argrad.solvers.batch import Kernel
 from argrad.solvers.linear.branching import pseudocosts
-from argrad.solvers.linear.search import load_costs, offer, search, slack_basis, unload
+from argrad.solvers.linear.job import load_costs, offer, slack_basis, unload
+from argrad.solvers.linear.search import search
 from argrad.solvers.linear.simplex import make_dual_feasible
 from argrad.solvers.linear.state import LP, Job, Model, Rows, new_job, store_cut, words_needed
 from argrad.solvers.linear.tableau import add_row, reload
@@ -256,7 +257,7 @@ def _best_tour(
         reload(lp)
         make_dual_feasible(lp)
         if allowed:
-            offer(lp, first)
+            offer(job, first)
         status = search(lp)
     unload(job, x)
     return status

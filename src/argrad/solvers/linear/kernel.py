@@ -4,16 +4,10 @@ import numpy as np
 
 from argrad._native import step
 from argrad.solvers.answers import STALLED, Floats, Integers
-from argrad.solvers.linear.search import (
-    DOUBT,
-    cut_root,
-    load_costs,
-    offer,
-    search,
-    slack_basis,
-    unload,
-)
-from argrad.solvers.linear.simplex import INFEASIBLE, OPTIMAL, leaving_row, make_dual_feasible
+from argrad.solvers.linear.job import crossed, load_costs, offer, slack_basis, unload
+from argrad.solvers.linear.node import DOUBT
+from argrad.solvers.linear.search import cut_root, search
+from argrad.solvers.linear.simplex import OPTIMAL, leaving_row, make_dual_feasible
 from argrad.solvers.linear.state import LP, TOO_SLOW, Job, Model, clone, new_job
 from argrad.solvers.linear.tableau import drop_loose_rows, reload
 from argrad.solvers.memory import clear, copy
@@ -44,7 +38,7 @@ def _offer_incumbent(lp: LP) -> None:
             if allowed:
                 best, least = known, objective
     if best >= 0:
-        offer(lp, model.incumbents + best * job.n)
+        offer(job, model.incumbents + best * job.n)
 
 
 @step
@@ -52,7 +46,7 @@ def _solve(job: Job, costs: Floats) -> int:
     model, lp = job.model, LP(job.stack)
     for i in range(model.required):
         if job.rows.lower[i] > job.rows.upper[i]:
-            return INFEASIBLE
+            return crossed(job.rows.lower[i], job.rows.upper[i])
     start = _nearest_start(model, costs)
     if model.starts[start] == TOO_SLOW:
         return STALLED

@@ -49,13 +49,14 @@ def _tighten_bounds(program: Program) -> Program:
         for sign, side, terms in ((1, program.row_upper, least), (-1, -program.row_lower, -most)):
             endless = np.isinf(terms)
             terms = np.where(endless, 0.0, terms)
-            bound = (side[i] - (np.bincount(i, terms)[i] - terms)) / abs(a)
-            bound = np.where(alone, side[i] / abs(a), bound)
+            others = np.where(alone, 0.0, np.bincount(i, terms)[i] - terms)
+            bound = (side[i] - others) / abs(a)
+            # Unless all is whole, a bound gives way by what rounding may have added.
             size = (abs(side[i]) + np.bincount(i, abs(terms))[i]) / abs(a)
-            error = np.where(alone, 0.0, 2.0**-48 * size)
-            whole = program.integer[j]
-            bound = np.where(whole, np.floor(bound + error + 1e-9 * (1 + abs(bound))), bound)
-            end = (sign * a > 0).astype(int)
+            exact = (np.bincount(i, terms % 1)[i] == 0) & (bound % 1 == 0) & (size < 2**40)
+            error = np.where(alone | exact, 0.0, 2.0**-48 * size)
+            bound, whole, end = bound + error, program.integer[j], (sign * a > 0).astype(int)
+            bound = np.where(whole, np.floor(bound + 1e-9 * (1 + abs(bound))), bound)
             worthwhile = (error < 1e-12 * (1 + abs(bound))) & (bound < implied[end, j] - width / 20)
             known = (np.bincount(i, endless)[i] == endless) & (abs(bound) < _LARGEST_IMPLIED)
             taken = alone | (known & (whole | (worthwhile & program.integer.any())))

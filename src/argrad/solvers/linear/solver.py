@@ -15,7 +15,7 @@ from argrad.solvers.program import Program
 # A search counts its work rather than its seconds, so that answers repeat. It is sure of the first
 # allowance, and earns the second as it closes a share of its tree.
 _WORK_PER_SECOND = 7e8
-_SECONDS = (0.04, 3.0)
+_SECONDS = (0.04, 1.5)
 
 
 class LinearSolver:

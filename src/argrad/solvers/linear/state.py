@@ -72,7 +72,8 @@ class Job(Struct):
     best: Reals
     has_best: bool
     least_gain: float  # over `best`, that counts
-    cutoff: float  # an objective that does not gain that much
+    ambition: float  # a further gain that this pass over the tree asks for
+    cutoff: float  # an objective that does not gain those two
     x: Reals  # these two are set by `locate`
     place: Ints  # of a variable: its row, or ~its column, or ABSENT
     reduced: Reals  # these two are set by the proofs, from the rows and not from the tableau

@@ -1,0 +1,140 @@
+"""What becomes of one node. Only a proof closes it.
+
+If a proof fails, the tableau is rebuilt; if it fails again, the node is in doubt.
+"""
+
+import numpy as np
+
+from argrad._native import is_past, step
+from argrad.solvers.linear.branching import learn
+from argrad.solvers.linear.job import offer, tolerance_at
+from argrad.solvers.linear.proofs import cost_beyond, duality_gap, meets_rows, proves_infeasible
+from argrad.solvers.linear.simplex import (
+    CUT_OFF,
+    INFEASIBLE,
+    OPTIMAL,
+    leaving_row,
+    make_dual_feasible,
+    solve,
+)
+from argrad.solvers.linear.state import ABSENT, LP, WHOLE
+from argrad.solvers.linear.tableau import (
+    drop_fixed_columns,
+    drop_loose_rows,
+    locate,
+    rebuild,
+    reload,
+    set_bounds,
+)
+from argrad.solvers.memory import clear
+
+CLOSED, OPEN, DOUBT, _NARROW = range(4)
+
+
+@step
+def _accept(lp: LP, gap: float) -> int:
+    """Close a node whose x is whole, if x, rounded, is feasible and as good as the bound."""
+    job, x = lp.job, lp.job.vector
+    for j in range(job.n):
+        value = np.rint(job.x[j]) if job.model.integer[j] else job.x[j]
+        near = 1e-13 * (1 + abs(value))
+        value = lp.lower[j] if value < lp.lower[j] + near else value
+        x[j] = lp.upper[j] if value > lp.upper[j] - near else value
+    if not meets_rows(job, x):
+        return DOUBT
+    offer(job, x)
+    return CLOSED if gap + cost_beyond(job, x, job.x) <= tolerance_at(job, x) else DOUBT
+
+
+@step
+def _fix_by_reduced_cost(lp: LP, room: float) -> None:
+    job = lp.job
+    for j in range(job.n):
+        d, lower, upper = job.reduced[j], lp.lower[j], lp.upper[j]
+        if job.model.integer[j] and abs(d) * (upper - lower) > room:
+            steps = np.floor(room / abs(d) * (1 + 1e-9))
+            if job.x[j] == lower and d > 0:
+                set_bounds(lp, j, job.place[j], lower, min(upper, lower + steps))
+            elif job.x[j] == upper and d < 0:
+                set_bounds(lp, j, job.place[j], max(lower, upper - steps), upper)
+
+
+@step
+def _mark_columns(lp: LP, below: float) -> int:
+    """Mark and count the free variables that have no column and a reduced cost below this."""
+    job, count = lp.job, 0
+    for j in range(job.n):
+        is_missing = job.place[j] == ABSENT and lp.lower[j] < lp.upper[j]
+        job.marks[j] = is_missing and job.reduced[j] < below
+        count += job.marks[j]
+    return count
+
+
+@step
+def _judge(lp: LP, status: int) -> int:
+    """What the proofs make of a solve. If _NARROW, the job's `marks` are columns that it needs."""
+    job = lp.job
+    if status != OPTIMAL:
+        locate(lp)
+    if status == INFEASIBLE:
+        if proves_infeasible(lp, leaving_row(lp)):
+            return CLOSED
+        return _NARROW if lp.depth == 0 and _mark_columns(lp, -1e-9) else DOUBT
+    if status != OPTIMAL and status != CUT_OFF:
+        return DOUBT
+    gap = duality_gap(lp)
+    wanted = job.least_gain + job.ambition
+    room = gap - cost_beyond(job, job.x, job.best) - wanted if job.has_best else np.inf
+    if room <= 0:
+        return CLOSED
+    if lp.depth == 0 and _mark_columns(lp, -1e-11):
+        return _NARROW
+    if status == CUT_OFF:
+        return DOUBT
+    _list_fractional(lp)
+    if not job.choices:
+        return _accept(lp, gap)
+    if not job.model.root_only:  # whose cuts must hold for any costs
+        _fix_by_reduced_cost(lp, room)
+    return _NARROW if lp.depth == 0 and _mark_columns(lp, np.inf) else OPEN
+
+
+@step
+def examine(lp: LP) -> int:
+    """Solve a node's LP, and find it CLOSED, OPEN or in DOUBT."""
+    job, cutoff, doubts = lp.job, lp.job.cutoff, 0
+    while True:
+        status = solve(lp, cutoff)
+        learn(lp, status)
+        verdict = _judge(lp, status)
+        if verdict == DOUBT:
+            doubts, cutoff = doubts + 1, np.inf
+            if doubts > 2 or job.work > job.work_limit or is_past(job.deadline_at):
+                return DOUBT
+            clear(job.marks, job.n)
+        elif verdict != _NARROW:
+            return verdict
+        if not rebuild(lp):
+            return DOUBT
+        reload(lp)
+        make_dual_feasible(lp)
+
+
+@step
+def _list_fractional(lp: LP) -> None:
+    job = lp.job
+    job.choices = 0
+    for r in range(lp.rows):
+        j, value = lp.basic[r], min(max(lp.value[r], lp.least[r]), lp.most[r])
+        if j < job.n and job.model.integer[j] and abs(value - np.rint(value)) > WHOLE:
+            job.fractional[job.choices] = r
+            job.choices += 1
+
+
+@step
+def slim(lp: LP) -> None:
+    """Drop what an OPEN node no longer needs."""
+    drop_loose_rows(lp)
+    drop_fixed_columns(lp)
+    locate(lp)
+    _list_fractional(lp)
