@@ -249,6 +249,15 @@ def test_negative_predictions_on_a_cyclic_graph_are_lifted_and_still_learn(inter
     assert gradient[0, 0] < 0  # descent raises the cost that is below the floor
 
 
+@on([NUMPY, TORCH, JIT])
+@every_method
+def test_no_gradient_sinks_a_cost_that_is_below_the_floor(interface, method):
+    p, c = np.random.default_rng(0).uniform(-1, 1, (2, 50, 3, 3))
+    built = method.build(ag.problems.TerrainPath(3))
+    _, gradient = observe(interface, built, p, c if isinstance(built, Layer) else abs(c))
+    assert gradient[p < 0].min() < gradient[p < 0].max() == 0 < gradient[p > 0].max()
+
+
 @every_method
 @pytest.mark.parametrize("hessian", ["torch", "torch.func", "jax reverse", "jax forward"])
 def test_a_second_derivative_is_right_or_raises(method, hessian):

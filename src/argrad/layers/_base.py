@@ -71,8 +71,6 @@ class Layer:
 
 
 class _Rule:
-    """The gradient passes straight through the lift, so a cost below the floor can climb back."""
-
     def __init__(self, layer: Layer, solve: Minimizer) -> None:
         self.layer = layer
         self.solve = solve
@@ -83,7 +81,8 @@ class _Rule:
 
     def backward(self, upstream: Array, y: Array, x: Array, *data: Array) -> Array:
         solve = self.solve.with_data(data)
-        gradient = self.layer._pullback(solve, solve.lift(solve.signed(x)), y, upstream)
+        c = solve.signed(x)
+        gradient = solve.through_lift(self.layer._pullback(solve, solve.lift(c), y, upstream), c)
         return solve.unless_failed(solve.signed(gradient), y)
 
     def recipe(self) -> tuple[str, Problem, tuple[Any, ...]]:

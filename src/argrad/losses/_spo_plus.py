@@ -18,6 +18,7 @@ class SPOPlus(Loss):
     def _value_and_grad(
         self, solve: Minimizer, p: Array, c: Array, w: Array
     ) -> tuple[Array, Array]:
-        q = solve.lift(fused.subtract(2 * p, c))
+        moved = fused.subtract(2 * p, c)
+        q = solve.lift(moved)
         difference = w - solve.training(q, w)
-        return solve.dot(q, difference), 2 * difference
+        return solve.dot(q, difference), solve.through_lift(2 * difference, moved)

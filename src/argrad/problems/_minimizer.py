@@ -89,6 +89,13 @@ class Minimizer:
         xp = namespace(costs)
         return xp.where((costs < floor) & (costs > -xp.inf), floor, costs)
 
+    def through_lift(self, gradient: Array, costs: Array) -> Array:
+        """A cost below the floor may climb back. Sinking would change nothing, and never end."""
+        floor = self.problem.cost_floor
+        if floor is None:
+            return gradient
+        return namespace(gradient).where((costs < floor) & (gradient > 0), 0.0, gradient)
+
     def total(self, x: Array, keepdims: bool = False) -> Array:
         """The sum within each instance."""
         axes = tuple(range(-len(self.problem.shape), 0))
