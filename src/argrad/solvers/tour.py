@@ -13,6 +13,7 @@ from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Integers, S
 from argrad.solvers.batch import Kernel
 from argrad.solvers.linear.branching import pseudocosts
 from argrad.solvers.linear.job import load_costs, offer, slack_basis, unload
+from argrad.solvers.linear.node import examine
 from argrad.solvers.linear.search import search
 from argrad.solvers.linear.simplex import make_dual_feasible
 from argrad.solvers.linear.state import LP, Job, Model, Rows, new_job, store_cut, words_needed
@@ -46,6 +47,7 @@ class TourSolver:
             checked=n,
             required=n,
             least_work=np.inf,
+            examine=c_address(examine, types.int64),
             rule=c_address(pseudocosts, types.int64),
             separator=c_address(_add_tour_cuts, types.int64),
             network=self._ends,

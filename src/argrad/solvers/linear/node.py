@@ -99,9 +99,9 @@ def _judge(lp: LP, status: int) -> int:
     return _NARROW if lp.depth == 0 and _mark_columns(lp, np.inf) else OPEN
 
 
-@step
-def examine(lp: LP) -> int:
+def examine(address: int) -> int:
     """Solve a node's LP, and find it CLOSED, OPEN or in DOUBT."""
+    lp = LP(address)
     job, cutoff, doubts = lp.job, lp.job.cutoff, 0
     while True:
         status = solve(lp, cutoff)

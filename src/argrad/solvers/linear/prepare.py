@@ -17,6 +17,7 @@ from argrad.solvers.answers import Floats, Status
 from argrad.solvers.batch import Kernel, call_once
 from argrad.solvers.linear import flow_paths, presolve
 from argrad.solvers.linear.kernel import branch_and_cut
+from argrad.solvers.linear.node import examine
 from argrad.solvers.linear.state import LP, TOO_SLOW, Job, Model, Rows, words_needed
 from argrad.solvers.memory import Packed, read_array
 from argrad.solvers.program import Program
@@ -98,6 +99,7 @@ class Preparation:
             "first": checked,
             "required": checked + m,
             "least_work": work[0],
+            "examine": c_address(examine, types.int64),
             "rule": c_address(rule, types.int64),
             "cut_rounds": _CUT_ROUNDS,
         }

@@ -6,7 +6,7 @@ from argrad._native import call_address, is_past, step
 from argrad.solvers.answers import STALLED
 from argrad.solvers.linear.branching import descend
 from argrad.solvers.linear.gomory import add_gomory_cuts
-from argrad.solvers.linear.node import CLOSED, DOUBT, OPEN, examine, slim
+from argrad.solvers.linear.node import CLOSED, DOUBT, OPEN, slim
 from argrad.solvers.linear.simplex import INFEASIBLE, OPTIMAL, add_broken_rows
 from argrad.solvers.linear.state import LP, Job, above, clone
 from argrad.solvers.memory import address_of, clear
@@ -18,10 +18,16 @@ _GROWTH = 6.0  # of the tree, from one pass to the next
 
 
 @step
+def _examine(lp: LP) -> int:
+    """By address: Numba would compile the whole simplex again for each caller."""
+    return int(call_address(lp.job.model.examine, (address_of(lp),)))
+
+
+@step
 def cut_root(lp: LP) -> int:
     """Examine the root, with the model's cuts and then rounds of new ones while they pay."""
     job, model = lp.job, lp.job.model
-    verdict = examine(lp)
+    verdict = _examine(lp)
     first, slow, passes, rounds = lp.objective, 0, 0, model.cut_rounds
     while verdict == OPEN and slow < 2:
         before = lp.objective
@@ -30,7 +36,7 @@ def cut_root(lp: LP) -> int:
             rounds -= 1
             if rounds < 0 or not add_gomory_cuts(lp):
                 break
-        verdict = examine(lp)
+        verdict = _examine(lp)
         if verdict == OPEN:
             passes += 1
             small = lp.objective - before <= _SLOW * min(job.cutoff - before, lp.objective - first)
@@ -48,7 +54,7 @@ def _traverse(root: LP, most_nodes: float) -> int:
     job.cuts.count = root.cuts
     while not is_past(job.deadline_at):
         job.nodes += 1
-        verdict = examine(lp)
+        verdict = _examine(lp)
         if verdict == DOUBT:
             break
         if verdict == OPEN:

@@ -46,6 +46,7 @@ class Model(Struct):
     cut_rounds: int
     least_work: float  # that a solve may do
     earned_work: float  # what it may add, as it closes the first part of its tree
+    examine: int  # the address of `node.examine`
     rule: int  # the address of the branching rule
     separator: int  # the address of a function that adds rows too many to list, or 0;
     # it gets the address of a located LP, and counts them, or answers -1 to stall
