@@ -12,7 +12,9 @@ from argrad.solvers import local_search
 from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Integers, Status
 from argrad.solvers.batch import Kernel
 from argrad.solvers.linear.branching import pseudocosts
-from argrad.solvers.linear.search import load_costs, offer, search, slack_basis, unload
+from argrad.solvers.linear.job import load_costs, offer, slack_basis, unload
+from argrad.solvers.linear.node import examine
+from argrad.solvers.linear.search import search
 from argrad.solvers.linear.simplex import make_dual_feasible
 from argrad.solvers.linear.state import LP, Job, Model, Rows, new_job, store_cut, words_needed
 from argrad.solvers.linear.tableau import add_row, reload
@@ -45,6 +47,7 @@ class TourSolver:
             checked=n,
             required=n,
             least_work=np.inf,
+            examine=c_address(examine, types.int64),
             rule=c_address(pseudocosts, types.int64),
             separator=c_address(_add_tour_cuts, types.int64),
             network=self._ends,
@@ -256,7 +259,7 @@ def _best_tour(
         reload(lp)
         make_dual_feasible(lp)
         if allowed:
-            offer(lp, first)
+            offer(job, first)
         status = search(lp)
     unload(job, x)
     return status

@@ -46,6 +46,7 @@ class Model(Struct):
     cut_rounds: int
     least_work: float  # that a solve may do
     earned_work: float  # what it may add, as it closes the first part of its tree
+    examine: int  # the address of `node.examine`
     rule: int  # the address of the branching rule
     separator: int  # the address of a function that adds rows too many to list, or 0;
     # it gets the address of a located LP, and counts them, or answers -1 to stall
@@ -72,7 +73,8 @@ class Job(Struct):
     best: Reals
     has_best: bool
     least_gain: float  # over `best`, that counts
-    cutoff: float  # an objective that does not gain that much
+    ambition: float  # a further gain that this pass over the tree asks for
+    cutoff: float  # an objective that does not gain those two
     x: Reals  # these two are set by `locate`
     place: Ints  # of a variable: its row, or ~its column, or ABSENT
     reduced: Reals  # these two are set by the proofs, from the rows and not from the tableau
