@@ -1,0 +1,18 @@
+"""One value forward, and another's gradient backward."""
+
+from argrad._arrays import Array, unify
+from argrad.errors import InputError
+
+
+def straight_through(hard: Array, soft: Array) -> Array:
+    """Exactly `hard`, with the derivatives of `soft` (Bengio et al. 2013)."""
+    backend, (soft, hard), _ = unify((soft, hard))
+    if hard.shape != soft.shape:
+        raise InputError(
+            f"hard and soft must have one shape, not {tuple(hard.shape)} and {tuple(soft.shape)}."
+        )
+    xp, dtype = backend.xp, backend.float_dtype(hard)
+    if dtype != hard.dtype:
+        dtype = backend.float_dtype(soft)
+    soft = backend.cast(xp.where(xp.isfinite(soft), soft, xp.zeros_like(soft)), dtype)
+    return backend.cast(backend.stop_gradient(hard), dtype) + (soft - backend.stop_gradient(soft))
