@@ -10,6 +10,12 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     widen(x), cast(x, dtype) to float32 or float64 for computing, and back
     to_numpy(x)
     stop_gradient(x)
+    through(hard, soft)      `hard` with the derivatives of `soft`, which has its shape and dtype
+    gradient(function, x)    of a function that returns a number; NumPy has none
+    softmax(x, tau), largest(x, k), places(x)
+                             on the last axis: softmax(x / tau); where the k largest are, in any
+                             order; 0, 1, ... on the device of x
+    quiet()                  a context in which reaching infinity gives no warning
     host_call(host, request, arrays, rank, outputs)
                              `host.run_on_host`, under any transform and with no gradient; an
                              instance of the first array has `rank` dimensions

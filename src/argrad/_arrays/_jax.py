@@ -1,6 +1,7 @@
 """JAX as a backend. Concrete arrays go straight to NumPy; traced ones through `_jax_call`."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -57,6 +58,40 @@ def _is_concrete(arrays: tuple[Array, ...]) -> bool:
 
 is_plain = _is_concrete
 to_numpy = np.asarray
+
+
+@jax.custom_jvp
+def _through(hard: Array, soft: Array) -> Array:
+    return hard
+
+
+_through.defjvp(lambda primals, tangents: (_through(*primals), tangents[1]))
+
+
+def through(hard: Array, soft: Array) -> Array:
+    if _is_concrete((soft,)):
+        return hard
+    return _through(varying_as((soft,), hard), varying_as((hard,), soft))
+
+
+def gradient(function: Callable[[Array], Array], x: Array) -> Array:
+    return jax.grad(function)(x)
+
+
+quiet = nullcontext
+
+
+@jax.jit  # one dispatch for an eager call
+def softmax(x: Array, tau: float) -> Array:
+    return jax.nn.softmax(x / tau)
+
+
+def largest(x: Array, k: int) -> Array:
+    return jax.lax.top_k(x, k)[1].astype(int)
+
+
+def places(x: Array) -> Array:
+    return jnp.arange(x.shape[-1])
 
 
 def _split(arrays: tuple[Array, ...]) -> tuple[list[Array], Callable[..., list[Array]]]:

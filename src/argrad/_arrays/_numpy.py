@@ -55,6 +55,31 @@ def stop_gradient(x: Array) -> Array:
     return x
 
 
+def through(hard: Array, soft: Array) -> Array:
+    return hard
+
+
+def quiet() -> Any:
+    return np.errstate(over="ignore", divide="ignore")
+
+
+def softmax(x: Array, tau: float) -> Array:
+    with quiet():
+        weights = x - x.max(-1, keepdims=True)
+        weights /= tau
+    np.exp(weights, out=weights)
+    weights /= weights.sum(-1, keepdims=True)
+    return weights
+
+
+def largest(x: Array, k: int) -> Array:
+    return np.argpartition(x, -k)[..., -k:]
+
+
+def places(x: Array) -> Array:
+    return np.arange(x.shape[-1])
+
+
 def host_call(
     host: Host, request: str, arrays: tuple[Array, ...], rank: int, outputs: tuple[Output, ...]
 ) -> tuple[Array, ...]:

@@ -6,6 +6,7 @@ Both are slow to dispatch, so plain tensors on the CPU take a short way, through
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -102,6 +103,42 @@ def from_numpy(array: Array, like: Tensor) -> Tensor:
 
 def stop_gradient(x: Tensor) -> Tensor:
     return x.detach()
+
+
+def through(hard: Tensor, soft: Tensor) -> Tensor:
+    if not _is_eager():
+        finite = torch.where(torch.isfinite(soft), soft, 0.0)
+        return hard + (finite - finite.detach())
+    if not soft.requires_grad:
+        return hard
+    result = soft.clone()
+    result.detach().copy_(hard)  # autograd has seen only the clone
+    return result
+
+
+def gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    with torch.enable_grad():
+        x = x.detach().clone().requires_grad_()
+        value = function(x)
+        if not value.requires_grad:
+            return torch.zeros_like(x)
+        return torch.autograd.grad(value, x, materialize_grads=True)[0]
+
+
+def quiet() -> Any:
+    return nullcontext()
+
+
+def softmax(x: Tensor, tau: float) -> Tensor:
+    return (x if tau == 1 else x / tau).softmax(-1)
+
+
+def largest(x: Tensor, k: int) -> Tensor:
+    return x.topk(k, sorted=False).indices
+
+
+def places(x: Tensor) -> Tensor:
+    return torch.arange(x.shape[-1], device=x.device)
 
 
 # A compiled backward pass may run after its caller has let go of the problem.

@@ -1,13 +1,66 @@
 """Gumbel noise, and the draws that are its maxima."""
 
+import math
 from typing import Any
 
 from argrad._arrays import Array, backend_of
+from argrad.errors import check_count
+from argrad.sample._logits import checked_top, frozen, read, reject, restore, shift
 
 
 def gumbel_noise(like: Array, rng: Any) -> Array:
     """Standard Gumbel noise with the shape of `like`, in float32 or float64, and never infinite."""
     backend = backend_of(like)
-    like, xp = backend.widen(like), backend.xp
+    like = backend.widen(like)
+    return to_gumbel(backend.uniform(like, rng), like)
+
+
+def to_gumbel(uniforms: Array, like: Array) -> Array:
+    backend = backend_of(uniforms)
     # A uniform draw can be 0. The shift is too small to change any other.
-    return backend.cast(-xp.log(-xp.log(backend.uniform(like, rng) + 1e-30)), like.dtype)
+    return backend.cast(-backend.xp.log(-backend.xp.log(uniforms + 1e-30)), like.dtype)
+
+
+def uniforms_for(logits: Array, samples: int, rng: Any) -> Array:
+    """With a first axis of samples."""
+    backend = backend_of(logits)
+    return backend.uniform(backend.xp.broadcast_to(logits, (samples, *logits.shape)), rng)
+
+
+def gumbel_max(logits: Array, rng: Any = None, *, axis: int = -1) -> Array:
+    """The index of one draw from softmax(logits): the argmax of logits + Gumbel noise."""
+    backend, logits, _ = read(logits, axis)
+    return frozen(_argmax, logits, backend.uniform(logits, rng))[0]
+
+
+def _argmax(logits: Array, uniforms: Array) -> tuple[Array]:
+    return ((to_gumbel(uniforms, logits) + shift(logits, wait=True)).argmax(-1),)
+
+
+def gumbel_topk(logits: Array, k: int, rng: Any = None, *, axis: int = -1) -> Array:
+    """The indices of k draws without replacement, in the order drawn (Kool et al. 2019)."""
+    backend, logits, _ = read(logits, axis)
+    k = check_count("k", k, 1, logits.shape[-1])
+    (index,) = frozen(lambda *arrays: (_top(k, *arrays),), logits, backend.uniform(logits, rng))
+    return restore(index, index.dtype, axis)
+
+
+def _top(k: int, logits: Array, uniforms: Array) -> Array:
+    """No one shift would do: logits of very different sizes may each need all of their noise."""
+    backend, noise = backend_of(logits), to_gumbel(uniforms, logits)
+    xp = backend.xp
+
+    def take(x: Array, index: Array) -> Array:
+        return xp.take_along_axis(x, index, axis=-1)
+
+    top = checked_top(logits, wait=True)
+    last = xp.minimum(xp.amin(take(logits, backend.largest(logits, k)), -1)[..., None], top)
+    message = f"In logits, {{row}} has fewer than k = {k} unmasked categories. Lower k."
+    last = reject(last, last[..., 0] == -math.inf, message, wait=True)
+    with backend.quiet():
+        index = backend.largest(logits - last + noise, k)
+    logits, noise = take(logits, index), take(noise, index)
+    scores = logits + noise
+    # What rounding took from a score breaks its ties.
+    order = xp.argsort(scores - logits - noise, axis=-1)
+    return take(take(index, order), xp.argsort(-take(scores, order), axis=-1, stable=True))

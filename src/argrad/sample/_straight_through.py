@@ -11,8 +11,8 @@ def straight_through(hard: Array, soft: Array) -> Array:
         raise InputError(
             f"hard and soft must have one shape, not {tuple(hard.shape)} and {tuple(soft.shape)}."
         )
-    xp, dtype = backend.xp, backend.float_dtype(hard)
+    dtype = backend.float_dtype(hard)
     if dtype != hard.dtype:
         dtype = backend.float_dtype(soft)
-    soft = backend.cast(xp.where(xp.isfinite(soft), soft, xp.zeros_like(soft)), dtype)
-    return backend.cast(backend.stop_gradient(hard), dtype) + (soft - backend.stop_gradient(soft))
+    hard = backend.cast(backend.stop_gradient(hard), dtype)
+    return backend.through(hard, backend.cast(soft, dtype))

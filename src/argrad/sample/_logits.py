@@ -1,0 +1,94 @@
+"""Checks logits, and holds the steps that all methods take. Categories are on the last axis."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from argrad._arrays import Array, backend_of, evaluate
+from argrad.errors import InputError, check_count
+from argrad.solvers.shift import shift_rows
+
+_SHORT_ROW = 128  # NumPy's own maximum is quicker on longer ones
+
+
+def read(logits: Any, axis: int = -1) -> tuple[Any, Array, Any]:
+    """The backend, the logits in float32 or float64 with `axis` last, and a result's dtype."""
+    backend = backend_of(logits)
+    logits = backend.as_array(logits, logits)
+    if axis != -1 and logits.ndim:
+        axis = check_count("axis", axis, -logits.ndim, logits.ndim - 1)
+        logits = backend.xp.moveaxis(logits, axis, -1)
+    if not logits.ndim or not logits.shape[-1]:
+        raise InputError(
+            f"logits need an axis of at least one category, but have shape {tuple(logits.shape)}."
+        )
+    return backend, backend.widen(logits), backend.float_dtype(logits)
+
+
+def restore(x: Array, dtype: Any, axis: int) -> Array:
+    """Undo `read`."""
+    backend = backend_of(x)
+    return backend.cast(x if axis == -1 else backend.xp.moveaxis(x, -1, axis), dtype)
+
+
+def frozen(function: Callable[..., tuple[Array, ...]], logits: Array, *rest: Array) -> Any:
+    """`function` with no gradient, on the device of the logits. The rest must have none."""
+    backend = backend_of(logits)
+    logits = backend.stop_gradient(logits)
+    return evaluate(function, logits, *rest) if backend.on_cpu(logits) else function(logits, *rest)
+
+
+def reject(x: Array, faults: Array, message: str, wait: bool = False) -> Array:
+    """Raise for a faulty row. To do so off the CPU is to `wait` for the device; else it is NaN."""
+    backend = backend_of(x)
+    if wait or backend.on_cpu(x):
+        return backend.refuse(x, faults, message)
+    faults = faults.reshape(faults.shape + (1,) * (x.ndim - faults.ndim))
+    return backend.xp.where(faults, math.nan, x)
+
+
+def checked_top(logits: Array, wait: bool = False) -> Array:
+    """The largest logit of each row, with its axis kept."""
+    top = backend_of(logits).xp.amax(logits, -1)
+    masked, broken = top == -math.inf, ~(top < math.inf)
+    message = "In logits, {row} has NaN or +inf. Use finite numbers, and -inf to mask a category."
+    top = reject(top[..., None], broken, message, wait)
+    message = "In logits, {row} is fully masked: all are -inf. Leave it at least one category."
+    return reject(top, masked, message, wait)
+
+
+def shift(logits: Array, wait: bool = False) -> Array:
+    """The checked logits, moved so that the largest is 0: huge ones would swallow the noise."""
+    if type(logits) is np.ndarray and logits.shape[-1] <= _SHORT_ROW:
+        shifted, valid = shift_rows(np.ascontiguousarray(logits))
+        if valid:
+            return shifted
+    top = checked_top(logits, wait)
+    with backend_of(logits).quiet():
+        return logits - top
+
+
+def one_hot(index: Array, like: Array) -> Array:
+    backend = backend_of(like)
+    return backend.cast(index[..., None] == backend.places(like), like.dtype)
+
+
+def winner(scores: Array) -> Array:
+    """The largest score of each row, as a one-hot vector."""
+    backend, hard = backend_of(scores), one_hot(scores.argmax(-1), scores)
+    if backend.on_cpu(scores):
+        return hard
+    return backend.xp.where(backend.xp.isnan(scores), scores, hard)  # see `reject`
+
+
+def pull_softmax(probabilities: Array, upstream: Array) -> Array:
+    """The vector-Jacobian product of a softmax."""
+    weighted = probabilities * upstream
+    return weighted - probabilities * weighted.sum(-1)[..., None]
+
+
+def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    pairs = zip(shape[::-1], to[::-1], strict=False)
+    return len(shape) <= len(to) and all(own == 1 or own == other for own, other in pairs)

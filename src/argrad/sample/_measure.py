@@ -1,0 +1,87 @@
+"""Measures an estimator of the gradient against the exact one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argrad._arrays import Array
+from argrad.errors import InputError, check_count
+from argrad.sample._expectation import Function, expectation
+from argrad.sample._logits import read
+
+
+class Measurement(NamedTuple):
+    """Norms are over all entries of the gradient."""
+
+    bias: float  # the norm of the mean's error
+    spread: float  # the norm of the standard deviations
+    noise: float  # spread / sqrt(estimates): what an unbiased estimator shows as its bias
+    mse: float  # the mean squared norm of one estimate's error
+    p_value: float  # the chance that an unbiased estimator shows so large a bias
+    exact_norm: float  # of the exact gradient
+
+    @property
+    def within_noise(self) -> bool:
+        """False for one unbiased estimator in a hundred."""
+        return self.p_value >= 0.01
+
+
+def bias_and_spread(
+    estimator: Callable[..., Any], f: Function, logits: Array, estimates: int = 2000, rng: Any = None
+) -> Measurement:
+    """Compare `estimator(f, logits, rng=rng)` with the gradient of `expectation(f, logits)`.
+
+    It is called once, on `estimates` copies of the logits along a new first axis. On torch and JAX
+    it returns a value for each row, which is differentiated; on NumPy, (values, gradients).
+    """
+    backend, logits, dtype = read(logits)
+    estimates = check_count("estimates", estimates, 100)
+    logits = backend.cast(backend.stop_gradient(logits), dtype)
+    value, exact = expectation.value_and_grad(f, logits)
+    copies = backend.xp.stack([logits] * estimates)
+
+    def checked(result: Any, shape: tuple[int, ...]) -> Array:
+        if getattr(result, "shape", None) != shape:
+            raise InputError(
+                f"The estimator must return values of shape {tuple(copies.shape[:-1])}; on NumPy, "
+                f"a pair of those and gradients of shape {tuple(copies.shape)}. It gave "
+                f"{getattr(result, 'shape', type(result).__name__)}."
+            )
+        return result
+
+    if type(logits) is np.ndarray:
+        pair = estimator(f, copies, rng=rng)
+        found = checked(pair[-1] if isinstance(pair, tuple) else pair[:0], copies.shape)
+    else:
+        found = backend.gradient(
+            lambda x: checked(estimator(f, x, rng=rng), copies.shape[:-1]).sum(), copies
+        )
+    value, exact, found = (backend.to_numpy(x).astype(float) for x in (value, exact, found))
+    if not (np.isfinite(found).all() and np.isfinite(exact).all()):
+        which = "An estimate" if np.isfinite(exact).all() else "The exact gradient"
+        raise InputError(f"{which} has NaN or inf. Check that f and its gradient are finite.")
+    errors = found.reshape(estimates, -1) - exact.ravel()
+    mean, norm = errors.mean(0), float(np.linalg.norm(exact))
+    bias, spread = float(np.linalg.norm(mean)), float(np.linalg.norm(errors.std(0, ddof=1)))
+    rounding = 4 * float(backend.xp.finfo(dtype).eps) * (norm + float(np.linalg.norm(value)))
+    p_value = 1.0 if bias <= rounding else _chance_of(bias, errors - mean)
+    mse = float((errors**2).sum(1).mean())
+    return Measurement(bias, spread, spread / estimates**0.5, mse, p_value, norm)
+
+
+def _chance_of(bias: float, centred: Array) -> float:
+    """With no bias, bias^2 is a sum of chi-squares, weighted by the variances along the main axes.
+
+    One chi-square with the same three moments stands in for that (Pearson 1959). Hotelling's test
+    would divide by the variances, and so cry bias for any category too rare to have been drawn.
+    """
+    from scipy import special
+
+    count = len(centred)
+    weights = np.linalg.svd(centred / bias, compute_uv=False) ** 2 / (count * (count - 1))
+    first, second, third = (float((weights**power).sum()) for power in (1, 2, 3))
+    if first < 1e-6:
+        return 0.0
+    freedom = second**3 / third**2
+    return float(special.chdtrc(freedom, max(0.0, freedom + (1 - first) * second / third)))

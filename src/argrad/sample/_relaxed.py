@@ -1,0 +1,198 @@
+"""Samples whose gradient is that of a softmax, or of a weighted sum of several."""
+
+import math
+from collections.abc import Callable
+from functools import wraps
+from numbers import Real
+from typing import Any, NamedTuple, ParamSpec, Protocol, cast
+
+import numpy as np
+
+from argrad._arrays import Array, backend_of, unify
+from argrad.errors import InputError, check_count
+from argrad.sample._gumbel import to_gumbel, uniforms_for
+from argrad.sample._logits import (
+    broadcasts,
+    frozen,
+    pull_softmax,
+    read,
+    reject,
+    restore,
+    shift,
+    winner,
+)
+
+_COLDEST, _HOTTEST = 1e-15, 1e15  # the derivative in tau stays within float32
+_TAU = "tau must be a positive number from 1e-15 to 1e15"
+Arguments = ParamSpec("Arguments")
+Pullback = Callable[[Array], Array]
+
+
+class _Draw(NamedTuple):
+    """A sample with the derivatives of the sum of weight * softmax(scores / tau) over its terms.
+
+    Scores count as the logits plus a constant. If they have one more axis, it is averaged over.
+    With no `hard`, the sample is that sum itself.
+    """
+
+    logits: Array
+    hard: Array | None
+    terms: list[tuple[float, Array, Any]]  # weight, scores, tau
+    dtype: Any
+    axis: int
+
+    def sample(self) -> Array:
+        logits, hard, terms, dtype, axis = self
+        if hard is not None and type(logits) is np.ndarray:
+            return restore(hard, dtype, axis)
+        backend, soft = backend_of(logits), None
+        for weight, scores, tau in terms:
+            if scores.ndim == logits.ndim:
+                part = _softmax(backend.through(scores, logits), tau)
+            else:
+                copies = backend.xp.broadcast_to(logits, scores.shape)
+                part = _softmax(backend.through(scores, copies), tau).mean(0)
+            part = part if weight == 1 else weight * part
+            soft = part if soft is None else soft + part
+        return restore(soft if hard is None else backend.through(hard, soft), dtype, axis)
+
+    def vjp(self) -> tuple[Array, Pullback]:
+        backend, sample = backend_of(self.logits), self.sample()
+
+        def pullback(upstream: Array) -> Array:
+            upstream = backend.as_array(upstream, sample)
+            if upstream.shape != sample.shape:
+                raise InputError(
+                    f"The gradient must have the sample's shape {tuple(sample.shape)}, not "
+                    f"{tuple(upstream.shape)}."
+                )
+            upstream, total = backend.cast(read(upstream, self.axis)[1], self.logits.dtype), 0
+            for weight, scores, tau in self.terms:
+                own = upstream if scores.ndim == upstream.ndim else upstream[None]
+                part = pull_softmax(_softmax(scores, tau), own)
+                total = total + (part if own is upstream else part.mean(0)) * (weight / tau)
+            return restore(total, self.dtype, self.axis)
+
+        return sample, pullback
+
+
+class Sampler(Protocol[Arguments]):
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Array: ...
+
+    def vjp(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> tuple[Array, Pullback]:
+        """The sample, and the function that takes its gradient to that of the logits."""
+
+
+def _sampler(draw: Callable[Arguments, _Draw]) -> Sampler[Arguments]:
+    @wraps(draw)
+    def sample(*args: Any, **kwargs: Any) -> Array:
+        return draw(*args, **kwargs).sample()
+
+    vars(sample)["vjp"] = lambda *args, **kwargs: draw(*args, **kwargs).vjp()
+    return cast(Sampler[Arguments], sample)
+
+
+def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
+    """`read`, and tau as a float or as an array with the logits' dtype and number of axes."""
+    if isinstance(tau, (float, Real)):
+        if not _COLDEST <= tau <= _HOTTEST:
+            raise InputError(f"{_TAU}, not {tau!r}.")
+        return *read(logits, axis), tau if isinstance(tau, float) else float(tau)
+    if tau is None or isinstance(tau, str):
+        raise InputError(f"{_TAU}, not {tau!r}.")
+    _, (logits, tau), _ = unify((logits, tau))
+    given = tuple(tau.shape)
+    backend, logits, dtype = read(logits, axis)
+    if math.prod(given) == 1:
+        tau = tau.reshape(())
+    elif tau.ndim == logits.ndim:
+        tau = backend.xp.moveaxis(tau, axis, -1)
+    if tau.ndim and not (tau.ndim == logits.ndim and broadcasts(tau.shape, (*logits.shape[:-1], 1))):
+        raise InputError(
+            f"tau must be one number, or one for each row with a category axis of size 1, but has "
+            f"shape {given}. For the last axis, pass tau[..., None]."
+        )
+    tau = backend.cast(tau, logits.dtype)
+    tau = reject(tau, ~((tau >= _COLDEST) & (tau <= _HOTTEST)).all(), f"Every {_TAU}.")
+    return backend, logits, dtype, tau
+
+
+def _softmax(scores: Array, tau: Any) -> Array:
+    """Of scores / tau, where the largest score of a row is above -10."""
+    backend = backend_of(scores)
+    if isinstance(tau, float):
+        return backend.softmax(scores, tau)
+    if tau.ndim:
+        tau = tau.reshape((1,) * (scores.ndim - tau.ndim) + tuple(tau.shape))
+    # These have weight 0 anyway, and would put 0 * inf into the gradient of tau.
+    where, lost = backend.xp.where, scores < -10 - 800 * tau
+    return backend.softmax(where(lost, -math.inf, where(lost, 0.0, scores) / tau), 1.0)
+
+
+@_sampler
+def gumbel_softmax(
+    logits: Array, tau: Any = 1.0, hard: bool = False, rng: Any = None, *, axis: int = -1
+) -> Any:
+    """softmax((logits + Gumbel noise) / tau) (Jang et al. 2017; Maddison et al. 2017).
+
+    With `hard`, the sample is the one-hot argmax of that, and keeps its gradient.
+    """
+    backend, logits, dtype, tau = _read(logits, tau, axis)
+    found = frozen(_hard_scores if hard else _scores, logits, backend.uniform(logits, rng))
+    return _Draw(logits, found[1] if hard else None, [(1, found[0], tau)], dtype, axis)
+
+
+def _scores(logits: Array, uniforms: Array) -> tuple[Array]:
+    return (to_gumbel(uniforms, logits) + shift(logits),)
+
+
+def _hard_scores(logits: Array, uniforms: Array) -> tuple[Array, Array]:
+    (scores,) = _scores(logits, uniforms)
+    return scores, winner(scores)
+
+
+@_sampler
+def gumbel_rao(
+    logits: Array, tau: Any = 1.0, samples: int = 32, rng: Any = None, *, axis: int = -1
+) -> Any:
+    """A one-hot draw with the Rao-Blackwellised straight-through gradient (Paulus et al. 2021).
+
+    That is the mean gradient of `gumbel_softmax` over `samples` noises that give this same draw.
+    """
+    _, logits, dtype, tau = _read(logits, tau, axis)
+    uniforms = uniforms_for(logits, 1 + check_count("samples", samples), rng)
+    scores, hard = frozen(conditional_scores, logits, uniforms)
+    return _Draw(logits, hard, [(1, scores, tau)], dtype, axis)
+
+
+def conditional_scores(logits: Array, uniforms: Array) -> tuple[Array, Array]:
+    """The first uniforms make a draw; each of the rest, logits + noise given it, less the winner's.
+
+    The winner's is a Gumbel of its own, and the others are Gumbels truncated there.
+    """
+    xp, shifted, noise = backend_of(logits).xp, shift(logits), to_gumbel(uniforms, logits)
+    hard, noise = winner(shifted + noise[0]), noise[1:]
+    top = (noise * hard[None]).sum(-1) + xp.log(xp.exp(shifted).sum(-1))[None]
+    lead = shifted[None] + noise - top[..., None]
+    truncated = lead.clip(max=0.0) - xp.log1p(xp.exp(-abs(lead)))  # -log(1 + exp(-lead))
+    return truncated * (1 - hard[None]), hard
+
+
+@_sampler
+def reinmax(logits: Array, tau: Any = 1.0, rng: Any = None, *, axis: int = -1) -> Any:
+    """A one-hot draw D with a gradient that is accurate to second order (Liu et al. 2023).
+
+    The Jacobian is 2 J((D + softmax(logits / tau)) / 2) - J(softmax(logits)) / 2, where J(p) is
+    that of a softmax with the value p. At tau = 1 it is unbiased for a quadratic function of D.
+    """
+    backend, logits, dtype, tau = _read(logits, tau, axis)
+
+    def draw(logits: Array, uniforms: Array, tau: Any = tau) -> tuple[Array, ...]:
+        own, shifted = backend_of(logits), shift(logits)
+        hard = winner(shifted + to_gumbel(uniforms, logits))
+        with own.quiet():
+            return hard, own.xp.log(hard + _softmax(shifted, tau)), shifted
+
+    held = () if isinstance(tau, float) else (backend.stop_gradient(tau),)
+    hard, midpoint, shifted = frozen(draw, logits, backend.uniform(logits, rng), *held)
+    return _Draw(logits, hard, [(2, midpoint, 1.0), (-0.5, shifted, 1.0)], dtype, axis)
