@@ -78,7 +78,7 @@ def gradient(function: Callable[[Array], Array], x: Array) -> Array:
     return jax.grad(function)(x)
 
 
-quiet = nullcontext
+is_editable, quiet = _numpy.is_editable, nullcontext
 
 
 @jax.jit  # one dispatch for an eager call

@@ -59,6 +59,10 @@ def through(hard: Array, soft: Array) -> Array:
     return hard
 
 
+def is_editable(x: Array, most: int) -> bool:
+    return False
+
+
 def quiet() -> Any:
     return np.errstate(over="ignore", divide="ignore")
 

@@ -7,6 +7,7 @@ Both are slow to dispatch, so plain tensors on the CPU take a short way, through
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -114,6 +115,22 @@ def through(hard: Tensor, soft: Tensor) -> Tensor:
     result = soft.clone()
     result.detach().copy_(hard)  # autograd has seen only the clone
     return result
+
+
+def is_editable(x: Tensor, most: int) -> bool:
+    return is_plain((x,)) and is_wide(x) and x.ndim > 0 < x.numel() <= most and x.is_contiguous()
+
+
+@lru_cache(maxsize=16)
+def _constant(value: float, dtype: torch.dtype) -> Tensor:
+    """A Python number is converted anew at each use, in the backward pass too."""
+    with torch.inference_mode(False):
+        return torch.scalar_tensor(value, dtype=dtype, device="cpu")
+
+
+def editable(x: Tensor, factor: float) -> tuple[Tensor, Array]:
+    product = x * _constant(factor, x.dtype)
+    return product, product.detach().numpy()
 
 
 def gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -350,6 +367,8 @@ def with_gradient(function: Any, x: Tensor, constants: tuple[Tensor, ...]) -> An
 
 
 def uniform(like: Tensor, rng: Any) -> Tensor:
+    if rng is None and _is_eager() and like.is_contiguous():
+        return torch.rand_like(like)  # the same numbers, sooner
     if rng is None:
         return torch.rand(like.shape, dtype=like.dtype, device=like.device)
     if not isinstance(rng, torch.Generator):

@@ -6,6 +6,7 @@ from typing import Any
 from argrad._arrays import Array, backend_of
 from argrad.errors import check_count
 from argrad.sample._logits import checked_top, frozen, read, reject, restore, shift
+from argrad.solvers.gumbel import LEAST_UNIFORM
 
 
 def gumbel_noise(like: Array, rng: Any) -> Array:
@@ -17,8 +18,7 @@ def gumbel_noise(like: Array, rng: Any) -> Array:
 
 def to_gumbel(uniforms: Array, like: Array) -> Array:
     backend = backend_of(uniforms)
-    # A uniform draw can be 0. The shift is too small to change any other.
-    return backend.cast(-backend.xp.log(-backend.xp.log(uniforms + 1e-30)), like.dtype)
+    return backend.cast(-backend.xp.log(-backend.xp.log(uniforms + LEAST_UNIFORM)), like.dtype)
 
 
 def uniforms_for(logits: Array, samples: int, rng: Any) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from argrad._arrays import Array, backend_of, evaluate
 from argrad.errors import InputError, check_count
-from argrad.solvers.shift import shift_rows
+from argrad.solvers.gumbel import shift_rows
 
 _SHORT_ROW = 128  # NumPy's own maximum is quicker on longer ones
 
@@ -62,8 +62,8 @@ def checked_top(logits: Array, wait: bool = False) -> Array:
 def shift(logits: Array, wait: bool = False) -> Array:
     """The checked logits, moved so that the largest is 0: huge ones would swallow the noise."""
     if type(logits) is np.ndarray and logits.shape[-1] <= _SHORT_ROW:
-        shifted, valid = shift_rows(np.ascontiguousarray(logits))
-        if valid:
+        shifted = np.empty(logits.shape, logits.dtype)
+        if shift_rows(np.ascontiguousarray(logits), shifted):
             return shifted
     top = checked_top(logits, wait)
     with backend_of(logits).quiet():

@@ -28,7 +28,11 @@ class Measurement(NamedTuple):
 
 
 def bias_and_spread(
-    estimator: Callable[..., Any], f: Function, logits: Array, estimates: int = 2000, rng: Any = None
+    estimator: Callable[..., Any],
+    f: Function,
+    logits: Array,
+    estimates: int = 2000,
+    rng: Any = None,
 ) -> Measurement:
     """Compare `estimator(f, logits, rng=rng)` with the gradient of `expectation(f, logits)`.
 
@@ -46,13 +50,14 @@ def bias_and_spread(
             raise InputError(
                 f"The estimator must return values of shape {tuple(copies.shape[:-1])}; on NumPy, "
                 f"a pair of those and gradients of shape {tuple(copies.shape)}. It gave "
-                f"{getattr(result, 'shape', type(result).__name__)}."
+                f"{'no pair' if result is None else getattr(result, 'shape', type(result))}."
             )
         return result
 
     if type(logits) is np.ndarray:
         pair = estimator(f, copies, rng=rng)
-        found = checked(pair[-1] if isinstance(pair, tuple) else pair[:0], copies.shape)
+        # A bare array of the right shape is likelier a sample than a gradient.
+        found = checked(pair[-1] if isinstance(pair, tuple) else None, copies.shape)
     else:
         found = backend.gradient(
             lambda x: checked(estimator(f, x, rng=rng), copies.shape[:-1]).sum(), copies

@@ -21,7 +21,9 @@ from argrad.sample._logits import (
     shift,
     winner,
 )
+from argrad.solvers.gumbel import mark_winners, perturb_rows
 
+_SMALL = 4096  # entries; for more, NumPy's logarithm makes up for the longer way
 _COLDEST, _HOTTEST = 1e-15, 1e15  # the derivative in tau stays within float32
 _TAU = "tau must be a positive number from 1e-15 to 1e15"
 Arguments = ParamSpec("Arguments")
@@ -88,8 +90,17 @@ def _sampler(draw: Callable[Arguments, _Draw]) -> Sampler[Arguments]:
     def sample(*args: Any, **kwargs: Any) -> Array:
         return draw(*args, **kwargs).sample()
 
-    vars(sample)["vjp"] = lambda *args, **kwargs: draw(*args, **kwargs).vjp()
-    return cast(Sampler[Arguments], sample)
+    return _with_vjp(draw)(sample)
+
+
+def _with_vjp(
+    draw: Callable[..., _Draw],
+) -> Callable[[Callable[Arguments, Array]], Sampler[Arguments]]:
+    def add(sample: Callable[Arguments, Array]) -> Sampler[Arguments]:
+        vars(sample)["vjp"] = lambda *args, **kwargs: draw(*args, **kwargs).vjp()
+        return cast(Sampler[Arguments], sample)
+
+    return add
 
 
 def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
@@ -107,7 +118,9 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
         tau = tau.reshape(())
     elif tau.ndim == logits.ndim:
         tau = backend.xp.moveaxis(tau, axis, -1)
-    if tau.ndim and not (tau.ndim == logits.ndim and broadcasts(tau.shape, (*logits.shape[:-1], 1))):
+    if tau.ndim and not (
+        tau.ndim == logits.ndim and broadcasts(tau.shape, (*logits.shape[:-1], 1))
+    ):
         raise InputError(
             f"tau must be one number, or one for each row with a category axis of size 1, but has "
             f"shape {given}. For the last axis, pass tau[..., None]."
@@ -129,17 +142,35 @@ def _softmax(scores: Array, tau: Any) -> Array:
     return backend.softmax(where(lost, -math.inf, where(lost, 0.0, scores) / tau), 1.0)
 
 
-@_sampler
+def _gumbel_softmax(
+    logits: Array, tau: Any = 1.0, hard: bool = False, rng: Any = None, *, axis: int = -1
+) -> _Draw:
+    backend, logits, dtype, tau = _read(logits, tau, axis)
+    found = frozen(_hard_scores if hard else _scores, logits, backend.uniform(logits, rng))
+    return _Draw(logits, found[1] if hard else None, [(1, found[0], tau)], dtype, axis)
+
+
+@_with_vjp(_gumbel_softmax)
 def gumbel_softmax(
     logits: Array, tau: Any = 1.0, hard: bool = False, rng: Any = None, *, axis: int = -1
-) -> Any:
+) -> Array:
     """softmax((logits + Gumbel noise) / tau) (Jang et al. 2017; Maddison et al. 2017).
 
     With `hard`, the sample is the one-hot argmax of that, and keeps its gradient.
     """
-    backend, logits, dtype, tau = _read(logits, tau, axis)
-    found = frozen(_hard_scores if hard else _scores, logits, backend.uniform(logits, rng))
-    return _Draw(logits, found[1] if hard else None, [(1, found[0], tau)], dtype, axis)
+    backend = backend_of(logits)
+    is_usual = axis == -1 and type(tau) in (float, int) and _COLDEST <= tau <= _HOTTEST
+    if is_usual and backend.is_editable(logits, _SMALL):
+        # Each further call would cost a twentieth of the whole step, backward pass included.
+        x, uniforms = logits.detach().numpy(), backend.uniform(logits, rng).numpy()
+        scores, view = backend.editable(logits, 1 / tau)
+        if perturb_rows(x, uniforms, 1 / tau, view):
+            sample = scores.softmax(-1)
+            if hard:
+                sample, ones = backend.editable(sample, 1.0)
+                mark_winners(view, ones)
+            return sample
+    return _gumbel_softmax(logits, tau, hard, rng, axis=axis).sample()
 
 
 def _scores(logits: Array, uniforms: Array) -> tuple[Array]:

@@ -1,0 +1,281 @@
+"""Each estimator against its paper's formula, finite differences, or the exact gradient."""
+
+import dataclasses
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, on, torch_compile
+from randomness import assert_frequencies, counts, seeded
+from scipy import special
+
+import argrad as ag
+from argrad._arrays import namespace
+
+S = ag.sample
+LOGITS, VALUES = np.array([1.0, 0, -np.inf, -1]), np.array([1.0, -2, 7, 3])
+P = special.softmax(LOGITS)
+EXACT = P * (VALUES - P @ VALUES)
+SAMPLERS = [
+    (S.gumbel_softmax, {}),
+    (S.gumbel_softmax, {"hard": True}),
+    (S.gumbel_rao, {"samples": 3}),
+    (S.reinmax, {}),
+]
+
+
+def jacobian(p):
+    return np.diag(p) - np.outer(p, p)
+
+
+def assert_same_mean(rows, others):
+    """Within five standard errors."""
+    others = np.broadcast_to(others, rows.shape)
+    error = np.sqrt((rows.var(0) + others.var(0)) / len(rows))
+    np.testing.assert_array_less(abs(rows.mean(0) - others.mean(0)), 5 * error + 1e-12)
+
+
+def drawing(interface):
+    """torch.vmap must be told to draw anew for each row."""
+    vmap = partial(torch.vmap, randomness="different")
+    changes = {
+        "torch vmap": {"inner": vmap},
+        "torch vmap(grad)": {"outer": vmap},
+        "torch compile(vmap)": {"inner": lambda f: torch_compile(vmap(f))},
+    }
+    return dataclasses.replace(interface, **changes.get(interface.name, {}))
+
+
+def everything(x, values, tau, seeds):
+    """Each function on its own slice of x, so that one compilation serves all."""
+    xp, rng = namespace(x), None
+    if isinstance(x, jax.Array):
+        rng = jax.random.key(seeds.reshape(-1)[0])
+    elif isinstance(x, np.ndarray):
+        rng = np.random.default_rng(0)
+
+    def f(y):
+        return (y * xp.broadcast_to(values, y.shape)).sum(-1)
+
+    return xp.stack(
+        [
+            f(S.gumbel_softmax(x[..., 0, :], tau, rng=rng)),
+            f(S.gumbel_softmax(x[..., 1, :], 0.5, True, rng)),
+            f(S.gumbel_rao(x[..., 2, :], 0.5, 2, rng)),
+            f(S.reinmax(x[..., 3, :], rng=rng)),
+            S.reinforce(f, x[..., 4, :], 2, "leave-one-out", rng),
+            S.expectation(f, x[..., 5, :]),
+            S.straight_through(S.gumbel_max(x[..., 6, :], rng), x[..., 6, 0]),
+            S.straight_through(S.gumbel_topk(x[..., 7, :], 2, rng)[..., 0], x[..., 7, 1]),
+        ],
+        axis=-1,
+    )
+
+
+@on(ALL + SHARDED[:1])
+def test_draws_and_gradients_under_every_transform(interface):
+    rows, interface = 4000, drawing(interface)
+    arrays = [np.tile(x, (rows, *[1] * x.ndim)) for x in (np.tile(LOGITS, (8, 1)), VALUES)]
+    arrays += [np.full((rows, 1), 0.5), np.arange(rows)]
+    soft = special.softmax((LOGITS + np.random.default_rng(1).gumbel(size=(rows, 4))) / 0.5, 1)
+    torch.manual_seed(0)
+    if interface.grad is None or not ("grad" in interface.name or interface in SHARDED):
+        found = interface.call(everything, *arrays)
+        assert_same_mean(found[:, 0], soft @ VALUES)
+        for column in (1, 2, 3):
+            assert_frequencies((found[:, column, None] == VALUES).sum(0), P)
+        assert_same_mean(found[:, 4], P @ VALUES)
+        np.testing.assert_allclose(found[:, 5], P @ VALUES)
+        for column in (6, 7):
+            assert_frequencies(counts(found[:, column].astype(int), 4), P)
+    if interface.grad:
+        found = interface.gradient(everything, *arrays)
+        pathwise = soft * (VALUES - (soft @ VALUES)[:, None]) / 0.5
+        for column, mean in enumerate([*[pathwise] * 3, *[EXACT] * 3, *np.eye(4)[:2]]):
+            assert_same_mean(found[:, column], mean)
+        assert (found[:, :5, 0].std(0) > 0.01).all()
+        assert not found[..., 2].any()
+
+
+@pytest.mark.parametrize("rows", [3, 2000])
+@pytest.mark.parametrize("hard", [False, True])
+def test_gumbel_softmax_is_the_plain_expression_with_the_same_noise(rows, hard):
+    x, upstream = torch.randn(2, rows, 5, dtype=torch.float64, generator=seeded("torch", 1))
+    x.requires_grad_()
+    uniforms = torch.rand(rows, 5, dtype=torch.float64, generator=seeded("torch"))
+    soft = ((x - (-uniforms.log()).log()) / 0.7).softmax(-1)
+    y = S.gumbel_softmax(x, 0.7, hard, seeded("torch"))
+    torch.testing.assert_close(y, (soft == soft.amax(-1, keepdim=True)).double() if hard else soft)
+    torch.testing.assert_close(*(torch.autograd.grad(z, x, upstream) for z in (y, soft)))
+
+
+def smooth_functions(framework):
+    def soft(x, tau):
+        return S.gumbel_softmax(x, tau, rng=seeded(framework))
+
+    def mean(x, tau):
+        return S.expectation(lambda y: (y[..., 0] + 2 * y[..., 1]) * tau[None, :, 0] ** 2, x)
+
+    return [soft, lambda x, tau: soft(x, 0.7) * tau, mean]
+
+
+def test_two_orders_of_derivative_in_both_modes_agree_with_finite_differences():
+    from jax.test_util import check_grads
+
+    arrays = (np.array([[1.0, 0, -1], [0.3, 0.2, -1e9]]), np.array([[0.5], [2.0]]))
+    for function in smooth_functions("torch"):
+        inputs = [torch.tensor(x, requires_grad=True) for x in arrays]
+        assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
+        assert torch.autograd.gradgradcheck(function, inputs)
+    for function in smooth_functions("jax")[::2]:
+        check_grads(function, tuple(map(jnp.asarray, arrays)), order=2)
+
+
+@on([TORCH, JIT])
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])
+def test_a_masked_category_leaves_the_gradient_of_tau_alone(interface, mask):
+    def loss(tau, x):
+        return S.gumbel_rao(x, tau, rng=seeded(interface.framework))[0]
+
+    found, expected = (
+        interface.gradient(loss, np.float32(0.3), np.float32([0, last, 1])) for last in (mask, -90)
+    )
+    assert found == pytest.approx(expected, rel=1e-5)
+    assert found != 0
+
+
+def test_an_annealed_number_for_tau_compiles():
+    compiled, x = torch_compile(lambda x, tau: S.gumbel_softmax(x, tau)), torch.randn(3, 4)
+    for tau in (1.0, 0.5, 0.25):
+        torch.manual_seed(0)
+        torch.testing.assert_close(compiled(x, tau), S.gumbel_softmax(x, tau, rng=seeded("torch")))
+
+
+@on([TORCH, JAX])
+@pytest.mark.parametrize(("sampler", "options"), SAMPLERS)
+@pytest.mark.parametrize("tau", [0.6, np.array([[0.5, 1.0, 2.0]])], ids=["number", "array"])
+def test_vjp_is_what_the_framework_computes(interface, sampler, options, tau):
+    def arguments():
+        return {"tau": tau, "axis": 0, "rng": seeded(interface.framework), **options}
+
+    x, upstream = np.random.default_rng(0).normal(size=(2, 4, 3))
+    expected = interface.gradient(lambda x, d: sampler(x, **arguments()) * d, x, upstream)
+    found = interface.call(lambda x, d: sampler.vjp(x, **arguments())[1](d), x, upstream)
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("tau", [1.0, 1.5])
+def test_reinmax_follows_its_formula_and_is_exact_for_a_quadratic(tau):
+    rng, logits = np.random.default_rng(0), np.array([0.5, 0, -1, 1])
+    matrix, p = rng.normal(size=(4, 4)), special.softmax(logits)
+    y, pullback = S.reinmax.vjp(np.tile(logits, (200, 1)), tau, rng)
+    slopes = y @ (matrix + matrix.T) + VALUES
+    each = pullback(slopes)[y.argmax(0)]  # an estimate for each category
+    for k, slope in enumerate(slopes[y.argmax(0)]):
+        midpoint = (np.eye(4)[k] + special.softmax(logits / tau)) / 2
+        np.testing.assert_allclose(each[k], (2 * jacobian(midpoint) - jacobian(p) / 2) @ slope)
+    assert np.allclose(p @ each, jacobian(p) @ (matrix.diagonal() + VALUES)) == (tau == 1)
+
+
+def test_gumbel_rao_has_the_mean_of_straight_through_for_each_draw():
+    rng, logits = np.random.default_rng(0), np.tile(LOGITS, (20_000, 1))
+    upstream = np.broadcast_to(VALUES, logits.shape)
+    joint = [
+        y[:, :, None] * pullback(upstream)[:, None]
+        for y, pullback in (
+            S.gumbel_rao.vjp(logits, 0.5, 8, rng),
+            S.gumbel_softmax.vjp(logits, 0.5, True, rng),
+        )
+    ]
+    assert_same_mean(*joint)
+
+
+@on([NUMPY, TORCH, JAX])
+@pytest.mark.parametrize("baseline", [None, 2, np.linspace(0, 1, 5000), "leave-one-out"])
+def test_reinforce_is_unbiased_and_follows_its_formula(interface, baseline):
+    seen = []
+
+    def f(y):
+        seen.append(np.asarray(y))
+        return y[..., 0] - 2 * y[..., 1] + 7 * y[..., 2] + 3 * y[..., 3]
+
+    def run(x, function=S.reinforce):
+        return function(f, x, 3, baseline, seeded(interface.framework))
+
+    logits = np.tile(LOGITS, (5000, 1))
+    value, gradient = interface.call(partial(run, function=S.reinforce.value_and_grad), logits)
+    draws, values = seen[0], seen[0] @ VALUES
+    others = (values.sum(0) - values) / 2
+    gains = values - (others if isinstance(baseline, str) else 0 if baseline is None else baseline)
+    np.testing.assert_allclose(value, values.mean(0), atol=1e-12)
+    np.testing.assert_allclose(gradient, (gains[..., None] * (draws - P)).mean(0), atol=1e-12)
+    assert_same_mean(gradient, EXACT)
+    np.testing.assert_array_equal(interface.call(run, logits), value)
+    if interface.grad:
+        np.testing.assert_allclose(interface.gradient(run, logits), gradient, atol=1e-12)
+
+
+@pytest.mark.parametrize("baseline", [None, "leave-one-out"])
+def test_reinforce_is_unbiased_in_the_parameters_of_f_and_in_second_derivatives(baseline):
+    def derivatives(function):
+        x, w = (torch.tensor(np.tile(x, (20_000, 1)), requires_grad=True) for x in (LOGITS, VALUES))
+        value = function(lambda y: (y * w).sum(-1) ** 2, x)
+        first = torch.autograd.grad(value.sum(), (x, w), create_graph=True)
+        second = torch.autograd.grad(first[0][:, 0].sum(), (x, w))
+        return torch.cat(first + second, 1).detach().numpy()
+
+    exact = derivatives(S.expectation)
+    np.testing.assert_allclose(exact[0, :8], [*jacobian(P) @ VALUES**2, *2 * P * VALUES])
+    sampled = partial(S.reinforce, samples=2, baseline=baseline, rng=seeded("torch"))
+    assert_same_mean(derivatives(sampled), exact)
+
+
+def test_a_baseline_gets_no_gradient():
+    baseline, logits = torch.ones(2, requires_grad=True), torch.zeros(2, 3, requires_grad=True)
+    S.reinforce(lambda y: y[..., 0], logits, baseline=baseline).sum().backward()
+    assert baseline.grad is None
+
+
+def test_each_row_meets_its_own_data_and_f_never_meets_a_masked_category():
+    logits, data = np.random.default_rng(0).uniform(1, 2, (2, 3, 3, 3))
+    logits[1, 2, 0], data[1, 2, 0] = -np.inf, 0
+    p, table = special.softmax(logits, -1), 1 / np.where(data > 0, data, 1)
+    value, gradient = S.expectation.value_and_grad(lambda y: 1 / (y * data).sum(-1), logits)
+    np.testing.assert_allclose(value, (p * table).sum(-1))
+    np.testing.assert_allclose(gradient, p * (table - value[..., None]))
+    sampled = S.reinforce(lambda y: 1 / (y * data).sum(-1), logits, 4000, rng=seeded("numpy"))
+    np.testing.assert_allclose(sampled, value, atol=0.015)
+
+
+@on([NUMPY, TORCH, JAX, JIT, *[one for one in ALL if one.name == "torch func.grad"]])
+def test_straight_through_is_exactly_hard_whatever_soft_is(interface):
+    hard, soft = np.float32([0.1, 1, 0, 3]), np.float32([1e8, 0.3, np.inf, np.nan])
+    np.testing.assert_array_equal(interface.call(S.straight_through, hard, soft), hard)
+    assert interface.call(S.straight_through, hard > 0, soft).dtype == np.float32
+    if interface.grad:
+        gradient = interface.gradient(lambda x: S.straight_through(x.round(), x**2), VALUES)
+        np.testing.assert_array_equal(gradient, 2 * VALUES)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"f": lambda y: y.sum()}, "a number for each vector"),
+        ({"f": LOGITS}, "f must be a function"),
+        ({"baseline": "mean"}, "leave-one-out"),
+        ({"baseline": "leave-one-out"}, "samples must be an integer of at least 2"),
+        ({"baseline": np.ones((2, 1))}, r"in shape \(2,\)"),
+        ({"baseline": [0, np.nan]}, "baseline of row 1"),
+    ],
+)
+def test_reinforce_names_a_bad_argument(options, message):
+    with pytest.raises(ag.InputError, match=message):
+        S.reinforce(**{"f": lambda y: y[..., 0], "logits": np.zeros((2, 3)), **options})
+
+
+def test_too_many_categories_to_list_are_refused():
+    with pytest.raises(ag.InputError, match="use reinforce"):
+        S.expectation(lambda y: y[..., 0], np.zeros(50_000))
