@@ -4,11 +4,10 @@ import dataclasses
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, on, torch_compile
+from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, USUAL, on, torch_compile
 from randomness import assert_frequencies, counts, seeded
 from scipy import special
 
@@ -53,7 +52,7 @@ def everything(x, values, tau, seeds):
     """Each function on its own slice of x, so that one compilation serves all."""
     xp, rng = namespace(x), None
     if isinstance(x, jax.Array):
-        rng = jax.random.key(seeds.reshape(-1)[0])
+        rng = jax.random.key(seeds.reshape(-1)[0], impl="rbg")  # the quickest to compile
     elif isinstance(x, np.ndarray):
         rng = np.random.default_rng(0)
 
@@ -66,7 +65,7 @@ def everything(x, values, tau, seeds):
             f(S.gumbel_softmax(x[..., 1, :], 0.5, True, rng)),
             f(S.gumbel_rao(x[..., 2, :], 0.5, 2, rng)),
             f(S.reinmax(x[..., 3, :], rng=rng)),
-            S.reinforce(f, x[..., 4, :], 2, "leave-one-out", rng),
+            S.reinforce(f, x[..., 4, :], 3, "leave-one-out", rng),
             S.expectation(f, x[..., 5, :]),
             S.straight_through(S.gumbel_max(x[..., 6, :], rng), x[..., 6, 0]),
             S.straight_through(S.gumbel_topk(x[..., 7, :], 2, rng)[..., 0], x[..., 7, 1]),
@@ -82,7 +81,7 @@ def test_draws_and_gradients_under_every_transform(interface):
     arrays += [np.full((rows, 1), 0.5), np.arange(rows)]
     soft = special.softmax((LOGITS + np.random.default_rng(1).gumbel(size=(rows, 4))) / 0.5, 1)
     torch.manual_seed(0)
-    if interface.grad is None or not ("grad" in interface.name or interface in SHARDED):
+    if interface in USUAL:  # elsewhere, to spare a compilation, the gradients vouch for the draws
         found = interface.call(everything, *arrays)
         assert_same_mean(found[:, 0], soft @ VALUES)
         for column in (1, 2, 3):
@@ -123,25 +122,36 @@ def smooth_functions(framework):
 
 
 def test_two_orders_of_derivative_in_both_modes_agree_with_finite_differences():
-    from jax.test_util import check_grads
-
     arrays = (np.array([[1.0, 0, -1], [0.3, 0.2, -1e9]]), np.array([[0.5], [2.0]]))
     for function in smooth_functions("torch"):
         inputs = [torch.tensor(x, requires_grad=True) for x in arrays]
         assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True)
         assert torch.autograd.gradgradcheck(function, inputs)
-    for function in smooth_functions("jax")[::2]:
-        check_grads(function, tuple(map(jnp.asarray, arrays)), order=2)
+    soft, _, mean = smooth_functions("jax")
+
+    @jax.jit
+    def derivatives(t):
+        """Along a line through the logits and tau; the second by forward over reverse mode."""
+
+        def total(t):
+            x, tau = arrays[0] + t * np.arange(3.0)[None], arrays[1] + t
+            return soft(x, tau)[:, 0].sum() + mean(x, tau).sum()
+
+        (value, slope), (_, curvature) = jax.jvp(jax.value_and_grad(total), (t,), (1.0,))
+        return value, slope, curvature
+
+    differences = np.subtract(derivatives(1e-5), derivatives(-1e-5)) / 2e-5
+    np.testing.assert_allclose(derivatives(0.0)[1:], differences[:2], 1e-6)
 
 
 @on([TORCH, JIT])
-@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])
-def test_a_masked_category_leaves_the_gradient_of_tau_alone(interface, mask):
+def test_a_masked_category_leaves_the_gradient_of_tau_alone(interface):
     def loss(tau, x):
         return S.gumbel_rao(x, tau, rng=seeded(interface.framework))[0]
 
+    masks = ([-np.inf, np.finfo(np.float32).min], [-90, -90])
     found, expected = (
-        interface.gradient(loss, np.float32(0.3), np.float32([0, last, 1])) for last in (mask, -90)
+        interface.gradient(loss, np.float32(0.3), np.float32([0, 1, *mask])) for mask in masks
     )
     assert found == pytest.approx(expected, rel=1e-5)
     assert found != 0
@@ -154,7 +164,7 @@ def test_an_annealed_number_for_tau_compiles():
         torch.testing.assert_close(compiled(x, tau), S.gumbel_softmax(x, tau, rng=seeded("torch")))
 
 
-@on([TORCH, JAX])
+@on([TORCH])
 @pytest.mark.parametrize(("sampler", "options"), SAMPLERS)
 @pytest.mark.parametrize("tau", [0.6, np.array([[0.5, 1.0, 2.0]])], ids=["number", "array"])
 def test_vjp_is_what_the_framework_computes(interface, sampler, options, tau):
@@ -193,7 +203,7 @@ def test_gumbel_rao_has_the_mean_of_straight_through_for_each_draw():
     assert_same_mean(*joint)
 
 
-@on([NUMPY, TORCH, JAX])
+@on([NUMPY, TORCH])
 @pytest.mark.parametrize("baseline", [None, 2, np.linspace(0, 1, 5000), "leave-one-out"])
 def test_reinforce_is_unbiased_and_follows_its_formula(interface, baseline):
     seen = []

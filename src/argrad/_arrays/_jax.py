@@ -83,11 +83,16 @@ is_editable, quiet = _numpy.is_editable, nullcontext
 
 @jax.jit  # one dispatch for an eager call
 def softmax(x: Array, tau: float) -> Array:
-    return jax.nn.softmax(x / tau)
+    # Divided first, the largest entry minus itself can be far from 0: XLA fuses the two steps.
+    weights = jnp.exp((x - jax.lax.stop_gradient(x.max(-1, keepdims=True))) / tau)
+    return weights / weights.sum(-1, keepdims=True)
 
 
 def largest(x: Array, k: int) -> Array:
     return jax.lax.top_k(x, k)[1].astype(int)
+
+
+moveaxis = jnp.moveaxis
 
 
 def places(x: Array) -> Array:

@@ -80,6 +80,9 @@ def largest(x: Array, k: int) -> Array:
     return np.argpartition(x, -k)[..., -k:]
 
 
+moveaxis = np.moveaxis
+
+
 def places(x: Array) -> Array:
     return np.arange(x.shape[-1])
 

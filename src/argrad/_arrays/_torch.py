@@ -154,6 +154,9 @@ def largest(x: Tensor, k: int) -> Tensor:
     return x.topk(k, sorted=False).indices
 
 
+moveaxis = torch.movedim
+
+
 def places(x: Tensor) -> Tensor:
     return torch.arange(x.shape[-1], device=x.device)
 

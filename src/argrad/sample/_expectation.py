@@ -88,14 +88,13 @@ def _values(f: Function, draws: Array, dtype: Any) -> Array:
 def expectation(f: Function, logits: Array) -> Any:
     """The exact mean of f over one-hot draws from softmax(logits), for each row."""
     backend, logits, dtype = read(logits)
-    xp, n = backend.xp, logits.shape[-1]
-    if n * math.prod(logits.shape) > _MOST_ENTRIES:
+    if logits.shape[-1] * math.prod(logits.shape) > _MOST_ENTRIES:
         raise InputError(
             f"To list every category for logits of shape {tuple(logits.shape)} takes more than "
             f"{_MOST_ENTRIES} numbers. Pass fewer rows at a time, or use reinforce."
         )
     shifted, p, draws = frozen(_every_category, logits)
-    table = xp.moveaxis(_values(f, draws, dtype), 0, -1)
+    table = backend.moveaxis(_values(f, draws, dtype), 0, -1)
     return _Mean(logits, shifted, (p * table).sum(-1), table, dtype)
 
 
@@ -103,7 +102,7 @@ def _every_category(logits: Array) -> tuple[Array, Array, Array]:
     backend, shifted = backend_of(logits), shift(logits)
     xp, places = backend.xp, backend.places(logits).reshape((-1,) + (1,) * (logits.ndim - 1))
     # f may be undefined for a masked category, so the likeliest stands in, with weight 0.
-    index = xp.where(xp.moveaxis(logits, -1, 0) == -math.inf, shifted.argmax(-1)[None], places)
+    index = xp.where(backend.moveaxis(logits, -1, 0) == -math.inf, shifted.argmax(-1)[None], places)
     return shifted, backend.softmax(shifted, 1.0), one_hot(index, logits)
 
 

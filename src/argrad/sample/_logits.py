@@ -19,7 +19,7 @@ def read(logits: Any, axis: int = -1) -> tuple[Any, Array, Any]:
     logits = backend.as_array(logits, logits)
     if axis != -1 and logits.ndim:
         axis = check_count("axis", axis, -logits.ndim, logits.ndim - 1)
-        logits = backend.xp.moveaxis(logits, axis, -1)
+        logits = backend.moveaxis(logits, axis, -1)
     if not logits.ndim or not logits.shape[-1]:
         raise InputError(
             f"logits need an axis of at least one category, but have shape {tuple(logits.shape)}."
@@ -30,7 +30,7 @@ def read(logits: Any, axis: int = -1) -> tuple[Any, Array, Any]:
 def restore(x: Array, dtype: Any, axis: int) -> Array:
     """Undo `read`."""
     backend = backend_of(x)
-    return backend.cast(x if axis == -1 else backend.xp.moveaxis(x, -1, axis), dtype)
+    return backend.cast(x if axis == -1 else backend.moveaxis(x, -1, axis), dtype)
 
 
 def frozen(function: Callable[..., tuple[Array, ...]], logits: Array, *rest: Array) -> Any:
@@ -51,7 +51,10 @@ def reject(x: Array, faults: Array, message: str, wait: bool = False) -> Array:
 
 def checked_top(logits: Array, wait: bool = False) -> Array:
     """The largest logit of each row, with its axis kept."""
-    top = backend_of(logits).xp.amax(logits, -1)
+    xp = backend_of(logits).xp
+    if type(logits) is not np.ndarray:
+        logits = xp.where(xp.isnan(logits), math.inf, logits)  # XLA's maximum can overlook a NaN
+    top = xp.amax(logits, -1)
     masked, broken = top == -math.inf, ~(top < math.inf)
     message = "In logits, {row} has NaN or +inf. Use finite numbers, and -inf to mask a category."
     top = reject(top[..., None], broken, message, wait)
@@ -72,7 +75,8 @@ def shift(logits: Array, wait: bool = False) -> Array:
 
 def one_hot(index: Array, like: Array) -> Array:
     backend = backend_of(like)
-    return backend.cast(index[..., None] == backend.places(like), like.dtype)
+    places = backend.places(like).reshape((1,) * index.ndim + (-1,))
+    return backend.cast(index[..., None] == places, like.dtype)
 
 
 def winner(scores: Array) -> Array:

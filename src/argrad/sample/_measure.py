@@ -43,7 +43,7 @@ def bias_and_spread(
     estimates = check_count("estimates", estimates, 100)
     logits = backend.cast(backend.stop_gradient(logits), dtype)
     value, exact = expectation.value_and_grad(f, logits)
-    copies = backend.xp.stack([logits] * estimates)
+    copies = backend.xp.tile(logits[None], (estimates,) + (1,) * logits.ndim)
 
     def checked(result: Any, shape: tuple[int, ...]) -> Array:
         if getattr(result, "shape", None) != shape:

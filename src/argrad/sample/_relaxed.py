@@ -117,7 +117,7 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
     if math.prod(given) == 1:
         tau = tau.reshape(())
     elif tau.ndim == logits.ndim:
-        tau = backend.xp.moveaxis(tau, axis, -1)
+        tau = backend.moveaxis(tau, axis, -1)
     if tau.ndim and not (
         tau.ndim == logits.ndim and broadcasts(tau.shape, (*logits.shape[:-1], 1))
     ):
@@ -131,15 +131,15 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
 
 
 def _softmax(scores: Array, tau: Any) -> Array:
-    """Of scores / tau, where the largest score of a row is above -10."""
     backend = backend_of(scores)
     if isinstance(tau, float):
         return backend.softmax(scores, tau)
     if tau.ndim:
         tau = tau.reshape((1,) * (scores.ndim - tau.ndim) + tuple(tau.shape))
-    # These have weight 0 anyway, and would put 0 * inf into the gradient of tau.
-    where, lost = backend.xp.where, scores < -10 - 800 * tau
-    return backend.softmax(where(lost, -math.inf, where(lost, 0.0, scores) / tau), 1.0)
+    xp = backend.xp
+    scores = scores - xp.amax(backend.stop_gradient(scores), -1)[..., None]
+    lost = scores < -800 * tau  # these weigh 0 anyway, and would put 0 * inf into tau's gradient
+    return backend.softmax(xp.where(lost, -math.inf, xp.where(lost, 0.0, scores) / tau), 1.0)
 
 
 def _gumbel_softmax(
