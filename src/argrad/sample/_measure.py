@@ -41,6 +41,7 @@ def bias_and_spread(
     """
     backend, logits, dtype = read(logits)
     estimates = check_count("estimates", estimates, 100)
+    eps, is_half = float(backend.xp.finfo(logits.dtype).eps), dtype != logits.dtype
     logits = backend.cast(backend.stop_gradient(logits), dtype)
     value, exact = expectation.value_and_grad(f, logits)
     copies = backend.xp.tile(logits[None], (estimates,) + (1,) * logits.ndim)
@@ -69,7 +70,7 @@ def bias_and_spread(
     errors = found.reshape(estimates, -1) - exact.ravel()
     mean, norm = errors.mean(0), float(np.linalg.norm(exact))
     bias, spread = float(np.linalg.norm(mean)), float(np.linalg.norm(errors.std(0, ddof=1)))
-    rounding = 4 * float(backend.xp.finfo(dtype).eps) * (norm + float(np.linalg.norm(value)))
+    rounding = 4 * eps * (norm + float(np.linalg.norm(value))) + is_half * norm / 128
     p_value = 1.0 if bias <= rounding else _chance_of(bias, errors - mean)
     mse = float((errors**2).sum(1).mean())
     return Measurement(bias, spread, spread / estimates**0.5, mse, p_value, norm)

@@ -106,7 +106,7 @@ def _with_vjp(
 def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
     """`read`, and tau as a float or as an array with the logits' dtype and number of axes."""
     if isinstance(tau, (float, Real)):
-        if not _COLDEST <= tau <= _HOTTEST:
+        if not _COLDEST <= cast(float, tau) <= _HOTTEST:
             raise InputError(f"{_TAU}, not {tau!r}.")
         return *read(logits, axis), tau if isinstance(tau, float) else float(tau)
     if tau is None or isinstance(tau, str):

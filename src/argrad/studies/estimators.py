@@ -87,7 +87,7 @@ def run(seed: int) -> Report:
         )
     setting = (
         f"The gradient of E[f] in {CATEGORIES} random logits, from {ESTIMATES} estimates. Each "
-        "calls f on one draw, but leave-one-out on four. The network has one layer of 16 tanh units."
+        "calls f on one draw, but leave-one-out on four. The network has 16 tanh units."
     )
     numbers = dict.fromkeys(["bias", "noise", "spread", "MSE"], ".3f")
     columns = {"f": "", "estimator": "", "tau": "g", **numbers, "biased": ""}
