@@ -6,6 +6,8 @@ Both are slow to dispatch, so plain tensors on the CPU take a short way, through
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -102,6 +104,61 @@ def from_numpy(array: Array, like: Tensor) -> Tensor:
 
 def stop_gradient(x: Tensor) -> Tensor:
     return x.detach()
+
+
+def through(hard: Tensor, soft: Tensor) -> Tensor:
+    if not _is_eager():
+        finite = torch.where(torch.isfinite(soft), soft, 0.0)
+        return hard + (finite - finite.detach())
+    if not soft.requires_grad:
+        return hard
+    result = soft.clone()
+    result.detach().copy_(hard)  # autograd has seen only the clone
+    return result
+
+
+def is_editable(x: Tensor, most: int) -> bool:
+    return is_plain((x,)) and is_wide(x) and x.ndim > 0 < x.numel() <= most and x.is_contiguous()
+
+
+@lru_cache(maxsize=16)
+def _constant(value: float, dtype: torch.dtype) -> Tensor:
+    """A Python number is converted anew at each use, in the backward pass too."""
+    with torch.inference_mode(False):
+        return torch.scalar_tensor(value, dtype=dtype, device="cpu")
+
+
+def editable(x: Tensor, factor: float) -> tuple[Tensor, Array]:
+    product = x * _constant(factor, x.dtype)
+    return product, product.detach().numpy()
+
+
+def gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    with torch.enable_grad():
+        x = x.detach().clone().requires_grad_()
+        value = function(x)
+        if not value.requires_grad:
+            return torch.zeros_like(x)
+        return torch.autograd.grad(value, x, materialize_grads=True)[0]
+
+
+def quiet() -> Any:
+    return nullcontext()
+
+
+def softmax(x: Tensor, tau: float) -> Tensor:
+    return (x if tau == 1 else x / tau).softmax(-1)
+
+
+def largest(x: Tensor, k: int) -> Tensor:
+    return x.topk(k, sorted=False).indices
+
+
+moveaxis = torch.movedim
+
+
+def places(x: Tensor) -> Tensor:
+    return torch.arange(x.shape[-1], device=x.device)
 
 
 # A compiled backward pass may run after its caller has let go of the problem.
@@ -313,6 +370,8 @@ def with_gradient(function: Any, x: Tensor, constants: tuple[Tensor, ...]) -> An
 
 
 def uniform(like: Tensor, rng: Any) -> Tensor:
+    if rng is None and _is_eager() and like.is_contiguous():
+        return torch.rand_like(like)  # the same numbers, sooner
     if rng is None:
         return torch.rand(like.shape, dtype=like.dtype, device=like.device)
     if not isinstance(rng, torch.Generator):
