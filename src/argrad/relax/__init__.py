@@ -1,0 +1,5 @@
+"""Smooth stand-ins for matching, sorting, ranking and selection."""
+
+from argrad.relax._sorting import soft_rank, soft_sort, soft_topk, sparsemax
+
+__all__ = ["soft_rank", "soft_sort", "soft_topk", "sparsemax"]

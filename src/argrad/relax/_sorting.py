@@ -1,0 +1,107 @@
+"""Soft sorting, ranking and selection: arguments, axes, masks and dtypes."""
+
+import math
+from typing import Any
+
+from argrad._arrays import Array, unify
+from argrad.errors import InputError, check_choice, check_count, check_positive
+from argrad.relax._permutahedron import PROJECTION
+from argrad.relax._sort_transport import transport
+from argrad.solvers.permutahedron import LONGEST, RANK, SORT
+
+# The first regularization of each method is its default.
+_METHODS = {"permutahedron": ("quadratic", "entropic"), "transport": ("entropic",)}
+
+
+def soft_sort(
+    x: Any,
+    strength: float = 1.0,
+    *,
+    axis: int = -1,
+    mask: Any = None,
+    method: str = "permutahedron",
+    regularization: str | None = None,
+) -> Array:
+    """The entries in ascending order, drawn together as `strength` grows.
+
+    `method` is "permutahedron" (Blondel et al. 2020), whose `regularization` is "quadratic" unless
+    it is "entropic", or "transport" (Cuturi et al. 2019), which is always entropic. Entries that
+    are +inf, or False in `mask`, are padding: the real ones come first, and then zeros.
+    """
+    return _relax(x, SORT, strength, axis, mask, method, regularization)
+
+
+def soft_rank(
+    x: Any,
+    strength: float = 1.0,
+    *,
+    axis: int = -1,
+    mask: Any = None,
+    method: str = "permutahedron",
+    regularization: str | None = None,
+) -> Array:
+    """Each entry's rank, from 1 for the smallest; 0 for padding. Arguments are as for `soft_sort`.
+
+    By default, the point nearest to x / strength among the averages of permutations of 1, ..., n.
+    """
+    return _relax(x, RANK, strength, axis, mask, method, regularization)
+
+
+def soft_topk(
+    x: Any,
+    k: int,
+    strength: float = 1.0,
+    *,
+    axis: int = -1,
+    mask: Any = None,
+    method: str = "permutahedron",
+    regularization: str | None = None,
+) -> Array:
+    """Each entry's membership of the k largest: in [0, 1], with a sum of k.
+
+    Arguments are as for `soft_sort`, and -inf is padding too. Padding gets 0. In a row with fewer
+    than k real entries, each of those gets 1.
+    """
+    k = check_count("k", k, 0, LONGEST)
+    return _relax(x, k, strength, axis, mask, method, regularization)
+
+
+def sparsemax(x: Any, *, axis: int = -1, mask: Any = None) -> Array:
+    """The probabilities nearest to x (Martins and Astudillo 2016), which is `soft_topk(x, 1)`."""
+    return _relax(x, 1, 1.0, axis, mask, "permutahedron", None)
+
+
+def _relax(
+    x: Any, task: int, strength: Any, axis: Any, mask: Any, method: str, regularization: str | None
+) -> Array:
+    strength = check_positive("strength", strength)
+    check_choice("method", method, _METHODS)
+    if regularization is not None:
+        check_choice(f"With method={method!r}, regularization", regularization, _METHODS[method])
+    backend, arrays, _ = unify((x,) if mask is None else (x, mask))
+    xp, dtype, x = backend.xp, backend.float_dtype(arrays[0]), backend.widen(arrays[0])
+    if not x.ndim:
+        raise InputError("x must have at least one dimension, but it is a single number.")
+    axis = check_count("axis", axis, -x.ndim, x.ndim - 1) % x.ndim
+    if x.shape[axis] > LONGEST:
+        raise InputError(f"A row may have {LONGEST} entries at most, not {x.shape[axis]}.")
+    if mask is not None:
+        x = xp.where(_checked_mask(xp, arrays[1], tuple(x.shape)), x, math.inf)
+    if 0 in x.shape:
+        return backend.cast(x + 0.0, dtype)
+    is_last = axis == x.ndim - 1
+    x = x if is_last else xp.moveaxis(x, axis, -1)
+    if method == "transport":
+        y = transport(x, task, strength)
+    else:
+        y = backend.apply(PROJECTION, (task, regularization == "entropic", strength), (x,))[0]
+    return backend.cast(y if is_last else xp.moveaxis(y, -1, axis), dtype)
+
+
+def _checked_mask(xp: Any, mask: Array, shape: tuple[int, ...]) -> Array:
+    if mask.dtype != xp.bool:
+        raise InputError(f"mask must be boolean, and True for real entries, not of {mask.dtype}.")
+    pairs = zip(tuple(mask.shape)[::-1], shape[::-1], strict=False)
+    if mask.ndim > len(shape) or any(own not in (1, size) for own, size in pairs):
+        raise InputError(f"mask of shape {tuple(mask.shape)} must broadcast to x's shape {shape}.")
+    return xp.broadcast_to(mask, shape)
