@@ -1,0 +1,94 @@
+"""The compiled transport solver as a host, and the wording of its failures."""
+
+import math
+from functools import lru_cache
+from typing import NoReturn
+
+import numpy as np
+
+from argrad._arrays import Array, Host, Output, backend_of
+from argrad.errors import InfeasibleError, InputError, SolverError, row_name
+from argrad.solvers.transport import state
+from argrad.solvers.transport.batches import gradients, plans
+
+BAD_COST = "The cost of {row} has NaN or -inf. Pass finite costs, with +inf to forbid a pair."
+BAD_SUMS = "The row_sums or col_sums of {row} have an entry that is negative or not finite."
+UNEQUAL_TOTALS = "The row_sums and col_sums of {row} have different totals"
+INFEASIBLE = (
+    "Transport is infeasible for {row}: every plan with these sums uses a pair of infinite cost. "
+    "Allow more pairs, or change the sums."
+)
+
+
+@lru_cache(64)
+def _default_sums(n: int, m: int) -> tuple[Array, Array]:
+    return np.ones((1, n)), np.full((1, m), n / m)
+
+
+def _shaped(found: tuple[Array, ...], like: Array) -> tuple[Array, ...]:
+    matrix, x, y = found
+    if like.dtype != matrix.dtype:
+        with np.errstate(over="ignore"):
+            matrix, x, y = (array.astype(like.dtype, order="C") for array in found)
+    shape = like.shape
+    matrix = np.ascontiguousarray(matrix).reshape(shape)
+    return matrix, x.reshape(shape[:-1]), y.reshape(shape[:-2] + shape[-1:])
+
+
+def _solve(settings: tuple[float, ...], cost: Array, *sums: Array) -> tuple[Array, ...]:
+    n, m = cost.shape[-2:]
+    a, b = (sums[0].reshape(-1, n), sums[1].reshape(-1, m)) if sums else _default_sums(n, m)
+    plan, f, g, status = plans(cost.reshape(-1, n, m), a, b, *settings)
+    if np.count_nonzero(status):
+        row = int(status.nonzero()[0][0])
+        index = tuple(map(int, np.unravel_index(row, cost.shape[:-2])))
+        _fail(status[row], index, a[row % len(a)], b[row % len(b)], *settings[:2])
+    return _shaped((plan, f, g), cost)
+
+
+def _fail(
+    status: int, index: tuple[int, ...], a: Array, b: Array, epsilon: float, tol: float
+) -> NoReturn:
+    error, message = {
+        state.BAD_COST: (InputError, BAD_COST),
+        state.BAD_SUMS: (InputError, BAD_SUMS),
+        state.INFEASIBLE: (InfeasibleError, INFEASIBLE),
+        state.UNEQUAL_TOTALS: (InputError, UNEQUAL_TOTALS),
+        state.NOT_CONVERGED: (
+            SolverError,
+            f"Sinkhorn did not reach tol={tol:g} for {{row}} at epsilon={epsilon:g}. Raise tol or "
+            "epsilon, or pass iterations=k for a truncated plan.",
+        ),
+    }[status]
+    if status == state.UNEQUAL_TOTALS:
+        message += f", {math.fsum(a):.7g} and {math.fsum(b):.7g}. Scale one to match the other."
+    raise error(message.format(row=row_name(index)), index)
+
+
+def _pull_back(settings: tuple[float, ...], plan: Array, upstream: Array) -> tuple[Array, ...]:
+    flat = (-1, *plan.shape[-2:])
+    return _shaped(gradients(plan.reshape(flat), upstream.reshape(flat), *settings), plan)
+
+
+class _TransportHost(Host):
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        job, *settings = request.split()
+        return _JOBS[job](tuple(map(float, settings)), *arrays)
+
+
+_JOBS = {"solve": _solve, "pull_back": _pull_back}
+_HOST = _TransportHost()
+
+
+def on_host(job: str, settings: tuple[float, ...], *arrays: Array) -> tuple[Array, ...]:
+    """A matrix, and a vector for its rows and for its columns.
+
+    "solve" takes (epsilon, tol, slack), a cost and maybe sums, and gives the plan and potentials.
+    "pull_back" takes (epsilon, tol), a plan and its gradient, and gives the inputs' gradients.
+    """
+    if type(arrays[0]) is np.ndarray:
+        return _JOBS[job](settings, *arrays)
+    n, m = arrays[0].shape[-2:]
+    request = " ".join([job, *map(repr, settings)])
+    outputs = (Output((n, m)), Output((n,)), Output((m,)))
+    return tuple(backend_of(arrays[0]).host_call(_HOST, request, arrays, 2, outputs))

@@ -1,0 +1,1 @@
+"""Entropic optimal transport on the CPU, in float64."""

@@ -1,0 +1,61 @@
+"""The implicit gradient of a plan P (Luise et al. 2018; Eisenberger et al. 2022).
+
+Fit x_i + y_j to the upstream gradient G by least squares with the weights P. Then x and y are the
+gradients in the marginals, and P (x + y - G) / epsilon is that in the cost.
+"""
+
+from argrad._native import step
+from argrad.solvers.memory import Reals, copy
+from argrad.solvers.transport.laplacian import solve_laplacian
+from argrad.solvers.transport.octets import (
+    fma,
+    if_below,
+    lesser,
+    load,
+    load_until,
+    spread,
+    store,
+    store_until,
+    total,
+)
+from argrad.solvers.transport.state import Scaling
+
+
+@step
+def pull_back(
+    s: Scaling, upstream: Reals, epsilon: float, tol: float, gradient: Reals, x: Reals, y: Reals
+) -> None:
+    """K holds the plan. Where that is 0, the upstream gradient is ignored, be it NaN."""
+    m, largest = s.m, 0.0
+    for i in range(s.n):
+        plan, given, mass, moment = s.K + i * m, upstream + i * m, spread(0.0), spread(0.0)
+        for j in range(0, m, 8):
+            p = load_until(plan, j, m, 0.0)
+            mass, moment = mass + p, moment + if_below(0.0, p, p * load_until(given, j, m, 0.0))
+        s.w[i] = 1 / total(mass) if total(mass) > 0 else 0.0
+        x[i] = mean = total(moment) * s.w[i]
+        for j in range(0, m, 8):
+            p = load_until(plan, j, m, 0.0)
+            flow = if_below(0.0, p, p * load_until(given, j, m, 0.0))
+            store(s.sums, j, load(s.sums, j) + p)
+            store(s.residual, j, load(s.residual, j) + (flow - p * mean))
+            store(s.g, j, load(s.g, j) - lesser(flow, 0.0 - flow))
+    for j in range(m):
+        s.v[j], s.mass[j] = 1.0, s.sums[j]
+        largest = max(largest, s.g[j] / s.sums[j]) if s.sums[j] > 0 else largest
+    largest = largest if largest > 0 else 1.0
+    for j in range(m):
+        s.residual[j] /= largest
+    solve_laplacian(s, 1e-14, tol)
+    for j in range(m):
+        s.y[j] *= largest
+    copy(y, s.y, m)
+    for i in range(s.n):
+        plan, given, moment = s.K + i * m, upstream + i * m, spread(0.0)
+        for j in range(0, m, 8):
+            moment = fma(load_until(plan, j, m, 0.0), load(s.y, j), moment)
+        x[i] = own = x[i] - total(moment) * s.w[i]
+        for j in range(0, m, 8):
+            p = load_until(plan, j, m, 0.0)
+            misfit = (load(s.y, j) + own) - load_until(given, j, m, 0.0)
+            store_until(gradient + i * m, j, m, if_below(0.0, p, p * misfit * (1 / epsilon)))

@@ -1,0 +1,205 @@
+"""Sinkhorn's iteration, with Newton steps where it is slow (Brauer et al. 2017).
+
+The rows always fit, and the columns' scalings v climb the concave function b'log v + a'log u.
+A cold instance is first warmed until it moves freely, and then cooled in stages.
+"""
+
+import math
+
+from argrad._native import is_past, step
+from argrad.solvers.memory import Reals, clear, copy
+from argrad.solvers.transport.gibbs import absorb, exponentiate, survey
+from argrad.solvers.transport.laplacian import solve_laplacian
+from argrad.solvers.transport.octets import exp, load, load_until, store, store_until
+from argrad.solvers.transport.state import (
+    BAD_SUMS,
+    INFEASIBLE,
+    NOT_CONVERGED,
+    SOLVED,
+    UNEQUAL_TOTALS,
+    Scaling,
+    there_and_back,
+)
+from argrad.solvers.transport.support import balance_blocks, cut_support
+
+NEGLIGIBLE = 1e-50  # a smaller share of the total counts as 0
+COOLING = 4.0  # the ratio of two levels
+ROUGH = 0.03  # the error at which a stage ends
+FREE = 0.1  # the misplaced mass below which an instance needs no more warmth
+_REACH = 1e20  # how far v may stray from b before it is absorbed
+
+
+@step
+def _fit_rows(s: Scaling) -> None:
+    there_and_back(s, s.v, s.sums, True)
+    error = misplaced = 0.0
+    for j in range(s.m):
+        s.sums[j] *= s.v[j]
+        off = abs(s.sums[j] - s.b[j])
+        misplaced += off
+        if off > error * s.b[j]:
+            error = off / s.b[j]
+    s.error, s.misplaced = error if misplaced < math.inf else math.inf, misplaced
+
+
+@step
+def _restart(s: Scaling, level: float, momentum: float) -> None:
+    """Near 0 the potentials are linear in the level, so `momentum` times their drift predicts."""
+    absorb(s)
+    if level != s.level:
+        for j in range(s.m):
+            s.drift[j] *= momentum
+            s.g[j] += s.drift[j]
+    s.level = level
+    exponentiate(s)
+    _fit_rows(s)
+
+
+@step
+def _sweep(s: Scaling) -> None:
+    has_strayed = False
+    for j in range(s.m):
+        if s.b[j] > 0:
+            s.y[j] = min(max(s.b[j] / s.sums[j], 1 / _REACH), _REACH)
+            s.v[j] *= s.y[j]
+            has_strayed |= s.v[j] > _REACH * s.b[j] or s.b[j] > _REACH * s.v[j]
+    if has_strayed:
+        _restart(s, s.level, 0.0)
+    else:
+        _fit_rows(s)
+
+
+@step
+def _newton_step(s: Scaling, goal: float) -> None:
+    """A ridge of error / radius keeps the step within the radius, and vanishes at the solution."""
+    n, m, error, slope, longest = s.n, s.m, s.error, 0.0, 0.0
+    for i in range(n):
+        s.w[i] = s.u[i] / s.a[i] * s.u[i] if s.a[i] > 0 else 0.0
+    for j in range(m):
+        s.mass[j], s.residual[j] = max(s.b[j], s.sums[j]), s.b[j] - s.sums[j]
+    ridge = max(min(error, 1.0) / s.radius, 1e-15)
+    solve_laplacian(s, ridge, max(0.3 * goal, min(error, 1.0) * min(0.1, error**0.5)))
+    linear = 0.0
+    for j in range(m):
+        slope += (s.b[j] - s.sums[j]) * s.y[j]
+        linear += s.b[j] * s.y[j]
+        longest = max(longest, abs(s.y[j]))
+    copy(s.last_u, s.u, n)
+    copy(s.last_v, s.v, m)
+    length = min(1.0, 40 / longest)
+    for attempt in range(8):
+        for j in range(0, m, 8):
+            store(s.v, j, load(s.last_v, j) * exp(load(s.y, j) * length))
+        _fit_rows(s)
+        gain, noise = length * linear, 1e-15 * (1 + length * longest)
+        for i in range(n):
+            if s.a[i] > 0:
+                gain += s.a[i] * math.log(s.u[i] / s.last_u[i])
+        # Small columns, and the last digits of large ones, do not show in the gain.
+        if gain > 0.1 * length * slope + noise or (gain > -noise and s.error < 2 * error):
+            s.radius = min(3 * s.radius, 3000.0) if attempt == 0 else max(s.radius * length, 1.0)
+            return
+        length *= 0.3
+    copy(s.v, s.last_v, m)
+    _fit_rows(s)
+    s.radius = 1.0
+
+
+@step
+def _stays_feasible(s: Scaling) -> bool:
+    outcome = cut_support(s) if s.has_forbidden else 0
+    if outcome > 0:
+        _restart(s, s.level, 0.0)
+    return outcome >= 0
+
+
+@step
+def _converge(s: Scaling, goal: float, patience: int) -> int:
+    """Gives up after `patience` Newton steps that do not halve the error."""
+    best, waited, is_slow = math.inf, 0, False
+    while s.error > goal:
+        before = s.error
+        _sweep(s)
+        is_slow |= not s.error < 0.3 * before
+        if is_slow and s.error > goal:
+            best, waited = (s.error, 0) if s.error < best / 2 else (best, waited + 1)
+            if waited > patience or is_past(s.deadline_at):
+                return NOT_CONVERGED
+            _newton_step(s, goal)
+            if not _stays_feasible(s):
+                return INFEASIBLE
+    return SOLVED
+
+
+@step
+def _anneal(s: Scaling, epsilon: float, tol: float) -> int:
+    # Start cold. A start at the spread of the costs would let one entry of 1e30 blur all others.
+    s.level, s.radius, sweeps = epsilon, 10.0, 0
+    exponentiate(s)
+    _fit_rows(s)
+    while s.misplaced > FREE:
+        _sweep(s)
+        sweeps += 1
+        if sweeps % 6 == 0 and s.misplaced > FREE:
+            if not _stays_feasible(s):
+                return INFEASIBLE
+            if s.level > 1e306 or is_past(s.deadline_at):
+                return NOT_CONVERGED
+            _restart(s, s.level * COOLING, 0.0)
+    goal, patience, coolings = max(ROUGH, tol), 8, 0
+    while patience < 500 and s.level < 1e306 and not is_past(s.deadline_at):
+        status = _converge(s, goal if s.level > epsilon else tol, patience)
+        if status == INFEASIBLE or (status == SOLVED and s.level == epsilon):
+            return status
+        if status == SOLVED:
+            _restart(s, max(s.level / COOLING, epsilon), 1 / COOLING if coolings else 0.0)
+            coolings += 1
+        elif s.error < 1e-14:
+            break
+        else:  # some mass has far to go: move it where it is warmer
+            goal = max(tol, min(goal, s.error / 100))
+            patience, coolings = 2 * patience if coolings else patience, 0
+            _restart(s, s.level * COOLING, 0.0)
+    return NOT_CONVERGED
+
+
+@step
+def _normalise(sums: Reals, count: int, shares: Reals) -> float:
+    """Returns the total, or NaN if an entry is negative or not finite."""
+    whole = 0.0
+    for k in range(count):
+        whole += sums[k] if 0 <= sums[k] < math.inf else math.nan
+    for k in range(count):
+        shares[k] = sums[k] / whole if sums[k] > NEGLIGIBLE * whole else 0.0
+    return whole
+
+
+@step
+def transport(
+    s: Scaling, a: Reals, b: Reals, epsilon: float, tol: float, f: Reals, g: Reals
+) -> int:
+    """Leaves the plan exp((f + g - cost) / epsilon) in K. A sum of 0 gets a potential of 0."""
+    n, m = s.n, s.m
+    whole, other = _normalise(a, n, s.a), _normalise(b, m, s.b)
+    if not whole + other < math.inf:
+        return BAD_SUMS
+    if abs(whole - other) > s.slack * max(whole, other):
+        return UNEQUAL_TOTALS
+    status = survey(s)
+    if status != SOLVED:
+        return status
+    if s.has_forbidden and not (balance_blocks(s) and cut_support(s) >= 0):
+        return INFEASIBLE
+    status = _anneal(s, epsilon, tol)
+    clear(f, n)
+    clear(g, m)
+    for i in range(n):
+        row, u = s.K + i * m, s.u[i] * whole
+        for j in range(0, m, 8):
+            store_until(row, j, m, load_until(row, j, m, 0.0) * load(s.v, j) * u)
+        if s.a[i] > 0:
+            f[i] = s.row_base[i] + s.low[i] + s.lift[i] + epsilon * math.log(u)
+    for j in range(m):
+        if s.b[j] > 0:
+            g[j] = s.column_base[j] + s.g[j] + epsilon * math.log(s.v[j])
+    return status

@@ -1,0 +1,121 @@
+"""The memory of one instance, and the one pass over its matrix that every iteration makes."""
+
+from __future__ import annotations
+
+from argrad._native import step
+from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear
+from argrad.solvers.transport.octets import fma, load, load_until, spread, store, total
+
+SOLVED, BAD_COST, BAD_SUMS, UNEQUAL_TOTALS, INFEASIBLE, NOT_CONVERGED = range(6)
+
+
+class Scaling(Struct):
+    """The plan is diag(u) K diag(v), with n rows and m <= n columns, and sums a and b of total 1.
+
+    K = exp((g + lift - (cost - low)) / level), in which `lift` makes each row's largest entry 1.
+    Vectors are padded with zeros to whole octets.
+    """
+
+    n: int
+    m: int
+    deadline_at: int
+    level: float  # the epsilon of the moment
+    slack: float  # by how much totals may differ, relatively, through rounding
+    error: float  # the largest relative error of a column sum; the rows fit exactly
+    misplaced: float  # the sum of the absolute errors
+    radius: float  # of a Newton step
+    has_forbidden: bool
+    eliminates: bool  # conjugate gradients have proved too slow
+    cost: Reals
+    K: Reals
+    spare: Reals  # for a cost that has been changed
+    weights: Reals  # of the graph on the columns
+    # One for each row.
+    a: Reals
+    u: Reals
+    last_u: Reals
+    w: Reals
+    low: Reals
+    lift: Reals
+    row_base: Reals  # what has been taken out of the cost
+    # One for each column.
+    b: Reals
+    v: Reals
+    last_v: Reals
+    g: Reals
+    drift: Reals  # of g, since the last change of level
+    column_base: Reals
+    sums: Reals
+    mass: Reals
+    y: Reals
+    residual: Reals
+    search: Reals
+    scaled: Reals
+    product: Reals
+    diagonal: Reals
+    block: Ints  # columns that finite costs connect
+    order: Ints
+
+
+_FIELDS = list(Scaling._fields)
+_FIRST_OF_ROWS, _FIRST_OF_COLUMNS, _WORDS = _FIELDS.index("a"), _FIELDS.index("b"), len(_FIELDS)
+
+
+@step
+def padded(count: int) -> int:
+    return (count + 7) // 8 * 8
+
+
+@step
+def _vector_words(n: int, m: int) -> int:
+    of_rows = _FIRST_OF_COLUMNS - _FIRST_OF_ROWS
+    return of_rows * padded(n) + (_WORDS - _FIRST_OF_COLUMNS) * padded(m)
+
+
+@step
+def words_needed(n: int, m: int) -> int:
+    """Most instances never touch the two matrices, which then take no real memory."""
+    return 8 + padded(_WORDS) + _vector_words(n, m) + m * padded(m) + n * m
+
+
+@step
+def fresh(address: int, n: int, m: int, deadline_at: int) -> Scaling:
+    address = (address + 63) // 64 * 64
+    s, fields, free = Scaling(address), Ints(address), Reals(address) + padded(_WORDS)
+    clear(fields, padded(_WORDS) + _vector_words(n, m))
+    for field in range(_FIRST_OF_ROWS, _WORDS):
+        fields[field] = address_of(free)
+        free = free + padded(n if field < _FIRST_OF_COLUMNS else m)
+    s.n, s.m, s.deadline_at = n, m, deadline_at
+    s.weights, s.spare = free, free + m * padded(m)
+    return s
+
+
+@step
+def there_and_back(s: Scaling, x: Reals, out: Reals, fits_rows: bool) -> None:
+    """out = K'(w Kx); or with `fits_rows`, u = a / Kx and out = K'u. K is read from memory once."""
+    n, m, K, a, u, w = s.n, s.m, s.K, s.a, s.u, s.w
+    clear(out, padded(m))
+    for i in range(0, n, 4):
+        # Rows past the end repeat the last, and have a weight of 0.
+        k0, k1 = K + i * m, K + min(i + 1, n - 1) * m
+        k2, k3 = K + min(i + 2, n - 1) * m, K + min(i + 3, n - 1) * m
+        s0 = s1 = s2 = s3 = spread(0.0)
+        for j in range(0, m, 8):
+            own = load(x, j)
+            s0 = fma(load_until(k0, j, m, 0.0), own, s0)
+            s1 = fma(load_until(k1, j, m, 0.0), own, s1)
+            s2 = fma(load_until(k2, j, m, 0.0), own, s2)
+            s3 = fma(load_until(k3, j, m, 0.0), own, s3)
+        t0, t1, t2, t3 = total(s0), total(s1), total(s2), total(s3)
+        if fits_rows:
+            t0, t1 = a[i] / (t0 + 1e-300), a[i + 1] / (t1 + 1e-300)
+            t2, t3 = a[i + 2] / (t2 + 1e-300), a[i + 3] / (t3 + 1e-300)
+            u[i], u[i + 1], u[i + 2], u[i + 3] = t0, t1, t2, t3
+        else:
+            t0, t1, t2, t3 = t0 * w[i], t1 * w[i + 1], t2 * w[i + 2], t3 * w[i + 3]
+        for j in range(0, m, 8):
+            own = fma(load_until(k0, j, m, 0.0), t0, load(out, j))
+            own = fma(load_until(k1, j, m, 0.0), t1, own)
+            own = fma(load_until(k2, j, m, 0.0), t2, own)
+            store(out, j, fma(load_until(k3, j, m, 0.0), t3, own))
