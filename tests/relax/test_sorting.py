@@ -116,6 +116,12 @@ def test_gradients_agree_with_finite_differences(anywhere, name, regularization)
     assert np.count_nonzero(found) > 20
 
 
+def test_an_outlier_that_outweighs_its_block_takes_the_whole_gradient(anywhere):
+    x = np.array([-1e3, 0, 1, 2, 3])
+    found = TORCH.gradient(partial(soft_sort, strength=0.01, regularization="entropic"), x)
+    close(found, [5, 0, 0, 0, 0])
+
+
 def test_a_soft_rank_is_the_nearest_point_of_the_permutahedron():
     corners = np.array(list(itertools.permutations(range(1, 6))), float)
     for x in np.random.default_rng(0).normal(size=(20, 5)) * 2:

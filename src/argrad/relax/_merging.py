@@ -26,7 +26,12 @@ def project(x: Array, task: int, entropic: bool, strength: float) -> tuple[Array
     values = xp.where(real, values, 0.0)
     steps = xp.broadcast_to(xp.astype(place + 1, x.dtype), x.shape)
     if task == SORT:
-        mu, joined = _merge_all(steps, values, real, scale, -int(entropic))
+        # An offset that dwarfs the spread comes off exactly, and leaves its digits to the pooling.
+        least = values[..., :1]
+        near = ~real | (xp.abs(values - least) <= xp.abs(least) / 2)
+        origin = xp.where(xp.all(near, axis=-1, keepdims=True), least, 0.0)
+        mu, joined = _merge_all(steps, values - origin, real, scale, -int(entropic))
+        mu = mu + origin
     elif task == RANK:
         w = xp.log(steps) if entropic else steps
         mu, joined = _merge_all(values, w, real, scale, int(entropic))
@@ -100,7 +105,8 @@ def _merge_all(s: Array, mu: Array, real: Array, scale: float, sign: int) -> tup
 def _merge(z: Array, mu: Array, left: Array, real: Array, sign: int) -> tuple[Array, Array]:
     """Pool the levels on the left that are above some t with those on the right that are below."""
     backend, n = backend_of(z), z.shape[-1]
-    xp, v = backend.xp, z - mu
+    xp, v, place = backend.xp, z - mu, places(z)
+    border = xp.sum(xp.astype(left, place.dtype), axis=-1, keepdims=True)
     left, right = left & real, ~left & real
     highest = xp.max(xp.where(left, v, -math.inf), axis=-1, keepdims=True)
     lowest = xp.min(xp.where(right, v, math.inf), axis=-1, keepdims=True)
@@ -119,12 +125,14 @@ def _merge(z: Array, mu: Array, left: Array, real: Array, sign: int) -> tuple[Ar
         return xp.where(below, trial, at), stride // 2, xp.where(below, t, best)
 
     turns = (n - 1).bit_length()
-    zero = xp.zeros_like(lowest, dtype=places(z).dtype)
+    zero = xp.zeros_like(lowest, dtype=place.dtype)
     _, _, t = backend.repeat(halve, (zero, zero + 2**turns // 2, lowest), turns)
     t = _level(z, mu, pooled_above(t), sign)
     pooled = (left & (v > t)) | (right & (v < t))
-    joined = pooled & xp.roll(pooled, 1, axis=-1) & (places(z) > 0)
-    return xp.where(pooled, z - t, mu), joined
+    # Where one side outweighs the other, t rounds to its level. The block still spans the border.
+    first = xp.min(xp.where(pooled & left, place, border - 1), axis=-1, keepdims=True)
+    last = xp.max(xp.where(pooled & right, place, border), axis=-1, keepdims=True)
+    return xp.where(pooled, z - t, mu), (highest > lowest) & (first < place) & (place <= last)
 
 
 def _level(z: Array, mu: Array, pooled: Array, sign: int) -> Array:

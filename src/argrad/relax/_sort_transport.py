@@ -8,12 +8,15 @@ import math
 
 from argrad._arrays import Array, backend_of
 from argrad.relax._padding import checked, places
+from argrad.relax._sinkhorn import MOST_ENTRIES, sinkhorn
 from argrad.solvers.permutahedron import RANK, SORT
 
 
-def transport(x: Array, task: int, strength: float) -> Array:
-    from argrad.relax._sinkhorn import sinkhorn
+def longest_row(task: int) -> int:
+    return MOST_ENTRIES // 2 if task >= 0 else int(MOST_ENTRIES**0.5)
 
+
+def transport(x: Array, task: int, strength: float) -> Array:
     backend, x = backend_of(x), checked(x, task)
     xp, place = backend.xp, places(x)
     real = x < math.inf
@@ -32,11 +35,11 @@ def transport(x: Array, task: int, strength: float) -> Array:
 
     steps = xp.astype(place, x.dtype)
     if task >= 0:
-        chosen = xp.clip(count, max=float(task))
+        chosen = xp.where(count < task, count, float(task))
         room = xp.concat([count - chosen, chosen], axis=-1)
         grid = xp.astype(places(room), x.dtype)
     else:
-        room, grid = xp.astype(steps < count, x.dtype), steps / xp.clip(count - 1, min=1.0)
+        room, grid = xp.astype(steps < count, x.dtype), steps / xp.where(count > 1, count - 1, 1.0)
     plan = sinkhorn((squashed[..., :, None] - grid[..., None, :]) ** 2, strength, mass, room)
 
     if task == SORT:

@@ -6,7 +6,7 @@ from typing import Any
 from argrad._arrays import Array, unify
 from argrad.errors import InputError, check_choice, check_count, check_positive
 from argrad.relax._permutahedron import PROJECTION
-from argrad.relax._sort_transport import transport
+from argrad.relax._sort_transport import longest_row, transport
 from argrad.solvers.permutahedron import LONGEST, RANK, SORT
 
 # The first regularization of each method is its default.
@@ -83,8 +83,12 @@ def _relax(
     if not x.ndim:
         raise InputError("x must have at least one dimension, but it is a single number.")
     axis = check_count("axis", axis, -x.ndim, x.ndim - 1) % x.ndim
-    if x.shape[axis] > LONGEST:
-        raise InputError(f"A row may have {LONGEST} entries at most, not {x.shape[axis]}.")
+    longest = LONGEST if method == "permutahedron" else longest_row(task)
+    if x.shape[axis] > longest:
+        raise InputError(
+            f"With method={method!r} a row may have {longest} entries at most, not "
+            f"{x.shape[axis]}. The permutahedron takes up to {LONGEST}."
+        )
     if mask is not None:
         x = xp.where(_checked_mask(xp, arrays[1], tuple(x.shape)), x, math.inf)
     if 0 in x.shape:
