@@ -47,8 +47,8 @@ def race(name, regularization, shape, strength, runner=in_torch):
     title = f"{name} {shape[0]} x {shape[1]:,}, {regularization}, strength {strength:g}"
     title += ", jax.jit" if runner is in_jax else ""
     peers = {"torchsort": {"": in_torch(theirs, x, d)}}
-    # torchsort adds up a block in float32, which loses digits on a long row.
-    return Race(title, runner(ours, x, d), peers, tolerance=1e-3 if shape[1] <= 1000 else 3e-2)
+    # torchsort computes in float32, which loses digits on a long row.
+    return Race(title, runner(ours, x, d), peers, tolerance=1e-3 if shape[1] <= 1000 else 1e-2)
 
 
 def races():

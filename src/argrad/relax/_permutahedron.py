@@ -28,11 +28,13 @@ class _Projection(Smooth):
             return (_merging.pull_back(arrays, *settings),)
         return self._on_host(settings, arrays, Output(tuple(arrays[0].shape[-1:])))
 
-    def _on_host(self, settings: tuple[Any, ...], arrays: tuple[Array, ...], *outputs: Any) -> Any:
+    def _on_host(
+        self, settings: tuple[Any, ...], arrays: tuple[Array, ...], *outputs: Output
+    ) -> tuple[Array, ...]:
         if type(arrays[0]) is np.ndarray:
             return _compiled(arrays, *settings)
         request = "{:d} {:d} {!r}".format(*settings)
-        return backend_of(arrays[0]).host_call(self, request, arrays, 1, outputs)
+        return tuple(backend_of(arrays[0]).host_call(self, request, arrays, 1, outputs))
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
         task, entropic, strength = request.split()
