@@ -1,9 +1,17 @@
 """Sinkhorn's iteration as plain array operations, which the frameworks differentiate."""
 
 import math
+from typing import Any
 
 from argrad._arrays import Array, backend_of, namespace
 from argrad.relax import _transport_host as host
+
+
+def loops_for(*arrays: Array) -> Any:
+    """A backend whose loops suit these arrays. JAX would compile its own at every eager call."""
+    backend = backend_of(arrays[0])
+    is_eager = backend.is_plain(tuple(map(backend.stop_gradient, arrays)))
+    return backend_of(None) if is_eager else backend
 
 
 def log_sum_exp(x: Array, axis: int) -> Array:
@@ -67,4 +75,4 @@ def unrolled_log_plan(
         return log_plan - log_sum_exp(log_plan, -2) + log_b
 
     start = (xp.where(low < math.inf, low, 0.0) - cost) / epsilon
-    return backend.repeat(iterate, start, iterations)
+    return loops_for(start, log_a, log_b).repeat(iterate, start, iterations)

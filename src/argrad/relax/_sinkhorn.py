@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
-from argrad._arrays import Array, Smooth, backend_of, namespace, unify
+import numpy as np
+
+from argrad._arrays import Array, Smooth, namespace, unify
 from argrad.errors import InputError, check_count, check_positive
 from argrad.relax._log_domain import full_sums, log_sum_exp, unrolled_log_plan
 from argrad.relax._transport_device import pull_back, solve
@@ -129,11 +131,12 @@ class _Plan(Smooth):
         self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
     ) -> tuple[Array, ...]:
         upstream, cost, *sums, plan, f, g = arrays
-        gradient, x, y = pull_back(settings[0], settings[1], plan, upstream)
+        goal = min(max(settings[1] / 100, 1e-13), 1e-6)
+        gradient, x, y = pull_back((settings[0], goal), plan, upstream)
         if not any(wanted[1:]):
             return (gradient, None, None)[: len(wanted)]
         xp, (a, b), epsilon = namespace(cost), sums, settings[0]
-        if backend_of(cost) is not backend_of(None) or not (a.all() and b.all()):
+        if type(cost) is not np.ndarray or not (a.all() and b.all()):
             logits, gains = (g[..., None, :] - cost) / epsilon, upstream - y[..., None, :]
             empty_x = _first_mass(logits, gains, b[..., None, :] > 0, -1)
             logits, gains = (f[..., None] - cost) / epsilon, upstream - x[..., None]

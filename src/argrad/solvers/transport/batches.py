@@ -24,13 +24,13 @@ def plans(
     cost: Floats, a: Floats, b: Floats, epsilon: float, tol: float, slack: float
 ) -> tuple[Floats, Floats, Floats, Integers]:
     """The plans, both potentials and the statuses. A single row of a or b serves all."""
+    if is_wide := cost.shape[2] > cost.shape[1]:  # Newton's system is for the shorter side
+        cost, a, b = cost.swapaxes(1, 2), b, a
     rows, n, m = cost.shape
-    if m > n:
-        plan, g, f, status = plans(cost.swapaxes(1, 2), b, a, epsilon, tol, slack)
-        return plan.swapaxes(1, 2), f, g, status
-    found = np.empty(cost.shape), np.empty((rows, n)), np.empty((rows, m)), np.empty(rows, np.int32)
-    _run(_plans, _dense(cost), _dense(a), _dense(b), epsilon, tol, slack, *found)
-    return found
+    plan, f, g = np.empty(cost.shape), np.empty((rows, n)), np.empty((rows, m))
+    status, settings = np.empty(rows, np.int32), (epsilon, tol, slack, is_wide)
+    _run(_plans, _dense(cost), _dense(a), _dense(b), *settings, plan, f, g, status)
+    return (plan.swapaxes(1, 2), g, f, status) if is_wide else (plan, f, g, status)
 
 
 def gradients(plan: Floats, upstream: Floats, epsilon: float, tol: float) -> tuple[Floats, ...]:
@@ -85,6 +85,7 @@ def _plans(
     epsilon: float,
     tol: float,
     slack: float,
+    is_transposed: bool,
     plan: Floats,
     f: Floats,
     g: Floats,
@@ -94,7 +95,8 @@ def _plans(
     memory = np.empty(words_needed(n, m))
     for row in range(start, stop):
         s = fresh(np.int64(memory.ctypes.data), n, m, deadline_at)
-        s.cost, s.K, s.slack = _row(cost, row), _row(plan, row), slack
+        s.cost, s.K = _row(cost, row), _row(plan, row)
+        s.slack, s.is_transposed = slack, is_transposed
         sums, potentials = (_row(a, row), _row(b, row)), (_row(f, row), _row(g, row))
         status[row] = transport(s, sums[0], sums[1], epsilon, tol, potentials[0], potentials[1])
 

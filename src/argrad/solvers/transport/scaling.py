@@ -191,6 +191,7 @@ def transport(
     if s.has_forbidden and not (balance_blocks(s) and cut_support(s) >= 0):
         return INFEASIBLE
     status = _anneal(s, epsilon, tol)
+    whole = other if s.is_transposed else whole
     clear(f, n)
     clear(g, m)
     for i in range(n):

@@ -24,6 +24,7 @@ class Scaling(Struct):
     error: float  # the largest relative error of a column sum; the rows fit exactly
     misplaced: float  # the sum of the absolute errors
     radius: float  # of a Newton step
+    is_transposed: bool  # then b's total counts, and not a's
     has_forbidden: bool
     eliminates: bool  # conjugate gradients have proved too slow
     cost: Reals

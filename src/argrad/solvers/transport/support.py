@@ -91,13 +91,13 @@ def cut_support(s: Scaling) -> int:
     for place in range(m):
         has, needs, part[place] = has + supply[place], needs + s.b[order[place]], cuts
         later = later_demand[place]
-        if has < needs * (1 - s.slack):
-            return -1
         # Judged on the smaller side, where rounding hides least.
         room = has / needs - 1 if needs < later else 1 - later_supply[place] / later
         if later == 0:
             has = needs = 0.0
-        elif -s.slack < room < 1e-13:
+        elif room < -s.slack:
+            return -1
+        elif room < 1e-13:
             cuts, has, needs = cuts + 1, 0.0, 0.0
     if cuts == 0:
         return 0

@@ -1,0 +1,44 @@
+"""Random permutations with a gradient (Mena et al. 2018)."""
+
+import math
+from typing import Any
+
+from argrad._arrays import Array, backend_of
+from argrad.errors import InputError, check_positive
+from argrad.relax._rounding import matching
+from argrad.relax._sinkhorn import check_matrices, sinkhorn
+from argrad.sample import straight_through
+from argrad.sample._gumbel import gumbel_noise
+
+
+def gumbel_sinkhorn(
+    logits: Any,
+    tau: float = 1.0,
+    hard: bool = False,
+    rng: Any = None,
+    *,
+    noise: float = 1.0,
+    tol: float | None = None,
+    iterations: int | None = None,
+) -> Array:
+    """The doubly stochastic matrix sinkhorn(-scores, tau), for scores = logits + noise * Gumbel.
+
+    `logits` is (..., n, n), and -inf forbids a pair. With `hard`, the result is the permutation
+    matrix of the highest score, which is the limit as tau falls, and the gradient is the soft one's.
+    """
+    tau, noise = check_positive("tau", tau), check_positive("noise", noise, or_zero=True)
+    backend = backend_of(logits)
+    xp, logits = backend.xp, backend.as_array(logits, logits)
+    check_matrices("logits", logits.shape)
+    if logits.shape[-2] != logits.shape[-1]:
+        raise InputError(f"logits must be square matrices, but have shape {tuple(logits.shape)}.")
+    dtype, logits = backend.float_dtype(logits), backend.widen(logits)
+    top = xp.max(backend.stop_gradient(logits), axis=-1, keepdims=True)
+    message = "The logits of {row} have NaN or +inf. Pass finite ones, with -inf to forbid a pair."
+    logits = backend.refuse(logits, ~xp.all(top < math.inf, axis=(-2, -1)), message)
+    # Large logits would swallow the noise.
+    scores = logits - xp.where(top > -math.inf, top, 0.0) + noise * gumbel_noise(logits, rng)
+    sample = sinkhorn(-scores, tau, tol=tol, iterations=iterations)
+    if hard:
+        sample = straight_through(matching(scores, "exact"), sample)
+    return backend.cast(sample, dtype)

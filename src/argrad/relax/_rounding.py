@@ -1,0 +1,69 @@
+"""From a plan to a permutation."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from argrad._arrays import Array, Host, Output, backend_of, evaluate
+from argrad.errors import InfeasibleError, InputError, check_choice, row_name
+from argrad.problems import Assignment
+from argrad.relax._sinkhorn import check_matrices
+from argrad.solvers.answers import Status
+from argrad.solvers.batch import Kernel
+from argrad.solvers.greedy_matching import greedy_matching
+
+
+def round_to_permutation(plan: Any, method: str = "exact") -> Array:
+    """The column of each row, as integers of shape (..., rows). No column comes twice.
+
+    "exact" maximises the sum of the chosen entries. "greedy" takes the largest entry whose row and
+    column are free, again and again. -inf is never chosen. With too few columns, -1 marks the
+    rows that are left over.
+    """
+    check_choice("method", method, ("exact", "greedy"))
+    backend = backend_of(plan)
+    plan = backend.as_array(plan, plan)
+    check_matrices("plan", plan.shape)
+
+    def columns(plan: Array) -> tuple[Array]:
+        chosen = matching(plan, method)
+        return (backend_of(plan).xp.where(chosen.sum(-1) > 0, chosen.argmax(-1), -1),)
+
+    return evaluate(columns, backend.widen(plan))[0]
+
+
+def matching(scores: Array, method: str) -> Array:
+    """As a matrix of zeros and ones."""
+    outputs = (Output(tuple(scores.shape[-2:])),)
+    return backend_of(scores).host_call(_MATCHER, method, (scores,), 2, outputs)[0]
+
+
+@lru_cache(64)
+def _kernel(method: str, n: int, m: int) -> Any:
+    if method == "exact":
+        return Assignment((n, m))._kernel
+    return Kernel(greedy_matching, n * m, table=[[n, m]], integers=2 * (n + m))
+
+
+class _Matcher(Host):
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        (scores,), (n, m) = arrays, arrays[0].shape[-2:]
+        answers = _kernel(request, n, m).solve(-scores.reshape(-1, n * m))
+        if answers.all_optimal:
+            return (answers.solutions.reshape(scores.shape),)
+        row = np.argmax(answers.status != Status.OPTIMAL)
+        index = tuple(map(int, np.unravel_index(row, scores.shape[:-2])))
+        if answers.status[row] == Status.INVALID_COSTS:
+            raise InputError(
+                f"The plan of {row_name(index)} has NaN or +inf. Pass finite numbers, with -inf to "
+                "forbid a pair.",
+                index,
+            )
+        remedy = "Allow more pairs." if request == "exact" else 'Try method="exact".'
+        raise InfeasibleError(
+            f"The {request} matching of {row_name(index)} needs a pair of -inf. {remedy}", index
+        )
+
+
+_MATCHER = _Matcher()

@@ -1,0 +1,79 @@
+"""What does rounding a Sinkhorn plan cost, and save, against solving the assignment exactly?"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from argrad import problems, relax
+from argrad.solvers.threads import one_thread
+from argrad.studies.report import Report
+
+SIZES = (50, 100, 200, 500)
+EPSILONS = (0.25, 0.05, 0.01, 0.002, 0.0004, 0.00008)
+INSTANCES = 20
+COLUMNS = {
+    "n": "d",
+    "epsilon": "g",
+    "optimum": ".4f",
+    "greedy": ".4f",
+    "exact": ".4f",
+    "Hungarian ms": ".3f",
+    "Sinkhorn ms": ".3f",
+}
+
+
+def run(seed: int) -> Report:
+    rng, rows = np.random.default_rng(seed), list[Any]()
+    for n in SIZES:
+        costs = rng.random((INSTANCES, n, n))
+        best, hungarian_ms = _timed(problems.Assignment(n).solve, costs)
+        optimum = _mean_cost(costs, best.argmax(-1))
+        for epsilon in EPSILONS:
+            plans, sinkhorn_ms = _timed(partial(relax.sinkhorn, epsilon=epsilon, tol=1e-6), costs)
+            greedy, exact = (
+                _mean_cost(costs, relax.round_to_permutation(plans, method))
+                for method in ("greedy", "exact")
+            )
+            rows.append((n, epsilon, optimum, greedy, exact, hungarian_ms, sinkhorn_ms))
+    return Report(
+        f"Assignments with uniform costs, {INSTANCES} of each size: the mean cost per row of the "
+        "optimum, and of a Sinkhorn plan after greedy and after exact rounding.",
+        COLUMNS,
+        rows,
+        "Times are for one instance on one thread, to a marginal error of 1e-6, and leave out the "
+        "rounding. Exact rounding is itself an assignment: use Sinkhorn for its gradient, and "
+        "Assignment for the best permutation.",
+        partial(_draw, np.array(rows).reshape(len(SIZES), len(EPSILONS), -1)),
+    )
+
+
+def _timed(solve: Callable[[Any], Any], costs: Any) -> tuple[Any, float]:
+    with one_thread():
+        solve(costs[:1])  # compiles
+        began = time.perf_counter()
+        return solve(costs), 1e3 * (time.perf_counter() - began) / len(costs)
+
+
+def _mean_cost(costs: Any, columns: Any) -> float:
+    return float(np.take_along_axis(costs, columns[..., None], -1).mean())
+
+
+def _draw(table: Any, figure: Any) -> None:
+    quality, speed = figure.subplots(1, 2, sharex=True)
+    for place, rows in enumerate(table):
+        n, epsilon, optimum, greedy, exact, hungarian_ms, sinkhorn_ms = rows.T
+        style = {"color": f"C{place}", "marker": "o", "markersize": 4}
+        quality.plot(epsilon, greedy / optimum, linestyle="--", **style)
+        quality.plot(epsilon, exact / optimum, **style)
+        speed.plot(epsilon, sinkhorn_ms / hungarian_ms, label=f"n = {n[0]:.0f}", **style)
+    for name, line in (("greedy", "--"), ("exact", "-")):
+        quality.plot([], [], color="black", linestyle=line, label=f"{name} rounding")
+    quality.set(title="Cost after rounding", ylabel="cost / optimum")
+    speed.set(title="Time for the plan", ylabel="Sinkhorn / Hungarian", yscale="log")
+    for axes in (quality, speed):
+        axes.set(xscale="log", xlabel="epsilon")
+        axes.axhline(1, color="grey", linewidth=0.8, zorder=0)
+        axes.legend()
