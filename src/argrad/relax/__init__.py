@@ -1,6 +1,17 @@
 """Smooth stand-ins for matching, sorting, ranking and selection."""
 
+from argrad.relax._gumbel_sinkhorn import gumbel_sinkhorn
+from argrad.relax._rounding import round_to_permutation
 from argrad.relax._sinkhorn import entropic_cost, sinkhorn
 from argrad.relax._sorting import soft_rank, soft_sort, soft_topk, sparsemax
 
-__all__ = ["entropic_cost", "sinkhorn", "soft_rank", "soft_sort", "soft_topk", "sparsemax"]
+__all__ = [
+    "entropic_cost",
+    "gumbel_sinkhorn",
+    "round_to_permutation",
+    "sinkhorn",
+    "soft_rank",
+    "soft_sort",
+    "soft_topk",
+    "sparsemax",
+]
