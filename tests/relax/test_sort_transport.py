@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import argrad as ag
 from argrad import relax
+from argrad._arrays import _torch
 
 INF = np.inf
 soft_sort, soft_rank, soft_topk = (
@@ -59,6 +60,12 @@ def test_ragged_rows_follow_the_paper_under_every_transform(interface, differenc
         found = interface.gradient(everything, X, D)
         np.testing.assert_allclose(found, differences, atol=1e-6)
         assert not found[X == INF].any()
+
+
+def test_the_same_on_a_device(monkeypatch, differences):
+    monkeypatch.setattr(_torch, "on_cpu", lambda x: False)
+    np.testing.assert_allclose(TORCH.call(everything, X, D), oracle(X) * D, atol=1e-7)
+    np.testing.assert_allclose(TORCH.gradient(everything, X, D), differences, atol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

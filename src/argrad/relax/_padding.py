@@ -25,5 +25,5 @@ def checked(x: Array, task: int) -> Array:
 def places(x: Array) -> Array:
     """0, 1, ... along the last axis, with as many dimensions as x."""
     xp = namespace(x)
-    ones = xp.ones_like(x, dtype=xp.int32)[(slice(1),) * (x.ndim - 1)]
+    ones = xp.ones_like(x, dtype=xp.bool)[(slice(1),) * (x.ndim - 1)]
     return ones.cumsum(-1) - 1  # the function of the standard would make torch.compile warn
