@@ -223,16 +223,14 @@ def test_no_rng_means_the_global_stream():
         assert not ours.equal(later)
 
 
-def test_off_the_cpu_nothing_is_read_and_a_bad_row_is_nan(monkeypatch):
+def test_off_the_cpu_arrays_stay_and_a_bad_row_is_still_an_error(monkeypatch):
     logits = torch.zeros(2, 3, device="meta", requires_grad=True)  # reading this would raise
     learned = [lambda x, _: S.gumbel_softmax(x, torch.ones((), device="meta"))]
     for function in EVERY[2:] + learned:
         assert torch.autograd.grad(function(logits, None).sum(), logits)[0].is_meta
     monkeypatch.setattr(_torch, "on_cpu", lambda _: False)
     logits = to_torch(np.array([G1, [-INF] * 3, [0, INF, 0]]))
-    for function in EVERY[2:]:
-        assert function(logits, None).reshape(3, -1).isnan().all(1).tolist() == [False, True, True]
-    for function in EVERY[:2]:
+    for function in EVERY:
         with pytest.raises(ag.InputError, match="row 2"):
             function(logits, None)
 

@@ -20,7 +20,6 @@ from argrad.sample._logits import (
     one_hot,
     pull_softmax,
     read,
-    reject,
     shift,
     winner,
 )
@@ -149,4 +148,4 @@ def _given_baseline(baseline: Any, logits: Array) -> Array:
             f"{tuple(baseline.shape)}."
         )
     baseline = xp.broadcast_to(baseline, batch)
-    return reject(baseline, ~xp.isfinite(baseline), "The baseline of {row} must be finite.")
+    return backend.refuse(baseline, ~xp.isfinite(baseline), "The baseline of {row} must be finite.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from argrad._arrays import Array, backend_of
 from argrad.errors import check_count
-from argrad.sample._logits import checked_top, frozen, read, reject, restore, shift
+from argrad.sample._logits import checked_top, frozen, read, restore, shift
 from argrad.solvers.gumbel import LEAST_UNIFORM
 
 
@@ -34,7 +34,7 @@ def gumbel_max(logits: Array, rng: Any = None, *, axis: int = -1) -> Array:
 
 
 def _argmax(logits: Array, uniforms: Array) -> tuple[Array]:
-    return ((to_gumbel(uniforms, logits) + shift(logits, wait=True)).argmax(-1),)
+    return ((to_gumbel(uniforms, logits) + shift(logits)).argmax(-1),)
 
 
 def gumbel_topk(logits: Array, k: int, rng: Any = None, *, axis: int = -1) -> Array:
@@ -53,10 +53,10 @@ def _top(k: int, logits: Array, uniforms: Array) -> Array:
     def take(x: Array, index: Array) -> Array:
         return xp.take_along_axis(x, index, axis=-1)
 
-    top = checked_top(logits, wait=True)
+    top = checked_top(logits)
     last = xp.minimum(xp.amin(take(logits, backend.largest(logits, k)), -1)[..., None], top)
     message = f"In logits, {{row}} has fewer than k = {k} unmasked categories. Lower k."
-    last = reject(last, last[..., 0] == -math.inf, message, wait=True)
+    last = backend.refuse(last, last[..., 0] == -math.inf, message)
     with backend.quiet():
         index = backend.largest(logits - last + noise, k)
     logits, noise = take(logits, index), take(noise, index)

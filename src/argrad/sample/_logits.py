@@ -40,35 +40,27 @@ def frozen(function: Callable[..., tuple[Array, ...]], logits: Array, *rest: Arr
     return evaluate(function, logits, *rest) if backend.on_cpu(logits) else function(logits, *rest)
 
 
-def reject(x: Array, faults: Array, message: str, wait: bool = False) -> Array:
-    """Raise for a faulty row. To do so off the CPU is to `wait` for the device; else it is NaN."""
-    backend = backend_of(x)
-    if wait or backend.on_cpu(x):
-        return backend.refuse(x, faults, message)
-    faults = faults.reshape(faults.shape + (1,) * (x.ndim - faults.ndim))
-    return backend.xp.where(faults, math.nan, x)
-
-
-def checked_top(logits: Array, wait: bool = False) -> Array:
+def checked_top(logits: Array) -> Array:
     """The largest logit of each row, with its axis kept."""
-    xp = backend_of(logits).xp
+    backend = backend_of(logits)
+    xp = backend.xp
     if type(logits) is not np.ndarray:
         logits = xp.where(xp.isnan(logits), math.inf, logits)  # XLA's maximum can overlook a NaN
     top = xp.amax(logits, -1)
     masked, broken = top == -math.inf, ~(top < math.inf)
     message = "In logits, {row} has NaN or +inf. Use finite numbers, and -inf to mask a category."
-    top = reject(top[..., None], broken, message, wait)
+    top = backend.refuse(top[..., None], broken, message)
     message = "In logits, {row} is fully masked: all are -inf. Leave it at least one category."
-    return reject(top, masked, message, wait)
+    return backend.refuse(top, masked, message)
 
 
-def shift(logits: Array, wait: bool = False) -> Array:
+def shift(logits: Array) -> Array:
     """The checked logits, moved so that the largest is 0: huge ones would swallow the noise."""
     if type(logits) is np.ndarray and logits.shape[-1] <= _SHORT_ROW:
         shifted = np.empty(logits.shape, logits.dtype)
         if shift_rows(np.ascontiguousarray(logits), shifted):
             return shifted
-    top = checked_top(logits, wait)
+    top = checked_top(logits)
     with backend_of(logits).quiet():
         return logits - top
 
@@ -81,10 +73,7 @@ def one_hot(index: Array, like: Array) -> Array:
 
 def winner(scores: Array) -> Array:
     """The largest score of each row, as a one-hot vector."""
-    backend, hard = backend_of(scores), one_hot(scores.argmax(-1), scores)
-    if backend.on_cpu(scores):
-        return hard
-    return backend.xp.where(backend.xp.isnan(scores), scores, hard)  # see `reject`
+    return one_hot(scores.argmax(-1), scores)
 
 
 def pull_softmax(probabilities: Array, upstream: Array) -> Array:

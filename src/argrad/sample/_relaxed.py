@@ -16,7 +16,6 @@ from argrad.sample._logits import (
     frozen,
     pull_softmax,
     read,
-    reject,
     restore,
     shift,
     winner,
@@ -126,7 +125,7 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
             f"shape {given}. For the last axis, pass tau[..., None]."
         )
     tau = backend.cast(tau, logits.dtype)
-    tau = reject(tau, ~((tau >= _COLDEST) & (tau <= _HOTTEST)).all(), f"Every {_TAU}.")
+    tau = backend.refuse(tau, ~((tau >= _COLDEST) & (tau <= _HOTTEST)).all(), f"Every {_TAU}.")
     return backend, logits, dtype, tau
 
 
