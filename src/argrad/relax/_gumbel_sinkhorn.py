@@ -24,7 +24,7 @@ def gumbel_sinkhorn(
     """The doubly stochastic matrix sinkhorn(-scores, tau), for scores = logits + noise * Gumbel.
 
     `logits` is (..., n, n), and -inf forbids a pair. With `hard`, the result is the permutation
-    matrix of the highest score, which is the limit as tau falls, and the gradient is the soft one's.
+    matrix of the highest score, which is the limit as tau falls, with the soft one's gradient.
     """
     tau, noise = check_positive("tau", tau), check_positive("noise", noise, or_zero=True)
     backend = backend_of(logits)

@@ -17,9 +17,9 @@ from argrad.solvers.greedy_matching import greedy_matching
 def round_to_permutation(plan: Any, method: str = "exact") -> Array:
     """The column of each row, as integers of shape (..., rows). No column comes twice.
 
-    "exact" maximises the sum of the chosen entries. "greedy" takes the largest entry whose row and
-    column are free, again and again. -inf is never chosen. With too few columns, -1 marks the
-    rows that are left over.
+    "exact" maximises the sum of the chosen entries; in a plan with equal row sums and equal column
+    sums, it takes no 0. "greedy" takes the largest entry whose row and column are free, again and
+    again. -inf is never chosen. With too few columns, -1 marks the rows that are left over.
     """
     check_choice("method", method, ("exact", "greedy"))
     backend = backend_of(plan)
@@ -46,11 +46,29 @@ def _kernel(method: str, n: int, m: int) -> Any:
     return Kernel(greedy_matching, n * m, table=[[n, m]], integers=2 * (n + m))
 
 
+def _avoid_zeros(scores: Array, chosen: Array) -> None:
+    """In a plan, 0 marks a forbidden pair, and some matching needs none (Birkhoff's theorem)."""
+    rows = np.flatnonzero(((chosen > 0) & (scores == 0)).any((1, 2)))
+    if not len(rows):
+        return
+    rows = rows[(scores[rows] >= 0).all((1, 2))]
+    for axis in (1, 2):
+        sums = scores[rows].sum(axis)
+        rows = rows[sums.max(1) < 1.01 * sums.min(1)]
+    _, n, m = scores.shape
+    costs = np.where(scores[rows] > 0, -scores[rows], np.inf)
+    answers = _kernel("exact", n, m).solve(costs.reshape(-1, n * m))
+    solved = answers.status == Status.OPTIMAL
+    chosen[rows[solved]] = answers.solutions[solved].reshape(-1, n, m)
+
+
 class _Matcher(Host):
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
         (scores,), (n, m) = arrays, arrays[0].shape[-2:]
         answers = _kernel(request, n, m).solve(-scores.reshape(-1, n * m))
         if answers.all_optimal:
+            if request == "exact":
+                _avoid_zeros(scores.reshape(-1, n, m), answers.solutions.reshape(-1, n, m))
             return (answers.solutions.reshape(scores.shape),)
         row = np.argmax(answers.status != Status.OPTIMAL)
         index = tuple(map(int, np.unravel_index(row, scores.shape[:-2])))

@@ -27,9 +27,8 @@ def _default_sums(n: int, m: int) -> tuple[Array, Array]:
 
 def _shaped(found: tuple[Array, ...], like: Array) -> tuple[Array, ...]:
     matrix, x, y = found
-    if like.dtype != matrix.dtype:
-        with np.errstate(over="ignore"):
-            matrix, x, y = (array.astype(like.dtype, order="C") for array in found)
+    if like.dtype != x.dtype:
+        x, y = x.astype(like.dtype), y.astype(like.dtype)
     shape = like.shape
     matrix = np.ascontiguousarray(matrix).reshape(shape)
     return matrix, x.reshape(shape[:-1]), y.reshape(shape[:-2] + shape[-1:])

@@ -28,7 +28,11 @@ class Measurement(NamedTuple):
 
 
 def bias_and_spread(
-    estimator: Callable[..., Any], f: Function, logits: Array, estimates: int = 2000, rng: Any = None
+    estimator: Callable[..., Any],
+    f: Function,
+    logits: Array,
+    estimates: int = 2000,
+    rng: Any = None,
 ) -> Measurement:
     """Compare `estimator(f, logits, rng=rng)` with the gradient of `expectation(f, logits)`.
 

@@ -107,7 +107,9 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
         tau = tau.reshape(())
     elif tau.ndim == logits.ndim:
         tau = backend.xp.moveaxis(tau, axis, -1)
-    if tau.ndim and not (tau.ndim == logits.ndim and broadcasts(tau.shape, (*logits.shape[:-1], 1))):
+    if tau.ndim and not (
+        tau.ndim == logits.ndim and broadcasts(tau.shape, (*logits.shape[:-1], 1))
+    ):
         raise InputError(
             f"tau must be one number, or one for each row with a category axis of size 1, but has "
             f"shape {given}. For the last axis, pass tau[..., None]."

@@ -44,15 +44,15 @@ def run(seed: int) -> Report:
         COLUMNS,
         rows,
         "Times are for one instance on one thread, to a marginal error of 1e-6, and leave out the "
-        "rounding. Exact rounding is itself an assignment: use Sinkhorn for its gradient, and "
-        "Assignment for the best permutation.",
+        "rounding. Either rounding can take many large entries and leave the last rows with costly "
+        "pairs. Use Sinkhorn for its gradient, and Assignment for the best permutation.",
         partial(_draw, np.array(rows).reshape(len(SIZES), len(EPSILONS), -1)),
     )
 
 
 def _timed(solve: Callable[[Any], Any], costs: Any) -> tuple[Any, float]:
     with one_thread():
-        solve(costs[:1])  # compiles
+        solve(costs)  # compiles, and claims the memory
         began = time.perf_counter()
         return solve(costs), 1e3 * (time.perf_counter() - began) / len(costs)
 
@@ -73,7 +73,7 @@ def _draw(table: Any, figure: Any) -> None:
         quality.plot([], [], color="black", linestyle=line, label=f"{name} rounding")
     quality.set(title="Cost after rounding", ylabel="cost / optimum")
     speed.set(title="Time for the plan", ylabel="Sinkhorn / Hungarian", yscale="log")
+    figure.legend(loc="outside right center")
     for axes in (quality, speed):
         axes.set(xscale="log", xlabel="epsilon")
         axes.axhline(1, color="grey", linewidth=0.8, zorder=0)
-        axes.legend()

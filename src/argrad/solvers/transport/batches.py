@@ -8,7 +8,7 @@ import numpy as np
 
 from argrad._native import compiled, step
 from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.memory import Reals
+from argrad.solvers.memory import Reals, address_of
 from argrad.solvers.threads import cancellation, for_each, thread_count
 from argrad.solvers.transport.pullback import pull_back
 from argrad.solvers.transport.scaling import transport
@@ -26,52 +26,55 @@ def plans(
     """The plans, both potentials and the statuses. A single row of a or b serves all."""
     if is_wide := cost.shape[2] > cost.shape[1]:  # Newton's system is for the shorter side
         cost, a, b = cost.swapaxes(1, 2), b, a
-    rows, n, m = cost.shape
-    plan, f, g = np.empty(cost.shape), np.empty((rows, n)), np.empty((rows, m))
-    status, settings = np.empty(rows, np.int32), (epsilon, tol, slack, is_wide)
-    _run(_plans, _dense(cost), _dense(a), _dense(b), *settings, plan, f, g, status)
+    status = np.empty(len(cost), np.int32)
+    sums = _bytes(a, np.float64), _bytes(b, np.float64)
+    plan, f, g = _run(_plans, cost, *sums, epsilon, tol, slack, is_wide, status)
     return (plan.swapaxes(1, 2), g, f, status) if is_wide else (plan, f, g, status)
 
 
 def gradients(plan: Floats, upstream: Floats, epsilon: float, tol: float) -> tuple[Floats, ...]:
     """In the cost, the row sums and the column sums."""
-    rows, n, m = plan.shape
-    if m > n:
+    if plan.shape[2] > plan.shape[1]:
         gradient, y, x = gradients(plan.swapaxes(1, 2), upstream.swapaxes(1, 2), epsilon, tol)
         return gradient.swapaxes(1, 2), x, y
-    found = np.empty(plan.shape), np.empty((rows, n)), np.empty((rows, m))
-    _run(_gradients, _dense(plan), _dense(upstream), epsilon, tol, *found)
-    return found
+    return _run(_gradients, plan, _bytes(upstream, plan.dtype), epsilon, tol)
 
 
-def _dense(x: Floats) -> Floats:
-    """Always read-only, or Numba would compile for each mixture."""
-    view = np.ascontiguousarray(x, np.float64).view()
+def _bytes(x: Floats, dtype: Any = None) -> Any:
+    """Read-only bytes, so that one compilation serves every mixture of arrays."""
+    view = np.ascontiguousarray(x, dtype).view(np.uint8)
     view.setflags(False)
     return view
 
 
-def _run(loop: Callable[..., None], matrices: Floats, *arguments: Any) -> None:
-    rows = len(matrices)
-    if matrices.size < _INLINE_ENTRIES:
-        return loop(0, rows, _NEVER_AT, matrices, *arguments)
-    entries = matrices.size // rows
-    fair = max(matrices.size // (8 * thread_count()), _INLINE_ENTRIES // 2)
-    chunk = max(1, min(fair, _PATIENT_ENTRIES) // entries)
+def _run(loop: Callable[..., None], matrices: Floats, *arguments: Any) -> tuple[Floats, ...]:
+    """For each instance, a matrix of the same dtype and a vector for each of its sides."""
+    rows, n, m = matrices.shape
+    out, x, y = np.empty(matrices.shape, matrices.dtype), np.empty((rows, n)), np.empty((rows, m))
+    arguments = (_bytes(matrices), out.view(np.uint8), x, y, *arguments)
 
-    def work(start: int) -> None:
+    def work(start: int, stop: int, deadline_at: int) -> None:
+        loop(start, stop, deadline_at, np.empty(words_needed(n, m)), *arguments)
+
+    if out.size < _INLINE_ENTRIES:
+        work(0, rows, _NEVER_AT)
+        return out, x, y
+    fair = max(out.size // (4 * thread_count()), _INLINE_ENTRIES // 2)
+    chunk = max(1, min(fair, _PATIENT_ENTRIES) // (n * m))
+
+    def share(start: int) -> None:
         pooled = cancellation()
-        deadline_at = pooled.deadline_at if pooled else _NEVER_AT
-        loop(start, min(start + chunk, rows), deadline_at, matrices, *arguments)
+        work(start, min(start + chunk, rows), pooled.deadline_at if pooled else _NEVER_AT)
         if pooled:
             pooled.check()
 
-    return for_each(work, range(0, rows, chunk), here=entries < _PATIENT_ENTRIES)
+    for_each(share, range(0, rows, chunk), here=n * m < _PATIENT_ENTRIES)
+    return out, x, y
 
 
 @step
-def _row(array: Floats, row: int) -> Reals:
-    return Reals(np.int64(array.ctypes.data) + min(row, len(array) - 1) * array.strides[0])
+def _row(array: Any, row: int) -> Reals:
+    return Reals(int(np.int64(array.ctypes.data)) + min(row, len(array) - 1) * array.strides[0])
 
 
 @compiled
@@ -79,26 +82,27 @@ def _plans(
     start: int,
     stop: int,
     deadline_at: int,
-    cost: Floats,
-    a: Floats,
-    b: Floats,
+    memory: Floats,
+    cost: Integers,
+    plan: Integers,
+    f: Floats,
+    g: Floats,
+    a: Integers,
+    b: Integers,
     epsilon: float,
     tol: float,
     slack: float,
     is_transposed: bool,
-    plan: Floats,
-    f: Floats,
-    g: Floats,
     status: Integers,
 ) -> None:
-    _, n, m = cost.shape
-    memory = np.empty(words_needed(n, m))
-    for row in range(start, stop):
-        s = fresh(np.int64(memory.ctypes.data), n, m, deadline_at)
-        s.cost, s.K = _row(cost, row), _row(plan, row)
-        s.slack, s.is_transposed = slack, is_transposed
-        sums, potentials = (_row(a, row), _row(b, row)), (_row(f, row), _row(g, row))
-        status[row] = transport(s, sums[0], sums[1], epsilon, tol, potentials[0], potentials[1])
+    n, m = f.shape[1], g.shape[1]
+    for k in range(start, stop):
+        s = fresh(address_of(_row(memory, 0)), n, m, deadline_at, cost.shape[2] == 4 * m)
+        s.cost, s.slack, s.is_transposed = _row(cost, k), slack, is_transposed
+        s.K = s.K if s.is_single else _row(plan, k)
+        status[k] = transport(
+            s, _row(a, k), _row(b, k), epsilon, tol, _row(plan, k), _row(f, k), _row(g, k)
+        )
 
 
 @compiled
@@ -106,19 +110,17 @@ def _gradients(
     start: int,
     stop: int,
     deadline_at: int,
-    plan: Floats,
-    upstream: Floats,
-    epsilon: float,
-    tol: float,
-    gradient: Floats,
+    memory: Floats,
+    plan: Integers,
+    gradient: Integers,
     x: Floats,
     y: Floats,
+    upstream: Integers,
+    epsilon: float,
+    tol: float,
 ) -> None:
-    _, n, m = plan.shape
-    memory = np.empty(words_needed(n, m))
-    for row in range(start, stop):
-        s = fresh(np.int64(memory.ctypes.data), n, m, deadline_at)
-        s.K = _row(plan, row)
-        pull_back(
-            s, _row(upstream, row), epsilon, tol, _row(gradient, row), _row(x, row), _row(y, row)
-        )
+    n, m = x.shape[1], y.shape[1]
+    for k in range(start, stop):
+        s = fresh(address_of(_row(memory, 0)), n, m, deadline_at, plan.shape[2] == 4 * m)
+        given = _row(upstream, k)
+        pull_back(s, _row(plan, k), given, epsilon, tol, _row(gradient, k), _row(x, k), _row(y, k))

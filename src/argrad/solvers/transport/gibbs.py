@@ -1,9 +1,8 @@
-"""From the cost to K. Scalings are absorbed into potentials before they overflow (Schmitzer 2019)."""
+"""From the cost to K. Potentials absorb the scalings before they overflow (Schmitzer 2019)."""
 
 import math
 
 from argrad._native import step
-from argrad.solvers.memory import copy
 from argrad.solvers.transport.octets import (
     exp,
     if_below,
@@ -16,7 +15,15 @@ from argrad.solvers.transport.octets import (
     store_until,
     total,
 )
-from argrad.solvers.transport.state import BAD_COST, INFEASIBLE, SOLVED, Scaling, padded
+from argrad.solvers.transport.state import (
+    BAD_COST,
+    INFEASIBLE,
+    SOLVED,
+    Scaling,
+    cost_row,
+    own_cost,
+    padded,
+)
 
 
 @step
@@ -27,7 +34,7 @@ def survey(s: Scaling) -> int:
         g[j], lowest[j] = 0.0 if s.b[j] > 0 else -inf, inf
     valid, status = spread(0.0), SOLVED
     for i in range(s.n):
-        row, smallest = s.cost + i * m, spread(inf)
+        row, smallest = cost_row(s, i), spread(inf)
         for j in range(0, m, 8):
             cost = load_until(row, j, m, inf)
             valid = valid + if_below(-inf, cost, 1.0)
@@ -66,8 +73,7 @@ def _rebase(s: Scaling, largest: float) -> None:
     Whole bits keep the subtraction exact for round costs, and so keep their ties.
     """
     m, unit = s.m, 2.0 ** (math.floor(math.log2(largest)) - 30.0)
-    copy(s.spare, s.cost, s.n * m)
-    s.cost = s.spare
+    own_cost(s)
     for j in range(m):
         s.scaled[j] = math.floor(s.g[j] / unit + 0.5) * unit if s.b[j] > 0 else 0.0
         s.g[j] -= s.scaled[j]
@@ -90,7 +96,7 @@ def exponentiate(s: Scaling) -> None:
         _rebase(s, largest)
     slope = 1 / s.level
     for i in range(s.n):
-        row, low, smallest = s.cost + i * m, s.low[i], spread(inf)
+        row, low, smallest = cost_row(s, i), s.low[i], spread(inf)
         for j in range(0, m, 8):
             smallest = lesser((load_until(row, j, m, inf) - low) - load(g, j), smallest)
         s.lift[i] = lift = least(smallest) if s.a[i] > 0 else -inf

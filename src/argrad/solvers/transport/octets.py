@@ -134,6 +134,15 @@ def exp(_context: Any, x: Any) -> Any:
     return _emit(_OCTET, (x,), build)
 
 
+@intrinsic
+def as_singles(_context: Any, row: Any) -> Any:
+    """For a pointer to what really is float32."""
+    singles = ir.FloatType().as_pointer()
+    return _emit(
+        types.CPointer(types.float32), (row,), lambda builder, x: builder.bitcast(x, singles)
+    )
+
+
 def _place(builder: Any, row: Any, at: Any) -> Any:
     return builder.bitcast(builder.gep(row, [at]), _REALS.as_pointer())
 

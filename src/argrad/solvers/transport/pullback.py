@@ -15,20 +15,28 @@ from argrad.solvers.transport.octets import (
     load_until,
     spread,
     store,
-    store_until,
     total,
 )
-from argrad.solvers.transport.state import Scaling
+from argrad.solvers.transport.state import Scaling, read_row, write_row
 
 
 @step
 def pull_back(
-    s: Scaling, upstream: Reals, epsilon: float, tol: float, gradient: Reals, x: Reals, y: Reals
+    s: Scaling,
+    given_plan: Reals,
+    upstream: Reals,
+    epsilon: float,
+    tol: float,
+    gradient: Reals,
+    x: Reals,
+    y: Reals,
 ) -> None:
-    """K holds the plan. Where that is 0, the upstream gradient is ignored, be it NaN."""
+    """Where the plan is 0, the upstream gradient is ignored, be it NaN."""
     m, largest = s.m, 0.0
+    s.K = s.K if s.is_single else given_plan
     for i in range(s.n):
-        plan, given, mass, moment = s.K + i * m, upstream + i * m, spread(0.0), spread(0.0)
+        plan, given = read_row(s, given_plan, i, s.K + i * m), read_row(s, upstream, i, s.buffer)
+        mass = moment = spread(0.0)
         for j in range(0, m, 8):
             p = load_until(plan, j, m, 0.0)
             mass, moment = mass + p, moment + if_below(0.0, p, p * load_until(given, j, m, 0.0))
@@ -51,11 +59,12 @@ def pull_back(
         s.y[j] *= largest
     copy(y, s.y, m)
     for i in range(s.n):
-        plan, given, moment = s.K + i * m, upstream + i * m, spread(0.0)
+        plan, given, moment = s.K + i * m, read_row(s, upstream, i, s.buffer), spread(0.0)
         for j in range(0, m, 8):
             moment = fma(load_until(plan, j, m, 0.0), load(s.y, j), moment)
         x[i] = own = x[i] - total(moment) * s.w[i]
         for j in range(0, m, 8):
             p = load_until(plan, j, m, 0.0)
             misfit = (load(s.y, j) + own) - load_until(given, j, m, 0.0)
-            store_until(gradient + i * m, j, m, if_below(0.0, p, p * misfit * (1 / epsilon)))
+            store(s.scaled, j, if_below(0.0, p, p * misfit * (1 / epsilon)))
+        write_row(s, gradient, i, s.scaled)

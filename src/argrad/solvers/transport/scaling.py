@@ -10,7 +10,7 @@ from argrad._native import is_past, step
 from argrad.solvers.memory import Reals, clear, copy
 from argrad.solvers.transport.gibbs import absorb, exponentiate, survey
 from argrad.solvers.transport.laplacian import solve_laplacian
-from argrad.solvers.transport.octets import exp, load, load_until, store, store_until
+from argrad.solvers.transport.octets import exp, load, load_until, store
 from argrad.solvers.transport.state import (
     BAD_SUMS,
     INFEASIBLE,
@@ -18,7 +18,9 @@ from argrad.solvers.transport.state import (
     SOLVED,
     UNEQUAL_TOTALS,
     Scaling,
+    own_cost,
     there_and_back,
+    write_row,
 )
 from argrad.solvers.transport.support import balance_blocks, cut_support
 
@@ -176,9 +178,9 @@ def _normalise(sums: Reals, count: int, shares: Reals) -> float:
 
 @step
 def transport(
-    s: Scaling, a: Reals, b: Reals, epsilon: float, tol: float, f: Reals, g: Reals
+    s: Scaling, a: Reals, b: Reals, epsilon: float, tol: float, plan: Reals, f: Reals, g: Reals
 ) -> int:
-    """Leaves the plan exp((f + g - cost) / epsilon) in K. A sum of 0 gets a potential of 0."""
+    """Finds the plan exp((f + g - cost) / epsilon). A sum of 0 gets a potential of 0."""
     n, m = s.n, s.m
     whole, other = _normalise(a, n, s.a), _normalise(b, m, s.b)
     if not whole + other < math.inf:
@@ -188,8 +190,10 @@ def transport(
     status = survey(s)
     if status != SOLVED:
         return status
-    if s.has_forbidden and not (balance_blocks(s) and cut_support(s) >= 0):
-        return INFEASIBLE
+    if s.has_forbidden:
+        own_cost(s)
+        if not balance_blocks(s) or cut_support(s) < 0:
+            return INFEASIBLE
     status = _anneal(s, epsilon, tol)
     whole = other if s.is_transposed else whole
     clear(f, n)
@@ -197,7 +201,8 @@ def transport(
     for i in range(n):
         row, u = s.K + i * m, s.u[i] * whole
         for j in range(0, m, 8):
-            store_until(row, j, m, load_until(row, j, m, 0.0) * load(s.v, j) * u)
+            store(s.buffer, j, load_until(row, j, m, 0.0) * load(s.v, j) * u)
+        write_row(s, plan, i, s.buffer)
         if s.a[i] > 0:
             f[i] = s.row_base[i] + s.low[i] + s.lift[i] + epsilon * math.log(u)
     for j in range(m):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from argrad._native import step
-from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear
-from argrad.solvers.transport.octets import fma, load, load_until, spread, store, total
+from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
+from argrad.solvers.transport.octets import as_singles, fma, load, load_until, spread, store, total
 
 SOLVED, BAD_COST, BAD_SUMS, UNEQUAL_TOTALS, INFEASIBLE, NOT_CONVERGED = range(6)
 
@@ -24,12 +26,13 @@ class Scaling(Struct):
     error: float  # the largest relative error of a column sum; the rows fit exactly
     misplaced: float  # the sum of the absolute errors
     radius: float  # of a Newton step
+    is_single: bool  # the caller's matrices are float32
     is_transposed: bool  # then b's total counts, and not a's
     has_forbidden: bool
     eliminates: bool  # conjugate gradients have proved too slow
     cost: Reals
     K: Reals
-    spare: Reals  # for a cost that has been changed
+    spare: Reals  # for a cost that has to be changed
     weights: Reals  # of the graph on the columns
     # One for each row.
     a: Reals
@@ -54,6 +57,7 @@ class Scaling(Struct):
     scaled: Reals
     product: Reals
     diagonal: Reals
+    buffer: Reals
     block: Ints  # columns that finite costs connect
     order: Ints
 
@@ -67,29 +71,62 @@ def padded(count: int) -> int:
     return (count + 7) // 8 * 8
 
 
-@step
-def _vector_words(n: int, m: int) -> int:
-    of_rows = _FIRST_OF_COLUMNS - _FIRST_OF_ROWS
-    return of_rows * padded(n) + (_WORDS - _FIRST_OF_COLUMNS) * padded(m)
-
-
-@step
+@lru_cache(64)
 def words_needed(n: int, m: int) -> int:
-    """Most instances never touch the two matrices, which then take no real memory."""
-    return 8 + padded(_WORDS) + _vector_words(n, m) + m * padded(m) + n * m
+    """At most. Few instances touch all three matrices, and the others take no real memory."""
+    return 16 + _WORDS * (n + 8) + m * (m + 8) + 2 * n * m
 
 
 @step
-def fresh(address: int, n: int, m: int, deadline_at: int) -> Scaling:
+def fresh(address: int, n: int, m: int, deadline_at: int, is_single: bool) -> Scaling:
     address = (address + 63) // 64 * 64
     s, fields, free = Scaling(address), Ints(address), Reals(address) + padded(_WORDS)
-    clear(fields, padded(_WORDS) + _vector_words(n, m))
+    clear(fields, _WORDS)
     for field in range(_FIRST_OF_ROWS, _WORDS):
         fields[field] = address_of(free)
         free = free + padded(n if field < _FIRST_OF_COLUMNS else m)
-    s.n, s.m, s.deadline_at = n, m, deadline_at
-    s.weights, s.spare = free, free + m * padded(m)
+    clear(s.a, (address_of(free) - address_of(s.a)) // 8)
+    s.n, s.m, s.deadline_at, s.is_single = n, m, deadline_at, is_single
+    s.K, s.weights, s.spare = free, free + n * m, free + n * m + m * padded(m)
     return s
+
+
+@step
+def read_row(s: Scaling, matrix: Reals, i: int, buffer: Reals) -> Reals:
+    """Row i of one of the caller's matrices, through the buffer if it has to be widened."""
+    m = s.m
+    if not s.is_single:
+        return matrix + i * m
+    singles = as_singles(Reals(address_of(matrix) + 4 * i * m))
+    for j in range(m):
+        buffer[j] = singles[j]
+    return buffer
+
+
+@step
+def write_row(s: Scaling, matrix: Reals, i: int, row: Reals) -> None:
+    m = s.m
+    if not s.is_single:
+        return copy(matrix + i * m, row, m)
+    singles = as_singles(Reals(address_of(matrix) + 4 * i * m))
+    for j in range(m):
+        singles[j] = row[j]
+    return None
+
+
+@step
+def cost_row(s: Scaling, i: int) -> Reals:
+    if address_of(s.cost) == address_of(s.spare):
+        return s.cost + i * s.m
+    return read_row(s, s.cost, i, s.buffer)
+
+
+@step
+def own_cost(s: Scaling) -> None:
+    """Make the cost a copy in float64, which may be changed."""
+    for i in range(s.n):
+        copy(s.spare + i * s.m, cost_row(s, i), s.m)
+    s.cost = s.spare
 
 
 @step

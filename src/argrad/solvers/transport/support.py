@@ -2,13 +2,13 @@
 
 If a set of columns needs more than the rows that reach it have, there is no plan. If it needs all
 of it, those rows' other entries are 0 in every plan. Either way the potentials of that set run
-off to infinity, so sorting the columns by their last step reveals it.
+off to infinity, so sorting the columns by their last step reveals it. All of this needs `own_cost`.
 """
 
 import math
 
 from argrad._native import step
-from argrad.solvers.memory import Ints, clear, copy
+from argrad.solvers.memory import Ints, clear
 from argrad.solvers.transport.state import Scaling
 
 
@@ -101,8 +101,6 @@ def cut_support(s: Scaling) -> int:
             cuts, has, needs = cuts + 1, 0.0, 0.0
     if cuts == 0:
         return 0
-    copy(s.spare, s.cost, s.n * m)
-    s.cost = s.spare
     for i in range(s.n):
         if s.a[i] > 0:
             own = part[_first_place(s, i)]
