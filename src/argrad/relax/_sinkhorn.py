@@ -8,7 +8,7 @@ import numpy as np
 from argrad._arrays import Array, Smooth, namespace, unify
 from argrad.errors import InputError, check_count, check_positive
 from argrad.relax._log_domain import full_sums, log_sum_exp, unrolled_log_plan
-from argrad.relax._transport_device import pull_back, solve
+from argrad.relax._transport_device import pull_back, solve, solve_plan
 
 MOST_ENTRIES = 400_000_000
 
@@ -125,17 +125,17 @@ def _first_mass(logits: Array, gains: Array, is_open: Array, axis: int) -> Array
 
 class _Plan(Smooth):
     def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
-        return solve(settings, *inputs)
+        return solve(settings, *inputs) if inputs[1:] else solve_plan(settings, *inputs)
 
     def backward(
         self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
     ) -> tuple[Array, ...]:
-        upstream, cost, *sums, plan, f, g = arrays
+        upstream, plan = arrays[0], arrays[1 + len(wanted)]
         goal = min(max(settings[1] / 100, 1e-13), 1e-6)
         gradient, x, y = pull_back((settings[0], goal), plan, upstream)
         if not any(wanted[1:]):
             return (gradient, None, None)[: len(wanted)]
-        xp, (a, b), epsilon = namespace(cost), sums, settings[0]
+        xp, (_, cost, a, b, _, f, g), epsilon = namespace(plan), arrays, settings[0]
         if type(cost) is not np.ndarray or not (a.all() and b.all()):
             logits, gains = (g[..., None, :] - cost) / epsilon, upstream - y[..., None, :]
             empty_x = _first_mass(logits, gains, b[..., None, :] > 0, -1)

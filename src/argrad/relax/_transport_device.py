@@ -31,6 +31,11 @@ def solve(settings: tuple[float, ...], cost: Array, *sums: Array) -> tuple[Array
     return _rescued(found, failed, "solve", settings, cost, *sums)
 
 
+def solve_plan(settings: tuple[float, ...], cost: Array) -> tuple[Array, ...]:
+    """The plan alone, for the default sums."""
+    return on_host("plan", settings, cost) if _belongs_on_host(cost) else solve(settings, cost)[:1]
+
+
 def pull_back(settings: tuple[float, ...], plan: Array, upstream: Array) -> tuple[Array, ...]:
     """The gradients in the cost and in both sums."""
     if _belongs_on_host(plan):
@@ -144,6 +149,9 @@ class _Annealing:
         point = _Point((g - cost) / self.epsilon + self.log_b, g, ones * self.epsilon, ones * 10)
         point = self._sweep(self._move(point, xp.zeros_like(g))[0])
         point = self._repeat(self._is_stuck, self._warm, point, _MOST_WARMINGS)
+        # Cooling magnifies rounding errors, until they would decide the ties.
+        is_blurred = point.level * _rounding(cost) > 0.01 * self.epsilon
+        point = point._replace(log_plan=xp.where(is_blurred, math.nan, point.log_plan))
         point = self._repeat(self._is_unfinished, self._improve, point, _MOST_STEPS)
         # A last step on the plan itself, whose digits are all good.
         plan = self._fit(xp.exp(point.log_plan))

@@ -1,6 +1,7 @@
 """The compiled transport solver as a host, and the wording of its failures."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NoReturn
 
@@ -9,7 +10,7 @@ import numpy as np
 from argrad._arrays import Array, Host, Output, backend_of
 from argrad.errors import InfeasibleError, InputError, SolverError, row_name
 from argrad.solvers.transport import state
-from argrad.solvers.transport.batches import gradients, plans
+from argrad.solvers.transport.batches import gradients, plans, shortcut
 
 BAD_COST = "The cost of {row} has NaN or -inf. Pass finite costs, with +inf to forbid a pair."
 BAD_SUMS = "The row_sums or col_sums of {row} have an entry that is negative or not finite."
@@ -69,13 +70,27 @@ def _pull_back(settings: tuple[float, ...], plan: Array, upstream: Array) -> tup
     return _shaped(gradients(plan.reshape(flat), upstream.reshape(flat), *settings), plan)
 
 
+@lru_cache(256)
+def _parse(request: str) -> tuple[str, tuple[int, int], tuple[float, ...]]:
+    job, n, m, *settings = request.split()
+    return job, (int(n), int(m)), tuple(map(float, settings))
+
+
 class _TransportHost(Host):
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        job, *settings = request.split()
-        return _JOBS[job](tuple(map(float, settings)), *arrays)
+        job, _, settings = _parse(request)
+        return _JOBS[job](settings, *arrays)
+
+    def shortcut(self, request: str) -> tuple[int, int] | None:
+        job, (n, m), settings = _parse(request)
+        return shortcut(n, m, *settings) if job == "plan" else None
 
 
-_JOBS = {"solve": _solve, "pull_back": _pull_back}
+_JOBS: dict[str, Callable[..., tuple[Array, ...]]] = {
+    "solve": _solve,
+    "plan": lambda *arguments: _solve(*arguments)[:1],
+    "pull_back": _pull_back,
+}
 _HOST = _TransportHost()
 
 
@@ -83,11 +98,12 @@ def on_host(job: str, settings: tuple[float, ...], *arrays: Array) -> tuple[Arra
     """A matrix, and a vector for its rows and for its columns.
 
     "solve" takes (epsilon, tol, slack), a cost and maybe sums, and gives the plan and potentials.
+    "plan" is the same with no sums, and gives the plan alone.
     "pull_back" takes (epsilon, tol), a plan and its gradient, and gives the inputs' gradients.
     """
     if type(arrays[0]) is np.ndarray:
         return _JOBS[job](settings, *arrays)
     n, m = arrays[0].shape[-2:]
-    request = " ".join([job, *map(repr, settings)])
-    outputs = (Output((n, m)), Output((n,)), Output((m,)))
+    request = " ".join([job, str(int(n)), str(int(m)), *map(repr, settings)])
+    outputs = (Output((n, m)), Output((n,)), Output((m,)))[: 1 if job == "plan" else 3]
     return tuple(backend_of(arrays[0]).host_call(_HOST, request, arrays, 2, outputs))

@@ -2,17 +2,19 @@
 
 import ctypes
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numba import types
 
-from argrad._native import compiled, step
+from argrad._native import c_address, compiled, step
 from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.memory import Reals, address_of
+from argrad.solvers.memory import Ints, Reals, address_of
 from argrad.solvers.threads import cancellation, for_each, thread_count
 from argrad.solvers.transport.pullback import pull_back
 from argrad.solvers.transport.scaling import transport
-from argrad.solvers.transport.state import fresh, words_needed
+from argrad.solvers.transport.state import SOLVED, fresh, words_needed
 
 _INLINE_ENTRIES = 20_000  # fewer are not worth waking a thread for
 _PATIENT_ENTRIES = 100_000  # an instance with more may keep Ctrl-C waiting, so the pool gets it
@@ -40,10 +42,24 @@ def gradients(plan: Floats, upstream: Floats, epsilon: float, tol: float) -> tup
     return _run(_gradients, plan, _bytes(upstream, plan.dtype), epsilon, tol)
 
 
+def shortcut(n: int, m: int, epsilon: float, tol: float, slack: float) -> tuple[int, int] | None:
+    """A C function that solves a quick batch with the default sums, and its first argument."""
+    if m > n or n * m >= _INLINE_ENTRIES:
+        return None
+    context = _context(n, m, epsilon, tol, slack).ctypes.data
+    return c_address(_solve_quick_batch, *[types.int64] * 5), context
+
+
+@cache  # compiled programs hold the address
+def _context(n: int, m: int, *settings: float) -> Any:
+    """n, m, the words of memory, a deadline that never comes, and then the settings."""
+    return np.r_[n, m, words_needed(n, m), _NEVER.value, np.array(settings).view(np.int64)]
+
+
 def _bytes(x: Floats, dtype: Any = None) -> Any:
     """Read-only bytes, so that one compilation serves every mixture of arrays."""
     view = np.ascontiguousarray(x, dtype).view(np.uint8)
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 
@@ -97,12 +113,11 @@ def _plans(
 ) -> None:
     n, m = f.shape[1], g.shape[1]
     for k in range(start, stop):
-        s = fresh(address_of(_row(memory, 0)), n, m, deadline_at, cost.shape[2] == 4 * m)
+        s = fresh(address_of(_row(memory, 0)), n, m, deadline_at)
         s.cost, s.slack, s.is_transposed = _row(cost, k), slack, is_transposed
-        s.K = s.K if s.is_single else _row(plan, k)
-        status[k] = transport(
-            s, _row(a, k), _row(b, k), epsilon, tol, _row(plan, k), _row(f, k), _row(g, k)
-        )
+        s.K = _row(plan, k)
+        s.cost_is_single = s.K_is_single = cost.shape[2] == 4 * m
+        status[k] = transport(s, _row(a, k), _row(b, k), epsilon, tol, _row(f, k), _row(g, k))
 
 
 @compiled
@@ -121,6 +136,24 @@ def _gradients(
 ) -> None:
     n, m = x.shape[1], y.shape[1]
     for k in range(start, stop):
-        s = fresh(address_of(_row(memory, 0)), n, m, deadline_at, plan.shape[2] == 4 * m)
-        given = _row(upstream, k)
-        pull_back(s, _row(plan, k), given, epsilon, tol, _row(gradient, k), _row(x, k), _row(y, k))
+        s = fresh(address_of(_row(memory, 0)), n, m, deadline_at)
+        s.K, s.K_is_single = _row(plan, k), plan.shape[2] == 4 * m
+        pull_back(s, _row(upstream, k), epsilon, tol, _row(gradient, k), _row(x, k), _row(y, k))
+
+
+def _solve_quick_batch(context: int, count: int, itemsize: int, cost_at: int, plan_at: int) -> int:
+    """Returns 1 if every instance is solved, and 0 to leave the batch to Python and its threads."""
+    n, m, words, settings = Ints(context)[0], Ints(context)[1], Ints(context)[2], Reals(context) + 4
+    if count >= _INLINE_ENTRIES:
+        return 0
+    memory, solved = np.empty(words + 2 * (n + m)), 0
+    for start in range(0, count * itemsize, n * m * itemsize):
+        a = _row(memory, words)
+        b, f, g = a + n, a + (n + m), a + (2 * n + m)
+        for k in range(n + m):
+            a[k] = 1.0 if k < n else n / m
+        s = fresh(address_of(_row(memory, 0)), n, m, context + 24)
+        s.cost, s.K, s.slack = Reals(cost_at + start), Reals(plan_at + start), settings[2]
+        s.cost_is_single = s.K_is_single = itemsize == 4
+        solved += transport(s, a, b, settings[0], settings[1], f, g) == SOLVED
+    return int(solved * n * m == count)

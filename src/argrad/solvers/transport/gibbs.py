@@ -9,11 +9,11 @@ from argrad.solvers.transport.octets import (
     least,
     lesser,
     load,
-    load_until,
+    read,
     spread,
     store,
-    store_until,
     total,
+    write,
 )
 from argrad.solvers.transport.state import (
     BAD_COST,
@@ -21,6 +21,7 @@ from argrad.solvers.transport.state import (
     SOLVED,
     Scaling,
     cost_row,
+    kernel_row,
     own_cost,
     padded,
 )
@@ -36,14 +37,14 @@ def survey(s: Scaling) -> int:
     for i in range(s.n):
         row, smallest = cost_row(s, i), spread(inf)
         for j in range(0, m, 8):
-            cost = load_until(row, j, m, inf)
+            cost = read(row, j, inf)
             valid = valid + if_below(-inf, cost, 1.0)
             smallest = lesser(cost - load(g, j), smallest)
         if s.a[i] > 0:
             s.low[i] = low = least(smallest)
             status = status if low < inf else INFEASIBLE
             for j in range(0, m, 8):
-                cost = load_until(row, j, m, inf)
+                cost = read(row, j, inf)
                 store(lowest, j, lesser(cost - low, load(lowest, j)))
                 store(y, j, load(y, j) + (1.0 - if_below(cost, inf, 1.0)))
     for j in range(padded(m)):
@@ -89,17 +90,30 @@ def _rebase(s: Scaling, largest: float) -> None:
 
 @step
 def exponentiate(s: Scaling) -> None:
-    m, inf, g, largest = s.m, math.inf, s.g, 0.0
-    for j in range(m):
-        largest = max(largest, abs(g[j])) if s.b[j] > 0 else largest
+    largest = 0.0
+    for j in range(s.m):
+        largest = max(largest, abs(s.g[j])) if s.b[j] > 0 else largest
     if largest > 1e5 * s.level:
         _rebase(s, largest)
-    slope = 1 / s.level
+    if not _fill(s):
+        s.K, s.K_is_single = s.wide_K, False
+        _fill(s)
+
+
+@step
+def _fill(s: Scaling) -> bool:
+    """False if an entry is too small for a K of float32."""
+    m, inf, g, slope = s.m, math.inf, s.g, 1 / s.level
     for i in range(s.n):
         row, low, smallest = cost_row(s, i), s.low[i], spread(inf)
         for j in range(0, m, 8):
-            smallest = lesser((load_until(row, j, m, inf) - low) - load(g, j), smallest)
+            smallest = lesser((read(row, j, inf) - low) - load(g, j), smallest)
         s.lift[i] = lift = least(smallest) if s.a[i] > 0 else -inf
+        out, lost = kernel_row(s, i), spread(0.0)
         for j in range(0, m, 8):
-            reduced = (load_until(row, j, m, inf) - low) - load(g, j)
-            store_until(s.K + i * m, j, m, exp((lift - reduced) * slope))
+            k = exp((lift - ((read(row, j, inf) - low) - load(g, j))) * slope)
+            write(out, j, k)
+            lost = lost + if_below(k, 1e-37, k)
+        if s.K_is_single and total(lost) > 0:
+            return False
+    return True

@@ -8,8 +8,8 @@ columns. It is singular, and more so as the plan falls into blocks, so a ridge i
 
 from argrad._native import is_past, step
 from argrad.solvers.memory import Reals, clear, copy
-from argrad.solvers.transport.octets import fma, load, load_until, spread, store, total
-from argrad.solvers.transport.state import Scaling, padded, there_and_back
+from argrad.solvers.transport.octets import fma, load, read, spread, store, total
+from argrad.solvers.transport.state import Scaling, kernel_row, padded, there_and_back
 
 
 @step
@@ -28,9 +28,9 @@ def _invert_diagonal(s: Scaling, ridge: float) -> None:
     m, diagonal = s.m, s.diagonal
     clear(diagonal, padded(m))
     for i in range(s.n):
-        row, w = s.K + i * m, s.w[i]
+        row, w = kernel_row(s, i), s.w[i]
         for j in range(0, m, 8):
-            k = load_until(row, j, m, 0.0)
+            k = read(row, j, 0.0)
             store(diagonal, j, fma(k * w, k, load(diagonal, j)))
     for j in range(m):
         own = max(s.sums[j] - diagonal[j] * s.v[j] * s.v[j], 0.0) + ridge * s.mass[j]
@@ -82,7 +82,7 @@ def _connect(s: Scaling, negligible: float) -> None:
     for i in range(s.n):
         root, length = s.w[i] ** 0.5, spread(0.0)
         for j in range(0, m, 8):
-            store(row, j, load_until(s.K + i * m, j, m, 0.0) * load(s.v, j) * root)
+            store(row, j, read(kernel_row(s, i), j, 0.0) * load(s.v, j) * root)
             length = length + load(row, j)
         size = total(length)  # the root of the row's sum
         for j in range(m - 1):

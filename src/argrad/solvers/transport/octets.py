@@ -17,8 +17,9 @@ from numba.extending import intrinsic, models, overload, register_model
 from argrad.solvers.memory import BLOCK, _lanes, _spread
 
 _REALS = ir.VectorType(ir.DoubleType(), BLOCK)
+_SINGLES = ir.VectorType(ir.FloatType(), BLOCK)
 _WORDS = ir.VectorType(ir.IntType(64), BLOCK)
-_ALIGNMENT = ir.IntType(32)(8)
+_ALIGNMENT = ir.IntType(32)(4)
 _LEAST_EXPONENT = -300.0  # leaves room to multiply results without slow, subnormal numbers
 _LOG_2 = (0.693147180369123816490, 1.90821492927058770002e-10)  # the first has 32 bits
 
@@ -135,68 +136,79 @@ def exp(_context: Any, x: Any) -> Any:
 
 
 @intrinsic
-def as_singles(_context: Any, row: Any) -> Any:
-    """For a pointer to what really is float32."""
-    singles = ir.FloatType().as_pointer()
-    return _emit(
-        types.CPointer(types.float32), (row,), lambda builder, x: builder.bitcast(x, singles)
-    )
+def load(_context: Any, vector: Any, _at: Any) -> Any:
+    def build(builder: Any, vector: Any, at: Any) -> Any:
+        return builder.load(_place(builder, vector, at, _REALS), align=8)
+
+    return _emit(_OCTET, (vector, types.int64), build)
 
 
-def _place(builder: Any, row: Any, at: Any) -> Any:
-    return builder.bitcast(builder.gep(row, [at]), _REALS.as_pointer())
+@intrinsic
+def store(_context: Any, vector: Any, _at: Any, x: Any) -> Any:
+    def build(builder: Any, vector: Any, at: Any, x: Any) -> None:
+        builder.store(x, _place(builder, vector, at, _REALS), align=8)
+
+    return _emit(types.void, (vector, types.int64, x), build)
 
 
-def _inside(builder: Any, at: Any, end: Any) -> tuple[Any, Any]:
-    """Whether all lanes are before the end, and which are: masks are slow on some processors."""
-    left = builder.sub(end, at)
+def _place(builder: Any, start: Any, at: Any, kind: Any) -> Any:
+    first = builder.gep(builder.bitcast(start, kind.element.as_pointer()), [at])
+    return builder.bitcast(first, kind.as_pointer())
+
+
+def _in_row(builder: Any, row: Any, at: Any, access: Callable[..., None]) -> None:
+    """Emit `access(place, kind, lanes)` for each case. Masks are slow on some processors."""
+    matrix, is_single, first, length = cgutils.unpack_tuple(builder, row)
+    left = builder.sub(length, at)
+    is_whole = builder.icmp_signed(">=", left, left.type(BLOCK))
     lanes = builder.icmp_signed("<", _WORDS(list(range(BLOCK))), _spread(builder, left))
-    return builder.icmp_signed(">=", left, left.type(BLOCK)), lanes
+    with builder.if_else(is_single) as widths:
+        for width, kind in zip(widths, (_SINGLES, _REALS), strict=True):
+            with width:
+                place = _place(builder, matrix, builder.add(first, at), kind)
+                with builder.if_else(is_whole, likely=True) as cases:
+                    for case, mask in zip(cases, (None, lanes), strict=True):
+                        with case:
+                            access(place, kind, mask)
+
+
+def _masked(name: str, kind: Any) -> str:
+    return f"llvm.masked.{name}.v8{kind.element.intrinsic_name}.p0"
 
 
 @intrinsic
-def load(_context: Any, row: Any, _at: Any) -> Any:
-    def build(builder: Any, row: Any, at: Any) -> Any:
-        return builder.load(_place(builder, row, at), align=8)
+def read(_context: Any, row: Any, _at: Any, fill: Any) -> Any:
+    """From a row without padding: (matrix, whether float32, first item, length). Then `fill`."""
 
-    return _emit(_OCTET, (row, types.int64), build)
+    def build(builder: Any, row: Any, at: Any, fill: Any) -> Any:
+        result = cgutils.alloca_once(builder, _REALS)
+
+        def access(place: Any, kind: Any, lanes: Any) -> None:
+            if lanes is None:
+                x = builder.load(place, align=4)
+            else:
+                x = _call(
+                    builder, _masked("load", kind), kind, place, _ALIGNMENT, lanes, kind(None)
+                )
+            x = x if kind == _REALS else builder.fpext(x, _REALS)
+            builder.store(x if lanes is None else builder.select(lanes, x, fill), result)
+
+        _in_row(builder, row, at, access)
+        return builder.load(result)
+
+    return _emit(_OCTET, (row, types.int64, fill), build)
 
 
 @intrinsic
-def store(_context: Any, row: Any, _at: Any, x: Any) -> Any:
+def write(_context: Any, row: Any, _at: Any, x: Any) -> Any:
     def build(builder: Any, row: Any, at: Any, x: Any) -> None:
-        builder.store(x, _place(builder, row, at), align=8)
+        def access(place: Any, kind: Any, lanes: Any) -> None:
+            y = x if kind == _REALS else builder.fptrunc(x, kind)
+            if lanes is None:
+                builder.store(y, place, align=4)
+            else:
+                _call(builder, _masked("store", kind), ir.VoidType(), y, place, _ALIGNMENT, lanes)
+
+        _in_row(builder, row, at, access)
 
     return _emit(types.void, (row, types.int64, x), build)
-
-
-@intrinsic
-def load_until(_context: Any, row: Any, _at: Any, _end: Any, fill: Any) -> Any:
-    """For a row without padding: the lanes from `end` on get `fill`."""
-
-    def build(builder: Any, row: Any, at: Any, end: Any, fill: Any) -> Any:
-        place, (whole, lanes) = _place(builder, row, at), _inside(builder, at, end)
-        x = cgutils.alloca_once(builder, _REALS)
-        with builder.if_else(whole, likely=True) as (plain, masked):
-            with plain:
-                builder.store(builder.load(place, align=8), x)
-            with masked:
-                name = "llvm.masked.load.v8f64.p0"
-                builder.store(_call(builder, name, _REALS, place, _ALIGNMENT, lanes, fill), x)
-        return builder.load(x)
-
-    return _emit(_OCTET, (row, types.int64, types.int64, fill), build)
-
-
-@intrinsic
-def store_until(_context: Any, row: Any, _at: Any, _end: Any, x: Any) -> Any:
-    def build(builder: Any, row: Any, at: Any, end: Any, x: Any) -> None:
-        place, (whole, lanes) = _place(builder, row, at), _inside(builder, at, end)
-        with builder.if_else(whole, likely=True) as (plain, masked):
-            with plain:
-                builder.store(x, place, align=8)
-            with masked:
-                name = "llvm.masked.store.v8f64.p0"
-                _call(builder, name, ir.VoidType(), x, place, _ALIGNMENT, lanes)
-
-    return _emit(types.void, (row, types.int64, types.int64, x), build)

@@ -12,18 +12,18 @@ from argrad.solvers.transport.octets import (
     if_below,
     lesser,
     load,
-    load_until,
+    read,
     spread,
     store,
     total,
+    write,
 )
-from argrad.solvers.transport.state import Scaling, read_row, write_row
+from argrad.solvers.transport.state import Scaling, kernel_row
 
 
 @step
 def pull_back(
     s: Scaling,
-    given_plan: Reals,
     upstream: Reals,
     epsilon: float,
     tol: float,
@@ -31,20 +31,19 @@ def pull_back(
     x: Reals,
     y: Reals,
 ) -> None:
-    """Where the plan is 0, the upstream gradient is ignored, be it NaN."""
-    m, largest = s.m, 0.0
-    s.K = s.K if s.is_single else given_plan
+    """K is the plan. Where that is 0, the upstream gradient is ignored, be it NaN."""
+    m, is_single, largest = s.m, s.K_is_single, 0.0
     for i in range(s.n):
-        plan, given = read_row(s, given_plan, i, s.K + i * m), read_row(s, upstream, i, s.buffer)
+        plan, given = kernel_row(s, i), (upstream, is_single, i * m, m)
         mass = moment = spread(0.0)
         for j in range(0, m, 8):
-            p = load_until(plan, j, m, 0.0)
-            mass, moment = mass + p, moment + if_below(0.0, p, p * load_until(given, j, m, 0.0))
+            p = read(plan, j, 0.0)
+            mass, moment = mass + p, moment + if_below(0.0, p, p * read(given, j, 0.0))
         s.w[i] = 1 / total(mass) if total(mass) > 0 else 0.0
         x[i] = mean = total(moment) * s.w[i]
         for j in range(0, m, 8):
-            p = load_until(plan, j, m, 0.0)
-            flow = if_below(0.0, p, p * load_until(given, j, m, 0.0))
+            p = read(plan, j, 0.0)
+            flow = if_below(0.0, p, p * read(given, j, 0.0))
             store(s.sums, j, load(s.sums, j) + p)
             store(s.residual, j, load(s.residual, j) + (flow - p * mean))
             store(s.g, j, load(s.g, j) - lesser(flow, 0.0 - flow))
@@ -59,12 +58,11 @@ def pull_back(
         s.y[j] *= largest
     copy(y, s.y, m)
     for i in range(s.n):
-        plan, given, moment = s.K + i * m, read_row(s, upstream, i, s.buffer), spread(0.0)
+        plan, given, moment = kernel_row(s, i), (upstream, is_single, i * m, m), spread(0.0)
         for j in range(0, m, 8):
-            moment = fma(load_until(plan, j, m, 0.0), load(s.y, j), moment)
+            moment = fma(read(plan, j, 0.0), load(s.y, j), moment)
         x[i] = own = x[i] - total(moment) * s.w[i]
         for j in range(0, m, 8):
-            p = load_until(plan, j, m, 0.0)
-            misfit = (load(s.y, j) + own) - load_until(given, j, m, 0.0)
-            store(s.scaled, j, if_below(0.0, p, p * misfit * (1 / epsilon)))
-        write_row(s, gradient, i, s.scaled)
+            p = read(plan, j, 0.0)
+            misfit = (load(s.y, j) + own) - read(given, j, 0.0)
+            write((gradient, is_single, i * m, m), j, if_below(0.0, p, p * misfit * (1 / epsilon)))

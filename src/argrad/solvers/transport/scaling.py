@@ -10,7 +10,7 @@ from argrad._native import is_past, step
 from argrad.solvers.memory import Reals, clear, copy
 from argrad.solvers.transport.gibbs import absorb, exponentiate, survey
 from argrad.solvers.transport.laplacian import solve_laplacian
-from argrad.solvers.transport.octets import exp, load, load_until, store
+from argrad.solvers.transport.octets import exp, load, read, store, write
 from argrad.solvers.transport.state import (
     BAD_SUMS,
     INFEASIBLE,
@@ -18,9 +18,9 @@ from argrad.solvers.transport.state import (
     SOLVED,
     UNEQUAL_TOTALS,
     Scaling,
+    kernel_row,
     own_cost,
     there_and_back,
-    write_row,
 )
 from argrad.solvers.transport.support import balance_blocks, cut_support
 
@@ -178,10 +178,10 @@ def _normalise(sums: Reals, count: int, shares: Reals) -> float:
 
 @step
 def transport(
-    s: Scaling, a: Reals, b: Reals, epsilon: float, tol: float, plan: Reals, f: Reals, g: Reals
+    s: Scaling, a: Reals, b: Reals, epsilon: float, tol: float, f: Reals, g: Reals
 ) -> int:
-    """Finds the plan exp((f + g - cost) / epsilon). A sum of 0 gets a potential of 0."""
-    n, m = s.n, s.m
+    """Puts exp((f + g - cost) / epsilon) where K points. A sum of 0 gets a potential of 0."""
+    n, m, plan, is_single = s.n, s.m, s.K, s.K_is_single
     whole, other = _normalise(a, n, s.a), _normalise(b, m, s.b)
     if not whole + other < math.inf:
         return BAD_SUMS
@@ -199,10 +199,9 @@ def transport(
     clear(f, n)
     clear(g, m)
     for i in range(n):
-        row, u = s.K + i * m, s.u[i] * whole
+        row, u = kernel_row(s, i), s.u[i] * whole
         for j in range(0, m, 8):
-            store(s.buffer, j, load_until(row, j, m, 0.0) * load(s.v, j) * u)
-        write_row(s, plan, i, s.buffer)
+            write((plan, is_single, i * m, m), j, read(row, j, 0.0) * load(s.v, j) * u)
         if s.a[i] > 0:
             f[i] = s.row_base[i] + s.low[i] + s.lift[i] + epsilon * math.log(u)
     for j in range(m):

@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import lru_cache
 
 from argrad._native import step
-from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
-from argrad.solvers.transport.octets import as_singles, fma, load, load_until, spread, store, total
+from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear
+from argrad.solvers.transport.octets import fma, load, read, spread, store, total, write
 
+Row = tuple[Reals, bool, int, int]  # see `read`
 SOLVED, BAD_COST, BAD_SUMS, UNEQUAL_TOTALS, INFEASIBLE, NOT_CONVERGED = range(6)
 
 
@@ -26,12 +27,14 @@ class Scaling(Struct):
     error: float  # the largest relative error of a column sum; the rows fit exactly
     misplaced: float  # the sum of the absolute errors
     radius: float  # of a Newton step
-    is_single: bool  # the caller's matrices are float32
+    cost_is_single: bool  # float32
+    K_is_single: bool
     is_transposed: bool  # then b's total counts, and not a's
     has_forbidden: bool
     eliminates: bool  # conjugate gradients have proved too slow
     cost: Reals
     K: Reals
+    wide_K: Reals  # for a K that outgrows float32
     spare: Reals  # for a cost that has to be changed
     weights: Reals  # of the graph on the columns
     # One for each row.
@@ -57,7 +60,6 @@ class Scaling(Struct):
     scaled: Reals
     product: Reals
     diagonal: Reals
-    buffer: Reals
     block: Ints  # columns that finite costs connect
     order: Ints
 
@@ -78,7 +80,7 @@ def words_needed(n: int, m: int) -> int:
 
 
 @step
-def fresh(address: int, n: int, m: int, deadline_at: int, is_single: bool) -> Scaling:
+def fresh(address: int, n: int, m: int, deadline_at: int) -> Scaling:
     address = (address + 63) // 64 * 64
     s, fields, free = Scaling(address), Ints(address), Reals(address) + padded(_WORDS)
     clear(fields, _WORDS)
@@ -86,65 +88,49 @@ def fresh(address: int, n: int, m: int, deadline_at: int, is_single: bool) -> Sc
         fields[field] = address_of(free)
         free = free + padded(n if field < _FIRST_OF_COLUMNS else m)
     clear(s.a, (address_of(free) - address_of(s.a)) // 8)
-    s.n, s.m, s.deadline_at, s.is_single = n, m, deadline_at, is_single
-    s.K, s.weights, s.spare = free, free + n * m, free + n * m + m * padded(m)
+    s.n, s.m, s.deadline_at = n, m, deadline_at
+    s.wide_K, s.weights, s.spare = free, free + n * m, free + n * m + m * padded(m)
     return s
 
 
 @step
-def read_row(s: Scaling, matrix: Reals, i: int, buffer: Reals) -> Reals:
-    """Row i of one of the caller's matrices, through the buffer if it has to be widened."""
-    m = s.m
-    if not s.is_single:
-        return matrix + i * m
-    singles = as_singles(Reals(address_of(matrix) + 4 * i * m))
-    for j in range(m):
-        buffer[j] = singles[j]
-    return buffer
+def cost_row(s: Scaling, i: int) -> Row:
+    return s.cost, s.cost_is_single, i * s.m, s.m
 
 
 @step
-def write_row(s: Scaling, matrix: Reals, i: int, row: Reals) -> None:
-    m = s.m
-    if not s.is_single:
-        return copy(matrix + i * m, row, m)
-    singles = as_singles(Reals(address_of(matrix) + 4 * i * m))
-    for j in range(m):
-        singles[j] = row[j]
-    return None
-
-
-@step
-def cost_row(s: Scaling, i: int) -> Reals:
-    if address_of(s.cost) == address_of(s.spare):
-        return s.cost + i * s.m
-    return read_row(s, s.cost, i, s.buffer)
+def kernel_row(s: Scaling, i: int) -> Row:
+    return s.K, s.K_is_single, i * s.m, s.m
 
 
 @step
 def own_cost(s: Scaling) -> None:
     """Make the cost a copy in float64, which may be changed."""
     for i in range(s.n):
-        copy(s.spare + i * s.m, cost_row(s, i), s.m)
-    s.cost = s.spare
+        for j in range(0, s.m, 8):
+            write((s.spare, False, i * s.m, s.m), j, read(cost_row(s, i), j, 0.0))
+    s.cost, s.cost_is_single = s.spare, False
 
 
 @step
 def there_and_back(s: Scaling, x: Reals, out: Reals, fits_rows: bool) -> None:
     """out = K'(w Kx); or with `fits_rows`, u = a / Kx and out = K'u. K is read from memory once."""
-    n, m, K, a, u, w = s.n, s.m, s.K, s.a, s.u, s.w
+    n, m, a, u, w = s.n, s.m, s.a, s.u, s.w
+    K, is_single = s.K, s.K_is_single
     clear(out, padded(m))
     for i in range(0, n, 4):
         # Rows past the end repeat the last, and have a weight of 0.
-        k0, k1 = K + i * m, K + min(i + 1, n - 1) * m
-        k2, k3 = K + min(i + 2, n - 1) * m, K + min(i + 3, n - 1) * m
+        k0 = K, is_single, i * m, m
+        k1 = K, is_single, min(i + 1, n - 1) * m, m
+        k2 = K, is_single, min(i + 2, n - 1) * m, m
+        k3 = K, is_single, min(i + 3, n - 1) * m, m
         s0 = s1 = s2 = s3 = spread(0.0)
         for j in range(0, m, 8):
             own = load(x, j)
-            s0 = fma(load_until(k0, j, m, 0.0), own, s0)
-            s1 = fma(load_until(k1, j, m, 0.0), own, s1)
-            s2 = fma(load_until(k2, j, m, 0.0), own, s2)
-            s3 = fma(load_until(k3, j, m, 0.0), own, s3)
+            s0 = fma(read(k0, j, 0.0), own, s0)
+            s1 = fma(read(k1, j, 0.0), own, s1)
+            s2 = fma(read(k2, j, 0.0), own, s2)
+            s3 = fma(read(k3, j, 0.0), own, s3)
         t0, t1, t2, t3 = total(s0), total(s1), total(s2), total(s3)
         if fits_rows:
             t0, t1 = a[i] / (t0 + 1e-300), a[i + 1] / (t1 + 1e-300)
@@ -153,7 +139,7 @@ def there_and_back(s: Scaling, x: Reals, out: Reals, fits_rows: bool) -> None:
         else:
             t0, t1, t2, t3 = t0 * w[i], t1 * w[i + 1], t2 * w[i + 2], t3 * w[i + 3]
         for j in range(0, m, 8):
-            own = fma(load_until(k0, j, m, 0.0), t0, load(out, j))
-            own = fma(load_until(k1, j, m, 0.0), t1, own)
-            own = fma(load_until(k2, j, m, 0.0), t2, own)
-            store(out, j, fma(load_until(k3, j, m, 0.0), t3, own))
+            own = fma(read(k0, j, 0.0), t0, load(out, j))
+            own = fma(read(k1, j, 0.0), t1, own)
+            own = fma(read(k2, j, 0.0), t2, own)
+            store(out, j, fma(read(k3, j, 0.0), t3, own))
