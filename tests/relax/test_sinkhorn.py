@@ -265,9 +265,9 @@ def test_a_failure_names_its_row_and_cause(interface):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(3, 9, 5), (2, 5, 9), (300, 9, 9)])
-def test_jit_gives_the_same_bits_with_or_without_python(shape, dtype):
+def test_jit_gives_the_same_with_or_without_python(shape, dtype):
     costs, function = instance(11, shape)[0].astype(dtype), partial(sinkhorn, epsilon=0.005)
-    np.testing.assert_array_equal(JIT.call(function, costs), function(costs))
+    close(JIT.call(function, costs), function(costs), atol=1e-37)  # XLA flushes subnormals
     close(function(costs), function(costs.astype(float)), atol=1e-4)
 
 
