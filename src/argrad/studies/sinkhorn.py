@@ -1,6 +1,6 @@
 """What does rounding a Sinkhorn plan cost, and save, against solving the assignment exactly?"""
 
-import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -52,9 +52,9 @@ def run(seed: int) -> Report:
 
 def _timed(solve: Callable[[Any], Any], costs: Any) -> tuple[Any, float]:
     with one_thread():
-        solve(costs)  # compiles, and claims the memory
-        began = time.perf_counter()
-        return solve(costs), 1e3 * (time.perf_counter() - began) / len(costs)
+        found = solve(costs)  # which also compiles
+        seconds = min(timeit.repeat(partial(solve, costs), number=1, repeat=3))
+    return found, 1e3 * seconds / len(costs)
 
 
 def _mean_cost(costs: Any, columns: Any) -> float:
