@@ -12,31 +12,38 @@ from argrad.solvers.transport.octets import (
     if_below,
     lesser,
     load,
-    load_until,
+    read,
     spread,
     store,
-    store_until,
     total,
+    write,
 )
-from argrad.solvers.transport.state import Scaling
+from argrad.solvers.transport.state import Scaling, kernel_row
 
 
 @step
 def pull_back(
-    s: Scaling, upstream: Reals, epsilon: float, tol: float, gradient: Reals, x: Reals, y: Reals
+    s: Scaling,
+    upstream: Reals,
+    epsilon: float,
+    tol: float,
+    gradient: Reals,
+    x: Reals,
+    y: Reals,
 ) -> None:
-    """K holds the plan. Where that is 0, the upstream gradient is ignored, be it NaN."""
-    m, largest = s.m, 0.0
+    """K is the plan. Where that is 0, the upstream gradient is ignored, be it NaN."""
+    m, is_single, largest = s.m, s.K_is_single, 0.0
     for i in range(s.n):
-        plan, given, mass, moment = s.K + i * m, upstream + i * m, spread(0.0), spread(0.0)
+        plan, given = kernel_row(s, i), (upstream, is_single, i * m, m)
+        mass = moment = spread(0.0)
         for j in range(0, m, 8):
-            p = load_until(plan, j, m, 0.0)
-            mass, moment = mass + p, moment + if_below(0.0, p, p * load_until(given, j, m, 0.0))
+            p = read(plan, j, 0.0)
+            mass, moment = mass + p, moment + if_below(0.0, p, p * read(given, j, 0.0))
         s.w[i] = 1 / total(mass) if total(mass) > 0 else 0.0
         x[i] = mean = total(moment) * s.w[i]
         for j in range(0, m, 8):
-            p = load_until(plan, j, m, 0.0)
-            flow = if_below(0.0, p, p * load_until(given, j, m, 0.0))
+            p = read(plan, j, 0.0)
+            flow = if_below(0.0, p, p * read(given, j, 0.0))
             store(s.sums, j, load(s.sums, j) + p)
             store(s.residual, j, load(s.residual, j) + (flow - p * mean))
             store(s.g, j, load(s.g, j) - lesser(flow, 0.0 - flow))
@@ -51,11 +58,11 @@ def pull_back(
         s.y[j] *= largest
     copy(y, s.y, m)
     for i in range(s.n):
-        plan, given, moment = s.K + i * m, upstream + i * m, spread(0.0)
+        plan, given, moment = kernel_row(s, i), (upstream, is_single, i * m, m), spread(0.0)
         for j in range(0, m, 8):
-            moment = fma(load_until(plan, j, m, 0.0), load(s.y, j), moment)
+            moment = fma(read(plan, j, 0.0), load(s.y, j), moment)
         x[i] = own = x[i] - total(moment) * s.w[i]
         for j in range(0, m, 8):
-            p = load_until(plan, j, m, 0.0)
-            misfit = (load(s.y, j) + own) - load_until(given, j, m, 0.0)
-            store_until(gradient + i * m, j, m, if_below(0.0, p, p * misfit * (1 / epsilon)))
+            p = read(plan, j, 0.0)
+            misfit = (load(s.y, j) + own) - read(given, j, 0.0)
+            write((gradient, is_single, i * m, m), j, if_below(0.0, p, p * misfit * (1 / epsilon)))
