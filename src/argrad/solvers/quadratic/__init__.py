@@ -1,0 +1,1 @@
+"""Convex quadratic programs: a compiled active-set method, and a path for sparse ones."""

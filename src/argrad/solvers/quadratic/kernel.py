@@ -1,0 +1,221 @@
+"""Takes the rows of a batch into the active-set method and its adjoint, and their records out."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from argrad._native import compiled, is_past, now, step
+from argrad.solvers.answers import STALLED, Integers, Status
+from argrad.solvers.batch import _PATIENCE_NS, _keep_alive
+from argrad.solvers.memory import Ints, Reals, Struct, add_multiple, address_of, clear, copy
+from argrad.solvers.quadratic.active_set import minimize
+from argrad.solvers.quadratic.adjoint import pull_back
+from argrad.solvers.quadratic.factors import factor_hessian, load_hessian
+from argrad.solvers.quadratic.products import largest
+from argrad.solvers.quadratic.state import BY_KERNEL, HEAD, NOT_UNIQUE, QPWork, padded
+
+_OPTIMAL, _INVALID = Status.OPTIMAL.value, Status.INVALID_DATA.value
+_Q, _LINEAR, _A_UB, _B_UB, _A_EQ, _B_EQ, _LOWER, _UPPER = range(8)
+
+
+class QPBatch(Struct):
+    """Three words follow for each argument: its address, its instances, and which serves a row."""
+
+    n: int
+    inequalities: int
+    m: int
+    precision: int  # of the data as given, in bits
+    keeps_hessian: int  # whether a record holds W
+    width: int
+    records: Reals
+    status: Ints
+    gradients: Reals
+
+
+_ARGUMENTS, _WORK_WORDS = QPBatch.words(), QPWork.words()
+
+
+@step
+def _argument(batch: QPBatch, which: int, row: int, size: int) -> Reals:
+    words = Ints(address_of(batch)) + (_ARGUMENTS + 3 * which)
+    place = Ints(words[2])[row] if words[2] else min(row, words[1] - 1)
+    return Reals(words[0]) + place * size
+
+
+@step
+def _load_rows(s: QPWork, given: Reals, first: int, count: int) -> bool:
+    valid = True
+    for i in range(count):
+        row, source = s.A + (first + i) * s.stride, given + i * s.n
+        copy(row, source, s.n)
+        norm = math.sqrt(add_multiple(row, 0.0, row, s.stride))
+        if not 1e-140 < norm < 1e140:  # zero, not finite, or a square out of range
+            clear(row, s.stride)
+            norm = largest(source, s.n) or 1.0
+            for j in range(s.n):
+                valid &= abs(source[j]) < math.inf
+        s.norm[first + i], factor = norm, 1 / norm
+        for j in range(s.n):
+            row[j] = source[j] * factor
+    return valid
+
+
+@step
+def _load_sides(s: QPWork, batch: QPBatch, row: int) -> int:
+    n, m, first = s.n, s.m, batch.inequalities
+    b_ub, b_eq = _argument(batch, _B_UB, row, first), _argument(batch, _B_EQ, row, m - first)
+    for p in range(first):
+        s.low[p], s.high[p] = -math.inf, b_ub[p] / s.norm[p]
+    for p in range(first, m):
+        s.low[p] = s.high[p] = b_eq[p - first] / s.norm[p]
+    copy(s.low + m, _argument(batch, _LOWER, row, n), n)
+    copy(s.high + m, _argument(batch, _UPPER, row, n), n)
+    copy(s.q, _argument(batch, _LINEAR, row, n), n)
+    valid, ordered = True, True
+    for p in range(m + n):
+        valid &= (s.low[p] < math.inf) & (s.high[p] > -math.inf)
+        ordered &= s.low[p] <= s.high[p]
+    for j in range(n):
+        valid &= abs(s.q[j]) < math.inf
+    return _INVALID if not valid else _OPTIMAL if ordered else Status.INFEASIBLE.value
+
+
+@step
+def _scale_costs(s: QPWork) -> float:
+    """With Q = 0 the damping has no scale, so q gets one: a step spans the region a few times."""
+    size = largest(s.q, s.n)
+    if largest(s.root, s.n) or not size:
+        return 1.0
+    logs, count = 0.0, 0
+    for p in range(s.m + s.n):
+        for bound in (abs(s.low[p]), abs(s.high[p])):
+            if 0 < bound < 1e19:
+                logs, count = logs + math.log(bound), count + 1
+    span = math.exp(logs / max(count, 1))
+    gain = 1e3 * s.rho * span / size
+    for j in range(s.n):
+        s.q[j] *= gain
+    return gain
+
+
+@step
+def _save(s: QPWork, batch: QPBatch, record: Reals, gain: float) -> None:
+    n, m, k, stride = s.n, s.m, s.k, s.stride
+    x, y = record + HEAD, record + (HEAD + n)
+    side, working = y + (m + n), y + 2 * (m + n)
+    record[0], record[1] = BY_KERNEL, k
+    clear(y, m + n)
+    copy(side, s.side, m + n)
+    for j in range(n):
+        x[j] = min(max(s.x[j], s.low[m + j]), s.high[m + j])
+    L = working + stride
+    if batch.keeps_hessian:
+        L[0], L[1] = s.rho, s.diagonal
+        copy(L + 2, s.W, n * stride)
+        L = L + (2 + n * stride)
+    copy(L + k * stride, s.Y, k * stride)
+    for i in range(k):
+        working[i] = p = s.working[i]
+        norm = s.norm[p] if p < m else 1.0
+        if p >= m:
+            x[p - m] = s.high[p] if side[p] > 0 else s.low[p]
+        if s.low[p] == s.high[p] or side[p] * s.y[i] > 1e-14 * s.scale:
+            y[p] = s.y[i] / norm / gain
+            side[p] = math.copysign(1.0, y[p])
+        for j in range(padded(i + 1)):
+            L[i * stride + j] = s.L[i * stride + j] * norm
+
+
+@compiled
+def _new_work(batch: QPBatch, sizes: Integers) -> tuple[QPWork, Integers]:
+    words = 2 * _WORK_WORDS
+    for size in sizes:
+        words += size
+    memory = np.empty(words, np.int64)
+    start = np.int64(memory.ctypes.data)
+    clear(Ints(start), words)
+    at = (start + 8 * _WORK_WORDS + 63) // 64 * 64
+    for field in range(len(sizes)):
+        memory[field] = at
+        at += 8 * sizes[field]
+    s = QPWork(start)
+    s.n, s.m, s.stride, s.rounding = batch.n, batch.m, padded(batch.n), 0.5**batch.precision
+    return s, memory
+
+
+@compiled
+def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_at: int) -> int:
+    """Returns the first row that it did not finish. With no deadline, a caller's patience is one."""
+    batch = QPBatch(plan.ctypes.data)
+    s, memory = _new_work(batch, sizes)
+    memory[-1] = now() + _PATIENCE_NS
+    s.deadline_at = deadline_at or np.int64(memory.ctypes.data) + 8 * (len(memory) - 1)
+    n, first, rest = s.n, batch.inequalities, s.m - batch.inequalities
+    held, convexity, finite = (0, 0, 0), _OPTIMAL, True
+    for row in range(start, stop):
+        Q = _argument(batch, _Q, row, n * n)
+        A_ub, A_eq = _argument(batch, _A_UB, row, first * n), _argument(batch, _A_EQ, row, rest * n)
+        needed = (address_of(Q), address_of(A_ub), address_of(A_eq))
+        if needed[0] != held[0]:
+            s.epoch += 1
+            convexity = factor_hessian(s) if load_hessian(s, Q) else _INVALID
+        if needed[1] != held[1] or needed[2] != held[2]:
+            s.epoch += 1
+            finite = _load_rows(s, A_ub, np.int64(0), first) & _load_rows(s, A_eq, first, rest)
+        held, status = needed, _load_sides(s, batch, row) if finite else _INVALID
+        if status != _INVALID and convexity != _OPTIMAL:
+            status = convexity
+        if status == _OPTIMAL:
+            gain = _scale_costs(s)
+            status = minimize(s)
+            if status == _OPTIMAL:
+                _save(s, batch, batch.records + row * batch.width, gain)
+        if (status == STALLED or row % 16 == 15) and is_past(s.deadline_at):
+            stop = row
+            break
+        batch.status[row] = status
+        if status == STALLED:  # an overflow may have left NaN in the padding of the vectors
+            clear(s.q, 9 * padded(n + 1))
+    _keep_alive(memory)
+    return stop
+
+
+@compiled
+def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, _deadline_at: int) -> int:
+    """With g in the place of q, write -u and v for each row that the kernel solved."""
+    batch = QPBatch(plan.ctypes.data)
+    s, memory = _new_work(batch, sizes)
+    n, m, stride, held = s.n, s.m, s.stride, 0
+    for row in range(start, stop):
+        record, out = batch.records + row * batch.width, batch.gradients + row * (m + 2 * n)
+        if record[0] != BY_KERNEL:
+            continue
+        s.k, Q = int(record[1]), _argument(batch, _Q, row, n * n)
+        working = record + (HEAD + n + 2 * (m + n))
+        s.L = working + stride
+        if batch.keeps_hessian:
+            s.rho, s.diagonal, s.W = s.L[0], s.L[1] != 0, s.L + 2
+            s.L = s.W + n * stride
+            if s.rho:
+                load_hessian(s, Q)
+        elif address_of(Q) != held:
+            held, s.Y = address_of(Q), s.normals
+            load_hessian(s, Q)
+            factor_hessian(s)
+        s.Y = s.L + s.k * stride
+        for i in range(s.k):
+            s.inverse[i] = 1 / s.L[i * stride + i]
+        for vector in (s.z, s.move, s.residual, s.spare):  # the last row's g may have been NaN
+            clear(vector, stride)
+        copy(s.q, _argument(batch, _LINEAR, row, n), n)
+        batch.status[row] = _OPTIMAL if pull_back(s) else NOT_UNIQUE
+        copy(out, s.x, n)
+        for i in range(s.k):
+            p = int(working[i])
+            out[n + p] = s.r[i]
+            if p >= m:
+                out[p - m] = 0.0
+    _keep_alive(memory)
+    return stop

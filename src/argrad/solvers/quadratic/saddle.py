@@ -1,0 +1,77 @@
+"""Sparse KKT systems that may be singular: a regularised factorisation, and refinement."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from argrad.solvers.answers import Floats
+
+# The regularisation, and how to factor. A quasi-definite matrix needs no pivoting, which saves
+# fill; pivoting allows the far smaller regularisation that an ill-conditioned system needs.
+UNPIVOTED = {
+    "permc_spec": "MMD_AT_PLUS_A",
+    "diag_pivot_thresh": 0,
+    "options": {"SymmetricMode": True},
+}
+_METHODS: tuple[tuple[float, dict[str, Any]], ...] = ((3e-8, UNPIVOTED), (1e-12, {}))
+
+
+class Saddle:
+    """[Q A'; A 0] on the variables and rows that `active` leaves free and makes tight."""
+
+    def __init__(self, Q: Any, A: Any, active: Any) -> None:
+        m = A.shape[0]
+        self.Q, self.A, self.active = Q, A, active
+        self.free, self.tight = np.flatnonzero(~active[m:]), np.flatnonzero(active[:m])
+        rows = A[self.tight][:, self.free]
+        blocks = [[Q[self.free][:, self.free], rows.T], [rows, None]]
+        self._matrix = sparse.block_array(blocks, format="csc")
+        self._factors: dict[float, Any] = {}
+        self._lock = threading.Lock()
+
+    def solve(self, g: Floats, b: Floats, x: Floats, y: Floats) -> tuple[Floats, Floats, bool]:
+        """Qx + A'y = g, with the active constraints at b, near the given x and y.
+
+        The last result says if there is a solution. If not, x and y grow along what shows that.
+        """
+        m, count = self.A.shape[0], len(self.free)
+        start = np.concatenate((x[self.free], y[self.tight]))
+        x, y = np.where(self.active[m:], b[m:], 0.0), np.zeros(len(b))
+        target = np.concatenate(((g - self.Q @ x)[self.free], (b[:m] - self.A @ x)[self.tight]))
+        floor = np.repeat([size(g), size(x)], [count, len(self.tight)])
+        found, solved = self._refine(target, start, floor) if len(start) else (start, True)
+        x[self.free], y[self.tight] = found[:count], found[count:]
+        y[m:] = np.where(self.active[m:], g - self.Q @ x - self.A.T @ y[:m], 0.0)
+        return x, y, solved
+
+    def _refine(self, target: Floats, start: Floats, floor: Floats) -> tuple[Floats, bool]:
+        signs = np.repeat([1.0, -1.0], [len(self.free), len(self.tight)])
+        found = start
+        for delta, options in _METHODS:
+            with self._lock:
+                if delta not in self._factors:
+                    try:
+                        shifted = self._matrix + sparse.diags_array(delta * signs)
+                        self._factors[delta] = splu(shifted.tocsc(), **options)
+                    except RuntimeError:  # a pivot of zero
+                        continue
+            found, last = start, np.inf
+            for _ in range(30):
+                step = self._factors[delta].solve(target - self._matrix @ found)
+                found = found + step
+                if not size(step) < 0.7 * last or size(step) <= 1e-15 * size(found):
+                    break
+                last = size(step)
+            # Steps that stay as large as the answer are a drift along a singular direction.
+            terms = max(size(found), size(target), size(floor))
+            residual = size(target - self._matrix @ found)
+            if residual <= 1e-13 * terms and size(step) <= 1e-2 * terms:
+                return found, True
+        return found, False
+
+
+def size(values: Floats) -> float:
+    return float(np.abs(values).max(initial=0))

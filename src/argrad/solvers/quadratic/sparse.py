@@ -1,0 +1,231 @@
+"""Large, sparse or doubtful programs: PIQP's interior point, polished to the exact active set.
+
+An instance is the list of its eight arguments, with sparse matrices. PIQP's verdicts are not
+trusted: an optimum must pass its KKT conditions, and HiGHS proves that there is none.
+"""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse.linalg import splu
+
+from argrad.solvers.answers import Floats, Status
+from argrad.solvers.quadratic.saddle import UNPIVOTED, Saddle, size
+from argrad.solvers.quadratic.state import NOISE, NOT_CONVEX
+from argrad.solvers.threads import cancellation, for_each
+
+Point = tuple[Floats, Floats, Floats]  # x, y and side, as in a record
+
+
+class _Scaled(NamedTuple):
+    """Matrices whose rows and columns are near 1 in size, and the factors that made them so."""
+
+    Q: Any
+    A: Any
+    gain: float  # of the objective
+    columns: Floats
+    rows: Floats  # of all constraints, with the bounds
+
+
+# The last few systems, for their gradients: (the matrices as given, as scaled, the system).
+_recent: deque[tuple[list[Any], _Scaled, Saddle]] = deque(maxlen=8)
+
+
+def find_invalid(instance: list[Any]) -> tuple[int, float] | None:
+    """The first argument with a number that means nothing, and that number."""
+    for which, value in enumerate(instance):
+        numbers = value.data if sparse.issparse(value) else value
+        absent = {3: np.inf, 6: -np.inf, 7: np.inf}.get(which, 0.0)
+        faults = numbers[~np.isfinite(numbers) & (numbers != absent)]
+        if len(faults):
+            return which, float(faults[0])
+    return None
+
+
+def minimize(instance: list[Any], precision: int) -> tuple[int, Point | None]:
+    """On a thread of the pool, so that the caller's is free to hear Ctrl-C."""
+    found = []
+    for_each(
+        lambda rounding: found.append(_minimize(instance, rounding)), [0.5**precision], here=False
+    )
+    return found[0]
+
+
+def pull_back(instance: list[Any], side: Floats, shifts: Floats | None) -> Floats | None:
+    """-u and v for the g in the place of q, or None if there are none."""
+    matrices, active = instance[:6:2], side != 0
+    for kept, scaled, system in reversed(_recent.copy()):  # noqa: B007
+        if np.array_equal(system.active, active) and all(map(_are_equal, kept, matrices)):
+            break
+    else:
+        scaled = _scale(*matrices)
+        system = Saddle(scaled.Q, scaled.A, active)
+        _recent.append((matrices, scaled, system))
+    g, b = scaled.gain * scaled.columns * instance[1], np.zeros(len(side))
+    if not np.isfinite(g).all():
+        return np.full(len(g) + len(b), np.nan)
+    if shifts is not None:
+        low, high = _sides(instance)
+        b = np.where(low < high, shifts * size(g), 0.0)
+    u, v, solved = system.solve(g, b, np.zeros(len(g)), np.zeros(len(b)))
+    return np.concatenate((-u * scaled.columns, v * scaled.rows / scaled.gain)) if solved else None
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    return all(np.array_equal(getattr(a, p), getattr(b, p)) for p in ("indptr", "indices", "data"))
+
+
+def _sides(instance: list[Any]) -> tuple[Floats, Floats]:
+    *_, b_ub, _, b_eq, lower, upper = instance
+    low = np.concatenate((np.full(len(b_ub), -np.inf), b_eq, lower))
+    return low, np.concatenate((b_ub, b_eq, upper))
+
+
+def _scale(Q: Any, A_ub: Any, A_eq: Any) -> _Scaled:
+    """Ruiz's equilibration, from a start that forgets the scale of each row and of Q."""
+    Q, A = (Q / 2 + Q.T / 2).tocoo(), sparse.vstack((A_ub, A_eq), "csr").tocoo()
+    (m, n), curvature = A.shape, np.abs(Q.diagonal())
+
+    def maxima(count: int, places: Any, entries: Floats) -> Any:
+        found = np.zeros(count)
+        np.maximum.at(found, places, np.abs(entries))
+        return np.where(found > 0, found, 1.0)
+
+    gain, columns, rows = 1 / (size(Q.data) or 1), np.ones(n), 1 / maxima(m, A.row, A.data)
+    for _ in range(4):
+        entries = A.data * rows[A.row] * columns[A.col]
+        diagonal = gain * curvature * columns**2
+        columns /= np.sqrt(maxima(n, np.r_[A.col, :n], np.r_[entries, diagonal]))
+        rows /= np.sqrt(maxima(m, A.row, entries))
+    gain = 1 / (size(curvature * columns**2) or 1)
+    Q.data = Q.data * gain * columns[Q.row] * columns[Q.col]
+    A.data = A.data * rows[A.row] * columns[A.col]
+    return _Scaled(Q.tocsr(), A.tocsr(), gain, columns, np.concatenate((rows, 1 / columns)))
+
+
+def _is_convex(Q: Any, rounding: float) -> bool:
+    diagonal = Q.diagonal()
+    if (abs(Q).sum(1) <= 2 * diagonal).all():
+        return True
+    damping = max(1e-7, 100 * rounding) * diagonal + max(NOISE, rounding) * size(diagonal)
+    try:
+        factors = splu((Q + sparse.diags_array(damping)).tocsc(), **UNPIVOTED)
+    except RuntimeError:
+        return False
+    return bool((factors.U.diagonal() > 0).all() and (factors.perm_r == factors.perm_c).all())
+
+
+def _minimize(instance: list[Any], rounding: float) -> tuple[int, Point | None]:
+    if find_invalid(instance):
+        return Status.INVALID_DATA, None
+    scaled, (low, high) = _scale(*instance[:6:2]), _sides(instance)
+    Q, A, gain, columns, rows = scaled
+    if not _is_convex(Q, rounding):
+        return NOT_CONVEX, None
+    if (low > high).any():
+        return Status.INFEASIBLE, None
+    q, low, high = gain * columns * instance[1], low * rows, high * rows
+    # Solvers have absolute tolerances, so x is brought to the size of a typical bound.
+    sizes = np.abs(np.concatenate((low, high)))
+    sizes = sizes[(sizes > 0) & (sizes < 1e19)]
+    span = float(np.median(sizes)) if len(sizes) else size(q) or 1.0
+    weight = 1.0 if Q.count_nonzero() else span / (size(q) or span)
+    q, low, high, m = q * weight / span, low / span, high / span, A.shape[0]
+    for tolerance in (1e-9, 1e-13):
+        if pooled := cancellation():
+            pooled.check()
+        with np.errstate(all="ignore"):
+            start = _interior_point(Q, q, A, low, high, tolerance)
+            polished = _polish(Q, q, A, low, high, start, rounding)
+        if polished:
+            (x, y, side), system = polished
+            _recent.append((instance[:6:2], scaled, system))
+            lower, upper = instance[6:]
+            x = np.clip(x * columns * span, lower, upper)
+            x = np.where(side[m:] == 0, x, np.where(side[m:] > 0, upper, lower))
+            return Status.OPTIMAL, (x, y * rows * span / (gain * weight), side)
+        if tolerance == 1e-9 and (verdict := _diagnose(Q, q, A, low, high)):
+            return verdict, None
+    return Status.FAILED, None
+
+
+def _interior_point(
+    Q: Any, q: Floats, A: Any, low: Floats, high: Floats, tolerance: float
+) -> Point:
+    """With a guess at the active set: where the multiplier is larger than the slack."""
+    import piqp
+
+    m, weight = A.shape[0], max(size(q), 1.0)
+    equal = np.flatnonzero(low[:m] == high[:m])
+    other = np.flatnonzero((low[:m] < high[:m]) & (high[:m] < 1e30))
+    solver = piqp.SparseSolver()
+    settings = solver.settings
+    settings.eps_abs = settings.eps_rel = tolerance
+    settings.eps_duality_gap_abs = settings.eps_duality_gap_rel = tolerance
+    settings.max_iter = 100
+    solver.setup(
+        *(sparse.csc_matrix(Q / weight), q / weight, sparse.csc_matrix(A[equal]), high[equal]),
+        *(sparse.csc_matrix(A[other]), low[other], high[other], low[m:], high[m:]),
+    )
+    solver.solve()
+    result, y = solver.result, np.zeros(len(low))
+    y[equal], y[other], y[m:] = result.y, result.z_u, result.z_bu - result.z_bl
+    x = np.array(result.x)
+    activity = np.concatenate((A @ x, x))
+    side = np.where(y > high - activity, 1.0, np.where(-y > activity - low, -1.0, 0.0))
+    return x, y * weight, np.where(low == high, 1.0, side)
+
+
+def _polish(
+    Q: Any, q: Floats, A: Any, low: Floats, high: Floats, start: Point, rounding: float
+) -> tuple[Point, Saddle] | None:
+    """Solve on the guessed active set, and mend the guess until the KKT conditions hold."""
+    (near_x, near_y, side), loose = start, low < high
+    if not np.isfinite(near_x).all() or not np.isfinite(near_y).all():
+        return None
+    near = np.concatenate((A @ near_x, near_x))
+    for _ in range(30):
+        system, b = Saddle(Q, A, side != 0), np.where(side > 0, high, np.where(side, low, 0.0))
+        x, y, solved = system.solve(-q, b, near_x, near_y)
+        activity = np.concatenate((A @ x, x))
+        excess = np.maximum(activity - high, low - activity)
+        reach = max(size(x), 1e-3 * min(size(b) or 1.0, 1.0))
+        force = size(q) + size(abs(Q) @ np.abs(x)) + size(y) + 1e-3 * reach
+        broken = (side == 0) & (excess > 1e-12 * reach)
+        wrong = loose & (side * y < -1e-12 * force)
+        nearest = np.where(high - activity < activity - low, 1.0, -1.0)
+        if not broken.any() and not wrong.any():
+            if not solved or excess.max() > 1e-10 * reach:
+                return None
+            y[loose & (side * y <= 1e-12 * force)] = 0
+            side = np.where(
+                y, np.sign(y), np.where(side, side, nearest * (excess > -1e-12 * reach))
+            )
+            return (x, y, side), system
+        # As in a ratio test, only what is met first on the way from the interior point changes.
+        room = np.maximum(np.where(nearest > 0, high - near, near - low), 0.0)
+        hold = np.maximum(side * near_y, 0.0)
+        share = np.where(
+            broken, room / (room + excess), np.where(wrong, hold / (hold - side * y), 2)
+        )
+        side = np.where((share <= 100 * share.min()) & (broken | wrong), nearest * broken, side)
+    return None
+
+
+def _diagnose(Q: Any, q: Floats, A: Any, low: Floats, high: Floats) -> int | None:
+    """Two linear programs: for a feasible point, and for a ray along which the objective falls."""
+    m, n = A.shape
+    rows = [LinearConstraint(A, low[:m], high[:m])] if m else []
+    status = milp(np.zeros(n), constraints=rows, bounds=Bounds(low[m:], high[m:])).status
+    if status:
+        return Status.INFEASIBLE if status == 2 else None
+    low, high = np.where(low > -np.inf, 0.0, low), np.where(high < np.inf, 0.0, high)
+    rows = [
+        LinearConstraint(sparse.vstack((A, Q)), *(np.r_[b[:m], np.zeros(n)] for b in (low, high)))
+    ]
+    box = Bounds(np.maximum(low[m:], -1), np.minimum(high[m:], 1))
+    ray = milp(q / (size(q) or 1), constraints=rows, bounds=box)
+    return Status.UNBOUNDED if ray.status == 0 and ray.fun < -1e-7 else None

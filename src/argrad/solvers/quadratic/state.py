@@ -1,0 +1,98 @@
+"""What a solve holds in memory, and the record that it leaves for the gradient.
+
+Constraints are numbered: the rows of A_ub, those of A_eq, then one for each variable's bounds. All
+read low <= a'x <= high. A multiplier y is positive at `high` and negative at `low`, so that
+Qx + q + A'y = 0. A record is a row of reals:
+
+    route, size of the working set, x, y, side (+1 or -1 where a constraint counts as active)
+
+and, from the kernel, the working set with its factors.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from argrad._native import step
+from argrad.solvers.memory import BLOCK, Ints, Reals, Struct
+
+UNSOLVED, BY_KERNEL, BY_SPARSE = 0, 1, 2  # routes
+NOT_CONVEX, NOT_UNIQUE = -1, -2  # beside the numbers of `Status`
+HEAD = 2  # the place of x in a record
+NOISE = 1e-13  # a curvature or a residual of this relative size is none
+
+
+class QPWork(Struct):
+    """With H = Q + diag(damping) = inv(W'W), the working set's normals are A W' = L Y.
+
+    W and L are lower triangular, Y has orthonormal rows, and all rows are `stride` apart.
+    """
+
+    Q: Reals
+    W: Reals
+    L: Reals
+    Y: Reals
+    A: Reals  # rows of length 1
+    normals: Reals  # W a for each constraint, found when first needed
+    low: Reals
+    high: Reals
+    norm: Reals  # of each row as it was given
+    activity: Reals
+    heading: Reals
+    side: Reals  # 0 outside the working set
+    known: Ints  # the `epoch` of each of the normals
+    excused: Ints  # the value of `drops` when the working set was found to imply a constraint
+    working: Ints
+    y: Reals  # this and the next two follow the order of `working`
+    length: Reals
+    inverse: Reals  # of L's diagonal
+    root: Reals  # of Q's diagonal
+    damping: Reals
+    q: Reals
+    x: Reals
+    centre: Reals
+    residual: Reals
+    move: Reals
+    z: Reals
+    d: Reals
+    r: Reals
+    spare: Reals
+    n: int
+    m: int
+    stride: int
+    k: int
+    epoch: int
+    drops: int
+    changes: int
+    deadline_at: int
+    diagonal: bool
+    rho: float  # the share of Q's diagonal that damps it; 0 for a definite Q
+    rounding: float  # of the data as given
+    reach: float  # the largest entry of x since its errors were last corrected
+    scale: float  # of the terms of Qx + q + A'y
+
+
+@step
+def padded(count: int) -> int:
+    return (count + BLOCK - 1) // BLOCK * BLOCK
+
+
+def _padded(count: int) -> int:
+    return int(padded.py_func(count))  # type: ignore[attr-defined]
+
+
+@lru_cache(64)
+def work_sizes(n: int, m: int) -> Any:
+    """How many words each of the pointers of `QPWork` needs."""
+    stride, total = _padded(n + 1), _padded(m + n)
+    row = _padded(n)
+    return np.array([n * row] * 4 + [m * row, total * row] + [total] * 8 + [stride] * 15)
+
+
+def record_width(n: int, m: int, factors: bool, keeps_hessian: bool) -> int:
+    stride = _padded(n)
+    kept = factors * (stride + 2 * n * stride + keeps_hessian * (2 + n * stride))
+    return HEAD + n + 2 * (m + n) + kept
