@@ -91,7 +91,8 @@ def _implied_excess(s: QPWork, p: int, side: float) -> float:
         terms += abs(s.r[i] * bound)
         weights, size = weights + abs(s.r[i]), max(size, abs(bound))
     excess = abs(excess) if s.low[p] == s.high[p] else side * excess
-    return (excess - 1e-13 * weights * size) / terms if excess else 0.0
+    blur = weights * (1e-13 * size + s.rounding * min(largest(s.x, s.n), 1e3 * size))
+    return (excess - blur) / terms if excess else 0.0
 
 
 @step
@@ -132,7 +133,7 @@ def _enter(s: QPWork, p: int, side: float, excess: float) -> int:
         if not dependent and excess <= t * left:
             t, leaving = excess / left, -1
         elif leaving < 0:
-            if _implied_excess(s, p, side) > 1e-9:
+            if _implied_excess(s, p, side) > max(1e-9, slop):
                 return _INFEASIBLE if _is_farkas_proof(s, p) else STALLED
             s.excused[p] = s.drops
             break
@@ -171,7 +172,7 @@ def _find_residual(s: QPWork) -> float:
     dot_rows(residual, s.x, s.Q, s.stride, n, s.stride)
     add_multiple(residual, 1.0, s.q, s.stride)
     root = largest(s.root, n)
-    scale = largest(s.q, n) + 1e-3 * root * root * largest(s.x, n)
+    scale = largest(s.q, n) + (1e-3 * root * root if root else 0.1 * s.rho) * largest(s.x, n)
     for j in range(n):
         scale += root * s.root[j] * abs(s.x[j])
     for i in range(s.k):
@@ -315,5 +316,6 @@ def minimize(s: QPWork) -> int:
                 return _UNBOUNDED
             _find_residual(s)
         _settle(s)
+        s.drops += 1  # each excuse is judged again, at the better x
         s.reach = max(1e-14 * first_reach, largest(s.x, s.n))
     return STALLED

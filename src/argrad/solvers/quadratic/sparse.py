@@ -127,19 +127,17 @@ def _minimize(instance: list[Any], rounding: float) -> tuple[int, Point | None]:
         return NOT_CONVEX, None
     if (low > high).any():
         return Status.INFEASIBLE, None
-    q, low, high = gain * columns * instance[1], low * rows, high * rows
-    # Solvers have absolute tolerances, so x is brought to the size of a typical bound.
-    sizes = np.abs(np.concatenate((low, high)))
-    sizes = sizes[(sizes > 0) & (sizes < 1e19)]
-    span = float(np.median(sizes)) if len(sizes) else size(q) or 1.0
-    weight = 1.0 if Q.count_nonzero() else span / (size(q) or span)
-    q, low, high, m = q * weight / span, low / span, high / span, A.shape[0]
-    for tolerance in (1e-9, 1e-13):
+    q, low, high, m = gain * columns * instance[1], low * rows, high * rows, A.shape[0]
+    span = _typical_size(np.concatenate((low, high))) or size(q) or 1.0
+    for attempt, tolerance in enumerate((1e-9, 1e-11, 1e-13)):
         if pooled := cancellation():
             pooled.check()
+        # Solvers have absolute tolerances, so x is brought to a size near 1.
+        weight = 1.0 if Q.count_nonzero() else span / (size(q) or span)
+        program = (Q, q * weight / span, A, low / span, high / span)
         with np.errstate(all="ignore"):
-            start = _interior_point(Q, q, A, low, high, tolerance)
-            polished = _polish(Q, q, A, low, high, start, rounding)
+            start = _interior_point(*program, tolerance)
+            polished = _polish(*program, start, rounding)
         if polished:
             (x, y, side), system = polished
             _recent.append((instance[:6:2], scaled, system))
@@ -147,9 +145,18 @@ def _minimize(instance: list[Any], rounding: float) -> tuple[int, Point | None]:
             x = np.clip(x * columns * span, lower, upper)
             x = np.where(side[m:] == 0, x, np.where(side[m:] > 0, upper, lower))
             return Status.OPTIMAL, (x, y * rows * span / (gain * weight), side)
-        if tolerance == 1e-9 and (verdict := _diagnose(Q, q, A, low, high)):
+        if not attempt and (verdict := _diagnose(*program)):
             return verdict, None
+        if 0 < size(start[0]) < np.inf:
+            span *= size(start[0])
     return Status.FAILED, None
+
+
+def _typical_size(bounds: Floats) -> float:
+    """The median, less stand-ins for infinity and rounding errors of zero."""
+    sizes = np.abs(bounds[np.abs(bounds) < 1e19])
+    sizes = sizes[sizes > 1e-14 * size(sizes)]
+    return float(np.quantile(sizes, 0.5, method="lower")) if len(sizes) else 0.0
 
 
 def _interior_point(
@@ -158,25 +165,26 @@ def _interior_point(
     """With a guess at the active set: where the multiplier is larger than the slack."""
     import piqp
 
-    m, weight = A.shape[0], max(size(q), 1.0)
-    equal = np.flatnonzero(low[:m] == high[:m])
-    other = np.flatnonzero((low[:m] < high[:m]) & (high[:m] < 1e30))
+    (m, n), weight, fixed = A.shape, max(size(q), 1.0), low == high
+    rows = sparse.vstack((A, sparse.eye_array(n, format="csr")), "csr")
+    equal, other = np.flatnonzero(fixed), np.flatnonzero(~fixed[:m] & (high[:m] < 1e30))
     solver = piqp.SparseSolver()
     settings = solver.settings
     settings.eps_abs = settings.eps_rel = tolerance
     settings.eps_duality_gap_abs = settings.eps_duality_gap_rel = tolerance
     settings.max_iter = 100
     solver.setup(
-        *(sparse.csc_matrix(Q / weight), q / weight, sparse.csc_matrix(A[equal]), high[equal]),
-        *(sparse.csc_matrix(A[other]), low[other], high[other], low[m:], high[m:]),
+        *(sparse.csc_matrix(Q / weight), q / weight, sparse.csc_matrix(rows[equal]), high[equal]),
+        *(sparse.csc_matrix(A[other]), low[other], high[other]),
+        *(np.where(fixed, -np.inf, low)[m:], np.where(fixed, np.inf, high)[m:]),
     )
     solver.solve()
-    result, y = solver.result, np.zeros(len(low))
-    y[equal], y[other], y[m:] = result.y, result.z_u, result.z_bu - result.z_bl
+    result, y = solver.result, np.zeros(m + n)
+    y[m:], y[other], y[equal] = result.z_bu - result.z_bl, result.z_u, result.y
     x = np.array(result.x)
-    activity = np.concatenate((A @ x, x))
+    activity = rows @ x
     side = np.where(y > high - activity, 1.0, np.where(-y > activity - low, -1.0, 0.0))
-    return x, y * weight, np.where(low == high, 1.0, side)
+    return x, y * weight, np.where(fixed, 1.0, side)
 
 
 def _polish(
@@ -192,7 +200,7 @@ def _polish(
         x, y, solved = system.solve(-q, b, near_x, near_y)
         activity = np.concatenate((A @ x, x))
         excess = np.maximum(activity - high, low - activity)
-        reach = max(size(x), 1e-3 * min(size(b) or 1.0, 1.0))
+        reach = max(size(x), 1e-4 * min(size(q) or 1.0, 1.0))
         force = size(q) + size(abs(Q) @ np.abs(x)) + size(y) + 1e-3 * reach
         broken = (side == 0) & (excess > 1e-12 * reach)
         wrong = loose & (side * y < -1e-12 * force)
