@@ -1,17 +1,18 @@
 """The minimiser of a convex quadratic program, with exact gradients in all its data."""
 
-import sys
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._arrays import Array, Output, backend_of
+from argrad._arrays import Array, backend_of, evaluate
 from argrad.argmin._qp_rule import QuadraticRule
 from argrad.errors import InputError, check_choice
 from argrad.solvers.quadratic.programs import MATRICES, NAMES, Pattern
 
 # The most variables that the compiled method takes, with a sparse matrix and with none.
 _MOST_SPARSE, _MOST_DENSE = 150, 600
+_ORDER = (1, 0, 2, 3, 4, 5, 6, 7)  # q is the rule's first input
 _PLAIN = QuadraticRule({}, {})
 
 
@@ -77,11 +78,8 @@ def qp_info(
 ) -> QPInfo:
     """What `qp` finds, with no gradient. It never raises for a row: one that fails holds NaN."""
     rule, settings, inputs, dtype = _prepare((Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper))
-    backend, (n, first, m) = backend_of(inputs[0]), settings[1:4]
-    flag = Output(integer=True)
-    outputs = (Output((n,)), Output((m + n,)), flag, Output((m + n,), integer=True), flag)
-    still = tuple([backend.stop_gradient(x) for x in inputs])
-    x, y, status, side, degenerate = rule.call(("info", *settings), still, outputs)
+    backend, (first, m) = backend_of(inputs[0]), settings[2:4]
+    x, y, status, side, degenerate = evaluate(partial(rule.forward, ("info", *settings)), *inputs)
     y, where = backend.cast(y, dtype), backend.xp.where
     bounds = y[..., m:]
     signed = (where(bounds >= 0, 0.0, -bounds), where(bounds <= 0, 0.0, bounds))
@@ -93,41 +91,42 @@ def qp_info(
 
 def _prepare(arguments: tuple[Any, ...]) -> tuple[QuadraticRule, Any, tuple[Array, ...], Any]:
     """The rule, its settings after the job, its inputs, and the dtype of the result."""
-    given = {which: arguments[which] for which in (1, 0, 2, 3, 4, 5, 6, 7)}
-    for which, other in ((0, 0), (1, 1), (2, 3), (3, 2), (4, 5), (5, 4)):
-        if given[which] is None and (which < 2 or given[other] is not None):
-            needed_by = NAMES[other] if which > 1 else "a quadratic program"
-            raise InputError(f"{NAMES[which]} is None, but {needed_by} needs it.")
-    given = {which: value for which, value in given.items() if value is not None}
+    given = {which: arguments[which] for which in _ORDER if arguments[which] is not None}
+    for which in (0, 1):
+        if which not in given:
+            raise InputError(f"{NAMES[which]} must be an array, not None. It may hold zeros.")
     patterns = {}
     for which in MATRICES:
-        if _is_sparse(given.get(which)):
+        if isinstance(arguments[which], Sparse) or hasattr(arguments[which], "tocoo"):
             given[which], patterns[which] = _entries(NAMES[which], given[which])
-    backend, arrays, dtype, precision = _convert(given)
-    (n, first, m), batch = _check_shapes(arrays, patterns)
-    xp, inputs, constants = backend.xp, {}, {}
-    keeps_hessian = _count(arrays[0].shape[: -1 if 0 in patterns else -2]) > 1 or _count(batch) == 1
-    for which, array in arrays.items():
-        rank = len(batch) + (2 if which in MATRICES and which not in patterns else 1)
-        size = {1: n, 3: first, 5: m - first, 6: n, 7: n}.get(which)
-        if which == 1:
-            shape = (*batch, n)
-        else:
-            shape = (1,) * (rank - array.ndim) + tuple(array.shape)
-            shape = shape if size is None else (*shape[:-1], size)
-        home = backend_of(array)
-        if tuple(array.shape) != shape:
-            fits = size is None or (which != 1 and array.ndim and array.shape[-1] == size)
-            array = array.reshape(shape) if fits else home.xp.broadcast_to(array, shape)
-        if home.xp is xp:
-            inputs[which] = array
-        else:
-            constants[which] = array
-    dense = n <= (_MOST_SPARSE if patterns else _MOST_DENSE)
+    backend, inputs, constants, dtype, precision = _convert(given)
+    shapes = tuple([(which, tuple(x.shape)) for which, x in (inputs | constants).items()])
+    sparse = tuple([(which, pattern.shape) for which, pattern in patterns.items()])
+    # The check costs as much as a small solve, but torch.compile cannot trace a cache.
+    is_eager = backend.xp is np or backend.is_plain(())
+    settings, shape = (_recall if is_eager else _settings)(shapes, sparse, len(inputs), precision)
+    if shapes[0][1] != shape:
+        inputs[1] = backend.xp.broadcast_to(inputs[1], shape)
     rule = QuadraticRule(constants, patterns) if constants or patterns else _PLAIN
-    digits = "".join([str(which) for which in inputs])
-    settings = (digits, n, first, m, precision, int(dense), int(keeps_hessian))
     return rule, settings, tuple(inputs.values()), dtype
+
+
+def _settings(shapes: Any, sparse: Any, input_count: int, precision: int) -> Any:
+    """Those of the rule, and the shape of x."""
+    named = dict(shapes)
+    digits = "".join([str(which) for which, _ in shapes[:input_count]])
+    for which, shape in sparse:
+        named[which] = named[which][:-1] + shape
+    (n, first, m), batch = _check_shapes({i: named[i] for i in _ORDER if i in named})
+    dense = n <= (_MOST_SPARSE if sparse else _MOST_DENSE)
+    keeps_hessian = _count(named[0][:-2]) > 1 or _count(batch) == 1
+    return (digits, n, first, m, precision, 1 if dense else 0, 1 if keeps_hessian else 0), (
+        *batch,
+        n,
+    )
+
+
+_recall = lru_cache(256)(_settings)
 
 
 def _count(shape: Any) -> int:
@@ -135,12 +134,6 @@ def _count(shape: Any) -> int:
     for size in shape:
         count *= size
     return count
-
-
-def _is_sparse(matrix: Any) -> bool:
-    if isinstance(matrix, Sparse):
-        return True
-    return type(matrix).__module__.startswith("scipy.sparse") and "scipy.sparse" in sys.modules
 
 
 def _entries(name: str, matrix: Any) -> tuple[Array, Pattern]:
@@ -163,37 +156,44 @@ def _entries(name: str, matrix: Any) -> tuple[Array, Pattern]:
     return matrix.values, Pattern(rows, columns, (matrix.shape[0], matrix.shape[1]))
 
 
-def _convert(given: dict[int, Any]) -> tuple[Any, dict[int, Array], Any, int]:
-    """The backend, the arrays, the widest float among its own, and the bits that all are good to."""
-    like = given[1]
-    for value in given.values():
-        if backend_of(value).xp is not np:
-            like = value
+def _convert(given: dict[int, Any]) -> tuple[Any, dict[int, Array], dict[int, Array], Any, int]:
+    """The backend, its arrays, those left in NumPy, their widest float, and the bits of the least."""
+    for like in given.values():
+        backend = backend_of(like)
+        if backend.xp is not np:
             break
-    backend, arrays, dtype, precision = backend_of(like), {}, None, 53
+    inputs, constants, dtype, precision = {}, {}, None, 53
     for which, value in given.items():
         array = backend.as_exact(value, like)
-        home = backend_of(array)
-        own = home.float_dtype(array)
-        if array is value and own == array.dtype and home is backend:
-            if dtype is None or own.itemsize > dtype.itemsize:
+        home, own = backend_of(array), array.dtype
+        is_wide = home.is_wide(array)
+        if is_wide or own == home.float_dtype(array):
+            precision = 24 if own.itemsize < 8 else precision
+            if (
+                array is value
+                and home is backend
+                and own.itemsize > (0 if dtype is None else dtype.itemsize)
+            ):
                 dtype = own
-        if own == array.dtype and own.itemsize < 8:
-            precision = 24
-        arrays[which] = home.widen(array)
-    q = backend.as_array(arrays[1], like)
+        array = array if is_wide else home.widen(array)
+        if home is backend:
+            inputs[which] = array
+        elif which == 1:
+            inputs[which] = backend.as_array(array, like)
+        else:
+            constants[which] = array
     if dtype is None:
-        dtype = q.dtype
-    # Results come in the dtype of q.
-    arrays[1] = backend.cast(q, dtype) if dtype.itemsize > q.dtype.itemsize else q
-    return backend, arrays, dtype, precision
+        dtype = inputs[1].dtype
+    elif dtype.itemsize > inputs[1].dtype.itemsize:  # results come in the dtype of q
+        inputs[1] = backend.cast(inputs[1], dtype)
+    return backend, inputs, constants, dtype, precision
 
 
-def _check_shapes(arrays: dict[int, Array], patterns: dict[int, Pattern]) -> Any:
+def _check_shapes(shapes: dict[int, tuple[int, ...]]) -> Any:
     """(variables, inequalities, all rows), and the shape of the batch."""
-    shapes = {which: tuple(array.shape) for which, array in arrays.items()}
-    for which, pattern in patterns.items():
-        shapes[which] = shapes[which][:-1] + pattern.shape
+    for one, other in ((2, 3), (3, 2), (4, 5), (5, 4)):
+        if one in shapes and other not in shapes:
+            raise InputError(f"{NAMES[other]} is None, but {NAMES[one]} needs it.")
     if not shapes[1] or not shapes[1][-1]:
         raise InputError(f"q must have shape (..., n) with n of 1 or more, not {shapes[1]}.")
     n, sizes, batch = shapes[1][-1], {3: 0, 5: 0}, shapes[1][:-1]

@@ -15,7 +15,7 @@ from argrad import errors
 from argrad._arrays import Array, Output, Smooth, backend_of
 from argrad.solvers.answers import Status
 from argrad.solvers.quadratic.programs import MATRICES, NAMES, Layout, Pattern, Programs
-from argrad.solvers.quadratic.state import NOT_CONVEX, NOT_UNIQUE, UNSOLVED
+from argrad.solvers.quadratic.state import HEAD, NOT_CONVEX
 
 _OPTIMAL = Status.OPTIMAL.value
 _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
@@ -40,142 +40,142 @@ _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
 class QuadraticRule(Smooth):
     """Its settings are (job, the places in NAMES of its inputs as digits, *layout).
 
-    The first input is q, with the whole batch's shape, and the others have as many dimensions of
-    batch. The object holds what a framework cannot: sparse patterns, and unrounded constants.
+    The first input is q, with the shape of the whole batch. The object holds what a framework
+    cannot: sparse patterns, and constants that it would round.
     """
 
     def __init__(self, constants: dict[int, Any], patterns: dict[int, Pattern]) -> None:
         self.constants, self.patterns = constants, patterns
 
     def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
-        """x, and the records as integers, which no framework rounds."""
-        layout = Layout(*settings[2:])
-        outputs = (Output((layout.n,)), Output((2 * layout.width,), integer=True))
-        return self.call(settings, inputs, outputs)
-
-    def call(self, settings: Any, arrays: Any, outputs: Any) -> tuple[Array, ...]:
-        backend = backend_of(arrays[0])
+        """x and what the job adds, or for "back" the pairs that gradients are made of."""
+        backend, (job, given, layout) = backend_of(inputs[0]), _read(settings)
         if backend.xp is np:
-            return self._serve(settings, arrays)
-        request = " ".join([str(setting) for setting in settings])
-        return tuple(backend.host_call(self, request, arrays, 1, outputs))
+            return self._serve(job, given, layout, inputs)
+        # vmap puts a dimension before all others, so each input needs all of the batch's.
+        arrays, rank = list(inputs), inputs[0].ndim
+        for i, which in enumerate(given):
+            missing = rank + (which in MATRICES and which not in self.patterns) - arrays[i].ndim
+            arrays[i] = arrays[i][(None,) * missing]
+        request = " ".join(map(str, settings))
+        return tuple(backend.host_call(self, request, tuple(arrays), 1, _outputs(job, layout)))
 
     def backward(
         self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
     ) -> tuple[Array, ...]:
         upstream, *inputs, _, records = arrays
-        backend, given = backend_of(upstream), [int(digit) for digit in settings[1]]
-        n, first, m = settings[2:5]
-        places = [i for i, which in enumerate(given) if which in MATRICES]
-        (found,) = self.call(
-            ("back", "1" + "".join([settings[1][i] for i in places]), *settings[2:]),
-            (upstream, *[inputs[i] for i in places], records),
-            (Output((4 * n + 2 * m,)),),
-        )
-        dq, v = found[..., :n], found[..., n : n + m]
-        x, y = found[..., 3 * n + m : 4 * n + m], found[..., 4 * n + m :]
-        spans = {3: (n, n + first), 5: (n + first, n + m), 1: (0, n)}
-        spans |= {6: (n + m, 2 * n + m), 7: (2 * n + m, 3 * n + m)}
-        gradients: list[Array] = []
-        for which, like, is_wanted in zip(given, inputs, wanted, strict=True):
-            if not is_wanted:
-                gradients.append(None)
-                continue
-            if which in MATRICES:
-                rows = slice(0, first) if which == 2 else slice(first, m)
-                left = (y[..., rows], -v[..., rows]) if which else (x / 2, dq / 2)
-                gradient = _outer_sum(backend.xp, left, (dq, x), like, self.patterns.get(which))
-            else:
-                gradient = _sum_to(backend.xp, found[..., slice(*spans[which])], like.shape)
-            gradients.append(backend.cast(gradient, like.dtype))
+        backend, (_, given, (n, first, m, *_)) = backend_of(upstream), _read(settings)
+        back, places = _way_back(settings)
+        (pairs,) = self.forward(back, upstream, *[inputs[i] for i in places], records)
+        edges = (n, 2 * n, 2 * n + first, 2 * n + m, 3 * n + m)
+        gradients: list[Array] = [None] * len(given)
+        for i, which in enumerate(given):
+            if wanted[i]:
+                part = (
+                    slice(0, n) if which == 1 else slice(edges[which // 2], edges[which // 2 + 1])
+                )
+                shape, pattern = inputs[i].shape, self.patterns.get(which)
+                if pattern:
+                    terms = pairs[..., part][..., pattern.rows] * pairs[..., pattern.columns]
+                    gradient = _sum_to(terms.sum(-2), shape)
+                elif which in MATRICES:
+                    grouped = _group(backend.xp, pairs, shape[:-2])
+                    gradient = grouped[..., part].mT @ grouped[..., :n]
+                else:
+                    gradient = _sum_to(pairs[..., int(which not in (1, 6)), part], shape)
+                gradients[i] = backend.cast(gradient, inputs[i].dtype)
         return tuple(gradients)
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        return self._serve(_parse(request), arrays)
+        return self._serve(*_read(request), arrays)
 
-    def _serve(self, settings: tuple[Any, ...], arrays: Any) -> tuple[Array, ...]:
-        job, layout, q = settings[0], Layout(*settings[2:]), arrays[0]
-        given = self.constants | dict(zip(map(int, settings[1]), arrays, strict=False))
-        batch = q.shape[:-1]
-        programs = Programs(layout, batch, [given.get(i) for i in range(8)], self.patterns)
+    def _serve(self, job: str, given: Any, layout: Layout, arrays: Any) -> tuple[Array, ...]:
+        batch, dtype = arrays[0].shape[:-1], arrays[0].dtype
+        named = dict(zip(given, arrays, strict=False))
+        programs = Programs(layout, batch, self.constants | named, self.patterns)
         if job == "back":
-            results: Any = (_pull_back(programs, arrays[-1], q.dtype),)
+            results: Any = (_pull_back(programs, arrays[-1]).astype(dtype, copy=False),)
         else:
             records, status = programs.solve(job == "raise")
-            if job == "raise" and np.count_nonzero(status != _OPTIMAL):
+            if job == "raise" and status is not None:
                 raise _failure(programs, status)
-            rest = (
-                _report(programs, records, status) if job == "info" else (records.view(np.int32),)
+            x = records[:, HEAD : HEAD + layout.n].astype(dtype)
+            results = (
+                (x, *_report(programs, records, status))
+                if job == "info"
+                else (x, records.view(np.int32))
             )
-            results = (layout.parts(records)[0].astype(q.dtype), *rest)
+        if len(batch) == 1:
+            return tuple(results)
         return tuple([result.reshape(batch + result.shape[1:]) for result in results])
 
 
 @lru_cache(256)
-def _parse(request: str) -> tuple[Any, ...]:
-    job, given, *layout = request.split()
-    return job, given, *map(int, layout)
+def _read(settings: str | tuple[Any, ...]) -> tuple[str, tuple[int, ...], Layout]:
+    job, given, *layout = settings.split() if isinstance(settings, str) else settings
+    return job, tuple(map(int, given)), Layout(*map(int, layout))
 
 
-def _sum_to(xp: Any, gradient: Array, shape: tuple[int, ...]) -> Array:
-    axes = tuple([axis for axis, size in enumerate(shape) if size != gradient.shape[axis]])
-    return xp.sum(gradient, axis=axes, keepdims=True) if axes else gradient
+@lru_cache(256)
+def _way_back(settings: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int]]:
+    """The settings of the adjoint solve, and the places of the inputs that it may need."""
+    places = [i for i, digit in enumerate(settings[1]) if int(digit) in MATRICES]
+    return ("back", "1" + "".join([settings[1][i] for i in places]), *settings[2:]), places
 
 
-def _outer_sum(xp: Any, left: Any, right: Any, like: Array, pattern: Pattern | None) -> Array:
-    """The sum of two outer products, and over the rows that share the matrix `like`."""
-    if pattern:
-        i, j = pattern[:2]
-        entries = left[0][..., i] * right[0][..., j] + left[1][..., i] * right[1][..., j]
-        return _sum_to(xp, entries, like.shape)
-    batch = left[0].shape[:-1]
-    shared = [axis for axis, size in enumerate(batch) if size != like.shape[axis]]
-    sides = [xp.concat((a[..., None, :], b[..., None, :]), axis=-2) for a, b in (left, right)]
-    if shared:
-        order = (*[a for a in range(len(batch)) if a not in shared], *shared, -2, -1)
-        terms = 2 * math.prod([batch[axis] for axis in shared])
-        sides = [
-            xp.reshape(
-                xp.permute_dims(side, tuple([axis % side.ndim for axis in order])),
-                (*like.shape[:-2], terms, side.shape[-1]),
-            )
-            for side in sides
-        ]
-    return sides[0].mT @ sides[1]
+def _outputs(job: str, layout: Layout) -> tuple[Output, ...]:
+    n, m, flag = layout.n, layout.m, Output(integer=True)
+    if job == "back":
+        return (Output((2, m + 3 * n)),)
+    if job == "info":
+        return Output((n,)), Output((m + n,)), flag, Output((m + n,), integer=True), flag
+    return Output((n,)), Output((2 * layout.width,), integer=True)  # no framework rounds integers
 
 
-def _pull_back(programs: Programs, packed: Array, dtype: Any) -> Array:
-    """For each row: -u, v, the gradients in lower and upper, x and y. Zeros if it has failed."""
-    layout = programs.layout
-    records = packed.reshape(programs.rows, 2 * layout.width)
+def _sum_to(gradient: Array, shape: tuple[int, ...]) -> Array:
+    if gradient.shape == shape:
+        return gradient
+    whole = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
+    axes = tuple([axis for axis, size in enumerate(whole) if size != gradient.shape[axis]])
+    return (gradient.sum(axes) if axes else gradient).reshape(shape)
+
+
+def _group(xp: Any, pairs: Array, own: tuple[int, ...]) -> Array:
+    """Stack the pairs of the rows that share a matrix, so that one product sums over them."""
+    *batch, _, width = pairs.shape
+    shared = list(range(len(batch) - len(own)))
+    if own:
+        shared += [axis for axis, size in enumerate(own, len(shared)) if size != batch[axis]]
+        kept = [axis for axis in range(len(batch)) if axis not in shared]
+        pairs = xp.permute_dims(pairs, (*kept, *shared, len(batch), len(batch) + 1))
+    return pairs.reshape((*own, 2 * math.prod([batch[axis] for axis in shared]), width))
+
+
+def _pull_back(programs: Programs, packed: Array) -> Array:
+    records = packed.reshape(programs.rows, packed.shape[-1])
     records = (records if records.strides[1] == 4 else records.copy()).view(np.float64)
-    gradients, status = programs.pull_back(records)
-    if np.count_nonzero(status == NOT_UNIQUE):
-        index = _index(int(np.argmax(status == NOT_UNIQUE)), programs.batch)
+    pairs, flat = programs.pull_back(records)
+    if flat:
+        index = _index(flat[0], programs.batch)
         raise errors.DerivativeError(
             f"{errors.row_name(index)} has many minimisers, and the loss differs among them, so "
             "it has no gradient. Add a small multiple of the identity to Q.",
             index,
         )
-    (x, y, side), n, m = layout.parts(records), layout.n, layout.m
-    at_upper = gradients[:, n + m :] * (side[:, m:] > 0)
-    gradients[:, n + m :] -= at_upper
-    found = np.concatenate((gradients, at_upper, x, y[:, :m]), axis=1, dtype=dtype)
-    found[records[:, 0] == UNSOLVED] = 0
-    return found
+    return pairs
 
 
 def _report(programs: Programs, records: Array, status: Array) -> tuple[Array, ...]:
-    """The status, y, side and degeneracy of each row."""
-    layout, (_, q, *_, lower, upper) = programs.layout, programs.arrays
-    x, y, side = layout.parts(records)
+    """The y, status, side and degeneracy of each row."""
+    layout, arrays = programs.layout, programs.arrays
+    _, y, side = layout.parts(records)
     weak = ((side != 0) & (y == 0)).reshape(*programs.batch, y.shape[1])
     weak[..., layout.inequalities : layout.m] = False
-    if lower is not None and upper is not None:
-        weak[..., layout.m :] &= lower != upper
-    degenerate = weak.any(-1).reshape(len(x)) | programs.are_singular(records)
-    status = np.where(status == NOT_CONVEX, Status.INVALID_DATA, status)
-    return y.astype(q.dtype), *[part.astype(np.int32) for part in (status, side, degenerate)]
+    weak[..., layout.m :] &= arrays.get(6, -np.inf) != arrays.get(7, np.inf)
+    degenerate = weak.any(-1).reshape(len(y)) | programs.are_singular(records)
+    status = np.full(len(y), _OPTIMAL) if status is None else status
+    status[status == NOT_CONVEX] = Status.INVALID_DATA
+    return y.astype(arrays[1].dtype), *[x.astype(np.int32) for x in (status, side, degenerate)]
 
 
 def _index(row: int, batch: tuple[int, ...]) -> tuple[int, ...]:

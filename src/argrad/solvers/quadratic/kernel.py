@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -128,6 +129,34 @@ def _save(s: QPWork, batch: QPBatch, record: Reals, gain: float) -> None:
             L[i * stride + j] = s.L[i * stride + j] * norm
 
 
+@step
+def _spread_gradients(first: Reals, record: Reals, dq: Reals, v: Reals, n: int, m: int) -> None:
+    """Two rows, laid out so that the gradient in a matrix is a product of two slices:
+
+    dq     x / 2   y   gradient in lower
+    -x   -dq / 2   v   gradient in upper
+    """
+    second, x, y = first + (m + 3 * n), record + HEAD, record + (HEAD + n)
+    for j in range(n):
+        first[j], first[n + j], second[j], second[n + j] = dq[j], x[j] / 2, -x[j], -dq[j] / 2
+        bound = second if y[2 * m + n + j] > 0 else first
+        bound[2 * n + m + j] = v[m + j]
+    copy(first + 2 * n, y, m)
+    copy(second + 2 * n, v, m)
+
+
+@compiled
+def spread_gradients(out: int, record: int, dq: int, n: int, m: int) -> None:
+    """From addresses, with v after dq."""
+    _spread_gradients(Reals(out), Reals(record), Reals(dq), Reals(dq) + n, n, m)
+
+
+@compiled
+def address(array: Any) -> int:
+    """Several times quicker than `ctypes` in Python."""
+    return int(np.int64(array.ctypes.data))
+
+
 @compiled
 def _new_work(batch: QPBatch, sizes: Integers) -> tuple[QPWork, Integers]:
     words = 2 * _WORK_WORDS
@@ -184,12 +213,12 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
 
 @compiled
 def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, _deadline_at: int) -> int:
-    """With g in the place of q, write -u and v for each row that the kernel solved."""
+    """With g in the place of q, write the gradients of each row that the kernel solved."""
     batch = QPBatch(plan.ctypes.data)
     s, memory = _new_work(batch, sizes)
     n, m, stride, held = s.n, s.m, s.stride, 0
     for row in range(start, stop):
-        record, out = batch.records + row * batch.width, batch.gradients + row * (m + 2 * n)
+        record, out = batch.records + row * batch.width, batch.gradients + row * 2 * (m + 3 * n)
         if record[0] != BY_KERNEL:
             continue
         s.k, Q = int(record[1]), _argument(batch, _Q, row, n * n)
@@ -211,11 +240,12 @@ def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, _deadline_
             clear(vector, stride)
         copy(s.q, _argument(batch, _LINEAR, row, n), n)
         batch.status[row] = _OPTIMAL if pull_back(s) else NOT_UNIQUE
-        copy(out, s.x, n)
+        clear(s.activity, m + n)
         for i in range(s.k):
             p = int(working[i])
-            out[n + p] = s.r[i]
+            s.activity[p] = s.r[i]
             if p >= m:
-                out[p - m] = 0.0
+                s.x[p - m] = 0.0
+        _spread_gradients(out, record, s.x, s.activity, n, m)
     _keep_alive(memory)
     return stop

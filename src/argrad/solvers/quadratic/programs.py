@@ -1,15 +1,15 @@
 """A batch of quadratic programs: the kernel first where it fits, and the sparse path after it."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
 from argrad.solvers.batch import _INLINE_NS, _PATIENCE_NS
-from argrad.solvers.quadratic import kernel
+from argrad.solvers.quadratic.kernel import address, pull_rows, solve_rows, spread_gradients
 from argrad.solvers.quadratic.state import (
     BY_SPARSE,
     HEAD,
@@ -22,6 +22,7 @@ from argrad.solvers.threads import cancellation, for_each, thread_count
 
 NAMES = ("Q", "q", "A_ub", "b_ub", "A_eq", "b_eq", "lower", "upper")
 MATRICES = (0, 2, 4)
+_OPTIMAL = Status.OPTIMAL.value
 
 
 class Pattern(NamedTuple):
@@ -44,7 +45,11 @@ class Layout(NamedTuple):
 
     @property
     def width(self) -> int:
-        return record_width(self.n, self.m, bool(self.dense), bool(self.keeps_hessian))
+        return record_width(self.n, self.m, self.dense, self.keeps_hessian)
+
+    def length(self, which: int) -> int:
+        """Of an argument, or of a matrix's column."""
+        return (self.n, self.inequalities, self.m - self.inequalities, self.n)[which // 2]
 
     def parts(self, records: Floats) -> tuple[Floats, Floats, Floats]:
         """x, y and side."""
@@ -57,20 +62,23 @@ class Layout(NamedTuple):
 
 
 @lru_cache(64)
-def _absent(n: int) -> list[tuple[Floats, tuple[int, int, int]]]:
-    """For each argument, what stands in for it, and its words in a plan."""
-    arrays = [np.zeros(0)] * 6 + [np.full(n, -np.inf), np.full(n, np.inf)]
-    return [(array, (array.ctypes.data, 1, 0)) for array in arrays]
+def _absent(n: int) -> tuple[list[Floats], list[int]]:
+    """What stands in for each argument, and the words of all those in a plan."""
+    arrays: list[Floats] = [np.zeros(0)] * 6 + [np.full(n, -np.inf), np.full(n, np.inf)]
+    return arrays, [word for array in arrays for word in (address(array), 1, 0)]
 
 
 class Programs:
-    """`arrays` follow NAMES, and broadcast to `batch`. One that has a pattern holds entries."""
+    """`arrays` have their places in NAMES as keys, and broadcast to `batch`.
+
+    One that has a pattern holds its entries.
+    """
 
     def __init__(
         self,
         layout: Layout,
         batch: tuple[int, ...],
-        arrays: Sequence[Any],
+        arrays: dict[int, Any],
         patterns: dict[int, Pattern],
     ) -> None:
         self.layout, self.batch, self.arrays, self.patterns = layout, batch, arrays, patterns
@@ -80,121 +88,124 @@ class Programs:
         """The arguments of one row, with all three matrices sparse."""
         from scipy.sparse import csr_array
 
-        index, n, found = np.unravel_index(row, self.batch), self.layout.n, []
-        for which, array in enumerate(self.arrays):
-            pattern = self.patterns.get(which)
-            rank = 2 if which in MATRICES and not pattern else 1
-            if array is None:
-                value = csr_array((0, n)) if which in MATRICES else _absent(n)[which][0]
-            else:
-                value = np.broadcast_to(array, self.batch + array.shape[-rank:])[index].astype(
-                    float
+        index, n = np.unravel_index(row, self.batch), self.layout.n
+        found = [csr_array((0, n)) if i in MATRICES else _absent(n)[0][i] for i in range(8)]
+        for which, array in self.arrays.items():
+            pattern, length = self.patterns.get(which), self.layout.length(which)
+            shape = pattern.rows.shape if pattern else (length, n)[: 1 + (which in MATRICES)]
+            value = np.broadcast_to(array, self.batch + shape)[index].astype(float)
+            if which in MATRICES:
+                value = (
+                    csr_array((value, pattern[:2]), pattern.shape) if pattern else csr_array(value)
                 )
-                if pattern:
-                    value = csr_array((value, pattern[:2]), pattern.shape)
-                elif rank == 2:
-                    value = csr_array(value)
-            found.append(value)
+            found[which] = value
         return found
 
-    def solve(self, stop_early: bool) -> tuple[Floats, Integers]:
-        """The record and status of each row. `stop_early` spares the rows after a failure."""
-        records = np.empty((self.rows, self.layout.width))
-        status = np.full(self.rows, STALLED)
-        n, m = self.layout.n, self.layout.m
-        if self.layout.dense:
-            self._run(kernel.solve_rows, range(8), records, status, n * (n + m) * (10 + n // 8))
-        doubtful = (status != Status.OPTIMAL.value).nonzero()[0]
-        for row in doubtful.tolist():
-            records[row, 0] = UNSOLVED
-            x, y, side = self.layout.parts(records[row])
-            x[:], y[:], side[:] = np.nan, np.nan, 0
+    def solve(self, stop_early: bool) -> tuple[Floats, Integers | None]:
+        """Records, and statuses unless all are optimal. `stop_early` ends at the first failure."""
+        layout = self.layout
+        records, status = np.empty((self.rows, layout.width)), np.empty(self.rows, np.int64)
+        if layout.dense:
+            cost = 500 + layout.n * (layout.n + layout.m) * (8 + layout.n // 12)
+            self._run(solve_rows, self.arrays, (records, status, status), cost)
+        else:
+            status[:] = STALLED
+        failed = status != _OPTIMAL
+        if not np.count_nonzero(failed):
+            return records, None
+        x, y, side = layout.parts(records)
+        records[failed, 0], x[failed], y[failed], side[failed] = UNSOLVED, np.nan, np.nan, 0
+        for row in np.flatnonzero(failed if stop_early else status == STALLED).tolist():
             if status[row] == STALLED:
                 from argrad.solvers.quadratic import sparse
 
-                status[row], point = sparse.minimize(self.instance(row), self.layout.precision)
+                status[row], point = sparse.minimize(self.instance(row), layout.precision)
                 if point is not None:
-                    records[row, 0], (x[:], y[:], side[:]) = BY_SPARSE, point
-            if stop_early and status[row] != Status.OPTIMAL:
+                    records[row, 0], (x[row], y[row], side[row]) = BY_SPARSE, point
+            if stop_early and status[row] != _OPTIMAL:
                 break
-        return records, status
+        return records, None if (status == _OPTIMAL).all() else status
 
     def are_singular(self, records: Floats) -> Any:
         """Whether each KKT system fails for a right-hand side that has no pattern."""
         n, m = self.layout.n, self.layout.m
         probe = np.sin(np.arange(1.0, m + 2 * n + 1) ** 2)
-        arrays = [self.arrays[0], probe[:n], *self.arrays[2:]]
-        probed = Programs(self.layout, self.batch, arrays, self.patterns)
-        return probed.pull_back(records, probe[n:])[1] == NOT_UNIQUE
+        probed = Programs(self.layout, self.batch, self.arrays | {1: probe[:n]}, self.patterns)
+        singular = np.zeros(self.rows, bool)
+        singular[probed.pull_back(records, probe[n:])[1]] = True
+        return singular
 
-    def pull_back(self, records: Floats, shifts: Floats | None = None) -> tuple[Floats, Integers]:
-        """With g in the place of q: the gradients in q and in each constraint's active side.
+    def pull_back(self, records: Floats, shifts: Floats | None = None) -> tuple[Floats, list[int]]:
+        """With g in the place of q: what `spread_gradients` writes, and the rows that have none.
 
         `shifts` move the active inequalities, where those may be dependent.
         """
         n, m = self.layout.n, self.layout.m
-        gradients, status = np.zeros((self.rows, m + 2 * n)), np.zeros(self.rows, np.int64)
+        gradients, status = np.zeros((self.rows, 2, m + 3 * n)), np.zeros(self.rows, np.int64)
         if self.layout.dense:
-            self._run(kernel.pull_rows, (0, 1), records, status, n * n, gradients)
-        for row in (records[:, 0] == BY_SPARSE).nonzero()[0].tolist():
-            from argrad.solvers.quadratic import sparse
+            self._run(pull_rows, (0, 1), (records, status, gradients), 300 + n * n)
+        flat = []
+        for row in (status != _OPTIMAL).nonzero()[0].tolist():
+            if records[row, 0] == BY_SPARSE:
+                from argrad.solvers.quadratic import sparse
 
-            side = self.layout.parts(records[row])[2]
-            found = sparse.pull_back(self.instance(row), side, shifts)
-            if found is None:
-                status[row] = NOT_UNIQUE
-            else:
-                gradients[row] = found
-        return gradients, status
+                found = sparse.pull_back(
+                    self.instance(row), self.layout.parts(records[row])[2], shifts
+                )
+                if found is None:
+                    flat.append(row)
+                else:
+                    spread_gradients(*map(address, (gradients[row], records[row], found)), n, m)
+            elif status[row] == NOT_UNIQUE:
+                flat.append(row)
+        return gradients, flat
 
-    def _flat(self, which: int) -> tuple[Any, tuple[int, int, int]]:
-        """An argument's memory, and its words in a plan. Broadcasting copies nothing."""
-        array, pattern = self.arrays[which], self.patterns.get(which)
-        if array is None:
-            return _absent(self.layout.n)[which]
-        if pattern:
+    def _flat(self, which: int, kept: list[Any]) -> tuple[int, int, int]:
+        """An argument's words in a plan, with its memory `kept`. No instance is copied per row."""
+        array, rank = self.arrays[which], 2 if which in MATRICES else 1
+        if pattern := self.patterns.get(which):
             entries, array = array, np.zeros(array.shape[:-1] + pattern.shape)
             np.add.at(array, (..., *pattern[:2]), entries)
-        rank = 2 if which in MATRICES else 1
+        elif rank == 1 and (not array.ndim or array.shape[-1] == 1):
+            array = np.full((*array.shape[:-1], self.layout.length(which)), array)
         if 0 in array.strides:
             array = array[tuple(slice(None if step else 1) for step in array.strides[:-rank])]
         array = np.ascontiguousarray(array, np.float64)
+        kept.append(array)
         count = math.prod(array.shape[:-rank])
-        if count in (1, self.rows):
-            return array, (array.ctypes.data, count, 0)
-        places = np.broadcast_to(np.arange(count).reshape(array.shape[:-rank]), self.batch).ravel()
-        return (array, places), (array.ctypes.data, count, places.ctypes.data)
+        if count == 1 or count == self.rows:
+            return address(array), count, 0
+        places = np.arange(count).reshape(array.shape[:-rank])
+        kept.append(np.broadcast_to(places, self.batch).flatten())
+        return address(array), count, address(kept[-1])
 
     def _run(
-        self,
-        function: Callable[..., int],
-        needed: Sequence[int],
-        records: Floats,
-        status: Integers,
-        ns_per_row: int,
-        gradients: Floats | None = None,
+        self, function: Callable[..., int], needed: Iterable[int], outputs: Any, ns_per_row: int
     ) -> None:
         rows, layout = self.rows, self.layout
         if not rows:
             return
-        words = [*layout[:4], layout.keeps_hessian, records.strides[0] // 8, records.ctypes.data]
-        words += status.ctypes.data, 0 if gradients is None else gradients.ctypes.data
-        kept = [self._flat(which) for which in needed]
-        for _, more in kept:
-            words += more
-        plan, sizes = np.array(words), work_sizes(layout.n, layout.m)
-
-        def work(span: tuple[int, int], _alive: Any = (kept, records, status, gradients)) -> None:
-            pooled = cancellation()
-            reached = function(plan, sizes, *span, pooled.deadline_at if pooled else 0)
-            if reached < span[1]:
-                if pooled:
-                    pooled.check()
-                for_each(work, [(reached, span[1])], here=False)
-
+        absent, words = _absent(layout.n)
+        words, kept = words.copy(), [absent, outputs]
+        for which in needed:
+            words[3 * which : 3 * which + 3] = self._flat(which, kept)
+        head = (*layout[:4], layout.keeps_hessian, outputs[0].strides[0] // 8)
+        plan = np.array([*head, *map(address, outputs), *words])
+        task = (function, plan, work_sizes(layout.n, layout.m), kept)
         if rows * ns_per_row < _INLINE_NS:
-            return work((0, rows))
-        # A span factors what its rows share, so there are few, unless they are long.
-        count = min(rows, thread_count() * (1 + rows * ns_per_row // _PATIENCE_NS))
-        spans = [(rows * i // count, rows * (i + 1) // count) for i in range(count)]
-        return for_each(work, spans, here=rows * ns_per_row < _PATIENCE_NS)
+            _run_span(task, (0, rows))
+        else:
+            # Each span factors what its rows share, so there are few, unless they are long.
+            count = min(rows, thread_count() * (1 + rows * ns_per_row // _PATIENCE_NS))
+            spans = [(rows * i // count, rows * (i + 1) // count) for i in range(count)]
+            for_each(partial(_run_span, task), spans, here=rows * ns_per_row < _PATIENCE_NS)
+
+
+def _run_span(task: Any, span: tuple[int, int]) -> None:
+    """The task holds all that its plan points to, for a thread may outlive its caller."""
+    (function, plan, sizes, _), pooled = task, cancellation()
+    reached = function(plan, sizes, *span, pooled.deadline_at if pooled else 0)
+    if reached < span[1]:
+        if pooled:
+            pooled.check()
+        for_each(partial(_run_span, task), [(reached, span[1])], here=False)

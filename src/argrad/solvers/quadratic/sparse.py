@@ -118,6 +118,7 @@ def _is_convex(Q: Any, rounding: float) -> bool:
     return bool((factors.U.diagonal() > 0).all() and (factors.perm_r == factors.perm_c).all())
 
 
+@np.errstate(all="ignore")  # what overflows fails its check
 def _minimize(instance: list[Any], rounding: float) -> tuple[int, Point | None]:
     if find_invalid(instance):
         return Status.INVALID_DATA, None
@@ -135,10 +136,10 @@ def _minimize(instance: list[Any], rounding: float) -> tuple[int, Point | None]:
         # Solvers have absolute tolerances, so x is brought to a size near 1.
         weight = 1.0 if Q.count_nonzero() else span / (size(q) or span)
         program = (Q, q * weight / span, A, low / span, high / span)
-        with np.errstate(all="ignore"):
-            start = _interior_point(*program, tolerance)
-            polished = _polish(*program, start, rounding)
-        if polished:
+        if not np.isfinite(program[1]).all():
+            break
+        start = _interior_point(*program, tolerance)
+        if polished := _polish(*program, start, rounding):
             (x, y, side), system = polished
             _recent.append((instance[:6:2], scaled, system))
             lower, upper = instance[6:]

@@ -92,7 +92,8 @@ def work_sizes(n: int, m: int) -> Any:
     return np.array([n * row] * 4 + [m * row, total * row] + [total] * 8 + [stride] * 15)
 
 
-def record_width(n: int, m: int, factors: bool, keeps_hessian: bool) -> int:
+@lru_cache(64)
+def record_width(n: int, m: int, factors: int, keeps_hessian: int) -> int:
     stride = _padded(n)
     kept = factors * (stride + 2 * n * stride + keeps_hessian * (2 + n * stride))
     return HEAD + n + 2 * (m + n) + kept
