@@ -1,6 +1,6 @@
 """The QP layer, forward and backward, with a gradient for every argument, in float64.
 
-A batch has 2n inequalities, of which about 0.7n are active. Each answer is the sum of squares of x.
+A batch has 2n inequalities. Each answer is the sum of squares of x.
 """
 
 import warnings
@@ -56,41 +56,40 @@ def proxsuite(Q, q, A, b, parallel):
     return layer(Q, q, none, none, A, torch.full_like(b, -1e20), b)[0]
 
 
-def jitted_qpax(Q, q, A, b, backend):
+def jitted_qpax(Q, q, A, b):
     def one(Q, q, A, b):
         none = (jnp.zeros((0, len(q))), jnp.zeros(0))
-        return qpax.solve_qp_primal(Q, q, *none, A, b, backend=backend)
+        return qpax.solve_qp_primal(Q, q, *none, A, b)
 
     matrix = 0 if Q.ndim == 3 else None
     return jax.vmap(one, (matrix, 0, matrix, 0))(Q, q, A, b)
 
 
-def moreau(n, method):
+def moreau(n):
     """Moreau takes Q itself as a parameter, which is quicker than a square root of it."""
     x, Q = cp.Variable(n), cp.Parameter((n, n), PSD=True)
     q, A, b = cp.Parameter(n), cp.Parameter((2 * n, n)), cp.Parameter(2 * n)
     problem = cp.Problem(cp.Minimize(cp.quad_form(x, Q) / 2 + q @ x), [A @ x <= b])
-    layer = CvxpyLayer(problem, [Q, q, A, b], [x], "MOREAU", solver_args={"solver": method})
+    layer = CvxpyLayer(problem, [Q, q, A, b], [x], "MOREAU", solver_args={"solver": "active_set"})
     return lambda *tensors: layer(*tensors)[0]
 
 
 def dense_races(n, batch, shared):
+    """Left out, as measured: qpax's implicit backend and Moreau's interior point, which are up to
+    8 and 12 times slower than these settings and never quicker, and qpth on the largest batches,
+    where it is 3 times slower than any other.
+    """
     arrays = dense_program(n, batch, shared)
     peers = {
-        "qpth": {"": in_torch(qpth, *arrays)},
         "proxsuite": {
             name: in_torch(partial(proxsuite, parallel=name == "parallel"), *arrays)
             for name in ("serial", "parallel")
         },
-        "jitted qpax": {
-            name: in_jax(partial(jitted_qpax, backend=name[0]), *arrays)
-            for name in ("explicit", "implicit")
-        },
-        "cvxpylayers": {
-            f"Moreau, {method}": in_torch(moreau(n, method), *arrays)
-            for method in ("active_set", "ipm")
-        },
+        "jitted qpax": {"": in_jax(jitted_qpax, *arrays)},
+        "cvxpylayers": {"Moreau, active set": in_torch(moreau(n), *arrays)},
     }
+    if n * batch < 5000:
+        peers["qpth"] = {"": in_torch(qpth, *arrays)}
     name = f"QP, n = {n}, batch {batch}, {'shared' if shared else 'own'} matrices"
     yield Race(f"{name}, torch", in_torch(qp, *arrays), peers, tolerance=1e-2)
     yield Race(f"{name}, jax.jit", in_jax(qp, *arrays), peers, tolerance=1e-2)

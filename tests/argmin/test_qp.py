@@ -341,6 +341,31 @@ def test_random_programs_agree_with_clarabel(path):
     assert seen >= {Status.OPTIMAL, Status.INFEASIBLE, Status.UNBOUNDED}
 
 
+@pytest.mark.parametrize("tiny", [1e-12, 1e-19, 1e-30])
+def test_a_tiny_regulariser_changes_neither_the_minimum_nor_a_gradient(tiny):
+    for seed in range(40):
+        Q, q, *rest = program = random_program(seed)
+        info, damped = qp_info(*program), Q + tiny * np.eye(len(q))
+        if info.status == Status.OPTIMAL:
+            close(objective(program, qp(damped, q, *rest)), objective(program, info.x), 1e-8)
+        if info.status == Status.OPTIMAL and not info.degenerate:
+            layers = [lambda q, Q=Q, rest=rest: qp(Q, q, *rest) for Q in (Q, damped)]
+            close(*[TORCH.gradient(layer, q) for layer in layers], 1e-6)
+
+
+def test_huge_bounds_that_stand_in_for_none_cost_no_accuracy(path):
+    q = np.array([1.0, 2, -1])
+    x = qp(
+        np.zeros((3, 3)),
+        q,
+        [[-1, -1, 0], [0, -1, 0], [0, 0, 1]],
+        [1, 2, 3],
+        lower=-1e15,
+        upper=1e15,
+    )
+    close(x, [1, -2, 3])
+
+
 def test_a_row_in_doubt_goes_to_the_sparse_path_and_back(monkeypatch):
     F, q, *rest = general_program(8, [(), (3,)] * 4)
 
@@ -365,9 +390,9 @@ def test_a_row_of_a_threaded_batch_has_the_answer_that_it_has_alone():
     np.testing.assert_array_equal(qp(F @ F.T, q, A, 1, lower=-1, upper=1, on_failure="nan"), alone)
 
 
-def test_a_long_solve_yields_to_ctrl_c():
+def test_a_long_solve_yields_to_ctrl_c(path):
     rng = np.random.default_rng(0)
-    q, A = rng.normal(size=(2, 500)), rng.normal(size=(20_000, 500))
+    q, A = rng.normal(size=(2000, 200)), rng.normal(size=(1000, 200))
     qp(EYE, Q_ONES)
     timer = threading.Timer(
         0.5, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)
@@ -375,7 +400,7 @@ def test_a_long_solve_yields_to_ctrl_c():
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
-            qp(np.eye(500), q, A, 1e-3)
+            qp(np.eye(200), q, A, 1e-3)
     finally:
         timer.cancel()
     time.sleep(1)

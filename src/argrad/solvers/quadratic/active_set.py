@@ -171,15 +171,23 @@ def _find_residual(s: QPWork) -> float:
     n, residual = s.n, s.residual
     dot_rows(residual, s.x, s.Q, s.stride, n, s.stride)
     add_multiple(residual, 1.0, s.q, s.stride)
-    root = largest(s.root, n)
-    scale = largest(s.q, n) + (1e-3 * root * root if root else 0.1 * s.rho) * largest(s.x, n)
+    energy = 0.0
     for j in range(n):
-        scale += root * s.root[j] * abs(s.x[j])
+        energy += (s.root[j] + math.sqrt(s.damping[j])) * abs(s.x[j])
+    firmest = math.sqrt(largest(s.damping, n))
+    s.scale = largest(s.q, n) + (largest(s.root, n) + firmest / 10) * energy
     for i in range(s.k):
         _add_normal(s, residual, s.y[i], s.working[i])
-        scale += abs(s.y[i])
-    s.scale = scale
-    return largest(residual, n) / scale if scale else 0.0
+        s.scale += abs(s.y[i])
+    error = largest(residual, n)
+    if s.rho:  # a damped step is not exact, so a variable on a small scale is judged by its own
+        for j in range(n):
+            terms = abs(s.q[j]) + s.scale * math.sqrt(s.damping[j]) / firmest
+            for i in range(s.k):
+                p = s.working[i]
+                terms += abs(s.y[i] * (s.A[p * s.stride + j] if p < s.m else p - s.m == j))
+            error = max(error, abs(residual[j]) * s.scale / (10 * terms))
+    return error / s.scale if s.scale else 0.0
 
 
 @step
@@ -255,10 +263,30 @@ def _tolerance(s: QPWork, p: int, floor: float) -> float:
 
 
 @step
-def _finish(s: QPWork, first_reach: float) -> int:
+def _negligible(s: QPWork) -> float:
+    """A size of x that is as good as zero: relative tests never pass at an answer of 0."""
+    span = 0.0
+    for p in range(s.m + s.n):
+        for bound in (abs(s.low[p]), abs(s.high[p])):
+            span = max(span, bound if bound < math.inf else 0.0)
+    free = largest(s.q, s.n) / (largest(s.root, s.n) ** 2 + s.damping[0])
+    return 1e-14 * (min(free, span) if span else free)
+
+
+@step
+def _is_on_working_set(s: QPWork) -> bool:
+    for i in range(s.k):
+        p = s.working[i]
+        if abs(s.activity[p] - _bound(s, p, s.side[p])) > NOISE * s.reach:
+            return False
+    return True
+
+
+@step
+def _finish(s: QPWork, zero: float) -> int:
     """Check feasibility, and count each tight constraint as active, with no multiplier."""
     size = largest(s.x, s.n)
-    floor = 2e-15 * size + 1e-28 * first_reach
+    floor = 2e-15 * size + 1e-14 * zero
     for p in range(s.m + s.n):
         above, below = s.high[p] - s.activity[p], s.activity[p] - s.low[p]
         slack, side = min(above, below), 1.0 if above < below else -1.0
@@ -283,7 +311,7 @@ def minimize(s: QPWork) -> int:
     clear(s.x, s.n)
     whiten(s, s.z, s.q)
     retreat(s, s.x, s.z)
-    s.reach = first_reach = largest(s.x, s.n)
+    s.reach, zero = largest(s.x, s.n), _negligible(s)
     for p in range(total):
         if s.low[p] == s.high[p]:
             excess = _level(s, p) - s.high[p]
@@ -309,13 +337,13 @@ def minimize(s: QPWork) -> int:
         error = _find_residual(s)
         if not s.scale < math.inf:
             return STALLED
-        if quiet > (s.rho > 0) and error <= NOISE / 4:
-            return _finish(s, first_reach)
+        if quiet > (s.rho > 0) and error <= NOISE / 4 and _is_on_working_set(s):
+            return _finish(s, zero)
         if quiet > 1 and s.rho > 0:
             if not _leap(s):
                 return _UNBOUNDED
             _find_residual(s)
         _settle(s)
         s.drops += 1  # each excuse is judged again, at the better x
-        s.reach = max(1e-14 * first_reach, largest(s.x, s.n))
+        s.reach = max(zero, largest(s.x, s.n))
     return STALLED

@@ -55,6 +55,19 @@ def _invert_root(s: QPWork) -> bool:
 
 
 @step
+def _damp(s: QPWork, floor: float) -> None:
+    """By a share of the diagonal, with its geometric mean for the entries below `floor`."""
+    logs, count = 0.0, 0
+    for j in range(s.n):
+        s.damping[j] = entry = s.Q[j * s.stride + j]
+        if entry > floor:
+            logs, count = logs + math.log(entry), count + 1
+    typical = math.exp(logs / max(count, 1))
+    for j in range(s.n):
+        s.damping[j] = s.rho * (s.damping[j] if s.damping[j] > floor else typical)
+
+
+@step
 def factor_hessian(s: QPWork) -> int:
     """Damp Q only if it is singular, or nearly."""
     n = s.n
@@ -70,18 +83,15 @@ def factor_hessian(s: QPWork) -> int:
             return Status.OPTIMAL.value
     s.rho = max(1e-7, 100 * s.rounding)
     least = max(NOISE, s.rounding) * largest(s.root, n) ** 2
-    logs, count = 0.0, 0
     for j in range(n):
-        entry = s.Q[j * s.stride + j]
-        if entry < -least or (least == 0 and not s.diagonal):
+        if s.Q[j * s.stride + j] < -least or (least == 0 and not s.diagonal):
             return NOT_CONVEX
-        if entry > least:
-            logs, count = logs + math.log(entry), count + 1
-    typical = math.exp(logs / max(count, 1))
-    for j in range(n):
-        entry = s.Q[j * s.stride + j]
-        s.damping[j] = s.rho * (entry if entry > least else max(typical, entry))
-    return Status.OPTIMAL.value if _invert_root(s) else NOT_CONVEX
+    # A tiny diagonal entry is a variable's small scale, or else the rounding error of a zero.
+    for floor in (1e-7 * least, least):
+        _damp(s, floor)
+        if _invert_root(s):
+            return Status.OPTIMAL.value
+    return NOT_CONVEX
 
 
 @step

@@ -15,7 +15,7 @@ from argrad.solvers.quadratic.active_set import minimize
 from argrad.solvers.quadratic.adjoint import pull_back
 from argrad.solvers.quadratic.factors import factor_hessian, load_hessian
 from argrad.solvers.quadratic.products import largest
-from argrad.solvers.quadratic.state import BY_KERNEL, HEAD, NOT_UNIQUE, QPWork, padded
+from argrad.solvers.quadratic.state import BY_KERNEL, BY_SPARSE, HEAD, NOT_UNIQUE, QPWork, padded
 
 _OPTIMAL, _INVALID = Status.OPTIMAL.value, Status.INVALID_DATA.value
 _Q, _LINEAR, _A_UB, _B_UB, _A_EQ, _B_EQ, _LOWER, _UPPER = range(8)
@@ -102,11 +102,20 @@ def _scale_costs(s: QPWork) -> float:
 
 
 @step
+def _is_lopsided(s: QPWork) -> bool:
+    """Whether W distorts the rows so much that the factors, with no refinement, lose a gradient."""
+    least = math.inf
+    for j in range(s.n):
+        least = min(least, s.root[j])
+    return s.m > 0 and s.rho == 0 and least < 1e-11 * largest(s.root, s.n)
+
+
+@step
 def _save(s: QPWork, batch: QPBatch, record: Reals, gain: float) -> None:
     n, m, k, stride = s.n, s.m, s.k, s.stride
     x, y = record + HEAD, record + (HEAD + n)
     side, working = y + (m + n), y + 2 * (m + n)
-    record[0], record[1] = BY_KERNEL, k
+    record[0], record[1] = BY_SPARSE if _is_lopsided(s) else BY_KERNEL, k
     clear(y, m + n)
     copy(side, s.side, m + n)
     for j in range(n):

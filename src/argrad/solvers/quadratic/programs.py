@@ -115,15 +115,16 @@ class Programs:
             return records, None
         x, y, side = layout.parts(records)
         records[failed, 0], x[failed], y[failed], side[failed] = UNSOLVED, np.nan, np.nan, 0
-        for row in np.flatnonzero(failed if stop_early else status == STALLED).tolist():
-            if status[row] == STALLED:
-                from argrad.solvers.quadratic import sparse
 
+        def solve_sparse(row: int) -> None:
+            from argrad.solvers.quadratic import sparse
+
+            if not (stop_early and np.isin(status[:row], (_OPTIMAL, STALLED), invert=True).any()):
                 status[row], point = sparse.minimize(self.instance(row), layout.precision)
                 if point is not None:
                     records[row, 0], (x[row], y[row], side[row]) = BY_SPARSE, point
-            if stop_early and status[row] != _OPTIMAL:
-                break
+
+        for_each(solve_sparse, np.flatnonzero(status == STALLED).tolist(), here=False)
         return records, None if (status == _OPTIMAL).all() else status
 
     def are_singular(self, records: Floats) -> Any:

@@ -1,12 +1,14 @@
-"""Large, sparse or doubtful programs: PIQP's interior point, polished to the exact active set.
+"""Large, sparse or doubtful programs: Clarabel's interior point, polished to the exact active set.
 
-An instance is the list of its eight arguments, with sparse matrices. PIQP's verdicts are not
+An instance is the list of its eight arguments, with sparse matrices. Clarabel's verdicts are not
 trusted: an optimum must pass its KKT conditions, and HiGHS proves that there is none.
 """
 
+import threading
 from collections import deque
 from typing import Any, NamedTuple
 
+import clarabel
 import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
@@ -15,9 +17,15 @@ from scipy.sparse.linalg import splu
 from argrad.solvers.answers import Floats, Status
 from argrad.solvers.quadratic.saddle import UNPIVOTED, Saddle, size
 from argrad.solvers.quadratic.state import NOISE, NOT_CONVEX
-from argrad.solvers.threads import cancellation, for_each
+from argrad.solvers.threads import Cancellation, cancellation
 
 Point = tuple[Floats, Floats, Floats]  # x, y and side, as in a record
+_TOLERANCES = (
+    1e-10,
+    1e-11,
+    1e-13,
+)  # of each attempt; the first also does without Clarabel's safeguards
+_FAR = 1e8  # a bound this many times the typical one is left to the polish
 
 
 class _Scaled(NamedTuple):
@@ -43,15 +51,6 @@ def find_invalid(instance: list[Any]) -> tuple[int, float] | None:
         if len(faults):
             return which, float(faults[0])
     return None
-
-
-def minimize(instance: list[Any], precision: int) -> tuple[int, Point | None]:
-    """On a thread of the pool, so that the caller's is free to hear Ctrl-C."""
-    found = []
-    for_each(
-        lambda rounding: found.append(_minimize(instance, rounding)), [0.5**precision], here=False
-    )
-    return found[0]
 
 
 def pull_back(instance: list[Any], side: Floats, shifts: Floats | None) -> Floats | None:
@@ -94,6 +93,7 @@ def _scale(Q: Any, A_ub: Any, A_eq: Any) -> _Scaled:
         np.maximum.at(found, places, np.abs(entries))
         return np.where(found > 0, found, 1.0)
 
+    curvature[curvature < 1e-8 * size(curvature)] = 0  # a regulariser says nothing of a scale
     gain, columns, rows = 1 / (size(Q.data) or 1), np.ones(n), 1 / maxima(m, A.row, A.data)
     for _ in range(4):
         entries = A.data * rows[A.row] * columns[A.col]
@@ -119,34 +119,32 @@ def _is_convex(Q: Any, rounding: float) -> bool:
 
 
 @np.errstate(all="ignore")  # what overflows fails its check
-def _minimize(instance: list[Any], rounding: float) -> tuple[int, Point | None]:
+def minimize(instance: list[Any], precision: int) -> tuple[int, Point | None]:
     if find_invalid(instance):
         return Status.INVALID_DATA, None
     scaled, (low, high) = _scale(*instance[:6:2]), _sides(instance)
     Q, A, gain, columns, rows = scaled
-    if not _is_convex(Q, rounding):
+    if not _is_convex(Q, 0.5**precision):
         return NOT_CONVEX, None
     if (low > high).any():
         return Status.INFEASIBLE, None
     q, low, high, m = gain * columns * instance[1], low * rows, high * rows, A.shape[0]
     span = _typical_size(np.concatenate((low, high))) or size(q) or 1.0
-    for attempt, tolerance in enumerate((1e-9, 1e-11, 1e-13)):
-        if pooled := cancellation():
-            pooled.check()
+    for tolerance in _TOLERANCES:
         # Solvers have absolute tolerances, so x is brought to a size near 1.
         weight = 1.0 if Q.count_nonzero() else span / (size(q) or span)
         program = (Q, q * weight / span, A, low / span, high / span)
         if not np.isfinite(program[1]).all():
             break
         start = _interior_point(*program, tolerance)
-        if polished := _polish(*program, start, rounding):
+        if polished := _polish(*program, start):
             (x, y, side), system = polished
             _recent.append((instance[:6:2], scaled, system))
             lower, upper = instance[6:]
             x = np.clip(x * columns * span, lower, upper)
             x = np.where(side[m:] == 0, x, np.where(side[m:] > 0, upper, lower))
             return Status.OPTIMAL, (x, y * rows * span / (gain * weight), side)
-        if not attempt and (verdict := _diagnose(*program)):
+        if verdict := _diagnose(*program):
             return verdict, None
         if 0 < size(start[0]) < np.inf:
             span *= size(start[0])
@@ -154,60 +152,64 @@ def _minimize(instance: list[Any], rounding: float) -> tuple[int, Point | None]:
 
 
 def _typical_size(bounds: Floats) -> float:
-    """The median, less stand-ins for infinity and rounding errors of zero."""
+    """One of the smaller, less stand-ins for infinity and rounding errors of zero."""
     sizes = np.abs(bounds[np.abs(bounds) < 1e19])
-    sizes = sizes[sizes > 1e-14 * size(sizes)]
-    return float(np.quantile(sizes, 0.5, method="lower")) if len(sizes) else 0.0
+    sizes = sizes[sizes > 1e-13 * min(size(sizes), 1)]
+    return float(np.quantile(sizes, 0.1, method="lower")) if len(sizes) else 0.0
 
 
 def _interior_point(
     Q: Any, q: Floats, A: Any, low: Floats, high: Floats, tolerance: float
 ) -> Point:
     """With a guess at the active set: where the multiplier is larger than the slack."""
-    import piqp
-
     (m, n), weight, fixed = A.shape, max(size(q), 1.0), low == high
     rows = sparse.vstack((A, sparse.eye_array(n, format="csr")), "csr")
-    equal, other = np.flatnonzero(fixed), np.flatnonzero(~fixed[:m] & (high[:m] < 1e30))
-    solver = piqp.SparseSolver()
-    settings = solver.settings
-    settings.eps_abs = settings.eps_rel = tolerance
-    settings.eps_duality_gap_abs = settings.eps_duality_gap_rel = tolerance
-    settings.max_iter = 100
-    solver.setup(
-        *(sparse.csc_matrix(Q / weight), q / weight, sparse.csc_matrix(rows[equal]), high[equal]),
-        *(sparse.csc_matrix(A[other]), low[other], high[other]),
-        *(np.where(fixed, -np.inf, low)[m:], np.where(fixed, np.inf, high)[m:]),
+    kinds = [
+        np.flatnonzero(kind) for kind in (fixed, ~fixed & (high < _FAR), ~fixed & (low > -_FAR))
+    ]
+    places, signs = np.concatenate(kinds), np.repeat([1.0, 1.0, -1.0], list(map(len, kinds)))
+    b = np.where(signs > 0, high[places], -low[places])
+    cones = [clarabel.ZeroConeT(len(kinds[0])), clarabel.NonnegativeConeT(len(b) - len(kinds[0]))]
+    settings = clarabel.DefaultSettings()
+    settings.verbose, settings.max_threads = False, 1
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tolerance
+    settings.equilibrate_enable = settings.iterative_refinement_enable = tolerance < _TOLERANCES[0]
+    matrices = (
+        sparse.triu(Q / weight, format="csc"),
+        (sparse.diags_array(signs) @ rows[places]).tocsc(),
     )
-    solver.solve()
-    result, y = solver.result, np.zeros(m + n)
-    y[m:], y[other], y[equal] = result.z_bu - result.z_bl, result.z_u, result.y
-    x = np.array(result.x)
+    solver = clarabel.DefaultSolver(matrices[0], q / weight, matrices[1], b, cones, settings)
+    stopped, pooled = threading.Event(), cancellation() or Cancellation()
+    solver.set_termination_callback(lambda _: stopped.is_set())
+    with pooled.through(stopped.set):
+        result = solver.solve()
+    x, y = np.array(result.x), np.bincount(places, signs * result.z, m + n)
     activity = rows @ x
     side = np.where(y > high - activity, 1.0, np.where(-y > activity - low, -1.0, 0.0))
     return x, y * weight, np.where(fixed, 1.0, side)
 
 
 def _polish(
-    Q: Any, q: Floats, A: Any, low: Floats, high: Floats, start: Point, rounding: float
+    Q: Any, q: Floats, A: Any, low: Floats, high: Floats, start: Point
 ) -> tuple[Point, Saddle] | None:
     """Solve on the guessed active set, and mend the guess until the KKT conditions hold."""
     (near_x, near_y, side), loose = start, low < high
     if not np.isfinite(near_x).all() or not np.isfinite(near_y).all():
         return None
+    unit = min(size(q) or 1.0, _typical_size(np.concatenate((low, high))) or 1.0)
     near = np.concatenate((A @ near_x, near_x))
     for _ in range(30):
         system, b = Saddle(Q, A, side != 0), np.where(side > 0, high, np.where(side, low, 0.0))
         x, y, solved = system.solve(-q, b, near_x, near_y)
         activity = np.concatenate((A @ x, x))
         excess = np.maximum(activity - high, low - activity)
-        reach = max(size(x), 1e-4 * min(size(q) or 1.0, 1.0))
+        reach = max(size(x), 1e-4 * unit)
         force = size(q) + size(abs(Q) @ np.abs(x)) + size(y) + 1e-3 * reach
         broken = (side == 0) & (excess > 1e-12 * reach)
         wrong = loose & (side * y < -1e-12 * force)
         nearest = np.where(high - activity < activity - low, 1.0, -1.0)
         if not broken.any() and not wrong.any():
-            if not solved or excess.max() > 1e-10 * reach:
+            if not solved or size((activity - b)[side != 0]) > 1e-10 * reach:
                 return None
             y[loose & (side * y <= 1e-12 * force)] = 0
             side = np.where(
