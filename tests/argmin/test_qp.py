@@ -14,12 +14,12 @@ from quadratic_programs import maros_meszaros, objective, random_program, refere
 from scipy import sparse
 
 import argrad as ag
-from argrad._arrays import namespace
 from argrad.argmin import _qp
 from argrad.argmin._qp import Sparse, qp, qp_info
 from argrad.solvers.answers import STALLED, Status
 from argrad.solvers.quadratic import sparse as sparse_path
 from argrad.solvers.quadratic.programs import Programs, solve_rows
+from argrad.solvers.threads import one_thread
 
 EYE, ROW, Q_ONES = np.eye(2), np.ones((1, 2)), -np.ones(2)
 M, HALF = np.array([[0.5, -0.5], [-0.5, 0.5]]), np.full(2, 0.5)
@@ -260,10 +260,10 @@ def test_a_mapped_argument_may_lack_the_batch_of_another(interface):
     close(interface.call(layer, Q, q), np.maximum(-q / [[[1]], [[4]]], -0.5))
 
 
-@on(USUAL)
+@on([*USUAL, *[interface for interface in ALL if interface.name == "torch compile"]])
 def test_info_under_transforms(interface):
     def layer(q):
-        info = qp_info(namespace(q).eye(2, dtype=q.dtype), q, ROW, 2)
+        info = qp_info(EYE, q, ROW, 2)
         return info.multipliers.ub, info.active.ub, info.degenerate, info.status
 
     found = interface.call(layer, np.array([[-2.0, -2], [-1, -1], [0, 0], [np.nan, 0]]))
@@ -399,7 +399,7 @@ def test_a_long_solve_yields_to_ctrl_c(path):
     )
     timer.start()
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(KeyboardInterrupt), one_thread():
             qp(np.eye(200), q, A, 1e-3)
     finally:
         timer.cancel()

@@ -1,11 +1,11 @@
 """The minimiser of a convex quadratic program, with exact gradients in all its data."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of, evaluate
+from argrad._arrays import Array, backend_of
 from argrad.argmin._qp_rule import QuadraticRule
 from argrad.errors import InputError, check_choice
 from argrad.solvers.quadratic.programs import MATRICES, NAMES, Pattern
@@ -17,7 +17,7 @@ _PLAIN = QuadraticRule({}, {})
 
 
 class Sparse(NamedTuple):
-    """A sparse matrix whose entries have gradients: `values[..., k]` is at (rows[k], columns[k])."""
+    """A matrix whose entries have gradients: `values[..., k]` is at (rows[k], columns[k])."""
 
     values: Array
     rows: Any
@@ -79,7 +79,8 @@ def qp_info(
     """What `qp` finds, with no gradient. It never raises for a row: one that fails holds NaN."""
     rule, settings, inputs, dtype = _prepare((Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper))
     backend, (first, m) = backend_of(inputs[0]), settings[2:4]
-    x, y, status, side, degenerate = evaluate(partial(rule.forward, ("info", *settings)), *inputs)
+    still = tuple([backend.stop_gradient(x) for x in inputs])
+    x, y, status, side, degenerate = backend.apply(rule, ("info", *settings), still)
     y, where = backend.cast(y, dtype), backend.xp.where
     bounds = y[..., m:]
     signed = (where(bounds >= 0, 0.0, -bounds), where(bounds <= 0, 0.0, bounds))
@@ -157,7 +158,7 @@ def _entries(name: str, matrix: Any) -> tuple[Array, Pattern]:
 
 
 def _convert(given: dict[int, Any]) -> tuple[Any, dict[int, Array], dict[int, Array], Any, int]:
-    """The backend, its arrays, those left in NumPy, their widest float, and the bits of the least."""
+    """The backend, its arrays, those left in NumPy, the result's dtype, and the data's bits."""
     for like in given.values():
         backend = backend_of(like)
         if backend.xp is not np:

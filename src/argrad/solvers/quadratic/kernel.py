@@ -167,12 +167,12 @@ def address(array: Any) -> int:
 
 
 @compiled
-def _new_work(batch: QPBatch, sizes: Integers) -> tuple[QPWork, Integers]:
+def _new_work(batch: QPBatch, sizes: Integers) -> tuple[QPWork, Any]:
     words = 2 * _WORK_WORDS
     for size in sizes:
         words += size
     memory = np.empty(words, np.int64)
-    start = np.int64(memory.ctypes.data)
+    start = address(memory)
     clear(Ints(start), words)
     at = (start + 8 * _WORK_WORDS + 63) // 64 * 64
     for field in range(len(sizes)):
@@ -185,11 +185,11 @@ def _new_work(batch: QPBatch, sizes: Integers) -> tuple[QPWork, Integers]:
 
 @compiled
 def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_at: int) -> int:
-    """Returns the first row that it did not finish. With no deadline, a caller's patience is one."""
+    """Returns the first row left unfinished. The default deadline is a caller's patience."""
     batch = QPBatch(plan.ctypes.data)
     s, memory = _new_work(batch, sizes)
     memory[-1] = now() + _PATIENCE_NS
-    s.deadline_at = deadline_at or np.int64(memory.ctypes.data) + 8 * (len(memory) - 1)
+    s.deadline_at = deadline_at or address(memory) + 8 * (len(memory) - 1)
     n, first, rest = s.n, batch.inequalities, s.m - batch.inequalities
     held, convexity, finite = (0, 0, 0), _OPTIMAL, True
     for row in range(start, stop):
@@ -201,7 +201,7 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
             convexity = factor_hessian(s) if load_hessian(s, Q) else _INVALID
         if needed[1] != held[1] or needed[2] != held[2]:
             s.epoch += 1
-            finite = _load_rows(s, A_ub, np.int64(0), first) & _load_rows(s, A_eq, first, rest)
+            finite = _load_rows(s, A_ub, 0, first) & _load_rows(s, A_eq, first, rest)
         held, status = needed, _load_sides(s, batch, row) if finite else _INVALID
         if status != _INVALID and convexity != _OPTIMAL:
             status = convexity

@@ -156,7 +156,8 @@ class Programs:
                 if found is None:
                     flat.append(row)
                 else:
-                    spread_gradients(*map(address, (gradients[row], records[row], found)), n, m)
+                    out, record = address(gradients[row]), address(records[row])
+                    spread_gradients(out, record, address(found), n, m)
             elif status[row] == NOT_UNIQUE:
                 flat.append(row)
         return gradients, flat
@@ -166,7 +167,8 @@ class Programs:
         array, rank = self.arrays[which], 2 if which in MATRICES else 1
         if pattern := self.patterns.get(which):
             entries, array = array, np.zeros(array.shape[:-1] + pattern.shape)
-            np.add.at(array, (..., *pattern[:2]), entries)
+            places: Any = (..., pattern.rows, pattern.columns)
+            np.add.at(array, places, entries)
         elif rank == 1 and (not array.ndim or array.shape[-1] == 1):
             array = np.full((*array.shape[:-1], self.layout.length(which)), array)
         if 0 in array.strides:
