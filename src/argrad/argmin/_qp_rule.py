@@ -1,0 +1,200 @@
+"""The minimiser of a quadratic program as a function with a gradient rule.
+
+If Qu + A'v = g and Au = 0 over the active constraints, a loss with gradient g in x has
+
+    dq = -u,    db = v,    dQ = -(ux' + xu') / 2,    dA = -(yu' + vx').
+"""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from argrad import errors
+from argrad._arrays import Array, Output, Smooth, backend_of
+from argrad.solvers.answers import Status
+from argrad.solvers.quadratic.programs import MATRICES, NAMES, Layout, Pattern, Programs
+from argrad.solvers.quadratic.state import HEAD, NOT_CONVEX
+
+_OPTIMAL = Status.OPTIMAL.value
+_FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
+    Status.INFEASIBLE: (errors.InfeasibleError, "is infeasible: no x meets all its constraints."),
+    Status.UNBOUNDED: (
+        errors.UnboundedError,
+        "is unbounded: the objective falls without end along a direction in which Q has no "
+        "curvature. Bound x, or add a multiple of the identity to Q.",
+    ),
+    NOT_CONVEX: (
+        errors.InputError,
+        "has a Q that is not positive semidefinite. Build it as a product F @ F.T.",
+    ),
+    Status.FAILED: (
+        errors.SolverError,
+        "could not be solved: no answer passed the check of its KKT conditions. Bring the "
+        "variables to like scales, or add a multiple of the identity to Q.",
+    ),
+}
+
+
+class QuadraticRule(Smooth):
+    """Its settings are (job, the places in NAMES of its inputs as digits, *layout).
+
+    The first input is q, with the shape of the whole batch. The object holds what a framework
+    cannot: sparse patterns, and constants that it would round.
+    """
+
+    def __init__(self, constants: dict[int, Any], patterns: dict[int, Pattern]) -> None:
+        self.constants, self.patterns = constants, patterns
+
+    def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
+        """x and what the job adds, or for "back" the pairs that gradients are made of."""
+        backend, (job, given, layout) = backend_of(inputs[0]), _read(settings)
+        if backend.xp is np:
+            return self._serve(job, given, layout, inputs)
+        # vmap puts a dimension before all others, so each input needs all of the batch's.
+        arrays, rank = list(inputs), inputs[0].ndim
+        for i, which in enumerate(given):
+            missing = rank + (which in MATRICES and which not in self.patterns) - arrays[i].ndim
+            arrays[i] = arrays[i][(None,) * missing]
+        request = " ".join(map(str, settings))
+        return tuple(backend.host_call(self, request, tuple(arrays), 1, _outputs(job, layout)))
+
+    def backward(
+        self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
+    ) -> tuple[Array, ...]:
+        upstream, *inputs, _, records = arrays
+        backend, (_, given, (n, first, m, *_)) = backend_of(upstream), _read(settings)
+        back, places = _way_back(settings)
+        (pairs,) = self.forward(back, upstream, *[inputs[i] for i in places], records)
+        edges = (n, 2 * n, 2 * n + first, 2 * n + m, 3 * n + m)
+        gradients: list[Array] = [None] * len(given)
+        for i, which in enumerate(given):
+            if wanted[i]:
+                part = (
+                    slice(0, n) if which == 1 else slice(edges[which // 2], edges[which // 2 + 1])
+                )
+                shape, pattern = inputs[i].shape, self.patterns.get(which)
+                if pattern:
+                    terms = pairs[..., part][..., pattern.rows] * pairs[..., pattern.columns]
+                    gradient = _sum_to(terms.sum(-2), shape)
+                elif which in MATRICES:
+                    grouped = _group(backend.xp, pairs, shape[:-2])
+                    gradient = grouped[..., part].mT @ grouped[..., :n]
+                else:
+                    gradient = _sum_to(pairs[..., int(which not in (1, 6)), part], shape)
+                gradients[i] = backend.cast(gradient, inputs[i].dtype)
+        return tuple(gradients)
+
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        return self._serve(*_read(request), arrays)
+
+    def _serve(self, job: str, given: Any, layout: Layout, arrays: Any) -> tuple[Array, ...]:
+        batch, dtype = arrays[0].shape[:-1], arrays[0].dtype
+        named = dict(zip(given, arrays, strict=False))
+        programs = Programs(layout, batch, self.constants | named, self.patterns)
+        if job == "back":
+            results: Any = (_pull_back(programs, arrays[-1]).astype(dtype, copy=False),)
+        else:
+            records, status = programs.solve(job == "raise")
+            if job == "raise" and status is not None:
+                raise _failure(programs, status)
+            x = records[:, HEAD : HEAD + layout.n].astype(dtype)
+            results = (
+                (x, *_report(programs, records, status))
+                if job == "info"
+                else (x, records.view(np.int32))
+            )
+        if len(batch) == 1:
+            return tuple(results)
+        return tuple([result.reshape(batch + result.shape[1:]) for result in results])
+
+
+@lru_cache(256)
+def _read(settings: str | tuple[Any, ...]) -> tuple[str, tuple[int, ...], Layout]:
+    job, given, *layout = settings.split() if isinstance(settings, str) else settings
+    return job, tuple(map(int, given)), Layout(*map(int, layout))
+
+
+@lru_cache(256)
+def _way_back(settings: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int]]:
+    """The settings of the adjoint solve, and the places of the inputs that it may need."""
+    places = [i for i, digit in enumerate(settings[1]) if int(digit) in MATRICES]
+    return ("back", "1" + "".join([settings[1][i] for i in places]), *settings[2:]), places
+
+
+def _outputs(job: str, layout: Layout) -> tuple[Output, ...]:
+    n, m, flag = layout.n, layout.m, Output(integer=True)
+    if job == "back":
+        return (Output((2, m + 3 * n)),)
+    if job == "info":
+        return Output((n,)), Output((m + n,)), flag, Output((m + n,), integer=True), flag
+    return Output((n,)), Output((2 * layout.width,), integer=True)  # no framework rounds integers
+
+
+def _sum_to(gradient: Array, shape: tuple[int, ...]) -> Array:
+    if gradient.shape == shape:
+        return gradient
+    whole = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
+    axes = tuple([axis for axis, size in enumerate(whole) if size != gradient.shape[axis]])
+    return (gradient.sum(axes) if axes else gradient).reshape(shape)
+
+
+def _group(xp: Any, pairs: Array, own: tuple[int, ...]) -> Array:
+    """Stack the pairs of the rows that share a matrix, so that one product sums over them."""
+    *batch, _, width = pairs.shape
+    shared = list(range(len(batch) - len(own)))
+    if own:
+        shared += [axis for axis, size in enumerate(own, len(shared)) if size != batch[axis]]
+        kept = [axis for axis in range(len(batch)) if axis not in shared]
+        pairs = xp.permute_dims(pairs, (*kept, *shared, len(batch), len(batch) + 1))
+    return pairs.reshape((*own, 2 * math.prod([batch[axis] for axis in shared]), width))
+
+
+def _pull_back(programs: Programs, packed: Array) -> Array:
+    records = packed.reshape(programs.rows, packed.shape[-1])
+    records = (records if records.strides[1] == 4 else records.copy()).view(np.float64)
+    pairs, flat = programs.pull_back(records)
+    if flat:
+        index = _index(flat[0], programs.batch)
+        raise errors.DerivativeError(
+            f"{errors.row_name(index)} has many minimisers, and the loss differs among them, so "
+            "it has no gradient. Add a small multiple of the identity to Q.",
+            index,
+        )
+    return pairs
+
+
+def _report(programs: Programs, records: Array, status: Array) -> tuple[Array, ...]:
+    """The y, status, side and degeneracy of each row."""
+    layout, arrays = programs.layout, programs.arrays
+    _, y, side = layout.parts(records)
+    weak = ((side != 0) & (y == 0)).reshape(*programs.batch, y.shape[1])
+    weak[..., layout.inequalities : layout.m] = False
+    weak[..., layout.m :] &= arrays.get(6, -np.inf) != arrays.get(7, np.inf)
+    degenerate = weak.any(-1).reshape(len(y)) | programs.are_singular(records)
+    status = np.full(len(y), _OPTIMAL) if status is None else status
+    status[status == NOT_CONVEX] = Status.INVALID_DATA
+    return y.astype(arrays[1].dtype), *[x.astype(np.int32) for x in (status, side, degenerate)]
+
+
+def _index(row: int, batch: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(row, batch))
+
+
+def _failure(programs: Programs, status: Array) -> errors.ArgradError:
+    row = int(np.argmax(status != _OPTIMAL))
+    kind, reason = _FAILURES.get(status[row]) or (errors.InputError, _invalid(programs, row))
+    index = _index(row, programs.batch)
+    remedy = 'Pass on_failure="nan" to get NaN for such rows.'
+    return kind(f"{errors.row_name(index)} {reason} {remedy}", index)
+
+
+def _invalid(programs: Programs, row: int) -> str:
+    from argrad.solvers.quadratic.sparse import find_invalid
+
+    which, value = find_invalid(programs.instance(row)) or (0, np.inf)
+    return (
+        f"has {value} in {NAMES[which]}: all numbers must be finite, except -inf in lower and "
+        "+inf in b_ub and upper."
+    )
