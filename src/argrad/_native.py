@@ -58,6 +58,11 @@ def step(function: Function) -> Function:
     return cast(Function, _cached(numba.njit, function, **options))
 
 
+@compiled
+def keep_alive(memory: Any) -> None:
+    """Numba frees an array after its last mention, whatever still points into it."""
+
+
 _c_functions: dict[Callable[..., Any], Any] = {}  # the machine code lives as long as these do
 
 
@@ -91,6 +96,17 @@ def pointer(_context: Any, address: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(address), generate
+
+
+@intrinsic
+def lowest_bit(_context: Any, bits: Any) -> Any:
+    """The place of the lowest 1 in a 64-bit number that is not 0."""
+    return types.int64(bits), lambda _c, builder, _s, v: builder.cttz(v[0], ir.IntType(1)(1))
+
+
+@intrinsic
+def bit_count(_context: Any, _bits: Any) -> Any:
+    return types.int64(types.int64), lambda _c, builder, _s, v: builder.ctpop(v[0])
 
 
 # The clock behind `time.monotonic_ns`. It needs no GIL, and writes to its first argument.

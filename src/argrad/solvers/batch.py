@@ -10,25 +10,27 @@ differ by instance, `table` the integers that never do. `solution` arrives as ze
 returns STALLED when that is true.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numba import carray, types
 
-from argrad._native import c_address, call_address, compiled, is_past, now, pointer, step
+from argrad._native import (
+    c_address,
+    call_address,
+    compiled,
+    is_past,
+    keep_alive,
+    now,
+    pointer,
+    step,
+)
 from argrad.solvers.answers import STALLED, Answers, Floats, Integers, Status
-from argrad.solvers.threads import cancellation, for_each, thread_count
+from argrad.solvers.pacing import INLINE_NS, PATIENCE_NS, run_rows
 
-# Waking a thread costs about 60 us, so a batch quicker than this stays on the caller's.
-_INLINE_NS = 300_000
-# Ctrl-C waits for the caller's thread, so that leaves what takes longer than this to the pool.
-_PATIENCE_NS = 250_000_000
-_LONGEST_CHUNK_NS = _PATIENCE_NS // 5
 _NS_PER_ROW = -1  # the place in a plan of the latest timing, which never affects an answer
 
-_Arrays = tuple[Any, Any, Any, Any, Any]  # the first arguments of `_solve_rows`
 _VECTOR = types.float64[::1]
 _KERNEL_TYPES = (_VECTOR, _VECTOR, types.uint32[:, ::1], _VECTOR, _VECTOR, types.int64[::1])
 
@@ -57,7 +59,7 @@ class Kernel:
                 *(c_address(function, *_KERNEL_TYPES), size, reals, integers),
                 *(self._table.ctypes.data, *self._table.shape),
                 *(self._data.ctypes.data, self._data.size),
-                _INLINE_NS,  # per row: until it is measured, expect threads to pay
+                INLINE_NS,  # per row: until it is measured, expect threads to pay
             ],
             np.int64,
         )
@@ -66,12 +68,18 @@ class Kernel:
         """Solve each row of `costs`, with the same row of `data` in place of the default."""
         answers, rows = Answers(costs), len(costs)
         data = self._data if data is None else np.ascontiguousarray(data, np.float64)
-        arrays = (self._plan, np.ascontiguousarray(costs), data, answers.solutions, answers.status)
-        ns_per_row = self._plan.item(_NS_PER_ROW)
-        if rows * ns_per_row < _INLINE_NS:
-            answers.all_optimal, spent = _solve_span(arrays, 0, rows, time.perf_counter_ns)
-        else:
-            answers.all_optimal, spent = _share(arrays, rows, ns_per_row)
+        costs = np.ascontiguousarray(costs)
+
+        def work(start: int, stop: int, deadline_at: int) -> int:
+            outputs = answers.solutions, answers.status
+            failures, reached = _solve_rows(
+                self._plan, costs, data, *outputs, start, stop, deadline_at
+            )
+            if failures:
+                answers.all_optimal = False
+            return reached
+
+        spent = run_rows(work, rows, self._plan.item(_NS_PER_ROW))
         if rows:
             self._plan[_NS_PER_ROW] = 1 + spent // rows
         return answers
@@ -94,37 +102,6 @@ def call_once(
 @compiled
 def _call(kernel: int, arguments: tuple[Any, ...]) -> int:
     return int(call_address(kernel, arguments))
-
-
-def _share(arrays: _Arrays, rows: int, ns_per_row: int) -> tuple[bool, int]:
-    """Solve in chunks on all threads. Returns whether all is optimal, and the time spent."""
-    fair = max(rows // (32 * thread_count()), _INLINE_NS // (2 * ns_per_row))
-    chunk = max(1, min(fair, _LONGEST_CHUNK_NS // ns_per_row))
-    spans = [(start, min(start + chunk, rows)) for start in range(0, rows, chunk)]
-    return _solve_spans(arrays, spans, here=ns_per_row < _LONGEST_CHUNK_NS)
-
-
-def _solve_spans(arrays: _Arrays, spans: list[tuple[int, int]], here: bool) -> tuple[bool, int]:
-    done: list[tuple[bool, int]] = []
-    for_each(
-        lambda span: done.append(_solve_span(arrays, *span, time.thread_time_ns)), spans, here=here
-    )
-    return all(optimal for optimal, _ in done), sum(spent for _, spent in done)
-
-
-def _solve_span(
-    arrays: _Arrays, start: int, stop: int, clock: Callable[[], int]
-) -> tuple[bool, int]:
-    plan, pooled, began, failures = arrays[0], cancellation(), clock(), 0
-    if pooled or plan.item(_NS_PER_ROW) < _LONGEST_CHUNK_NS:
-        failures, start = _solve_rows(*arrays, start, stop, pooled.deadline_at if pooled else 0)
-    if start == stop:
-        return not failures, clock() - began
-    if pooled:
-        pooled.check()
-    plan[_NS_PER_ROW] = _LONGEST_CHUNK_NS  # the caller's later spans go straight to the pool
-    optimal, spent = _solve_spans(arrays, [(start, stop)], here=False)
-    return optimal and not failures, spent + clock() - began
 
 
 @step
@@ -165,7 +142,7 @@ def _solve_rows(
     solution = carray(pointer(at + 8 * size), size, np.float64)
     reals = carray(pointer(at + 16 * size), real_count, np.float64)
     integers = carray(pointer(at + 16 * size + 8 * real_count), integer_count + 2, np.int64)
-    integers[-2] = now() + _PATIENCE_NS
+    integers[-2] = now() + PATIENCE_NS
     integers[-1] = deadline_at = deadline_at or at + 8 * (len(memory) - 2)
     timed = plan[_NS_PER_ROW] > 1000  # else the clock would cost a good part of a row
     table = carray(pointer(table_at), (table_rows, table_width), np.uint32)
@@ -189,13 +166,8 @@ def _solve_rows(
                 solution[:] = np.nan
         _unload(solution, solutions[row])
         status[row] = code
-    _keep_alive(memory)
+    keep_alive(memory)
     return failures, stop
-
-
-@compiled
-def _keep_alive(memory: Floats) -> None:
-    """Numba frees an array after its last mention, whatever still points into it."""
 
 
 def _solve_quick_batch(plan_at: int, count: int, itemsize: int, batch_at: int, out_at: int) -> int:
@@ -203,7 +175,7 @@ def _solve_quick_batch(plan_at: int, count: int, itemsize: int, batch_at: int, o
     plan = carray(pointer(plan_at), 10, np.int64)
     shape = (count // plan[1], plan[1])
     rows = shape[0]
-    if rows * plan[_NS_PER_ROW] >= _INLINE_NS:
+    if rows * plan[_NS_PER_ROW] >= INLINE_NS:
         return 0
     data = carray(pointer(plan[7]), (1, plan[8]), np.float64)
     status = np.empty(rows, np.int32)

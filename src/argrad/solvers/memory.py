@@ -27,7 +27,6 @@ from numba.extending import (
 )
 
 Item = TypeVar("Item", int, float)
-BLOCK = 8  # `add_multiple` works on this many reals at once
 _WORD = ir.IntType(64)
 
 
@@ -200,86 +199,3 @@ def clear(_context: Any, target: Any, _count: Any) -> Any:
         cgutils.memset(builder, values[0], builder.mul(values[1], _WORD(8)), 0)
 
     return types.void(target, types.int64), generate
-
-
-_REALS = ir.VectorType(ir.DoubleType(), BLOCK)
-# For each byte, the places of its ones, a byte for each.
-_ONES = ir.ArrayType(_WORD, 256)(
-    [
-        sum(p << 8 * i for i, p in enumerate(b for b in range(8) if mask >> b & 1))
-        for mask in range(256)
-    ]
-)
-
-
-def _lanes(builder: Any, vector: Any, order: Any) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), BLOCK)(list(order)))
-
-
-def _spread(builder: Any, value: Any) -> Any:
-    block = ir.VectorType(value.type, BLOCK)(None)
-    return _lanes(builder, builder.insert_element(block, value, _WORD(0)), [0] * BLOCK)
-
-
-@intrinsic
-def list_large(_context: Any, places: Any, _first: Any, block: Any, _least: Any) -> Any:
-    """List and count the places, from `first`, of a block's reals of a size above `least`.
-
-    It may write a whole block of places.
-    """
-
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        places, first, start, least = values
-        loaded = builder.load(builder.bitcast(start, _REALS.as_pointer()), align=8)
-        large = builder.or_(
-            *(
-                builder.fcmp_ordered(">", x, _spread(builder, least))
-                for x in (loaded, builder.fneg(loaded))
-            )
-        )
-        mask = builder.bitcast(large, ir.IntType(BLOCK))
-        table = cgutils.global_constant(
-            builder.module, builder.module.get_unique_name("ones"), _ONES
-        )
-        ones = builder.gep(table, [_WORD(0), builder.zext(mask, _WORD)])
-        ones = builder.load(
-            builder.bitcast(ones, ir.VectorType(ir.IntType(8), BLOCK).as_pointer()), align=1
-        )
-        listed = builder.add(
-            builder.zext(ones, ir.VectorType(_WORD, BLOCK)), _spread(builder, first)
-        )
-        builder.store(listed, builder.bitcast(places, listed.type.as_pointer()), align=8)
-        return builder.zext(builder.ctpop(mask), _WORD)
-
-    return types.int64(places, types.int64, block, types.float64), generate
-
-
-@intrinsic
-def add_multiple(_context: Any, target: Any, _factor: Any, _source: Any, _count: Any) -> Any:
-    """target += factor * source over whole blocks, and returns the squared norm of the result.
-
-    Rows are short, so the checks and remainders of a loop that LLVM vectorises would cost most.
-    """
-
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        target, factor, source, count = values
-        block, flags, factors = _REALS, ("contract",), _spread(builder, factor)
-        squares = cgutils.alloca_once(builder, block)
-        builder.store(block(None), squares)
-        with cgutils.for_range_slice(builder, _WORD(0), count, _WORD(BLOCK)) as (k, _):
-            to, fro = (
-                builder.bitcast(builder.gep(p, [k]), block.as_pointer()) for p in (target, source)
-            )
-            product = builder.fmul(factors, builder.load(fro, align=8), flags=flags)
-            result = builder.fadd(builder.load(to, align=8), product, flags=flags)
-            builder.store(result, to, align=8)
-            square = builder.fmul(result, result, flags=flags)
-            builder.store(builder.fadd(builder.load(squares), square, flags=flags), squares)
-        total = builder.load(squares)
-        for half in (4, 2, 1):
-            total = builder.fadd(
-                total, _lanes(builder, total, (lane ^ half for lane in range(BLOCK)))
-            )
-        return builder.extract_element(total, _WORD(0))
-
-    return types.float64(target, types.float64, target, types.int64), generate

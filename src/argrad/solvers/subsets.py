@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argrad._native import compiled, step
+from argrad._native import bit_count, compiled, lowest_bit, step
 from argrad.solvers.answers import Floats, Integers, Status
-from argrad.solvers.lanes import LANES, bit_count, load_plus, lowest_bit, minimum, store
+from argrad.solvers.memory import Reals
+from argrad.solvers.octets import BLOCK, lesser, load, spread, store
 
 _HUGE = 2.0**1000  # sums of larger costs could overflow
 
@@ -43,12 +44,12 @@ class _Fleet(NamedTuple):
 
 def tour_scratch(n: int) -> dict[str, int]:
     sets = sum(comb(n - 1, size) for size in range((n - 1) // 2 + 1))
-    return {"reals": n * n + n * sets + LANES, "integers": 2**n + n}
+    return {"reals": n * n + n * sets + 2 * BLOCK, "integers": 2**n + n}
 
 
 def fleet_scratch(n: int) -> dict[str, int]:
     sets = 2 ** (n - 1)
-    return {"reals": n * n + (n + 3) * sets + LANES, "integers": 3 * sets + n}
+    return {"reals": n * n + (n + 3) * sets + 2 * BLOCK, "integers": 3 * sets + n}
 
 
 @step
@@ -88,22 +89,23 @@ def _find_paths(paths: _Paths, count: int, may_return: bool) -> None:
     The lanes past the end of a row spill into the next, which is written later.
     """
     n, distance, length, sets, slot, _ = paths
-    slot[0] = 0
+    steps, lengths, slot[0] = Reals(distance.ctypes.data), Reals(length.ctypes.data), 0
     for k in range(n):
         length[k] = distance[k]
     for i in range(1, count):
         visited = sets[np.uint64(i)]
         slot[np.uint64(visited)] = row = i * n
-        for k in range(0, n, LANES):
-            least, ends = load_plus(distance, k, np.inf), visited
+        for k in range(0, n, 2 * BLOCK):
+            low, high, ends = spread(np.inf), spread(np.inf), visited
             while ends:
                 end, others = lowest_bit(ends) + 1, ends & (ends - 1)
-                before = slot[np.uint64(visited ^ ends ^ others)]
-                onward = load_plus(distance, end * n + k, length[np.uint64(before + end)])
-                least, ends = minimum(least, onward), others
-            store(length, row + k, least)
-            if may_return:
-                store(length, row + k, minimum(least, load_plus(distance, k, length[row])))
+                so_far = lengths[slot[np.uint64(visited ^ ends ^ others)] + end]
+                low = lesser(low, load(steps, end * n + k) + so_far)
+                high, ends = lesser(high, load(steps, end * n + k + BLOCK) + so_far), others
+            for at, least in ((k, low), (k + BLOCK, high)):
+                store(lengths, row + at, least)
+                if may_return:
+                    store(lengths, row + at, lesser(least, load(steps, at) + lengths[row]))
 
 
 @step

@@ -7,9 +7,8 @@ distance, and no cell enters twice. A border of walls spares the tests for the e
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from argrad._native import step
+from argrad._native import lowest_bit, step
 from argrad.solvers.answers import Floats, Integers, Status
 from argrad.solvers.heap import drop_least, push
 
@@ -73,7 +72,7 @@ def _search(
         for side in range(8):
             unseen |= (toll[np.uint64(cell + moves[side])] < np.inf) << side
         while unseen:
-            move = moves[trailing_zeros(unseen)]
+            move = moves[lowest_bit(unseen)]
             unseen &= unseen - 1
             near = np.uint64(cell + move)
             push(keys, items, size, distance + toll[near], item + _HOP + move)

@@ -12,7 +12,6 @@ from argrad.solvers.answers import STALLED, Status
 from argrad.solvers.linear.state import FEASIBLE, LP, Job, activity
 from argrad.solvers.linear.tableau import (
     add_row,
-    dot,
     drop_loose_rows,
     find_support,
     locate,
@@ -21,7 +20,9 @@ from argrad.solvers.linear.tableau import (
     place_of_largest,
     price,
 )
-from argrad.solvers.memory import BLOCK, Reals, address_of, clear, copy
+from argrad.solvers.memory import Reals, address_of, clear, copy
+from argrad.solvers.octets import BLOCK
+from argrad.solvers.products import block_dot, dot_rows
 
 OPTIMAL, INFEASIBLE, UNBOUNDED = (
     Status.OPTIMAL.value,
@@ -139,9 +140,10 @@ def make_dual_feasible(lp: LP) -> None:
                 is_free = lp.low[k] == -lp.high[k]
                 lp.d[k], lp.shifted = 0.0 if is_free else -1e-3 * lp.d[k], True
     if flips:
-        lp.objective += dot(lp.d, change, lp.stride)
+        lp.objective += block_dot(lp.d, change, lp.stride)
+        dot_rows(lp.job.column, change, lp.T, lp.stride, lp.rows, lp.stride)
         for r in range(lp.rows):
-            lp.value[r] += dot(lp.T + r * lp.stride, change, lp.stride)
+            lp.value[r] += lp.job.column[r]
         lp.job.work += lp.rows * lp.stride / BLOCK
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from argrad._native import step
 from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.memory import BLOCK, Ints, Reals, Struct, address_of, clear, copy
+from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
+from argrad.solvers.octets import BLOCK
 
 FEASIBLE = 2e-10  # how far a variable may pass a bound, relative to 1 + its size
 WHOLE = 1e-9  # how far from a whole number an integer variable may be

@@ -5,18 +5,11 @@ A tableau holds only the rows that have mattered lately, and no column for a fix
 
 import numpy as np
 
-from argrad._native import reordering, step
+from argrad._native import step
 from argrad.solvers.linear.state import ABSENT, FEASIBLE, LP, activity, find_row, new_lp
-from argrad.solvers.memory import (
-    BLOCK,
-    Ints,
-    Reals,
-    add_multiple,
-    address_of,
-    clear,
-    copy,
-    list_large,
-)
+from argrad.solvers.memory import Ints, Reals, address_of, clear, copy
+from argrad.solvers.octets import BLOCK, list_large, load
+from argrad.solvers.products import add_multiple
 
 ZERO = 1e-12  # a smaller entry is rounding error
 _PLACES = 2**20 - 1
@@ -29,14 +22,6 @@ def place_of_largest(sizes: Reals, count: int) -> int:
     for i in range(count):
         largest = max(largest, bits[i] & ~_PLACES | i)
     return largest & _PLACES if largest >= 0 else -1
-
-
-@reordering
-def dot(a: Reals, b: Reals, count: int) -> float:
-    total = 0.0
-    for k in range(count):
-        total += a[k] * b[k]
-    return total
 
 
 @step
@@ -123,7 +108,7 @@ def find_support(lp: LP, r: int) -> int:
     """List the columns in which row r is not zero, in the job's `support`, and count them."""
     row, support, count = lp.T + r * lp.stride, lp.job.support, 0
     for k in range(0, lp.stride, BLOCK):
-        count += list_large(support + count, k, row + k, ZERO)
+        count += list_large(support + count, k, load(row, k), ZERO)
     return count
 
 

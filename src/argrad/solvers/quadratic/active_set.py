@@ -9,9 +9,9 @@ import math
 
 from argrad._native import is_past, step
 from argrad.solvers.answers import STALLED, Status
-from argrad.solvers.memory import Reals, add_multiple, clear, copy
+from argrad.solvers.memory import Reals, clear, copy
+from argrad.solvers.products import add_multiple, dot, dot_rows, largest, subtract_rows
 from argrad.solvers.quadratic.factors import append, express, project, remove, retreat, whiten
-from argrad.solvers.quadratic.products import dot, dot_rows, largest, subtract_rows
 from argrad.solvers.quadratic.state import NOISE, QPWork
 
 _OPTIMAL, _INFEASIBLE, _UNBOUNDED = 1, 2, 3

@@ -3,9 +3,9 @@
 import math
 
 from argrad._native import step
-from argrad.solvers.memory import Reals, add_multiple, clear, copy
+from argrad.solvers.memory import Reals, clear, copy
+from argrad.solvers.products import add_multiple, dot, dot_rows
 from argrad.solvers.quadratic.factors import express, project, retreat, whiten
-from argrad.solvers.quadratic.products import dot, dot_rows
 from argrad.solvers.quadratic.state import NOISE, QPWork
 
 

@@ -4,8 +4,9 @@ import math
 
 from argrad._native import step
 from argrad.solvers.answers import Status
-from argrad.solvers.memory import BLOCK, Reals, add_multiple, clear, copy
-from argrad.solvers.quadratic.products import dot, dot_rows, largest, subtract_rows
+from argrad.solvers.memory import Reals, clear, copy
+from argrad.solvers.octets import BLOCK
+from argrad.solvers.products import add_multiple, dot, dot_rows, largest, subtract_rows
 from argrad.solvers.quadratic.state import NOISE, NOT_CONVEX, QPWork
 
 _WORST_CONDITION = 1e11  # of a Q, scaled to a unit diagonal, that is factored as it is

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from argrad._native import compiled, is_past, now, step
+from argrad._native import compiled, is_past, keep_alive, now, step
 from argrad.solvers.answers import STALLED, Integers, Status
-from argrad.solvers.batch import _PATIENCE_NS, _keep_alive
-from argrad.solvers.memory import Ints, Reals, Struct, add_multiple, address_of, clear, copy
+from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
+from argrad.solvers.pacing import PATIENCE_NS
+from argrad.solvers.products import add_multiple, largest
 from argrad.solvers.quadratic.active_set import minimize
 from argrad.solvers.quadratic.adjoint import pull_back
 from argrad.solvers.quadratic.factors import factor_hessian, load_hessian
-from argrad.solvers.quadratic.products import largest
 from argrad.solvers.quadratic.state import BY_KERNEL, BY_SPARSE, HEAD, NOT_UNIQUE, QPWork, padded
 
 _OPTIMAL, _INVALID = Status.OPTIMAL.value, Status.INVALID_DATA.value
@@ -188,7 +188,7 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
     """Returns the first row left unfinished. The default deadline is a caller's patience."""
     batch = QPBatch(plan.ctypes.data)
     s, memory = _new_work(batch, sizes)
-    memory[-1] = now() + _PATIENCE_NS
+    memory[-1] = now() + PATIENCE_NS
     s.deadline_at = deadline_at or address(memory) + 8 * (len(memory) - 1)
     n, first, rest = s.n, batch.inequalities, s.m - batch.inequalities
     held, convexity, finite = (0, 0, 0), _OPTIMAL, True
@@ -216,7 +216,7 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
         batch.status[row] = status
         if status == STALLED:  # an overflow may have left NaN in the padding of the vectors
             clear(s.q, 9 * padded(n + 1))
-    _keep_alive(memory)
+    keep_alive(memory)
     return stop
 
 
@@ -256,5 +256,5 @@ def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, _deadline_
             if p >= m:
                 s.x[p - m] = 0.0
         _spread_gradients(out, record, s.x, s.activity, n, m)
-    _keep_alive(memory)
+    keep_alive(memory)
     return stop

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
-from argrad.solvers.batch import _INLINE_NS, _PATIENCE_NS
+from argrad.solvers.pacing import run_rows
 from argrad.solvers.quadratic.kernel import address, pull_rows, solve_rows, spread_gradients
 from argrad.solvers.quadratic.state import (
     BY_SPARSE,
@@ -18,7 +18,7 @@ from argrad.solvers.quadratic.state import (
     record_width,
     work_sizes,
 )
-from argrad.solvers.threads import cancellation, for_each, thread_count
+from argrad.solvers.threads import for_each
 
 NAMES = ("Q", "q", "A_ub", "b_ub", "A_eq", "b_eq", "lower", "upper")
 MATRICES = (0, 2, 4)
@@ -194,21 +194,6 @@ class Programs:
             words[3 * which : 3 * which + 3] = self._flat(which, kept)
         head = (*layout[:4], layout.keeps_hessian, outputs[0].strides[0] // 8)
         plan = np.array([*head, *map(address, outputs), *words])
-        task = (function, plan, work_sizes(layout.n, layout.m), kept)
-        if rows * ns_per_row < _INLINE_NS:
-            _run_span(task, (0, rows))
-        else:
-            # Each span factors what its rows share, so there are few, unless they are long.
-            count = min(rows, thread_count() * (1 + rows * ns_per_row // _PATIENCE_NS))
-            spans = [(rows * i // count, rows * (i + 1) // count) for i in range(count)]
-            for_each(partial(_run_span, task), spans, here=rows * ns_per_row < _PATIENCE_NS)
-
-
-def _run_span(task: Any, span: tuple[int, int]) -> None:
-    """The task holds all that its plan points to, for a thread may outlive its caller."""
-    (function, plan, sizes, _), pooled = task, cancellation()
-    reached = function(plan, sizes, *span, pooled.deadline_at if pooled else 0)
-    if reached < span[1]:
-        if pooled:
-            pooled.check()
-        for_each(partial(_run_span, task), [(reached, span[1])], here=False)
+        held = (plan, work_sizes(layout.n, layout.m), kept)
+        # Each span factors what its rows share, so there are few.
+        run_rows(lambda *span: function(*held[:2], *span), rows, ns_per_row, spans_per_thread=1)

@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from argrad._native import step
-from argrad.solvers.memory import BLOCK, Ints, Reals, Struct
+from argrad.solvers.memory import Ints, Reals, Struct
+from argrad.solvers.octets import BLOCK
 
 UNSOLVED, BY_KERNEL, BY_SPARSE = 0, 1, 2  # routes
 NOT_CONVEX, NOT_UNIQUE = -1, -2  # beside the numbers of `Status`

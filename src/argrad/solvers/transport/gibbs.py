@@ -3,7 +3,7 @@
 import math
 
 from argrad._native import step
-from argrad.solvers.transport.octets import (
+from argrad.solvers.octets import (
     exp,
     if_below,
     least,

@@ -8,7 +8,7 @@ columns. It is singular, and more so as the plan falls into blocks, so a ridge i
 
 from argrad._native import is_past, step
 from argrad.solvers.memory import Reals, clear, copy
-from argrad.solvers.transport.octets import fma, load, read, spread, store, total
+from argrad.solvers.octets import fma, load, read, spread, store, total
 from argrad.solvers.transport.state import Scaling, kernel_row, padded, there_and_back
 
 

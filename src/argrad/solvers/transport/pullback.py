@@ -6,8 +6,7 @@ gradients in the marginals, and P (x + y - G) / epsilon is that in the cost.
 
 from argrad._native import step
 from argrad.solvers.memory import Reals, copy
-from argrad.solvers.transport.laplacian import solve_laplacian
-from argrad.solvers.transport.octets import (
+from argrad.solvers.octets import (
     fma,
     if_below,
     lesser,
@@ -18,6 +17,7 @@ from argrad.solvers.transport.octets import (
     total,
     write,
 )
+from argrad.solvers.transport.laplacian import solve_laplacian
 from argrad.solvers.transport.state import Scaling, kernel_row
 
 

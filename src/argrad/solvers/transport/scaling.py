@@ -8,9 +8,9 @@ import math
 
 from argrad._native import is_past, step
 from argrad.solvers.memory import Reals, clear, copy
+from argrad.solvers.octets import exp, load, read, store, write
 from argrad.solvers.transport.gibbs import absorb, exponentiate, survey
 from argrad.solvers.transport.laplacian import solve_laplacian
-from argrad.solvers.transport.octets import exp, load, read, store, write
 from argrad.solvers.transport.state import (
     BAD_SUMS,
     INFEASIBLE,

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from argrad._native import step
 from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear
-from argrad.solvers.transport.octets import fma, load, read, spread, store, total, write
+from argrad.solvers.octets import fma, load, read, spread, store, total, write
 
 Row = tuple[Reals, bool, int, int]  # see `read`
 SOLVED, BAD_COST, BAD_SUMS, UNEQUAL_TOTALS, INFEASIBLE, NOT_CONVERGED = range(6)

@@ -14,14 +14,21 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from argrad.solvers.memory import BLOCK, _lanes, _spread
-
+BLOCK = 8
+_WORD = ir.IntType(64)
 _REALS = ir.VectorType(ir.DoubleType(), BLOCK)
 _SINGLES = ir.VectorType(ir.FloatType(), BLOCK)
-_WORDS = ir.VectorType(ir.IntType(64), BLOCK)
+_WORDS = ir.VectorType(_WORD, BLOCK)
 _ALIGNMENT = ir.IntType(32)(4)
 _LEAST_EXPONENT = -300.0  # leaves room to multiply results without slow, subnormal numbers
 _LOG_2 = (0.693147180369123816490, 1.90821492927058770002e-10)  # the first has 32 bits
+# For each byte, the places of its ones, a byte for each.
+_ONES = ir.ArrayType(_WORD, 256)(
+    [
+        sum(p << 8 * i for i, p in enumerate(b for b in range(8) if mask >> b & 1))
+        for mask in range(256)
+    ]
+)
 
 
 class _Octet(types.Type):  # type: ignore[misc]
@@ -30,6 +37,15 @@ class _Octet(types.Type):  # type: ignore[misc]
 
 register_model(_Octet)(lambda manager, kind: models.PrimitiveModel(manager, kind, _REALS))
 _OCTET = _Octet("argrad.Octet")
+
+
+def _lanes(builder: Any, vector: Any, order: Any) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), BLOCK)(list(order)))
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    block = ir.VectorType(value.type, BLOCK)(None)
+    return _lanes(builder, builder.insert_element(block, value, _WORD(0)), [0] * BLOCK)
 
 
 def _emit(result: Any, kinds: tuple[Any, ...], build: Callable[..., Any]) -> Any:
@@ -108,6 +124,34 @@ def total(_context: Any, x: Any) -> Any:
 @intrinsic
 def least(_context: Any, x: Any) -> Any:
     return _emit(types.float64, (x,), lambda builder, x: _fold(builder, _lesser, x))
+
+
+@intrinsic
+def pair_sums(_context: Any, x: Any, y: Any) -> Any:
+    """The sums of neighbours: four from x, then four from y."""
+
+    def build(builder: Any, x: Any, y: Any) -> Any:
+        picks = (ir.VectorType(ir.IntType(32), BLOCK)([*range(k, 16, 2)]) for k in (0, 1))
+        return builder.fadd(*(builder.shuffle_vector(x, y, pick) for pick in picks))
+
+    return _emit(_OCTET, (x, y), build)
+
+
+@intrinsic
+def list_large(_context: Any, places: Any, _first: Any, x: Any, _least: Any) -> Any:
+    """Write eight places, first those (counted from `first`) where |x| > least, and count these."""
+
+    def build(builder: Any, places: Any, first: Any, x: Any, least: Any) -> Any:
+        large = builder.or_(*(builder.fcmp_ordered(">", y, least) for y in (x, builder.fneg(x))))
+        mask = builder.zext(builder.bitcast(large, ir.IntType(BLOCK)), _WORD)
+        name = builder.module.get_unique_name("ones")
+        entry = builder.gep(cgutils.global_constant(builder.module, name, _ONES), [_WORD(0), mask])
+        ones = builder.load(_place(builder, entry, _WORD(0), ir.VectorType(ir.IntType(8), BLOCK)))
+        listed = builder.add(builder.zext(ones, _WORDS), _spread(builder, first))
+        builder.store(listed, _place(builder, places, _WORD(0), _WORDS), align=8)
+        return builder.ctpop(mask)
+
+    return _emit(types.int64, (places, types.int64, x, types.float64), build)
 
 
 @intrinsic
