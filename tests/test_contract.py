@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import cases
+import hulls
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, USUAL, on, torch_compile
 
 import argrad as ag
-from argrad.layers import DBB, NID, Layer
+from argrad.layers import DBB, NID, Layer, Regularized
 from argrad.losses import SPOPlus
 
 
@@ -36,6 +37,11 @@ def nid_norm(solve, p, d):
     return solve(p), -(d - p * np.vdot(p, d) / norm**2) / norm
 
 
+def regularized(solve, p, d, strength):
+    w, face = hulls.nearest(solve.candidates, -p / strength)
+    return w, -(face @ d.ravel()).reshape(d.shape) / strength
+
+
 def spo_plus(solve, p, c):
     difference = solve(c) - solve(2 * p - c)
     return np.vdot(2 * p - c, difference), 2 * difference
@@ -46,6 +52,9 @@ METHODS = {
     "DBB 3": Method(lambda problem: DBB(problem, 3), lambda s, p, d: dbb(s, p, d, 3)),
     "NID": Method(NID, lambda solve, p, d: (solve(p), -d)),
     "NID norm": Method(lambda problem: NID(problem, "norm"), nid_norm),
+    "Regularized": Method(
+        lambda problem: Regularized(problem, 2), lambda s, p, d: regularized(s, p, d, 2)
+    ),
     "SPO+": Method(lambda problem: SPOPlus(problem, reduction="none"), spo_plus),
 }
 every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
@@ -81,6 +90,7 @@ def expect(method, problem, candidates_of_row, p, c):
         def solve(costs, row=row):
             return cases.best(candidates_of_row(row), costs)
 
+        solve.candidates = candidates_of_row(row)
         own_p, own_c = p[row].astype(float), c[row].astype(float)
         output[row], gradient[row] = method.expected(
             solve, sign * own_p, own_c if is_layer else sign * own_c
@@ -244,7 +254,7 @@ def test_negative_predictions_on_a_cyclic_graph_are_lifted_and_still_learn(inter
     problem = cases.diamond((1, 2), (2, 1))
     p, c = np.array([[-1.0, 1, 0.5, 1.5, -2, -2]]), np.array([[9.0, 9, 0.1, 0.1, 0.2, 0.2]])
     output, gradient = observe(interface, method.build(problem), p, c)
-    if isinstance(method.build(problem), Layer):
+    if isinstance(method.build(problem), DBB | NID):
         assert output.tolist() == [[1, 1, 0, 0, 0, 0]]
     assert gradient[0, 0] < 0  # descent raises the cost that is below the floor
 
@@ -267,7 +277,7 @@ def test_a_second_derivative_is_right_or_raises(method, hessian):
         "jax forward": jax.hessian(f),
     }[hessian]
     if isinstance(built, Layer):
-        with pytest.raises(ag.DerivativeError, match="surrogate"):
+        with pytest.raises(ag.DerivativeError, match="no derivative of its own"):
             second(convert(np.sqrt(p)))
     else:
         gradient = expect(method, problem, lambda _: candidates, p, c)[1]

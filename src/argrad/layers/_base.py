@@ -65,6 +65,9 @@ class Layer:
         """A chance to add noise to the predictions."""
         return pred
 
+    def _decide(self, solve: Minimizer, c: Array) -> Array:
+        return solve.training(c)
+
     def _pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
         """The gradient for costs c, minimised by w, when d is the gradient for w."""
         raise NotImplementedError
@@ -79,7 +82,7 @@ class _Rule:
 
     def forward(self, x: Array, *data: Array) -> Array:
         solve = self.solve.with_data(data)
-        return solve.training(solve.lift(solve.signed(x)))
+        return self.layer._decide(solve, solve.lift(solve.signed(x)))
 
     def backward(self, upstream: Array, y: Array, x: Array, *data: Array) -> Array:
         solve = self.solve.with_data(data)

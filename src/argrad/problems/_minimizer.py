@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from argrad._arrays import Array, Output, backend_of, fused, namespace, unify
+from argrad._arrays import Array, Host, Output, backend_of, fused, namespace, unify
 from argrad.errors import InputError, check_choice
 
 if TYPE_CHECKING:
@@ -48,11 +48,14 @@ class Minimizer:
             return self
         return Minimizer(self.problem, self.on_failure, self.data_ranks, data)
 
-    def ask(self, job: str, x: Array, outputs: tuple[Output, ...]) -> tuple[Array, ...]:
+    def ask(
+        self, job: str, x: Array, outputs: tuple[Output, ...], host: Host | None = None
+    ) -> tuple[Array, ...]:
+        """Of the problem, or of a `host` that works on its behalf."""
         request = f"{job}\n{self.on_failure}{self.data_ranks}"
         rank = len(self.problem.shape)
         results: tuple[Array, ...] = backend_of(x).host_call(
-            self.problem, request, (x, *self.data), rank, outputs
+            self.problem if host is None else host, request, (x, *self.data), rank, outputs
         )
         return results
 

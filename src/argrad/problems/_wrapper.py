@@ -46,6 +46,10 @@ class Wrapper(Problem):
         return f"<{type(self).__name__} of {self.problem!r}>"
 
 
+def innermost(problem: Problem) -> Problem:
+    return innermost(problem.problem) if isinstance(problem, Wrapper) else problem
+
+
 def fill(answers: Answers, rows: Any, part: Answers) -> None:
     """Put in the answers for some of the rows."""
     answers.solutions[rows], answers.status[rows] = part.solutions, part.status

@@ -1,0 +1,49 @@
+"""Arguments that are each batched or shared, and need not be arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from argrad._arrays import Array, unify
+from argrad.errors import InputError
+
+
+def convert(values: Sequence[Any]) -> tuple[Any, list[Array], Any]:
+    """The backend, its arrays in one dtype of 32 bits or more, and the dtype of a result.
+
+    That is the widest among the floats that came as the backend's own arrays.
+    """
+    backend, arrays, _ = unify(tuple(values))
+    dtype = None
+    for value, array in zip(values, arrays, strict=True):
+        is_own = array is value and backend.float_dtype(array) == array.dtype
+        if is_own and (dtype is None or array.dtype.itemsize > dtype.itemsize):
+            dtype = array.dtype
+    if dtype is None:
+        dtype = backend.float_dtype(arrays[0])
+    wide = backend.xp.float64 if dtype.itemsize == 8 else backend.xp.float32
+    return backend, [backend.cast(backend.widen(x), wide) for x in arrays], dtype
+
+
+def broadcast_batch(
+    named: Sequence[tuple[str, Array, tuple[int, ...]]],
+) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
+    """From each name, array and shape of an instance: the batch, and each one's, of that rank."""
+    batches = []
+    for name, array, own in named:
+        shape = tuple(array.shape)
+        batches.append(shape[: len(shape) - len(own)])
+        if batches[-1] + own != shape:
+            raise InputError(
+                f"{name} has shape {shape}. Pass shape {own}, after any batch dimensions."
+            )
+    rank = max([len(own) for own in batches])
+    padded = [(1,) * (rank - len(own)) + own for own in batches]
+    batch = padded[0]
+    for (name, _, _), own, given in zip(named, padded, batches, strict=True):
+        if any([a != b and a != 1 and b != 1 for a, b in zip(batch, own, strict=True)]):  # noqa: C419
+            raise InputError(
+                f"The batch dimensions {given} of {name} do not broadcast with those of the "
+                f"arguments before it, {batch}."
+            )
+        batch = tuple([b if a == 1 else a for a, b in zip(batch, own, strict=True)])
+    return batch, padded

@@ -1,0 +1,75 @@
+"""Any other cone program: cvxpylayers lays it out, and its solver Moreau differentiates it.
+
+The layers that cvxpylayers puts on top drop the solver's status, and return numbers for a row that
+has no solution. So its context is used here without them, on NumPy arrays.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from argrad.argmin._canonical import Affine, Canonical, require
+from argrad.errors import InputError
+from argrad.solvers.answers import Floats, Status
+
+_STATUS = {
+    "Solved": Status.OPTIMAL,
+    "PrimalInfeasible": Status.INFEASIBLE,
+    "AlmostPrimalInfeasible": Status.INFEASIBLE,
+    "DualInfeasible": Status.UNBOUNDED,
+    "AlmostDualInfeasible": Status.UNBOUNDED,
+}
+
+
+class AsCones:
+    def __init__(self, problem: Any, parameters: list[Any], variables: list[Any]) -> None:
+        parse = require("cvxpylayers.utils.parse_args").parse_args
+        try:
+            context = parse(problem, variables, parameters, "MOREAU")
+        except NotImplementedError as error:
+            raise InputError(f"{error}. Use a plain parameter, and build that matrix.") from error
+        form, layout = Canonical(problem, parameters, variables, "MOREAU"), context.solver_ctx
+
+        def affine(tensor: Any) -> Affine:
+            size = 0 if tensor is None else tensor.shape[0]
+            return Affine(form.terms(tensor, size), (size,), form.starts)
+
+        self._parts = [
+            affine(tensor)
+            for tensor in (context.reduced_P.reduced_mat, context.q, context.reduced_A.reduced_mat)
+        ]
+        names = ("P_row_offsets", "P_col_indices", "A_row_offsets", "A_col_indices", "cones")
+        self._structure = {name: getattr(layout, name) for name in names}
+        self._structure["m"], self._structure["n"] = layout.A_shape
+        self._in_b, self._outputs = layout.b_idx, (form.outputs * layout.primal_scale).tocsr()
+        self.in_matrices: set[int] = set()
+
+    def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
+        """As for `AsQP`."""
+        moreau, entries = require("moreau"), len(self._structure["A_col_indices"])
+        P, q, A = (np.broadcast_to(f(values), (rows, len(f.constant))) for f in self._parts)
+        valid = np.isfinite(np.hstack((P, q, A))).all(axis=1, keepdims=True)
+        P, q, A = (np.where(valid, x, 0.0) for x in (P, q[:, :-1], A))
+        # The solver's tolerances are absolute, so a tiny objective would look solved.
+        scale = abs(np.hstack((P, q))).max(axis=1, keepdims=True)
+        scale[scale == 0] = 1.0
+        b = np.zeros((rows, self._structure["m"]))
+        b[:, self._in_b] = A[:, entries:]
+        settings = moreau.Settings(enable_grad=True, device="cpu", solver="ipm", batch_size=rows)
+        solver = moreau.CompiledSolver(**self._structure, settings=settings)
+        solver.setup(P / scale, -A[:, :entries])
+        x = np.reshape(solver.solve(q / scale, b).x, (rows, -1))
+        status = np.array([_STATUS.get(code.name, Status.FAILED) for code in solver.info.status])
+        status[~valid[:, 0]] = Status.INVALID_DATA
+
+        def pull(upstream: Floats, gradients: list[Any], name: Callable[[int], Any]) -> None:
+            found = solver.backward(np.ascontiguousarray((self._outputs.T @ upstream.T).T))
+            dP, dq, dA, db = (
+                np.reshape(found[key], (rows, -1)) for key in ("dP_values", "dq", "dA_values", "db")
+            )
+            own = (dP / scale, np.hstack((dq / scale, 0 * scale)), np.hstack((-dA, db[:, self._in_b])))
+            for part, gradient in zip(self._parts, own, strict=True):
+                part.pull(gradients, gradient)
+
+        return (self._outputs @ x.T).T, status, pull, 50 * (P.nbytes + A.nbytes)

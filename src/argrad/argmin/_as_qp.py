@@ -1,0 +1,130 @@
+"""A canonical form with linear constraints, reduced once to the smallest QP that says the same.
+
+A row with one variable becomes a bound. CVXPY writes sum_squares(Fx + g) as t'Dt / 2 + r't with
+t = Fx + g, and such a t is put back in: Q gains F'DF, and q gains F'(Dg + r).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from argrad.argmin._canonical import Affine, Canonical, Terms
+from argrad.argmin._on_host import Solved
+from argrad.solvers.answers import Floats, Integers
+
+_SMALL, _MOST_DENSE, _MOST_ENTRIES = 150, 600, 5_000_000
+_WORST_CONDITION = 1e4  # of a constant F, whose square Q inherits
+
+
+class AsQP:
+    def __init__(self, form: Canonical) -> None:
+        n, m, starts = form.n, form.m, form.starts
+        P, q = form.terms(form.program.P, n), form.terms(form.program.q, n + 1)
+        A, last, zero = form.terms(form.program.A, m), np.array([n]), np.array([0])
+        is_fixed = A.source == starts[-1]
+        defining, t, pivots = _squares(form, P, A, is_fixed)
+        bounding, bounded, slopes = _bounds(form, A, is_fixed)
+        left, height = n - len(t), n + m - len(t) - len(bounding)
+        is_full = len(A.row) + len(P.row) > 0.1 * left * height
+        is_sparse = left > (_MOST_DENSE if is_full else _SMALL) or left * height > _MOST_ENTRIES
+        if is_sparse or _is_ill_conditioned(A, defining, np.setdiff1d(np.arange(n), t), starts):
+            defining, t, pivots = defining[:0], t[:0], pivots[:0]
+        x = np.setdiff1d(np.arange(n), t)
+
+        def matrix(terms: Terms, rows: Integers, factors: Any = 1.0) -> Affine:
+            return Affine(terms.block(rows, x, factors), (len(rows), len(x)), starts, is_sparse)
+
+        def vector(terms: Terms, rows: Integers, column: Any, factors: Any = 1.0) -> Affine:
+            return Affine(terms.block(rows, column, factors), (len(rows),), starts)
+
+        def bound(side: Any, otherwise: float) -> Affine:
+            terms = A.block(bounding[side], last, -1 / slopes[side])
+            places = np.searchsorted(x, bounded[side])
+            found = Affine(terms._replace(row=places[terms.row]), x.shape, starts)
+            found.constant[np.setdiff1d(np.arange(len(x)), places)] = otherwise
+            return found
+
+        eq = np.setdiff1d(np.arange(form.equalities), defining)
+        ub = np.setdiff1d(np.arange(form.equalities, m), bounding)
+        self._arguments = (
+            *(matrix(P, x), vector(q, x, zero)),
+            *(matrix(A, ub, -1), vector(A, ub, last), matrix(A, eq, -1), vector(A, eq, last)),
+            *(bound(slopes > 0, -np.inf), bound(slopes < 0, np.inf)),
+        )
+        self._squares = len(t) and (
+            *(matrix(A, defining, -1 / pivots), vector(A, defining, last, -1 / pivots)),
+            *(vector(P._replace(column=P.column - P.row).only(P.row == P.column), t, zero),),
+            vector(q, t, zero),
+        )
+        self._outputs = form.outputs[:, x]
+        self._inputs = self._outputs.T.tocsr()
+        matrices = [*self._arguments[:6:2], *(self._squares or ())[::2]]
+        self.in_matrices = {p for one in matrices for p in one.parameters}
+
+    def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
+        """The variables, each row's status, the pullback, and the bytes that it holds."""
+        arguments = [argument(values) for argument in self._arguments]
+        if self._squares:
+            F, g, D, r = (part(values) for part in self._squares)
+            arguments[0] = arguments[0] + F.mT @ (D[..., None] * F)
+            arguments[1] = arguments[1] + _times(F.mT, D * g + r)
+        patterns = {i: a.pattern for i, a in enumerate(self._arguments) if a.pattern}
+        solved = Solved(arguments, rows, patterns, precision)
+
+        def pull(upstream: Floats, gradients: list[Any], name: Callable[[int], Any]) -> None:
+            d = solved.pull((self._inputs @ upstream.T).T, name)
+            Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper = self._arguments
+            vectors = {q: d.q, b_ub: d.b_ub, b_eq: d.b_eq, lower: d.lower, upper: d.upper}
+            for vector, gradient in vectors.items():
+                vector.pull(gradients, gradient)
+            for matrix, y, v in ((Q, d.x / 2, d.q / -2), (A_ub, d.y_ub, d.b_ub), (A_eq, d.y_eq, d.b_eq)):
+                if matrix.parameters:
+                    matrix.pull(gradients, y, d.q)
+                    matrix.pull(gradients, -v, d.x)
+            if self._squares:
+                with np.errstate(invalid="ignore"):  # a row that failed, and is dropped
+                    t, dr = _times(F, d.x) + g, _times(F, d.q)
+                    of_F, of_g, of_D, of_r = self._squares
+                    of_F.pull(gradients, D * t + r, d.q)
+                    of_F.pull(gradients, D * dr, d.x)
+                    of_g.pull(gradients, D * dr)
+                    of_D.pull(gradients, t * dr)
+                    of_r.pull(gradients, dr)
+
+        return (self._outputs @ solved.x.T).T, solved.status, pull, solved.nbytes
+
+
+def _times(matrix: Floats, x: Floats) -> Floats:
+    return np.asarray((matrix @ x[..., None])[..., 0])
+
+
+def _squares(form: Canonical, P: Terms, A: Terms, is_fixed: Any) -> tuple[Any, Any, Any]:
+    """The rows that each define a t, those variables, and their coefficients."""
+    size = form.n + 1
+    is_lone = np.bincount(A.column, minlength=size) == 1
+    is_lone &= np.bincount(P.row, minlength=size) > 0
+    is_lone[P.row[P.row != P.column]] = is_lone[form.outputs.indices] = False
+    found = A.only(is_lone[A.column] & is_fixed & (A.row < form.equalities))
+    # A row that holds two such variables gives up one: the last, which CVXPY has added.
+    found = found.only(np.argsort(-found.column, stable=True))
+    found = found.only(np.unique(found.row, return_index=True)[1])
+    return found.row, found.column, found.weight
+
+
+def _bounds(form: Canonical, A: Terms, is_fixed: Any) -> tuple[Any, Any, Any]:
+    """For each variable and side, one row that bounds it; that variable; and its coefficient."""
+    is_slope = A.column < form.n
+    is_single = np.bincount(A.row[is_slope], minlength=form.m) == 1
+    found = A.only(is_slope & is_single[A.row] & is_fixed & (A.row >= form.equalities))
+    found = found.only(np.unique(2 * found.column + (found.weight > 0), return_index=True)[1])
+    return found.row, found.column, found.weight
+
+
+def _is_ill_conditioned(A: Terms, rows: Integers, x: Integers, starts: Integers) -> bool:
+    F = Affine(A.block(rows, x), (len(rows), len(x)), starts)
+    if F.parameters or not F.constant.any():
+        return False
+    used = F.constant[:, F.constant.any(0)]
+    values = np.linalg.svd(used / abs(used).max(0), compute_uv=False)
+    return bool(values[0] > _WORST_CONDITION * values[values > 1e-14 * values[0]][-1])

@@ -1,0 +1,87 @@
+"""The nearest point of a hull that is known through the problem's solver alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from argrad.errors import SolverError
+from argrad.problems import Oracle, Problem
+from argrad.problems._minimizer import Request
+from argrad.problems._wrapper import fill, innermost
+from argrad.solvers.answers import Answer, Floats, Integers, Status
+from argrad.solvers.corral import CURVED, DONE, OPEN, Corrals
+
+_MOST_BYTES = 2**32
+_CURVED = (
+    "its solutions come too near each other to be the corners of a polytope, so the feasible set "
+    "is curved or the solver inexact. Use ConvexLayer, or round the solver's answers"
+)
+
+
+class BySolver:
+    """Each turn is one call of the solver, for all rows that are still open."""
+
+    def __init__(
+        self, problem: Problem, costs: Floats, strength: float, data: dict[str, Any], asked: Request
+    ) -> None:
+        self._problem, self._strength, self._data, self._asked = problem, strength, data, asked
+        self.answers = answers = problem._serve(costs, dict(data), asked)
+        failed = np.isnan(answers.solutions[:, 0])
+        self._forbidden = None if np.isfinite(costs).all() else costs == np.inf
+        with np.errstate(over="ignore"):
+            y = np.where(np.isfinite(costs), costs / strength, 0.0)
+        first = np.ascontiguousarray(np.nan_to_num(answers.solutions))
+        self._corrals = corrals = Corrals(y, first, isinstance(innermost(problem), Oracle))
+        corrals.state[failed] = DONE
+        self._converse(corrals.improve)
+        np.copyto(answers.solutions, corrals.w, where=~np.isnan(answers.solutions))
+
+    @property
+    def nbytes(self) -> int:
+        return self._corrals.nbytes
+
+    def along_face(self, d: Floats) -> Floats:
+        corrals = self._corrals
+        corrals.start_projection(np.flatnonzero(~np.isnan(self.answers.solutions[:, 0])), d)
+        self._converse(corrals.explore)
+        return d - corrals.rest
+
+    def _converse(self, step: Callable[[Integers, Floats], None]) -> None:
+        corrals = self._corrals
+        most = 1000 + 200 * self._problem._size
+        for _ in range(most):
+            rows = np.flatnonzero(corrals.state == OPEN)
+            if not len(rows) or corrals.nbytes > _MOST_BYTES / 3:  # growing takes three times it
+                break
+            step(*self._vertices(rows))
+        self._give_up(CURVED, _CURVED)
+        self._give_up(
+            OPEN,
+            f"its mix of solutions did not settle within {most:,} solves and {_MOST_BYTES >> 30} "
+            "GiB. Lower the strength or the batch size",
+        )
+
+    def _vertices(self, rows: Integers) -> tuple[Integers, Floats]:
+        costs = self._strength * self._corrals.asked[rows]
+        if self._problem.cost_floor is not None:  # only a tilt can go below it
+            np.maximum(costs, self._problem.cost_floor, out=costs)
+        if self._forbidden is not None:
+            costs[self._forbidden[rows]] = np.inf
+        data = {name: x[rows] for name, x in self._data.items()}
+        part = self._problem._serve(costs, data, self._asked)
+        vertices = np.ascontiguousarray(part.solutions, np.float64)
+        if part.all_optimal:
+            return rows, vertices
+        # A row keeps the status of any solve that fell short, for `settle_failures` to judge.
+        failed, before = np.isnan(vertices[:, 0]), self.answers.solutions[rows]
+        part.status = np.where(part.status == Status.OPTIMAL, self.answers.status[rows], part.status)
+        part.solutions = np.where(failed[:, None], np.nan, before)
+        fill(self.answers, rows, part)
+        self._corrals.state[rows[failed]] = DONE
+        return rows[~failed], vertices[~failed]
+
+    def _give_up(self, state: int, why: str) -> None:
+        for row in np.flatnonzero(self._corrals.state == state).tolist():
+            self.answers.record(row, Answer(Status.FAILED, cause=SolverError(why)))
+            self._corrals.state[row] = DONE

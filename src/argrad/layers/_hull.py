@@ -1,0 +1,75 @@
+"""The convex hull of a problem's solutions, as a host that `Regularized` calls."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from argrad._arrays import Array, Host, Output
+from argrad._arrays.recent import Recent, fingerprint
+from argrad.layers._by_solver import BySolver
+from argrad.problems import Problem
+from argrad.problems._failures import settle_failures
+from argrad.problems._minimizer import Minimizer, parse_request
+from argrad.solvers.answers import Answers, Floats
+
+_UPSTREAM = "the gradient"
+
+
+class Nearest(Protocol):
+    """For a flat batch of y, the points of the hull that minimise y'w + |w|^2 / 2."""
+
+    answers: Answers
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def along_face(self, d: Floats) -> Floats:
+        """Minus the gradient for y, from a finite one for w. It may be called once."""
+
+
+class Hull(Host):
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._recent = problem, Recent()
+
+    def nearest(self, solve: Minimizer, c: Array, strength: float) -> Array:
+        return solve.ask(repr(strength), c, (Output(self._problem.shape),), self)[0]
+
+    def slope(self, solve: Minimizer, c: Array, strength: float, d: Array) -> Array:
+        return self.nearest(solve._also(_UPSTREAM, d), c, strength)
+
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        problem, asked, c = self._problem, parse_request(request), arrays[0]
+        batch, costs, data = problem._flatten(asked, arrays)
+        if not costs.size:
+            return (np.zeros_like(c),)
+        strength, d = float(asked.job), data.pop(_UPSTREAM, None)
+        key = (strength, asked.on_failure, *data, *fingerprint(costs, *data.values()))
+        asked = asked._replace(job="solve")
+        found = None if d is None else self._recent.take(key)
+        if found is None:
+            found = _method(problem)(problem, costs.astype(np.float64), strength, data, asked)
+        result = found.answers.solutions
+        if d is not None:
+            d = d.reshape(costs.shape).astype(np.float64)
+            d[costs == np.inf] = 0.0
+            size = abs(d).max(axis=1, keepdims=True)
+            unit = np.divide(d, size, np.zeros_like(d), where=(size > 0) & (size < np.inf))
+            result = found.along_face(unit) * np.where(size < np.inf, size / -strength, np.nan)
+        if not found.answers.all_optimal:
+            settle_failures(problem, asked, batch, costs, data, found.answers)
+            result[np.isnan(found.answers.solutions)] = np.nan
+        with np.errstate(over="ignore"):  # loss scaling expects an infinity
+            result = result.astype(c.dtype).reshape(c.shape)
+        if d is None:
+            self._recent.keep(key, found, found.nbytes + 8 * costs.nbytes)
+        return (result,)
+
+
+def hull_of(problem: Problem) -> Hull:
+    """It lives as long as the problem does, which is what a compiled graph counts on."""
+    hull: Hull = vars(problem).get("_hull") or vars(problem).setdefault("_hull", Hull(problem))
+    return hull
+
+
+def _method(problem: Problem) -> Any:
+    return BySolver
