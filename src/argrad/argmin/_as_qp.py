@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from argrad.argmin._canonical import Affine, Canonical, Terms
-from argrad.argmin._on_host import Solved
+from argrad.argmin._on_host import Solved, fits_kernel
 from argrad.solvers.answers import Floats, Integers
 
-_SMALL, _MOST_DENSE, _MOST_ENTRIES = 150, 600, 5_000_000
 _WORST_CONDITION = 1e4  # of a constant F, whose square Q inherits
 
 
@@ -26,8 +25,7 @@ class AsQP:
         defining, t, pivots = _squares(form, P, A, is_fixed)
         bounding, bounded, slopes = _bounds(form, A, is_fixed)
         left, height = n - len(t), n + m - len(t) - len(bounding)
-        is_full = len(A.row) + len(P.row) > 0.1 * left * height
-        is_sparse = left > (_MOST_DENSE if is_full else _SMALL) or left * height > _MOST_ENTRIES
+        is_sparse = not fits_kernel(left, height, len(A.row) + len(P.row))
         if is_sparse or _is_ill_conditioned(A, defining, np.setdiff1d(np.arange(n), t), starts):
             defining, t, pivots = defining[:0], t[:0], pivots[:0]
         x = np.setdiff1d(np.arange(n), t)

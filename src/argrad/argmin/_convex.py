@@ -13,14 +13,16 @@ from argrad._arrays.recent import Recent, fingerprint
 from argrad.argmin._arguments import broadcast_batch, convert
 from argrad.errors import InputError, check_choice
 from argrad.solvers.answers import Floats, Status
+from argrad.solvers.quadratic.state import NOT_CONVEX
 
-_FAILURES = {
+_FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
     Status.INFEASIBLE: (errors.InfeasibleError, "is infeasible: no point meets the constraints."),
     Status.UNBOUNDED: (
         errors.UnboundedError,
         "is unbounded: its objective improves without end. Bound the variables.",
     ),
     Status.INVALID_DATA: (InputError, "has a parameter that is infinite, and not a missing bound."),
+    NOT_CONVEX: (InputError, "is not convex: a parameter gives it a negative curvature."),
     Status.FAILED: (
         errors.SolverError,
         "could not be solved to full accuracy. Bring the variables and constraints to like scales.",

@@ -6,10 +6,12 @@ import numpy as np
 
 from argrad._arrays import Array, Host, Output
 from argrad._arrays.recent import Recent, fingerprint
+from argrad.layers._by_constraints import ByConstraints, WithinRisk
 from argrad.layers._by_solver import BySolver
-from argrad.problems import Problem
+from argrad.problems import MILP, Portfolio, Problem
 from argrad.problems._failures import settle_failures
 from argrad.problems._minimizer import Minimizer, parse_request
+from argrad.problems._wrapper import innermost
 from argrad.solvers.answers import Answers, Floats
 
 _UPSTREAM = "the gradient"
@@ -72,4 +74,7 @@ def hull_of(problem: Problem) -> Hull:
 
 
 def _method(problem: Problem) -> Any:
-    return BySolver
+    plain = innermost(problem)
+    if isinstance(plain, Portfolio):
+        return WithinRisk
+    return ByConstraints if isinstance(plain, MILP) and not plain.integrality.any() else BySolver

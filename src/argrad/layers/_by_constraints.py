@@ -1,0 +1,115 @@
+"""The nearest point of a feasible set that is convex and written out, by quadratic programs."""
+
+from typing import Any
+
+import numpy as np
+
+from argrad.argmin._on_host import Solved, fits_kernel
+from argrad.errors import SolverError
+from argrad.problems import Problem
+from argrad.problems._minimizer import Request
+from argrad.problems._wrapper import fill, innermost
+from argrad.solvers.answers import Answer, Answers, Floats, Status
+from argrad.solvers.quadratic.programs import Pattern
+
+_MOST_SEARCHES = 200
+
+
+class ByConstraints:
+    """For a MILP without integers."""
+
+    def __init__(
+        self, problem: Problem, costs: Floats, strength: float, data: dict[str, Any], asked: Request
+    ) -> None:
+        plain: Any = innermost(problem)
+        forbidden = costs == np.inf
+        with np.errstate(over="ignore"):
+            y = np.where(forbidden, 0.0, costs / strength)
+        self._solved = solved = self._solve(plain, y, forbidden, data)
+        self.answers, self.nbytes = Answers(costs), solved.nbytes
+        self.answers.solutions[:], self.answers.status[:] = solved.x, Status.OPTIMAL
+        if (failed := np.flatnonzero(solved.status != Status.OPTIMAL.value)).size:
+            # The problem knows best what is wrong with a row.
+            flat = np.where(np.isfinite(costs[failed]), 0.0, costs[failed])
+            part = plain._serve(flat, {name: x[failed] for name, x in data.items()}, asked)
+            fill(self.answers, failed, part)
+            cause = SolverError("no answer met the KKT conditions of its quadratic program")
+            for row in failed[~np.isnan(part.solutions[:, 0])].tolist():
+                self.answers.record(row, Answer(Status.FAILED, cause=cause))
+
+    def along_face(self, d: Floats) -> Floats:
+        return -self._solved.pull(d).q
+
+    def _solve(self, problem: Any, y: Floats, forbidden: Any, data: dict[str, Any]) -> Solved:
+        from scipy import sparse
+
+        below, above, lower, upper = problem._bounds(data)
+        if forbidden.any():
+            lower = np.where(forbidden, np.maximum(lower, 0), lower)
+            upper = np.where(forbidden, np.minimum(upper, 0), upper)
+        # With data, which rows are equalities may differ by instance: two inequalities do for all.
+        is_equal = (problem.row_lower == problem.row_upper) & ({"rhs", "lower", "upper"} >= {*data})
+        tops = np.flatnonzero(~is_equal & (np.atleast_2d(above) != np.inf).any(0))
+        bottoms = np.flatnonzero(~is_equal & (np.atleast_2d(below) != -np.inf).any(0))
+        A, (rows, n), equal = problem.matrix, y.shape, np.flatnonzero(is_equal)
+        b_ub = np.hstack([_rows(above, rows)[:, tops], -_rows(below, rows)[:, bottoms]])
+        arguments = [sparse.eye_array(n), y, sparse.vstack([A[tops], -A[bottoms]]), b_ub]
+        arguments += [A[equal], above[..., equal], lower, upper]
+        patterns, is_dense = {}, fits_kernel(n, A.shape[0], A.nnz)
+        for which in (0, 2, 4):
+            listed = arguments[which].tocoo()
+            arguments[which] = listed.toarray() if is_dense else listed.data
+            if not is_dense:
+                patterns[which] = Pattern(listed.row, listed.col, listed.shape)
+        return Solved(arguments, rows, patterns)
+
+
+def _rows(x: Floats, rows: int) -> Floats:
+    return np.broadcast_to(x, (rows, x.shape[-1]))
+
+
+class WithinRisk(ByConstraints):
+    """For a Portfolio. Its limit has a multiplier, at which Q = (1 - t) I + t C for a t in [0, 1].
+
+    The variance falls with t, so a bracketing search finds that. Along the limit, the set is curved.
+    """
+
+    def _solve(self, problem: Any, y: Floats, forbidden: Any, data: dict[str, Any]) -> Solved:
+        from scipy.optimize.elementwise import find_root
+
+        rows, n = y.shape
+        unit = problem.covariance.diagonal().max() or 1.0
+        C = (problem.covariance + problem.covariance.T) / (2 * unit)
+        risk = problem._per_row("risk", data, rows) / unit
+        upper, scale = np.where(forbidden, 0.0, np.inf), np.maximum(abs(y).max(1), 1.0)
+
+        def at(t: Floats, own: Any) -> Solved:
+            share = (1 - t) / scale[own]
+            Q = share[:, None, None] * np.eye(n) + t[:, None, None] * C
+            rest = (np.zeros((0, n)), np.zeros(0), np.ones((1, n)), np.ones(1), np.zeros(n))
+            return Solved((Q, share[:, None] * y[own], *rest, upper[own]), len(t), {}, 24)
+
+        def excess(t: Floats, own: Any) -> Floats:
+            w = at(t.ravel(), own.ravel().astype(int)).x
+            return np.reshape(((w @ C) * w).sum(1), t.shape) - risk[own.astype(int)]
+
+        t, every = np.zeros(rows), np.arange(rows)
+        least = np.zeros(rows)
+        if (binding := np.flatnonzero(excess(t, every) > 0)).size:
+            t[binding] = 1.0
+            least[binding] = excess(t[binding], binding)
+        if (inside := np.flatnonzero(least < 0)).size:
+            found = find_root(excess, (0.0, 1.0), args=(inside,), maxiter=_MOST_SEARCHES)
+            t[inside] = np.where(found.success, found.x, np.nan)
+        solved = at(t, every)
+        solved.status[~(least <= 1e-6 * risk)] = Status.INFEASIBLE
+        self._share, self._normal = (1 - t) / scale, (t > 0)[:, None] * (solved.x @ C)
+        return solved
+
+    def along_face(self, d: Floats) -> Floats:
+        """As for a fixed t, less the move of t that keeps the variance."""
+        normal = np.nan_to_num(self._normal)
+        free, across = super().along_face(d), super().along_face(normal)
+        slope = (normal * across).sum(1)
+        move = np.divide((normal * free).sum(1), slope, np.zeros(len(d)), where=slope > 0)
+        return self._share[:, None] * (free - move[:, None] * across)

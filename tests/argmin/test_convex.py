@@ -1,0 +1,264 @@
+import pickle
+
+import cvxpy as cp
+import jax
+import numpy as np
+import pytest
+import torch
+from interfaces import ALL, JIT, NUMPY, SHARDED, TORCH, on
+
+import argrad as ag
+from argrad.argmin import ConvexLayer
+
+RNG = np.random.default_rng(0)
+G, TALL, SQUARE = RNG.normal(size=(5, 4)), RNG.normal(size=(6, 4)), RNG.normal(size=(4, 4))
+
+
+def least_squares():
+    x, F, g = cp.Variable(4, nonneg=True), cp.Parameter((6, 4)), cp.Parameter(6)
+    weight = cp.Parameter(nonneg=True)
+    return cp.Minimize(cp.sum_squares(F @ x - g) + weight * cp.norm1(x - 0.1)), [], [x]
+
+
+def every_argument():
+    x, Q, q = cp.Variable(4), cp.Parameter((4, 4), PSD=True), cp.Parameter(4)
+    A, b, E, e = cp.Parameter((5, 4)), cp.Parameter(5, pos=True), cp.Parameter(4), cp.Parameter()
+    top = cp.Parameter(4, nonneg=True)
+    limits = [A @ x <= b, E @ x == e / 50, 2 * x <= top, x >= -top, x <= 0.5]
+    return cp.Minimize(cp.quad_form(x, Q) + 5 * q @ x), limits, [x]
+
+
+def portfolio():
+    w, mean, aversion = cp.Variable(4), cp.Parameter(4), cp.Parameter(nonneg=True)
+    gain = mean @ w - aversion * cp.sum_squares(TALL @ w - 0.1)
+    return cp.Maximize(gain), [cp.sum(w) == 1, w >= 0], [w]
+
+
+def slack_norms():
+    """No auxiliary variable of these constraints is unique."""
+    x, p = cp.Variable(4), cp.Parameter(4)
+    limits = [cp.norm1(x) <= 50, cp.max(x) <= 40, cp.abs(G @ x) <= 60, cp.sum(cp.pos(x)) <= 0.7]
+    return cp.Minimize(cp.sum_squares(x - p)), limits, [x]
+
+
+def tight_norms():
+    x, p, radius = cp.Variable(4), cp.Parameter(4), cp.Parameter(nonneg=True)
+    cost = cp.sum(cp.huber(x - 2 * p, 3)) + 0.1 * cp.norm_inf(x) + 0.1 * cp.sum_largest(x, 2)
+    return cp.Minimize(cost + cp.sum_squares(x) / 10), [cp.norm1(x) <= radius], [x]
+
+
+def matrices():
+    X, Y, Z = cp.Variable((2, 3)), cp.Variable((3, 3), symmetric=True), cp.Variable((3, 3), diag=True)
+    P, S, s = cp.Parameter((2, 3)), cp.Parameter((3, 3), symmetric=True), cp.Variable()
+    D = cp.Parameter((3, 3), diag=True)
+    cost = cp.sum_squares(X - P) + cp.sum_squares(Y - S @ G[:3, :3]) + cp.sum_squares(Z - D - Y)
+    return cp.Minimize(cost + s**2), [X[0] <= s, X[1, 2] == Y[0, 1]], [Y, X, s, Z]
+
+
+def bounded():
+    top, p = cp.Parameter(4, nonneg=True), cp.Parameter(4, bounds=[-9, 9])
+    x, y = cp.Variable(4, bounds=[-0.2, top]), cp.Variable(2, nonpos=True)
+    return cp.Minimize(cp.sum_squares(x - p) + cp.sum_squares(y - x[:2])), [], [x, y]
+
+
+def linear():
+    x, b = cp.Variable(4), cp.Parameter(5, nonneg=True)
+    return cp.Minimize(SQUARE[0] @ x), [G @ x <= b, cp.abs(x) <= 2], [x]
+
+
+def long_chain():
+    x, p, weight = cp.Variable(170), cp.Parameter(170), cp.Parameter(nonneg=True)
+    return cp.Minimize(cp.sum_squares(x - p) + weight * cp.sum_squares(cp.diff(x))), [x >= 0], [x]
+
+
+def ball():
+    x, p, A = cp.Variable(4), cp.Parameter(4), cp.Parameter((4, 4))
+    radius = cp.Parameter(nonneg=True)
+    return cp.Minimize(cp.sum_squares(x - 3 * p)), [cp.norm(A @ x) <= radius], [x]
+
+
+def entropy():
+    x, p = cp.Variable(4), cp.Parameter(4)
+    return cp.Maximize(p @ x + cp.sum(cp.entr(x))), [cp.sum(x) == 1], [x]
+
+
+def semidefinite():
+    X, S = cp.Variable((3, 3), PSD=True), cp.Parameter((3, 3), symmetric=True)
+    return cp.Minimize(cp.sum_squares(X - S)), [], [X]
+
+
+QPS = [least_squares, every_argument, portfolio, slack_norms, tight_norms, matrices, bounded]
+QPS += [linear, long_chain]
+
+
+def build(form):
+    objective, constraints, variables = form()
+    problem = cp.Problem(objective, constraints)
+    return problem, variables, ConvexLayer(problem, problem.parameters(), variables)
+
+
+def draw(parameter, rng, batch=()):
+    value, has = rng.normal(size=batch + parameter.shape), parameter.attributes
+    if has["PSD"] or has["symmetric"]:
+        return value @ value.mT if has["PSD"] else value + value.mT
+    if has["diag"]:
+        return value * np.eye(parameter.shape[0])
+    return np.asarray(abs(value) + 0.2) if parameter.is_nonneg() else value
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("form", [*QPS, ball, entropy, semidefinite])
+@pytest.mark.parametrize("shared", [0, 1])
+def test_values_are_cvxpys_and_gradients_are_finite_differences(form, shared):
+    (problem, variables, layer), rng = build(form), np.random.default_rng(shared)
+    parameters = problem.parameters()
+    assert layer.is_qp == (form in QPS)
+    batches = [() if i % 2 == shared and len(parameters) > 1 else (3,) for i in range(9)]
+    values = [draw(p, rng, batch) for p, batch in zip(parameters, batches, strict=False)]
+    found = pickle.loads(pickle.dumps(layer))(*values)
+    for row in range(3):
+        for p, value in zip(parameters, values, strict=True):
+            p.value = value[row] if value.ndim > p.ndim else value
+        problem.solve("CLARABEL", ignore_dpp=True, tol_gap_abs=1e-11, tol_gap_rel=1e-11)
+        for ours, x in zip(found, variables, strict=True):
+            right = x.value.toarray() if x.attributes["diag"] else x.value
+            np.testing.assert_allclose(ours[row], right, atol=1e-6 if layer.is_qp else 2e-4)
+
+    weights = [rng.normal(size=x.shape) for x in found]
+    tensors = [torch.tensor(value, requires_grad=True) for value in values]
+    sum((x * torch.tensor(d)).sum() for x, d in zip(layer(*tensors), weights, strict=True)).backward()
+    h, tolerance = (1e-6, 1e-6) if layer.is_qp else (1e-3, 1e-2)
+    for i, p in enumerate(parameters):
+        move = draw(p, rng, batches[i])
+        ends = [layer(*values[:i], values[i] + t * move, *values[i + 1 :]) for t in (h, -h)]
+        slope = sum(np.vdot(a - b, d) for a, b, d in zip(*ends, weights, strict=True)) / (2 * h)
+        assert np.vdot(tensors[i].grad, move) == pytest.approx(slope, tolerance, tolerance)
+
+
+def projection(cone=False):
+    """Onto the box or the ball of a radius."""
+    x, p, radius = cp.Variable(3), cp.Parameter(3, name="p"), cp.Parameter(name="radius")
+    limits = [cp.norm(x) <= radius] if cone else [x <= radius, x >= -radius]
+    return ConvexLayer(cp.Problem(cp.Minimize(cp.sum_squares(x - p)), limits), [p, radius], [x])
+
+
+POINTS, RADII = RNG.normal(size=(4, 3)), np.array([0.3, 0.5, 0.9, 5.0])
+
+
+@on(ALL + SHARDED)
+def test_every_transform(interface):
+    layer, inside = projection(), abs(POINTS) < RADII[:, None]
+
+    def f(radius, p):
+        return layer(p, radius)[0]
+
+    if interface not in SHARDED:
+        right = POINTS.clip(-RADII[:, None], RADII[:, None])
+        np.testing.assert_allclose(interface.call(f, RADII, POINTS), right)
+    if interface is not NUMPY:
+        right = (np.sign(POINTS) * ~inside).sum(1)
+        np.testing.assert_allclose(interface.gradient(f, RADII, POINTS), right, atol=1e-12)
+
+
+@on([TORCH, JIT])
+def test_a_cone_has_its_closed_form_gradient(interface):
+    layer, norms = projection(cone=True), np.linalg.norm(POINTS, axis=1)
+    gradient = interface.gradient(lambda radius, p: layer(p, radius)[0], RADII, POINTS)
+    np.testing.assert_allclose(gradient, POINTS.sum(1) / norms * (norms > RADII), atol=1e-4)
+
+
+@pytest.mark.parametrize(("kit", "array"), [(jax, jax.numpy.array), (torch.func, torch.tensor)])
+def test_a_shared_matrix_gets_each_rows_own_gradient_under_vmap(kit, array):
+    x, F, g = cp.Variable(4), cp.Parameter((4, 4)), cp.Parameter(4)
+    layer = ConvexLayer(cp.Problem(cp.Minimize(cp.sum_squares(F @ x - g))), [F, g], [x])
+    gradient = kit.grad(lambda F, g: layer(F, g)[0].sum())
+    found = kit.vmap(gradient, (None, 0))(array(SQUARE), array(G))
+    inverse = np.linalg.inv(SQUARE)
+    np.testing.assert_allclose(found, -inverse.sum(0)[:, None] * (G @ inverse.T)[:, None], 1e-7)
+    with pytest.raises(ag.DerivativeError):
+        kit.jacrev(gradient)(array(SQUARE), array(G[0]))
+
+
+@on([NUMPY, TORCH, JIT])
+@pytest.mark.parametrize("batch", [(), (0,), (2, 2)], ids=str)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_batches_and_dtypes_with_a_plain_number(interface, batch, dtype):
+    layer, p = projection(), RNG.normal(size=(*batch, 3)).astype(dtype)
+    x = interface.call(lambda p: layer(p, 0.5)[0], p)
+    assert x.dtype == dtype
+    np.testing.assert_array_equal(x, p.clip(-0.5, 0.5))
+    if interface is not NUMPY:
+        np.testing.assert_allclose(interface.gradient(lambda p: layer(p, 0.5)[0], p), abs(p) < 0.5)
+
+
+@on([TORCH, JIT])
+@pytest.mark.parametrize("cone", [False, True])
+@pytest.mark.parametrize(
+    ("bad", "error", "text"),
+    [(-1, ag.InfeasibleError, "row 2 is infeasible"), (np.nan, ag.InputError, "row 2 has nan in")],
+)
+def test_a_failed_row_raises_or_is_nan_with_no_gradient(interface, cone, bad, error, text):
+    layer, radii = projection(cone), np.array([9, 9, bad, 9.0])
+    with interface.raises(error, text):
+        interface.call(lambda p, r: layer(p, r)[0], POINTS, radii)
+
+    def f(p, r):
+        return layer(p, r, on_failure="nan")[0]
+
+    fine = np.broadcast_to(radii[:, None] > 0, POINTS.shape)
+    right = np.where(fine, POINTS, np.nan)
+    np.testing.assert_allclose(interface.call(f, POINTS, radii), right, atol=1e-6)
+    np.testing.assert_allclose(interface.gradient(f, POINTS, radii), fine, atol=1e-6)
+
+
+def test_an_infinite_bound_is_none_and_an_unbounded_row_raises():
+    np.testing.assert_allclose(projection()(POINTS, np.inf)[0], POINTS)
+    x, c = cp.Variable(nonneg=True), cp.Parameter()
+    with pytest.raises(ag.UnboundedError, match="row 1"):
+        ConvexLayer(cp.Problem(cp.Minimize(c * x)), [c], [x])([1, -1])
+
+
+def test_an_ill_conditioned_least_squares_keeps_its_accuracy():
+    F, right = np.vander(np.linspace(0, 1, 20), 8), RNG.normal(size=8)
+    x, g = cp.Variable(8), cp.Parameter(20)
+    layer = ConvexLayer(cp.Problem(cp.Minimize(cp.sum_squares(F @ x - g))), [g], [x])
+    np.testing.assert_allclose(layer(F @ right)[0], right, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "text"),
+    [
+        ({"nonneg": True}, [[1, -2], [0, 1]], r"-2 at \[0, 1\] .* declared nonneg"),
+        ({"neg": True}, [[-1, -2], [0, -1]], r"0 at \[1, 0\] .* declared neg"),
+        ({"symmetric": True}, [[1, 2], [0, 1]], "declared symmetric"),
+        ({"PSD": True}, [[1, 2], [2, 1]], "negative curvature .* declared PSD"),
+        ({"diag": True}, [[1, 2], [0, 1]], "outside its declared pattern"),
+        ({"bounds": [0, 1]}, [[1, 2], [0, 1]], "in its bounds"),
+    ],
+)
+def test_a_value_must_keep_its_declared_attribute(attribute, value, text):
+    X, P = cp.Variable((2, 2)), cp.Parameter((2, 2), **attribute)
+    layer = ConvexLayer(cp.Problem(cp.Minimize(cp.sum_squares(X - P))), [P], [X])
+    with pytest.raises(ag.InputError, match=text):
+        layer(value)
+
+
+def test_what_cannot_be_a_layer_is_refused_with_the_reason():
+    x, k, p, other = cp.Variable(), cp.Variable(integer=True), cp.Parameter(), cp.Parameter()
+    for cost, parameters, variables, text in [
+        (x**2 + p * p * x, [p], [x], "DPP"),
+        (p * x - x**2, [p], [x], "not convex"),
+        ((k - p) ** 2, [p], [k], "integer"),
+        ((x - p) ** 2, [p, other], [x], "parameters must be"),
+        ((x - p) ** 2, [p], [k], "variables must be"),
+        ((x - p) ** 2, [p], x, "variables must be a list"),
+    ]:
+        with pytest.raises(ag.InputError, match=text):
+            ConvexLayer(cp.Problem(cp.Minimize(cost)), parameters, variables)
+    for values, text in [
+        ((POINTS,), "each of p, radius, but got 1"),
+        ((POINTS.T, 1), r"p has shape \(3, 4\)"),
+        ((POINTS, [1, 2]), "radius do not broadcast"),
+    ]:
+        with pytest.raises(ag.InputError, match=text):
+            projection()(*values)
