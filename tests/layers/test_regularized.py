@@ -1,5 +1,6 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import cases
 import hulls
@@ -112,6 +113,31 @@ def test_data_reaches_explicit_constraints():
     check(lp, k_subsets(5, 2), pred, rhs=np.full((4, 1), 2.0))
 
 
+@pytest.mark.parametrize(
+    ("problem", "data"),
+    [
+        (ag.problems.ShortestPath.grid(9, 9), {"source": np.array([0, 1, 9, 0])}),
+        (ag.problems.ShortestPath(np.argwhere(~np.eye(30, dtype=bool)) + 5, 5, 9), {}),
+        (ag.problems.Assignment((9, 11)), {}),
+        (ag.problems.Assignment(10), {}),
+        (ag.problems.TopK(120, 1), {"k": np.array([1, 40, 60, 9])}),
+    ],
+)
+def test_a_large_face_by_the_qp_is_that_by_the_solver_alone(problem, data):
+    rng = np.random.default_rng(0)
+    pred, d = rng.uniform(size=(2, 4, *problem.shape))
+    pred = (pred.T * [100, 0.3, 0.05, 0.05]).T
+    pred.reshape(4, -1)[3, 1] = np.inf if problem.sense == "min" else -np.inf
+    w, pullback = Regularized(problem).vjp(pred, **data)
+    gradient = pullback(d)
+    for row in range(4):
+        own = {name: x[row] for name, x in data.items()}
+        hidden = Oracle(partial(problem.decide, **own), problem.shape, problem.sense)
+        right, other = Regularized(hidden).vjp(pred[row])
+        np.testing.assert_allclose(w[row], right, atol=1e-10)
+        np.testing.assert_allclose(gradient[row], other(d[row]), atol=1e-9)
+
+
 def test_an_unbounded_lp_has_a_regularised_answer_and_an_integer_one_raises():
     np.testing.assert_allclose(Regularized(MILP(None, (np.zeros(2), np.inf)), 2)([-3, 1]), [1.5, 0])
     with pytest.raises(ag.UnboundedError):
@@ -141,7 +167,7 @@ def test_a_solver_that_crashes_midway_names_the_row():
 
 
 def test_a_curved_set_is_refused_rather_than_given_a_flat_gradient():
-    ball = Oracle(lambda c: -c / np.linalg.norm(c) * [1, 1, 1], 3, "min")
+    ball = Oracle(lambda c: -c / np.linalg.norm(c), 3, "min")
     with pytest.raises(ag.SolverError, match="curved"):
         Regularized(ball).vjp([3.0, 1.0, 2.0])[1]([1.0, 0.0, 0.0])
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from argrad import errors
 from argrad.argmin._qp import _MOST_DENSE, _MOST_SPARSE
-from argrad.solvers.answers import Floats, Status
+from argrad.solvers.answers import Floats
 from argrad.solvers.quadratic.programs import MATRICES, Layout, Pattern, Programs
-from argrad.solvers.quadratic.state import NOT_UNIQUE
+from argrad.solvers.quadratic.state import NOT_UNIQUE, UNSOLVED
 
 _MOST_ENTRIES = 5_000_000
 
@@ -53,10 +53,11 @@ class Solved:
         self.nbytes = self._records.nbytes + sum(x.nbytes for x in arguments)
 
     def pull(self, upstream: Floats, index_of: Callable[[int], Any] | None = None) -> Gradients:
-        """Zero for a row that has failed."""
+        """Zero for a row that has failed. A batch of one takes any number of upstream rows."""
         own = self._programs
         arrays, (n, first, m) = [own.arrays[0], upstream, *own.arrays[2:]], own.layout[:3]
-        found, status = Programs(own.layout, own.batch, arrays, own.patterns).pull_back(self._records)
+        records = np.broadcast_to(self._records, (len(upstream), own.layout.width))
+        found, status = Programs(own.layout, (len(upstream),), arrays, own.patterns).pull_back(records)
         if index_of and np.count_nonzero(status == NOT_UNIQUE):
             index = index_of(int(np.argmax(status == NOT_UNIQUE)))
             raise errors.DerivativeError(
@@ -64,7 +65,7 @@ class Solved:
                 "so it has no gradient. Add a small multiple of sum_squares(x) to the objective.",
                 index,
             )
-        found[self.status != Status.OPTIMAL.value] = 0.0
+        found[records[:, 0] == UNSOLVED] = 0.0
         dq, v, bounds, y = found[:, :n], found[:, n : n + m], found[:, n + m :], self._y
         upper = bounds * (self._side[:, m:] > 0)
         sides = (v[:, :first], v[:, first:], bounds - upper, upper)

@@ -49,7 +49,7 @@ def unrolled_qp(
 
     x = project(x)
     Q, q = _padded((Q + Q.mT) / 2, x.ndim + 1), _padded(q, x.ndim)
-    L = _curvature(xp, Q)
+    L = curvature(xp, Q)
     Q, q = Q / L, q / L[..., 0]
     is_shared = math.prod(Q.shape[:-2]) == 1
     Q = Q.reshape(Q.shape[-2:]) if is_shared else Q
@@ -73,7 +73,7 @@ def _widths(low: Array, high: Array) -> Array:
     return _padded(high, rank) - _padded(low, rank)
 
 
-def _curvature(xp: Any, Q: Array) -> Array:
+def curvature(xp: Any, Q: Array) -> Array:
     """The 8-norm of Q's eigenvalues: smooth, and at most n ** (1 / 8) times the largest."""
     size = xp.max(abs(Q), axis=(-2, -1), keepdims=True)
     is_flat = size == 0

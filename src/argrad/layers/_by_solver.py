@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from argrad.errors import SolverError
+from argrad.layers._by_constraints import WRITTEN_OUT, ByConstraints
 from argrad.problems import Oracle, Problem
 from argrad.problems._minimizer import Request
 from argrad.problems._wrapper import fill, innermost
@@ -13,6 +14,7 @@ from argrad.solvers.answers import Answer, Floats, Integers, Status
 from argrad.solvers.corral import CURVED, DONE, OPEN, Corrals
 
 _MOST_BYTES = 2**32
+_FEW_TURNS = 48  # cost about as much as a small QP
 _CURVED = (
     "its solutions come too near each other to be the corners of a polytope, so the feasible set "
     "is curved or the solver inexact. Use ConvexLayer, or round the solver's answers"
@@ -20,12 +22,17 @@ _CURVED = (
 
 
 class BySolver:
-    """Each turn is one call of the solver, for all rows that are still open."""
+    """Each turn is one call of the solver, for all rows that are still open.
+
+    The turns grow with the dimension of the face. So where the hull's constraints are known, a row
+    that takes many goes to the QP.
+    """
 
     def __init__(
         self, problem: Problem, costs: Floats, strength: float, data: dict[str, Any], asked: Request
     ) -> None:
-        self._problem, self._strength, self._data, self._asked = problem, strength, data, asked
+        self._problem, self._strength, self._asked = problem, strength, asked
+        self._data = {name: np.array(x) for name, x in data.items()}  # it outlives the call
         self.answers = answers = problem._serve(costs, dict(data), asked)
         failed = np.isnan(answers.solutions[:, 0])
         self._forbidden = None if np.isfinite(costs).all() else costs == np.inf
@@ -34,27 +41,42 @@ class BySolver:
         first = np.ascontiguousarray(np.nan_to_num(answers.solutions))
         self._corrals = corrals = Corrals(y, first, isinstance(innermost(problem), Oracle))
         corrals.state[failed] = DONE
-        self._converse(corrals.improve)
+        self._by_qp, self._slow = None, np.zeros(0, np.int64)
+        if type(innermost(problem)) in WRITTEN_OUT:
+            self._take_turns(corrals.improve, _FEW_TURNS)
+            self._slow = slow = np.flatnonzero(corrals.state == OPEN)
+            corrals.state[slow] = DONE
+        self._finish(corrals.improve)
         np.copyto(answers.solutions, corrals.w, where=~np.isnan(answers.solutions))
+        if len(self._slow):
+            own = {name: x[slow] for name, x in data.items()}
+            self._by_qp = ByConstraints(problem, costs[slow], strength, own, asked)
+            fill(answers, slow, self._by_qp.answers)
 
     @property
     def nbytes(self) -> int:
-        return self._corrals.nbytes
+        return self._corrals.nbytes + (self._by_qp.nbytes if self._by_qp else 0)
 
     def along_face(self, d: Floats) -> Floats:
-        corrals = self._corrals
-        corrals.start_projection(np.flatnonzero(~np.isnan(self.answers.solutions[:, 0])), d)
-        self._converse(corrals.explore)
-        return d - corrals.rest
+        is_own = ~np.isnan(self.answers.solutions[:, 0])
+        is_own[self._slow] = False
+        self._corrals.start_projection(np.flatnonzero(is_own), d)
+        self._finish(self._corrals.explore)
+        along = d - self._corrals.rest
+        if self._by_qp:
+            along[self._slow] = self._by_qp.along_face(d[self._slow])
+        return along
 
-    def _converse(self, step: Callable[[Integers, Floats], None]) -> None:
-        corrals = self._corrals
-        most = 1000 + 200 * self._problem._size
+    def _take_turns(self, step: Callable[[Integers, Floats], None], most: int) -> None:
         for _ in range(most):
-            rows = np.flatnonzero(corrals.state == OPEN)
-            if not len(rows) or corrals.nbytes > _MOST_BYTES / 3:  # growing takes three times it
+            (rows,) = (self._corrals.state == OPEN).nonzero()
+            if not len(rows) or self._corrals.nbytes > _MOST_BYTES / 3:  # growing triples it
                 break
             step(*self._vertices(rows))
+
+    def _finish(self, step: Callable[[Integers, Floats], None]) -> None:
+        most = 1000 + 200 * self._problem._size
+        self._take_turns(step, most)
         self._give_up(CURVED, _CURVED)
         self._give_up(
             OPEN,

@@ -250,7 +250,7 @@ def _explore(
         if len(vertices):
             slope, doubt, size = _edge(y[r], w[r], Vs[r, 0], vertices[place], Q[k])
             gain = abs(_dot(rest[r], Q[k])) / math.sqrt(_dot(rest[r], rest[r]))
-            gains, ties = gain > _NOISE * size, slope <= 8 * doubt
+            gains, ties = gain > 1e-13 * size, slope <= 8 * doubt
             found = _append(Q, k, parts, size, near) if gains and ties else DONE
             if gains and not ties:  # tilted so far as to leave the face
                 tilts[r] *= min(1.0, slope / gain / abs(tilts[r])) / 4

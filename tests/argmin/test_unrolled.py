@@ -1,0 +1,95 @@
+import jax
+import numpy as np
+import pytest
+import torch
+from interfaces import ALL, JIT, NUMPY, TORCH, on
+
+import argrad as ag
+from argrad.argmin import qp, unrolled_qp
+
+RNG = np.random.default_rng(0)
+FACTOR, Q_BATCH = RNG.normal(size=(3, 4, 4)), RNG.normal(size=(3, 4))
+Q = FACTOR @ FACTOR.mT / 4 + np.eye(4)
+ROWS = (RNG.normal(size=(3, 5, 4)), np.full(5, 0.2), np.ones((1, 4)), np.full(1, 0.1))
+BOX = (np.full(4, -0.3), np.full((3, 4), 0.4))
+
+
+@on(ALL)
+def test_the_gradient_is_that_of_the_steps_taken(interface):
+    # Q = I has L = 2 ** (1 / 4), so a free x is -q (1 - (1 - 1 / L) ** steps).
+    share, q = 1 - (1 - 2**-0.25) ** 2, np.array([[-0.5, -2, 0.3, -0.1]] * 2)
+
+    def f(q):
+        return unrolled_qp(np.eye(4), q, lower=0, upper=1, steps=2)
+
+    np.testing.assert_allclose(interface.call(f, q), (-q * share).clip(0, 1))
+    if interface is not NUMPY:
+        np.testing.assert_allclose(interface.gradient(f, q), [[-share, 0, 0, -share]] * 2)
+
+
+@on([NUMPY, TORCH, JIT])
+@pytest.mark.parametrize("rows", [(None,) * 4, ROWS], ids=["box", "rows"])
+def test_many_steps_reach_the_implicit_answer(interface, rows):
+    def unrolled(q):
+        return unrolled_qp(Q, q, *rows, *BOX, steps=100) ** 2
+
+    def exact(q):
+        return qp(Q, q, *rows, *BOX) ** 2
+
+    np.testing.assert_allclose(interface.call(unrolled, Q_BATCH), exact(Q_BATCH), atol=1e-9)
+    if interface is not NUMPY:
+        right = TORCH.gradient(exact, Q_BATCH)
+        np.testing.assert_allclose(interface.gradient(unrolled, Q_BATCH), right, atol=1e-8)
+
+
+def test_a_few_steps_are_feasible_and_pass_gradcheck_in_every_argument():
+    arguments = [torch.tensor(x, requires_grad=True) for x in (Q, Q_BATCH, *ROWS, *BOX)]
+    assert torch.autograd.gradcheck(lambda *x: unrolled_qp(*x, steps=3), arguments, fast_mode=True)
+    x = unrolled_qp(Q, Q_BATCH, *ROWS, *BOX, steps=1)
+    assert (ROWS[0] @ x[..., None]).max() <= 0.2 + 1e-12
+    np.testing.assert_allclose(x.sum(1), 0.1)
+
+
+def test_a_box_has_second_derivatives():
+    def f(Q, q, lower, upper):
+        return unrolled_qp(Q, q, lower=lower, upper=upper, steps=3)
+
+    arguments = [torch.tensor(x, requires_grad=True) for x in (Q, Q_BATCH, *BOX)]
+    assert torch.autograd.gradgradcheck(f, arguments, fast_mode=True)
+    hessian = jax.hessian(lambda own: f(own, Q_BATCH, *BOX).sum())(Q[0])
+    right = torch.func.hessian(lambda own: f(own, Q_BATCH, *BOX).sum())(torch.tensor(Q[0]))
+    np.testing.assert_allclose(hessian, right, atol=1e-12)
+
+
+def test_jax_does_not_unroll_the_steps():
+    def length(steps):
+        return len(str(jax.make_jaxpr(lambda q: unrolled_qp(Q, q, steps=steps))(Q_BATCH)))
+
+    assert length(900) < 1.1 * length(10)
+
+
+@on([NUMPY, TORCH, JIT])
+@pytest.mark.parametrize(("scale", "dtype"), [(1e-10, np.float32), (1e10, np.float32), (1, "f2")])
+def test_scale_and_dtype_change_nothing(interface, scale, dtype):
+    arrays = [(scale * x).astype(dtype) for x in (Q, Q_BATCH)]
+    x = interface.call(lambda Q, q: unrolled_qp(Q, q, lower=0, steps=5), *arrays)
+    assert x.dtype == dtype
+    right = unrolled_qp(Q, Q_BATCH, lower=0, steps=5)
+    np.testing.assert_allclose(x, right, atol=8 * np.finfo(dtype).eps)
+    assert interface.call(lambda q: unrolled_qp(Q[0], q), arrays[1][:0]).shape == (0, 4)
+
+
+@on([NUMPY, JIT])
+@pytest.mark.parametrize(
+    ("change", "error", "text"),
+    [
+        ({"Q": Q * [[[1]], [[-1]], [[1]]]}, ag.InputError, "row 1 .* not positive semidefinite"),
+        ({"q": Q_BATCH * [[1], [np.nan], [1]]}, ag.InputError, "row 1 has nan in q"),
+        ({"lower": [[0], [2], [0]], "upper": 1}, ag.InfeasibleError, "row 1"),
+        ({"A_eq": np.ones((1, 4)), "b_eq": [9], "upper": 1}, ag.InfeasibleError, "row 0"),
+    ],
+)
+def test_bad_input_raises_as_in_qp(interface, change, error, text):
+    given = {"Q": Q, "q": Q_BATCH} | change
+    with interface.raises(error, text):
+        interface.call(lambda q: unrolled_qp(**given | {"q": q}, steps=2), given["q"])
