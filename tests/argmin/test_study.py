@@ -2,10 +2,10 @@ import runpy
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
 from typer.testing import CliRunner
 
+import argrad as ag
 from argrad.argmin import qp_info, unrolled_qp
 from argrad.cli import app
 from argrad.studies import argmin as study
@@ -30,3 +30,10 @@ def test_the_command_prints_the_table_and_writes_the_figure(tmp_path):
     result = CliRunner().invoke(app, ["study", "argmin", "--figure", str(tmp_path / "a.png")])
     assert "500 steps" in result.stdout
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_battery_example_beats_least_squares_end_to_end():
+    regrets = runpy.run_path(str(Path(__file__).parents[2] / "examples/battery_qp.py"))["regrets"]
+    assert all(regret.min() > -1e-3 for regret in regrets.values())
+    ours, baseline = regrets["linear, end to end"], regrets["linear, least squares"]
+    assert ag.stats.paired_difference(ours, baseline).high < 0

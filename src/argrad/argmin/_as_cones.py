@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from argrad.argmin._canonical import Affine, Canonical, require
+from argrad.argmin._canonical import Affine, Canonical, Selection, require
 from argrad.errors import InputError
 from argrad.solvers.answers import Floats, Status
 
@@ -42,7 +42,7 @@ class AsCones:
         names = ("P_row_offsets", "P_col_indices", "A_row_offsets", "A_col_indices", "cones")
         self._structure = {name: getattr(layout, name) for name in names}
         self._structure["m"], self._structure["n"] = layout.A_shape
-        self._in_b, self._outputs = layout.b_idx, (form.outputs * layout.primal_scale).tocsr()
+        self._in_b, self._outputs = layout.b_idx, Selection(form.outputs * layout.primal_scale)
         self.in_matrices: set[int] = set()
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
@@ -63,8 +63,8 @@ class AsCones:
         status = np.array([_STATUS.get(code.name, Status.FAILED) for code in solver.info.status])
         status[~valid[:, 0]] = Status.INVALID_DATA
 
-        def pull(upstream: Floats, gradients: list[Any], name: Callable[[int], Any]) -> None:
-            found = solver.backward(np.ascontiguousarray((self._outputs.T @ upstream.T).T))
+        def pull(upstream: Floats, gradients: list[Any], index_of: Callable[[int], Any]) -> None:
+            found = solver.backward(self._outputs.pull(upstream))
             dP, dq, dA, db = (
                 np.reshape(found[key], (rows, -1)) for key in ("dP_values", "dq", "dA_values", "db")
             )
@@ -72,4 +72,4 @@ class AsCones:
             for part, gradient in zip(self._parts, own, strict=True):
                 part.pull(gradients, gradient)
 
-        return (self._outputs @ x.T).T, status, pull, 50 * (P.nbytes + A.nbytes)
+        return self._outputs(x), status, pull, 50 * (P.nbytes + A.nbytes)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from argrad.argmin._canonical import Affine, Canonical, Terms
+from argrad.argmin._canonical import Affine, Canonical, Selection, Terms
 from argrad.argmin._on_host import Solved, fits_kernel
 from argrad.solvers.answers import Floats, Integers
+from argrad.solvers.quadratic.programs import MATRICES
 
 _WORST_CONDITION = 1e4  # of a constant F, whose square Q inherits
 
@@ -45,52 +46,57 @@ class AsQP:
 
         eq = np.setdiff1d(np.arange(form.equalities), defining)
         ub = np.setdiff1d(np.arange(form.equalities, m), bounding)
-        self._arguments = (
+        arguments = (
             *(matrix(P, x), vector(q, x, zero)),
             *(matrix(A, ub, -1), vector(A, ub, last), matrix(A, eq, -1), vector(A, eq, last)),
             *(bound(slopes > 0, -np.inf), bound(slopes < 0, np.inf)),
         )
-        self._squares = len(t) and (
+        # Rows and bounds that do not exist are left out.
+        is_used = (True, True, len(ub), len(ub), len(eq), len(eq), *[len(bounding)] * 2)
+        self._arguments = {i: argument for i, argument in enumerate(arguments) if is_used[i]}
+        self._patterns = {i: one.pattern for i, one in self._arguments.items() if one.pattern}
+        diagonal = P._replace(column=P.column - P.row).only(P.row == P.column)
+        squares = (
             *(matrix(A, defining, -1 / pivots), vector(A, defining, last, -1 / pivots)),
-            *(vector(P._replace(column=P.column - P.row).only(P.row == P.column), t, zero),),
-            vector(q, t, zero),
+            *(vector(diagonal, t, zero), vector(q, t, zero)),
         )
-        self._outputs = form.outputs[:, x]
-        self._inputs = self._outputs.T.tocsr()
-        matrices = [*self._arguments[:6:2], *(self._squares or ())[::2]]
-        self.in_matrices = {p for one in matrices for p in one.parameters}
+        self._squares = squares if len(t) else ()
+        self.in_matrices = {p for one in (*arguments[:6:2], *squares[::2]) for p in one.parameters}
+        self._gram = None
+        if len(t) and not squares[0].parameters + squares[2].parameters:
+            self._gram = _gram(squares[0].constant, squares[2].constant)
+        self._outputs = Selection(form.outputs[:, x])
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
         """The variables, each row's status, the pullback, and the bytes that it holds."""
-        arguments = [argument(values) for argument in self._arguments]
+        arrays = {i: argument(values) for i, argument in self._arguments.items()}
         if self._squares:
             F, g, D, r = (part(values) for part in self._squares)
-            arguments[0] = arguments[0] + F.mT @ (D[..., None] * F)
-            arguments[1] = arguments[1] + _times(F.mT, D * g + r)
-        patterns = {i: a.pattern for i, a in enumerate(self._arguments) if a.pattern}
-        solved = Solved(arguments, rows, patterns, precision)
+            with np.errstate(invalid="ignore"):  # the solver reports what is not finite
+                arrays[0] = arrays[0] + (_gram(F, D) if self._gram is None else self._gram)
+                arrays[1] = arrays[1] + _times(F.mT, D * g + r)
+        solved = Solved(arrays, rows, self._patterns, precision)
 
-        def pull(upstream: Floats, gradients: list[Any], name: Callable[[int], Any]) -> None:
-            d = solved.pull((self._inputs @ upstream.T).T, name)
-            Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper = self._arguments
-            vectors = {q: d.q, b_ub: d.b_ub, b_eq: d.b_eq, lower: d.lower, upper: d.upper}
-            for vector, gradient in vectors.items():
-                vector.pull(gradients, gradient)
-            for matrix, y, v in ((Q, d.x / 2, d.q / -2), (A_ub, d.y_ub, d.b_ub), (A_eq, d.y_eq, d.b_eq)):
-                if matrix.parameters:
-                    matrix.pull(gradients, y, d.q)
-                    matrix.pull(gradients, -v, d.x)
-            if self._squares:
+        def pull(upstream: Floats, gradients: list[Any], index_of: Callable[[int], Any]) -> None:
+            found = solved.pull(self._outputs.pull(upstream), index_of)
+            for which, argument in self._arguments.items():
+                for factors in found[which] if which in MATRICES else [(found[which],)]:
+                    argument.pull(gradients, *factors)
+            if any(part.parameters for part in self._squares):
+                of_F, of_g, of_D, of_r = self._squares
                 with np.errstate(invalid="ignore"):  # a row that failed, and is dropped
-                    t, dr = _times(F, d.x) + g, _times(F, d.q)
-                    of_F, of_g, of_D, of_r = self._squares
-                    of_F.pull(gradients, D * t + r, d.q)
-                    of_F.pull(gradients, D * dr, d.x)
+                    t, dr = _times(F, solved.x) + g, _times(F, found[1])
+                    of_F.pull(gradients, D * t + r, found[1])
+                    of_F.pull(gradients, D * dr, solved.x)
                     of_g.pull(gradients, D * dr)
                     of_D.pull(gradients, t * dr)
                     of_r.pull(gradients, dr)
 
-        return (self._outputs @ solved.x.T).T, solved.status, pull, solved.nbytes
+        return self._outputs(solved.x), solved.status, pull, solved.nbytes
+
+
+def _gram(F: Floats, D: Floats) -> Floats:
+    return F.mT @ (D[..., None] * F)
 
 
 def _times(matrix: Floats, x: Floats) -> Floats:

@@ -24,7 +24,8 @@ class Declared:
             for bound in (parameter.bounds if own["bounds"] is not None else ())
         ]
         self._zeros = np.zeros(self.shape, bool)
-        if own["diag"] or parameter.sparse_idx is not None:
+        self._is_sparse = own["diag"] or parameter.sparse_idx is not None
+        if self._is_sparse:
             self._zeros[...] = True
             self._zeros[np.diag_indices(self.shape[0]) if own["diag"] else parameter.sparse_idx] = 0
 
@@ -39,7 +40,7 @@ class Declared:
                 yield from _matrix_faults(value, self.shape[-1], kind, max(slack, 1e-10))
         for bound, sign in zip(self._bounds, (-1, 1), strict=False):
             yield sign * value > sign * bound + slack * np.nan_to_num(abs(bound)), "in its bounds"
-        if self._zeros.any():
+        if self._is_sparse:
             yield (value != 0) & self._zeros.ravel(), "zero outside its declared pattern"
 
 

@@ -93,6 +93,24 @@ class Affine:
                 _gather(gradients[p], *terms, *map(np.ascontiguousarray, (left, other)))
 
 
+class Selection:
+    """A sparse matrix and its transpose, on a batch of vectors, without SciPy's cost per call."""
+
+    def __init__(self, matrix: Any) -> None:
+        listed = sparse.coo_array(matrix)
+        self._terms = listed.row.astype(np.int64), listed.data, listed.col.astype(np.int64)
+        self._shape = listed.shape
+
+    def __call__(self, x: Floats, way: int = 1) -> Floats:
+        to, weight, source = self._terms[::way]
+        out = np.zeros((len(x), self._shape[::way][0]))
+        _scatter(out, to, weight, np.ascontiguousarray(x), source)
+        return out
+
+    def pull(self, upstream: Floats) -> Floats:
+        return self(upstream, -1)
+
+
 @compiled
 def _scatter(out: Floats, entry: Integers, weight: Floats, x: Floats, source: Integers) -> None:
     for r in range(len(out)):

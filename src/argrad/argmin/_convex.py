@@ -67,12 +67,12 @@ class ConvexLayer(Smooth):
         named = [(own.name, x, own.shape) for own, x in zip(self._declared, arrays, strict=True)]
         batch, batches = broadcast_batch(named)
         inputs = [
-            x.reshape((*own, declared.size))
+            _reshaped(x, (*own, declared.size))
             for x, own, declared in zip(arrays, batches, self._declared, strict=True)
         ]
         flat = backend.cast(backend.apply(self, (on_failure,), tuple(inputs))[0], dtype)
         if len(self._shapes) == 1:
-            return (flat.reshape(batch + self._shapes[0]),)
+            return (_reshaped(flat, batch + self._shapes[0]),)
         variables, start = [], 0
         for shape in self._shapes:
             stop = start + math.prod(shape)
@@ -82,8 +82,11 @@ class ConvexLayer(Smooth):
 
     def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
         backend = backend_of(inputs[0])
-        batch = np.broadcast_shapes(*[tuple(map(int, x.shape[:-1])) for x in inputs])
-        lead = backend.xp.broadcast_to(inputs[0][..., :1], (*batch, 1))  # it sets the batch
+        # Their batches have one rank, and the first array of a host call has the whole batch.
+        sides = zip(*[x.shape[:-1] for x in inputs], strict=True)
+        batch, lead = tuple([max(side) if min(side) else 0 for side in sides]), inputs[0]
+        if lead.shape[:-1] != batch:
+            lead = backend.xp.broadcast_to(lead[..., :1], (*batch, 1))
         outputs = (Output((self._size,)),)
         return tuple(backend.host_call(self, f"{settings[0]} ", (lead, *inputs), 1, outputs))
 
@@ -171,13 +174,17 @@ class ConvexLayer(Smooth):
         vars(self).update(state, _recent=Recent())
 
 
+def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
+    return x if x.shape == shape else x.reshape(shape)  # torch would record a step for nothing
+
+
 def _index(batch: tuple[int, ...], tried: Any, row: int) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(tried[row], batch))
 
 
 def _flat(x: Array, batch: tuple[int, ...], is_in_matrix: bool) -> Floats:
     """A row for each instance, or one for all. It is a copy, so it can outlive the call."""
-    if x.size > x.shape[-1]:
+    if x.size > x.shape[-1] and x.shape[:-1] != batch:
         x = np.broadcast_to(x, (*batch, x.shape[-1]))
     x = x.reshape(-1, x.shape[-1])
     # vmap repeats a shared value, and a shared matrix is factored only once.

@@ -73,7 +73,7 @@ class ByConstraints:
                 self.answers.record(row, Answer(Status.FAILED, cause=cause))
 
     def along_face(self, d: Floats) -> Floats:
-        return -self._solved.pull(d).q
+        return np.asarray(-self._solved.pull(d)[1])
 
     def _solve(self, problem: Any, y: Floats, forbidden: Any, data: dict[str, Any]) -> Solved:
         from scipy import sparse
@@ -99,7 +99,7 @@ class ByConstraints:
             arguments[which] = listed.toarray() if is_dense else listed.data
             if not is_dense:
                 patterns[which] = Pattern(listed.row, listed.col, listed.shape)
-        return Solved(arguments, rows, patterns)
+        return Solved(dict(enumerate(arguments)), rows, patterns)
 
 
 def _rows(x: Floats, rows: int) -> Floats:
@@ -124,8 +124,8 @@ class WithinRisk(ByConstraints):
         def at(t: Floats, own: Any) -> Solved:
             share = (1 - t) / scale[own]
             Q = share[:, None, None] * np.eye(n) + t[:, None, None] * C
-            rest = (np.zeros((0, n)), np.zeros(0), np.ones((1, n)), np.ones(1), np.zeros(n))
-            return Solved((Q, share[:, None] * y[own], *rest, upper[own]), len(t), {}, 24)
+            simplex = {4: np.ones((1, n)), 5: np.ones(1), 6: np.zeros(n), 7: upper[own]}
+            return Solved({0: Q, 1: share[:, None] * y[own]} | simplex, len(t), {}, 24)
 
         def excess(t: Floats, own: Any) -> Floats:
             w = at(t.ravel(), own.ravel().astype(int)).x

@@ -14,7 +14,7 @@ from argrad.solvers.answers import Answer, Floats, Integers, Status
 from argrad.solvers.corral import CURVED, DONE, OPEN, Corrals
 
 _MOST_BYTES = 2**32
-_FEW_TURNS = 48  # cost about as much as a small QP
+_FEW_TURNS = (32, 96)  # cost about as much as a small QP, and as a large one
 _CURVED = (
     "its solutions come too near each other to be the corners of a polytope, so the feasible set "
     "is curved or the solver inexact. Use ConvexLayer, or round the solver's answers"
@@ -43,7 +43,7 @@ class BySolver:
         corrals.state[failed] = DONE
         self._by_qp, self._slow = None, np.zeros(0, np.int64)
         if type(innermost(problem)) in WRITTEN_OUT:
-            self._take_turns(corrals.improve, _FEW_TURNS)
+            self._take_turns(corrals.improve, int(np.clip(problem._size // 2, *_FEW_TURNS)))
             self._slow = slow = np.flatnonzero(corrals.state == OPEN)
             corrals.state[slow] = DONE
         self._finish(corrals.improve)

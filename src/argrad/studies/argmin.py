@@ -34,9 +34,8 @@ def box_qp(seed: int) -> tuple[Floats, Floats, Floats]:
 
 def implicit(Q: Floats, q: Floats) -> Floats:
     """One solve, and the backward pass of `qp` for each entry of x."""
-    no_rows = (np.zeros((0, SIZE)), np.zeros(0))
-    solved = Solved((Q, q, *no_rows, *no_rows, np.zeros(SIZE), np.ones(SIZE)), 1, {})
-    return solved.pull(np.eye(SIZE)).q
+    solved = Solved({0: Q, 1: q, 6: np.zeros(SIZE), 7: np.ones(SIZE)}, 1, {})
+    return np.asarray(solved.pull(np.eye(SIZE))[1])
 
 
 def unrolled(Q: Floats, q: Floats, steps: int) -> Floats:
