@@ -85,5 +85,7 @@ for name, regret in regrets.items():
     line = f"{name:24}{np.mean(regret):.3f}"
     if name != "linear, end to end":
         change = ag.stats.paired_difference(regrets["linear, end to end"], regret)
-        line += "   end to end less this: {:+.3f}, 95% interval [{:+.3f}, {:+.3f}]".format(*change[:3])
+        line += "   end to end less this: {:+.3f}, 95% interval [{:+.3f}, {:+.3f}]".format(
+            *change[:3]
+        )
     print(line)

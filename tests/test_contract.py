@@ -71,7 +71,7 @@ PROBLEMS = {
     "milp": lambda: (cases.knapsack_milp(), cases.packings(cases.WEIGHTS, cases.CAPACITY)),
     "assignment": lambda: (ag.problems.Assignment((2, 3)), cases.matchings(2, 3)),
     "top k": lambda: (ag.problems.TopK(4, 1), np.eye(4)),
-    "oracle": lambda: (ag.problems.Oracle(lambda c: c == c.max(), 4, "max"), np.eye(4)),
+    "oracle": lambda: (ag.problems.Oracle(lambda c: np.eye(4)[c.argmax()], 4, "max"), np.eye(4)),
 }
 
 

@@ -48,7 +48,11 @@ def tight_norms():
 
 
 def matrices():
-    X, Y, Z = cp.Variable((2, 3)), cp.Variable((3, 3), symmetric=True), cp.Variable((3, 3), diag=True)
+    X, Y, Z = (
+        cp.Variable((2, 3)),
+        cp.Variable((3, 3), symmetric=True),
+        cp.Variable((3, 3), diag=True),
+    )
     P, S, s = cp.Parameter((2, 3)), cp.Parameter((3, 3), symmetric=True), cp.Variable()
     D = cp.Parameter((3, 3), diag=True)
     cost = cp.sum_squares(X - P) + cp.sum_squares(Y - S @ G[:3, :3]) + cp.sum_squares(Z - D - Y)
@@ -126,7 +130,9 @@ def test_values_are_cvxpys_and_gradients_are_finite_differences(form, shared):
 
     weights = [rng.normal(size=x.shape) for x in found]
     tensors = [torch.tensor(value, requires_grad=True) for value in values]
-    sum((x * torch.tensor(d)).sum() for x, d in zip(layer(*tensors), weights, strict=True)).backward()
+    sum(
+        (x * torch.tensor(d)).sum() for x, d in zip(layer(*tensors), weights, strict=True)
+    ).backward()
     h, tolerance = (1e-6, 1e-6) if layer.is_qp else (1e-3, 1e-2)
     for i, p in enumerate(parameters):
         move = draw(p, rng, batches[i])

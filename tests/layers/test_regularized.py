@@ -160,7 +160,7 @@ def test_a_solver_that_crashes_midway_names_the_row():
     def solve(c):
         if c[0] > 1.5:
             raise KeyError("lost")
-        return c == c.min()
+        return np.eye(2)[c.argmin()]
 
     with pytest.raises(ag.SolverError, match=r"row 1 .*KeyError"):
         Regularized(Oracle(solve, 2, "min"))([[0.0, 0.1], [1.0, 1.1]])
@@ -170,6 +170,12 @@ def test_a_curved_set_is_refused_rather_than_given_a_flat_gradient():
     ball = Oracle(lambda c: -c / np.linalg.norm(c), 3, "min")
     with pytest.raises(ag.SolverError, match="curved"):
         Regularized(ball).vjp([3.0, 1.0, 2.0])[1]([1.0, 0.0, 0.0])
+
+
+def test_a_solver_that_contradicts_itself_is_refused():
+    answers = iter(np.eye(3))
+    with pytest.raises(ag.SolverError, match="inexact"):
+        Regularized(Oracle(lambda c: next(answers), 3, "min"))([0.0, 0.1, 5.0])
 
 
 def test_a_pool_and_an_executor_change_nothing():

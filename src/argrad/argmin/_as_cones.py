@@ -68,7 +68,11 @@ class AsCones:
             dP, dq, dA, db = (
                 np.reshape(found[key], (rows, -1)) for key in ("dP_values", "dq", "dA_values", "db")
             )
-            own = (dP / scale, np.hstack((dq / scale, 0 * scale)), np.hstack((-dA, db[:, self._in_b])))
+            own = (
+                dP / scale,
+                np.hstack((dq / scale, 0 * scale)),
+                np.hstack((-dA, db[:, self._in_b])),
+            )
             for part, gradient in zip(self._parts, own, strict=True):
                 part.pull(gradients, gradient)
 

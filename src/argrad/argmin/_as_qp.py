@@ -60,7 +60,7 @@ class AsQP:
             *(matrix(A, defining, -1 / pivots), vector(A, defining, last, -1 / pivots)),
             *(vector(diagonal, t, zero), vector(q, t, zero)),
         )
-        self._squares = squares if len(t) else ()
+        self._squares: tuple[Affine, ...] = squares if len(t) else ()
         self.in_matrices = {p for one in (*arguments[:6:2], *squares[::2]) for p in one.parameters}
         self._gram = None
         if len(t) and not squares[0].parameters + squares[2].parameters:

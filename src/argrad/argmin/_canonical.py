@@ -62,7 +62,10 @@ class Affine:
         entry, self.pattern = terms.row * width + terms.column, None
         if is_sparse:
             places, entry = np.unique(entry, return_inverse=True)
-            self.pattern, shape = Pattern(*np.divmod(places, width), (shape[0], width)), places.shape
+            self.pattern, shape = (
+                Pattern(*np.divmod(places, width), (shape[0], width)),
+                places.shape,
+            )
         owner = np.searchsorted(starts, terms.source, side="right") - 1
         fixed = owner == len(starts) - 1
         self.constant = np.zeros(shape)

@@ -91,7 +91,7 @@ class ByConstraints:
         bottoms = np.flatnonzero(~is_equal & (np.atleast_2d(below) != -np.inf).any(0))
         (rows, n), equal = y.shape, np.flatnonzero(is_equal)
         b_ub = np.hstack([_rows(above, rows)[:, tops], -_rows(below, rows)[:, bottoms]])
-        arguments = [sparse.eye_array(n), y, sparse.vstack([A[tops], -A[bottoms]]), b_ub]
+        arguments: list[Any] = [sparse.eye_array(n), y, sparse.vstack([A[tops], -A[bottoms]]), b_ub]
         arguments += [A[equal], above[..., equal], lower, upper]
         patterns, is_dense = {}, fits_kernel(n, A.shape[0], A.nnz)
         for which in (0, 2, 4):
@@ -109,7 +109,7 @@ def _rows(x: Floats, rows: int) -> Floats:
 class WithinRisk(ByConstraints):
     """For a Portfolio. Its limit has a multiplier, at which Q = (1 - t) I + t C for a t in [0, 1].
 
-    The variance falls with t, so a bracketing search finds that. Along the limit, the set is curved.
+    The variance falls with t, so a bracketing search finds that.
     """
 
     def _solve(self, problem: Any, y: Floats, forbidden: Any, data: dict[str, Any]) -> Solved:
@@ -127,7 +127,7 @@ class WithinRisk(ByConstraints):
             simplex = {4: np.ones((1, n)), 5: np.ones(1), 6: np.zeros(n), 7: upper[own]}
             return Solved({0: Q, 1: share[:, None] * y[own]} | simplex, len(t), {}, 24)
 
-        def excess(t: Floats, own: Any) -> Floats:
+        def excess(t: Floats, own: Any) -> Any:
             w = at(t.ravel(), own.ravel().astype(int)).x
             return np.reshape(((w @ C) * w).sum(1), t.shape) - risk[own.astype(int)]
 
@@ -150,4 +150,4 @@ class WithinRisk(ByConstraints):
         free, across = super().along_face(d), super().along_face(normal)
         slope = (normal * across).sum(1)
         move = np.divide((normal * free).sum(1), slope, np.zeros(len(d)), where=slope > 0)
-        return self._share[:, None] * (free - move[:, None] * across)
+        return np.asarray(self._share[:, None] * (free - move[:, None] * across))

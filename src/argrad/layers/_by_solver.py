@@ -11,13 +11,13 @@ from argrad.problems import Oracle, Problem
 from argrad.problems._minimizer import Request
 from argrad.problems._wrapper import fill, innermost
 from argrad.solvers.answers import Answer, Floats, Integers, Status
-from argrad.solvers.corral import CURVED, DONE, OPEN, Corrals
+from argrad.solvers.corral import DOUBTFUL, DONE, OPEN, Corrals
 
 _MOST_BYTES = 2**32
 _FEW_TURNS = (32, 96)  # cost about as much as a small QP, and as a large one
-_CURVED = (
-    "its solutions come too near each other to be the corners of a polytope, so the feasible set "
-    "is curved or the solver inexact. Use ConvexLayer, or round the solver's answers"
+_DOUBTFUL = (
+    "its answers are not the best corners of a polytope, so the feasible set is curved or the "
+    "solver inexact. Use ConvexLayer for a curved set, and DBB for a heuristic"
 )
 
 
@@ -77,7 +77,7 @@ class BySolver:
     def _finish(self, step: Callable[[Integers, Floats], None]) -> None:
         most = 1000 + 200 * self._problem._size
         self._take_turns(step, most)
-        self._give_up(CURVED, _CURVED)
+        self._give_up(DOUBTFUL, _DOUBTFUL)
         self._give_up(
             OPEN,
             f"its mix of solutions did not settle within {most:,} solves and {_MOST_BYTES >> 30} "
@@ -97,7 +97,9 @@ class BySolver:
             return rows, vertices
         # A row keeps the status of any solve that fell short, for `settle_failures` to judge.
         failed, before = np.isnan(vertices[:, 0]), self.answers.solutions[rows]
-        part.status = np.where(part.status == Status.OPTIMAL, self.answers.status[rows], part.status)
+        part.status = np.where(
+            part.status == Status.OPTIMAL, self.answers.status[rows], part.status
+        )
         part.solutions = np.where(failed[:, None], np.nan, before)
         fill(self.answers, rows, part)
         self._corrals.state[rows[failed]] = DONE

@@ -15,7 +15,7 @@ from argrad._native import compiled, reordering
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.threads import for_each, thread_count
 
-DONE, OPEN, CURVED = 0, 1, 2
+DONE, OPEN, DOUBTFUL = 0, 1, 2
 _NOISE = 1e-9  # a vertex this near to the corral's span, for its size, lies in it
 _NEAR = 1e-4  # solutions this near to each other are those of a curved set
 _FIRST_TILT = 1e-3
@@ -25,11 +25,11 @@ _INLINE_WORK = 300_000
 class Corrals:
     """A batch of them. `y` is finite, and 0 where a variable is forbidden."""
 
-    def __init__(self, y: Floats, first: Floats, may_be_curved: bool) -> None:
+    def __init__(self, y: Floats, first: Floats, is_untrusted: bool) -> None:
         rows, n = y.shape
         self.y, self.w, self.asked = y, first.copy(), y + first
         self.state, self.edges = np.full(rows, OPEN), np.zeros(rows, np.int64)
-        self._near = _NEAR * may_be_curved
+        self._near = _NEAR * is_untrusted
         self._V, self._Q = first.reshape(rows, 1, n), np.zeros((rows, 1, n))
         self._R, self._weights = np.zeros((rows, 1, 1)), np.ones((rows, 1))
 
@@ -134,7 +134,7 @@ def _append(Q: Floats, k: int, parts: Floats, size: float, near: float) -> int:
         return DONE
     for j in range(Q.shape[1]):
         Q[k, j] /= height
-    return CURVED if height < near * size else OPEN
+    return DOUBTFUL if height < near * size else OPEN
 
 
 @compiled
@@ -195,6 +195,8 @@ def _improve(
         V, Q, R, weights, k = Vs[r], Qs[r], Rs[r], mixes[r], edges[r]
         slope, doubt, size = _edge(y[r], w[r], V[0], v, Q[k])
         state[r] = _append(Q, k, R[k], size, near) if slope < -doubt else DONE
+        if near and slope > 1e9 * doubt:  # worse than a vertex that the solver gave before
+            state[r] = DOUBTFUL
         if state[r] != OPEN:
             continue
         k += 1
