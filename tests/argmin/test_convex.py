@@ -217,6 +217,22 @@ def test_a_failed_row_raises_or_is_nan_with_no_gradient(interface, cone, bad, er
     np.testing.assert_allclose(interface.gradient(f, POINTS, radii), fine, atol=1e-6)
 
 
+def test_slack_constraints_leave_the_gradient_alone_at_their_kinks():
+    x, p = cp.Variable(3), cp.Parameter(3)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - p)), [cp.norm1(x) <= 99, cp.max(x) <= 9])
+    jacobian = torch.func.jacrev(ConvexLayer(problem, [p], [x]))
+    for point in ([1.5, 0, 1.5], [0.0, 0, 0], [1.0, -2, 3]):
+        np.testing.assert_allclose(jacobian(torch.tensor(point))[0], np.eye(3), atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-10, 1e-5, 1e10])
+def test_a_cone_at_any_scale(scale):
+    layer, p = projection(cone=True), scale * np.array([3.0, 4, 0])
+    np.testing.assert_allclose(layer(p, scale)[0] / scale, [0.6, 0.8, 0], atol=1e-5)
+    gradient = TORCH.gradient(lambda p: layer(p, scale)[0][0], p)
+    np.testing.assert_allclose(gradient, [0.128, -0.096, 0], atol=1e-4)
+
+
 def test_an_infinite_bound_is_none_and_an_unbounded_row_raises():
     np.testing.assert_allclose(projection()(POINTS, np.inf)[0], POINTS)
     x, c = cp.Variable(nonneg=True), cp.Parameter()

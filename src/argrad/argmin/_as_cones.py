@@ -27,8 +27,8 @@ class AsCones:
         parse = require("cvxpylayers.utils.parse_args").parse_args
         try:
             context = parse(problem, variables, parameters, "MOREAU")
-        except NotImplementedError as error:
-            raise InputError(f"{error}. Use a plain parameter, and build that matrix.") from error
+        except (NotImplementedError, ValueError) as error:
+            raise InputError(f"This is not a QP, and cvxpylayers refuses it: {error}") from error
         form, layout = Canonical(problem, parameters, variables, "MOREAU"), context.solver_ctx
 
         def affine(tensor: Any) -> Affine:
@@ -51,29 +51,39 @@ class AsCones:
         P, q, A = (np.broadcast_to(f(values), (rows, len(f.constant))) for f in self._parts)
         valid = np.isfinite(np.hstack((P, q, A))).all(axis=1, keepdims=True)
         P, q, A = (np.where(valid, x, 0.0) for x in (P, q[:, :-1], A))
-        # The solver's tolerances are absolute, so a tiny objective would look solved.
-        scale = abs(np.hstack((P, q))).max(axis=1, keepdims=True)
-        scale[scale == 0] = 1.0
         b = np.zeros((rows, self._structure["m"]))
         b[:, self._in_b] = A[:, entries:]
+        # The solver's tolerances are absolute, so x and the objective are brought near to 1.
+        unit = _unit(P, q, b)
+        cost = np.maximum(unit * _largest(P), _largest(q))
+        cost[cost == 0] = 1.0
         settings = moreau.Settings(enable_grad=True, device="cpu", solver="ipm", batch_size=rows)
         solver = moreau.CompiledSolver(**self._structure, settings=settings)
-        solver.setup(P / scale, -A[:, :entries])
-        x = np.reshape(solver.solve(q / scale, b).x, (rows, -1))
+        solver.setup(P * (unit / cost), -A[:, :entries])
+        x = unit * np.reshape(solver.solve(q / cost, b / unit).x, (rows, -1))
         status = np.array([_STATUS.get(code.name, Status.FAILED) for code in solver.info.status])
         status[~valid[:, 0]] = Status.INVALID_DATA
 
         def pull(upstream: Floats, gradients: list[Any], index_of: Callable[[int], Any]) -> None:
-            found = solver.backward(self._outputs.pull(upstream))
+            found = solver.backward(unit * self._outputs.pull(upstream))
             dP, dq, dA, db = (
                 np.reshape(found[key], (rows, -1)) for key in ("dP_values", "dq", "dA_values", "db")
             )
-            own = (
-                dP / scale,
-                np.hstack((dq / scale, 0 * scale)),
-                np.hstack((-dA, db[:, self._in_b])),
-            )
+            dq, dA = np.hstack((dq / cost, 0 * cost)), np.hstack((-dA, db[:, self._in_b] / unit))
+            own = (dP * (unit / cost), dq, dA)
             for part, gradient in zip(self._parts, own, strict=True):
                 part.pull(gradients, gradient)
 
         return self._outputs(x), status, pull, 50 * (P.nbytes + A.nbytes)
+
+
+def _largest(x: Floats) -> Any:
+    return abs(x).max(axis=1, keepdims=True, initial=0.0)
+
+
+def _unit(P: Floats, q: Floats, b: Floats) -> Any:
+    """For each row, the number nearest to 1 in the range of the sizes that the data give x."""
+    free = np.divide(_largest(q), _largest(P), np.zeros((len(q), 1)), where=_largest(P) > 0)
+    sizes = np.hstack((abs(b), free))
+    least = sizes.min(axis=1, keepdims=True, initial=np.inf, where=sizes > 0)
+    return np.where(least < np.inf, np.minimum(np.maximum(least, 1.0), _largest(sizes)), 1.0)

@@ -65,6 +65,7 @@ class AsQP:
         self._gram = None
         if len(t) and not squares[0].parameters + squares[2].parameters:
             self._gram = _gram(squares[0].constant, squares[2].constant)
+        self._has_hidden = len(x) > len(np.unique(form.outputs.indices))
         self._outputs = Selection(form.outputs[:, x])
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
@@ -78,7 +79,7 @@ class AsQP:
         solved = Solved(arrays, rows, self._patterns, precision)
 
         def pull(upstream: Floats, gradients: list[Any], index_of: Callable[[int], Any]) -> None:
-            found = solved.pull(self._outputs.pull(upstream), index_of)
+            found = solved.pull(self._outputs.pull(upstream), index_of, self._has_hidden)
             for which, argument in self._arguments.items():
                 for factors in found[which] if which in MATRICES else [(found[which],)]:
                     argument.pull(gradients, *factors)

@@ -1,6 +1,7 @@
 """CVXPY's canonical form of a problem, as arrays that are affine in the parameters."""
 
 import warnings
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -147,7 +148,7 @@ class Canonical:
 
     def __init__(self, problem: Any, parameters: Any, variables: Any, solver: str) -> None:
         scope = require("cvxpy.utilities.scopes").quad_form_dpp_scope
-        with scope(), warnings.catch_warnings():
+        with nullcontext() if problem.is_dpp() else scope(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # advice on speed, about work that is done once
             data, chain, _ = problem.get_problem_data(solver, enforce_dpp=True)
         self.program = program = data["param_prob"]
@@ -229,7 +230,7 @@ def checked_copy(problem: Any, parameters: Any, variables: Any) -> Any:
         )
     if not problem.is_dcp():
         raise InputError("The problem is not convex by CVXPY's DCP rules: see problem.is_dcp().")
-    if not problem.is_dpp(quad_form_dpp="qp"):
+    if not problem.is_dpp() and not problem.is_dpp(quad_form_dpp="qp"):
         raise InputError(
             "The problem breaks CVXPY's DPP rules, as a product of two parameters does. Compute "
             "such a term outside, and pass it as one parameter."

@@ -8,7 +8,7 @@ import numpy as np
 from argrad import errors
 from argrad.argmin._qp import _MOST_DENSE, _MOST_SPARSE
 from argrad.solvers.answers import Floats, Status
-from argrad.solvers.quadratic.programs import Layout, Pattern, Programs
+from argrad.solvers.quadratic.programs import MATRICES, Layout, Pattern, Programs
 
 _MOST_ENTRIES = 5_000_000
 
@@ -34,16 +34,17 @@ class Solved:
         self.x = layout.parts(self._records)[0]
         self.nbytes = self._records.nbytes + sum([x.nbytes for x in arrays.values()])
 
-    def pull(self, upstream: Floats, index_of: Callable[[int], Any] | None = None) -> list[Any]:
+    def pull(
+        self, upstream: Floats, index_of: Callable[[int], Any] | None = None, loosely: bool = False
+    ) -> list[Any]:
         """For each vector its gradient; for a matrix, two pairs whose outer products sum to that.
 
         A row that has failed gets zeros. A batch of one takes any number of upstream rows.
         """
-        own, records, (n, first, m) = self._programs, self._records, self._programs.layout[:3]
-        if len(upstream) != len(records):
-            records = np.broadcast_to(records, (len(upstream), own.layout.width))
-        back = Programs(own.layout, (len(upstream),), own.arrays | {1: upstream}, own.patterns)
-        pairs, flat = back.pull_back(records)
+        n, first, m = self._programs.layout[:3]
+        pairs, flat = self._pairs(upstream)
+        if loosely:
+            flat = self._loosen(upstream, pairs, flat)
         if index_of and flat:
             raise errors.DerivativeError(
                 f"{errors.row_name(index_of(flat[0]))} has many minimisers, and the loss differs "
@@ -56,3 +57,35 @@ class Solved:
             gradients += ((u[:, part], u[:, :n]), (v[:, part], v[:, :n])), v[:, part]
         gradients[1] = u[:, :n]
         return [*gradients, u[:, 2 * n + m :], v[:, 2 * n + m :]]
+
+    def _pairs(self, upstream: Floats) -> tuple[Floats, list[int]]:
+        own, records = self._programs, self._records
+        if len(upstream) != len(records):
+            records = np.broadcast_to(records, (len(upstream), own.layout.width))
+        back = Programs(own.layout, (len(upstream),), own.arrays | {1: upstream}, own.patterns)
+        return back.pull_back(records)
+
+    def _loosen(self, upstream: Floats, pairs: Floats, flat: list[int]) -> list[int]:
+        """Where it can be done, differentiate without the constraints whose multiplier is zero.
+
+        An auxiliary variable that is not unique may rest on several, and so tie x to them.
+        """
+        own, (_, first, m) = self._programs, self._programs.layout[:3]
+        _, y, side = own.layout.parts(self._records)
+        is_weak = (side != 0) & (y == 0)
+        is_weak[:, first:m] = False
+        (rows,) = is_weak.any(axis=1).nonzero()
+        if not len(rows):
+            return flat
+        arrays, y = {}, y[rows]
+        for i, x in own.arrays.items():
+            arrays[i] = x[rows] if x.ndim > 1 + (i in MATRICES and i not in own.patterns) else x
+        strong = {3: y[:, :first] > 0, 6: y[:, m:] < 0, 7: y[:, m:] > 0}
+        for i in strong.keys() & arrays.keys():
+            arrays[i] = np.where(strong[i], arrays[i], -np.inf if i == 6 else np.inf)
+        loose = Solved(arrays, len(rows), own.patterns, own.layout.precision)
+        found, still_flat = loose._pairs(upstream[rows])
+        is_better = loose.status == Status.OPTIMAL.value
+        is_better[still_flat] = False
+        pairs[rows[is_better]] = found[is_better]
+        return sorted({*flat} - {*rows[is_better].tolist()})
