@@ -14,12 +14,12 @@ from quadratic_programs import maros_meszaros, objective, random_program, refere
 from scipy import sparse
 
 import argrad as ag
-from argrad._arrays import namespace
 from argrad.argmin import _qp
 from argrad.argmin._qp import Sparse, qp, qp_info
 from argrad.solvers.answers import STALLED, Status
 from argrad.solvers.quadratic import sparse as sparse_path
 from argrad.solvers.quadratic.programs import Programs, solve_rows
+from argrad.solvers.threads import one_thread
 
 EYE, ROW, Q_ONES = np.eye(2), np.ones((1, 2)), -np.ones(2)
 M, HALF = np.array([[0.5, -0.5], [-0.5, 0.5]]), np.full(2, 0.5)
@@ -260,10 +260,10 @@ def test_a_mapped_argument_may_lack_the_batch_of_another(interface):
     close(interface.call(layer, Q, q), np.maximum(-q / [[[1]], [[4]]], -0.5))
 
 
-@on(USUAL)
+@on([*USUAL, *[interface for interface in ALL if interface.name == "torch compile"]])
 def test_info_under_transforms(interface):
     def layer(q):
-        info = qp_info(namespace(q).eye(2, dtype=q.dtype), q, ROW, 2)
+        info = qp_info(EYE, q, ROW, 2)
         return info.multipliers.ub, info.active.ub, info.degenerate, info.status
 
     found = interface.call(layer, np.array([[-2.0, -2], [-1, -1], [0, 0], [np.nan, 0]]))
@@ -341,6 +341,31 @@ def test_random_programs_agree_with_clarabel(path):
     assert seen >= {Status.OPTIMAL, Status.INFEASIBLE, Status.UNBOUNDED}
 
 
+@pytest.mark.parametrize("tiny", [1e-12, 1e-19, 1e-30])
+def test_a_tiny_regulariser_changes_neither_the_minimum_nor_a_gradient(tiny):
+    for seed in range(40):
+        Q, q, *rest = program = random_program(seed)
+        info, damped = qp_info(*program), Q + tiny * np.eye(len(q))
+        if info.status == Status.OPTIMAL:
+            close(objective(program, qp(damped, q, *rest)), objective(program, info.x), 1e-8)
+        if info.status == Status.OPTIMAL and not info.degenerate:
+            layers = [lambda q, Q=Q, rest=rest: qp(Q, q, *rest) for Q in (Q, damped)]
+            close(*[TORCH.gradient(layer, q) for layer in layers], 1e-6)
+
+
+def test_huge_bounds_that_stand_in_for_none_cost_no_accuracy(path):
+    q = np.array([1.0, 2, -1])
+    x = qp(
+        np.zeros((3, 3)),
+        q,
+        [[-1, -1, 0], [0, -1, 0], [0, 0, 1]],
+        [1, 2, 3],
+        lower=-1e15,
+        upper=1e15,
+    )
+    close(x, [1, -2, 3])
+
+
 def test_a_row_in_doubt_goes_to_the_sparse_path_and_back(monkeypatch):
     F, q, *rest = general_program(8, [(), (3,)] * 4)
 
@@ -365,17 +390,17 @@ def test_a_row_of_a_threaded_batch_has_the_answer_that_it_has_alone():
     np.testing.assert_array_equal(qp(F @ F.T, q, A, 1, lower=-1, upper=1, on_failure="nan"), alone)
 
 
-def test_a_long_solve_yields_to_ctrl_c():
+def test_a_long_solve_yields_to_ctrl_c(path):
     rng = np.random.default_rng(0)
-    q, A = rng.normal(size=(2, 500)), rng.normal(size=(20_000, 500))
+    q, A = rng.normal(size=(2000, 200)), rng.normal(size=(1000, 200))
     qp(EYE, Q_ONES)
     timer = threading.Timer(
         0.5, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)
     )
     timer.start()
     try:
-        with pytest.raises(KeyboardInterrupt):
-            qp(np.eye(500), q, A, 1e-3)
+        with pytest.raises(KeyboardInterrupt), one_thread():
+            qp(np.eye(200), q, A, 1e-3)
     finally:
         timer.cancel()
     time.sleep(1)

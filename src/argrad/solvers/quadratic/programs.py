@@ -115,15 +115,16 @@ class Programs:
             return records, None
         x, y, side = layout.parts(records)
         records[failed, 0], x[failed], y[failed], side[failed] = UNSOLVED, np.nan, np.nan, 0
-        for row in np.flatnonzero(failed if stop_early else status == STALLED).tolist():
-            if status[row] == STALLED:
-                from argrad.solvers.quadratic import sparse
 
+        def solve_sparse(row: int) -> None:
+            from argrad.solvers.quadratic import sparse
+
+            if not (stop_early and np.isin(status[:row], (_OPTIMAL, STALLED), invert=True).any()):
                 status[row], point = sparse.minimize(self.instance(row), layout.precision)
                 if point is not None:
                     records[row, 0], (x[row], y[row], side[row]) = BY_SPARSE, point
-            if stop_early and status[row] != _OPTIMAL:
-                break
+
+        for_each(solve_sparse, np.flatnonzero(status == STALLED).tolist(), here=False)
         return records, None if (status == _OPTIMAL).all() else status
 
     def are_singular(self, records: Floats) -> Any:
@@ -155,7 +156,8 @@ class Programs:
                 if found is None:
                     flat.append(row)
                 else:
-                    spread_gradients(*map(address, (gradients[row], records[row], found)), n, m)
+                    out, record = address(gradients[row]), address(records[row])
+                    spread_gradients(out, record, address(found), n, m)
             elif status[row] == NOT_UNIQUE:
                 flat.append(row)
         return gradients, flat
@@ -165,7 +167,8 @@ class Programs:
         array, rank = self.arrays[which], 2 if which in MATRICES else 1
         if pattern := self.patterns.get(which):
             entries, array = array, np.zeros(array.shape[:-1] + pattern.shape)
-            np.add.at(array, (..., *pattern[:2]), entries)
+            places: Any = (..., pattern.rows, pattern.columns)
+            np.add.at(array, places, entries)
         elif rank == 1 and (not array.ndim or array.shape[-1] == 1):
             array = np.full((*array.shape[:-1], self.layout.length(which)), array)
         if 0 in array.strides:
