@@ -269,6 +269,7 @@ def test_what_cannot_be_a_layer_is_refused_with_the_reason():
     x, k, p, other = cp.Variable(), cp.Variable(integer=True), cp.Parameter(), cp.Parameter()
     for cost, parameters, variables, text in [
         (x**2 + p * p * x, [p], [x], "DPP"),
+        (cp.quad_form(x - p * np.ones(2), np.eye(2) + 1), [p], [x], "DPP"),
         (p * x - x**2, [p], [x], "not convex"),
         ((k - p) ** 2, [p], [k], "integer"),
         ((x - p) ** 2, [p, other], [x], "parameters must be"),

@@ -14,6 +14,10 @@ from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.quadratic.programs import Pattern
 
 SYMMETRIC = ("symmetric", "PSD", "NSD")
+_NOT_DPP = (
+    "The problem breaks CVXPY's DPP rules. Pass a product of parameters as one parameter, and "
+    "write quad_form(x - p, F.T @ F) as sum_squares(F @ (x - p))."
+)
 
 
 def require(name: str) -> Any:
@@ -150,7 +154,10 @@ class Canonical:
         scope = require("cvxpy.utilities.scopes").quad_form_dpp_scope
         with nullcontext() if problem.is_dpp() else scope(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # advice on speed, about work that is done once
-            data, chain, _ = problem.get_problem_data(solver, enforce_dpp=True)
+            try:
+                data, chain, _ = problem.get_problem_data(solver, enforce_dpp=True)
+            except require("cvxpy").error.DPPError as error:
+                raise InputError(_NOT_DPP) from error
         self.program = program = data["param_prob"]
         self.n, dims = int(program.x.size), data["dims"]
         self.m = program.A.shape[0] // (self.n + 1) if program.A is not None else 0
@@ -231,8 +238,5 @@ def checked_copy(problem: Any, parameters: Any, variables: Any) -> Any:
     if not problem.is_dcp():
         raise InputError("The problem is not convex by CVXPY's DCP rules: see problem.is_dcp().")
     if not problem.is_dpp() and not problem.is_dpp(quad_form_dpp="qp"):
-        raise InputError(
-            "The problem breaks CVXPY's DPP rules, as a product of two parameters does. Compute "
-            "such a term outside, and pass it as one parameter."
-        )
+        raise InputError(_NOT_DPP)
     return cvxpy.Problem(problem.objective, problem.constraints)

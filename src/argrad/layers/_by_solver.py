@@ -11,7 +11,7 @@ from argrad.problems import Oracle, Problem
 from argrad.problems._minimizer import Request
 from argrad.problems._wrapper import fill, innermost
 from argrad.solvers.answers import Answer, Floats, Integers, Status
-from argrad.solvers.corral import DOUBTFUL, DONE, OPEN, Corrals
+from argrad.solvers.corral import DONE, DOUBTFUL, OPEN, Corrals
 
 _MOST_BYTES = 2**32
 _FEW_TURNS = (32, 96)  # cost about as much as a small QP, and as a large one
