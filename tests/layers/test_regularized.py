@@ -227,3 +227,17 @@ def test_an_overflowed_gradient_spoils_its_own_row_only():
 def test_the_strength_must_be_positive(strength):
     with pytest.raises(ag.InputError, match="strength"):
         Regularized(cases.diamond(), strength)
+
+
+def test_a_row_is_the_same_alone_and_in_a_batch_on_threads():
+    layer = Regularized(ag.problems.SpanningTree(np.argwhere(np.tri(12, k=-1))), 3)
+    pred = np.random.default_rng(0).uniform(size=(200, 66))
+    ag.set_threads(2)
+    try:
+        w, pullback = layer.vjp(pred)
+        gradient = pullback(pred[::-1])
+    finally:
+        ag.set_threads(None)
+    alone, pullback = layer.vjp(pred[-1])
+    np.testing.assert_array_equal(w[-1], alone)
+    np.testing.assert_array_equal(gradient[-1], pullback(pred[0]))
