@@ -99,9 +99,7 @@ def _draw(rows: list[tuple[str, str, float, float]], figure: Any) -> None:
             by_steps.axhline(min(errors), color=style[:2], ls="--", label=label)
         for row, error in zip(own, errors, strict=True):
             if method == "differences":
-                by_time.annotate(
-                    row[1], (row[3], error), (-6, -3), textcoords="offset points", ha="right"
-                )
+                by_time.annotate(row[1], (row[3], error), (6, -3), textcoords="offset points")
     by_steps.set(xlabel="projected-gradient steps", ylabel="largest error in dx/dq")
     by_time.set(xlabel="milliseconds for the whole Jacobian")
     for axes in (by_steps, by_time):
