@@ -15,7 +15,7 @@ test: .venv/test.done
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --quiet --numprocesses 2 $(ARGS)
 
-bench: .venv/bench.done
+bench: .venv/peers.done
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/core.done: pyproject.toml constraints.txt
@@ -26,4 +26,9 @@ bench: .venv/bench.done
 
 .venv/test.done .venv/bench.done: .venv/%.done: .venv/core.done
 	$(INSTALL) --editable ".[all]" --group $*
+	touch $@
+
+# qpth asks for an old NumPy. torchsort compiles against torch, and must not find nvcc.
+.venv/peers.done: .venv/bench.done
+	PATH=/usr/bin:/bin $(INSTALL) --no-deps --no-build-isolation qpth torchsort
 	touch $@

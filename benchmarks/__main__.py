@@ -6,8 +6,14 @@ from importlib import import_module, metadata
 
 from benchmarks import harness
 
-SUITES = ("training", "solves", "models", "tours", "structures", "oracles", "threads", "startup")
-PACKAGES = ("argrad", "numpy", "numba", "scipy", "highspy", "torch", "jax", "pyepo", "gurobipy")
+SUITES = (
+    *("training", "solves", "models", "tours", "structures", "oracles"),
+    *("transport", "sorting", "sampling", "qp", "convex", "threads", "startup"),
+)
+PACKAGES = (
+    *("argrad", "numpy", "numba", "scipy", "highspy", "torch", "jax", "pyepo", "gurobipy"),
+    *("pot", "ott-jax", "torchsort", "qpth", "qpax", "proxsuite", "cvxpylayers", "moreau"),
+)
 
 
 def main() -> None:

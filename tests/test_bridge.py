@@ -132,5 +132,5 @@ def test_a_layer_refuses_forward_mode():
     layer, pred = ag.layers.DBB(cases.diamond()), torch.tensor(COSTS)
     with pytest.raises(NotImplementedError, match="jvp"):
         torch.func.jvp(layer, (pred,), (pred,))
-    with pytest.raises((TypeError, ag.DerivativeError), match=r"forward-mode|surrogate"):
+    with pytest.raises((TypeError, ag.DerivativeError), match=r"forward-mode|comes from a rule"):
         jax.jvp(layer, (COSTS,), (COSTS,))

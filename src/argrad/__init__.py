@@ -14,7 +14,7 @@ from argrad.errors import (
 )
 
 if TYPE_CHECKING:
-    from argrad import data, layers, losses, metrics, problems, stats
+    from argrad import argmin, data, layers, losses, metrics, problems, relax, sample, stats
     from argrad.solvers.threads import set_threads
 
 __version__ = "0.2.0"
