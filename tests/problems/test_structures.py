@@ -25,6 +25,8 @@ def test_every_interface_gives_the_same_solutions_and_gradients(interface, case)
     if not interface.per_row:
         loss, pred = ag.losses.SPOPlus(problem, reduction="sum"), costs[::-1].copy()
         expected = 2 * (solutions - problem.decide(2 * pred - costs))
+        if problem.cost_floor is not None:
+            expected[(2 * pred < costs) & (expected > 0)] = 0
         gradient = interface.loss_gradient(loss, pred, costs, solutions)
         np.testing.assert_allclose(gradient, expected if problem.sense == "min" else -expected)
 

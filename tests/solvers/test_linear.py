@@ -1,6 +1,7 @@
 """The compiled simplex and search, against HiGHS. HiGHS must not be what gave the answer."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import programs
@@ -125,6 +126,8 @@ def test_highs_finds_the_same_tours_as_the_search():
     points = rng.random((3, 16, 2)) / 10 + rng.random((3, 4, 2)).repeat(4, axis=1)
     costs = problem.edge_costs(np.linalg.norm(points[:, None] - points[:, :, None], axis=-1))
     expected = problem._kernel.solve(costs).solutions
-    np.testing.assert_array_equal([problem._solver._on_highs(c).solution for c in costs], expected)
-    costs[0, :14] = np.inf
-    assert problem._solver._on_highs(costs[0]).status == Status.INFEASIBLE
+    costs[2, :14] = np.inf
+    with ThreadPoolExecutor(1) as own_thread:  # other tests may have run HiGHS on this one
+        *found, blocked = own_thread.map(problem._solver._on_highs, costs)
+    np.testing.assert_array_equal([answer.solution for answer in found], expected[:2])
+    assert blocked.status == Status.INFEASIBLE
