@@ -19,7 +19,7 @@ PACKAGES = (
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time argrad beside its peers, as Markdown.")
     parser.add_argument("suites", nargs="*", default=SUITES, help=f"any of {', '.join(SUITES)}")
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--only", default="", help="run the races whose name has this text")
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

@@ -9,6 +9,7 @@ import pytest
 
 from argrad._native import step
 from argrad.problems import MILP, TSP, Knapsack, Status
+from argrad.solvers import highs
 from argrad.solvers.answers import STALLED
 from argrad.solvers.linear.solver import LinearSolver
 from argrad.solvers.linear.state import LP
@@ -131,3 +132,15 @@ def test_highs_finds_the_same_tours_as_the_search():
         *found, blocked = own_thread.map(problem._solver._on_highs, costs)
     np.testing.assert_array_equal([answer.solution for answer in found], expected[:2])
     assert blocked.status == Status.INFEASIBLE
+
+
+def test_highs_leaves_a_basis_that_does_not_suit_the_costs():
+    problem, costs, optima = build(families.production, 30, 60, rows=1)
+    program, limits = problem._solver.program, highs.Limits()
+    typical = np.where(np.arange(60) < 2, -100.0, 1.0)
+    with ThreadPoolExecutor(1) as own_thread:
+        start = own_thread.submit(highs.best_start, program, typical, limits).result()
+        answer = own_thread.submit(highs.minimize, program, costs[0], limits, start).result()
+    assert start.basis is not None
+    assert start.pivots < np.count_nonzero(answer.solution) - 2
+    assert costs[0] @ answer.solution == pytest.approx(optima[0])

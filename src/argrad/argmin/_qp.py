@@ -11,7 +11,7 @@ from argrad.errors import InputError, check_choice
 from argrad.solvers.quadratic.programs import MATRICES, NAMES, Pattern
 
 # The most variables that the compiled method takes, with a sparse matrix and with none.
-_MOST_SPARSE, _MOST_DENSE = 150, 600
+_MOST_SPARSE, _MOST_DENSE = 150, 1200
 _ORDER = (1, 0, 2, 3, 4, 5, 6, 7)  # q is the rule's first input
 _PLAIN = QuadraticRule({}, {})
 

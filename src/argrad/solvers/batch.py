@@ -10,6 +10,7 @@ differ by instance, `table` the integers that never do. `solution` arrives as ze
 returns STALLED when that is true.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +22,6 @@ from argrad._native import (
     call_address,
     compiled,
     is_past,
-    keep_alive,
     now,
     pointer,
     step,
@@ -49,7 +49,7 @@ class Kernel:
         integers: int = 0,
         keep: Any = None,  # memory that the table points to
     ) -> None:
-        self._kept = keep
+        self._kept, self._scratch = keep, threading.local()
         self._table = np.zeros((len(table), max(map(len, table))), np.uint32)
         for padded, row in zip(self._table, table, strict=True):
             padded[: len(row)] = row
@@ -71,7 +71,10 @@ class Kernel:
         costs = np.ascontiguousarray(costs)
 
         def work(start: int, stop: int, deadline_at: int) -> int:
-            outputs = answers.solutions, answers.status
+            scratch = self._scratch.__dict__
+            if not scratch:  # kept, since fresh pages can cost as much as a solve
+                scratch["memory"] = np.empty(_words(self._plan))
+            outputs = answers.solutions, answers.status, scratch["memory"]
             failures, reached = _solve_rows(
                 self._plan, costs, data, *outputs, start, stop, deadline_at
             )
@@ -104,6 +107,12 @@ def _call(kernel: int, arguments: tuple[Any, ...]) -> int:
     return int(call_address(kernel, arguments))
 
 
+@compiled
+def _words(plan: Integers) -> int:
+    """Of memory: costs, a solution, the scratch space, and a deadline with its address."""
+    return int(2 * plan[1] + plan[2] + plan[3] + 2)
+
+
 @step
 def _load(row: Floats, costs: Floats) -> bool:
     valid = True
@@ -126,6 +135,7 @@ def _solve_rows(
     data: Floats,
     solutions: Floats,
     status: Integers,
+    memory: Floats,
     start: int,
     stop: int,
     deadline_at: int,
@@ -136,7 +146,6 @@ def _solve_rows(
     """
     kernel, size, real_count, integer_count, table_at, table_rows, table_width = plan[:7]
     # The kernel gets views that own nothing, so it counts no references.
-    memory = np.empty(2 * size + real_count + integer_count + 2)
     at = memory.ctypes.data
     costs = carray(pointer(at), size, np.float64)
     solution = carray(pointer(at + 8 * size), size, np.float64)
@@ -166,7 +175,6 @@ def _solve_rows(
                 solution[:] = np.nan
         _unload(solution, solutions[row])
         status[row] = code
-    keep_alive(memory)
     return failures, stop
 
 
@@ -178,11 +186,15 @@ def _solve_quick_batch(plan_at: int, count: int, itemsize: int, batch_at: int, o
     if rows * plan[_NS_PER_ROW] >= INLINE_NS:
         return 0
     data = carray(pointer(plan[7]), (1, plan[8]), np.float64)
-    status = np.empty(rows, np.int32)
+    status, memory = np.empty(rows, np.int32), np.empty(_words(plan))
     if itemsize == 4:
         singles = carray(pointer(batch_at), shape, np.float32)
         single_out = carray(pointer(out_at), shape, np.float32)
-        return int(_solve_rows(plan, singles, data, single_out, status, 0, rows, 0) == (0, rows))
+        return int(
+            _solve_rows(plan, singles, data, single_out, status, memory, 0, rows, 0) == (0, rows)
+        )
     doubles = carray(pointer(batch_at), shape, np.float64)
     double_out = carray(pointer(out_at), shape, np.float64)
-    return int(_solve_rows(plan, doubles, data, double_out, status, 0, rows, 0) == (0, rows))
+    return int(
+        _solve_rows(plan, doubles, data, double_out, status, memory, 0, rows, 0) == (0, rows)
+    )

@@ -15,7 +15,7 @@ import highspy
 import numpy as np
 
 from argrad.solvers.answers import Answer, Answers, Floats, Status
-from argrad.solvers.program import TOLERANCE, Program
+from argrad.solvers.program import SAMPLE_SEED, TOLERANCE, Program
 from argrad.solvers.threads import Cancellation, cancellation, for_each
 
 _COST_EXPONENT = 19  # the largest cost is scaled to just under 2**19
@@ -58,7 +58,6 @@ class Limits(NamedTuple):
 
     deadline: float = np.inf
     nodes: int | None = None
-    iterations: int | None = None
     gap: float = 0.0  # reaching this gives the status WITHIN_GAP instead
 
 
@@ -69,6 +68,8 @@ class Start(NamedTuple):
     basis: Any = None
     presolve: bool = True
     strategy: int = _DUAL
+    pivots: int | None = None  # after this many, give up
+    otherwise: "Start | None" = None  # and begin again from here
 
 
 _COLD = Start()
@@ -79,24 +80,27 @@ def best_start(model: Program, direction: Floats, limits: Limits) -> Start:
 
     Presolve costs about as much again as the pivots after it, and so does a denser basis.
     """
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SAMPLE_SEED)
     centre, sample = (
         _scaled(direction * rng.uniform(1 - s, 1 + s, len(direction))) for s in (0.1, 0.5)
     )
     highs = _run(model, centre, limits, _COLD, _TOLERANCES[0])
     if highs is None or highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         return _COLD
-    live, basis = highs.getBasis(), highspy.HighsBasis()  # the first changes with the next run
-    basis.col_status, basis.row_status = live.col_status, live.row_status
-    basis.valid, basis.alien = True, False
-    best, least = _COLD, 2 * highs.getInfo().simplex_iteration_count
-    warm = [Start(basis=basis, strategy=strategy) for strategy in (_DUAL, _PRIMAL)]
-    for start, weight in ((Start(presolve=False), 1), (warm[0], 2), (warm[1], 2)):
-        highs = _run(
-            model, sample, limits._replace(iterations=least // weight + 1), start, _TOLERANCES[0]
-        )
-        if highs.getModelStatus() == highspy.HighsModelStatus.kOptimal:
-            best, least = start, weight * highs.getInfo().simplex_iteration_count
+    basis, best, least = highs.getBasis(), _COLD, 2 * highs.getInfo().simplex_iteration_count
+
+    def pivots(start: Start) -> float:
+        highs = _run(model, sample, limits, start, _TOLERANCES[0])
+        is_solved = highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
+        return float(highs.getInfo().simplex_iteration_count if is_solved else np.inf)
+
+    if (count := pivots(Start(presolve=False, pivots=least + 1))) < np.inf:
+        best, least = Start(presolve=False), int(count)
+    # A caller's costs may be unlike the sample, so the basis gets only so many pivots.
+    warm = Start(basis=basis, pivots=least + 1, otherwise=best)
+    for strategy in (_DUAL, _PRIMAL):
+        if (count := pivots(Start(basis=basis, strategy=strategy, pivots=least // 2 + 1))) < np.inf:
+            best, least = warm._replace(strategy=strategy), 2 * int(count)
     return best
 
 
@@ -183,7 +187,7 @@ def _run(
         **tolerances,
         "time_limit": max(limits.deadline - time.monotonic(), 0.0),
         "mip_max_nodes": limits.nodes or highspy.kHighsIInf,
-        "simplex_iteration_limit": limits.iterations or highspy.kHighsIInf,
+        "simplex_iteration_limit": start.pivots or highspy.kHighsIInf,
         "mip_rel_gap": limits.gap,
         "presolve": "choose" if start.presolve else "off",
         "simplex_strategy": start.strategy,
@@ -208,4 +212,6 @@ def _run(
         lambda: highs.setOptionValue("time_limit", 0.0)
     ):
         highs.run()
+    if start.otherwise and highs.getModelStatus() == highspy.HighsModelStatus.kIterationLimit:
+        return _run(model, costs, limits, start.otherwise, tolerances)
     return highs

@@ -11,6 +11,7 @@ from scipy import sparse
 from argrad.solvers.answers import Floats
 
 TOLERANCE = 1e-9  # on rows and the objective, relative to the size of their terms
+SAMPLE_SEED = 0x5EED_C057  # for sample costs: a model made with seed 0 would share their numbers
 
 
 def limits(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:

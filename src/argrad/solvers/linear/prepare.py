@@ -20,14 +20,14 @@ from argrad.solvers.linear.kernel import branch_and_cut
 from argrad.solvers.linear.node import examine
 from argrad.solvers.linear.state import LP, TOO_SLOW, Job, Model, Rows, words_needed
 from argrad.solvers.memory import Packed, read_array
-from argrad.solvers.program import Program
+from argrad.solvers.program import SAMPLE_SEED, Program
 
 _LARGEST_TABLEAU = 2_000_000
 _LARGEST_STACK = 40_000_000  # words, of which a search touches what it needs
 _CUT_ROUNDS = 30
 _SAMPLES = 8  # for each direction
 _MOST_POOL = 2000  # entries of cuts, which each solve looks through
-_KEPT_BY_MALLOC = 3_500_000  # words; more scratch space is paged in anew for each batch
+_KEPT_BY_MALLOC = 3_500_000  # words; more would be paged in anew for each call from XLA
 
 
 def _most_rows(rows: int, program: Program) -> int:
@@ -112,7 +112,7 @@ class Preparation:
         stack = max(cheap, min(60 * lp_words, _LARGEST_STACK))
         self._words = self._root_words + is_mixed * stack
 
-        self._rng, self._work_left = np.random.default_rng(0), 3 * work[0]
+        self._rng, self._work_left = np.random.default_rng(SAMPLE_SEED), 3 * work[0]
         self._starts = [self._best_start(direction) for direction in directions]
         if is_mixed and not varying:
             self._learn(directions)
@@ -176,7 +176,9 @@ class Preparation:
         centre = relax(options[0], self._near(direction, 1, spread=0.1)[0], limit)
         if centre.status == Status.OPTIMAL:
             options += [_Start(unit, centre.job.stack, way, centre.memory) for way in (False, True)]
-        samples = self._near(direction, 3 if centre.job.work < limit / 30 else 1)
+        samples = self._near(
+            direction, int(np.clip(limit / (20 * centre.job.work + 1), 1, _SAMPLES))
+        )
         best, least = _Start(unit, TOO_SLOW), len(samples) * limit / 2
         for start in options:
             work = sum(relax(start, costs, min(least, limit)).job.work for costs in samples)

@@ -13,6 +13,7 @@ from argrad.solvers.memory import address_of, clear
 
 _SLOW = 0.05  # a round of cuts should gain this share of the gap, or of the gains so far
 _PLAIN_NODES = 100.0  # before deepening
+_LARGE_TREE = 30_000  # nodes; a tree that looks smaller than this is finished without
 _FIRST_REACH = 0.05  # of the gap
 _GROWTH = 6.0  # of the tree, from one pass to the next
 
@@ -58,7 +59,7 @@ def _traverse(root: LP, most_nodes: float) -> int:
         if verdict == DOUBT:
             break
         if verdict == OPEN:
-            if job.has_best and job.nodes > most_nodes:
+            if job.has_best and job.nodes > max(most_nodes, closed * _LARGE_TREE):
                 return OPEN
             slim(lp)
             choice = call_address(job.model.rule, (address_of(lp),))

@@ -184,6 +184,7 @@ def _primal(lp: LP, pivots: int) -> int:
             return OPTIMAL
         way, far = (1.0, high[q]) if d[q] < 0 else (-1.0, low[q])
         r, to = _blocking_row(lp, q, way)
+        job.work += lp.rows + lp.cols
         if r >= 0:
             count = find_support(lp, r)
             reference, devex[q] = min(devex[q], 1e6), 1.0
