@@ -48,4 +48,15 @@ def races():
                 name = "gumbel_softmax {}, {} x {}, ".format("hard" if hard else "soft", *shape)
                 ours = timed(ag.sample.gumbel_softmax, *arrays, hard)
                 yield Race(name + framework, ours, {peer: {"": timed(function, *arrays, hard)}})
+    arrays, tau = (
+        np.random.default_rng(0).standard_normal((2, 32, 10), np.float32),
+        torch.tensor(TAU),
+    )
+    ours, theirs = (
+        in_torch(lambda logits, _, hard, f=f: f(logits, tau, hard), *arrays, False)
+        for f in (ag.sample.gumbel_softmax, torch.nn.functional.gumbel_softmax)
+    )
+    yield Race(
+        "gumbel_softmax soft, 32 x 10, torch, tau a tensor", ours, {"torch's own": {"": theirs}}
+    )
     torch.set_num_threads(threads)

@@ -108,7 +108,7 @@ def race(name, problem, costs):
         for suffix, params in [("", {}), (", bare", BARE)]:
             model = Gurobi(problem, rows, params)
             settings[rows + suffix] = lambda model=model: model.run(costs)
-    return Race(name, ours(problem, costs), {"Gurobi": settings}, 1e-6, units=len(costs))
+    return Race(name, ours(problem, costs), {"Gurobi": settings}, tolerance=1e-6, units=len(costs))
 
 
 def euclidean(problem, rows, rng):
@@ -129,7 +129,9 @@ def cvrp_races(rng):
         for kind, loads in [("tight", n / 4), ("loose", 1.25)]:
             capacity = math.ceil(demands.sum() / loads)
             problem = ag.problems.CVRP(demands, capacity, math.ceil(loads) + 1)
-            yield race(f"CVRP {n}, {kind}", problem, euclidean(problem, rows, rng))
+            costs = euclidean(problem, rows, rng)
+            if (n, kind) != (16, "tight"):  # Gurobi would take longer than all the rest together
+                yield race(f"CVRP {n}, {kind}", problem, costs)
 
 
 def races():

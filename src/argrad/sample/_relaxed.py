@@ -157,19 +157,31 @@ def gumbel_softmax(
 
     With `hard`, the sample is the one-hot argmax of that, and keeps its gradient.
     """
-    backend = backend_of(logits)
-    is_usual = axis == -1 and type(tau) in (float, int) and _COLDEST <= tau <= _HOTTEST
-    if is_usual and backend.is_editable(logits, _SMALL):
-        # Each further call would cost a twentieth of the whole step, backward pass included.
-        x, uniforms = logits.detach().numpy(), backend.uniform(logits, rng).numpy()
-        scores, view = backend.editable(logits, 1 / tau)
-        if perturb_rows(x, uniforms, 1 / tau, view):
-            sample = scores.softmax(-1)
-            if hard:
-                sample, ones = backend.editable(sample, 1.0)
-                mark_winners(view, ones)
-            return sample
-    return _gumbel_softmax(logits, tau, hard, rng, axis=axis).sample()
+    sample = _small_sample(logits, tau, hard, rng) if axis == -1 else None
+    return _gumbel_softmax(logits, tau, hard, rng, axis=axis).sample() if sample is None else sample
+
+
+def _small_sample(logits: Array, tau: Any, hard: bool, rng: Any) -> Array:
+    """For a small tensor, each further call would cost a twentieth of the step. Else None."""
+    backend, is_array = backend_of(logits), type(tau) not in (float, int)
+    if not backend.is_editable(logits, _SMALL):
+        return None
+    if is_array and (backend_of(tau) is not backend or tau.ndim or not backend.is_plain((tau,))):
+        return None
+    number = tau.item() if is_array else tau
+    if not _COLDEST <= number <= _HOTTEST:
+        return None
+    x, factor = logits.detach().numpy(), 1.0 if is_array else 1 / number
+    if is_array and not np.abs(x).max() < 1e6:  # tau's gradient would meet 0 * inf
+        return None
+    scores, view = backend.editable(logits, factor)
+    if not perturb_rows(x, backend.uniform(logits, rng).numpy(), factor, view):
+        return None
+    sample = (scores / tau if is_array else scores).softmax(-1)
+    if hard:
+        sample, ones = backend.editable(sample, 1.0)
+        mark_winners(view, ones)
+    return sample
 
 
 def _scores(logits: Array, uniforms: Array) -> tuple[Array]:

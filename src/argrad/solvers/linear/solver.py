@@ -16,6 +16,7 @@ from argrad.solvers.program import Program
 # allowance, and earns the second as it closes a share of its tree.
 _WORK_PER_SECOND = 7e8
 _SECONDS = (0.04, 1.5)
+_MANY_INTEGERS = 500
 
 
 class LinearSolver:
@@ -45,7 +46,9 @@ class LinearSolver:
                 return None
             # The search is exact, so it is of little use to those who ask for a gap.
             seconds = np.minimum(_SECONDS[:1] * 2 if self._gap else _SECONDS, self._time_limit / 10)
-            work = seconds * _WORK_PER_SECOND
+            # With many integers, a closed share of the tree promises less.
+            promise = _MANY_INTEGERS / max(np.count_nonzero(self.program.integer), _MANY_INTEGERS)
+            work = seconds * _WORK_PER_SECOND * (1, promise)
             return Preparation(self.program, self._directions, varying, work, self._rule)
 
         prepared: Preparation | None = self._once(("search", varying), prepare)
