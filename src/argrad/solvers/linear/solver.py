@@ -47,7 +47,7 @@ class LinearSolver:
             # The search is exact, so it is of little use to those who ask for a gap.
             seconds = np.minimum(_SECONDS[:1] * 2 if self._gap else _SECONDS, self._time_limit / 10)
             # With many integers, a closed share of the tree promises less.
-            promise = _MANY_INTEGERS / max(np.count_nonzero(self.program.integer), _MANY_INTEGERS)
+            promise = _MANY_INTEGERS / max(int(self.program.integer.sum()), _MANY_INTEGERS)
             work = seconds * _WORK_PER_SECOND * (1, promise)
             return Preparation(self.program, self._directions, varying, work, self._rule)
 
