@@ -323,3 +323,10 @@ def test_training_on_the_rank_correlation_beats_squared_error():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/rank_correlation.py"))
     found = example["correlations"]
     assert found["soft Spearman"] > max(0.9, found["squared error"] + 0.02)
+
+
+@on(USUAL)
+def test_another_axis_works_under_vmap_too(interface):
+    x = np.random.default_rng(0).normal(size=(2, 3, 4))
+    ranks = interface.call(partial(soft_rank, strength=1e-6, axis=-2), x)
+    np.testing.assert_array_equal(ranks, stats.rankdata(x, axis=-2))

@@ -94,12 +94,12 @@ def _relax(
     if 0 in x.shape:
         return backend.cast(x + 0.0, dtype)
     is_last = axis == x.ndim - 1
-    x = x if is_last else xp.moveaxis(x, axis, -1)
+    x = x if is_last else backend.moveaxis(x, axis, -1)
     if method == "transport":
         y = transport(x, task, strength)
     else:
         y = backend.apply(PROJECTION, (task, regularization == "entropic", strength), (x,))[0]
-    return backend.cast(y if is_last else xp.moveaxis(y, -1, axis), dtype)
+    return backend.cast(y if is_last else backend.moveaxis(y, -1, axis), dtype)
 
 
 def _checked_mask(xp: Any, mask: Array, shape: tuple[int, ...]) -> Array:
