@@ -5,6 +5,8 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+NAN_REMEDY = 'Pass on_failure="nan" to get NaN for such rows.'
+
 
 class ArgradError(Exception):
     """Base of every argrad error. `index` is the batch index at fault, where there is one."""
@@ -36,6 +38,11 @@ class SolverError(ArgradError):
 
 class DerivativeError(ArgradError):
     """The derivative that was asked for does not exist."""
+
+
+def index_at(place: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The index of a place in a flattened array, as plain integers."""
+    return tuple(int(place) // math.prod(shape[i + 1 :]) % side for i, side in enumerate(shape))
 
 
 def row_name(index: tuple[int, ...]) -> str:

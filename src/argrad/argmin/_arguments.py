@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from argrad._arrays import Array, unify
+from argrad._arrays.shapes import joint
 from argrad.errors import InputError
 
 
@@ -24,6 +25,16 @@ def convert(values: Sequence[Any]) -> tuple[Any, list[Array], Any]:
     return backend, [backend.cast(backend.widen(x), wide) for x in arrays], dtype
 
 
+def joint_batch(batch: tuple[int, ...], own: tuple[int, ...], name: str) -> tuple[int, ...]:
+    both = joint(batch, own)
+    if both is None:
+        raise InputError(
+            f"The batch dimensions {own} of {name} do not broadcast with those of the "
+            f"arguments before it, {batch}."
+        )
+    return both
+
+
 def broadcast_batch(
     named: Sequence[tuple[str, Array, tuple[int, ...]]],
 ) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
@@ -39,11 +50,6 @@ def broadcast_batch(
     rank = max([len(own) for own in batches])
     padded = [(1,) * (rank - len(own)) + own for own in batches]
     batch = padded[0]
-    for (name, _, _), own, given in zip(named, padded, batches, strict=True):
-        if any([a != b and a != 1 and b != 1 for a, b in zip(batch, own, strict=True)]):  # noqa: C419
-            raise InputError(
-                f"The batch dimensions {given} of {name} do not broadcast with those of the "
-                f"arguments before it, {batch}."
-            )
-        batch = tuple([b if a == 1 else a for a, b in zip(batch, own, strict=True)])
+    for (name, _, _), given in zip(named, batches, strict=True):
+        batch = joint_batch(batch, given, name)
     return batch, padded

@@ -134,7 +134,7 @@ class ConvexLayer(Smooth):
         """For the rows that were tried: x, which are solved, their places, and their pullback."""
         values = [_flat(x, batch, i in self._program.in_matrices) for i, x in enumerate(inputs)]
         precision, rows = 53 if inputs[0].itemsize == 8 else 24, math.prod(batch)
-        tried, remedy = np.arange(rows), 'Pass on_failure="nan" to get NaN for such rows.'
+        tried = np.arange(rows)
         invalid = np.zeros(rows, bool)
         for own, value in zip(self._declared, values, strict=True):
             for faults, rule in own.faults(value, precision):
@@ -145,11 +145,11 @@ class ConvexLayer(Smooth):
                     row, *entry = np.argwhere(faults)[0]
                     index, shown = _index(batch, tried, row), "a negative curvature"
                     if entry:
-                        place = [int(i) for i in np.unravel_index(entry[0], own.shape)]
+                        place = list(errors.index_at(entry[0], own.shape))
                         shown = f"{value[row, entry[0]]:g}" + (f" at {place}" if place else "")
                     raise InputError(
                         f"{errors.row_name(index)} has {shown} in the parameter {own.name}, which "
-                        f"must be {rule}. {remedy}",
+                        f"must be {rule}. {errors.NAN_REMEDY}",
                         index,
                     )
         if invalid.all():
@@ -163,7 +163,7 @@ class ConvexLayer(Smooth):
             row = int(solved.argmin())
             kind, reason = _FAILURES.get(status[row], _FAILURES[Status.FAILED])
             index = _index(batch, tried, row)
-            raise kind(f"{errors.row_name(index)} {reason} {remedy}", index)
+            raise kind(f"{errors.row_name(index)} {reason} {errors.NAN_REMEDY}", index)
         return x, solved, tried, pull, nbytes
 
     def __getstate__(self) -> dict[str, Any]:
@@ -179,7 +179,7 @@ def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _index(batch: tuple[int, ...], tried: Any, row: int) -> tuple[int, ...]:
-    return tuple(int(i) for i in np.unravel_index(tried[row], batch))
+    return errors.index_at(tried[row], batch)
 
 
 def _flat(x: Array, batch: tuple[int, ...], is_in_matrix: bool) -> Floats:

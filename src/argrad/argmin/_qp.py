@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argrad._arrays import Array, backend_of
+from argrad.argmin._arguments import joint_batch
 from argrad.argmin._qp_rule import QuadraticRule
 from argrad.errors import InputError, check_choice
 from argrad.solvers.quadratic.programs import MATRICES, NAMES, Pattern
@@ -213,12 +214,5 @@ def _check_shapes(shapes: dict[int, tuple[int, ...]]) -> Any:
                     f"{NAMES[which]} must be a number or have shape (..., {size}), not {shape}."
                 )
         if own and own != batch:
-            rank = max(len(own), len(batch))
-            pairs = list(zip(*[(1,) * (rank - len(s)) + s for s in (own, batch)], strict=True))
-            if any(a != b and a != 1 and b != 1 for a, b in pairs):
-                raise InputError(
-                    f"The batch dimensions {own} of {NAMES[which]} do not broadcast with those "
-                    f"of the arguments before it, {batch}."
-                )
-            batch = tuple([b if a == 1 else a for a, b in pairs])
+            batch = joint_batch(batch, own, NAMES[which])
     return (n, sizes[3], sizes[3] + sizes[5]), batch

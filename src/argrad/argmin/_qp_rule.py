@@ -156,7 +156,7 @@ def _pull_back(programs: Programs, packed: Array) -> Array:
     records = (records if records.strides[1] == 4 else records.copy()).view(np.float64)
     pairs, flat = programs.pull_back(records)
     if flat:
-        index = _index(flat[0], programs.batch)
+        index = errors.index_at(flat[0], programs.batch)
         raise errors.DerivativeError(
             f"{errors.row_name(index)} has many minimisers, and the loss differs among them, so "
             "it has no gradient. Add a small multiple of the identity to Q.",
@@ -178,16 +178,11 @@ def _report(programs: Programs, records: Array, status: Array) -> tuple[Array, .
     return y.astype(arrays[1].dtype), *[x.astype(np.int32) for x in (status, side, degenerate)]
 
 
-def _index(row: int, batch: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(int(i) for i in np.unravel_index(row, batch))
-
-
 def _failure(programs: Programs, status: Array) -> errors.ArgradError:
     row = int(np.argmax(status != _OPTIMAL))
     kind, reason = _FAILURES.get(status[row]) or (errors.InputError, _invalid(programs, row))
-    index = _index(row, programs.batch)
-    remedy = 'Pass on_failure="nan" to get NaN for such rows.'
-    return kind(f"{errors.row_name(index)} {reason} {remedy}", index)
+    index = errors.index_at(row, programs.batch)
+    return kind(f"{errors.row_name(index)} {reason} {errors.NAN_REMEDY}", index)
 
 
 def _invalid(programs: Programs, row: int) -> str:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from argrad._arrays import Array
+from argrad._arrays.shapes import joint
 from argrad.argmin._arguments import convert
 from argrad.argmin._qp import qp
 from argrad.errors import InputError, check_count
@@ -67,9 +68,8 @@ def _padded(x: Array, rank: int) -> Array:
 def _widths(low: Array, high: Array) -> Array:
     rank = max(low.ndim, high.ndim)
     shapes = [tuple(_padded(x, rank).shape) for x in (low, high)]
-    for a, b in zip(*shapes, strict=True):
-        if a != b and a != 1 and b != 1:
-            raise InputError(f"lower and upper do not broadcast: they have shapes {shapes}.")
+    if joint(shapes[0], shapes[1]) is None:
+        raise InputError(f"lower and upper do not broadcast: they have shapes {shapes}.")
     return _padded(high, rank) - _padded(low, rank)
 
 

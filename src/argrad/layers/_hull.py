@@ -1,6 +1,7 @@
 """The convex hull of a problem's solutions, as a host that `Regularized` calls."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
@@ -73,7 +74,7 @@ def hull_of(problem: Problem) -> Hull:
     return hull
 
 
-def _method(problem: Problem) -> Any:
+def _method(problem: Problem) -> Callable[..., Nearest]:
     plain = innermost(problem)
     if isinstance(plain, Portfolio):
         return WithinRisk

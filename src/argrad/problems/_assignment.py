@@ -4,7 +4,7 @@ from typing import Any
 
 from argrad.errors import InputError
 from argrad.problems._base import Problem, check_shape
-from argrad.solvers.answers import Answers, Floats, Status
+from argrad.solvers.answers import Status
 from argrad.solvers.assignment import assignment
 from argrad.solvers.batch import Kernel
 
@@ -29,10 +29,6 @@ class Assignment(Problem):
             integers=4 * longer,
         )
         self._define(((rows, columns),), (rows, columns), "min", _kernel=kernel)
-
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        answers: Answers = self._kernel.solve(costs)
-        return answers
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         return "is infeasible: every full matching uses a pair of infinite cost."

@@ -76,7 +76,8 @@ class Problem(Host):
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
         """Solve a flat batch. Each array in `data` has a row for each instance."""
-        raise NotImplementedError
+        answers: Answers = self._kernel.solve(costs)
+        return answers
 
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
         """`_minimize`, knowing the request. Rows after one that will raise may be left FAILED."""

@@ -53,9 +53,9 @@ def settle_failures(
     if not failed.any():
         return
     row = int(failed.argmax())
-    index = tuple(int(i) for i in np.unravel_index(row, batch))
+    index = errors.index_at(row, batch)
     status, cause = Status(answers.status[row]), answers.causes.get(row)
-    remedy = 'Pass on_failure="nan" to get NaN for such rows.'
+    remedy = errors.NAN_REMEDY
     if status == Status.INVALID_COSTS:
         reason = _invalid_cost(problem, costs[row])
     elif status == Status.FAILED:
@@ -90,7 +90,7 @@ def unanswered(costs: Floats) -> Answers:
 
 def _invalid_cost(problem: Problem, costs: Floats) -> str:
     place = int(np.argmin(costs > -np.inf))
-    position = [int(i) for i in np.unravel_index(place, problem.shape)]
+    position = list(errors.index_at(place, problem.shape))
     forbidding, meaningless = ("+inf", "-inf") if problem.sense == "min" else ("-inf", "+inf")
     return (
         f"has a cost of {'NaN' if np.isnan(costs[place]) else meaningless} at {position}: "

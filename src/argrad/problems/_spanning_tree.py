@@ -7,7 +7,7 @@ import numpy as np
 from argrad.errors import InputError
 from argrad.problems._base import Problem
 from argrad.problems._shortest_path import node_pairs
-from argrad.solvers.answers import Answers, Floats, Integers, Status
+from argrad.solvers.answers import Integers, Status
 from argrad.solvers.batch import Kernel
 from argrad.solvers.spanning_tree import spanning_tree
 
@@ -35,10 +35,6 @@ class SpanningTree(Problem):
                 f"{labels[_cut_off(dense, nodes)]}. Add an edge, or make a problem of each part."
             )
         self._define((edges,), (size,), "min", edges=edges, _kernel=kernel)
-
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        answers: Answers = self._kernel.solve(costs)
-        return answers
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         return "is infeasible: the edges of finite cost do not connect all nodes."

@@ -4,7 +4,7 @@ from typing import Any
 
 from argrad.errors import InputError
 from argrad.problems._base import Problem, check_shape
-from argrad.solvers.answers import Answers, Floats, Status
+from argrad.solvers.answers import Status
 from argrad.solvers.batch import Kernel
 from argrad.solvers.terrain import terrain_path
 
@@ -28,10 +28,6 @@ class TerrainPath(Problem):
         room = 2 * (rows + 2) * (columns + 2)
         kernel = Kernel(terrain_path, rows * columns, table=[sides], reals=room, integers=room)
         self._define((sides,), sides, "min", _kernel=kernel)
-
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        answers: Answers = self._kernel.solve(costs)
-        return answers
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         if status == Status.INFEASIBLE:

@@ -2,7 +2,7 @@
 
 import math
 
-from argrad._arrays import Array, backend_of, namespace
+from argrad._arrays import Array, backend_of
 from argrad.solvers.permutahedron import LARGEST, SORT
 
 _REMEDY = "To leave an entry out, set it to +inf or pass a mask that is False there."
@@ -24,6 +24,4 @@ def checked(x: Array, task: int) -> Array:
 
 def places(x: Array) -> Array:
     """0, 1, ... along the last axis, with as many dimensions as x."""
-    xp = namespace(x)
-    ones = xp.ones_like(x, dtype=xp.bool)[(slice(1),) * (x.ndim - 1)]
-    return ones.cumsum(-1) - 1  # the function of the standard would make torch.compile warn
+    return backend_of(x).places(x).reshape((1,) * (x.ndim - 1) + (-1,))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import Array, Host, Output, backend_of, evaluate
-from argrad.errors import InfeasibleError, InputError, check_choice, row_name
+from argrad.errors import InfeasibleError, InputError, check_choice, index_at, row_name
 from argrad.problems import Assignment
 from argrad.relax._sinkhorn import check_matrices
 from argrad.solvers.answers import Status
@@ -71,7 +71,7 @@ class _Matcher(Host):
                 _avoid_zeros(scores.reshape(-1, n, m), answers.solutions.reshape(-1, n, m))
             return (answers.solutions.reshape(scores.shape),)
         row = np.argmax(answers.status != Status.OPTIMAL)
-        index = tuple(map(int, np.unravel_index(row, scores.shape[:-2])))
+        index = index_at(row, scores.shape[:-2])
         if answers.status[row] == Status.INVALID_COSTS:
             raise InputError(
                 f"The plan of {row_name(index)} has NaN or +inf. Pass finite numbers, with -inf to "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import Array, Smooth, namespace, unify
+from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_count, check_positive
 from argrad.relax._log_domain import full_sums, log_sum_exp, unrolled_log_plan
 from argrad.relax._transport_device import pull_back, solve, solve_plan
@@ -93,8 +94,7 @@ def _prepare(
 
 def _per_instance(name: str, sums: Array, cost: Array, count: int) -> Array:
     shape, own = (*cost.shape[:-2], count), tuple(sums.shape)
-    fits = all(x in (1, y) for x, y in zip(own[::-1], shape[::-1], strict=False))
-    if own[-1:] != (count,) or len(own) > len(shape) or not fits:
+    if own[-1:] != (count,) or not broadcasts(own, shape):
         raise InputError(
             f"{name} has shape {own}, but the cost has {tuple(cost.shape)}. Pass shape {shape}, or "
             f"{(count,)} for sums that the batch shares."

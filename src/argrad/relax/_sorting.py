@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from argrad._arrays import Array, unify
+from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count, check_positive
 from argrad.relax._permutahedron import PROJECTION
 from argrad.relax._sort_transport import longest_row, transport
@@ -105,7 +106,6 @@ def _relax(
 def _checked_mask(xp: Any, mask: Array, shape: tuple[int, ...]) -> Array:
     if mask.dtype != xp.bool:
         raise InputError(f"mask must be boolean, and True for real entries, not of {mask.dtype}.")
-    pairs = zip(tuple(mask.shape)[::-1], shape[::-1], strict=False)
-    if mask.ndim > len(shape) or any(own not in (1, size) for own, size in pairs):
+    if not broadcasts(mask.shape, shape):
         raise InputError(f"mask of shape {tuple(mask.shape)} must broadcast to x's shape {shape}.")
     return xp.broadcast_to(mask, shape)

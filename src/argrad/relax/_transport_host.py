@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 
 from argrad._arrays import Array, Host, Output, backend_of
-from argrad.errors import InfeasibleError, InputError, SolverError, row_name
+from argrad.errors import InfeasibleError, InputError, SolverError, index_at, row_name
 from argrad.solvers.transport import state
 from argrad.solvers.transport.batches import gradients, plans, shortcut
 
@@ -41,7 +41,7 @@ def _solve(settings: tuple[float, ...], cost: Array, *sums: Array) -> tuple[Arra
     plan, f, g, status = plans(cost.reshape(-1, n, m), a, b, *settings)
     if np.count_nonzero(status):
         row = int(status.nonzero()[0][0])
-        index = tuple(map(int, np.unravel_index(row, cost.shape[:-2])))
+        index = index_at(row, cost.shape[:-2])
         _fail(status[row], index, a[row % len(a)], b[row % len(b)], *settings[:2])
     return _shaped((plan, f, g), cost)
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, ParamSpec, Protocol, cast
 import numpy as np
 
 from argrad._arrays import Array, backend_of
+from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count
 from argrad.sample._gumbel import to_gumbel, uniforms_for
 from argrad.sample._logits import (
-    broadcasts,
     frozen,
     one_hot,
     pull_softmax,

@@ -80,8 +80,3 @@ def pull_softmax(probabilities: Array, upstream: Array) -> Array:
     """The vector-Jacobian product of a softmax."""
     weighted = probabilities * upstream
     return weighted - probabilities * weighted.sum(-1)[..., None]
-
-
-def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
-    pairs = zip(shape[::-1], to[::-1], strict=False)
-    return len(shape) <= len(to) and all(own == 1 or own == other for own, other in pairs)

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from argrad._native import compiled, reordering
+from argrad._native import compiled
 from argrad.solvers.answers import Floats, Integers
+from argrad.solvers.products import array_dot
 from argrad.solvers.threads import for_each, thread_count
 
 DONE, OPEN, DOUBTFUL = 0, 1, 2
@@ -75,12 +76,9 @@ class Corrals:
         return int(2 * self._V.nbytes + self._R.nbytes)
 
 
-@reordering
+@compiled
 def _dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for j in range(len(a)):
-        total += a[j] * b[j]
-    return total
+    return array_dot(a, b, len(a))
 
 
 @compiled

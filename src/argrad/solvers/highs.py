@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import highspy
 import numpy as np
 
-from argrad.solvers.answers import Answer, Answers, Floats, Status
+from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Status
 from argrad.solvers.program import SAMPLE_SEED, TOLERANCE, Program
 from argrad.solvers.threads import Cancellation, cancellation, for_each
 
@@ -44,12 +44,13 @@ _ENDINGS = {
 _handles = threading.local()
 
 
-def solve_each(solve: Callable[[int], Answer], rows: Any, answers: Answers) -> None:
-    """Record `solve(row)` for each row.
+def finish_stalled(solve: Callable[[int], Answer], answers: Answers) -> None:
+    """Record `solve(row)` for each row that a kernel has left STALLED.
 
     HiGHS fixes its number of workers per thread at first use, and those do not survive a fork. So
     it runs on the pool's threads only, and the caller's own use of HiGHS is left alone.
     """
+    rows = np.flatnonzero(answers.status == STALLED).tolist()
     for_each(lambda row: answers.record(row, solve(row)), rows, here=False)
 
 

@@ -64,7 +64,7 @@ class KnapsackSolver:
                 packed = self._data[0] if data is None else data[row]
                 return self._finish(costs[row].astype(np.float64), packed, answers.solutions[row])
 
-            highs.solve_each(finish, np.flatnonzero(answers.status == STALLED).tolist(), answers)
+            highs.finish_stalled(finish, answers)
         return answers
 
     def _finish(self, costs: Floats, data: Floats, incumbent: Floats) -> Answer:

@@ -21,8 +21,9 @@ import math
 
 import numpy as np
 
-from argrad._native import reordering, step
+from argrad._native import step
 from argrad.solvers.answers import Floats, Integers, Status
+from argrad.solvers.products import array_dot
 
 _ROUNDING = 1e-14  # of a KKT condition, relative to its terms
 _RAISE = 2e-14  # of the diagonal, relative to itself
@@ -206,18 +207,18 @@ def _direction(
     base, mean, _ = _mean_cost(c, w, support, k)
     for p in range(k):
         i = support[p]
-        ones[p] = (1.0 - _dot(L[p], ones, p)) / L[p, p]
-        slope[p] = (g[i] - variance - _dot(L[p], slope, p)) / L[p, p]
-        cost[p] = (c[i] - base - mean - _dot(L[p], cost, p)) / L[p, p]
+        ones[p] = (1.0 - array_dot(L[p], ones, p)) / L[p, p]
+        slope[p] = (g[i] - variance - array_dot(L[p], slope, p)) / L[p, p]
+        cost[p] = (c[i] - base - mean - array_dot(L[p], cost, p)) / L[p, p]
     _project(slope, ones, k)
     _project(cost, ones, k)
     # At the optimum for t, the variance is the support's least, plus t^2 times the curvature.
-    room, curvature = risk - variance + _dot(slope, slope, k), _dot(cost, cost, k)
+    room, curvature = risk - variance + array_dot(slope, slope, k), array_dot(cost, cost, k)
     t = min(max(math.sqrt(room / curvature), floor), _MOST_T) if room > 0 else floor
     # Not -slope - t cost, whose terms cancel: from the multipliers, each step refines the last.
     for p in range(k):
         i = support[p]
-        d[p] = -(g[i] - variance + t * (c[i] - base - mean) + _dot(L[p], d, p)) / L[p, p]
+        d[p] = -(g[i] - variance + t * (c[i] - base - mean) + array_dot(L[p], d, p)) / L[p, p]
     _project(d, ones, k)
     for p in range(k - 1, -1, -1):
         row = L[p]
@@ -246,9 +247,9 @@ def _advance(w: Floats, d: Floats, support: Integers, k: int) -> int:
 def _enter(C: Floats, shift: float, L: Floats, support: Integers, k: int, j: int) -> int:
     row = L[k]
     for p in range(k):
-        row[p] = (C[j, support[p]] + shift - _dot(L[p], row, p)) / L[p, p]
+        row[p] = (C[j, support[p]] + shift - array_dot(L[p], row, p)) / L[p, p]
     diagonal = C[j, j] + shift
-    row[k] = math.sqrt(max(diagonal - _dot(row, row, k), 0.0) + _RAISE * diagonal)
+    row[k] = math.sqrt(max(diagonal - array_dot(row, row, k), 0.0) + _RAISE * diagonal)
     support[k] = j
     return k + 1
 
@@ -271,14 +272,6 @@ def _leave(L: Floats, support: Integers, k: int, place: int) -> int:
 
 @step
 def _project(x: Floats, normal: Floats, k: int) -> None:
-    along = _dot(x, normal, k) / _dot(normal, normal, k)
+    along = array_dot(x, normal, k) / array_dot(normal, normal, k)
     for p in range(k):
         x[p] -= along * normal[p]
-
-
-@reordering
-def _dot(x: Floats, y: Floats, k: int) -> float:
-    total = 0.0
-    for p in range(k):
-        total += x[p] * y[p]
-    return total

@@ -3,9 +3,16 @@
 These are too small for BLAS or for LLVM's loops, so the sums are kept in registers by hand.
 """
 
-from argrad._native import step
+from argrad._native import reordering, step
+from argrad.solvers.answers import Floats
 from argrad.solvers.memory import Reals
 from argrad.solvers.octets import BLOCK, fma, load, pair_sums, spread, store, total
+
+
+@step
+def padded(count: int) -> int:
+    """Rounded up to whole blocks."""
+    return (count + BLOCK - 1) // BLOCK * BLOCK
 
 
 @step
@@ -75,6 +82,14 @@ def dot(a: Reals, b: Reals, count: int) -> float:
         even += a[j] * b[j]
         odd += a[j + 1] * b[j + 1]
     return even + odd + (a[count - 1] * b[count - 1] if count % 2 else 0.0)
+
+
+@reordering
+def array_dot(x: Floats, y: Floats, count: int) -> float:
+    total = 0.0
+    for j in range(count):
+        total += x[j] * y[j]
+    return total
 
 
 @step

@@ -67,8 +67,7 @@ class TourSolver:
         if not answers.all_optimal and STALLED in answers.status:
             from argrad.solvers import highs
 
-            stalled = np.flatnonzero(answers.status == STALLED).tolist()
-            highs.solve_each(lambda row: self._on_highs(costs[row]), stalled, answers)
+            highs.finish_stalled(lambda row: self._on_highs(costs[row]), answers)
         return answers
 
     def _on_highs(self, costs: Floats) -> Answer:

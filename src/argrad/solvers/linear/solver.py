@@ -78,7 +78,7 @@ class LinearSolver:
                     program, costs[row].astype(np.float64), answers.solutions[row]
                 )
 
-            highs.solve_each(finish, np.flatnonzero(answers.status == STALLED).tolist(), answers)
+            highs.finish_stalled(finish, answers)
         return answers
 
     def _on_highs(self, program: Program, costs: Floats, incumbent: Floats) -> Answer:

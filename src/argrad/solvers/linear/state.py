@@ -12,6 +12,7 @@ from argrad._native import step
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
 from argrad.solvers.octets import BLOCK
+from argrad.solvers.products import padded
 
 FEASIBLE = 2e-10  # how far a variable may pass a bound, relative to 1 + its size
 WHOLE = 1e-9  # how far from a whole number an integer variable may be
@@ -180,7 +181,7 @@ def new_job(table: Integers, data: Floats, memory: Floats, deadline_at: int) -> 
 @step
 def new_lp(job: Job, at: int, cols: int) -> bool:
     """Lay out an LP at an address, and leave what its rows hold. False if there is no room."""
-    n, m, stride = job.n, job.model.most_rows, -(-cols // BLOCK) * BLOCK
+    n, m, stride = job.n, job.model.most_rows, padded(cols)
     columns = at + 8 * (_LP + 2 * n + 5 * m)
     columns += -columns % (8 * BLOCK)
     if columns + 8 * (5 + m) * stride > job.end:

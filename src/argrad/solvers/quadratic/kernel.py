@@ -11,11 +11,11 @@ from argrad._native import compiled, is_past, keep_alive, now, step
 from argrad.solvers.answers import STALLED, Integers, Status
 from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
 from argrad.solvers.pacing import PATIENCE_NS
-from argrad.solvers.products import add_multiple, largest
+from argrad.solvers.products import add_multiple, largest, padded
 from argrad.solvers.quadratic.active_set import minimize
 from argrad.solvers.quadratic.adjoint import pull_back
 from argrad.solvers.quadratic.factors import factor_hessian, load_hessian
-from argrad.solvers.quadratic.state import BY_KERNEL, BY_SPARSE, HEAD, NOT_UNIQUE, QPWork, padded
+from argrad.solvers.quadratic.state import BY_KERNEL, BY_SPARSE, HEAD, NOT_UNIQUE, QPWork
 
 _OPTIMAL, _INVALID = Status.OPTIMAL.value, Status.INVALID_DATA.value
 _Q, _LINEAR, _A_UB, _B_UB, _A_EQ, _B_EQ, _LOWER, _UPPER = range(8)

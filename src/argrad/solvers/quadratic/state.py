@@ -16,9 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from argrad._native import step
 from argrad.solvers.memory import Ints, Reals, Struct
-from argrad.solvers.octets import BLOCK
+from argrad.solvers.products import padded
 
 UNSOLVED, BY_KERNEL, BY_SPARSE = 0, 1, 2  # routes
 NOT_CONVEX, NOT_UNIQUE = -1, -2  # beside the numbers of `Status`
@@ -74,11 +73,6 @@ class QPWork(Struct):
     rounding: float  # of the data as given
     reach: float  # the largest entry of x since its errors were last corrected
     scale: float  # of the terms of Qx + q + A'y
-
-
-@step
-def padded(count: int) -> int:
-    return (count + BLOCK - 1) // BLOCK * BLOCK
 
 
 def _padded(count: int) -> int:

@@ -15,6 +15,7 @@ from argrad.solvers.octets import (
     total,
     write,
 )
+from argrad.solvers.products import padded
 from argrad.solvers.transport.state import (
     BAD_COST,
     INFEASIBLE,
@@ -23,7 +24,6 @@ from argrad.solvers.transport.state import (
     cost_row,
     kernel_row,
     own_cost,
-    padded,
 )
 
 

@@ -9,7 +9,8 @@ columns. It is singular, and more so as the plan falls into blocks, so a ridge i
 from argrad._native import is_past, step
 from argrad.solvers.memory import Reals, clear, copy
 from argrad.solvers.octets import fma, load, read, spread, store, total
-from argrad.solvers.transport.state import Scaling, kernel_row, padded, there_and_back
+from argrad.solvers.products import padded
+from argrad.solvers.transport.state import Scaling, kernel_row, there_and_back
 
 
 @step

@@ -7,6 +7,7 @@ from functools import lru_cache
 from argrad._native import step
 from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear
 from argrad.solvers.octets import fma, load, read, spread, store, total, write
+from argrad.solvers.products import padded
 
 Row = tuple[Reals, bool, int, int]  # see `read`
 SOLVED, BAD_COST, BAD_SUMS, UNEQUAL_TOTALS, INFEASIBLE, NOT_CONVERGED = range(6)
@@ -66,11 +67,6 @@ class Scaling(Struct):
 
 _FIELDS = list(Scaling._fields)
 _FIRST_OF_ROWS, _FIRST_OF_COLUMNS, _WORDS = _FIELDS.index("a"), _FIELDS.index("b"), len(_FIELDS)
-
-
-@step
-def padded(count: int) -> int:
-    return (count + 7) // 8 * 8
 
 
 @lru_cache(64)

@@ -1,0 +1,18 @@
+"""Broadcasting, on plain tuples, in a form that torch.compile can trace."""
+
+Shape = tuple[int, ...]
+
+
+def joint(one: Shape, other: Shape) -> Shape | None:
+    """The shape that both broadcast to, or None."""
+    rank = max(len(one), len(other))
+    sides = []
+    for a, b in zip(*[(1,) * (rank - len(shape)) + shape for shape in (one, other)], strict=True):
+        if a != b and a != 1 and b != 1:
+            return None
+        sides.append(b if a == 1 else a)
+    return tuple(sides)
+
+
+def broadcasts(shape: Shape, to: Shape) -> bool:
+    return joint(tuple(shape), tuple(to)) == tuple(to)
