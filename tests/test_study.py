@@ -83,7 +83,7 @@ def test_a_figure_with_no_suffix_is_a_png():
 def test_a_figure_that_cannot_be_written_is_an_error_and_changes_nothing(path):
     Path("kept.unknown").write_text("old")
     Path("folder").mkdir()
-    with pytest.raises(ag.InputError, match=f"cannot be written to {path}"):
+    with pytest.raises(ag.InputError, match=f"{path} cannot be written"):
         plot.save(line, path)
     assert sorted(path.name for path in Path().iterdir()) == ["folder", "kept.unknown"]
     assert Path("kept.unknown").read_text() == "old"

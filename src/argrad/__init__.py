@@ -14,7 +14,19 @@ from argrad.errors import (
 )
 
 if TYPE_CHECKING:
-    from argrad import argmin, data, layers, losses, metrics, problems, relax, sample, stats
+    from argrad import (
+        argmin,
+        data,
+        fit,
+        guide,
+        layers,
+        losses,
+        metrics,
+        problems,
+        relax,
+        sample,
+        stats,
+    )
     from argrad.solvers.threads import set_threads
 
 __version__ = "0.2.0"
@@ -28,6 +40,8 @@ __all__ = [
     "UnboundedError",
     "argmin",
     "data",
+    "fit",
+    "guide",
     "layers",
     "losses",
     "metrics",

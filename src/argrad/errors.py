@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from importlib import import_module
 from numbers import Integral, Real
 from typing import Any
 
@@ -38,6 +39,16 @@ class SolverError(ArgradError):
 
 class DerivativeError(ArgradError):
     """The derivative that was asked for does not exist."""
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional library, or name the extra that brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ArgradError(
+            f'This needs {module.partition(".")[0]}: pip install "argrad[{extra}]".'
+        ) from error
 
 
 def index_at(place: Any, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,27 +1,18 @@
 """Figures, through Matplotlib."""
 
-import os
-import uuid
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from argrad.errors import ArgradError, InputError
+from argrad._files import PathLike, replacing
+from argrad.errors import InputError, require
 
 
-def save(draw: Callable[[Any], None], path: str | os.PathLike[str]) -> None:
+def save(draw: Callable[[Any], None], path: PathLike) -> None:
     """Write what `draw` puts on a new Matplotlib figure, in the format that the suffix names."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise ArgradError('A figure needs Matplotlib: pip install "argrad[plot]".') from error
-    path, figure = Path(path), Figure(figsize=(10, 4), dpi=120, layout="constrained")
+    figure = require("matplotlib.figure", "plot").Figure((10, 4), dpi=120, layout="constrained")
     draw(figure)
-    unfinished = path.parent / f".{uuid.uuid4().hex}"
-    try:
-        figure.savefig(unfinished, format=path.suffix[1:] or "png")
-        unfinished.replace(path)
-    except (OSError, ValueError) as error:
-        unfinished.unlink(missing_ok=True)
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"The figure cannot be written to {path}: {reason}.") from error
+    with replacing(path) as unfinished:
+        try:
+            figure.savefig(unfinished, format=unfinished.suffix[1:] or "png")
+        except ValueError as error:
+            raise InputError(f"{path} cannot be written: {error}.") from error

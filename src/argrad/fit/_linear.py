@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from argrad._network import Adam
 from argrad.data import DecisionDataset
 from argrad.layers import Layer
 from argrad.losses import Loss
@@ -37,18 +38,16 @@ def train(
     after_epoch: Callable[[], None],
 ) -> LinearModel:
     """Adam (Kingma and Ba 2015), with a step that falls linearly to zero."""
-    weights = start.weights
-    mean = square = np.zeros_like(weights)
+    weights = start.weights.copy()
+    adam = Adam([weights])
     steps, taken = epochs * math.ceil(len(dataset) / _BATCH), 0
     first_step = _STEP * dataset.costs.std()
     for _ in range(epochs):
         for x, c, w, _z in dataset.batches(_BATCH, rng):
             inputs = _with_intercept(x)
             gradient = inputs.T @ _gradient(method, inputs @ weights, c, w, rng)
-            mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
-            step, taken = first_step * (1 - taken / steps), taken + 1
-            spread = np.sqrt(square / (1 - 0.999**taken)) + 1e-12
-            weights = weights - step * mean / (1 - 0.9**taken) / spread
+            adam.step([gradient], first_step * (1 - taken / steps))
+            taken += 1
         after_epoch()
     return LinearModel(weights)
 

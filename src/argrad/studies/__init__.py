@@ -1,1 +1,1 @@
-"""Measured tables, which the `argrad` command prints."""
+"""Measured tables. A study is a module here with a function `run(seed) -> Report`."""

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from argrad._console import Report
 from argrad.argmin import qp
 from argrad.argmin._on_host import Solved
 from argrad.argmin._unrolled import curvature
 from argrad.solvers.answers import Floats
-from argrad.studies.report import Report
 
 SIZE, AT_A_BOUND = 30, 19
 STEPS = (5, 10, 20, 50, 100, 200, 500, 1000)

@@ -8,7 +8,7 @@ import numpy as np
 
 from argrad import sample
 from argrad._arrays import Array
-from argrad.studies.report import Report
+from argrad._console import Report
 
 CATEGORIES, ESTIMATES = 10, 2000
 _TAUS = (0.1, 0.5, 1.0)

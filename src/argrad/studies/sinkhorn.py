@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from argrad import problems, relax
+from argrad._console import Report
 from argrad.solvers.threads import one_thread
-from argrad.studies.report import Report
 
 SIZES = (50, 100, 200, 500)
 EPSILONS = (0.25, 0.05, 0.01, 0.002, 0.0004, 0.00008)

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich import box
 from rich.console import Console
-from rich.progress import Progress
-from rich.table import Column, Table
 
 import argrad
+from argrad._console import progress, show, table
+from argrad.cli import _fit, _guide
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -38,16 +37,12 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Picks the data and the batches.")] = 0,
 ) -> None:
     """Train through a knapsack solver, and compare the regret with that of least squares."""
-    errors = Console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
-        task = progress.add_task("Loading", total=1.0)
+    with progress() as on_progress:
         from argrad.studies import demo as study
 
-        results = study.run(
-            seed, lambda doing, done: progress.update(task, description=doing, completed=done)
-        )
+        results = study.run(seed, on_progress)
 
-    table = _table("method", "regret", "change [95% interval]", "Holm p", "verdict", "seconds")
+    grid = table("method", "regret", "change [95% interval]", "Holm p", "verdict", "seconds")
     for result in results:
         change = p_value = ""
         if result.change is not None:
@@ -55,11 +50,11 @@ def demo(
             change = "{:+.2f} [{:+.2f}, {:+.2f}]".format(*points)
             p_value = f"{result.change.p_value:.2g}"
         regret, seconds = f"{result.regret:.2%}", f"{result.seconds:.3f}"
-        table.add_row(result.method, regret, change, p_value, result.verdict, seconds)
-    _print(
+        grid.add_row(result.method, regret, change, p_value, result.verdict, seconds)
+    show(
         f"A knapsack of 10 items and 3 resources, with values predicted by a linear model.\n"
         f"Methods start from least squares: {study.EPOCHS} epochs on {study.TRAINING_ROWS} rows.",
-        table,
+        grid,
         f"Regret is the share of the best value that is lost, on {study.HELD_OUT_ROWS} held-out "
         "rows.\nThe change is against least squares, in percentage points, paired by row.",
     )
@@ -84,27 +79,17 @@ def study(
 
     with Console(stderr=True).status("Measuring"):
         report = import_module(f"argrad.studies.{name}").run(seed)
-    table = _table(*report.columns)
-    for row in report.rows:
-        cells = zip(row, report.columns.values(), strict=True)
-        table.add_row(*("" if value is None else format(value, style) for value, style in cells))
-    _print(report.setting, table, report.reading)
+    show(*report.parts())
     if figure is None and find_spec("matplotlib") is None:
-        _print('For a figure too: pip install "argrad[plot]".')
+        show('For a figure too: pip install "argrad[plot]".')
         return
     figure = figure or Path(f"study-{name}.png")
     plot.save(report.draw, figure)
-    _print(f"The figure is in {figure}.")
+    show(f"The figure is in {figure}.")
 
 
-def _table(first: str, *headings: str) -> Table:
-    columns = [Column(heading, justify="right", overflow="fold") for heading in headings]
-    return Table(first, *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-
-
-def _print(*parts: str | Table) -> None:
-    for part in parts:
-        Console(highlight=False, markup=False).print(part)
+app.add_typer(_fit.app)
+app.add_typer(_guide.app, name="guide")
 
 
 def main() -> None:

@@ -1,0 +1,106 @@
+"""Writing a file whole or not at all, and the container of argrad's stored formats."""
+
+import io
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argrad.errors import ArgradError, InputError
+
+PathLike = str | os.PathLike[str]
+MOST_BYTES = 2**31  # of an archive, unpacked
+_HEADER = "header.json"
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A new file with the suffix of `path`, which takes its place if the block succeeds."""
+    target = Path(path).resolve()
+    unfinished = target.parent / f".{uuid.uuid4().hex}{target.suffix}"
+    try:
+        unfinished.touch()
+        yield unfinished
+        with unfinished.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            unfinished.chmod(target.stat().st_mode & 0o777)
+        unfinished.replace(target)
+    except OSError as error:
+        raise _unwritable(path, error.strerror or error) from error
+    finally:
+        if unfinished.exists():
+            unfinished.unlink()
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse before a long job what `replacing` would refuse after it."""
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise _unwritable(path, "it is a folder")
+    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+        raise _unwritable(path, "its folder is missing or read-only")
+
+
+def _unwritable(path: PathLike, reason: object) -> InputError:
+    return InputError(f"{path} cannot be written: {reason}. Choose another path.")
+
+
+def write_archive(
+    path: PathLike, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Any]
+) -> None:
+    """A zip file of `header.json`, and of NAME.npy for each array. Nothing is pickled."""
+    stamp = {"format": f"argrad {kind}", "version": version}
+    members = {_HEADER: json.dumps(stamp | dict(header), indent=1).encode()}
+    for name, array in arrays.items():
+        np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+        members[f"{name}.npy"] = buffer.getvalue()
+    if sum(map(len, members.values())) > MOST_BYTES:
+        raise InputError(f"A stored {kind} takes at most {MOST_BYTES >> 30} GiB.")
+    with replacing(path) as unfinished, zipfile.ZipFile(unfinished, "w") as archive:
+        for name, content in members.items():  # with no date, so that equal content is equal bytes
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+
+
+@contextmanager
+def reading_archive(
+    path: PathLike, kind: str, version: int
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """The header and arrays of a `kind`, up to `version`. A block that trips on them is damage."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
+                raise ValueError(f"it unpacks to over {MOST_BYTES >> 30} GiB")
+            header = json.loads(archive.read(_HEADER))
+            if header["format"] != f"argrad {kind}":
+                raise InputError(f"{path} holds an {header['format']}, not a {kind}.")
+            if header["version"] > version:
+                raise InputError(
+                    f"{path} has format version {header['version']}, but this argrad reads up to "
+                    f"{version}. Upgrade argrad."
+                )
+            arrays = {
+                name.removesuffix(".npy"): np.load(archive.open(name), allow_pickle=False)
+                for name in archive.namelist()
+                if name != _HEADER
+            }
+        yield header, arrays
+    except ArgradError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+    except (
+        *(zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError),
+        *(LookupError, TypeError, ValueError, AttributeError),
+    ) as error:
+        raise InputError(
+            f"{path} is not an argrad {kind}, or is damaged ({type(error).__name__}: {error}). "
+            "Copy or make it again."
+        ) from error

@@ -1,0 +1,5 @@
+"""`argrad fit` and `argrad decide`."""
+
+import typer
+
+app = typer.Typer()
