@@ -52,7 +52,7 @@ def test_without_matplotlib_the_table_still_comes_and_follows_the_seed(monkeypat
     assert 'pip install "argrad[plot]"' in study().stdout
     asked = study("--figure", "errors.png")
     assert "ReinMax" in asked.stdout
-    assert "needs Matplotlib" in str(asked.exception)
+    assert "needs matplotlib" in str(asked.exception)
     assert not list(Path().iterdir())
 
 

@@ -1,0 +1,58 @@
+"""A PySCIPOpt model from a MILP, and the check of one before it is solved."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from argrad.errors import InputError, require
+from argrad.problems import MILP
+
+
+def to_scip(problem: MILP) -> Any:
+    """A silent model with SCIP's default settings."""
+    scip = require("pyscipopt", "scip").scip
+    model = scip.Model()
+    model.hideOutput()
+    names = problem.names or [f"x{j}" for j in range(problem.shape[0])]
+    columns = zip(
+        *(names, np.where(problem.integrality, "I", "C").tolist()),
+        *(x.tolist() for x in (problem.lower, problem.upper, problem.costs)),
+        strict=True,
+    )
+    terms = [scip.Term(model.addVar(*column)) for column in columns]
+    matrix = problem.matrix
+    members, values = [terms[j] for j in matrix.indices.tolist()], matrix.data.tolist()
+    sides = zip(problem.row_lower.tolist(), problem.row_upper.tolist(), strict=True)
+    for (start, end), (below, above) in zip(pairwise(matrix.indptr.tolist()), sides, strict=True):
+        row = scip.Expr(dict(zip(members[start:end], values[start:end], strict=True)))
+        model.addCons(scip.ExprCons(row, below, above))
+    model.addObjoffset(problem.offset)
+    if problem.sense == "max":
+        model.setMaximize()
+    return model
+
+
+def check_model(model: Any) -> None:
+    """SCIP takes a NaN without complaint, and then may never stop."""
+    if not isinstance(model, require("pyscipopt", "scip").Model):
+        raise InputError(f"Expected a pyscipopt.Model, not {type(model).__name__}.")
+    if model.getStageName() != "PROBLEM":
+        raise InputError("Attach a policy before the solve starts, or after model.freeTransform().")
+    for x in model.getVars():
+        if math.isnan(x.getObj()):
+            raise _not_a_number(f"The objective coefficient of {x.name}")
+        if math.isnan(x.getLbOriginal()) or math.isnan(x.getUbOriginal()):
+            raise _not_a_number(f"A bound of {x.name}")
+    for row in model.getConss(transformed=False):
+        if row.isLinear():
+            if any(found := list(map(math.isnan, model.getConsVals(row) or ()))):
+                name = model.getConsVars(row)[found.index(True)].name
+                raise _not_a_number(f"The coefficient of {name} in {row.name}")
+            if math.isnan(model.getLhs(row)) or math.isnan(model.getRhs(row)):
+                raise _not_a_number(f"A side of {row.name}")
+
+
+def _not_a_number(what: str) -> InputError:
+    return InputError(f"{what} is NaN. Give it a number before solving.")

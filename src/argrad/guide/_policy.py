@@ -1,0 +1,56 @@
+"""A policy: the parts that were learned, and which of them are in use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from argrad._files import PathLike, reading_archive, write_archive
+from argrad.errors import check_choice
+from argrad.guide._model import check_model
+from argrad.guide._part import KINDS, Guard, Part, module_of
+
+VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """`Policy()` is SCIP's defaults. `notes` says, for each part, why it is used or not."""
+
+    parts: Mapping[str, Part] = field(default_factory=dict, repr=False)
+    used: tuple[str, ...] = ()
+    notes: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def attach(self, model: Any) -> Guard:
+        """Guide the next `model.optimize()`. The result has its `.calls` and `.failures` by part."""
+        check_model(model)
+        guard = Guard()
+        for kind in self.used:
+            module_of(kind).attach(self.parts[kind], model, guard)
+        return guard
+
+    def using(self, *kinds: str) -> "Policy":
+        """With just these of the `parts` in use, whether or not they paid."""
+        for kind in kinds:
+            check_choice("a part of this policy", kind, self.parts)
+        return replace(self, used=tuple(kind for kind in KINDS if kind in kinds))
+
+    def with_part(self, kind: str, part: Part) -> "Policy":
+        return replace(self, parts={**self.parts, kind: part}).using(*self.used, kind)
+
+    def save(self, path: PathLike) -> None:
+        parts = {kind: {"label": x.label, "options": x.options} for kind, x in self.parts.items()}
+        arrays = {f"{kind}/{k}": v for kind, x in self.parts.items() for k, v in x.arrays.items()}
+        header = {"parts": parts, "used": self.used, "notes": dict(self.notes)}
+        write_archive(path, "policy", VERSION, header, arrays)
+
+
+def load(path: PathLike) -> Policy:
+    """The policy in a file. It is data alone: loading runs no code."""
+    with reading_archive(path, "policy", VERSION) as (header, arrays):
+        parts = {}
+        for kind, stored in header["parts"].items():
+            check_choice(f"each part in {path}", kind, KINDS)
+            own = {k.partition("/")[2]: v for k, v in arrays.items() if k.startswith(f"{kind}/")}
+            parts[kind] = Part(stored["label"], stored["options"], own)
+            module_of(kind).check(parts[kind])
+        return Policy(parts, (), dict(header["notes"])).using(*header["used"])
