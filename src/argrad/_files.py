@@ -40,9 +40,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
             unfinished.unlink()
 
 
-def check_writable(path: PathLike) -> None:
-    """Refuse before a long job what `replacing` would refuse after it."""
+def check_writable(path: PathLike, *inputs: PathLike) -> None:
+    """Refuse before a long job what `replacing` would refuse after it, and the job's `inputs`."""
     target = Path(path).resolve()
+    if any(target == Path(given).resolve() for given in inputs):
+        raise _unwritable(path, "it is also an input")
     if target.is_dir():
         raise _unwritable(path, "it is a folder")
     if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):

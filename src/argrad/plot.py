@@ -1,10 +1,18 @@
 """Figures, through Matplotlib."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from argrad._files import PathLike, replacing
-from argrad.errors import InputError, require
+from argrad._files import PathLike, check_writable, replacing
+from argrad.errors import InputError, check_choice, require
+
+
+def check(path: PathLike) -> None:
+    """Refuse before a long job a figure that `save` would refuse after it."""
+    known = require("matplotlib.backend_bases", "plot").FigureCanvasBase.get_supported_filetypes()
+    check_choice(f"the ending of {path}", Path(path).suffix[1:].lower() or "png", known)
+    check_writable(path)
 
 
 def save(draw: Callable[[Any], None], path: PathLike) -> None:

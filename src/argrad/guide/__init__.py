@@ -1,1 +1,22 @@
-"""Learning inside SCIP."""
+"""Learned settings, branching, heuristics, node selection and cuts for SCIP."""
+
+from argrad.guide._compare import Comparison, compare
+from argrad.guide._families import generate
+from argrad.guide._learn import learn
+from argrad.guide._model import to_scip
+from argrad.guide._part import FallbackWarning
+from argrad.guide._policy import Policy, load
+from argrad.guide._solve import Result, solve
+
+__all__ = [
+    "Comparison",
+    "FallbackWarning",
+    "Policy",
+    "Result",
+    "compare",
+    "generate",
+    "learn",
+    "load",
+    "solve",
+    "to_scip",
+]

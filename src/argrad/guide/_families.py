@@ -140,7 +140,7 @@ def _binary(matrix: Any, below: Any, above: Any, costs: Any, sense: str) -> MILP
 FAMILIES: dict[str, tuple[Callable[[Generator, int, int], MILP], tuple[int, int]]] = {
     "set-cover": (_set_cover, (500, 1000)),
     "auctions": (_auction, (100, 500)),
-    "facility-location": (_facility_location, (100, 100)),
+    "facility-location": (_facility_location, (50, 100)),
     "independent-set": (_independent_set, (500, 4)),
     "knapsack": (_knapsack, (5, 50)),
 }

@@ -1,6 +1,7 @@
 """A PySCIPOpt model from a MILP, and the check of one before it is solved."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,15 +11,18 @@ from argrad.errors import InputError, require
 from argrad.problems import MILP
 
 
+def names_of(problem: MILP) -> Sequence[str]:
+    return problem.names or [f"x{j}" for j in range(problem.shape[0])]
+
+
 def to_scip(problem: MILP) -> Any:
     """A silent model with SCIP's default settings."""
     scip = require("pyscipopt", "scip").scip
     model = scip.Model()
     model.hideOutput()
-    names = problem.names or [f"x{j}" for j in range(problem.shape[0])]
     columns = zip(
-        *(names, np.where(problem.integrality, "I", "C").tolist()),
-        *(x.tolist() for x in (problem.lower, problem.upper, problem.costs)),
+        *(names_of(problem), np.where(problem.integrality, "I", "C").tolist()),
+        *(np.asarray(x).tolist() for x in (problem.lower, problem.upper, problem.costs)),
         strict=True,
     )
     terms = [scip.Term(model.addVar(*column)) for column in columns]

@@ -1,6 +1,8 @@
-"""The LP of SCIP's current node as arrays. The matrix is read once, and again only as it changes."""
+"""The LP of SCIP's current node as arrays. The matrix is read again only as it changes."""
 
 from collections.abc import Callable
+from itertools import takewhile
+from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,31 +39,35 @@ class NodeLP:
     def __init__(self) -> None:
         self.columns: list[Any] = []
         self._rows: list[Any] = []
-        self._entries: dict[Any, tuple[Integers, Floats, float, float]] = {}
         self._matrix: Matrix
 
     def read(self, model: Any) -> tuple[Matrix, Point]:
         """The matrix is the same object for as long as the LP has the same rows and columns."""
         columns, rows = model.getLPColsData(), model.getLPRowsData()
         if columns != self.columns:
-            self.columns, self._entries = columns, {}
-            self._costs = _each(Column.getObjCoeff, columns)
-            self._integer = _each(Column.isIntegral, columns) > 0
-            self._build(rows)
-        elif rows != self._rows:
-            self._build(rows)
+            self.columns, self._rows = columns, []
+            costs, integer = _each(Column.getObjCoeff, columns), _each(Column.isIntegral, columns)
+            whole, real = np.zeros(1, np.int64), np.zeros(0)
+            self._matrix = Matrix(whole, whole[:0], real, real, real, costs, integer > 0)
+        if rows != self._rows:
+            self._follow(rows)
         x, lower, upper = (_each(get, columns) for get in _OF_A_COLUMN)
         return self._matrix, Point(x, lower, upper, _each(Row.getDualsol, rows))
 
-    def _build(self, rows: list[Any]) -> None:
-        # Only the last LP's rows are kept, since SCIP gives the address of a freed row to another.
-        known, self._rows = self._entries, rows
-        self._entries = {row: known.get(row) or _entries(row) for row in rows}
-        none = np.zeros(0, np.int64), np.zeros(0), 0.0, 0.0
-        places, values, lower, upper = zip(none, *self._entries.values(), strict=True)
-        self._matrix = Matrix(
-            *(np.cumsum([len(x) for x in values]), np.concatenate(places), np.concatenate(values)),
-            *(np.array(lower[1:]), np.array(upper[1:]), self._costs, self._integer),
+    def _follow(self, rows: list[Any]) -> None:
+        """From node to node, SCIP drops rows from the end and adds others there."""
+        kept, old = sum(takewhile(bool, map(eq, rows, self._rows))), self._matrix
+        end = old.starts[kept]
+        new = [_entries(row) for row in rows[kept:]]
+        self._rows, self._matrix = (
+            rows,
+            old._replace(
+                starts=np.append(old.starts[:kept], np.cumsum([end, *(len(x[0]) for x in new)])),
+                columns=np.concatenate([old.columns[:end], *(x[0] for x in new)]),
+                values=np.concatenate([old.values[:end], *(x[1] for x in new)]),
+                row_lower=np.append(old.row_lower[:kept], [x[2] for x in new]),
+                row_upper=np.append(old.row_upper[:kept], [x[3] for x in new]),
+            ),
         )
 
 

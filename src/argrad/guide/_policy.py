@@ -10,18 +10,23 @@ from argrad.guide._model import check_model
 from argrad.guide._part import KINDS, Guard, Part, module_of
 
 VERSION = 1
+_NOTHING = "nothing, so this policy is SCIP's defaults"
 
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """`Policy()` is SCIP's defaults. `notes` says, for each part, why it is used or not."""
+    """`Policy()` is SCIP's defaults. `notes` says, for each part, why it is used or not.
+
+    `seen` has a digest of each instance that the policy was learned from.
+    """
 
     parts: Mapping[str, Part] = field(default_factory=dict, repr=False)
     used: tuple[str, ...] = ()
     notes: Mapping[str, str] = field(default_factory=dict, repr=False)
+    seen: tuple[str, ...] = field(default=(), repr=False)
 
     def attach(self, model: Any) -> Guard:
-        """Guide the next `model.optimize()`. The result has its `.calls` and `.failures` by part."""
+        """Guide the next `model.optimize()`. The result has `.calls` and `.failures`, by part."""
         check_model(model)
         guard = Guard()
         for kind in self.used:
@@ -37,10 +42,19 @@ class Policy:
     def with_part(self, kind: str, part: Part) -> "Policy":
         return replace(self, parts={**self.parts, kind: part}).using(*self.used, kind)
 
+    def __str__(self) -> str:
+        lines = []
+        for kind, note in self.notes.items():
+            lines += [
+                f"{kind}: {self.parts[kind].label}" if kind in self.parts else kind,
+                f"  {note}",
+            ]
+        return "\n".join([*lines, f"In use: {', '.join(self.used) or _NOTHING}."])
+
     def save(self, path: PathLike) -> None:
         parts = {kind: {"label": x.label, "options": x.options} for kind, x in self.parts.items()}
         arrays = {f"{kind}/{k}": v for kind, x in self.parts.items() for k, v in x.arrays.items()}
-        header = {"parts": parts, "used": self.used, "notes": dict(self.notes)}
+        header = {"parts": parts, "used": self.used, "notes": dict(self.notes), "seen": self.seen}
         write_archive(path, "policy", VERSION, header, arrays)
 
 
@@ -53,4 +67,6 @@ def load(path: PathLike) -> Policy:
             own = {k.partition("/")[2]: v for k, v in arrays.items() if k.startswith(f"{kind}/")}
             parts[kind] = Part(stored["label"], stored["options"], own)
             module_of(kind).check(parts[kind])
-        return Policy(parts, (), dict(header["notes"])).using(*header["used"])
+        return Policy(parts, (), dict(header["notes"]), tuple(header["seen"])).using(
+            *header["used"]
+        )

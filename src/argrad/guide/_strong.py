@@ -14,7 +14,7 @@ _MOST_PIVOTS = 1000
 
 
 class Rule(Branchrule):  # type: ignore[misc]
-    """Branches on the variable that `choose(model, lp)` returns. None leaves it to the next rule."""
+    """Branches on the variable that `choose(model, lp)` returns. None passes to the next rule."""
 
     def __init__(self, choose: Callable[[Any, NodeLP], Any]) -> None:
         self._choose = choose

@@ -1,0 +1,170 @@
+"""Did learning help? A policy against SCIP's defaults, on instances that it has not seen."""
+
+import math
+import random
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from argrad import stats
+from argrad._console import Report, progress
+from argrad.errors import InputError, check_positive
+from argrad.guide._instances import Instances, distinct
+from argrad.guide._policy import Policy
+from argrad.guide._race import SHIFT
+from argrad.guide._solve import Result, checked, solve_on_highs
+from argrad.guide._workers import Workers, run
+from argrad.problems import MILP
+
+DEFAULTS, POLICY, SETTINGS, HIGHS = "SCIP's defaults", "policy", "settings alone", "HiGHS"
+
+
+def compare(
+    instances: Instances,
+    policy: Policy,
+    *,
+    time_limit: float = 300.0,
+    parts: bool = False,
+    highs: bool = False,
+    verbose: bool = True,
+) -> "Comparison":
+    """Solve each instance by SCIP's defaults, the policy, and the policy's settings alone.
+
+    `parts` adds the settings with each other part, used or not, and `highs` adds that solver.
+    Instances that the policy was learned from are left out.
+    """
+    limit, policy = check_positive("time_limit", time_limit), checked(policy)
+    found, seen = distinct(instances), set(policy.seen)
+    unseen = [entry for digest, entry in found.items() if digest not in seen]
+    if len(unseen) < 2:
+        raise InputError(
+            f"A comparison needs at least 2 instances that the policy was not learned from, but "
+            f"{len(unseen)} of these {len(found)} are new. Keep some back from learning."
+        )
+    base = tuple(kind for kind in policy.used if kind == "settings")
+    rivals: dict[str, tuple[str, ...] | None] = {DEFAULTS: (), POLICY: policy.used}
+    if base and base != policy.used:
+        rivals[SETTINGS] = base
+    for kind in policy.parts if parts else ():
+        if kind not in base:
+            rivals[f"{'settings + ' * len(base)}{kind}"] = (*base, kind)
+    if highs:
+        rivals[HIGHS] = None
+    # Equal policies are run once, and each instance in another order.
+    unique, shuffler = list(dict.fromkeys(rivals.values())), random.Random(0)
+    tasks = [
+        ((used, i), (problem, None if used is None else policy.using(*used), limit))
+        for i, (_, problem) in enumerate(unseen)
+        for used in shuffler.sample(unique, len(unique))
+    ]
+    done = {}
+    with Workers() as workers, progress(verbose) as on_progress:
+        for key, result in workers.each(_run, iter(tasks)):
+            done[key] = result
+            on_progress("Solving", len(done) / len(tasks))
+    results = {name: [done[used, i] for i in range(len(unseen))] for name, used in rivals.items()}
+    return Comparison([name for name, _ in unseen], results, limit, len(found) - len(unseen))
+
+
+def _run(problem: MILP, policy: Policy | None, limit: float) -> Result:
+    return solve_on_highs(problem, limit) if policy is None else run(problem, policy, limit)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`results` has, for each contestant, a `Result` for each of the `instances`."""
+
+    instances: list[str]
+    results: dict[str, list[Result]]
+    time_limit: float
+    left_out: int = 0
+
+    def seconds(self, name: str) -> np.ndarray:
+        """A run that was stopped counts as the time limit."""
+        own = [x.seconds if x.is_decided else math.inf for x in self.results[name]]
+        return np.minimum(own, self.time_limit)
+
+    @cached_property
+    def speedups(self) -> dict[tuple[str, str], stats.PairedRatio]:
+        """For (a, b), how many times faster a is than b. The p values have Holm's correction."""
+        pairs = [(name, DEFAULTS) for name in self.results if name != DEFAULTS]
+        if SETTINGS in self.results:
+            pairs += [(name, SETTINGS) for name, _ in pairs if name not in (SETTINGS, HIGHS)]
+        ratios = [stats.paired_ratio(self.seconds(b), self.seconds(a), SHIFT) for a, b in pairs]
+        corrected = stats.holm([ratio.p_value for ratio in ratios]).tolist()
+        return {
+            pair: ratio._replace(p_value=p)
+            for pair, ratio, p in zip(pairs, ratios, corrected, strict=True)
+        }
+
+    @property
+    def disagreements(self) -> list[str]:
+        """The instances on which two contestants' answers cannot both be right."""
+        rows = zip(self.instances, zip(*self.results.values(), strict=True), strict=True)
+        return [name for name, row in rows if any(a.contradicts(b) for a in row for b in row)]
+
+    @property
+    def verdict(self) -> str:
+        if wrong := self.disagreements:
+            return f"The optima differ on {', '.join(wrong)}: trust no time until you know why."
+        words = f"The policy is {self._judged(DEFAULTS)} SCIP's defaults"
+        if SETTINGS in self.results:
+            words += f", and {self._judged(SETTINGS)} its own settings with SCIP's rules"
+        return f"{words}; no optima differ."
+
+    def _judged(self, other: str) -> str:
+        ratio, low, high, p = self.speedups[POLICY, other]
+        if p >= 0.05:
+            return "not measurably different from"
+        if ratio > 1:
+            return f"{ratio:.3g}x [{low:.3g}, {high:.3g}] faster than"
+        return f"{1 / ratio:.3g}x [{1 / high:.3g}, {1 / low:.3g}] slower than"
+
+    @property
+    def report(self) -> Report:
+        columns = {"solver": "", "seconds": ".3g", "total": ".3g", "nodes": ".0f", "wins": "d"}
+        columns |= {"timeouts": "d", "over defaults": "", "Holm p": ".1g"}
+        others = [DEFAULTS] + [SETTINGS] * (SETTINGS in self.results)
+        if SETTINGS in others:
+            columns |= {"over settings": "", "its p": ".1g"}
+        fastest = np.min([self.seconds(name) for name in self.results], axis=0)
+        rows, failures = [], {}
+        for name, results in self.results.items():
+            seconds, nodes = self.seconds(name), [x.nodes for x in results]
+            row: list[Any] = [name, stats.sgm(seconds, SHIFT), seconds.sum()]
+            row.append(None if name == HIGHS else stats.sgm(nodes, 10))
+            row.append(int(((seconds == fastest) & (seconds < self.time_limit)).sum()))
+            row.append(int((seconds >= self.time_limit).sum()))
+            for gain in (self.speedups.get((name, other)) for other in others):
+                row += ["{:.3g} [{:.3g}, {:.3g}]".format(*gain), gain[3]] if gain else [None] * 2
+            rows.append(tuple(row))
+            for result in results:
+                failures |= result.failures
+        setting = f"{len(self.instances)} instances, with a limit of {self.time_limit:g} s each."
+        if self.left_out:
+            setting += f" {self.left_out} more are left out: the policy was learned from them."
+        reading = [
+            f"Seconds (CPU) and nodes are geometric means, shifted by {SHIFT} and 10. A timeout "
+            "counts as the limit. Speed-ups are paired by instance, with 95% intervals.",
+            *(f"The {k} part failed, and SCIP's rule took over: {v}" for k, v in failures.items()),
+            self.verdict,
+        ]
+        return Report(setting, columns, rows, "\n".join(reading), self.draw)
+
+    def draw(self, figure: Any) -> None:
+        """The performance profile of Dolan and More (2002), on a Matplotlib figure."""
+        axes, every = figure.subplots(), np.array([self.seconds(x) for x in self.results])
+        ratios = (every + SHIFT) / (every.min(axis=0) + SHIFT)
+        for name, own, seconds in zip(self.results, ratios, every, strict=True):
+            solved = np.sort(own[seconds < self.time_limit])
+            shares = np.r_[0 : len(solved) + 1, len(solved)] / len(own)
+            steps, width = np.r_[1, solved, 1.2 * ratios.max()], 3 if name == POLICY else 1.5
+            axes.step(steps, shares, where="post", label=name, linewidth=width)
+        axes.set(xscale="log", xlabel="time over that of the fastest", ylim=(0, 1.02))
+        axes.set(ylabel="share of the instances solved", title="Performance profile")
+        figure.legend(loc="outside right center")
+
+    def __str__(self) -> str:
+        return str(self.report)

@@ -1,0 +1,62 @@
+"""Instances, from MILPs, files or a folder."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from argrad._files import PathLike, replacing
+from argrad.errors import InputError
+from argrad.guide._model import to_scip
+from argrad.problems import MILP, read
+
+Instances = PathLike | Iterable[MILP | PathLike]
+MOST_INSTANCES = 100_000
+_ENDINGS = (".mps", ".lp", ".mps.gz", ".lp.gz")
+
+
+def instance(given: MILP | PathLike) -> MILP:
+    problem = given if isinstance(given, MILP) else read(given)
+    if problem.costs is None:
+        raise InputError("An instance needs an objective: give the MILP its costs=.")
+    return problem
+
+
+def distinct(given: Instances, most: int | None = None) -> dict[str, tuple[str, MILP]]:
+    """By digest, each instance's name and model. Of over `most`, some from all along the list."""
+    if isinstance(given, str | os.PathLike):
+        if not Path(given).is_dir():
+            raise InputError(f"{given} is not a folder. Name one that holds MPS or LP files.")
+        files = sorted(x for x in Path(given).iterdir() if x.name.lower().endswith(_ENDINGS))
+        if not (listed := list[MILP | PathLike](x for x in files if not x.name.startswith("."))):
+            raise InputError(f"{given} has no file that ends in {', '.join(_ENDINGS)}.")
+    elif isinstance(given, Iterable):
+        listed = list(given)
+    else:
+        raise InputError(f"Pass a folder, or a list of files or MILPs, not {given!r}.")
+    if len(listed) > MOST_INSTANCES:
+        raise InputError(f"{len(listed):,} instances are over the limit of {MOST_INSTANCES:,}.")
+    found: dict[str, tuple[str, MILP]] = {}
+    count = min(len(listed), most or len(listed))
+    for place in (i * len(listed) // count for i in range(count)):
+        problem = instance(one := listed[place])
+        name = f"instance {place}" if isinstance(one, MILP) else Path(one).name
+        found.setdefault(_digest(problem), (name, problem))
+    return found
+
+
+def _digest(problem: MILP) -> str:
+    """Blind to names, to the order of rows and columns, and to the digits that a file drops."""
+    matrix, costs = problem.matrix, np.asarray(problem.costs)
+    sides = np.clip([problem.row_lower, problem.row_upper], -1e9, 1e9)
+    parts = costs, abs(matrix) @ abs(costs), matrix.data, problem.lower, problem.upper, sides
+    with np.errstate(over="ignore"):
+        words = (np.sort(x, axis=None).astype(np.float32) + np.float32(0) for x in parts)
+        return hashlib.sha256(b"".join(x.astype("<f4").tobytes() for x in words)).hexdigest()[:16]
+
+
+def write(problem: MILP, path: PathLike) -> None:
+    with replacing(path) as unfinished:
+        to_scip(problem).writeProblem(str(unfinished), verbose=False)

@@ -1,0 +1,101 @@
+"""Successive halving (Jamieson and Talwalkar 2016) among policies, with slow runs capped."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argrad import stats
+from argrad.guide._policy import Policy
+from argrad.guide._workers import Workers, run
+from argrad.problems import MILP
+
+SHIFT = 0.01  # seconds, added to each time before its logarithm
+CAP = 2.5  # times the best so far: a slower run is stopped
+_LEAST_GAIN = 1.03
+_PASSES = 4  # over the instances, at most, in each round
+
+
+class Outcome(NamedTuple):
+    """The best challenger, and the holder's time over its own. None if that is unknown."""
+
+    winner: int
+    speedup: stats.PairedRatio | None
+    instances: int
+    fault: str = ""
+
+    @property
+    def pays(self) -> bool:
+        """A one-sided test at 10%: a wrong yes costs little, and there are few instances."""
+        gain = self.speedup
+        return gain is not None and gain.ratio > _LEAST_GAIN and gain.p_value < 0.2
+
+
+def race(
+    workers: Workers, policies: Sequence[Policy], instances: Sequence[MILP], deadline: float
+) -> Outcome:
+    """The last policy is the holder, and stays to the end. The deadline is by `time.monotonic`."""
+    holder = len(policies) - 1
+    alive, faults = list(range(len(policies))), dict[int, str]()
+    heats: list[tuple[int, dict[int, float]]] = []  # an instance, and log seconds by policy
+    started = 0
+
+    def mean(k: int) -> float:
+        return math.inf if k in faults else sum(logs[k] for _, logs in heats)
+
+    def outcome() -> Outcome:
+        best = min((k for k in alive if k != holder), key=mean)
+        own = sorted({i for i, _ in heats})
+        if best in faults or len(own) < 2:
+            return Outcome(best, None, len(own), faults.get(best, ""))
+        # Runs on one instance are not independent, so they count as one.
+        logs = [np.mean([(x[holder], x[best]) for j, x in heats if j == i], axis=0) for i in own]
+        return Outcome(best, stats.paired_ratio(*np.exp(logs).T), len(own))
+
+    def is_plain() -> bool:
+        _, gain, count, _ = outcome()
+        return len(alive) == 2 and count >= 4 and gain is not None and gain.p_value < 0.005
+
+    def tasks(end: float) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+        nonlocal started
+        for _ in range(_PASSES * len(instances)):
+            order = sorted((k for k in alive if k not in faults), key=mean)
+            if (now := time.monotonic()) > end or len(order) < 2 or is_plain():
+                return
+            seed, i = divmod(started, len(instances))
+            started += 1
+            limit = (deadline - now) / 2 + 0.1
+            yield (i, order), (instances[i], [policies[k] for k in order], limit, seed)
+
+    for rounds in range(math.ceil(math.log2(holder)) + 1, 0, -1):
+        end = (now := time.monotonic()) + 0.9 * (deadline - now) / rounds
+        for (i, order), results in workers.each(_heat, tasks(end)):
+            if results is None:
+                continue
+            for k, result in zip(order, results, strict=True):
+                if k != holder and result.contradicts(results[order.index(holder)]):
+                    faults[k] = "it gave another optimum"
+                elif k != holder and result.failures:
+                    faults[k] = f"it failed ({next(iter(result.failures.values()))})"
+            heats.append(
+                (i, {k: math.log(x.seconds + SHIFT) for k, x in zip(order, results, strict=True)})
+            )
+        challengers = sorted((k for k in alive if k != holder), key=mean)
+        alive = [*challengers[: (len(challengers) + 1) // 2], holder]
+    return outcome()
+
+
+def _heat(problem: MILP, policies: list[Policy], limit: float, seed: int) -> Any:
+    """All on one instance, within `limit` seconds together. None if that was too little to tell."""
+    results, best, end = [], math.inf, time.monotonic() + 2 * limit
+    for policy in policies:
+        allowed = min(CAP * best + 0.05, limit, end - time.monotonic())
+        if allowed <= 0:
+            return None
+        results.append(result := run(problem, policy, allowed, seed))
+        if result.is_decided:
+            best = min(best, result.seconds)
+    is_fair = all(x.is_decided or x.seconds >= best for x in results)
+    return results if best < math.inf and is_fair else None

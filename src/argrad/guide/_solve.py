@@ -1,0 +1,117 @@
+"""One solve, timed."""
+
+import math
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argrad._files import PathLike
+from argrad.errors import InputError, check_positive
+from argrad.guide._instances import instance
+from argrad.guide._model import names_of, to_scip
+from argrad.guide._policy import Policy
+from argrad.problems import MILP
+
+_ENDINGS = {"inforunbd": "infeasible or unbounded", "timelimit": "time limit"}
+_ENDINGS |= {"userinterrupt": "interrupted"}
+_DECIDED = ("optimal", "infeasible", "unbounded", "infeasible or unbounded")
+
+
+class Result(NamedTuple):
+    """`status` is "optimal", "infeasible", "unbounded", "time limit" or another of SCIP's.
+
+    `objective` is NaN without a solution. `seconds` is CPU time, the policy's own included.
+    `failures` names each part that fell back to SCIP's rule, and why.
+    """
+
+    status: str
+    objective: float
+    bound: float
+    seconds: float
+    nodes: float
+    failures: dict[str, str]
+    solution: dict[str, float] | None = None
+
+    @property
+    def is_decided(self) -> bool:
+        return self.status in _DECIDED
+
+    def contradicts(self, other: "Result") -> bool:
+        """Whether both cannot be right: each places the optimum between its bound and objective."""
+        if self.is_decided and other.is_decided:
+            if self.status not in other.status and other.status not in self.status:
+                return True
+            if self.status != "optimal":
+                return False
+        elif self.status == "infeasible" or other.status == "infeasible":
+            return not (math.isnan(self.objective) and math.isnan(other.objective))
+        ends = np.sort([(self.bound, self.objective), (other.bound, other.objective)])
+        low, high = ends[:, 0].max(), ends[:, 1].min()  # NaN without a solution
+        return bool(low - high > 1e-6 * max(1, abs(low)))
+
+
+def solve(
+    problem: MILP | PathLike, policy: Policy | None = None, *, time_limit: float | None = None
+) -> Result:
+    """Solve a MILP, or an MPS or LP file, with SCIP. Look at the result's `status`."""
+    limit = math.inf if time_limit is None else check_positive("time_limit", time_limit)
+    problem = instance(problem)
+    model = to_scip(problem)
+    result = timed(model, checked(policy or Policy()), limit)
+    if math.isnan(result.objective):
+        return result
+    values = map(model.getVal, sorted(model.getVars(), key=lambda x: x.getIndex()))
+    exact = np.where(problem.integrality, np.round(x := np.fromiter(values, float)), x) + 0.0
+    return result._replace(solution=dict(zip(names_of(problem), exact.tolist(), strict=True)))
+
+
+def checked(policy: Any) -> Policy:
+    if not isinstance(policy, Policy):
+        raise InputError(f"Expected a Policy, not {policy!r}. For a file, use guide.load.")
+    return policy
+
+
+def timed(model: Any, policy: Policy, limit: float) -> Result:
+    began = time.process_time()
+    guard = policy.attach(model)
+    # SCIP's CPU clock is dear to read, so it keeps to the wall's, and goes on if that was too soon.
+    while True:
+        left = max(limit - (time.process_time() - began), 0.0)
+        model.setParam("limits/time", min(model.getSolvingTime() + left, 1e20))
+        model.optimize()
+        seconds = time.process_time() - began
+        if model.getStatus() != "timelimit" or seconds > 0.95 * limit:
+            break
+    status = _ENDINGS.get(model.getStatus(), model.getStatus())
+    has_solution = model.getNSols() and "unbounded" not in status
+    bound = model.getDualbound()
+    return Result(
+        status,
+        model.getObjVal() if has_solution else math.nan,
+        math.copysign(math.inf, bound) if model.isInfinity(abs(bound)) else bound,
+        limit if status == "time limit" else seconds,
+        model.getNTotalNodes(),
+        guard.failures,
+    )
+
+
+def solve_on_highs(problem: MILP, limit: float) -> Result:
+    """With one thread and no gap, like SCIP. It reports no nodes."""
+    from argrad.solvers import highs
+    from argrad.solvers.answers import Answer, Status
+    from argrad.solvers.threads import for_each
+
+    costs, sign = np.asarray(problem.costs), 1 if problem.sense == "min" else -1
+    answers: list[Answer] = []
+
+    def run(limits: highs.Limits) -> None:
+        answers.append(highs.minimize(problem._solver.program, sign * costs, limits))
+
+    began = time.process_time()
+    for_each(run, [highs.Limits(time.monotonic() + limit)], here=False)
+    status, x = Status(answers[0].status), answers[0].solution
+    seconds = limit if status == Status.TIME_LIMIT else time.process_time() - began
+    objective = math.nan if x is None else float(costs @ x + problem.offset)
+    bound = objective if status == Status.OPTIMAL else -sign * math.inf
+    return Result(status.name.lower().replace("_", " "), objective, bound, seconds, math.nan, {})

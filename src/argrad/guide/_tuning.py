@@ -1,0 +1,112 @@
+"""The search for settings, which gives the race its challengers.
+
+One solve's time is too noisy to judge one change by. So each run changes many knobs at once, and a
+Bayesian linear model of the log time takes their effects apart. The next run's settings are the
+best under a draw from that model (Thompson sampling).
+"""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from argrad.guide._policy import Policy
+from argrad.guide._race import CAP, SHIFT
+from argrad.guide._settings import KNOBS, LEAN, Choices, part_of
+from argrad.guide._workers import Workers, run
+from argrad.problems import MILP
+from argrad.solvers.answers import Floats
+
+_CHOICES = [(knob, choice) for knob, choices in KNOBS.items() for choice in choices]
+_NOISE, _PRIOR = 0.3, 0.3  # standard deviations of a log time, and of a choice's effect on it
+_BOLDNESS = 0.7  # of a draw, against the model's own doubt
+_RUNS_EACH = 12  # on an instance, on average, before another joins
+_MOST_RUNS = 2000
+_MEMORY = 150  # runs: effects depend on the other knobs, so old runs count for less
+_OPENINGS = (LEAN, LEAN | {"pairs": "deferred"}, LEAN | {"cuts": "root", "branching": "short"}, {})
+
+
+class _Model:
+    def __init__(self) -> None:
+        self.runs: list[tuple[int, Floats, float]] = []  # instance, choices as 0 or 1, log time
+        self._expected = np.where(_encoded(LEAN), -0.2, 0.05)
+
+    def posterior(self) -> tuple[Floats, Floats, dict[int, float]]:
+        """The effects' mean, the Cholesky factor of their precision, and each instance's level."""
+        precision, total = np.eye(len(_CHOICES)) / _PRIOR**2, self._expected / _PRIOR**2
+        weights = 0.5 ** (np.arange(len(self.runs))[::-1] / _MEMORY)
+        centres = {}
+        for i in {i for i, _, _ in self.runs}:
+            own = [r for r, (j, _, _) in enumerate(self.runs) if j == i]
+            table = np.array([np.append(*self.runs[r][1:]) for r in own])
+            centres[i] = np.average(table, 0, weights[own])
+            table -= centres[i]
+            products = (table.T * weights[own]) @ table / _NOISE**2
+            precision, total = precision + products[:-1, :-1], total + products[:-1, -1]
+        factor = linalg.cholesky(precision)
+        mean = linalg.cho_solve((factor, False), total)
+        return mean, factor, {i: x[-1] - x[:-1] @ mean for i, x in centres.items()}
+
+
+def search(
+    workers: Workers, instances: Sequence[MILP], deadline: float, rng: np.random.Generator
+) -> list[Choices]:
+    """The most promising settings, the likeliest first. The deadline is by `time.monotonic`."""
+    model, too_hard = _Model(), set[int]()
+    longest = (deadline - time.monotonic()) * workers.count / 25  # so that there are many runs
+
+    def tasks() -> Iterator[tuple[Any, tuple[Any, ...]]]:
+        fresh = iter(range(len(instances)))
+        for seed in range(min(_MOST_RUNS, 4 * _RUNS_EACH * len(instances))):
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            mean, factor, levels = model.posterior()
+            usable = [i for i in levels if i not in too_hard]
+            i = next(fresh, None) if seed >= _RUNS_EACH * (len(usable) - 2) else None
+            if i is not None or not usable:
+                i = int(rng.integers(len(instances))) if i is None else i
+                own = list(_OPENINGS) if len(usable) < 2 else [_best(mean)]
+                limit = longest if usable else longest * (1 + len(too_hard))
+            else:
+                seconds = np.exp([levels[i] + _encoded(_best(mean)) @ mean for i in usable])
+                pick = rng.choice(len(usable), p=seconds**-0.5 / (seconds**-0.5).sum())
+                doubt = linalg.solve_triangular(factor, rng.normal(size=len(mean)))
+                i, own, limit = usable[pick], [_best(mean + _BOLDNESS * doubt)], CAP * seconds[pick]
+            yield (i, own, i in usable), (instances[i], own, min(limit, left), seed)
+
+    for (i, own, was_known), results in workers.each(_run_each, tasks()):
+        if not was_known and not any(result.is_decided for result in results):
+            too_hard.add(i)
+        elif time.monotonic() < deadline:  # a later run may have been cut short
+            for choices, result in zip(own, results, strict=True):
+                seconds = result.seconds * (1 if result.is_decided else 1.4)
+                model.runs.append((i, _encoded(choices), math.log(seconds + SHIFT)))
+
+    mean, factor, _ = model.posterior()
+    doubt = np.sqrt(np.diag(linalg.cho_solve((factor, False), np.eye(len(mean)))))
+    # The model knows no interactions, so the best run's settings also get their chance.
+    level = {i: np.mean([t for j, _, t in model.runs if j == i]) for i, _, _ in model.runs}
+    luckiest = sorted(model.runs, key=lambda x: x[2] - level[x[0]] + x[1] @ mean)[:1]
+    found = [_best(mean), _best(mean + doubt), *(_best(0.5 - x) for _, x, _ in luckiest)]
+    return [x for place, x in enumerate(found) if x and x not in found[:place]]
+
+
+def _run_each(problem: MILP, rivals: list[Choices], limit: float, seed: int) -> list[Any]:
+    results = []
+    for choices in rivals:
+        results.append(run(problem, Policy().with_part("settings", part_of(choices)), limit, seed))
+        limit = min(limit, CAP * results[-1].seconds + 0.05)
+    return results
+
+
+def _encoded(choices: Choices) -> Floats:
+    return np.array([choices.get(knob) == choice for knob, choice in _CHOICES], np.float64)
+
+
+def _best(effects: Floats) -> Choices:
+    """For each knob the choice that saves most, if any saves time."""
+    paired = zip(effects.tolist(), _CHOICES, strict=True)
+    return dict(choice for effect, choice in sorted(paired, reverse=True) if effect < 0)

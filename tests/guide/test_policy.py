@@ -1,0 +1,128 @@
+import csv
+import io
+import json
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import public_data
+import pyscipopt
+import pytest
+
+import argrad as ag
+from argrad.guide import Policy, to_scip
+from argrad.guide._part import KINDS
+from argrad.guide._settings import KNOBS, part_of
+
+STORED = Path(__file__).with_name("version-1.policy")  # never remade: every release must open it
+inf = np.inf
+
+
+def test_no_setting_touches_a_tolerance_a_gap_or_a_check():
+    defaults = pyscipopt.Model().getParams()
+    for knob, choices in KNOBS.items():
+        for choice in choices:
+            Policy().with_part("settings", part_of({knob: choice})).attach(
+                model := pyscipopt.Model()
+            )
+            changed = [name for name, x in model.getParams().items() if x != defaults[name]]
+            assert changed, (knob, choice)
+            assert not [x for x in changed if re.search("^numerics|^limits|tol|check", x)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_settings_give_the_optimum(seed):
+    rng = np.random.default_rng(seed)
+    choices = {knob: rng.choice(list(own)) for knob, own in KNOBS.items() if rng.random() < 0.7}
+    family, size = [("facility-location", (6, 12)), ("independent-set", (40, 3))][seed % 2]
+    (problem,) = ag.guide.generate(family, 1, seed, size)
+    result = ag.guide.solve(problem, Policy().with_part("settings", part_of(choices)))
+    assert result.objective == pytest.approx(problem.solve(problem.costs) @ problem.costs)
+
+
+@pytest.mark.parametrize(
+    ("constraints", "costs", "status", "objective"),
+    [
+        (([[2, 2]], 3, 3), [1, 1], "infeasible", np.nan),
+        (([[1, -1]], -inf, 1), [-1, 0], "unbounded", np.nan),
+        (([[1, 1], [0, 0], [1, 2]], [-inf, -1, 2.5], [inf, 1, inf]), [1, 1.5], "optimal", 9.5),
+    ],
+)
+def test_a_result_says_how_the_solve_ended(constraints, costs, status, objective):
+    result = ag.guide.solve(ag.problems.MILP(constraints, integrality=1, costs=costs, offset=7))
+    assert status in result.status
+    assert result.objective == pytest.approx(objective, nan_ok=True)
+    assert (result.solution is None) == (status != "optimal")
+
+
+def test_the_first_format_opens_whole_and_every_part_of_it_runs(tmp_path):
+    policy = ag.guide.load(STORED)
+    assert set(policy.parts) == set(policy.notes) == set(KINDS)
+    policy.save(tmp_path / "again")
+    again = ag.guide.load(tmp_path / "again")
+    assert (again.used, again.notes, again.seen) == (policy.used, policy.notes, policy.seen)
+    np.testing.assert_equal(again.parts, policy.parts)
+    (problem,) = ag.guide.generate("auctions", size=(40, 200))
+    guard = policy.using(*KINDS).attach(model := to_scip(problem))
+    model.optimize()
+    assert model.getObjVal() == pytest.approx(ag.guide.solve(problem).objective)
+    assert not guard.failures
+    assert guard.calls.keys() >= {"branching", "heuristic", "nodes", "graph"}
+
+
+def test_only_the_graph_network_needs_torch():
+    code = (
+        f"import sys, argrad as ag; policy = ag.guide.load({str(STORED)!r});"
+        "policy = policy.using(*policy.parts.keys() - {'graph'});"
+        "result = ag.guide.solve(ag.guide.generate('knapsack', size=(3, 20))[0], policy);"
+        "print(result.status, result.failures, 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "optimal {} False\n"
+
+
+@pytest.mark.parametrize("name", ["egout", "flugpl", "lseu", "misc03", "p0033", "p0201", "stein27"])
+def test_a_policy_for_other_instances_finds_the_published_optimum(name):
+    folder = public_data.folder("miplib3")
+    with (folder / "optima.csv").open() as listing:
+        optima = {row["file"]: float(row["optimum"]) for row in csv.DictReader(listing)}
+    result = ag.guide.solve(folder / f"{name}.mps.gz", ag.guide.load(STORED))
+    assert result.objective == pytest.approx(optima[f"{name}.mps.gz"], rel=1e-6)
+    assert not result.failures
+
+
+def pickled():
+    np.save(buffer := io.BytesIO(), np.array([print], object))
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda header, _: header.update(version=2), "version 2.*Upgrade"),
+        (lambda header, _: header.update(format="argrad model"), "holds an argrad model"),
+        (lambda header, _: header.update(used=["magic"]), "magic"),
+        (lambda header, _: header["parts"].update(os={}), "each part"),
+        (lambda h, _: h["parts"]["settings"]["options"].update({"limits/gap": 1}), "damaged"),
+        (lambda _, members: members.pop("branching/1.npy"), "damaged"),
+        (lambda _, members: members.update({"branching/0.npy": pickled()}), "damaged"),
+    ],
+)
+def test_a_file_that_is_not_a_sound_policy_is_refused(change, words, tmp_path):
+    with zipfile.ZipFile(STORED) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    change(header := json.loads(members["header.json"]), members)
+    with zipfile.ZipFile(tmp_path / "p", "w") as archive:
+        for name, content in (members | {"header.json": json.dumps(header)}).items():
+            archive.writestr(name, content)
+    with pytest.raises(ag.InputError, match=words):
+        ag.guide.load(tmp_path / "p")
+
+
+@pytest.mark.parametrize("length", [0, 100, -30])
+def test_a_truncated_file_is_refused(length, tmp_path):
+    (tmp_path / "p").write_bytes(STORED.read_bytes()[:length])
+    with pytest.raises(ag.InputError, match="damaged"):
+        ag.guide.load(tmp_path / "p")
