@@ -119,7 +119,7 @@ def test_another_branching_rule_gives_another_tree_and_the_same_optimum():
     assert answers.all_optimal
     np.testing.assert_allclose((costs * answers.solutions).sum(axis=1), optima, 1e-9)
     prepared = [solver._prepared(varying=False) for solver in (other, problem._solver)]
-    assert len({p._try(p._model(), costs[0], p._words).job.nodes for p in prepared}) == 2
+    assert len({p.search_once(costs[0]).job.nodes for p in prepared}) == 2
 
 
 def test_highs_finds_the_same_tours_as_the_search():

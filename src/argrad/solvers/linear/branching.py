@@ -2,7 +2,8 @@
 
 A rule is a plain function of the address of a node's `LP`, which is solved and located, and which
 it must leave so. It may try what it likes on a `clone`. It picks one of the job's `fractional`
-rows, and returns 2 * row, plus 1 to search the upper branch first.
+rows, and returns 2 * row, plus 1 to search the upper branch first. What it needs besides
+the LP can be put at the model's `rule_data`.
 """
 
 import numpy as np

@@ -83,7 +83,6 @@ class Preparation:
         self._bounds = np.stack([reduced.lower, reduced.upper]) / self._scale
         sides = np.hstack([(p.row_lower, p.row_upper) for p in (program, reduced)])
         self._sides = sides * self._row_scale
-        self._incumbents = np.empty((0, n))
         is_mixed = bool(program.integer.any())
         most_cuts = 1000 * is_mixed
         self._sizes = {
@@ -131,6 +130,10 @@ class Preparation:
         sides = [np.hstack([x, x]) * self._row_scale for x in (own.row_lower, own.row_upper)]
         return np.hstack([own.lower / self._scale, own.upper / self._scale, *sides])
 
+    def search_once(self, costs: Floats, **changes: Any) -> _Trial:
+        """With these fields of the `Model` changed. The trial's `job` has the counts."""
+        return self._try(self._model(**changes), costs, self._words)
+
     def _data(self) -> Floats:
         return np.concatenate([self._bounds.ravel(), self._sides.ravel()])
 
@@ -150,8 +153,6 @@ class Preparation:
             starts=[start.lp for start in starts],
             directions=[start.direction for start in starts],
             primal_first=[start.primal_first for start in starts],
-            incumbent_count=len(self._incumbents),
-            incumbents=self._incumbents,
         )
 
     def _try(self, model: Packed, costs: Floats, words: int) -> _Trial:
@@ -200,7 +201,8 @@ class Preparation:
         trials = (self._try(model, costs, self._words) for costs in self._samples(directions))
         found = [trial.x / self._scale for trial in trials if trial.job.has_best]
         if found:
-            self._incumbents = np.unique(found, axis=0)
+            incumbents = np.unique(found, axis=0)
+            self._fields |= {"incumbents": incumbents, "incumbent_count": len(incumbents)}
 
     def _keep_cuts(self, trial: _Trial) -> None:
         """Those that bind at the root."""

@@ -114,7 +114,7 @@ def search(root: LP) -> int:
         clear(job.trials, 2 * job.n)
         slim(root)
         root.cuts = job.cuts.count
-        verdict = _traverse(root, _PLAIN_NODES)
+        verdict = _traverse(root, np.inf if job.model.one_pass else _PLAIN_NODES)
     if verdict == OPEN:
         verdict = _deepen(root)
     if verdict == DOUBT:

@@ -46,10 +46,12 @@ class Model(Struct):
     most_cuts: int
     most_entries: int  # of those cuts
     cut_rounds: int
+    one_pass: bool  # over the tree, however large it looks
     least_work: float  # that a solve may do
     earned_work: float  # what it may add, as it closes the first part of its tree
     examine: int  # the address of `node.examine`
     rule: int  # the address of the branching rule
+    rule_data: int  # an address, for a rule that needs one
     separator: int  # the address of a function that adds rows too many to list, or 0;
     # it gets the address of a located LP, and counts them, or answers -1 to stall
     network: Ints  # for that function
