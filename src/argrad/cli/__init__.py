@@ -64,6 +64,7 @@ class Study(StrEnum):
     sinkhorn = auto()
     estimators = auto()
     argmin = auto()
+    branching = auto()
 
 
 @app.command()
