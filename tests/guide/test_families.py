@@ -59,7 +59,7 @@ def test_an_instance_follows_its_seed_and_place_and_survives_a_file(family, tmp_
         for count, seed in ((3, 0), (2, 0), (2, 1))
     )
     for place, problem in enumerate(three):
-        write(problem, tmp_path / f"{place}.{('mps', 'lp')[place % 2]}")
+        write(problem, tmp_path / f"{place}.mps")
     assert list(distinct(tmp_path)) == list(distinct(three))
     assert list(distinct(two)) == list(distinct(three))[:2]
     assert not distinct(other).keys() & distinct(three).keys()

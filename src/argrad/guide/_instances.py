@@ -48,13 +48,14 @@ def distinct(given: Instances, most: int | None = None) -> dict[str, tuple[str, 
 
 
 def _digest(problem: MILP) -> str:
-    """Blind to names, to the order of rows and columns, and to the digits that a file drops."""
-    matrix, costs = problem.matrix, np.asarray(problem.costs)
-    sides = np.clip([problem.row_lower, problem.row_upper], -1e9, 1e9)
-    parts = costs, abs(matrix) @ abs(costs), matrix.data, problem.lower, problem.upper, sides
+    """Blind to names, and to the last digits, which a file may drop."""
+    matrix = problem.matrix.sorted_indices()
+    numbers = [problem.costs, matrix.data, problem.row_lower, problem.row_upper]
+    numbers += problem.lower, problem.upper, problem.integrality
     with np.errstate(over="ignore"):
-        words = (np.sort(x, axis=None).astype(np.float32) + np.float32(0) for x in parts)
-        return hashlib.sha256(b"".join(x.astype("<f4").tobytes() for x in words)).hexdigest()[:16]
+        content = (np.hstack(numbers) + 0.0).astype("<f4").tobytes()
+    content += np.r_[matrix.indptr, matrix.indices].astype("<i8").tobytes()
+    return hashlib.sha256(content + problem.sense.encode()).hexdigest()[:16]
 
 
 def write(problem: MILP, path: PathLike) -> None:
