@@ -52,7 +52,9 @@ def _features(model: Any, cuts: list[Any]) -> NDArray[np.float32]:
     efficacy, size = efficacy.clip(1e-9, 1e9), np.maximum(size, 1)
     relative = [x / max(x.max(), 1e-12) for x in (efficacy, along, efficacy * along, size)]
     plain = np.log(efficacy), along, np.log(size), integers / size, integral
-    return np.column_stack([*relative, *plain, largest / np.maximum(norm, 1e-12)]).astype(np.float32)
+    return np.column_stack([*relative, *plain, largest / np.maximum(norm, 1e-12)]).astype(
+        np.float32
+    )
 
 
 def _separate(model: Any, rounds: int) -> None:

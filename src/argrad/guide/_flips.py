@@ -4,6 +4,7 @@ The row weighting of Gao, Yao, Weise and Li (2015) for set cover, for any rows A
 x costs less than the best known, then repair a violated row, and so on in turn.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,7 @@ def flip_search(
     matrix: Any, sides: Floats, costs: Floats, start: Any, below: float, work: float
 ) -> Floats | None:
     """The best x found with matrix x <= sides and costs'x < below, in about `work` operations."""
-    if not (scale := np.abs(costs).sum()):
-        scale = 1.0
-    matrix = sparse.csr_array(matrix)
+    matrix, scale = sparse.csr_array(matrix), np.abs(costs).sum() or 1.0
     binding = matrix.maximum(0).sum(axis=1) > sides + _SLACK
     if (matrix.minimum(0).sum(axis=1) > sides + _SLACK).any():
         return None
@@ -34,8 +33,14 @@ def flip_search(
     )
     x = start.astype(np.float64)
     excess = matrix @ x - sides / largest
-    best = _search(rows, columns, excess, costs / scale, 1 - 2 * x, below / scale, work)
+    best = _search(rows, columns, excess, costs / scale, 1 - 2 * x, below / scale, float(work))
     return (1 - best) / 2 if len(best) else None
+
+
+@cache
+def warm_up() -> None:
+    """Compile or load the kernel now, and not on a solve's clock."""
+    flip_search(np.ones((1, 2)), np.ones(1), np.ones(2), np.ones(2), 0.0, 0.0)
 
 
 @compiled

@@ -129,7 +129,7 @@ def record(model: Any, rng: np.random.Generator) -> Callable[[], list[Sample]]:
             samples.append((graph, shares))
             sizes.update({id(x): x.nbytes for x in (*graph.edges, *graph[1:])})
             if sum(sizes.values()) > _MOST_BYTES:
-                model.interruptSolve()
+                model.setParam("limits/totalnodes", 1)  # ends the solve
         return variables[scores.argmax()]
 
     rule = Rule(lambda model, lp: guard.run("graph", teach, model, lp))

@@ -68,7 +68,9 @@ def scores(weights: Weights, blocks: Blocks, graph: Any) -> NDArray[Any]:
         return _forward([torch.tensor(x) for x in weights], blocks, graph).numpy()
 
 
-def fit(samples: Sequence[Any], blocks: Blocks, rng: np.random.Generator, seconds: float) -> Weights:
+def fit(
+    samples: Sequence[Any], blocks: Blocks, rng: np.random.Generator, seconds: float
+) -> Weights:
     """Each sample is (graph, shares), which a softmax of the scores should match."""
     weights = [0.7 * x for sizes in blocks for x in new_network(sizes, rng, np.float32)]
     tensors = [torch.from_numpy(x).requires_grad_() for x in weights]  # Adam changes both

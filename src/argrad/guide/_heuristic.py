@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from argrad.errors import check_choice
-from argrad.guide._flips import flip_search
+from argrad.guide._flips import flip_search, warm_up
 from argrad.guide._model import to_scip
 from argrad.guide._node_lp import NodeLP
 from argrad.guide._part import Guard, Part
@@ -167,7 +167,9 @@ def _sub_mip(at: _AtRoot, chances: Floats, effort: int) -> None:
         sub.setPresolve(SCIP_PARAMSETTING.FAST)
         sub.setSeparating(SCIP_PARAMSETTING.OFF)
         sub.setHeuristics(SCIP_PARAMSETTING.OFF)
-        sub.setParams(_SUB_MIP | {"limits/totalnodes": effort, "limits/time": at.seconds_left() / 4})
+        sub.setParams(
+            _SUB_MIP | {"limits/totalnodes": effort, "limits/time": at.seconds_left() / 4}
+        )
         _dive(at, chances, 100)
         sub.setObjlimit(min(at.to_beat(x), 1e20))
         sub.optimize()
@@ -178,21 +180,28 @@ def _sub_mip(at: _AtRoot, chances: Floats, effort: int) -> None:
         sub.free()
 
 
-_SUB_MIP = {"branching/pscost/priority": 100_000, "conflict/enable": False, "misc/catchctrlc": False}
+_SUB_MIP = {
+    "branching/pscost/priority": 100_000,
+    "conflict/enable": False,
+    "misc/catchctrlc": False,
+}
+_FOR_A_RESTART = "presolving/maxrestarts", "presolving/maxrounds", "presolving/trivial/maxrounds"
 _METHODS = {"flip": _flip, "dive": _dive, "sub-MIP": _sub_mip}
 
 
 def attach(part: Part, model: Any, guard: Guard) -> None:
     weights, options = as_weights(part.arrays), part.options
+    if options["method"] == "flip":
+        warm_up()
 
     def act(at: _AtRoot) -> None:
         chances = expit(scores_of(weights, at.root.features()).astype(np.float64))
         _METHODS[options["method"]](at, chances, options["effort"])
 
     _AtRoot(act, guard).include(model, "argrad_heuristic")
-    if options["restart"] and model.getParam("presolving/maxrestarts") == 0:
-        # A good solution lets reduced costs fix most columns, but only a restart drops them.
-        model.setParam("presolving/maxrestarts", 1)
+    # A good solution lets reduced costs fix most columns, but only a restart drops them.
+    for name in _FOR_A_RESTART if options["restart"] else ():
+        model.setParam(name, model.getParam(name) or -1)  # -1 is no limit
 
 
 def check(part: Part) -> None:

@@ -1,6 +1,6 @@
 """Node selection that imitates an oracle, which goes where the best solution is (He et al. 2014).
 
-The model runs once a branching, to rank the children. SCIP compares nodes too often for it to run there.
+The model ranks the children of each branching. SCIP compares other nodes too often to ask it.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,14 +1,30 @@
 """What the plug-ins for heuristics, nodes, cuts and graphs share."""
 
+import atexit
+import ctypes
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from argrad.guide._part import Part
 from argrad.guide._ranker import as_weights
+
+_GUIDED: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+def spare_at_exit(model: Any) -> None:
+    """Late in Python's exit, PySCIPOpt frees a model's plug-ins before the model, and crashes."""
+    _GUIDED[id(model)] = model
+
+
+@atexit.register
+def _never_free() -> None:
+    for model in _GUIDED.values():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(model))
 
 
 def layer_shapes(sizes: Sequence[int]) -> list[tuple[int, ...]]:

@@ -21,7 +21,7 @@ _BATCH = 256
 
 
 class Relaxation:
-    """`free` are the places of the integer columns that are not fixed, and `low` their low values."""
+    """`free` are the integer columns that are not fixed, and `low` their low values."""
 
     def __init__(self, matrix: Matrix, point: Point) -> None:
         self.matrix, self.point = matrix, point
