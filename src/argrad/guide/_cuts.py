@@ -23,7 +23,7 @@ _TRIED = 100  # cuts in a round that yields a sample
 _MOST_PARALLEL = 0.9
 
 
-class _Selector(Cutsel):  # type: ignore[misc]
+class _Selector(Cutsel):
     """`choose(model, cuts, most)` gives the places of the cuts to add. Deeper nodes are SCIP's."""
 
     def __init__(self, choose: Callable[[Any, list[Any], int], list[int]], guard: Guard) -> None:

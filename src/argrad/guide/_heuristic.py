@@ -216,7 +216,7 @@ def record(model: Any, rng: np.random.Generator) -> Callable[[], list[Sample]]:
         root = at.root
         kept = rng.permutation(len(root.free))[:_MOST_ROWS]
         variables = [at.columns[j].getVar() for j in root.free[kept]]
-        seen.append((root.features()[kept], variables, root.low[kept], root.matrix.integer.all()))
+        seen.append((root.features()[kept], variables, root.low[kept], all(root.matrix.integer)))
 
     def samples() -> list[Sample]:
         if not seen or not model.getNSols():
