@@ -58,6 +58,24 @@ def test_a_result_says_how_the_solve_ended(constraints, costs, status, objective
     assert (result.solution is None) == (status != "optimal")
 
 
+def test_if_a_policy_makes_scip_fail_the_defaults_take_over(monkeypatch):
+    class Fragile(pyscipopt.Model):
+        def optimize(self):
+            if not self.getParam("conflict/enable") or self.getNVars() == 21:
+                raise Exception("SCIP: error in LP solver!")
+            super().optimize()
+
+    monkeypatch.setattr(pyscipopt.scip, "Model", Fragile)
+    monkeypatch.setattr(pyscipopt, "Model", Fragile)
+    policy = Policy().with_part("settings", part_of({"conflicts": "off"}))
+    (problem,), (hopeless,) = (ag.guide.generate("knapsack", size=(2, n)) for n in (20, 21))
+    with pytest.warns(ag.guide.FallbackWarning, match="LP solver"):
+        result = ag.guide.solve(problem, policy)
+    assert result.objective == pytest.approx(problem.solve(problem.costs) @ problem.costs)
+    with pytest.raises(ag.SolverError, match="LP solver"):
+        ag.guide.solve(hopeless)
+
+
 def test_the_first_format_opens_whole_and_every_part_of_it_runs(tmp_path):
     policy = ag.guide.load(STORED)
     assert set(policy.parts) == set(policy.notes) == set(KINDS)

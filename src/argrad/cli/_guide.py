@@ -104,7 +104,9 @@ def compare(
     folder: Folder,
     policy: Annotated[Path, Option(help="The file that `argrad guide learn` wrote.")],
     time_limit: Annotated[float, Option(help="In seconds, for each solve.")] = 300,
-    parts: Annotated[bool, Option("--parts", help="Also each part's own effect.")] = False,
+    parts: Annotated[
+        bool, Option("--parts", help="Also the settings alone, and each part's own effect.")
+    ] = False,
     highs: Annotated[bool, Option("--highs", help="Also HiGHS.")] = False,
     figure: Annotated[Path | None, Option(help="Draw the performance profile here.")] = None,
 ) -> None:

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from pyscipopt import SCIP_BRANCHDIR
 
 from argrad.guide._features import COUNT, features
-from argrad.guide._node_lp import NodeLP
+from argrad.guide._node_lp import Matrix, NodeLP, Point
 from argrad.guide._part import Guard, Part
+from argrad.guide._plugin import check_part, layer_shapes
 from argrad.guide._ranker import as_arrays, as_weights, scores_of, train_ranker
 from argrad.guide._strong import FIRST, Rule, candidates, strong_gains
 
@@ -19,6 +20,12 @@ _LABELLED = 16  # variables at a node: more nodes teach more than more variables
 _TAUGHT_SHARE = 0.15  # of the nodes below the top of the tree
 _MODELS = {"network": (32,), "linear": ()}
 _WAYS = SCIP_BRANCHDIR.DOWNWARDS, SCIP_BRANCHDIR.UPWARDS
+
+
+def warm_up() -> None:
+    one, places = np.ones(1), np.arange(2)
+    lp = Matrix(places, places[:1], one, one, one, one, one > 0)
+    features(lp, Point(one, one, one, one), places[:1], places[:1], np.ones((2, 1)), 1.0)
 
 
 def attach(part: Part, model: Any, guard: Guard) -> None:
@@ -35,7 +42,7 @@ def attach(part: Part, model: Any, guard: Guard) -> None:
 
 
 def check(part: Part) -> None:
-    scores_of(as_weights(part.arrays), np.zeros((1, COUNT), np.float32))
+    check_part(part, layer_shapes((COUNT, *_MODELS[part.label], 1)), {})
 
 
 def record(model: Any, rng: np.random.Generator) -> Callable[[], list[Sample]]:

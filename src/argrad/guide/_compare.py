@@ -30,10 +30,10 @@ def compare(
     highs: bool = False,
     verbose: bool = True,
 ) -> "Comparison":
-    """Solve each instance by SCIP's defaults, the policy, and the policy's settings alone.
+    """Solve each instance by SCIP's defaults and by the policy.
 
-    `parts` adds the settings with each other part, used or not, and `highs` adds that solver.
-    Instances that the policy was learned from are left out.
+    `parts` adds the settings alone, and with each other part, used or not. `highs` adds that
+    solver. Instances that the policy was learned from are left out.
     """
     limit, policy = check_positive("time_limit", time_limit), checked(policy)
     found, seen = distinct(instances), set(policy.seen)
@@ -45,11 +45,11 @@ def compare(
         )
     base = tuple(kind for kind in policy.used if kind == "settings")
     rivals: dict[str, tuple[str, ...] | None] = {DEFAULTS: (), POLICY: policy.used}
-    if base and base != policy.used:
+    if parts and base:
         rivals[SETTINGS] = base
     for kind in policy.parts if parts else ():
         if kind not in base:
-            rivals[f"{'settings + ' * len(base)}{kind}"] = (*base, kind)
+            rivals[f"+ {kind}"] = (*base, kind)
     if highs:
         rivals[HIGHS] = None
     # Equal policies are run once, and each instance in another order.
@@ -86,12 +86,14 @@ class Comparison:
         own = [x.seconds if x.is_decided else math.inf for x in self.results[name]]
         return np.minimum(own, self.time_limit)
 
+    def _rival(self, name: str) -> str:
+        return SETTINGS if name.startswith("+") and SETTINGS in self.results else DEFAULTS
+
     @cached_property
     def speedups(self) -> dict[tuple[str, str], stats.PairedRatio]:
         """For (a, b), how many times faster a is than b. The p values have Holm's correction."""
-        pairs = [(name, DEFAULTS) for name in self.results if name != DEFAULTS]
-        if SETTINGS in self.results:
-            pairs += [(name, SETTINGS) for name, _ in pairs if name not in (SETTINGS, HIGHS)]
+        pairs = [(name, self._rival(name)) for name in self.results if name != DEFAULTS]
+        pairs += [(POLICY, SETTINGS)] * (SETTINGS in self.results)
         ratios = [stats.paired_ratio(self.seconds(b), self.seconds(a), SHIFT) for a, b in pairs]
         corrected = stats.holm([ratio.p_value for ratio in ratios]).tolist()
         return {
@@ -125,20 +127,17 @@ class Comparison:
     @property
     def report(self) -> Report:
         columns = {"solver": "", "seconds": ".3g", "total": ".3g", "nodes": ".0f", "wins": "d"}
-        columns |= {"timeouts": "d", "over defaults": "", "Holm p": ".1g"}
-        others = [DEFAULTS] + [SETTINGS] * (SETTINGS in self.results)
-        if SETTINGS in others:
-            columns |= {"over settings": "", "its p": ".1g"}
+        columns |= {"timeouts": "d", "speed-up": "", "Holm p": ".1g"}
         fastest = np.min([self.seconds(name) for name in self.results], axis=0)
-        rows, failures = [], {}
+        rows, failures = [], dict[str, str]()
         for name, results in self.results.items():
             seconds, nodes = self.seconds(name), [x.nodes for x in results]
             row: list[Any] = [name, stats.sgm(seconds, SHIFT), seconds.sum()]
             row.append(None if name == HIGHS else stats.sgm(nodes, 10))
             row.append(int(((seconds == fastest) & (seconds < self.time_limit)).sum()))
             row.append(int((seconds >= self.time_limit).sum()))
-            for gain in (self.speedups.get((name, other)) for other in others):
-                row += ["{:.3g} [{:.3g}, {:.3g}]".format(*gain), gain[3]] if gain else [None] * 2
+            gain = self.speedups.get((name, self._rival(name)))
+            row += ["{:.3g} [{:.3g}, {:.3g}]".format(*gain), gain.p_value] if gain else [None] * 2
             rows.append(tuple(row))
             for result in results:
                 failures |= result.failures
@@ -147,8 +146,11 @@ class Comparison:
             setting += f" {self.left_out} more are left out: the policy was learned from them."
         reading = [
             f"Seconds (CPU) and nodes are geometric means, shifted by {SHIFT} and 10. A timeout "
-            "counts as the limit. Speed-ups are paired by instance, with 95% intervals.",
-            *(f"The {k} part failed, and SCIP's rule took over: {v}" for k, v in failures.items()),
+            "counts as the limit. Speed-ups are paired by instance, with 95% intervals, and are "
+            "over the defaults"
+            + "; after a +, over the settings alone" * (SETTINGS in self.results)
+            + ".",
+            *(f"In some runs, {k} failed: {why}" for k, why in failures.items()),
             self.verdict,
         ]
         return Report(setting, columns, rows, "\n".join(reading), self.draw)

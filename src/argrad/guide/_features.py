@@ -154,8 +154,8 @@ def _of_tableau(
             _tally(rates, moves[-2 - slot[j]], way, abs(reduced[j]) / scale)
     for side in (0, 6):
         for c in range(count):
-            for i in range(side + 3, side + 6):
-                rates[i, c] = np.sqrt(rates[i, c])
+            for k in range(side + 3, side + 6):
+                rates[k, c] = np.sqrt(rates[k, c])
 
 
 @compiled

@@ -1,6 +1,7 @@
 """Branching by a network on the graph of variables and rows, which imitates strong branching."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pyscipopt.scip import Column
 
-from argrad.errors import require
+from argrad.errors import ArgradError, require
 from argrad.guide._node_lp import Matrix, NodeLP
 from argrad.guide._part import Guard, Part
 from argrad.guide._plugin import check_part, layer_shapes, shares_of
@@ -90,6 +91,11 @@ class _Reader:
 def _network() -> Any:
     require("torch", "torch")
     return import_module("argrad.guide._graph_network")
+
+
+def warm_up() -> None:
+    with suppress(ArgradError):
+        _network()
 
 
 def attach(part: Part, model: Any, guard: Guard) -> None:

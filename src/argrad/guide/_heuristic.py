@@ -13,7 +13,8 @@ from scipy import sparse
 from scipy.special import expit
 
 from argrad.errors import check_choice
-from argrad.guide._flips import flip_search, warm_up
+from argrad.guide._flips import flip_search
+from argrad.guide._flips import warm_up as warm_up
 from argrad.guide._model import to_scip
 from argrad.guide._node_lp import NodeLP
 from argrad.guide._part import Guard, Part
@@ -191,8 +192,6 @@ _METHODS = {"flip": _flip, "dive": _dive, "sub-MIP": _sub_mip}
 
 def attach(part: Part, model: Any, guard: Guard) -> None:
     weights, options = as_weights(part.arrays), part.options
-    if options["method"] == "flip":
-        warm_up()
 
     def act(at: _AtRoot) -> None:
         chances = expit(scores_of(weights, at.root.features()).astype(np.float64))

@@ -50,7 +50,7 @@ def distinct(given: Instances, most: int | None = None) -> dict[str, tuple[str, 
 def _digest(problem: MILP) -> str:
     """Blind to names, and to the last digits, which a file may drop."""
     matrix = problem.matrix.sorted_indices()
-    numbers = [problem.costs, matrix.data, problem.row_lower, problem.row_upper]
+    numbers = [np.asarray(problem.costs), matrix.data, problem.row_lower, problem.row_upper]
     numbers += problem.lower, problem.upper, problem.integrality
     with np.errstate(over="ignore"):
         content = (np.hstack(numbers) + 0.0).astype("<f4").tobytes()

@@ -57,10 +57,12 @@ def learn(
             if kind == "graph" and find_spec("torch") is None:
                 notes[kind] = 'Not tried: it needs pip install "argrad[torch]".'
                 continue
+            on_progress(f"Learning: {kind}", min((time.monotonic() - began) / seconds, 1.0))
+            if time.monotonic() < began + seconds:
+                workers.warm_up(kind)
             start = time.monotonic()
             share = _SHARES[kind] / sum(_SHARES[later] for later in kinds[place:])
             own = max(share * (began + seconds - start), 0.0)
-            on_progress(f"Learning: {kind}", min((start - began) / seconds, 1.0))
             rivals = _rivals(workers, kind, policy, training, own, rng) if own else []
             if not rivals:
                 notes[kind] = "Not used: the time gave too little to learn from."

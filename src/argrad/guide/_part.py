@@ -3,6 +3,7 @@
 Each kind of part has a module with these functions, in which `model` is a `pyscipopt.Model`:
 
 - `attach(part, model, guard)` includes its plug-ins.
+- `warm_up()`, if there is one, does the imports and compilation that a process needs once.
 - `check(part)` raises ValueError or KeyError if a stored part does not have the shapes it needs.
 - `record(model, rng)` prepares a model, whose policy so far is attached, to yield samples. It
   returns a function that gives their list after the solve, which may have met a time limit.
@@ -33,6 +34,12 @@ class Part(NamedTuple):
 def module_of(kind: str) -> Any:
     require("pyscipopt", "scip")
     return import_module(f"argrad.guide._{kind}")
+
+
+def warm_up(*kinds: str) -> None:
+    """So that no solve, and no budget for learning a part, pays for it."""
+    for kind in kinds:
+        getattr(module_of(kind), "warm_up", lambda: None)()
 
 
 class FallbackWarning(UserWarning):

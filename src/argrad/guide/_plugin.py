@@ -1,4 +1,4 @@
-"""What the plug-ins for heuristics, nodes, cuts and graphs share."""
+"""What the plug-ins share."""
 
 import atexit
 import ctypes

@@ -7,7 +7,8 @@ from typing import Any
 from argrad._files import PathLike, reading_archive, write_archive
 from argrad.errors import check_choice
 from argrad.guide._model import check_model
-from argrad.guide._part import KINDS, Guard, Part, module_of
+from argrad.guide._part import KINDS, Guard, Part, module_of, warm_up
+from argrad.guide._plugin import spare_at_exit
 
 VERSION = 1
 _NOTHING = "nothing, so this policy is SCIP's defaults"
@@ -28,6 +29,8 @@ class Policy:
     def attach(self, model: Any) -> Guard:
         """Guide the next `model.optimize()`. The result has `.calls` and `.failures`, by part."""
         check_model(model)
+        spare_at_exit(model)
+        warm_up(*self.used)
         guard = Guard()
         for kind in self.used:
             module_of(kind).attach(self.parts[kind], model, guard)

@@ -14,6 +14,7 @@ Choices = dict[str, str]  # a knob that is left out keeps SCIP's default
 
 _FAST, _OFF = SCIP_PARAMSETTING.FAST, SCIP_PARAMSETTING.OFF
 _AT_ROOT = {"separating/maxrounds": 0}
+_CLIQUE = {"separating/clique/freq": 0, "separating/maxroundsroot": 30}
 _ROUNDING = {f"heuristics/{x}/freq": 1 for x in ("simplerounding", "rounding", "oneopt")}
 _LINEAR = ("linear", "logicor", "setppc", "knapsack", "varbound")
 
@@ -46,6 +47,8 @@ KNOBS: dict[str, dict[str, dict[str, Any]]] = {
     "cuts": {
         "off": {"setSeparating": _OFF},
         "few": {"setSeparating": _FAST, "separating/maxroundsroot": 2, **_AT_ROOT},
+        "clique": {"setSeparating": _OFF, **_CLIQUE},
+        "combinatorial": {"setSeparating": _OFF, "separating/zerohalf/freq": 0, **_CLIQUE},
         "root": _AT_ROOT,
     },
     "heuristics": {
@@ -67,7 +70,8 @@ KNOBS: dict[str, dict[str, dict[str, Any]]] = {
     "statistics": {"off": {"timing/statistictiming": False, "misc/calcintegral": False}},
     "restarts": {
         "off": {"presolving/maxrestarts": 0},
-        "eager": {"presolving/subrestartfac": 0.4},
+        "root": {"presolving/maxrestarts": 10},  # fast presolving would turn them off
+        "eager": {"presolving/maxrestarts": 10, "presolving/subrestartfac": 0.4},
     },
     "propagation": {
         "one round": {"propagating/maxrounds": 1, "propagating/pseudoobj/freq": -1},

@@ -2,14 +2,16 @@
 
 import math
 import time
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from argrad._files import PathLike
-from argrad.errors import InputError, check_positive
+from argrad.errors import InputError, SolverError, check_positive
 from argrad.guide._instances import instance
 from argrad.guide._model import names_of, to_scip
+from argrad.guide._part import FallbackWarning, warm_up
 from argrad.guide._policy import Policy
 from argrad.problems import MILP
 
@@ -58,7 +60,13 @@ def solve(
     limit = math.inf if time_limit is None else check_positive("time_limit", time_limit)
     problem = instance(problem)
     model = to_scip(problem)
-    result = timed(model, checked(policy or Policy()), limit)
+    result = timed(model, policy := checked(policy or Policy()), limit)
+    if result.status == "error":
+        if not policy.used:
+            raise SolverError(f"{result.failures['SCIP']} Rescaling the model may help.")
+        message = f"The policy made SCIP fail ({result.failures['SCIP']}). Its defaults take over."
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+        return solve(problem, time_limit=time_limit)._replace(failures=result.failures)
     if math.isnan(result.objective):
         return result
     values = map(model.getVal, sorted(model.getVars(), key=lambda x: x.getIndex()))
@@ -73,13 +81,17 @@ def checked(policy: Any) -> Policy:
 
 
 def timed(model: Any, policy: Policy, limit: float) -> Result:
+    warm_up(*policy.used)
     began = time.process_time()
     guard = policy.attach(model)
     # SCIP's CPU clock is dear to read, so it keeps to the wall's, and goes on if that was too soon.
     while True:
         left = max(limit - (time.process_time() - began), 0.0)
         model.setParam("limits/time", min(model.getSolvingTime() + left, 1e20))
-        model.optimize()
+        try:
+            model.optimize()
+        except Exception as error:  # PySCIPOpt has no class of its own for SCIP's errors
+            return Result("error", math.nan, math.nan, min(limit, 1e6), 0, {"SCIP": str(error)})
         seconds = time.process_time() - began
         if model.getStatus() != "timelimit" or seconds > 0.95 * limit:
             break

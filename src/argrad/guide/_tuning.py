@@ -26,7 +26,13 @@ _BOLDNESS = 0.7  # of a draw, against the model's own doubt
 _RUNS_EACH = 12  # on an instance, on average, before another joins
 _MOST_RUNS = 2000
 _MEMORY = 150  # runs: effects depend on the other knobs, so old runs count for less
-_OPENINGS = (LEAN, LEAN | {"pairs": "deferred"}, LEAN | {"cuts": "root", "branching": "short"}, {})
+_OPENINGS: tuple[Choices, ...] = (
+    LEAN,
+    LEAN | {"pairs": "deferred"},
+    LEAN | {"cuts": "combinatorial"},
+    LEAN | {"branching": "pseudocost", "heuristics": "diving"},
+    {"cuts": "root", "branching": "short"},
+)
 
 
 class _Model:

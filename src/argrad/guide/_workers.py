@@ -1,25 +1,23 @@
 """Solves on a process for each core."""
 
 import itertools
-import math
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from argrad.errors import SolverError, require
-from argrad.guide._families import generate
 from argrad.guide._model import to_scip
-from argrad.guide._part import FallbackWarning, module_of
+from argrad.guide._part import FallbackWarning, module_of, warm_up
 from argrad.guide._policy import Policy
 from argrad.guide._solve import Result, timed
 from argrad.problems import MILP
 from argrad.solvers.threads import thread_count
 
 Key = TypeVar("Key")
-_warm: set[tuple[str, ...]] = set()  # in a worker
 
 
 class Workers:
@@ -34,6 +32,9 @@ class Workers:
 
     def __exit__(self, *_: object) -> None:
         self._executor.shutdown(kill_workers=True)
+
+    def warm_up(self, kind: str) -> None:
+        list(self.each(warm_up, itertools.repeat((None, (kind,)), self.count)))
 
     def each(
         self, work: Callable[..., Any], tasks: Iterator[tuple[Key, tuple[Any, ...]]]
@@ -57,19 +58,23 @@ class Workers:
 
 def run(problem: MILP, policy: Policy, limit: float, seed: int = 0) -> Result:
     """In a worker. `seed` changes how SCIP breaks ties, and so gives another sample of its time."""
-    _warm_up(policy)
-    return _run(problem, policy, limit, seed)
+    model = _model(problem, seed)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+            return timed(model, policy, limit)
+    finally:
+        model.free()  # its plug-ins refer to it, so it would wait for the garbage collector
 
 
 def record(problem: MILP, policy: Policy, limit: float, seed: int, kind: str) -> list[Any]:
     """In a worker: samples to train a `kind` of part on."""
-    _warm_up(policy)
     model = _model(problem, seed)
     try:
         policy.attach(model)
         samples = module_of(kind).record(model, np.random.default_rng(seed))
         model.setParam("limits/time", limit)
-        model.optimize()
+        with suppress(Exception):  # the samples from before an error in SCIP are still good
+            model.optimize()
         return list(samples())
     finally:
         model.free()
@@ -79,19 +84,3 @@ def _model(problem: MILP, seed: int) -> Any:
     model = to_scip(problem)
     model.setParams({"randomization/randomseedshift": seed, "misc/catchctrlc": False})
     return model
-
-
-def _run(problem: MILP, policy: Policy, limit: float, seed: int) -> Result:
-    model = _model(problem, seed)
-    try:
-        with warnings.catch_warnings(action="ignore", category=FallbackWarning):
-            return timed(model, policy, limit)
-    finally:
-        model.free()  # its plug-ins refer to it, so it would wait for the garbage collector
-
-
-def _warm_up(policy: Policy) -> None:
-    """Imports and compilation happen once in a process, and belong to no solve."""
-    if policy.used not in _warm:
-        _warm.add(policy.used)
-        _run(generate("knapsack", size=(3, 25))[0], policy, math.inf, 0)

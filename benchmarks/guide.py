@@ -1,0 +1,71 @@
+"""Learned policies against SCIP's defaults, its best settings and HiGHS, as Markdown.
+
+python -m benchmarks.guide FOLDER [FAMILY ...] keeps each policy in FOLDER, and learns it only once.
+"""
+
+import argparse
+import csv
+import os
+from pathlib import Path
+
+import argrad as ag
+
+# Minutes of learning, and the size that doubles the number of nonzeros.
+FAMILIES = {
+    "set-cover": (8, (1000, 1000)),
+    "auctions": (4, (200, 1000)),
+    "facility-location": (8, (100, 100)),
+    "independent-set": (6, (1000, 4)),
+}
+STAGES = ("unseen", "twice", "miplib")
+PAST, UNSEEN = 100, 20
+
+
+def markdown(report):
+    lines = [report.columns, ["---"] + ["--:"] * (len(report.columns) - 1)]
+    for row in report.rows:
+        cells = zip(row, report.columns.values(), strict=True)
+        lines.append(["" if value is None else format(value, style) for value, style in cells])
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return f"{report.setting}\n\n{table}\n\n{report.reading}\n"
+
+
+def miplib(policy):
+    folder = Path(os.environ["ARGRAD_DATA"]) / "miplib3"
+    with (folder / "optima.csv").open() as listing:
+        for row in csv.DictReader(listing):
+            result = ag.guide.solve(folder / row["file"], policy, time_limit=120)
+            optimum = float(row["optimum"])
+            is_right = abs(result.objective - optimum) <= 1e-6 * max(1, abs(optimum))
+            verdict = "right" if is_right else "WRONG"
+            yield f"{row['file']} {result.status}, {verdict}, {result.seconds:.1f} s {result.failures}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("families", nargs="*", default=FAMILIES)
+    parser.add_argument("--stages", nargs="*", default=STAGES, choices=STAGES)
+    parser.add_argument("--time-limit", type=float, default=60)
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for family in arguments.families:
+        (minutes, twice), path = FAMILIES[family], arguments.folder / f"{family}.policy"
+        if not path.exists():
+            ag.guide.learn(ag.guide.generate(family, PAST, 0), minutes).save(path)
+        policy, limit = ag.guide.load(path), arguments.time_limit
+        print(f"\n## {family}\n\n{policy}\n", flush=True)
+        if "unseen" in arguments.stages:
+            unseen = ag.guide.generate(family, UNSEEN, 2)
+            found = ag.guide.compare(unseen, policy, time_limit=limit, parts=True, highs=True)
+            print(markdown(found.report), flush=True)
+        if "twice" in arguments.stages:
+            larger = ag.guide.generate(family, UNSEEN, 3, twice)
+            found = ag.guide.compare(larger, policy, time_limit=limit)
+            print(f"At size {twice}: {markdown(found.report)}", flush=True)
+        if "miplib" in arguments.stages:
+            print(*miplib(policy), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
