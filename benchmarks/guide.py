@@ -37,8 +37,8 @@ def miplib(policy):
             result = ag.guide.solve(folder / row["file"], policy, time_limit=120)
             optimum = float(row["optimum"])
             is_right = abs(result.objective - optimum) <= 1e-6 * max(1, abs(optimum))
-            verdict = "right" if is_right else "WRONG"
-            yield f"{row['file']} {result.status}, {verdict}, {result.seconds:.1f} s {result.failures}"
+            verdict = f"{result.status}, {'right' if is_right else 'WRONG'}"
+            yield f"{row['file']}: {verdict}, {result.seconds:.1f} s {result.failures or ''}"
 
 
 def main():

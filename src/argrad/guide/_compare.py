@@ -144,12 +144,11 @@ class Comparison:
         setting = f"{len(self.instances)} instances, with a limit of {self.time_limit:g} s each."
         if self.left_out:
             setting += f" {self.left_out} more are left out: the policy was learned from them."
+        beside = "; after a +, over the settings alone" * (SETTINGS in self.results)
         reading = [
             f"Seconds (CPU) and nodes are geometric means, shifted by {SHIFT} and 10. A timeout "
             "counts as the limit. Speed-ups are paired by instance, with 95% intervals, and are "
-            "over the defaults"
-            + "; after a +, over the settings alone" * (SETTINGS in self.results)
-            + ".",
+            f"over the defaults{beside}.",
             *(f"In some runs, {k} failed: {why}" for k, why in failures.items()),
             self.verdict,
         ]
