@@ -11,6 +11,7 @@ from argrad.problems._base import Problem, check_problem
 from argrad.problems._cvrp import CVRP
 from argrad.problems._knapsack import Knapsack
 from argrad.problems._milp import MILP
+from argrad.problems._partial import Partial
 from argrad.problems._portfolio import Portfolio
 from argrad.problems._shortest_path import ShortestPath
 from argrad.problems._spanning_tree import SpanningTree
@@ -30,6 +31,7 @@ _KINDS: dict[str, tuple[type[Problem], tuple[str, ...]]] = {
     "cvrp": (CVRP, ("demands", "capacity", "vehicles")),
     "knapsack": (Knapsack, ("weights", "capacity", "time_limit")),
     "milp": (MILP, _MILP_PARTS),
+    "partial": (Partial, ("index", "unit")),  # after the parts of its MILP
     "portfolio": (Portfolio, ("covariance", "risk")),
     "shortest path": (ShortestPath, ("arcs", "source", "target")),
     "spanning tree": (SpanningTree, ("edges",)),
@@ -50,13 +52,15 @@ def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
             "it as a MILP or another built-in problem."
         )
     header: dict[str, Any] = {"kind": kind}
-    values = problem._arguments
-    if isinstance(problem, MILP):
+    values, arrays = problem._arguments, {}
+    if isinstance(problem, Partial):
+        (header["whole"], arrays), values = describe(problem.whole), values[1:]
+    elif isinstance(problem, MILP):
         header |= {"sense": problem.sense, "names": problem.names and list(map(str, problem.names))}
         values = (problem.matrix.data, problem.matrix.indices, problem.matrix.indptr)
         values += tuple(getattr(problem, name) for name in _MILP_PARTS[3:])
     given = zip(_KINDS[kind][1], values, strict=True)
-    return header, {_PREFIX + name: _plain(value) for name, value in given if value is not None}
+    return header, arrays | {_PREFIX + name: _plain(x) for name, x in given if x is not None}
 
 
 def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Problem:
@@ -69,6 +73,8 @@ def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Problem:
         for name in names
     ]
     values = [x if x is None or x.ndim else x.item() for x in values]
+    if cls is Partial:
+        values.insert(0, rebuild(header["whole"], arrays))
     return _milp(header, *values) if cls is MILP else cls(*values)
 
 

@@ -1,0 +1,251 @@
+"""A table's cells as text, numbers or dates, however people spell them. Nothing is guessed."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from argrad.errors import InputError, require
+from argrad.solvers.answers import Floats, Integers
+
+pd = require("pandas", "tables")
+
+_GROUP = " '\u00a0\u202f\u2019"  # besides the other mark, what may part thousands
+_NUMBER = {
+    mark: rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other}{_GROUP}]\d{{2,3}})*[{other}{_GROUP}]\d{{3}})"
+    rf"([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
+    for mark, other in (".,", ",.")
+}
+_CURRENCY = "[$€£¥₹]"
+_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_NO_VALUE = r"|n/?a|nan|null|none|[-+]?inf(inity)?|[-?.\x{2013}\x{2014}]|#.*[a!?]"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"((,? |t)\d{1,2}:\d\d.*)?"
+_DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)\b"
+_DATE = (
+    rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_DAY_AND_MONTH[1:]}|([a-z]+,? )?"
+    rf"(\d\d?(\.|st|nd|rd|th)?[- ]?{_MONTH}|{_MONTH} \d\d?(st|nd|rd|th)?),?[- ]?(\d{{4}}|\d\d)){_TIME}"
+)
+_ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d:?\d\d)$"
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What a file may leave in doubt. None is for the file to show."""
+
+    sheet: str | None = None
+    encoding: str = "utf-8"
+    decimal: str | None = None  # "." or ","
+    dates: str | None = None  # "dmy" or "mdy"
+
+
+def fold(name: str) -> str:
+    """The same for names that differ only in case and spacing."""
+    return " ".join(name.casefold().split())
+
+
+def pattern(name: str, star: str = "(.+)") -> re.Pattern[str]:
+    return re.compile(star.join(map(re.escape, name.strip().split("*"))), re.IGNORECASE)
+
+
+def listing(names: Iterable[Any], most: int = 12) -> str:
+    every = list(names)
+    more = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(map(repr, every[:most])) + more
+
+
+def unknown(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not among those known."""
+    known = list(known)
+    near = difflib.get_close_matches(name, known[:10_000], 1)
+    return f"Did you mean {near[0]!r}?" if near else f"There are: {listing(known)}."
+
+
+def as_text(cells: Any) -> Any:
+    """The same text for the same value, whichever format held it."""
+    if isinstance(cells.dtype, pd.StringDtype):
+        return cells.fillna("")
+    codes, distinct = pd.factorize(cells)
+    return pd.Series(pd.array([*map(spell, distinct), ""], dtype="str")[codes])
+
+
+def spell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return str(value).removesuffix(".0")
+    return str(value).removesuffix(" 00:00:00") if hasattr(value, "year") else str(value)
+
+
+@dataclass
+class Table:
+    """`cells` has a Series for each heading, and `rows` their numbers as an editor shows them."""
+
+    name: str
+    cells: dict[str, Any]
+    rows: Integers
+    header_row: int | None
+    separator: str | None
+    spelling: Spelling
+    _parsed: dict[str, Floats] = field(default_factory=dict)
+
+    def refuse(self, place: Any, fault: str) -> NoReturn:
+        raise InputError(f"{self.name}, row {self.rows[place]}: {fault}")
+
+    @cached_property
+    def _folded(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for heading in self.cells:
+            found.setdefault(fold(heading), []).append(heading)
+        return found
+
+    def has(self, name: str) -> bool:
+        return fold(name) in self._folded
+
+    def find(self, name: str) -> str:
+        """The heading that `name` means."""
+        if name in self.cells:
+            return name
+        if len(found := self._folded.get(fold(name), [])) != 1:
+            where = f", row {self.header_row}" if self.header_row else ""
+            raise InputError(
+                f"{self.name}{where}: there is no column {name!r}. "
+                + unknown(name, found or self.cells)
+            )
+        return found[0]
+
+    def matching(self, names: Iterable[str]) -> list[str]:
+        """The headings for names in which * stands for any text."""
+        found: list[str] = []
+        for name in names:
+            fits = [] if self.has(name) else list(filter(pattern(name, ".*").fullmatch, self.cells))
+            found += fits or [self.find(name)]
+        return list(dict.fromkeys(found))
+
+    def text(self, column: str) -> Any:
+        text = as_text(self.cells[column]).str.strip()
+        self._check(column, text, text != "", "")
+        return text
+
+    def _check(self, column: str, text: Any, is_good: Any, fault: str) -> None:
+        if not (is_good := np.asarray(is_good)).all():
+            place, count = is_good.argmin(), np.count_nonzero(~is_good)
+            what = f"holds {text.iloc[place]!r}, {fault}"
+            if not text.iloc[place]:
+                what = "is empty. Fill it in, or delete the whole instance."
+            more = f" The column has {count:,} such cells." if count > 1 else ""
+            self.refuse(place, f"column {column!r} {what}{more}")
+
+    def kind(self, column: str) -> str:
+        """What most cells are, "number", "date" or "category", so that a stray one is an error."""
+        if self.cells[column].dtype.kind in "biuf":
+            return "number"
+        text = self.text(column)
+        sample = text.iloc[:: 1 + len(text) // 50_000].str.lower()
+        sample = sample[~sample.str.fullmatch(_NO_VALUE)]
+        if sample.isin(_TRUTH).all():
+            return "number"
+        if sample.str.fullmatch(_DATE).mean() > 0.5:
+            return "date"
+        bare = _bare(sample)
+        is_number = bare.str.fullmatch("|".join(_NUMBER.values())).mean() > 0.5
+        return "number" if is_number and not sample.str.fullmatch(r"0\d+").any() else "category"
+
+    def numbers(self, column: str, remedy: str = "Correct it.") -> Floats:
+        if column not in self._parsed:
+            cells = self.cells[column]
+            if cells.dtype.kind in "biuf":
+                values = cells.to_numpy(np.float64, na_value=np.nan)
+            else:
+                values = self._from_text(column, self.text(column))
+            if not (is_good := np.isfinite(values)).all():
+                mark = f" with the decimal mark {self.mark!r}" if self.mark else ""
+                fault = f"which is not a finite number{mark}. {remedy}"
+                self._check(column, as_text(cells).str.strip(), is_good, fault)
+            self._parsed[column] = values
+        return self._parsed[column]
+
+    def _from_text(self, column: str, text: Any) -> Floats:
+        """NaN for what is not a number."""
+        if text.str.fullmatch(r"-?\d+").all():
+            return _floats(text)
+        if (mark := self.mark) == "." and text.str.fullmatch(r"-?\d+\.?\d*([eE][-+]?\d+)?").all():
+            return _floats(text)
+        bare = _bare(text.str.lower().replace(_TRUTH))
+        if mark is None:
+            fault = 'whose mark may be decimal or part thousands. Pass --decimal "." or ",".'
+            self._check(column, text, ~bare.str.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}"), fault)
+            mark = "," if _votes(bare)[","] else "."
+        digits = bare.str.replace(f"[^-+0-9eE{mark}]", "", regex=True).str.replace(",", ".")
+        values = _floats(digits.where(bare.str.fullmatch(_NUMBER[mark]), "nan"))
+        return np.where(text.str.endswith("%"), values / 100, values)
+
+    @cached_property
+    def mark(self) -> str | None:
+        """The decimal mark of the whole table: that which most cells need."""
+        if self.spelling.decimal:
+            return self.spelling.decimal
+        columns = [cells for cells in self.cells.values() if cells.dtype.kind not in "biufM"]
+        step = 1 + len(self.rows) * len(columns) // 200_000
+        samples = [as_text(cells.iloc[::step]) for cells in columns] or [pd.Series([], dtype="str")]
+        sample = _bare(pd.concat(samples).str.strip())
+        if any((votes := _votes(sample)).values()):
+            return max(votes, key=votes.__getitem__)
+        has_comma = sample.str.fullmatch(r"[-+]?\d+,\d+").any()
+        return "." if self.separator == "," and not has_comma else None
+
+    def dates(self, column: str, *, local: bool = True) -> Any:
+        """As datetime64: the time on the wall, or else the instant."""
+        whole = self.text(column)
+        codes, distinct = pd.factorize(whole)
+        text = pd.Series(distinct)
+        is_date = text.str.lower().str.fullmatch(_DATE).to_numpy()
+        self._check(column, whole, is_date[codes], "which is not a date. Write it as 2024-12-31.")
+        if local:
+            text = text.str.replace(_ZONE, r"\1", regex=True)
+        if (is_short := text.str.match(_DAY_AND_MONTH)).any():
+            parts = text[is_short].str.extract(_DAY_AND_MONTH)
+            first, second = parts[0].astype(int), parts[2].astype(int)
+            order = self.spelling.dates
+            if order is None and (second > 12).any():
+                order = "mdy"
+            if order is None and ((first > 12).any() or (parts[1] == ".").all()):
+                order = "dmy"
+            if order is None:
+                is_clear = (first == second).reindex(text.index, fill_value=True).to_numpy()
+                fault = "where the day or the month may come first. Pass --dates dmy or --dates mdy."
+                self._check(column, whole, is_clear[codes], fault)
+            day, month = (second, first) if order == "mdy" else (first, second)
+            year = parts[3].astype(int)
+            year += (year < 100) * np.where(year < 69, 2000, 1900)
+            rest = text[is_short].str.replace(_DAY_AND_MONTH, "", regex=True)
+            text[is_short] = year.astype("str") + "-" + month.astype("str") + "-"
+            text[is_short] += day.astype("str") + rest
+            text[is_short] = text[is_short].where(month <= 12, "")  # pandas would swap the two
+        moments = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
+        if (rest := moments.isna()).any():  # the slow way
+            slow = pd.to_datetime(text[rest], format="mixed", errors="coerce", utc=True)
+            moments[rest] = slow.dt.as_unit("us")
+        fault = "which is no real date, in the order of the others. Write it as 2024-12-31."
+        self._check(column, whole, moments.notna().to_numpy()[codes], fault)
+        return moments.dt.tz_localize(None).to_numpy()[codes]
+
+
+def _bare(text: Any) -> Any:
+    """Without currency and per cent signs, and with a plain minus."""
+    space = "[ \u00a0\u202f]?"
+    text = text.str.replace(f"{space}({_CURRENCY}{space}|%$)", "", regex=True)
+    return text.str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+
+
+def _votes(bare: Any) -> dict[str, int]:
+    """For each decimal mark, how many cells are numbers with that mark alone."""
+    point, comma = (bare.str.fullmatch(_NUMBER[mark]) for mark in ".,")
+    return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+
+
+def _floats(text: Any) -> Floats:
+    values: Floats = text.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+    return values

@@ -1,0 +1,295 @@
+"""Tables from and to CSV, TSV, Excel and Parquet files."""
+
+import codecs
+import csv
+import itertools
+import re
+import warnings
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from datetime import date, time, timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argrad._files import replacing
+from argrad.errors import ArgradError, InputError, require
+from argrad.fit._table_cells import Spelling, Table, as_text, fold, listing, pattern, pd, spell
+
+MOST_BYTES = 2**31  # unpacked, for a workbook
+MOST_CELLS = 50_000_000
+_TOP = 50  # the header is among this many rows
+_CHUNK = 200_000  # cells that are Python objects at one time
+_FORMATS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "text"),
+    **{".xlsx": "excel", ".xlsm": "excel", ".parquet": "parquet", ".pq": "parquet"},
+}
+_FORMULA = r"\s*[-=+@]|[\t\r]"
+
+Rows = Iterator[tuple[int, list[Any]]]  # the number that an editor shows, and the cells
+
+
+def format_of(path: Path, *, to_write: bool = False) -> str:
+    suffix = path.suffix.lower()
+    if suffix not in _FORMATS or (to_write and suffix == ".xlsm"):
+        raise InputError(f"{path}: a table's name must end in .csv, .tsv, .xlsx or .parquet.")
+    return _FORMATS[suffix]
+
+
+def read(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
+    """The header is the row near the top that has most of the `wanted` headings or patterns."""
+    reader = {"text": _read_text, "excel": _read_excel, "parquet": _read_parquet}[format_of(path)]
+    try:
+        _check_size(path, path.stat().st_size, MOST_BYTES, "bytes")
+        table = reader(path, wanted, spelling)
+    except ArgradError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {spelling.encoding} text. Save it as CSV UTF-8, or name its encoding, "
+            "as in --encoding cp1252 or --encoding utf-16."
+        ) from error
+    except (
+        *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError),
+        *(LookupError, SyntaxError, TypeError, ValueError),
+    ) as error:
+        raise InputError(
+            f"{path} is not a {path.suffix} file, or is damaged ({error}). Save it again."
+        ) from error
+    if not len(table.rows):
+        raise InputError(f"{path} has no rows under its header.")
+    for cells in list(table.cells.values())[:2]:
+        if re.fullmatch("(grand )?totals?:?|sum:?", fold(last := spell(cells.iloc[-1]))):
+            if (as_text(cells) == last).sum() == 1:
+                table.refuse(-1, f"{last!r} looks like a row of totals. Delete it, or rename it.")
+    return table
+
+
+def _check_size(path: Path, size: int, most: int, unit: str) -> None:
+    if size > most:
+        raise InputError(f"{path} is over the limit of {most:,} {unit}. Use a part of it.")
+
+
+def _read_text(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
+    try:
+        is_utf8 = codecs.lookup(spelling.encoding).name == "utf-8"
+        file = path.open(encoding="utf-8-sig" if is_utf8 else spelling.encoding, newline="")
+    except LookupError:
+        raise InputError(f"There is no encoding {spelling.encoding!r}. Try cp1252.") from None
+
+    def rows(lines: Any, separator: str, strict: bool) -> Rows:
+        reader, ended = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+        try:
+            for cells in reader:
+                if reader.line_num > ended + 1 and strict:
+                    _check_quotes(path, ended + 1, cells, separator)
+                yield ended + 1, cells
+                ended = reader.line_num
+        except csv.Error as error:
+            if strict:
+                message = f"{path}, row {ended + 1}: {error}. Is a quote left open?"
+                raise InputError(message) from error
+
+    with file:
+        top = list(itertools.islice(file, _TOP))
+        if "\0" in "".join(top):
+            raise UnicodeError
+        headers = {mark: _header(rows(top, mark, False), wanted) for mark in ",;\t|"}
+        separator = max(headers, key=headers.__getitem__)
+        every = rows(itertools.chain(top, file), separator, True)
+        return _collect(path, every, headers[separator][2], separator, spelling)
+
+
+def _check_quotes(path: Path, row: int, cells: list[str], separator: str) -> None:
+    """A stray quote makes one cell of the rows after it."""
+    for cell in cells:
+        later = cell.splitlines()[1:]
+        if any(line.count(separator) >= max(len(cells) - 1, 2) for line in later):
+            raise InputError(f"{path}, row {row}: a quote is left open. Close or delete it.")
+
+
+def _read_excel(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
+    with zipfile.ZipFile(path) as archive:
+        _check_size(path, sum(x.file_size for x in archive.infolist()), MOST_BYTES, "bytes")
+
+    def rows(sheet: Any) -> Rows:
+        sheet.reset_dimensions()  # some programs state them wrongly
+        return ((row, list(map(_shown, cells))) for row, cells in enumerate(sheet.iter_rows(), 1))
+
+    load = require("openpyxl", "tables").load_workbook
+    with (
+        warnings.catch_warnings(action="ignore", category=UserWarning),  # of styles and the like
+        closing(load(path, read_only=True, data_only=True)) as book,
+    ):
+        sheets = {sheet.title: sheet for sheet in book.worksheets}
+        names = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible"]
+        if spelling.sheet is not None:
+            names = [name for name in sheets if fold(name) == fold(spelling.sheet)]
+        if not names:
+            raise InputError(f"{path} has no sheet {spelling.sheet!r}, only {listing(sheets)}.")
+        headers = {name: _header(rows(sheets[name]), wanted) for name in names}
+        best = max(headers, key=headers.__getitem__)
+        if len(rivals := [x for x in names if headers[x][0] == headers[best][0] > 0]) > 1:
+            raise InputError(f"{path} has the columns on {listing(rivals)}. Pick one by --sheet.")
+        return _collect(path, rows(sheets[best]), headers[best][2], None, spelling)
+
+
+def _shown(cell: Any) -> Any:
+    value = cell.value
+    if type(value) is int and re.fullmatch("00+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    return "" if value is None else value
+
+
+def _read_parquet(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
+    with path.open("rb") as file:
+        source = require("pyarrow.parquet", "tables").ParquetFile(file)
+        count, names = source.metadata.num_rows, source.schema_arrow.names
+        _check_size(path, count * len(names), MOST_CELLS, "cells")
+        columns = source.read().columns
+    cells = {}
+    for heading, column in zip(_headings(path, names), columns, strict=True):
+        if heading and not heading.startswith("__index_level_"):
+            cells[heading] = column.to_pandas()
+            if column.type.num_fields:  # lists and records, which are only ever ignored
+                cells[heading] = cells[heading].map(str)
+    return Table(str(path), cells, np.arange(1, count + 1), None, None, spelling)
+
+
+def _header(rows: Rows, wanted: Sequence[str]) -> tuple[int, int, int]:
+    """Of the likeliest header: the wanted headings it has, its width, and minus its number."""
+    plain = {fold(name) for name in wanted}
+    patterns = [pattern(name) for name in wanted if "*" in name]
+    best = (0, 0, 0)
+    for row, cells in itertools.islice(rows, _TOP):
+        names = [name for cell in cells if (name := spell(cell).strip())]
+        found = len(plain & set(map(fold, names)))
+        found += sum(any(map(one.fullmatch, names)) for one in patterns)
+        best = max(best, (found, len(names), -row))
+    return best
+
+
+def _headings(path: Path, cells: list[Any], where: str = "") -> list[str]:
+    headings = [spell(cell).strip() for cell in cells]
+    for heading, count in Counter(filter(None, headings)).items():
+        if count > 1:
+            raise InputError(f"{path}{where}: {count} columns are called {heading!r}. Rename one.")
+    return headings
+
+
+def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spelling) -> Table:
+    """From row -`start` on. Empty rows, repeats of the header and unnamed columns are left out."""
+    header_row, header = next(((row, cells) for row, cells in rows if row == -start), (0, []))
+    if not header:
+        raise InputError(f"{path} is empty, at least in its first {_TOP} rows.")
+    headings, width = _headings(path, header, f", row {header_row}"), len(header)
+    last = max(place for place, heading in enumerate(headings) if heading)
+    parts: list[list[Any]] = [[] for _ in headings]
+    numbers: list[int] = []
+    series: Callable[[Any], Any] = (lambda x: pd.Series(x, dtype="str")) if separator else _typed
+    while chunk := list(itertools.islice(rows, 1 + _CHUNK // width)):
+        kept = []
+        for row, cells in chunk:
+            if cells == header or _is_blank(cells):
+                continue
+            if separator and len(cells) > last + 1 and not _is_blank(cells[last + 1 :]):
+                raise InputError(
+                    f"{path}, row {row}: there are {len(cells)} cells under {last + 1} headings. "
+                    f"Put quotes around a cell that holds {separator!r}, or add a heading."
+                )
+            kept.append(cells if len(cells) == width else (cells + [""] * width)[:width])
+            numbers.append(row)
+        _check_size(path, len(numbers) * width, MOST_CELLS, "cells")
+        for part, column in zip(parts, zip(*kept, strict=True), strict=False):
+            part.append(series(column))
+    named = [(name, part) for name, part in zip(headings, parts, strict=True) if name and part]
+    columns = {name: _joined(part) for name, part in named}
+    return Table(str(path), columns, np.array(numbers), header_row, separator, spelling)
+
+
+def _is_blank(cells: list[Any]) -> bool:
+    return not any(str(cell).strip() for cell in cells)
+
+
+def _typed(cells: Any) -> Any:
+    return pd.Series(cells, dtype=object)
+
+
+def _joined(parts: list[Any]) -> Any:
+    return pd.concat(parts, ignore_index=True).infer_objects()
+
+
+def write(frame: Any, path: Path, separator: str | None = None, mark: str | None = None) -> int:
+    """Returns how many cells got an apostrophe, without which a spreadsheet would run them."""
+    kind, guarded = format_of(path, to_write=True), 0
+    with replacing(path) as unfinished:
+        if kind == "parquet":
+            mixed = [x for x in frame if pd.api.types.infer_dtype(frame[x]).startswith("mixed")]
+            frame = frame.copy()
+            frame[mixed] = frame[mixed].apply(as_text) if mixed else frame[mixed]
+            frame.to_parquet(unfinished, index=False)
+        elif kind == "excel":
+            _write_excel(frame, path, unfinished)
+        else:
+            if path.suffix.lower() == ".tsv":
+                separator = "\t"
+            elif separator != ";":
+                separator, mark = ",", "."
+            guarded = _write_text(frame, unfinished, separator, mark or ".")
+    return guarded
+
+
+def _write_text(frame: Any, path: Path, separator: str, mark: str) -> int:
+    columns, guarded = [], 0
+    for name, cells in frame.items():
+        text = as_text(cells)
+        if cells.dtype.kind == "f":
+            text = text.str.replace(".", mark)
+        text = pd.concat([pd.Series([name], dtype="str"), text])
+        is_risky = text.str.match(_FORMULA) & ~text.str.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?")
+        columns.append(text.where(~is_risky, "'" + text))
+        guarded += int(is_risky.sum())
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(zip(*columns, strict=True))
+    return guarded
+
+
+def _write_excel(frame: Any, path: Path, unfinished: Path) -> None:
+    excel = require("openpyxl", "tables")
+    instead = "Write .csv or .parquet instead."
+    if len(frame) >= 2**20 or frame.shape[1] > 2**14:
+        rows, columns = frame.shape
+        raise InputError(f"{path}: {rows:,} rows by {columns:,} do not fit on a sheet. {instead}")
+    for name, cells in frame.items():
+        text = pd.concat([pd.Series([name], dtype="str"), as_text(cells)])
+        if (bad := text.str.contains(r"[\x00-\x08\x0b-\x1f]") | (text.str.len() >= 2**15)).any():
+            raise InputError(f"{path}: Excel cannot hold {text[bad].iloc[0][:40]!r}. {instead}")
+    book = excel.Workbook(write_only=True)
+    sheet = book.create_sheet("decisions")
+
+    def cell(value: Any) -> Any:
+        if _excel_keeps(value):
+            return value
+        text = excel.cell.WriteOnlyCell(sheet, spell(value))
+        text.data_type = "s"  # never a formula or an error
+        return text
+
+    for row in itertools.chain([frame.columns], frame.itertuples(index=False, name=None)):
+        sheet.append(list(map(cell, row)))
+    book.save(unfinished)
+
+
+def _excel_keeps(value: Any) -> bool:
+    """It has 15 digits, no time zones, no microseconds and no years before 1900."""
+    if isinstance(value, int | float):
+        return abs(value) < 10**15
+    if not isinstance(value, date | time | timedelta) or getattr(value, "tzinfo", None):
+        return False
+    is_fine = getattr(value, "microsecond", 0) or getattr(value, "nanosecond", 0)
+    return not is_fine and getattr(value, "year", 1900) >= 1900
