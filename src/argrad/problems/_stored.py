@@ -1,0 +1,90 @@
+"""A problem as plain data, for an archive. A stored name only ever picks a row of `_KINDS`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from argrad.errors import InputError
+from argrad.problems._assignment import Assignment
+from argrad.problems._base import Problem, check_problem
+from argrad.problems._cvrp import CVRP
+from argrad.problems._knapsack import Knapsack
+from argrad.problems._milp import MILP
+from argrad.problems._portfolio import Portfolio
+from argrad.problems._shortest_path import ShortestPath
+from argrad.problems._spanning_tree import SpanningTree
+from argrad.problems._terrain_path import TerrainPath
+from argrad.problems._top_k import TopK
+from argrad.problems._tsp import TSP
+from argrad.problems._wrapper import innermost
+
+_PREFIX = "problem."  # of the arrays' names, which share an archive with others
+_MILP_PARTS = (
+    *("values", "columns", "starts", "row_lower", "row_upper", "lower", "upper", "integrality"),
+    *("time_limit", "gap", "costs", "offset"),
+)
+# The class, and a name for each number or array that makes it.
+_KINDS: dict[str, tuple[type[Problem], tuple[str, ...]]] = {
+    "assignment": (Assignment, ("shape",)),
+    "cvrp": (CVRP, ("demands", "capacity", "vehicles")),
+    "knapsack": (Knapsack, ("weights", "capacity", "time_limit")),
+    "milp": (MILP, _MILP_PARTS),
+    "portfolio": (Portfolio, ("covariance", "risk")),
+    "shortest path": (ShortestPath, ("arcs", "source", "target")),
+    "spanning tree": (SpanningTree, ("edges",)),
+    "terrain path": (TerrainPath, ("shape",)),
+    "top k": (TopK, ("n", "k")),
+    "tsp": (TSP, ("n",)),
+}
+
+
+def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A header for JSON, and arrays named "problem.*". A wrapper is stored as what it wraps."""
+    check_problem(problem)
+    problem = innermost(problem)
+    kind = next((kind for kind, (cls, _) in _KINDS.items() if type(problem) is cls), None)
+    if kind is None:
+        raise InputError(
+            f"{problem!r} cannot be stored: it is code, and a stored file holds only data. State "
+            "it as a MILP or another built-in problem."
+        )
+    header: dict[str, Any] = {"kind": kind}
+    values = problem._arguments
+    if isinstance(problem, MILP):
+        header |= {"sense": problem.sense, "names": problem.names and list(map(str, problem.names))}
+        values = (problem.matrix.data, problem.matrix.indices, problem.matrix.indptr)
+        values += tuple(getattr(problem, name) for name in _MILP_PARTS[3:])
+    given = zip(_KINDS[kind][1], values, strict=True)
+    return header, {_PREFIX + name: _plain(value) for name, value in given if value is not None}
+
+
+def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Problem:
+    """The problem that `describe` took apart. Other arrays are ignored."""
+    if header["kind"] not in _KINDS:
+        raise InputError(f"The stored problem is a {header['kind']!r}. Upgrade argrad to read it.")
+    cls, names = _KINDS[header["kind"]]
+    values: list[Any] = [
+        arrays.get(_PREFIX + name) if name in ("time_limit", "costs") else arrays[_PREFIX + name]
+        for name in names
+    ]
+    values = [x if x is None or x.ndim else x.item() for x in values]
+    return _milp(header, *values) if cls is MILP else cls(*values)
+
+
+def _plain(value: Any) -> Any:
+    array = np.array(value)
+    return array.astype(np.float64) if array.dtype == object else array  # such as a Fraction
+
+
+def _milp(header: Mapping[str, Any], *parts: Any) -> MILP:
+    from scipy import sparse  # slow to import
+
+    values, columns, starts, row_lower, row_upper, lower, upper, kinds, *rest = parts
+    time_limit, gap, costs, offset = rest
+    matrix = sparse.csr_array((values, columns, starts), shape=(len(row_lower), len(lower)))
+    matrix.check_format(full_check=True)  # or a damaged index would be followed out of bounds
+    return MILP(
+        *([(matrix, row_lower, row_upper)], (lower, upper), kinds, header["sense"], time_limit),
+        *(gap, costs, offset, header["names"]),
+    )
