@@ -1,23 +1,21 @@
-"""A linear model of the costs: fitted by least squares, then trained on its decisions."""
+"""One method on one linear model, with nothing tuned: for studies that compare methods."""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._network import Adam
+from argrad._network import Weights
 from argrad.data import DecisionDataset
-from argrad.layers import Layer
-from argrad.losses import Loss
+from argrad.fit._descent import Method, decision_gradient, descend
 from argrad.solvers.answers import Floats
 
 _BATCH = 32
-_STEP = 0.01  # Adam's first step, in standard deviations of the costs
 
 
 class LinearModel(NamedTuple):
-    """`weights` is (features + 1, variables), with the intercept last."""
+    """`weights` is (features + 1, variables), with the intercept last. Predictions are flat."""
 
     weights: Floats
 
@@ -26,41 +24,36 @@ class LinearModel(NamedTuple):
 
 
 def least_squares(dataset: DecisionDataset) -> LinearModel:
-    return LinearModel(np.linalg.lstsq(_with_intercept(dataset.features), dataset.costs)[0])
+    costs = dataset.costs.reshape(len(dataset), -1)
+    return LinearModel(np.linalg.lstsq(_with_intercept(dataset.features), costs)[0])
 
 
 def train(
     start: LinearModel,
-    method: Layer | Loss,
+    method: Method,
     dataset: DecisionDataset,
     epochs: int,
     rng: np.random.Generator,
-    after_epoch: Callable[[], None],
+    after_epoch: Callable[[], None] = lambda: None,
+    step: float = 0.01,
 ) -> LinearModel:
-    """Adam (Kingma and Ba 2015), with a step that falls linearly to zero."""
+    """The step, in standard deviations of the costs, falls linearly to zero."""
     weights = start.weights.copy()
-    adam = Adam([weights])
-    steps, taken = epochs * math.ceil(len(dataset) / _BATCH), 0
-    first_step = _STEP * dataset.costs.std()
-    for _ in range(epochs):
-        for x, c, w, _z in dataset.batches(_BATCH, rng):
-            inputs = _with_intercept(x)
-            gradient = inputs.T @ _gradient(method, inputs @ weights, c, w, rng)
-            adam.step([gradient], first_step * (1 - taken / steps))
-            taken += 1
+    steps, first = epochs * math.ceil(len(dataset) / _BATCH), step * dataset.costs.std()
+
+    def gradient_of(rows: Any) -> Weights:
+        x, c, w, _z, *data = dataset[rows]
+        inputs = _with_intercept(x)
+        pred = (inputs @ weights).reshape(c.shape)
+        d = decision_gradient(method, pred, c, w, rng, dict(*data))
+        return [inputs.T @ d.reshape(len(x), -1)]
+
+    descent = descend(
+        [weights], gradient_of, len(dataset), _BATCH, lambda taken: first * (1 - taken / steps), rng
+    )
+    for _ in zip(range(epochs), descent, strict=False):
         after_epoch()
     return LinearModel(weights)
-
-
-def _gradient(
-    method: Layer | Loss, pred: Floats, c: Floats, w: Floats, rng: np.random.Generator
-) -> Floats:
-    """Of a loss; or, for a layer, of the mean of |c'decision - c'w|."""
-    if isinstance(method, Loss):
-        return np.asarray(method.value_and_grad(pred, c, w)[1])
-    decision, pullback = method.vjp(pred, rng=rng)
-    side = np.sign(((decision - w) * c).sum(axis=1, keepdims=True))
-    return np.asarray(pullback(side * c / len(c)))
 
 
 def _with_intercept(features: Floats) -> Floats:

@@ -1,0 +1,55 @@
+"""The training loop in NumPy, and the gradient that any layer or loss gives it."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from argrad._network import Adam, Weights
+from argrad.layers import Layer
+from argrad.losses import Loss
+from argrad.solvers.answers import Floats
+
+Method = Layer | Loss
+
+
+def descend(
+    weights: Weights,
+    gradient_of: Callable[[Any], Weights],
+    rows: int,
+    batch: int,
+    size_of_step: Callable[[int], float],
+    rng: np.random.Generator,
+) -> Iterator[Weights]:
+    """Adam on shuffled batches of row numbers, without end. It changes `weights` in place.
+
+    After each epoch it yields a mean of the iterates in which the later ones count for more
+    (Shamir and Zhang 2013), which is steadier than the last.
+    """
+    adam, means, steps = Adam(weights), [w.copy() for w in weights], itertools.count()
+    while True:
+        order = rng.permutation(rows)
+        for start, taken in zip(range(0, rows, batch), steps, strict=False):
+            adam.step(gradient_of(order[start : start + batch]), size_of_step(taken))
+            for mean, w in zip(means, weights, strict=True):
+                mean += 3 / (taken + 3) * (w - mean)
+        yield [mean.copy() for mean in means]
+
+
+def decision_gradient(
+    method: Method,
+    pred: Floats,
+    costs: Floats | None,
+    solutions: Floats,
+    rng: np.random.Generator,
+    data: Mapping[str, Any],
+) -> Floats:
+    """For `pred`, of a loss. For a layer, of the mean regret, or without costs the distance."""
+    if isinstance(method, Loss):
+        return np.asarray(method.value_and_grad(pred, costs, solutions, **data)[1])
+    decision, pullback = method.vjp(pred, rng=rng, **data)
+    if costs is None:
+        return np.asarray(pullback((decision - solutions) / len(pred)))
+    lost = ((decision - solutions) * costs).sum(tuple(range(1, costs.ndim)), keepdims=True)
+    return np.asarray(pullback(np.sign(lost) * costs / len(costs)))

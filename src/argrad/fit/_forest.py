@@ -1,0 +1,135 @@
+"""Regression trees as plain arrays, whichever library grew them."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argrad._native import compiled
+from argrad.solvers.answers import Floats
+
+
+class Forest(NamedTuple):
+    """A row goes to a node's first child if its feature is at most the threshold.
+
+    A leaf has feature -1, and its first child is a row of `values`, which tree t adds to the
+    outputs from `columns[t]` on.
+    """
+
+    roots: Any
+    columns: Any
+    features: Any
+    thresholds: Floats
+    children: Any
+    values: Floats
+
+    def add_to(self, z: Floats, inputs: Floats) -> None:
+        _add(z, np.ascontiguousarray(inputs), *self)
+
+    def checked(self, width: int, outputs: int) -> "Forest":
+        """Compiled code checks no index, so a stored forest must pass this first."""
+        kinds = (np.int64, np.int64, np.int64, np.float64, np.int64, np.float32)
+        own = Forest(*(np.ascontiguousarray(a, kind) for a, kind in zip(self, kinds, strict=True)))
+        (trees,), (nodes,), (leaves, span) = own.roots.shape, own.features.shape, own.values.shape
+        shapes = own.columns.shape, own.thresholds.shape, own.children.shape
+        splits = np.flatnonzero(own.features >= 0)
+        if shapes != ((trees,), (nodes,), (nodes, 2)) or not (
+            _within(own.roots, 0, nodes)
+            and _within(own.columns, 0, outputs - span + 1)
+            and _within(own.features, -1, width)
+            and _within(own.children[splits], splits[:, None] + 1, nodes)  # so a walk ends
+            and _within(own.children[own.features < 0, 0], 0, leaves)
+        ):
+            raise ValueError("a tree points outside itself")
+        return own
+
+
+def _within(numbers: Any, low: Any, high: int) -> bool:
+    return bool(((numbers >= low) & (numbers < high)).all())
+
+
+@compiled
+def _add(
+    z: Any,
+    x: Any,
+    roots: Any,
+    columns: Any,
+    features: Any,
+    thresholds: Any,
+    children: Any,
+    values: Any,
+) -> None:
+    for start in range(0, len(x), 256):  # a tree stays in the cache for a run of rows
+        for tree in range(len(roots)):
+            for row in range(start, min(start + 256, len(x))):
+                node = roots[tree]
+                while features[node] >= 0:
+                    node = children[node, int(x[row, features[node]] > thresholds[node])]
+                for j in range(values.shape[1]):
+                    z[row, columns[tree] + j] += values[children[node, 0], j]
+
+
+def joined(forests: Iterable[Forest]) -> Forest:
+    """One that adds up all of them."""
+    moved, nodes, leaves = [], 0, 0
+    for own in forests:
+        children = own.children + np.where(own.features < 0, leaves, nodes)[:, None]
+        moved.append(own._replace(roots=own.roots + nodes, children=children))
+        nodes, leaves = nodes + len(own.features), leaves + len(own.values)
+    return Forest(*map(np.concatenate, zip(*moved, strict=True)))
+
+
+def _tree(
+    is_leaf: Any, features: Any, thresholds: Any, sides: Any, values: Any, column: int = 0
+) -> Forest:
+    """`sides` holds the left and the right children. Each argument covers every node."""
+    children = np.column_stack(sides).astype(np.int64)
+    children[is_leaf] = np.arange(is_leaf.sum())[:, None]
+    return Forest(
+        *(np.zeros(1, np.int64), np.full(1, column, np.int64)),
+        *(np.where(is_leaf, -1, features.astype(np.int64)), np.where(is_leaf, 0.0, thresholds)),
+        *(children, values.reshape(len(is_leaf), -1)[is_leaf].astype(np.float32)),
+    )
+
+
+def of_random_forest(fitted: Any) -> Forest:
+    trees = [estimator.tree_ for estimator in fitted.estimators_]
+    return joined(
+        _tree(
+            *(tree.children_left < 0, tree.feature, tree.threshold),
+            *((tree.children_left, tree.children_right), tree.value / len(trees)),
+        )
+        for tree in trees
+    )
+
+
+def of_histogram_boosting(fitted: Any) -> Forest:
+    """scikit-learn has no public view of these trees. A test compares the predictions."""
+    trees = [
+        _tree(
+            *(nodes["is_leaf"] > 0, nodes["feature_idx"], nodes["num_threshold"]),
+            *((nodes["left"], nodes["right"]), nodes["value"]),
+        )
+        for nodes in (predictor.nodes for (predictor,) in fitted._predictors)
+    ]
+    trees[0].values[:] += fitted._baseline_prediction.item()
+    return joined(trees)
+
+
+def of_lightgbm(booster: Any, first_round: int) -> Forest:
+    """The rounds from `first_round` on, each of which has a tree for each output."""
+    text = booster.model_to_string(start_iteration=first_round).partition("end of trees")[0]
+    trees = []
+    for place, block in enumerate(text.split("\nTree=")[1:]):
+        fields = {key: own.split() for key, _, own in (x.partition("=") for x in block.split("\n"))}
+        values = np.array(fields["leaf_value"], float)
+        splits, padding = len(values) - 1, ["0"] * len(values)  # the leaves go after the splits
+        features, thresholds, *sides = (
+            np.array(fields[key][:splits] + padding, float)
+            for key in ("split_feature", "threshold", "left_child", "right_child")
+        )
+        sides = [np.where(side < 0, splits - 1 - side, side) for side in sides]  # ~k is leaf k
+        is_leaf, values = np.arange(len(features)) >= splits, np.r_[np.zeros(splits), values]
+        column = place % booster.num_model_per_iteration()
+        trees.append(_tree(is_leaf, features, thresholds, sides, values, column))
+    return joined(trees)

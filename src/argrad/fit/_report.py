@@ -1,0 +1,112 @@
+"""The chosen model beside the baselines, on rows that took no part in fitting or choosing."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from argrad import stats
+from argrad._console import Report
+from argrad.errors import InputError
+from argrad.fit._model import Model
+from argrad.fit._rows import Rows
+from argrad.solvers.answers import Floats
+
+CHOSEN = "this model"
+
+
+class Comparison(Report):
+    """A table to print, with `verdict`, `regrets` and a `draw` for `argrad.plot.save`."""
+
+    @property
+    def verdict(self) -> str:
+        return self.reading
+
+    @property
+    def regrets(self) -> dict[str, float]:
+        """The normalized regret of "this model" and of each baseline."""
+        return {str(row[0]): float(row[1] or 0) for row in self.rows}
+
+
+def fingerprints(rows: Rows) -> dict[str, Any]:
+    labels = {"costs": rows.costs, "solutions": rows.solutions}
+    return {name: rows.fingerprints(own) for name, own in labels.items() if own is not None}
+
+
+def refuse_seen(rows: Rows, seen: dict[str, Any]) -> None:
+    """Features alone may well recur. With the same labels too, it is the same row."""
+    if rows.costs is not None and "costs" in seen:
+        known = np.isin(rows.fingerprints(rows.costs), seen["costs"])
+    else:
+        known = np.isin(rows.fingerprints(rows.solutions), seen["solutions"])
+    if known.any():
+        row = int(known.argmax())
+        raise InputError(
+            f"fit has seen {known.sum()} of these {len(rows)} rows, first row {row}, and a report "
+            "on them would flatter the model. Pass rows that were held out of fit.",
+            (row,),
+        )
+
+
+def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str) -> Comparison:
+    """`models` has CHOSEN first."""
+    if len(rows) < 2:
+        raise InputError("A report needs at least 2 held-out instances, not 1.")
+    losses = {name: rows.losses(own.predict(rows.x)) / rows.unit for name, own in models.items()}
+    # Neighbours in time are alike, so runs of them are the units of the test.
+    runs = max(math.isqrt(len(rows)), min(len(rows), 10)) if is_series else len(rows)
+    ours, *others = (_run_means(own, runs) for own in losses.values())
+    changes = [stats.paired_difference(ours, own) for own in others]
+    p_values = stats.holm([change.p_value for change in changes]).tolist()
+    table: list[Any] = [(CHOSEN, float(ours.mean()), None, None, None)]
+    groups: dict[str, list[str]] = {"better than": [], "worse than": [], "no evidence": []}
+    for name, own, change, p_value in zip(list(models)[1:], others, changes, p_values, strict=True):
+        side = "better than" if change.difference < 0 else "worse than"
+        groups[side if p_value < 0.05 else "no evidence"].append(name)
+        points = "{:+.2f} [{:+.2f}, {:+.2f}]".format(*(100 * number for number in change[:3]))
+        word = side.split()[0] if p_value < 0.05 else "no evidence"
+        table.append((name, float(own.mean()), points, p_value, word))
+    groups["no evidence of a difference from"] = groups.pop("no evidence")
+    verdict = "; ".join(f"{side} {_listed(names)}" for side, names in groups.items() if names)
+    measure, meaning = "regret", "what the decisions lose, as a share of the best objective"
+    if rows.costs is None:
+        measure, meaning = "distance", "how far the decisions are from those made, over their size"
+    columns = {"model": "", measure: ".2%", "change [95% interval]": "", "Holm p": ".2g"}
+    return Comparison(
+        f"This model: {summary}.\nThe {measure} is {meaning}, on {len(rows)} held-out instances. "
+        "The change is that of this model against each other, in percentage points.",
+        columns | {"this model is": ""},
+        table,
+        f"{verdict[0].upper()}{verdict[1:]}.",
+        partial(_draw, measure, {row[0]: row[1] for row in table}, changes),
+    )
+
+
+def _run_means(losses: Floats, runs: int) -> Floats:
+    """Scaled to keep the mean, though the runs may differ in length by one."""
+    return np.add.reduceat(losses, np.arange(runs) * len(losses) // runs) * (runs / len(losses))
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _draw(
+    measure: str, means: dict[str, float], changes: list[stats.PairedDifference], figure: Any
+) -> None:
+    levels, intervals = figure.subplots(1, 2, sharey=True)
+    colours = ["C0"] + ["C7"] * len(changes)
+    bars = levels.barh(list(means), [100 * mean for mean in means.values()], color=colours)
+    levels.bar_label(bars, fmt="%.2f", padding=3)
+    levels.margins(x=0.12)
+    levels.invert_yaxis()
+    levels.set(title=f"Held-out {measure}", xlabel="%")
+    change, low, high, _ = 100 * np.array(changes).T
+    places = np.arange(1, len(means))
+    intervals.errorbar(change, places, xerr=[change - low, high - change], fmt="o", capsize=4)
+    intervals.axvline(0, color="grey", linewidth=0.8)
+    intervals.set(
+        title="This model less each other, with 95% intervals",
+        xlabel="percentage points (below 0: this model is better)",
+    )
