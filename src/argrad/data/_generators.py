@@ -47,17 +47,24 @@ def knapsack(
     degree: int = 4,
     noise: float = 0.5,
     seed: Any = 0,
+    expected: bool = False,
 ) -> Synthetic:
     """Item values: 5 times the costs, rounded up. Weights are 3.00 to 7.99.
 
-    Each resource has the given capacity, by default 2 per item.
+    Each resource has the given capacity, by default 2 per item. With `expected`, the values are
+    their means given the features.
     """
     rng = np.random.default_rng(seed)
     shape = (check_count("resources", resources), check_count("items", items))
     weights = rng.integers(300, 800, shape) / 100
     problem = Knapsack(weights, 2.0 * items if capacity is None else capacity)
-    x, costs = _draw(rng, rows, features, items, degree, noise)
-    return Synthetic(problem, x, np.ceil(5 * costs).astype(np.float32))
+    if not expected or not check_positive("noise", noise, or_zero=True):
+        x, costs = _draw(rng, rows, features, items, degree, noise)
+        return Synthetic(problem, x, np.ceil(5 * costs).astype(np.float32))
+    x, means = _draw(rng, rows, features, items, degree, 0.0)
+    ends = 5 * np.multiply.outer([1 - noise, 1 + noise], means)
+    low, high = np.ceil(ends) * (ends - (np.ceil(ends) - 1) / 2)  # the integral of ceil from 0
+    return Synthetic(problem, x, ((high - low) / (ends[1] - ends[0])).astype(np.float32))
 
 
 def spanning_tree(
