@@ -25,15 +25,15 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     refuse(x, faults, text)  x, or an InputError naming the first row of `faults` that is true
     custom_gradient(rule, x, constants)
                              `rule.forward`, with `rule.backward` as its gradient in x
-    with_gradient(function, x, constants)
-                             the value of a function that returns (value, gradient in x) and is
-                             linear in x piece by piece
+    with_gradient(objective, x, constants)
+                             the value of an `Objective`, with the gradient that it gives
     apply(smooth, settings, inputs)
                              `smooth.forward`, with `smooth.backward` as its gradient in all inputs
     on_cpu(x)                whether a host call is free of copies
     repeat(body, state, count), repeat_while(condition, body, state)
                              loops that JAX does not unroll; only the first has a gradient
     uniform(like, rng)       draws from [0, 1)
+    normal(like, rng)        standard normal draws
 """
 
 import sys
@@ -44,7 +44,7 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import _numpy
-from argrad._arrays._host import RULE_BUILDERS, Array, Host, Output, Smooth
+from argrad._arrays._host import RULE_BUILDERS, Array, Host, Output, Smooth, find_host
 
 __all__ = [
     "RULE_BUILDERS",
@@ -54,6 +54,7 @@ __all__ = [
     "Smooth",
     "backend_of",
     "evaluate",
+    "find_host",
     "namespace",
     "register_collate",
     "unify",

@@ -20,10 +20,18 @@ def _plain(*values: Any) -> tuple[Any, ...]:
     return tuple(kinds[type(x)](x) if type(x) in kinds else x for x in values)
 
 
+def _build(name: str, key: int, values: tuple[Any, ...]) -> Any:
+    return RULE_BUILDERS[name](find_host(*_plain(key)), *_plain(*values))
+
+
 @torch.compiler.allow_in_graph
 def apply_rule(name: str, key: int, values: tuple[Any, ...], arrays: tuple[Any, ...]) -> Any:
-    rule = RULE_BUILDERS[name](find_host(*_plain(key)), *_plain(*values))
-    return _torch.GeneralRule.apply(rule, *arrays)
+    return _torch.GeneralRule.apply(_build(name, key, values), *arrays)
+
+
+@torch.compiler.allow_in_graph
+def apply_objective(name: str, key: int, values: tuple[Any, ...], x: Any, constants: Any) -> Any:
+    return _torch.with_gradient(_build(name, key, values), x, constants)
 
 
 @torch.compiler.allow_in_graph

@@ -79,6 +79,17 @@ class Rule(Protocol):
         """(name, host, plain values), such that RULE_BUILDERS[name](host, *values) is this rule."""
 
 
+class Objective(Protocol):
+    """A function of x that gives its value and gradient, written over array-API arrays."""
+
+    is_curved: bool  # if so a second derivative raises; if not, it is linear piece by piece
+
+    def __call__(self, x: Array, *constants: Array) -> tuple[Array, Array]: ...
+
+    def recipe(self) -> tuple[str, Host, tuple[Any, ...]]:
+        """As for a `Rule`."""
+
+
 class Smooth(Host):
     """A function of several arrays with a gradient rule of its own; `backend.apply` calls it.
 
@@ -102,7 +113,7 @@ class Smooth(Host):
         raise NotImplementedError
 
 
-RULE_BUILDERS: dict[str, Callable[..., Rule]] = {}
+RULE_BUILDERS: dict[str, Callable[..., Any]] = {}
 
 
 def no_second_derivative() -> DerivativeError:

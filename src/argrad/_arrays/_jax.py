@@ -11,7 +11,16 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from argrad._arrays import _numpy
-from argrad._arrays._host import GUARD, Array, Host, Output, Rule, Smooth, no_second_derivative
+from argrad._arrays._host import (
+    GUARD,
+    Array,
+    Host,
+    Objective,
+    Output,
+    Rule,
+    Smooth,
+    no_second_derivative,
+)
 from argrad._arrays._jax_call import Job, call, through_shortcut, varying_as
 from argrad._arrays._jax_call import from_numpy as from_numpy
 from argrad.errors import InputError
@@ -218,23 +227,32 @@ def repeat(body: Callable[[Any], Any], state: Any, count: int) -> Any:
 repeat_while = jax.lax.while_loop
 
 
-@jax.custom_jvp
-def _with_slope(x: Array, value: Array, gradient: Array) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _with_slope(is_curved: bool, x: Array, value: Array, gradient: Array) -> Array:
     return value
 
 
 @_with_slope.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _(is_curved: bool, primals: Any, tangents: Any) -> Any:
     x, value, gradient = primals
-    return _with_slope(*primals), (gradient * tangents[0]).sum(tuple(range(value.ndim, x.ndim)))
+    change = (_final(gradient, x) if is_curved else gradient) * tangents[0]
+    return _with_slope(is_curved, *primals), change.sum(tuple(range(value.ndim, x.ndim)))
 
 
-def with_gradient(function: Any, x: Array, constants: tuple[Array, ...]) -> Array:
+def with_gradient(objective: Objective, x: Array, constants: tuple[Array, ...]) -> Array:
     arrays = [stop_gradient(y) if isinstance(y, jax.Array) else y for y in (x, *constants)]
-    return _with_slope(x, *_run(function, *arrays))
+    return _with_slope(objective.is_curved, x, *_run(objective, *arrays))
+
+
+def _key(rng: Any) -> Array:
+    if not isinstance(rng, jax.Array):
+        raise InputError(f"JAX has no global random stream: pass rng=jax.random.key(0), not {rng}.")
+    return rng
 
 
 def uniform(like: Array, rng: Any) -> Array:
-    if not isinstance(rng, jax.Array):
-        raise InputError(f"JAX has no global random stream: pass rng=jax.random.key(0), not {rng}.")
-    return jax.random.uniform(rng, like.shape, like.dtype)
+    return jax.random.uniform(_key(rng), like.shape, like.dtype)
+
+
+def normal(like: Array, rng: Any) -> Array:
+    return jax.random.normal(_key(rng), like.shape, like.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays._host import GUARD, Array, Host, Output, Rule, Smooth
+from argrad._arrays._host import GUARD, Array, Host, Objective, Output, Rule, Smooth
 from argrad.errors import InputError
 
 xp = np
@@ -103,8 +103,8 @@ def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array
     return rule.forward(x, *constants)
 
 
-def with_gradient(function: Any, x: Array, constants: tuple[Array, ...]) -> Array:
-    return function(x, *constants)[0]
+def with_gradient(objective: Objective, x: Array, constants: tuple[Array, ...]) -> Array:
+    return objective(x, *constants)[0]
 
 
 def apply(
@@ -129,7 +129,15 @@ def repeat_while(condition: Callable[[Any], Any], body: Callable[[Any], Any], st
     return state
 
 
-def uniform(like: Array, rng: Any) -> Array:
+def _stream(rng: Any) -> Any:
     if rng is not None and not isinstance(rng, np.random.Generator):
         raise InputError(f"For NumPy arrays, rng must be a numpy.random.Generator, not {rng!r}.")
-    return (np.random if rng is None else rng).random(like.shape)
+    return np.random if rng is None else rng
+
+
+def uniform(like: Array, rng: Any) -> Array:
+    return _stream(rng).random(like.shape)
+
+
+def normal(like: Array, rng: Any) -> Array:
+    return cast(_stream(rng).standard_normal(like.shape), like.dtype)

@@ -23,6 +23,7 @@ from argrad._arrays._host import (
     GUARD,
     Array,
     Host,
+    Objective,
     Output,
     Rule,
     Smooth,
@@ -347,37 +348,56 @@ def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Tensor, ...])
 
 class _PlainValue(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, function: Any, x: Tensor, constants: tuple[Tensor, ...]) -> Tensor:
-        value, gradient = function(to_numpy(x), *map(to_numpy, constants))
-        ctx.save_for_backward(torch.from_numpy(gradient))
+    def forward(ctx: Any, objective: Objective, x: Tensor, constants: tuple[Tensor, ...]) -> Tensor:
+        value, gradient = objective(to_numpy(x), *map(to_numpy, constants))
+        ctx.save_for_backward(torch.from_numpy(gradient), x if objective.is_curved else None)
         return torch.from_numpy(np.asarray(value))
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        (gradient,) = ctx.saved_tensors
+        gradient, x = ctx.saved_tensors
+        if x is not None and torch.is_grad_enabled():
+            gradient = _Final.apply(gradient, x)
         if upstream.ndim:
             upstream = upstream.reshape(upstream.shape + (1,) * (gradient.ndim - upstream.ndim))
         return None, upstream * gradient, None
 
 
-def with_gradient(function: Any, x: Tensor, constants: tuple[Tensor, ...]) -> Any:
+# The rule for x - x with only the first x live, and no second derivative.
+_ONCE = SimpleNamespace(forward=torch.zeros_like, backward=lambda upstream, *_: upstream)
+
+
+def with_gradient(objective: Objective, x: Tensor, constants: tuple[Tensor, ...]) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        from argrad._arrays._dynamo import apply_objective
+
+        name, host, values = objective.recipe()
+        return apply_objective(name, host.host_key, values, x, constants)
     if is_plain((x, *constants)):
-        return _PlainValue.apply(function, x, constants)
+        return _PlainValue.apply(objective, x, constants)
     # value + gradient'(x - x), with only the first x live: every transform works on that.
-    value, gradient = function(*[array.detach() for array in (x, *constants)])
+    value, gradient = objective(*[array.detach() for array in (x, *constants)])
     finite = torch.where(torch.isfinite(x), x, 0.0)
-    return value + (gradient * (finite - finite.detach())).sum(tuple(range(value.ndim, x.ndim)))
+    zeros = GeneralRule.apply(_ONCE, finite) if objective.is_curved else finite - finite.detach()
+    return value + (gradient * zeros).sum(tuple(range(value.ndim, x.ndim)))
 
 
-def uniform(like: Tensor, rng: Any) -> Tensor:
-    if rng is None and _is_eager() and like.is_contiguous():
-        return torch.rand_like(like)  # the same numbers, sooner
+def _draw(function: Any, like: Tensor, rng: Any) -> Any:
     if rng is None:
-        return torch.rand(like.shape, dtype=like.dtype, device=like.device)
+        return function(like.shape, dtype=like.dtype, device=like.device)
     if not isinstance(rng, torch.Generator):
         raise InputError(f"For torch tensors, rng must be a torch.Generator, not {rng!r}.")
-    draws = torch.rand(like.shape, generator=rng, dtype=like.dtype, device=rng.device)
-    return draws.to(like.device)
+    return function(like.shape, generator=rng, dtype=like.dtype, device=rng.device).to(like.device)
+
+
+def uniform(like: Tensor, rng: Any) -> Any:
+    if rng is None and _is_eager() and like.is_contiguous():
+        return torch.rand_like(like)  # the same numbers, sooner
+    return _draw(torch.rand, like, rng)
+
+
+def normal(like: Tensor, rng: Any) -> Any:
+    return _draw(torch.randn, like, rng)
 
 
 def register_collate(item_type: type, gather: Callable[[Any], tuple[Any, ...] | None]) -> None:

@@ -31,6 +31,11 @@ def _difference(x: Array, costs: Array) -> Array:
 
 
 @register_jitable
+def _unless_forbidden(x: Array, costs: Array) -> Array:
+    return _where(abs(costs) < math.inf, x, costs)
+
+
+@register_jitable
 def _product(costs: Array, w: Array) -> Array:
     return _where(w != 0, costs, 0.0) * w
 
@@ -100,6 +105,7 @@ def _summed(term: Callable[..., Array], finish: Callable[..., Array] = _same) ->
 
 # Each takes two arrays of one shape and dtype. A sum is over the last `rank` dimensions.
 subtract = _elementwise(_difference)  # an infinite cost stays as it is
+forbid = _elementwise(_unless_forbidden)  # x, with the costs that are not finite
 dot = _summed(_product)  # an unused infinite cost counts for nothing
 finite_norm = _summed(_finite_magnitude, _one_for_zero)
 fractionality = _summed(_fraction)

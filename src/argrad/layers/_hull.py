@@ -5,13 +5,13 @@ from typing import Protocol
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output
+from argrad._arrays import Array, Output
 from argrad._arrays.recent import Recent, fingerprint
 from argrad.layers._by_constraints import ByConstraints, WithinRisk
 from argrad.layers._by_solver import BySolver
 from argrad.problems import MILP, Portfolio, Problem
 from argrad.problems._failures import settle_failures
-from argrad.problems._minimizer import Minimizer, parse_request
+from argrad.problems._minimizer import Agent, Minimizer, parse_request
 from argrad.problems._wrapper import innermost
 from argrad.solvers.answers import Answers, Floats
 
@@ -30,18 +30,19 @@ class Nearest(Protocol):
         """Minus the gradient for y, from a finite one for w. It may be called once."""
 
 
-class Hull(Host):
+class Hull(Agent):
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._recent = problem, Recent()
+        super().__init__(problem)
+        self._recent = Recent()
 
     def nearest(self, solve: Minimizer, c: Array, strength: float) -> Array:
-        return solve.ask(repr(strength), c, (Output(self._problem.shape),), self)[0]
+        return solve.ask(repr(strength), c, (Output(self.problem.shape),), self)[0]
 
     def slope(self, solve: Minimizer, c: Array, strength: float, d: Array) -> Array:
         return self.nearest(solve._also(_UPSTREAM, d), c, strength)
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        problem, asked, c = self._problem, parse_request(request), arrays[0]
+        problem, asked, c = self.problem, parse_request(request), arrays[0]
         batch, costs, data = problem._flatten(asked, arrays)
         if not costs.size:
             return (np.zeros_like(c),)
@@ -66,12 +67,6 @@ class Hull(Host):
         if d is None:
             self._recent.keep(key, found, found.nbytes + 8 * costs.nbytes)
         return (result,)
-
-
-def hull_of(problem: Problem) -> Hull:
-    """It lives as long as the problem does, which is what a compiled graph counts on."""
-    hull: Hull = vars(problem).get("_hull") or vars(problem).setdefault("_hull", Hull(problem))
-    return hull
 
 
 def _method(problem: Problem) -> Callable[..., Nearest]:

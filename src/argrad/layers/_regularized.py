@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from argrad._arrays import Array
 from argrad.errors import check_positive
 from argrad.layers._base import Layer
-from argrad.layers._hull import hull_of
+from argrad.layers._hull import Hull
 from argrad.problems._minimizer import Minimizer
 
 
@@ -26,7 +26,7 @@ class Regularized(Layer):
         object.__setattr__(self, "strength", check_positive("strength", self.strength))
 
     def _decide(self, solve: Minimizer, c: Array) -> Array:
-        return hull_of(self.problem).nearest(solve, c, self.strength)
+        return Hull.of(self.problem).nearest(solve, c, self.strength)
 
     def _pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
-        return hull_of(self.problem).slope(solve, c, self.strength, d)
+        return Hull.of(self.problem).slope(solve, c, self.strength, d)

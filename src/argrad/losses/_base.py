@@ -1,54 +1,59 @@
 """What all losses share: frameworks, dtypes, the sense, optimal solutions and the reduction."""
 
 import math
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, TypeAlias
 
-from argrad._arrays import Array, evaluate
-from argrad.errors import check_choice
+from argrad._arrays import RULE_BUILDERS, Array, evaluate
+from argrad.errors import InputError, check_choice
+from argrad.layers._method import Method, rebuild
 from argrad.problems import Problem
-from argrad.problems._base import check_problem
-from argrad.problems._minimizer import Minimizer, prepare_labelled
+from argrad.problems._minimizer import Call, Minimizer, prepare
+
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
 @dataclass(frozen=True)
-class Loss:
-    """Scores predicted costs against true ones. `reduction` is over all batch dimensions."""
+class Loss(Method):
+    """Scores predicted costs against true costs, or against the solutions that are best for them.
 
-    problem: Problem
-    reduction: Literal["mean", "sum", "none"] = "mean"
+    `reduction` is over all batch dimensions.
+    """
+
+    reduction: Reduction = field(default="mean", kw_only=True)
+
+    _needs: ClassVar[str] = "costs"  # or "solutions"
+    _wants_optimum: ClassVar[bool] = True  # whether to solve the costs if no solutions are given
 
     def __post_init__(self) -> None:
-        check_problem(self.problem)
+        super().__post_init__()
         check_choice("reduction", self.reduction, ("mean", "sum", "none"))
-
-    @property
-    def __name__(self) -> str:
-        return type(self).__qualname__  # torch.vmap asks, and its fallback breaks a compiled graph
 
     def __call__(
         self,
         pred: Any,
-        costs: Any,
+        costs: Any = None,
         solutions: Any = None,
         *,
+        rng: Any = None,
         on_failure: str = "raise",
         **data: Any,
     ) -> Array:
-        """The loss, with a gradient for `pred` alone. Pass the `solutions` of `costs` if known."""
-        backend, dtype, (x, *labels), solve = prepare_labelled(
-            self.problem, pred, costs, solutions, on_failure, data
-        )
-        function = partial(self._of_batch, solve.with_data(()), solutions is not None)
-        return backend.cast(backend.with_gradient(function, x, (*labels, *solve.data)), dtype)
+        """The loss, with a gradient for `pred` alone. Pass the `solutions` of `costs` if known.
+
+        A loss that learns from solutions needs those, and no costs. `rng` draws any noise.
+        """
+        call, objective, arrays = self._start(pred, costs, solutions, rng, on_failure, data)
+        value = call.backend.with_gradient(objective, arrays[0], arrays[1:])
+        return call.backend.cast(value, call.dtype)
 
     def value_and_grad(
         self,
         pred: Any,
-        costs: Any,
+        costs: Any = None,
         solutions: Any = None,
         *,
+        rng: Any = None,
         on_failure: str = "raise",
         **data: Any,
     ) -> tuple[Array, Array]:
@@ -56,28 +61,84 @@ class Loss:
 
         This form needs no automatic differentiation, so it serves NumPy arrays.
         """
-        backend, dtype, arrays, solve = prepare_labelled(
-            self.problem, pred, costs, solutions, on_failure, data
-        )
-        function = partial(self._of_batch, solve, solutions is not None)
-        value, gradient = evaluate(function, *arrays, *solve.data)
-        return backend.cast(value, dtype), backend.cast(gradient, dtype)
+        call, objective, arrays = self._start(pred, costs, solutions, rng, on_failure, data)
+        value, gradient = evaluate(objective, *arrays)
+        return call.backend.cast(value, call.dtype), call.backend.cast(gradient, call.dtype)
 
-    def _of_batch(
-        self, solve: Minimizer, has_solutions: bool, pred: Array, costs: Array, *rest: Array
+    def _start(
+        self, pred: Any, costs: Any, solutions: Any, rng: Any, on_failure: str, data: dict[str, Any]
+    ) -> tuple[Call, "_Objective", tuple[Array, ...]]:
+        operands = {"pred": pred}
+        if costs is not None:
+            operands["costs"] = costs
+        if solutions is not None:
+            operands["solutions"] = solutions
+        if self._needs not in operands:
+            # Taking a lone second argument for either would turn a slip into a wrong answer.
+            raise InputError(
+                f"{self.__name__} learns from {self._needs}, and got none. Call it as "
+                f"loss(pred, {self._needs}=...) or loss(pred, costs, solutions)."
+            )
+        call = self._prepare(operands, on_failure, data)
+        noise = self._noise(call.operands[0], rng)
+        layout = (self.reduction, costs is not None, solutions is not None, len(noise))
+        objective = _Objective(self, call.solve.with_data(()), *layout)
+        return call, objective, call.operands + noise + call.solve.data
+
+    def _prepare(self, operands: dict[str, Any], on_failure: str, data: dict[str, Any]) -> Call:
+        return prepare(self.problem, operands, on_failure, data)
+
+    def _noise(self, pred: Array, rng: Any) -> tuple[Array, ...]:
+        return ()
+
+    @property
+    def _is_curved(self) -> bool:
+        """False for a loss that is linear piece by piece. Else a second derivative raises."""
+        return True
+
+    def _value_and_grad(
+        self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array
     ) -> tuple[Array, Array]:
-        solve, c, w = solve.labels(costs, rest, has_solutions)
-        values, gradient = self._value_and_grad(solve, solve.signed(pred), c, w)
-        gradient = solve.unless_failed(solve.signed(gradient), gradient)
-        if self.reduction == "none":
+        """For each instance: predicted costs p, and true costs c that w minimises."""
+        raise NotImplementedError
+
+
+class _Objective:
+    def __init__(self, loss: Loss, solve: Minimizer, *layout: Any) -> None:
+        self.loss, self.solve, self.layout = loss, solve, layout
+        self.is_curved = loss._is_curved
+
+    def __call__(self, x: Array, *constants: Array) -> tuple[Array, Array]:
+        reduction, has_costs, has_solutions, draws = self.layout
+        labels = has_costs + has_solutions
+        solve = self.solve.with_data(constants[labels + draws :])
+        c = solve.signed(constants[0]) if has_costs else None
+        if has_solutions:
+            w = solve._checked(constants[labels - 1])
+        else:
+            w = solve(c) if self.loss._wants_optimum else None
+        noise = constants[labels : labels + draws]
+        values, gradient = self.loss._value_and_grad(solve, solve.signed(x), c, w, *noise)
+        gradient = solve.signed(gradient)
+        if solve.on_failure == "nan":
+            failed = values[(..., *[None] * (x.ndim - values.ndim))]
+            gradient = solve.unless_failed(solve.unless_failed(gradient, failed), gradient)
+        if reduction == "none":
             return values, gradient
-        if self.reduction == "sum":
+        if reduction == "sum":
             return values.sum(), gradient
         count = max(math.prod(values.shape), 1)  # the mean over no rows is 0
         return values.sum() / count, gradient / count
 
-    def _value_and_grad(
-        self, solve: Minimizer, p: Array, c: Array, w: Array
-    ) -> tuple[Array, Array]:
-        """For each instance: predicted costs p, and true costs c that w minimises."""
-        raise NotImplementedError
+    def recipe(self) -> tuple[str, Problem, tuple[Any, ...]]:
+        solve = self.solve
+        values = (solve.on_failure, solve.data_ranks, *self.layout, *self.loss._recipe())
+        return "loss", solve.problem, values
+
+
+def _rebuild_objective(problem: Problem, on_failure: str, data_ranks: str, *rest: Any) -> Any:
+    solve = Minimizer(problem, on_failure, data_ranks)
+    return _Objective(rebuild(problem, *rest[4:]), solve, *rest[:4])
+
+
+RULE_BUILDERS["loss"] = _rebuild_objective

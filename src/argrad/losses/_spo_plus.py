@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from argrad._arrays import Array, fused
-from argrad.losses._base import Loss
+from argrad.losses._base import Loss, Reduction
 from argrad.problems._minimizer import Minimizer
 
 
@@ -15,8 +15,12 @@ class SPOPlus(Loss):
     A variable that the true costs forbid stays forbidden.
     """
 
+    reduction: Reduction = "mean"
+
+    _is_curved = False
+
     def _value_and_grad(
-        self, solve: Minimizer, p: Array, c: Array, w: Array
+        self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array
     ) -> tuple[Array, Array]:
         moved = fused.subtract(2 * p, c)
         q = solve.lift(moved)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from argrad._arrays import Array, Host, Output, backend_of, fused, namespace, unify
-from argrad.errors import InputError, check_choice
+from argrad.errors import ArgradError, InputError, check_choice, row_name
 
 if TYPE_CHECKING:
     from argrad.problems._base import Problem
@@ -31,8 +31,45 @@ def parse_request(text: str) -> Request:
     return Request(job, on_failure, tuple((name, int(rank)) for name, _, rank in named))
 
 
+class Agent(Host):
+    """A host that works on a problem's behalf."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        """It lives as long as the problem does, which is what a compiled graph counts on."""
+        own, name = vars(problem), f"_agent {cls.__name__}"
+        agent: Self = own.get(name) or own.setdefault(name, cls(problem))
+        return agent
+
+
+class _ForSamples(Agent):
+    """Solves a batch whose last dimension is samples. An error names the caller's row alone."""
+
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        try:
+            return self.problem.run_on_host(request, *arrays)
+        except ArgradError as error:
+            if error.index:
+                name, error.index = row_name(error.index), error.index[:-1]
+                error.args = (str(error).replace(name, row_name(error.index), 1),)
+            raise
+
+    def shortcut(self, request: str) -> tuple[int, int] | None:
+        return self.problem.shortcut(request)
+
+
+def with_axis(x: Array, rank: int) -> Array:
+    """A new dimension of one, before the last `rank`."""
+    return x[(..., None, *[slice(None)] * rank)]
+
+
 class Minimizer:
     """A problem with the options of one call. `data` holds its per-instance arrays."""
+
+    _host: Host | None = None
 
     def __init__(
         self, problem: Problem, on_failure: str, data_ranks: str, data: tuple[Array, ...] = ()
@@ -48,6 +85,14 @@ class Minimizer:
             return self
         return Minimizer(self.problem, self.on_failure, self.data_ranks, data)
 
+    def for_samples(self) -> Minimizer:
+        """For costs with one more batch dimension, the last, along which the data is shared."""
+        ranks = [rank for _, rank in parse_request(f"\n{self.data_ranks}").data_ranks]
+        data = tuple(map(with_axis, self.data, ranks))
+        solve = Minimizer(self.problem, self.on_failure, self.data_ranks, data)
+        solve._host = _ForSamples.of(self.problem)
+        return solve
+
     def ask(
         self, job: str, x: Array, outputs: tuple[Output, ...], host: Host | None = None
     ) -> tuple[Array, ...]:
@@ -55,7 +100,7 @@ class Minimizer:
         request = f"{job}\n{self.on_failure}{self.data_ranks}"
         rank = len(self.problem.shape)
         results: tuple[Array, ...] = backend_of(x).host_call(
-            self.problem if host is None else host, request, (x, *self.data), rank, outputs
+            host or self._host or self.problem, request, (x, *self.data), rank, outputs
         )
         return results
 
@@ -79,7 +124,9 @@ class Minimizer:
 
     def _also(self, name: str, x: Array) -> Minimizer:
         ranks = f"{self.data_ranks}\n{name}:{len(self.problem.shape)}"
-        return Minimizer(self.problem, self.on_failure, ranks, (*self.data, x))
+        solve = Minimizer(self.problem, self.on_failure, ranks, (*self.data, x))
+        solve._host = self._host
+        return solve
 
     def signed(self, x: Array) -> Array:
         """Turns the user's costs, or a gradient for them, into the minimiser's, and back."""
@@ -108,6 +155,12 @@ class Minimizer:
         """A positive scale for each instance: the 1-norm of its finite entries, or 1 for 0."""
         rank = len(self.problem.shape)
         return fused.finite_norm(x, x, rank)[(..., *[None] * rank)]
+
+    def norm(self, x: Array) -> Array:
+        """The same with the 2-norm."""
+        size = self.size(x)
+        unit = x / size  # x * x may overflow
+        return size * namespace(x).sqrt(self.size(unit * unit))
 
     def dot(self, costs: Array, w: Array) -> Array:
         """c'w for each instance, in which an unused infinite cost counts for nothing."""

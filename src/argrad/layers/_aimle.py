@@ -1,0 +1,84 @@
+"""Adaptive implicit maximum likelihood estimation."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from argrad._arrays import Array, Host, Output, backend_of, find_host, namespace
+from argrad.errors import InputError, check_positive
+from argrad.layers._imle import Implicit
+from argrad.problems import Problem
+from argrad.problems._minimizer import Minimizer
+
+_MEMORY = 0.9
+
+
+class AdaptiveStep(Host):
+    """AIMLE's state, which lives on the host and changes at each backward pass.
+
+    `changed` is a running mean of how many entries of a sample's solution the step changes. `alpha`
+    goes up by `rate` while that is at most `target`, and else down.
+    """
+
+    def __init__(
+        self, alpha: float = 1.0, target: float = 1.0, rate: float = 1e-3, changed: float = 1.0
+    ) -> None:
+        self.alpha = check_positive("alpha", alpha, or_zero=True)
+        self.target = check_positive("target", target)
+        self.rate = check_positive("rate", rate, or_zero=True)
+        self.changed = check_positive("changed", changed, or_zero=True)
+        self._lock = threading.Lock()
+
+    def _exchange(self, request: str, x: Array) -> Array:
+        """A number for each of x. A compiled program makes the call only if it uses the answer."""
+        return backend_of(x).host_call(self, request, (x,), 0, (Output(),))[0]
+
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        if request == "read":
+            return (np.full_like(arrays[0], self.alpha),)
+        counts = arrays[0][np.isfinite(arrays[0])]
+        if counts.size:
+            with self._lock:
+                self.changed = _MEMORY * self.changed + (1 - _MEMORY) * float(counts.mean())
+                move = self.rate if self.changed <= self.target else -self.rate
+                self.alpha = max(self.alpha + move, 0.0)
+        return (np.zeros_like(arrays[0]),)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.alpha, self.target, self.rate, self.changed)
+
+    def __repr__(self) -> str:
+        return f"AdaptiveStep{self.__reduce__()[1]}"
+
+
+@dataclass(frozen=True)
+class AIMLE(Implicit):
+    """IMLE that sets its own lambd (Minervini et al., 2023).
+
+    Each row takes lambd = alpha |c| / |d|, in 2-norms over finite entries; `step` adapts alpha.
+    """
+
+    step: AdaptiveStep = field(default_factory=AdaptiveStep)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.step, AdaptiveStep):
+            raise InputError(f"step must be an AdaptiveStep, not {self.step!r}.")
+
+    def _estimate(self, solve: Minimizer, c: Array, z: Array, w: Array, d: Array) -> Array:
+        xp, axis = namespace(c), -len(self.problem.shape) - 1
+        size = solve.norm(d)
+        reach = self.step._exchange("read", size) * solve.norm(c)  # lambd itself may overflow
+        changes = self._changes(solve, c, z, w, d / size * reach)
+        counts = solve.total(xp.sign(abs(changes)) + 0 * changes).mean(-1)  # NaN if it failed
+        zeros = self.step._exchange("update", counts).reshape(size.shape)
+        return changes.mean(axis) * (size / xp.where(reach > 0, reach, 1.0)) + zeros
+
+    def _settings(self) -> tuple[Any, ...]:
+        return self.sigma, self.samples, self.two_sided, self.step.host_key
+
+    @classmethod
+    def _from_settings(cls, problem: Problem, *settings: Any) -> Self:
+        return super()._from_settings(problem, *settings[:-1], find_host(settings[-1]))

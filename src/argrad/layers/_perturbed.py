@@ -1,0 +1,43 @@
+"""The perturbed optimiser."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from argrad._arrays import Array, namespace
+from argrad.errors import check_choice
+from argrad.layers._sampling import Sampling, score_gradient
+from argrad.problems._minimizer import Minimizer, with_axis
+
+
+@dataclass(frozen=True)
+class Perturbed(Sampling):
+    """The mean decision for noisy costs (Berthet et al., 2020; Dalle et al., 2022).
+
+    additive:        w = E w(c + sigma z),                    gradient = E (w'd) z / sigma
+    multiplicative:  w = E w(c exp(sigma z - sigma^2 / 2)),   gradient = E (w'd) z / (sigma c)
+
+    z is standard normal. `variance_reduction` takes from each sample's w'd the mean of the others'.
+    """
+
+    noise: Literal["additive", "multiplicative"] = "additive"
+    variance_reduction: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("noise", self.noise, ("additive", "multiplicative"))
+        self._set(variance_reduction=bool(self.variance_reduction))
+
+    def _factor(self, z: Array) -> Array:
+        return namespace(z).exp(self.sigma * z - self.sigma**2 / 2)
+
+    def _perturb(self, c: Array, z: Array) -> Array:
+        return c + self.sigma * z if self.noise == "additive" else c * self._factor(z)
+
+    def _estimate(self, solve: Minimizer, c: Array, z: Array, w: Array, d: Array) -> Array:
+        xp, rank = namespace(c), len(self.problem.shape)
+        moves = c < xp.inf if self.noise == "additive" else (c < xp.inf) & (c != 0)
+        scores = solve.total(xp.where(w != 0, with_axis(d, rank), 0.0) * w)
+        gradient = score_gradient(scores, z, rank, self.variance_reduction) / self.sigma
+        if self.noise == "multiplicative":
+            gradient = gradient / xp.where(moves, c, 1.0)
+        return xp.where(moves, gradient, 0.0)

@@ -1,0 +1,62 @@
+"""Fenchel-Young losses."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from argrad._arrays import Array
+from argrad.errors import InputError
+from argrad.layers import Perturbed, Regularized
+from argrad.layers._method import rebuild
+from argrad.losses._base import Loss
+from argrad.problems import Problem
+from argrad.problems._minimizer import Minimizer
+
+
+@dataclass(frozen=True)
+class FenchelYoung(Loss):
+    """By how much the solution w misses the optimum of a layer's objective (Blondel et al., 2020).
+
+    Perturbed:    loss = p'w - E min_v q'v, for the layer's noisy costs q
+    Regularized:  loss = f(w) - min_v f(v), with f(v) = p'v + strength |v|^2 / 2
+
+    The gradient is w less the layer's decision. It needs `solutions`, and no costs.
+    """
+
+    problem: Problem = field(init=False, repr=False)
+    layer: Perturbed | Regularized
+
+    _needs = "solutions"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.layer, (Perturbed, Regularized)):
+            raise InputError(
+                f"FenchelYoung takes a layer, such as Perturbed(problem) or Regularized(problem), "
+                f"not {type(self.layer).__name__}."
+            )
+        self._set(problem=self.layer.problem)
+        super().__post_init__()
+
+    def _noise(self, pred: Array, rng: Any) -> tuple[Array, ...]:
+        return self.layer._noise(pred, rng)
+
+    def _value_and_grad(
+        self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array
+    ) -> tuple[Array, Array]:
+        layer, lifted = self.layer, solve.lift(p)
+        if isinstance(layer, Regularized):
+            v = layer._decide(solve, lifted)
+            values = solve.dot(lifted + layer.strength / 2 * (w + v), w - v)
+        else:
+            q = layer._noisy(solve, lifted, *noise)
+            v = solve.for_samples().training(q)
+            values = solve.dot(lifted, w) - solve.dot(q, v).mean(-1)
+            v = v if layer.noise == "additive" else v * layer._factor(*noise)
+            v = v.mean(-len(self.problem.shape) - 1)
+        return values, solve.through_lift(w - v, p)
+
+    def _settings(self) -> tuple[Any, ...]:
+        return self.layer._recipe()
+
+    @classmethod
+    def _from_settings(cls, problem: Problem, *settings: Any) -> Self:
+        return cls(rebuild(problem, *settings))

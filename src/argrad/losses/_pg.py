@@ -1,0 +1,40 @@
+"""The perturbation gradient loss."""
+
+from dataclasses import dataclass
+
+from argrad._arrays import Array, fused
+from argrad.errors import check_positive
+from argrad.losses._base import Loss
+from argrad.problems._minimizer import Minimizer
+
+
+@dataclass(frozen=True)
+class PG(Loss):
+    """The decision's true cost, as a finite difference of the optimum V (Huang and Gupta, 2024).
+
+    loss = (V(p) - V(p - step c)) / step,    gradient = (w(p) - w(p - step c)) / step
+
+    If `two_sided`, the difference is central. A variable that the true costs forbid stays so.
+    """
+
+    step: float = 0.1
+    two_sided: bool = False
+
+    _wants_optimum = False
+    _is_curved = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(step=check_positive("step", self.step), two_sided=bool(self.two_sided))
+
+    def _value_and_grad(
+        self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array
+    ) -> tuple[Array, Array]:
+        lifted, move = solve.lift(p), self.step * c
+        width = 2 * self.step if self.two_sided else self.step
+        low = solve.lift(fused.subtract(lifted, move))
+        high = solve.lift(lifted + move if self.two_sided else fused.forbid(lifted, c))
+        v = solve.training(low)
+        change = solve.change(low, v, high)
+        values = solve.dot(high, change) + solve.dot(fused.subtract(high, low), v)
+        return values / width, solve.through_lift(change / width, p)
