@@ -4,11 +4,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from cases import diamond, diamond_milp, small_knapsack
+from cases import CAPACITY, WEIGHTS, best, diamond, diamond_milp, packings, small_knapsack
 
 import argrad as ag
 from argrad._files import reading_archive, write_archive
 from argrad.problems import _stored
+from argrad.problems._partial import Partial
 
 P = ag.problems
 MODEL = """Maximize
@@ -80,6 +81,21 @@ def test_a_model_file_keeps_its_names_objective_and_limits(tmp_path):
     np.testing.assert_equal(public(again), public(problem))
     costs = P.embed(np.array([-5.0]), again.costs, [again.names.index("y")])
     assert again.solve(costs).tolist() == [2, 0, -3]
+
+
+@pytest.mark.parametrize("sense", ["min", "max"])
+def test_a_partial_problem_keeps_the_other_costs_at_any_scale(sense, tmp_path):
+    rng = np.random.default_rng(0)
+    own, index = rng.normal(size=6), [4, 0, 2]
+    whole = P.MILP((WEIGHTS, -np.inf, CAPACITY), (0, 1), 1, sense, costs=own)
+    part = through_a_file(Partial(whole, index, 3.0), tmp_path)
+    pred, costs = rng.normal(size=(2, 30, 3))
+    full_pred, full = (P.embed(x, own, index) for x in (pred, costs))
+    every = packings(WEIGHTS, CAPACITY)
+    lost = abs(((best(every, full_pred, sense) - best(every, full, sense)) * full).sum(axis=1))
+    pred, costs = (np.column_stack([x, np.full(30, 3.0)]) for x in (pred, costs))
+    assert lost.any()
+    np.testing.assert_allclose(ag.metrics.regret(part, 1e-9 * pred, costs), lost, atol=1e-12)
 
 
 def test_a_wrapper_is_stored_as_its_inner_problem(tmp_path):

@@ -1,5 +1,184 @@
 """`argrad fit` and `argrad decide`."""
 
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from argrad._console import progress, show
+from argrad.errors import InputError, check_choice, require
+
 app = typer.Typer()
+
+
+def _options_of(panel: str) -> Any:
+    def option(metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
+        return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **settings)
+
+    return option
+
+
+_column, _problem, _training, _reading, _file = map(
+    _options_of, ("Columns", "Problem", "Training", "If the file leaves a doubt", "Options")
+)
+Text, Texts = str | None, list[str] | None
+Sheet = Annotated[Text, _reading("NAME", "The sheet of a workbook.")]
+Encoding = Annotated[str, _reading("NAME", "Of a CSV or TSV file, such as cp1252 or utf-16.")]
+Decimal = Annotated[Text, _reading(".|,", "The decimal mark, for numbers such as 1,234.")]
+Dates = Annotated[Text, _reading("dmy|mdy", "The order in dates such as 01/02/2024.")]
+
+
+@app.command()
+def fit(
+    table: Annotated[Path, typer.Argument(help="The past, as .csv, .tsv, .xlsx or .parquet.")],
+    output: Annotated[Path, _file("MODEL", "Where to write the model.", "--output", "-o")],
+    problem: Annotated[
+        str,
+        _problem(
+            "NAME",
+            "knapsack or top-k (the most value); shortest-path, spanning-tree or assignment (the "
+            "least cost; items are pairs); or an .mps or .lp file whose variables are the items.",
+        ),
+    ],
+    target: Annotated[
+        Text, _column("COL", "What each item turned out to cost, or be worth. Wide: a pattern.")
+    ] = None,
+    chosen: Annotated[
+        Text, _column("COL", "In place of --target: the decisions that were made, such as 1 or 0.")
+    ] = None,
+    instance: Annotated[Texts, _column("COL", "Names the instance. Repeat for several.")] = None,
+    item: Annotated[
+        Texts, _column("COL", "Names the item, in a long table. For pairs: --item A --item B.")
+    ] = None,
+    ignore: Annotated[
+        Texts, _column("COL", "Not a feature, as when it is unknown before the decision. Repeat.")
+    ] = None,
+    feature: Annotated[Texts, _column("COL", "Use only these features. Repeat.")] = None,
+    categorical: Annotated[Texts, _column("COL", "Its numbers are codes. Repeat.")] = None,
+    time: Annotated[
+        Text, _column("COL", "Dates or numbers: hold out the latest instances, not random ones.")
+    ] = None,
+    sample_weight: Annotated[Text, _column("COL", "How much an instance counts.")] = None,
+    weight: Annotated[
+        Texts,
+        _problem("COL|N", "knapsack: an item's weight. Wide: a pattern, or a list such as 3,5,7."),
+    ] = None,
+    capacity: Annotated[Texts, _problem("COL|N", "knapsack: one for each --weight.")] = None,
+    k: Annotated[Text, _problem("COL|N", "top-k: how many items to choose.", "--k")] = None,
+    source: Annotated[Text, _problem("COL|NODE", "shortest-path: where it starts.")] = None,
+    sink: Annotated[Text, _problem("COL|NODE", "shortest-path: where it ends.")] = None,
+    sense: Annotated[
+        Text, _problem("min|max", "top-k, spanning-tree, assignment: the least total or the most.")
+    ] = None,
+    keep_other_costs: Annotated[
+        bool,
+        _problem(
+            None, "File: variables that the table lacks keep their costs.", "--keep-other-costs"
+        ),
+    ] = False,
+    model: Annotated[str, _training("NAME", "auto, linear, network or trees.")] = "auto",
+    method: Annotated[
+        str, _training("NAME", "auto, squared_error, or a method such as spo+ or dbb.")
+    ] = "auto",
+    test_fraction: Annotated[
+        float, _training("SHARE", "Held out for the report; 0 trains on all.", min=0, max=0.9)
+    ] = 0.2,
+    seed: Annotated[
+        int, _training("N", "Picks the split and the batches.", min=0, max=2**32 - 1)
+    ] = 0,
+    figure: Annotated[Path | None, _file("FILE", "Draw the report: .png, .svg or .pdf.")] = None,
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    dates: Dates = None,
+) -> None:
+    """Learn to decide from a table of the past, and compare with simple baselines.
+
+    An instance is one decision, such as a day's plan, over the same items each time.
+    All columns but the ids and the target are features: numbers, text or dates.
+
+    A long table has a row for each instance and item, in any order:
+      argrad fit past.csv -o plan.model --instance day --item job
+        --target profit --problem knapsack --weight hours --capacity 40
+
+    A wide table has a row for each instance. A * stands for an item's name:
+      argrad fit past.xlsx -o plan.model --instance day
+        --target 'cost_*' --problem plant.lp
+
+    Pairs take two, as in 'minutes_*_*'. Then apply the model with argrad decide.
+    A table may have up to 50 million cells and 2 GiB.
+    """
+    check_choice("--sense", sense, ("min", "max", None))
+    _check_outputs([output, *filter(None, [figure])], [table, Path(problem)])
+    if figure is not None:
+        kinds = require("matplotlib.backend_bases", "plot").FigureCanvasBase.filetypes
+        check_choice("The ending of --figure", figure.suffix[1:].lower() or "png", kinds)
+    with progress() as on_progress:
+        spelling = _spelling(sheet, encoding, decimal, dates)
+        from argrad import plot
+        from argrad.fit import _table_fit
+        from argrad.fit._table_problems import Recipe
+
+        lists = (x or () for x in (instance, item, feature, ignore, categorical))
+        columns = _table_fit.Columns(target, chosen, *lists, sample_weight, time)  # type: ignore
+        limits = tuple(weight or ()), tuple(capacity or ())
+        recipe = Recipe(problem, *limits, k, source, sink, sense, keep_other_costs)
+        on_progress("Reading the table", 0.0)
+        ready = _table_fit.prepare(table, columns, recipe, spelling, test_fraction, seed)
+    show(*ready.notes, "")
+    estimator = _table_fit.train(ready, model=model, method=method, random_state=seed)
+    estimator.save(output)
+    show(f"The model is in {output}.")
+    report, notes = _table_fit.report(ready, estimator)
+    show(*notes, *(report.parts() if report else ()))
+    if report and figure:
+        plot.save(report.draw, figure)
+        show(f"The figure is in {figure}.")
+
+
+@app.command()
+def decide(
+    model: Annotated[Path, typer.Argument(help="From argrad fit.")],
+    table: Annotated[Path, typer.Argument(help="The instances to decide.")],
+    output: Annotated[Path, _file("TABLE", "A .csv, .tsv, .xlsx or .parquet.", "--output", "-o")],
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    dates: Dates = None,
+) -> None:
+    """Make decisions for new instances, with a model from argrad fit.
+
+    The table is like the one that was fitted, with the same items, but needs no target:
+      argrad decide plan.model tomorrow.csv -o plan.xlsx
+
+    The output has your ids and the decisions: 1 for a chosen item and 0 for the others,
+    or the value of each variable of a model file.
+    """
+    _check_outputs([output], [model, table])
+    with progress():
+        spelling = _spelling(sheet, encoding, decimal, dates)
+        from argrad.fit import _table_decide, _table_files
+
+        _table_files.format_of(output, to_write=True)
+        notes = _table_decide.decide(model, table, output, spelling)
+    show(*notes)
+
+
+def _spelling(sheet: Text, encoding: str, decimal: Text, dates: Text) -> Any:
+    check_choice("--decimal", decimal, (".", ",", None))
+    check_choice("--dates", dates, ("dmy", "mdy", None))
+    require("pyarrow", "tables")
+    from argrad.fit._table_cells import Spelling
+
+    return Spelling(sheet, encoding, decimal, dates)
+
+
+def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    from argrad._files import check_writable
+
+    for place, path in enumerate(outputs):
+        check_writable(path)
+        for other in (*inputs, *outputs[:place]):
+            is_linked = path.exists() and other.exists() and path.samefile(other)
+            if is_linked or path.resolve() == other.resolve():
+                raise InputError(f"Writing {path} would overwrite {other}. Choose another path.")

@@ -28,7 +28,8 @@ _TIME = r"((,? |t)\d{1,2}:\d\d.*)?"
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)\b"
 _DATE = (
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_DAY_AND_MONTH[1:]}|([a-z]+,? )?"
-    rf"(\d\d?(\.|st|nd|rd|th)?[- ]?{_MONTH}|{_MONTH} \d\d?(st|nd|rd|th)?),?[- ]?(\d{{4}}|\d\d)){_TIME}"
+    rf"(\d\d?(\.|st|nd|rd|th)?[- ]?{_MONTH}|{_MONTH} \d\d?(st|nd|rd|th)?)"
+    rf",?[- ]?(\d{{4}}|\d\d)){_TIME}"
 )
 _ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d:?\d\d)$"
 
@@ -215,7 +216,9 @@ class Table:
                 order = "dmy"
             if order is None:
                 is_clear = (first == second).reindex(text.index, fill_value=True).to_numpy()
-                fault = "where the day or the month may come first. Pass --dates dmy or --dates mdy."
+                fault = (
+                    "where the day or the month may come first. Pass --dates dmy or --dates mdy."
+                )
                 self._check(column, whole, is_clear[codes], fault)
             day, month = (second, first) if order == "mdy" else (first, second)
             year = parts[3].astype(int)

@@ -65,9 +65,9 @@ def read(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
     if not len(table.rows):
         raise InputError(f"{path} has no rows under its header.")
     for cells in list(table.cells.values())[:2]:
-        if re.fullmatch("(grand )?totals?:?|sum:?", fold(last := spell(cells.iloc[-1]))):
-            if (as_text(cells) == last).sum() == 1:
-                table.refuse(-1, f"{last!r} looks like a row of totals. Delete it, or rename it.")
+        is_total = re.fullmatch("(grand )?totals?:?|sum:?", fold(last := spell(cells.iloc[-1])))
+        if is_total and (as_text(cells) == last).sum() == 1:
+            table.refuse(-1, f"{last!r} looks like a row of totals. Delete it, or rename it.")
     return table
 
 

@@ -44,8 +44,8 @@ class Grid:
             text = self.table.text(column)
             self.table.refuse(
                 other,
-                f"column {column!r} holds {text.iloc[other]!r}, but {text.iloc[places[0]]!r} in row "
-                f"{self.table.rows[places[0]]}. It must be the same throughout "
+                f"column {column!r} holds {text.iloc[other]!r}, but {text.iloc[places[0]]!r} in "
+                f"row {self.table.rows[places[0]]}. It must be the same throughout "
                 f"{self.instance(index)}.",
             )
         return spread[:, 0]
@@ -144,7 +144,9 @@ def long(table: Table, instance: Sequence[str], item: Sequence[str]) -> Grid:
         seen = np.bincount(what)
         if 2 * seen.min() < len(sizes):  # then the fault is more likely with the item
             place = (what == seen.argmin()).argmax()
-            fault = f"{_named(table, item, place)} is in only {seen.min()} of {len(sizes)} instances."
+            fault = (
+                f"{_named(table, item, place)} is in only {seen.min()} of {len(sizes)} instances."
+            )
         else:
             rows = which == sizes.argmin()
             place, lack = rows.argmax(), np.setdiff1d(np.arange(count), what[rows])[0]

@@ -1,0 +1,85 @@
+"""From a table of new instances to a table of decisions, with the user's own ids."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argrad.errors import ArgradError, InputError
+from argrad.fit import _table_features, _table_files, _table_problems
+from argrad.fit._regressor import load
+from argrad.fit._table_cells import Spelling, as_text, pd
+from argrad.fit._table_fit import LAYOUT, VERSION, with_others
+from argrad.fit._table_grid import Grid, long, wide
+from argrad.fit._table_problems import Recipe
+from argrad.problems._partial import Partial
+from argrad.solvers.answers import Floats
+
+
+def decide(model: Path, path: Path, output: Path, spelling: Spelling) -> list[str]:
+    """Returns what the user should be told."""
+    estimator, notes = load(model), list[str]()
+    if (layout := estimator.metadata_.get(LAYOUT)) is None:
+        raise InputError(f"{model} was not made by `argrad fit`. Use it through argrad.fit.load.")
+    if layout["version"] > VERSION:
+        raise InputError(f"{model} is from a later argrad. Upgrade argrad.")
+    recipe, features, problem = Recipe(**layout["recipe"]), layout["features"], estimator.problem
+    wanted = [*layout["instance"], *layout["item"], *filter(None, (x["column"] for x in features))]
+    table = _table_files.read(path, wanted, spelling)
+    items = list(map(tuple, layout["items"]))
+    if layout["item"]:
+        grid = long(table, layout["instance"], layout["item"]).arranged(items, "the model")
+    else:
+        grid = wide(table, layout["instance"], items)
+    x = _table_features.encode(grid, features, layout["shared"], notes)
+    data = _table_problems.own_data(recipe, grid, problem)
+    pred, others = estimator.predict(with_others(x, layout["others"])), []
+    try:
+        if isinstance(problem, Partial):
+            rest = np.setdiff1d(np.arange(problem.whole.shape[0]), problem.index)
+            others = [(problem.whole.names or ())[place] for place in rest]
+            w = problem.whole.decide(problem.whole_costs(pred))[:, np.r_[problem.index, rest]]
+        else:
+            w = problem.decide(pred, **data).reshape(len(pred), -1)
+    except ArgradError as error:
+        raise _table_problems.reworded(error, recipe, grid) from error
+    w = w.astype(np.int64) if (w % 1 == 0).all() and abs(w).max() < 2**53 else w + 0.0
+    frame = (_long if layout["item"] else _wide)(grid, w, others)
+    mark = table.mark if table.separator == ";" else None
+    if guarded := _table_files.write(frame, output, table.separator, mark):
+        notes.append(
+            f"{guarded:,} cells would run as formulas in a spreadsheet, and now start with an "
+            "apostrophe. An .xlsx or .parquet file keeps them as they were."
+        )
+    return [*notes, f"Decisions for {len(w):,} instances are in {output}."]
+
+
+def _long(grid: Grid, w: Floats, others: list[str]) -> Any:
+    """The table's own rows, then those of a model file's other variables."""
+    frame = pd.DataFrame(
+        {x: grid.table.cells[x] for x in grid.instance_columns + grid.item_columns}
+    )
+    name, own = _free("decision", frame), np.empty(len(frame), w.dtype)
+    own[grid.places] = w[:, : len(grid.items)]
+    frame[name] = own
+    if not others:
+        return frame
+    (item,), order = grid.item_columns, np.argsort(firsts := grid.places.min(axis=1))
+    frame[item] = as_text(frame[item])
+    more = frame.iloc[np.repeat(firsts[order], len(others))].copy()
+    more[item], more[name] = others * len(w), w[order, len(grid.items) :].ravel()
+    return pd.concat([frame, more], ignore_index=True)
+
+
+def _wide(grid: Grid, w: Floats, others: list[str]) -> Any:
+    table = grid.table
+    ids = {x: table.cells[x] for x in grid.instance_columns} or {"row": pd.Series(table.rows)}
+    names = dict.fromkeys(ids)
+    for name in (*map("_".join, grid.items), *others):
+        names[_free(f"decision_{name}", names)] = None
+    decisions = pd.DataFrame(w[np.argsort(grid.places[:, 0])], columns=list(names)[len(ids) :])
+    return pd.concat([pd.DataFrame(ids), decisions], axis=1)
+
+
+def _free(name: str, taken: Any) -> str:
+    return _free(f"{name}_", taken) if name in taken else name
