@@ -145,7 +145,7 @@ def report(ready: Prepared, estimator: DecisionRegressor) -> tuple[Report | None
     arrays = {name: array[rest] for name, array in (ready.labels | ready.data).items()}
     found = estimator.report(ready.x[rest], **arrays)
     names = _table_features.names(ready.layout["features"])
-    setting = re.sub(r"feature (\d+)", lambda place: names[int(place[1]) - 1], found.setting)
+    setting = re.sub(r"feature (\d+)", lambda place: names[int(place[1])], found.setting)
     return found._replace(setting=setting), notes
 
 

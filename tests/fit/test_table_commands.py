@@ -1,0 +1,290 @@
+"""`argrad fit` and `argrad decide`. Targets have no noise, so the decisions must be the optima."""
+
+import itertools
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import cases
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import argrad as ag
+from argrad.cli import app
+from argrad.fit._table_cells import Spelling
+from argrad.fit._table_fit import Columns, prepare
+from argrad.fit._table_problems import Recipe
+
+JOBS, HOURS, DAYS = ["007", "012", "a", "b"], np.array([3, 5, 4, 2]), 40
+LONG = "past.csv --instance day --item job --target profit"
+PACK = "--problem knapsack --weight hours --capacity 8"
+WIDE = "wide.csv --instance day --target profit_*"
+ROADS = "roads.csv --instance trip --item from --item to --target minutes"
+ARCS = [("depot", "m"), ("m", "z"), ("depot", "n"), ("n", "z"), ("m", "n")]
+PLANT = """Maximize
+ obj: 0 a + 0 b - 2.5 extra
+Subject To
+ room: 4 a + 2 b - 2 extra <= 4
+Binary
+ a b extra
+End
+"""
+QUICK = "--model linear --method squared_error"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    days = pd.date_range("2024-03-01", periods=DAYS).strftime("%Y-%m-%d")
+    past = pd.DataFrame(itertools.product(days, JOBS), columns=["day", "job"])
+    past["hours"], past["demand"] = np.tile(HOURS, DAYS), rng.random(len(past))
+    past["weather"] = np.repeat(rng.choice(["rain", "sun"], DAYS), 4)
+    past["profit"] = 1 + 6 * past.demand + (past.weather == "sun")
+    past.to_csv("past.csv", index=False)
+    past.drop(columns="profit").to_csv("tomorrow.csv", index=False)
+    wide = pd.DataFrame({"day": days, "u": rng.random(DAYS), "v": rng.random(DAYS)})
+    wide = wide.assign(profit_b=1 + 4 * wide.u, profit_a=1 + 4 * wide.v)
+    wide.to_csv("wide.csv", index=False)
+    roads = pd.DataFrame(
+        [(t, *arc) for t in range(DAYS) for arc in ARCS], columns=["trip", "from", "to"]
+    )
+    roads["jam"], roads["destination"] = rng.random(len(roads)), np.where(roads.trip % 3, "z", "n")
+    roads.assign(minutes=1 + 9 * roads.jam).to_csv("roads.csv", index=False)
+    Path("plant.lp").write_text(PLANT)
+
+
+def run(line):
+    result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return " ".join(result.output.split())
+
+
+def load(name):
+    return pd.read_csv(name, dtype={"job": str}, float_precision="round_trip")
+
+
+def decisions(line):
+    run(f"fit {line} -o m {QUICK}")
+    run(f"decide m {line.split()[0]} -o out.csv")
+    return load("out.csv")
+
+
+def prepared(name="past.csv", **columns):
+    columns = {"target": "profit", "instance": ["day"], "item": ["job"]} | columns
+    return prepare(Path(name), Columns(**columns), Recipe("top-k", k="2"), Spelling(), 0.25, 0)
+
+
+def test_the_commands_in_the_docs_run():
+    load("wide.csv").to_excel("wide.xlsx", index=False)
+    page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
+    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    said = [run(x.removeprefix("argrad")) for x in blocks.replace("\\\n", "").splitlines()]
+    assert len(said) == 8
+    assert re.search("8 instances are held out, the latest.*least squares.*mean costs", said[0])
+    assert Path("report.png").read_bytes().startswith(b"\x89PNG")
+    plan = pd.read_excel("plan.xlsx", dtype=str)
+    assert plan[["day", "job"]].equals(load("tomorrow.csv")[["day", "job"]])
+
+
+def test_a_knapsack_with_data_for_each_instance_and_rows_in_any_order():
+    past = load("past.csv")
+    past["room"], past["kg"] = np.repeat(5 + np.arange(DAYS) % 5, 4), 1 + np.arange(len(past)) % 3
+    past.sample(frac=1, random_state=0).to_csv("past.csv", index=False)
+    got = decisions(f"{LONG} {PACK} --weight kg --capacity room --sample-weight room")
+    assert got[["day", "job"]].equals(load("past.csv")[["day", "job"]])
+    for _, day in past.merge(got).groupby("day"):
+        every = cases.packings(day[["hours", "kg"]].to_numpy().T, [8, day.room.iloc[0]])
+        assert day.decision.tolist() == cases.best(every, day.profit.to_numpy(), "max").tolist()
+
+
+def test_a_path_to_each_instances_own_sink():
+    got = decisions(f"{ROADS} --problem shortest-path --source Depot --sink destination")
+    for _, trip in load("roads.csv").merge(got).groupby("trip"):
+        every = cases.simple_paths(ARCS, "depot", trip.destination.iloc[0])
+        assert trip.decision.tolist() == cases.best(every, trip.minutes.to_numpy()).tolist()
+
+
+def test_a_spanning_tree_of_the_most_value():
+    got = decisions(f"{ROADS} --problem spanning-tree --sense max").decision.to_numpy()
+    triangles = ([1, 0, 1, 0, 1], [0, 1, 0, 1, 1])
+    trees = np.array([x for x in cases.subsets(5) if x.sum() == 3 and list(x) not in triangles])
+    minutes = load("roads.csv").minutes.to_numpy().reshape(-1, 5)
+    np.testing.assert_array_equal(got.reshape(-1, 5), cases.best(trees, minutes, "max"))
+
+
+def test_an_assignment_from_a_wide_table_without_ids():
+    rng = np.random.default_rng(1)
+    x = rng.random((DAYS, 2))
+    costs, pairs = x @ rng.normal(size=(2, 6)), [f"{a}_{b}" for a in ("10", "9") for b in "zyx"]
+    table = pd.DataFrame(np.c_[x, costs], columns=["u", "v", *(f"t_{p}" for p in pairs)])
+    table.to_csv("pairs.csv", index=False)
+    got = decisions("pairs.csv --target t_*_* --problem assignment")
+    assert got.row.tolist() == list(range(2, DAYS + 2))
+    wanted = cases.best(cases.matchings(2, 3), costs.reshape(-1, 2, 3)).reshape(-1, 6)
+    np.testing.assert_array_equal(got[[f"decision_{p}" for p in pairs]], wanted)
+
+
+def test_listed_weights_follow_the_columns():
+    got = decisions(f"{WIDE} --problem knapsack --weight 2,9 --capacity 5")
+    assert (got.decision_b.min(), got.decision_a.max()) == (1, 0)
+
+
+@pytest.mark.parametrize("layout", ["wide", "long"])
+def test_a_model_file_whose_other_variable_keeps_its_cost(layout):
+    table, names = load("wide.csv"), ["a", "b", "extra"]
+    costs = np.c_[table.profit_a, table.profit_b, np.full(DAYS, -2.5)]
+    options = "--problem plant.lp --keep-other-costs"
+    if layout == "wide":
+        got = decisions(f"{WIDE} {options}")[[f"decision_{name}" for name in names]]
+    else:
+        table = table.rename(columns={"u": "B", "v": "A"}).melt("day", ["B", "A"], "job", "x")
+        table.assign(profit=1 + 4 * table.x).to_csv("past.csv", index=False)
+        got = decisions(f"{LONG} {options}")
+        got = got.pivot(index="day", columns="job", values="decision")[["A", "B", "extra"]]
+    wanted = cases.best(cases.packings([4, 2, -2], 4), costs, "max")
+    assert 0 < wanted[:, 2].sum() < DAYS
+    np.testing.assert_array_equal(got, wanted)
+
+
+def test_learning_from_the_decisions_that_were_made():
+    past = load("past.csv")
+    chosen = past.groupby("day").demand.rank() > 2
+    past["profit"] = chosen.map({True: "Yes", False: "no"})
+    past.to_csv("past.csv", index=False)
+    got = decisions(f"{LONG.replace('target', 'chosen')} --problem top-k --k 2 --feature demand")
+    assert got.decision.tolist() == chosen.astype(int).tolist()
+
+
+def test_format_order_and_spelling_change_nothing():
+    clean, past = prepared(), load("past.csv").sample(frac=1, random_state=0)
+    past["day"] = pd.to_datetime(past.day)
+    past.to_parquet("past.parquet")
+    past["weather"] = past.weather.where(past.demand < 0.5, past.weather.str.upper())
+    past = past.rename(columns=str.title).iloc[:, ::-1]
+    past.to_csv("local.csv", sep=";", decimal=",", date_format="%d/%m/%Y")
+    for name in ("past.parquet", "local.csv"):
+        np.testing.assert_array_equal(prepared(name).x, clean.x)
+        np.testing.assert_array_equal(prepared(name).labels["y"], clean.labels["y"])
+
+
+def test_nothing_leaks_from_ids_targets_or_held_out_rows():
+    past = load("past.csv")
+    past["day"], past["w"] = np.repeat(np.arange(DAYS), 4), np.repeat(1 + np.arange(DAYS), 4)
+    past["shop"], past["remark"] = [f"s{i % 30}" for i in past.index], "r" + past.day.astype(str)
+    past.to_csv("past.csv", index=False)
+    before = prepared(time="day", sample_weight="w")
+    used = [one["column"] for one in before.layout["features"]]
+    assert used == ["demand", "hours", "shop", "weather", None]
+    assert before.training == 30
+    np.testing.assert_array_equal(before.labels["y"].ravel(), past.profit)
+    np.testing.assert_array_equal(before.weights, 1 + np.arange(30))
+
+    past.loc[past.day >= 30, ["profit", "weather"]] = [1e6, "snow"]
+    past.to_csv("past.csv", index=False)
+    after = prepared(time="day", sample_weight="w")
+    assert after.layout == before.layout
+    np.testing.assert_array_equal(after.x[:30], before.x[:30])
+
+    past.loc[past.day == 7, "profit"] = 1e6
+    past.to_csv("past.csv", index=False)
+    np.testing.assert_array_equal(prepared(time="day", sample_weight="w").x[7], before.x[7])
+
+
+def test_one_moment_is_never_on_both_sides_of_the_split():
+    load("past.csv").assign(week=np.arange(4 * DAYS) // 28).to_csv("past.csv", index=False)
+    assert prepared(time="week").training == 28
+
+
+def test_the_report_names_columns_and_leaves_out_copies():
+    past = load("past.csv")
+    past["profit"] *= past.hours
+    past.to_csv("past.csv", index=False)
+    assert "over 'hours'" in run(f"fit {LONG} {PACK} -o m --method squared_error")
+    pd.concat([load("wide.csv")[:3]] * 10).drop(columns="day").to_csv("wide.csv", index=False)
+    said = run(f"fit wide.csv --target profit_* --problem top-k --k 1 -o m {QUICK}")
+    assert "6 held-out instances repeat a training one" in said
+    assert "no report" in said
+
+
+def test_a_new_table_is_checked_against_the_model():
+    run(f"fit {LONG} {PACK} -o m {QUICK}")
+    new = load("tomorrow.csv")[:4]
+    new.assign(weather="snow").to_csv("new.csv", index=False)
+    assert "first in row 2: 'snow'" in run("decide m new.csv -o out.csv")
+    for changed, message in [
+        (new[:3], "row 2: day '2024-03-01' has no row for the item 'b'"),
+        (new.replace("012", "12"), "row 3: the model has no item '12'. Did you mean '012'"),
+        (new.drop(columns="demand"), "no column 'demand'"),
+        (new.assign(hours=[1, 1, -1, 1]), "row 4: column 'hours' holds -1"),
+    ]:
+        changed.to_csv("new.csv", index=False)
+        with pytest.raises(ag.InputError, match=message):
+            run("decide m new.csv -o out.csv")
+    for output in ("m", "./new.csv"):
+        with pytest.raises(ag.InputError, match="would overwrite"):
+            run(f"decide m new.csv -o {output}")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t.drop(5), "row 6: day '2024-03-02' has no row for job '012'"),
+        (lambda t: pd.concat([t, t[2:3]]), "row 162: day '2024-03-01', job 'a' is in row 4 too"),
+        (lambda t: t.assign(job=t.job.mask(t.index == 9, "c")), "row 11: job 'c' is in only 1 of"),
+        (lambda t: t.assign(demand=t.demand.drop(7)), "row 9: column 'demand' is empty"),
+        (lambda t: t.assign(again=t.profit), "'again' is a copy of the target"),
+        (lambda t: t.drop(columns=["demand", "weather"]).replace("2024-", "d", regex=True), "no f"),
+        (lambda t: t[:16], "leaves 3 to train on"),
+    ],
+)
+def test_a_fault_of_the_table_is_named(change, message):
+    change(load("past.csv")).to_csv("past.csv", index=False)
+    with pytest.raises(ag.InputError, match=message):
+        run(f"fit {LONG} {PACK} -o m")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{LONG} --problem knapsak", "Did you mean 'knapsack'"),
+        (f"{LONG} --problem top-k", "needs --k"),
+        (f"{LONG} --problem top-k --k 5", "k = 5"),
+        (f"{LONG} {PACK} --sense min", "takes no --sense"),
+        (f"{LONG} {PACK} --weight 1 --capacity hours", r"row \d+: .* must be the same throughout"),
+        (f"{LONG} {PACK} --feature profit", "would leak"),
+        (f"{LONG} {PACK} --ignore wether", "row 1: there is no column 'wether'"),
+        (f"{LONG} {PACK} --time weather", "row 2: .* not a date"),
+        (f"{LONG} {PACK} --figure m", "would overwrite"),
+        (f"{LONG} {PACK} --figure m.docx", "--figure"),
+        (f"{LONG} {PACK} -o past.csv", "would overwrite"),
+        (f"{LONG} {PACK} -o nowhere/m", "cannot be written"),
+        (f"{LONG} --problem plant.lp", "row 2: plant.lp has no item '007'"),
+        (f"{LONG} --problem assignment", "items are pairs"),
+        (f"{LONG.replace('target', 'chosen')} {PACK}", "no decision"),
+        (f"past.csv --instance day --target profit {PACK}", "--item"),
+        (f"{WIDE} --problem plant.lp", "'extra'.*--keep-other-costs"),
+        (f"{WIDE} --problem knapsack --weight kg_* --capacity 1", "no column 'kg_"),
+        (f"{ROADS} --problem assignment", r"lacks the pair \('depot', 'z'\)"),
+        (f"{ROADS} --problem shortest-path --source z --sink m", r"trip '\d+' .* from 'z' to 'm'"),
+        (f"{ROADS} --problem shortest-path --source deport --sink m", "Did you mean 'depot'"),
+    ],
+)
+def test_a_fault_of_the_options_is_named_before_training(line, message):
+    with pytest.raises(ag.ArgradError, match=message):
+        run(f"fit -o m {line}")
+    assert not Path("m").exists()
+
+
+def test_an_error_is_one_message_and_loads_nothing_heavy():
+    code = "from argrad.cli import main; import sys; assert 'pandas' not in sys.modules; main()"
+    command = [sys.executable, "-c", code, "decide", "m", "past.csv", "-o", "past.csv"]
+    source = os.environ | {"PYTHONPATH": str(Path(ag.__file__).parents[1])}
+    done = subprocess.run(command, capture_output=True, text=True, env=source, check=False)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert "would overwrite" in done.stderr

@@ -1,0 +1,172 @@
+"""Files as people save them, and as we write them."""
+
+import csv
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from argrad import InputError
+from argrad.fit import _table_files
+from argrad.fit._table_cells import Spelling, as_text
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="t.csv", **spelling):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return _table_files.read(tmp_path / name, ["id", "x"], Spelling(**spelling))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("id,x\na,1234.5\nb,-0.25", [2, 3]),
+        ("\ufeffID ; X\r\na;1.234,5\r\n;\r\n\r\nb;-0,25\r\n", [2, 5]),
+        ("Sales, by id, in euros, 2024\n\nid\tx\t\na\t1 234,5 €\t\nb\t\u221225%\t\n", [4, 5]),
+        ('sep=,\nid,x,note\na,"$1,234.50","two\nlines"\nid,x,note\nb,(0.25)\n', [3, 6]),
+        ("id|x\ra|1.2345E+03\rb|-.25\r", [2, 3]),
+    ],
+)
+def test_the_same_numbers_however_they_are_saved(read, text, rows):
+    table = read(text)
+    assert list(table.text(table.find("id"))) == ["a", "b"]
+    assert table.kind(table.find("x")) == "number"
+    assert table.numbers(table.find("x")).tolist() == [1234.5, -0.25]
+    assert table.rows.tolist() == rows
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_mark_in_doubt_is_asked_for_unless_another_column_shows_it(read, mark):
+    with pytest.raises(InputError, match=r"row 3: column 'x' holds '1,234'.*--decimal"):
+        read("id;x\na;7\nb;1,234").numbers("x")
+    wanted = [7, 1234 if mark == "." else 1.234]
+    assert read("id;x\na;7\nb;1,234", decimal=mark).numbers("x").tolist() == wanted
+    assert read(f"id;x;y\na;7;0{mark}5\nb;1,234;1").numbers("x").tolist() == wanted
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "2024-02-01|2024-02-13 18:30",
+        "2024/2/1|2024-02-13T18:30:00+05:00",
+        "01/02/2024|13/02/2024 18:30",
+        "2/1/24|2/13/24 6:30 PM",
+        "1 February 2024|Tue, Feb 13, 2024 18:30",
+        "01-Feb-24|13.02.2024 18:30:00",
+    ],
+)
+def test_the_same_dates_however_they_are_spelled(read, cells):
+    table = read("id;x\na;{}\nb;{}".format(*cells.split("|")))
+    assert table.kind("x") == "date"
+    assert table.dates("x").tolist() == [dt.datetime(2024, 2, 1), dt.datetime(2024, 2, 13, 18, 30)]
+
+
+def test_dates_in_doubt_or_at_odds_are_named(read):
+    text = "id,x\na,01/01/2024\nb,01/02/2024"
+    with pytest.raises(InputError, match=r"row 3.*'01/02/2024'.*--dates"):
+        read(text).dates("x")
+    assert [read(text, dates=x).dates("x")[1].item().month for x in ("dmy", "mdy")] == [2, 1]
+    for other in ("13/02/2024", "02/30/2024"):
+        with pytest.raises(InputError, match=f"row 3.*{other}.*no real date"):
+            read(f"id,x\na,02/13/2024\nb,{other}").dates("x")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,x\na,1\n\nb,\n", "row 4: column 'x' is empty"),
+        ("id,x\na,1\nb,n/a\nc,#N/A", "row 3: column 'x' holds 'n/a'.*2 such cells"),
+        ("id,x\na,1\nb,2\nc,1O", "row 4: column 'x' holds '1O'"),
+        ("id;x\na;1.5\nb;2.5\nc;3,5", "row 4: column 'x' holds '3,5'.*mark '.'"),
+        ("id,x\na,1\nb,2\nc,1e999", "row 4.*not a finite number"),
+        ("id,x\na,1\nb,2,5", "row 3: there are 3 cells under 2 headings"),
+        ('id,x,note\na,1,"oh\nb,2,fine\nc,3,fine', "row 2: a quote is left open"),
+        ("id,x\na,1\nTotal,1", "row 3: 'Total' looks like a row of totals"),
+        ("title\nid,x,x\na,1,2", "row 2: 2 columns are called 'x'"),
+        ("id,xs\na,1", "row 1: there is no column 'x'. Did you mean 'xs'"),
+        ("id,x\n", "no rows"),
+        ("", "is empty"),
+        ("id,x\né,1".encode("cp1252"), "--encoding"),
+        ("id,x\na,1".encode("utf-16-le"), "--encoding"),
+    ],
+)
+def test_a_fault_is_named_with_its_row(read, text, message):
+    def use(table):
+        assert table.kind(table.find("x")) == "number"
+        table.numbers("x")
+
+    with pytest.raises(InputError, match=message):
+        use(read(text))
+
+
+def test_encodings_damage_and_limits(read, monkeypatch):
+    assert list(read("id,x\né,1".encode("cp1252"), encoding="cp1252").text("id")) == ["é"]
+    for name in ("t.xlsx", "t.parquet"):
+        with pytest.raises(InputError, match="damaged"):
+            read("id,x\na,1", name)
+    with pytest.raises(InputError, match="must end in"):
+        read("", "t.xls")
+    monkeypatch.setattr(_table_files, "MOST_CELLS", 3)
+    with pytest.raises(InputError, match="limit of 3 cells"):
+        read("id,x\na,1\nb,2")
+
+
+def test_a_workbook_is_read_as_it_shows(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "t.xlsx"
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("Data")
+    for row in (["Title"], [], [None, "id", "x"], [None, 7, 1.125], [], [None, "b", 2.5]):
+        sheet.append(row)
+    sheet["B4"].number_format = "000"
+    book.save(path)
+    table = _table_files.read(path, ["id", "x"], Spelling())
+    assert (list(table.text("id")), table.rows.tolist()) == (["007", "b"], [4, 6])
+    assert table.numbers("x").tolist() == [1.125, 2.5]
+    sheet["C6"] = "2,5"  # typed as text, beside a true number
+    book.copy_worksheet(sheet)
+    book.save(path)
+    with pytest.raises(InputError, match="--sheet"):
+        _table_files.read(path, ["id"], Spelling())
+    table = _table_files.read(path, ["id"], Spelling(sheet="data copy"))
+    assert table.numbers("x").tolist() == [1.125, 2.5]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".parquet"])
+def test_ids_come_back_as_they_were(suffix, tmp_path):
+    frame = pd.DataFrame(
+        {
+            "id": ["007", 'a,"b"\n;é '],
+            "big": [2**63 - 1, -5],
+            "day": pd.to_datetime(["2024-02-01", "1850-01-02"]),
+            "zoned": pd.to_datetime(["2024-02-01 08:00+01:00"] * 2),
+            "exact": [Decimal("1.10"), Decimal("12345678901234567.80")],
+            "mixed": [1, "#N/A"],
+            "real": [0.1, 1e-20],
+        }
+    )
+    assert _table_files.write(frame, path := tmp_path / f"t{suffix}") == 0
+    table = _table_files.read(path, ["id"], Spelling())
+    for name in frame:
+        assert list(as_text(table.cells[name])) == list(as_text(frame[name]))
+
+
+def test_text_never_becomes_a_formula(tmp_path):
+    frame = pd.DataFrame({"=A1": ["=1+1", "@x", " -2+3", "-2"], "n": np.arange(4) - 0.5})
+    assert _table_files.write(frame, tmp_path / "t.csv", ";", ",") == 4
+    assert list(csv.reader((tmp_path / "t.csv").read_text().splitlines(), delimiter=";")) == [
+        *(["'=A1", "n"], ["'=1+1", "-0,5"], ["'@x", "0,5"], ["' -2+3", "1,5"], ["-2", "2,5"])
+    ]
+    _table_files.write(frame, tmp_path / "t.xlsx")
+    cells = openpyxl.load_workbook(tmp_path / "t.xlsx").active["A"]
+    assert [(x.value, x.data_type) for x in cells] == [(x, "s") for x in ("=A1", *frame["=A1"])]
+    before = (tmp_path / "t.xlsx").read_bytes()
+    with pytest.raises(InputError, match="Excel cannot hold"):
+        _table_files.write(pd.DataFrame({"id": ["\a"]}), tmp_path / "t.xlsx")
+    assert (tmp_path / "t.xlsx").read_bytes() == before
+    assert len(list(tmp_path.iterdir())) == 2
