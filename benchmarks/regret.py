@@ -94,7 +94,9 @@ def energy(seed, with_peer=True):
         theirs, seconds[TUNING] = peer(problem, x[..., :-1], costs, 550, x_test[..., :-1])
         predictions |= theirs
     relative = example["relative_regret"]
-    return {title: relative(pred.reshape(-1, 48), test) for title, pred in predictions.items()}, seconds
+    return {
+        title: relative(pred.reshape(-1, 48), test) for title, pred in predictions.items()
+    }, seconds
 
 
 def long_table(rows):
@@ -114,7 +116,9 @@ def los_angeles():
 
 def show(title, results):
     """Print the mean over seeds, and each one's difference from ours. Returns the means."""
-    regrets, seconds = ({key: [one[key] for one in part] for key in part[0]} for part in zip(*results, strict=True))
+    regrets, seconds = (
+        {key: [one[key] for one in part] for key in part[0]} for part in zip(*results, strict=True)
+    )
     print(f"\n### {title}\n\n| model | regret | less argrad's [95% interval] | CPU seconds |")
     print("|---|--:|---|--:|")
     means = {name: np.mean(own) for name, own in regrets.items()}
@@ -168,7 +172,9 @@ def energy_table(pool, seeds):
 
 
 def rows_table(pool, _):
-    print("\n### Rows of a long table\n\n| rows | CPU seconds | peak MB | chosen |\n|--:|--:|--:|---|")
+    print(
+        "\n### Rows of a long table\n\n| rows | CPU seconds | peak MB | chosen |\n|--:|--:|--:|---|"
+    )
     sizes = (250_000, 500_000, 1_000_000, 2_000_000)
     for rows, (seconds, peak, chosen) in zip(sizes, pool.map(long_table, sizes), strict=True):
         print(f"| {rows:,} | {seconds:.1f} | {peak:.0f} | {chosen} |")
@@ -179,7 +185,9 @@ PARTS = {
     "knapsack": lambda pool, seeds: standard(pool, "knapsack", seeds),
     "linear": linear,
     "energy": energy_table,
-    "la": lambda pool, _: print(f"\n### Los Angeles\n\n```\n{pool.submit(los_angeles).result()}\n```"),
+    "la": lambda pool, _: print(
+        f"\n### Los Angeles\n\n```\n{pool.submit(los_angeles).result()}\n```"
+    ),
     "rows": rows_table,
 }
 METHOD = f"""\

@@ -98,7 +98,9 @@ def _train(build, step, tensors):
     torch.manual_seed(0)
     x, costs, solutions, _ = tensors
     inputs = torch.nn.functional.pad(x.reshape(-1, x.shape[-1]), (0, 1), value=1.0)
-    fitted = torch.tensor(np.linalg.lstsq(inputs, costs.reshape(len(inputs), -1))[0])
+    fitted = torch.tensor(
+        np.linalg.lstsq(inputs.numpy(), costs.numpy().reshape(len(inputs), -1))[0]
+    )
     weight, bias = (part.clone().requires_grad_() for part in (fitted[:-1], fitted[-1]))
     optimizer, loss_of = torch.optim.Adam([weight, bias], lr=step), build(solutions)
 

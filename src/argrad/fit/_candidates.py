@@ -1,6 +1,8 @@
 """What the estimator tries, from the simplest on."""
 
+import itertools
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,49 +27,60 @@ class Candidate(NamedTuple):
     stage: Callable[[Rows, Any, np.random.Generator], Iterator[Model]]
     may_win: bool = True
     starts: tuple[str, ...] = ()
-    patience: int = 4  # models in a row that may fail to improve
+    patience: int = 4  # epochs that may pass without a gain
+    every: int = 1  # epochs between two looks at the validation rows
+
+
+def _fenchel_young(rows: Rows) -> Method:
+    sigma = 0.3 * float(rows.target.std(axis=0).mean()) or 1.0
+    return losses.FenchelYoung(layers.Perturbed(rows.problem, sigma, samples=3))
 
 
 _METHODS: dict[str, tuple[str, Builder]] = {
     "spo+": ("SPO+", lambda rows: losses.SPOPlus(rows.problem)),
+    "pg": ("PG", lambda rows: losses.PG(rows.problem, step=0.05, two_sided=True)),
+    "fenchel_young": ("Fenchel-Young", _fenchel_young),
     "dbb": ("DBB", lambda rows: layers.DBB(rows.problem)),
     "nid": ("NID", lambda rows: layers.NID(rows.problem, projection="norm")),
 }
-_WITH_COSTS, _WITHOUT_COSTS = ("spo+", "dbb"), ("dbb",)
-_STEPS = (0.01, 0.1)
 
 
 def candidates(model: str, method: Any, rows: Rows) -> list[Candidate]:
+    """The baselines are always among them, but win only where `model` and `method` allow it."""
     check_choice("model", model, ("auto", "linear", "network", "trees"))
-    methods, may_be_blind = _methods(method, rows), method in ("auto", SQUARED_ERROR)
-    is_open, is_plain = may_be_blind and model == "auto", model in ("auto", "linear")
-    lines = [Candidate("ridge", _regression.ridge)]
-    if rows.costs is not None:
-        lines.append(Candidate("least squares on a root", _regression.root_line))
+    methods, is_blind = _methods(method, rows), method in ("auto", SQUARED_ERROR)
+    is_open = is_blind and model == "auto"
+    regressions = {LEAST_SQUARES: _regression.least_squares, "ridge": _regression.ridge}
     if model != "linear":
-        lines.append(Candidate("transformed least squares", _regression.transformed))
-    found = [Candidate(LEAST_SQUARES, _regression.least_squares)]
-    found += [Candidate(MEAN_COSTS, _regression.mean_costs), *lines]
-    found = [own._replace(may_win=may_be_blind and is_plain) for own in found]
+        regressions["transformed least squares"] = _regression.transformed
+    starts = tuple(regressions)
+    found = [
+        Candidate(name, stage, is_blind and model in ("auto", "linear"))
+        for name, stage in (regressions | {MEAN_COSTS: _regression.mean_costs}).items()
+    ]
     found.append(Candidate(BLIND_TREES, _trees.blind_trees, is_open, patience=1))
-    starts = (LEAST_SQUARES, *(own.name for own in lines))
-    regressions = tuple(name for name in starts if name != "least squares on a root")
-
-    if model in ("auto", "network"):
-        found.append(Candidate("network", _training.network, may_be_blind, regressions))
-        starts = (*starts, "network") if is_plain else ("network",)
     if is_open:
-        found.append(Candidate("trees", _trees.blind_trees, True, regressions, patience=1))
-    train = _training.trained
+        found.append(Candidate("trees", _trees.blind_trees, starts=starts, patience=1))
+    train, pace = _training.trained, (6, 2)
     if model == "trees":
         require("lightgbm", "trees")
-        train, starts = _trees.boosted, ("LightGBM",)
-        found.append(Candidate(starts[0], partial(train, None, 0.05), may_be_blind, regressions))
-    return found + [
-        Candidate(f"{name} (step {step})", partial(train, builder, step), starts=starts)
-        for name, builder in methods
-        for step in _STEPS
-    ]
+        train, pace = _trees.boosted, (3, 1)
+        found.append(Candidate("LightGBM", partial(train, None, 0.5), is_blind, starts, *pace))
+        starts = ("LightGBM",)
+    elif model != "linear":
+        found.append(Candidate("network", _training.network, is_blind, starts))
+        starts = (*starts, "network") if model == "auto" else ("network",)
+    elif method == "auto" and rows.costs is not None:
+        stage = partial(_training.smoothed, _METHODS["spo+"][1], 0.1)
+        found.append(Candidate("SPO+ on smoothed costs", stage, starts=starts, every=30))
+    # Observed decisions give no scale to start from, so there is further to go.
+    steps = (0.1, 0.5) if rows.costs is None else (0.02, 0.1)
+    for (name, builder), step in itertools.product(methods, steps):
+        # PG's gradient is sparse, so its regret wanders for some epochs before it falls.
+        own = (20, 10) if name == "PG" and model != "trees" else pace
+        stage = partial(train, builder, step)
+        found.append(Candidate(f"{name} at step {step}", stage, True, starts, *own))
+    return found
 
 
 def _methods(method: Any, rows: Rows) -> list[tuple[str, Builder]]:
@@ -75,7 +88,14 @@ def _methods(method: Any, rows: Rows) -> list[tuple[str, Builder]]:
         own, ours = method.problem, rows.problem
         if (own.shape, own.sense) != (ours.shape, ours.sense):
             raise InputError(f"method is for {own}, but the problem is {ours}. Build it for that.")
-        return [(type(method).__name__, lambda _: method)]
-    check_choice("method, unless a layer or a loss,", method, ("auto", SQUARED_ERROR, *_METHODS))
-    usual = _WITHOUT_COSTS if rows.costs is None else _WITH_COSTS
-    return [_METHODS[name] for name in {"auto": usual, SQUARED_ERROR: ()}.get(method, (method,))]
+        # Each run gets a copy, since a method may have state, as AIMLE does.
+        found = [(method.__name__, lambda _: deepcopy(method, {id(own): own}))]
+    else:
+        names = ("auto", SQUARED_ERROR, *_METHODS)
+        check_choice("method, unless a layer or a loss,", method, names)
+        usual = ("fenchel_young", "dbb") if rows.costs is None else ("spo+", "pg")
+        found = [_METHODS[own] for own in {"auto": usual, SQUARED_ERROR: ()}.get(method, (method,))]
+    for name, builder in found:
+        if rows.costs is None and getattr(builder(rows), "_needs", None) == "costs":
+            raise InputError(f'{name} needs the costs. From solutions alone, use method="auto".')
+    return found

@@ -43,13 +43,14 @@ def decision_gradient(
     costs: Floats | None,
     solutions: Floats,
     rng: np.random.Generator,
-    data: Mapping[str, Any],
+    options: Mapping[str, Any],
 ) -> Floats:
     """For `pred`, of a loss. For a layer, of the mean regret, or without costs the distance."""
     if isinstance(method, Loss):
-        return np.asarray(method.value_and_grad(pred, costs, solutions, **data)[1])
-    decision, pullback = method.vjp(pred, rng=rng, **data)
+        return np.asarray(method.value_and_grad(pred, costs, solutions, rng=rng, **options)[1])
+    decision, pullback = method.vjp(pred, rng=rng, **options)
+    miss = np.where(np.isnan(decision), 0, decision - solutions)  # a row that was allowed to fail
     if costs is None:
-        return np.asarray(pullback((decision - solutions) / len(pred)))
-    lost = ((decision - solutions) * costs).sum(tuple(range(1, costs.ndim)), keepdims=True)
+        return np.asarray(pullback(miss / len(pred)))
+    lost = (miss * costs).sum(tuple(range(1, costs.ndim)), keepdims=True)
     return np.asarray(pullback(np.sign(lost) * costs / len(costs)))

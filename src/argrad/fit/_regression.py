@@ -44,30 +44,8 @@ def ridge(rows: Rows, *_: Any) -> Iterator[Model]:
 
 def transformed(rows: Rows, *_: Any) -> Iterator[Model]:
     """Costs often grow as a product, and so does their noise. A root makes both nearer a sum."""
-    shared = rows.x.ndim == 3
-    frame = _standardised(rows)._replace(relative=shared)
-    multipliers = []
-    if shared:
-        varies = np.ptp(rows.x, axis=1).any(axis=0)
-        multipliers = np.flatnonzero(varies & (rows.x.min(axis=(0, 1)) > 0)).tolist()
-    yield _fitter(frame, rows)(*_best_transform(frame, rows, multipliers))
-
-
-def root_line(rows: Rows, *_: Any) -> Iterator[Model]:
-    """A fit to a root, turned back along a straight line, so that the model stays linear.
-
-    Decisions care for the order of the costs, which a root keeps, more than for the large ones
-    that would rule least squares. The lines go from the tangent to one through the origin.
-    """
-    frame = _standardised(rows)
-    root = _fitter(frame, rows)(_best_transform(frame, rows, [])[0], -1)
-    center, power = root.frame.center, root.frame.power
-    typical = abs(center).mean() or 1.0
-    for share in (1.0, 0.75, 0.5, 0.25, 0.0):
-        shift = share * (1 - power) * center.mean()
-        slope = typical ** (1 / power - 1) / (1 - share * (1 - power))
-        line = frame._replace(center=slope * (center - shift), spread=slope * root.frame.spread)
-        yield root._replace(frame=line)
+    frame = _standardised(rows)._replace(relative=rows.x.ndim == 3)
+    yield _fitter(frame, rows)(*_best_transform(frame, rows))
 
 
 def calibrated(model: Model, rows: Rows) -> Model:
@@ -83,15 +61,38 @@ def calibrated(model: Model, rows: Rows) -> Model:
     return model._replace(frame=frame._replace(gain=frame.gain * factor))
 
 
+def levelled(model: Model, rows: Rows) -> Model:
+    """With all costs shifted until its decisions are as large as the observed ones, on average.
+
+    Taking only the surest items would agree with them more often, and leave a knapsack half empty.
+    """
+    sample, frame, problem = rows[:: max(1, len(rows) // 200)], model.frame, rows.problem
+    pred = model.predict(sample.x).reshape(sample.solutions.shape)
+    reach, shift = float(abs(pred).max()), 0.0
+    for _ in range(0 if problem.cost_floor is not None else 8):
+        decisions = problem.solve(pred + shift, on_failure="nan", **sample.data)
+        surplus = (decisions - sample.solutions).sum()
+        if abs(surplus) <= 0.01 * abs(sample.solutions).sum():
+            break
+        is_short = surplus < 0  # an unbounded decision is NaN, and too large
+        shift += reach if is_short == (problem.sense == "max") else -reach
+        reach /= 2
+    return model._replace(frame=frame._replace(center=frame.center + shift))
+
+
 def row_weights(rows: Rows) -> Floats:
     """For each row of the flat inputs."""
     return np.repeat(rows.weights, rows.x.shape[1] if rows.x.ndim == 3 else 1)
 
 
-def _best_transform(frame: Frame, rows: Rows, multipliers: list[int]) -> tuple[float, int]:
+def _best_transform(frame: Frame, rows: Rows) -> tuple[float, int]:
     """The power and multiplier of least absolute error, which is far less noisy than regret."""
     if rows.costs is None:
         return 1.0, -1
+    multipliers = []
+    if frame.relative:  # a feature that is above 0, and differs between the items of an instance
+        varies = np.ptp(rows.x, axis=1).any(axis=0)
+        multipliers = np.flatnonzero(varies & (rows.x.min(axis=(0, 1)) > 0)).tolist()
     sample = rows[:: max(1, min(rows.costs.size // _SAMPLE, len(rows) // 500))]
     fit = _fitter(frame, sample)
 

@@ -22,6 +22,7 @@ from argrad.fit._search import Trial
 from argrad.problems import Problem
 from argrad.problems._base import check_problem
 from argrad.problems._stored import describe, rebuild
+from argrad.problems._wrapper import innermost
 from argrad.solvers.answers import Floats
 from argrad.solvers.threads import thread_count
 
@@ -169,6 +170,14 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             arrays |= _stored.to_arrays(_PREFIXES[name], model)
         write_archive(path, _KIND, _VERSION, header | {"metadata": self.metadata_}, arrays)
 
+    def get_metadata_routing(self) -> Any:
+        """Asks for the problem's data, which `**data` hides from `set_fit_request`."""
+        request = super().get_metadata_routing()
+        for name in innermost(self.problem)._data_names:
+            request.fit.add_request(param=name, alias=True)
+            request.score.add_request(param=name, alias=True)
+        return request
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.target_tags.multi_output = True
@@ -226,7 +235,9 @@ def load(path: PathLike, problem: Problem | None = None) -> DecisionRegressor:
                 f"{path} needs a problem of sense {header['sense']} over shape "
                 f"{tuple(header['variables'])}, not {problem}."
             )
-        example = checked_features(problem, np.ones((1, *header["shape"])))
+        if header["shape"] not in ([width := len(arrays["linear.mean"])], [problem._size, width]):
+            raise ValueError("its features do not fit its problem")
+        example = np.ones((1, *header["shape"]))
         models = {
             name: _stored.from_arrays(prefix, arrays, example, problem._size)
             for name, prefix in _PREFIXES.items()
@@ -262,11 +273,10 @@ def _column_names(X: Any) -> list[str] | None:
 
 
 def _details(model: Model) -> str:
-    frame, details = model.frame, []
+    frame, target = model.frame, "cost"
     if frame.multiplier >= 0:
-        details.append(f"costs over feature {frame.multiplier}")
+        target = f"(cost / feature {frame.multiplier})"
     if frame.power != 1:
-        details.append(f"to the power {frame.power:g}" if details else f"costs ** {frame.power:g}")
-    if frame.relative:
-        details.append("features also relative to their instance")
-    return f" ({', '.join(details)})" if details else ""
+        target += f" ** {frame.power:g}"
+    details = "" if target == "cost" else f", on {target}"
+    return details + (", with features relative to their instance" if frame.relative else "")

@@ -9,6 +9,7 @@ import numpy as np
 from argrad import stats
 from argrad._console import Report
 from argrad.errors import InputError
+from argrad.fit._candidates import MEAN_COSTS
 from argrad.fit._model import Model
 from argrad.fit._rows import Rows
 from argrad.solvers.answers import Floats
@@ -53,10 +54,15 @@ def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str)
     """`models` has CHOSEN first."""
     if len(rows) < 2:
         raise InputError("A report needs at least 2 held-out instances, not 1.")
-    losses = {name: rows.losses(own.predict(rows.x)) / rows.unit for name, own in models.items()}
+    losses = {
+        name: rows.losses(own.predict(rows.x), "raise" if name in (CHOSEN, MEAN_COSTS) else "nan")
+        for name, own in models.items()
+    }
+    # Where a baseline's costs leave the problem unbounded, its user would fall back on the means.
+    filled = [np.where(np.isnan(own), losses[MEAN_COSTS], own) for own in losses.values()]
     # Neighbours in time are alike, so runs of them are the units of the test.
     runs = max(math.isqrt(len(rows)), min(len(rows), 10)) if is_series else len(rows)
-    ours, *others = (_run_means(own, runs) for own in losses.values())
+    ours, *others = (_run_means(own / rows.unit, runs) for own in filled)
     changes = [stats.paired_difference(ours, own) for own in others]
     p_values = stats.holm([change.p_value for change in changes]).tolist()
     table: list[Any] = [(CHOSEN, float(ours.mean()), None, None, None)]

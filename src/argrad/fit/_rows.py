@@ -39,19 +39,19 @@ class Rows:
         """What a regression fits, flat: the costs, or else costs that favour the decision made."""
         if self.costs is not None:
             return self.costs.reshape(len(self), -1)
-        # For 0/1 decisions, the best decision for the mean of these is the nearest on average.
         chosen = self.solutions.reshape(len(self), -1)
         if self.problem.cost_floor is not None:
             return np.asarray(chosen.max() - chosen)
         middle = (chosen.max() + chosen.min()) / 2
         return np.asarray(middle - chosen if self.problem.sense == "min" else chosen - middle)
 
-    def losses(self, pred: Floats) -> Floats:
+    def losses(self, pred: Floats, on_failure: str = "raise") -> Floats:
         """The weighted regret of each row; without costs, the distance from the decision made."""
         pred = pred.reshape(self.solutions.shape)
+        options = self.data | {"on_failure": on_failure}
         if self.costs is None:
-            return self._totals(abs(self.problem.decide(pred, **self.data) - self.solutions))
-        regrets = metrics.regret(self.problem, pred, self.costs, self.solutions, **self.data)
+            return self._totals(abs(self.problem.decide(pred, **options) - self.solutions))
+        regrets = metrics.regret(self.problem, pred, self.costs, self.solutions, **options)
         return self._totals(regrets)
 
     @cached_property

@@ -3,7 +3,6 @@
 import itertools
 import math
 import time
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from argrad._console import OnProgress
+from argrad.errors import SolverError
 from argrad.fit._candidates import BASELINES, Candidate
 from argrad.fit._model import Model
+from argrad.fit._regression import levelled
 from argrad.fit._rows import Rows
 from argrad.solvers.answers import Floats
 
@@ -21,7 +22,7 @@ _MOST_COSTS = 250_000  # that the search looks at, unless in fewer than _ENOUGH 
 
 
 class Trial(NamedTuple):
-    """A candidate's validation regret, after the `stop`-th model of its training."""
+    """A candidate's validation regret, after `stop` epochs or steps of its training."""
 
     name: str
     regret: float
@@ -34,7 +35,7 @@ class Trial(NamedTuple):
 class _Outcome:
     candidate: Candidate
     start: "_Outcome | None"
-    models: tuple[Model, ...]  # one for each fold
+    models: list[Model]  # one for each fold
     losses: Floats  # one for each validation row
     stop: int
     seconds: float = 0.0
@@ -87,6 +88,11 @@ def search(
         outcomes[candidate.name].seconds = time.perf_counter() - began
     del pairs
     best = _choose([own for own in outcomes.values() if own.candidate.may_win])
+    if np.isinf(best.losses).any():
+        raise SolverError(
+            "Every candidate predicted costs for which a validation instance is unbounded or "
+            'fails. Give the variables bounds, or use model="auto" and method="auto".'
+        )
     on_progress("Fitting on all rows", len(candidates) / (len(candidates) + 1))
     trials = [
         Trial(own.name, float(own.losses.mean() / unit), own.stop, own.seconds, own is best)
@@ -104,28 +110,40 @@ def _validate(
     seed: int,
 ) -> _Outcome:
     """The folds advance together, and stop together when their regret no longer falls."""
+    stops = range(min(candidate.every, epochs), epochs + 1, candidate.every)
     runs = [
-        _run(candidate, training, start and start.models[fold], [seed, fold + 1])
+        _run(candidate, training, start and start.models[fold], [seed, fold + 1], stops)
         for fold, (training, _) in enumerate(pairs)
     ]
-    best = None
-    for stop, models in enumerate(itertools.islice(zip(*runs, strict=False), epochs), 1):
-        losses = np.concatenate(
-            [
-                own.losses(model.predict(own.x))
-                for model, (_, own) in zip(models, pairs, strict=True)
-            ]
-        )
+    curve, best = [], None
+    for stop, *models in zip(stops, *runs, strict=False):
+        parts = zip(models, (validation for _, validation in pairs), strict=True)
+        losses = np.concatenate([own.losses(model.predict(own.x), "nan") for model, own in parts])
+        curve.append(losses := np.where(np.isnan(losses), np.inf, losses))  # such as unbounded
         if best is None or losses.mean() < best.losses.mean():
             best = _Outcome(candidate, start, models, losses, stop)
         elif stop - best.stop >= candidate.patience:
             break
     assert best is not None
+    if np.isfinite(fair := _without_luck(np.array(curve))).all():
+        best.losses = fair
     return best
+
+
+def _without_luck(curve: Floats) -> Floats:
+    """The best of many looks is flattered. So each part is judged where the others would stop."""
+    parts = np.array_split(curve, 5, axis=1)
+    sums = np.array([part.sum(axis=1) for part in parts])
+    return np.concatenate(
+        [part[np.delete(sums, i, 0).sum(axis=0).argmin()] for i, part in enumerate(parts)]
+    )
 
 
 def _choose(outcomes: list[_Outcome]) -> _Outcome:
     """The first that is within a standard error of the best, row for row: less may be noise."""
+    outcomes = [own for own in outcomes if np.isfinite(own.losses).all()] or outcomes[:1]
+    if len(outcomes) == 1:
+        return outcomes[0]
     least = min(outcomes, key=lambda own: own.losses.mean()).losses
     excesses = (own.losses - least for own in outcomes)
     near = (excess.mean() <= excess.std() / math.sqrt(len(excess)) for excess in excesses)
@@ -135,10 +153,14 @@ def _choose(outcomes: list[_Outcome]) -> _Outcome:
 def _refit(outcome: _Outcome, rows: Rows, seed: int) -> Model:
     if outcome.refitted is None:
         start = outcome.start and _refit(outcome.start, rows, seed)
-        models = _run(outcome.candidate, rows, start, [seed, 0])
-        outcome.refitted = deque(itertools.islice(models, outcome.stop), 1)[0]
+        stops = range(outcome.stop, outcome.stop + 1)
+        outcome.refitted = next(_run(outcome.candidate, rows, start, [seed, 0], stops))
     return outcome.refitted
 
 
-def _run(candidate: Candidate, rows: Rows, start: Model | None, seed: list[int]) -> Iterator[Model]:
-    return candidate.stage(rows, start, np.random.default_rng(seed))
+def _run(
+    candidate: Candidate, rows: Rows, start: Model | None, seed: list[int], stops: range
+) -> Iterator[Model]:
+    models = candidate.stage(rows, start, np.random.default_rng(seed))
+    for model in itertools.islice(models, stops.start - 1, None, stops.step):
+        yield model if rows.costs is not None else levelled(model, rows)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from argrad._network import Weights, backward, forward, new_network
 from argrad.fit._descent import Method, decision_gradient, descend
 from argrad.fit._model import Frame, Model, flat
-from argrad.fit._regression import calibrated, row_weights
+from argrad.fit._regression import calibrated, row_weights, transformed
 from argrad.fit._rows import Rows
 from argrad.solvers.answers import Floats
 
@@ -32,7 +33,8 @@ def gradient_for(
     def gradient(own: Rows, z: Floats) -> Floats:
         nonlocal size
         pred = frame.costs(own.x, z).reshape(own.solutions.shape)
-        d = decision_gradient(method, pred, own.costs, own.solutions, rng, own.data)
+        options = own.data | {"on_failure": "nan"}  # moved costs may be unbounded: no gradient
+        d = decision_gradient(method, pred, own.costs, own.solutions, rng, options)
         d = frame.pull_back(own.x, z, d) * (len(own) * row_weights(own)[:, None])
         size = size or float(np.sqrt(np.mean(d * d)))
         return d / (size or 1.0)
@@ -47,6 +49,18 @@ def network(rows: Rows, start: Model, rng: np.random.Generator) -> Iterator[Mode
     layers[-2][:] = 0
     models = trained(None, 0.01, rows, start._replace(network=layers), rng)
     return (calibrated(model, rows) for model in itertools.islice(models, 1, None, 2))
+
+
+def smoothed(
+    builder: Builder, step: float, rows: Rows, start: Model, rng: np.random.Generator
+) -> Iterator[Model]:
+    """`trained` on a richer model's costs: it finds the best of a narrow class with less noise."""
+    problem = rows.problem
+    costs = next(transformed(rows)).predict(rows.x).reshape(rows.solutions.shape)
+    costs = costs if problem.cost_floor is None else np.maximum(costs, problem.cost_floor)
+    solutions = problem.solve(costs, on_failure="nan", **rows.data)
+    rows = replace(rows, costs=costs, solutions=solutions)
+    return trained(builder, step, rows, start, rng)
 
 
 def trained(

@@ -53,7 +53,7 @@ def boosted(
     model, inputs = start, flat(start.frame.inputs(rows.x))
     first, gradient = start.output(inputs), gradient_for(builder, start.frame, rows, rng)
     curvature = np.broadcast_to(row_weights(rows)[:, None], first.shape)
-    settings = {"objective": "none", "num_class": first.shape[1], "learning_rate": step}
+    settings = {"objective": "none", "num_class": first.shape[1], "learning_rate": step / _ROUNDS}
     settings |= {"num_leaves": 31 if len(inputs) > 10_000 else 7, "feature_pre_filter": False}
     settings |= {"deterministic": True, "force_col_wise": True, "seed": int(rng.integers(2**31))}
     settings |= {"num_threads": thread_count(), "verbosity": -1, "min_data_in_bin": 1}
@@ -63,12 +63,11 @@ def boosted(
         d = gradient(rows, first + added.reshape(first.shape))
         return d.reshape(added.shape), curvature.reshape(added.shape)
 
-    is_stuck = not start.frame.scale.any()
-    while not is_stuck:
+    is_stuck = not start.frame.scale.any()  # LightGBM refuses features that are all constant
+    while True:
         done = booster.current_iteration()
-        is_stuck = any(booster.update(fobj=objective) for _ in range(_ROUNDS))
+        is_stuck = is_stuck or any(booster.update(fobj=objective) for _ in range(_ROUNDS))
         if booster.current_iteration() > done:
             forests = [model.forest] if model.forest else []
             model = model._replace(forest=joined([*forests, of_lightgbm(booster, done)]))
         yield model if builder else calibrated(model, rows)
-    yield model
