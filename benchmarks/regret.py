@@ -192,10 +192,10 @@ PARTS = {
 }
 METHOD = f"""\
 Synthetic data: {ROWS} rows to learn from, and normalized regret on {TEST} others. PyEPO trains a
-linear model on {TRAINING} rows for 20 epochs, with 3 step sizes for each of 12 settings of 8 methods.
-The other rows pick each method's setting and epoch, which is then fitted on all. Its regrets are
-measured with argrad's exact solver in Gurobi's place. Its time with Gurobi is that of one epoch of
-every setting on seed 0, times 20."""
+linear model from least squares on {TRAINING} rows for 20 epochs, with 3 step sizes for each of 12
+settings of 8 methods. The other rows pick each method's setting and epoch, which is then fitted on
+all. Its regrets are measured with argrad's exact solver in Gurobi's place. Its time with Gurobi is
+that of one epoch of every setting on seed 0, times 20."""
 
 
 def main():

@@ -56,17 +56,18 @@ class Frame(NamedTuple):
     def outputs(self, x: Floats, costs: Floats) -> Floats:
         """The z to aim for, with a row for each row of `flat(inputs)`."""
         z = (self.transformed(x, costs) - self.center) / self.spread
-        return z.reshape(-1, len(self.center))
+        return np.reshape(z, (-1, len(self.center)))
 
     def costs(self, x: Floats, z: Floats) -> Floats:
-        return signed_power(self._inner(x, z), 1 / self.power) * (self.gain * self._factor(x))
+        costs = signed_power(self._inner(x, z), 1 / self.power)
+        return np.asarray(costs * (self.gain * self._factor(x)))
 
     def pull_back(self, x: Floats, z: Floats, d: Floats) -> Floats:
         """From a gradient for the costs to one for z, but for a constant factor."""
         d = d.reshape(len(x), -1) * (self.gain * self._factor(x))
         if self.power != 1:
             d *= abs(self._inner(x, z)) ** (1 / self.power - 1)
-        return d.reshape(z.shape)
+        return np.reshape(d, z.shape)
 
     def _inner(self, x: Floats, z: Floats) -> Floats:
         inner = self.center + self.spread * z.astype(np.float64, copy=False)

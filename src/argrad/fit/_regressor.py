@@ -162,13 +162,14 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             problem, arrays = None, {}
         settings = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
         settings = {name: value for name, value in settings.items() if value is not None}
-        header = {"problem": problem, "sense": self.problem.sense, "variables": self.problem.shape}
+        header: dict[str, Any] = {"problem": problem, "sense": self.problem.sense}
+        header |= {"variables": self.problem.shape, "metadata": self.metadata_}
         header |= {"settings": settings, "summary": self.summary_, "trials": self.trials_}
         header |= {"shape": self._shape, "columns": self._columns, "data": self._data_names}
         arrays |= {f"seen.{name}": own for name, own in self._seen.items()}
         for name, model in self._models.items():
             arrays |= _stored.to_arrays(_PREFIXES[name], model)
-        write_archive(path, _KIND, _VERSION, header | {"metadata": self.metadata_}, arrays)
+        write_archive(path, _KIND, _VERSION, header, arrays)
 
     def get_metadata_routing(self) -> Any:
         """Asks for the problem's data, which `**data` hides from `set_fit_request`."""

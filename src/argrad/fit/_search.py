@@ -112,7 +112,7 @@ def _validate(
     """The folds advance together, and stop together when their regret no longer falls."""
     stops = range(min(candidate.every, epochs), epochs + 1, candidate.every)
     runs = [
-        _run(candidate, training, start and start.models[fold], [seed, fold + 1], stops)
+        _run(candidate, training, start.models[fold] if start else None, [seed, fold + 1], stops)
         for fold, (training, _) in enumerate(pairs)
     ]
     curve, best = [], None
@@ -152,7 +152,7 @@ def _choose(outcomes: list[_Outcome]) -> _Outcome:
 
 def _refit(outcome: _Outcome, rows: Rows, seed: int) -> Model:
     if outcome.refitted is None:
-        start = outcome.start and _refit(outcome.start, rows, seed)
+        start = _refit(outcome.start, rows, seed) if outcome.start else None
         stops = range(outcome.stop, outcome.stop + 1)
         outcome.refitted = next(_run(outcome.candidate, rows, start, [seed, 0], stops))
     return outcome.refitted
