@@ -1,0 +1,27 @@
+import runpy
+from pathlib import Path
+
+import public_data
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_on_the_energy_data_it_beats_every_baseline():
+    public_data.folder("icon_energy")
+    model, test, features, values = map(
+        runpy.run_path(str(EXAMPLES / "energy_knapsack.py"), run_name="__main__").get,
+        ("model", "test", "features", "values"),
+    )
+    ours, *baselines = model.report(features[test], values[test]).regrets.values()
+    assert ours < 0.95 * min(baselines)
+
+
+def test_in_los_angeles_no_model_strays_far_from_the_usual_route():
+    public_data.folder("uber_la")
+    example = runpy.run_path(str(EXAMPLES / "la_routes.py"))
+    problem, regrets = example["problem"], example["report"].regrets
+    before, after = example["seconds"][:735], example["seconds"][735:]
+    usual = (after @ problem.solve(before.mean(0))).sum() / (after * problem.solve(after)).sum() - 1
+    assert regrets["mean costs"] == pytest.approx(usual)
+    assert max(regrets.values()) < 1.5 * usual
