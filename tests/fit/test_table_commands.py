@@ -57,6 +57,9 @@ def files(tmp_path, monkeypatch):
     roads["jam"], roads["destination"] = rng.random(len(roads)), np.where(roads.trip % 3, "z", "n")
     roads.assign(minutes=1 + 9 * roads.jam).to_csv("roads.csv", index=False)
     Path("plant.lp").write_text(PLANT)
+    ag.set_threads(1)  # the trees' threads spin when tests share the cores
+    yield
+    ag.set_threads(None)
 
 
 def run(line):
@@ -66,7 +69,7 @@ def run(line):
 
 
 def load(name):
-    return pd.read_csv(name, dtype={"job": str}, float_precision="round_trip")
+    return pd.read_csv(name, dtype={"job": str})
 
 
 def decisions(line):
@@ -203,9 +206,10 @@ def test_one_moment_is_never_on_both_sides_of_the_split():
 
 def test_the_report_names_columns_and_leaves_out_copies():
     past = load("past.csv")
-    past["profit"] *= past.hours
+    past["hours"] = np.random.default_rng(1).lognormal(0, 2, len(past))
+    past["profit"] = past.hours * (past.demand - 0.5)
     past.to_csv("past.csv", index=False)
-    assert "over 'hours'" in run(f"fit {LONG} {PACK} -o m --method squared_error")
+    assert "over 'hours'" in run(f"fit {LONG} --problem top-k --k 2 -o m --method squared_error")
     pd.concat([load("wide.csv")[:3]] * 10).drop(columns="day").to_csv("wide.csv", index=False)
     said = run(f"fit wide.csv --target profit_* --problem top-k --k 1 -o m {QUICK}")
     assert "6 held-out instances repeat a training one" in said

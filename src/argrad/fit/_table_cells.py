@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Number
 from typing import Any, NoReturn
 
 import numpy as np
@@ -160,7 +161,9 @@ class Table:
             if cells.dtype.kind in "biuf":
                 values = cells.to_numpy(np.float64, na_value=np.nan)
             else:
-                values = self._from_text(column, self.text(column))
+                is_typed = _is_typed(cells)
+                values = np.array(self._from_text(column, self.text(column).mask(is_typed, "0")))
+                values[is_typed] = cells[is_typed].astype(float)
             if not (is_good := np.isfinite(values)).all():
                 mark = f" with the decimal mark {self.mark!r}" if self.mark else ""
                 fault = f"which is not a finite number{mark}. {remedy}"
@@ -190,7 +193,8 @@ class Table:
             return self.spelling.decimal
         columns = [cells for cells in self.cells.values() if cells.dtype.kind not in "biufM"]
         step = 1 + len(self.rows) * len(columns) // 200_000
-        samples = [as_text(cells.iloc[::step]) for cells in columns] or [pd.Series([], dtype="str")]
+        columns = [cells.iloc[::step] for cells in columns] or [pd.Series([], dtype="str")]
+        samples = [as_text(cells[~_is_typed(cells)]) for cells in columns]
         sample = _bare(pd.concat(samples).str.strip())
         if any((votes := _votes(sample)).values()):
             return max(votes, key=votes.__getitem__)
@@ -234,6 +238,13 @@ class Table:
         fault = "which is no real date, in the order of the others. Write it as 2024-12-31."
         self._check(column, whole, moments.notna().to_numpy()[codes], fault)
         return moments.dt.tz_localize(None).to_numpy()[codes]
+
+
+def _is_typed(cells: Any) -> Any:
+    """Which are true numbers, to which no decimal mark applies. A sheet can mix them with text."""
+    if cells.dtype != object:
+        return np.zeros(len(cells), bool)
+    return np.array([isinstance(cell, Number) for cell in cells], bool)
 
 
 def _bare(text: Any) -> Any:
