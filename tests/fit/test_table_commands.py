@@ -209,7 +209,8 @@ def test_the_report_names_columns_and_leaves_out_copies():
     past["hours"] = np.random.default_rng(1).lognormal(0, 2, len(past))
     past["profit"] = past.hours * (past.demand - 0.5)
     past.to_csv("past.csv", index=False)
-    assert "over 'hours'" in run(f"fit {LONG} --problem top-k --k 2 -o m --method squared_error")
+    said = run(f"fit {LONG} --problem top-k --k 2 -o m --method squared_error")
+    assert "cost / 'hours'" in said
     pd.concat([load("wide.csv")[:3]] * 10).drop(columns="day").to_csv("wide.csv", index=False)
     said = run(f"fit wide.csv --target profit_* --problem top-k --k 1 -o m {QUICK}")
     assert "6 held-out instances repeat a training one" in said

@@ -30,7 +30,7 @@ def read(tmp_path):
         ("\ufeffID ; X\r\na;1.234,5\r\n;\r\n\r\nb;-0,25\r\n", [2, 5]),
         ("Sales, by id, in euros, 2024\n\nid\tx\t\na\t1 234,5 €\t\nb\t\u221225%\t\n", [4, 5]),
         ('sep=,\nid,x,note\na,"$1,234.50","two\nlines"\nid,x,note\nb,(0.25)\n', [3, 6]),
-        ("id|x\ra|1.2345E+03\rb|-.25\r", [2, 3]),
+        ("id|x\ra|1.2345E+03\rb|.25-\r", [2, 3]),
     ],
 )
 def test_the_same_numbers_however_they_are_saved(read, text, rows):
@@ -150,7 +150,8 @@ def test_ids_come_back_as_they_were(suffix, tmp_path):
             "real": [0.1, 1e-20],
         }
     )
-    assert _table_files.write(frame, path := tmp_path / f"t{suffix}") == 0
+    path = tmp_path / f"t{suffix}"
+    assert _table_files.write(frame, path) == 0
     table = _table_files.read(path, ["id"], Spelling())
     for name in frame:
         assert list(as_text(table.cells[name])) == list(as_text(frame[name]))

@@ -21,7 +21,8 @@ def _options_of(panel: str) -> Any:
 _column, _problem, _training, _reading, _file = map(
     _options_of, ("Columns", "Problem", "Training", "If the file leaves a doubt", "Options")
 )
-Text, Texts = str | None, list[str] | None
+Text = str | None
+Texts = list[str] | None
 Sheet = Annotated[Text, _reading("NAME", "The sheet of a workbook.")]
 Encoding = Annotated[str, _reading("NAME", "Of a CSV or TSV file, such as cp1252 or utf-16.")]
 Decimal = Annotated[Text, _reading(".|,", "The decimal mark, for numbers such as 1,234.")]
@@ -120,7 +121,7 @@ def fit(
         from argrad.fit._table_problems import Recipe
 
         lists = (x or () for x in (instance, item, feature, ignore, categorical))
-        columns = _table_fit.Columns(target, chosen, *lists, sample_weight, time)  # type: ignore
+        columns = _table_fit.Columns(target, chosen, sample_weight, time, *lists)
         limits = tuple(weight or ()), tuple(capacity or ())
         recipe = Recipe(problem, *limits, k, source, sink, sense, keep_other_costs)
         on_progress("Reading the table", 0.0)

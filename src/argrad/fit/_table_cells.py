@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -46,8 +47,8 @@ class Spelling:
 
 
 def fold(name: str) -> str:
-    """The same for names that differ only in case and spacing."""
-    return " ".join(name.casefold().split())
+    """The same for names that differ only in case, spacing or how a letter is composed."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def pattern(name: str, star: str = "(.+)") -> re.Pattern[str]:
@@ -251,7 +252,8 @@ def _bare(text: Any) -> Any:
     """Without currency and per cent signs, and with a plain minus."""
     space = "[ \u00a0\u202f]?"
     text = text.str.replace(f"{space}({_CURRENCY}{space}|%$)", "", regex=True)
-    return text.str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+    text = text.str.replace("\u2212", "-").str.replace(r"^(.*\d)-$", r"-\1", regex=True)
+    return text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
 
 
 def _votes(bare: Any) -> dict[str, int]:

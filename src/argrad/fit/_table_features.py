@@ -97,7 +97,9 @@ def names(features: Sequence[Feature]) -> list[str]:
 
 
 def _width(feature: Feature) -> int:
-    return 1 if "means" in feature else len(feature.get("levels", feature.get("parts", [0])))
+    if "means" in feature or feature["kind"] == "number":
+        return 1
+    return len(feature["parts" if feature["kind"] == "date" else "levels"])
 
 
 def _values(grid: Grid, feature: Feature) -> tuple[Any, Any]:
@@ -129,7 +131,7 @@ def _parts(
         yield from (part for i, part in enumerate(_calendar(values)) if i in feature["parts"])
     else:
         known = pd.Index(feature["levels"]).get_indexer(levels)
-        if target is None and (is_new := known[every] < 0).any():
+        if (is_new := known[every] < 0).any():
             names = listing(grid.table.text(column)[is_new].unique(), 5)
             notes.append(
                 f"Column {column!r} has categories that training did not learn, first in row "

@@ -23,7 +23,7 @@ from argrad.fit._table_cells import Spelling, Table, as_text, fold, listing, pat
 MOST_BYTES = 2**31  # unpacked, for a workbook
 MOST_CELLS = 50_000_000
 _TOP = 50  # the header is among this many rows
-_CHUNK = 200_000  # cells that are Python objects at one time
+_CHUNK = 200_000  # cells that are Python objects at one time, unless in very wide rows
 _FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), "text"),
     **{".xlsx": "excel", ".xlsm": "excel", ".parquet": "parquet", ".pq": "parquet"},
@@ -157,7 +157,7 @@ def _read_parquet(path: Path, wanted: Sequence[str], spelling: Spelling) -> Tabl
     for heading, column in zip(_headings(path, names), columns, strict=True):
         if heading and not heading.startswith("__index_level_"):
             cells[heading] = column.to_pandas()
-            if column.type.num_fields:  # lists and records, which are only ever ignored
+            if column.type.num_fields:  # lists and records
                 cells[heading] = cells[heading].map(str)
     return Table(str(path), cells, np.arange(1, count + 1), None, None, spelling)
 
@@ -193,7 +193,7 @@ def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spell
     parts: list[list[Any]] = [[] for _ in headings]
     numbers: list[int] = []
     series: Callable[[Any], Any] = (lambda x: pd.Series(x, dtype="str")) if separator else _typed
-    while chunk := list(itertools.islice(rows, 1 + _CHUNK // width)):
+    while chunk := list(itertools.islice(rows, max(_CHUNK // width, 200))):
         kept = []
         for row, cells in chunk:
             if cells == header or _is_blank(cells):

@@ -30,13 +30,13 @@ class Columns:
 
     target: str | None = None
     chosen: str | None = None
+    sample_weight: str | None = None
+    time: str | None = None
     instance: Sequence[str] = ()
     item: Sequence[str] = ()
     feature: Sequence[str] = ()
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    sample_weight: str | None = None
-    time: str | None = None
 
 
 class Prepared(NamedTuple):
@@ -76,7 +76,8 @@ def prepare(
     notes = [
         f"{path}: {len(labels):,} instances of {len(grid.items):,} items, of which "
         f"{len(labels) - training:,} instances are held out"
-        f"{', the latest' if columns.time else ' at random'}."
+        f"{', the latest' if columns.time else ' at random'}.",
+        f"The items are {listing(map(', '.join, grid.items), 8)}.",
     ]
     if columns.target:
         goal = "most" if (recipe.sense or problem.sense) == "max" else "least"
@@ -87,7 +88,7 @@ def prepare(
     features, is_shared = _table_features.learn(grid, kinds, with_item, past, notes)
     x = _table_features.encode(grid, features, is_shared, notes, past)
     notes += _table_features.summary(features)
-    layout = {"version": VERSION, "recipe": asdict(recipe), "label": label, "items": grid.items}
+    layout: dict[str, Any] = {"version": VERSION, "recipe": asdict(recipe), "items": grid.items}
     layout |= {"instance": grid.instance_columns, "item": grid.item_columns}
     layout |= {"features": features, "shared": is_shared, "others": None}
 
@@ -98,19 +99,18 @@ def prepare(
         labels = np.column_stack([labels, np.full(len(labels), problem.unit)])
         layout["others"] = x[:training].mean(axis=(0, 1)).tolist() if is_shared else None
         x = with_others(x, layout["others"])
+    named = {"y" if columns.target else "solutions": labels}
     try:
-        checked_rows(
-            problem, x, *((labels, None) if columns.target else (None, labels)), None, data
-        )
+        checked_rows(problem, x, named.get("y"), named.get("solutions"), None, data)
     except ArgradError as error:
         if columns.chosen and error.index:
-            grid.refuse(error.index[0], f"has {label!r} values that are no decision. Use 0 and 1.")
+            fault = "that are no decision of this problem. Costs go in --target."
+            grid.refuse(error.index[0], f"has values in {label!r} {fault}")
         raise _table_problems.reworded(error, recipe, grid) from error
     weights = None
     if columns.sample_weight:
         column = table.find(columns.sample_weight)
         weights = grid.per_instance(column, _table_problems.amounts(grid, column))[:training]
-    named = {"y" if columns.target else "solutions": labels}
     return Prepared(problem, x, named, data, weights, training, bool(columns.time), layout, notes)
 
 

@@ -68,7 +68,7 @@ class Grid:
         columns = [self.table.numbers(column)[self.places] for column in self.columns_of(name)]
         return np.hstack(columns)
 
-    def arranged(self, items: list[Item], owner: str, *, every: bool = True) -> "Grid":
+    def arranged(self, items: Sequence[Item], owner: str, *, every: bool = True) -> "Grid":
         """With the order and spelling of `items`, which are those of `owner`."""
         found = match(self.items, items)
         for own in np.flatnonzero(found < 0):
@@ -106,7 +106,8 @@ def starred(table: Table, name: str) -> dict[Item, str]:
             f"{name!r} is one column. Name the items with --item, or, if each item has a column of "
             "its own, give a pattern such as 'cost_*'."
         )
-    found, greedy, lazy = {}, pattern(name), pattern(name, "(.+?)")
+    found: dict[Item, str] = {}
+    greedy, lazy = pattern(name), pattern(name, "(.+?)")
     for column in table.matching([name]):
         if (first := greedy.fullmatch(column)) and (last := lazy.fullmatch(column)):
             if first.groups() != last.groups():

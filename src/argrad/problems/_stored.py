@@ -52,7 +52,7 @@ def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
             "it as a MILP or another built-in problem."
         )
     header: dict[str, Any] = {"kind": kind}
-    values, arrays = problem._arguments, {}
+    values, arrays = problem._arguments, dict[str, Any]()
     if isinstance(problem, Partial):
         (header["whole"], arrays), values = describe(problem.whole), values[1:]
     elif isinstance(problem, MILP):
