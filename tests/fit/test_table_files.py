@@ -67,6 +67,15 @@ def test_the_same_dates_however_they_are_spelled(read, cells):
     assert table.dates("x").tolist() == [dt.datetime(2024, 2, 1), dt.datetime(2024, 2, 13, 18, 30)]
 
 
+def test_a_spreadsheets_day_numbers_are_dates_only_under_such_a_heading(read):
+    table = read("id,x,Due date\na,45323,45323\nb,45335,45335.75")
+    assert (table.kind("x"), table.kind("Due date")) == ("number", "date")
+    assert table.dates("Due date").tolist() == [
+        dt.datetime(2024, 2, 1),
+        dt.datetime(2024, 2, 13, 18),
+    ]
+
+
 def test_dates_in_doubt_or_at_odds_are_named(read):
     text = "id,x\na,01/01/2024\nb,01/02/2024"
     with pytest.raises(InputError, match=r"row 3.*'01/02/2024'.*--dates"):

@@ -143,6 +143,8 @@ class Table:
 
     def kind(self, column: str) -> str:
         """What most cells are, "number", "date" or "category", so that a stray one is an error."""
+        if self._holds_serials(column):
+            return "date"
         if self.cells[column].dtype.kind in "biuf":
             return "number"
         text = self.text(column)
@@ -155,6 +157,11 @@ class Table:
         bare = _bare(sample)
         is_number = bare.str.fullmatch("|".join(_NUMBER.values())).mean() > 0.5
         return "number" if is_number and not sample.str.fullmatch(r"0\d+").any() else "category"
+
+    def _holds_serials(self, column: str) -> bool:
+        """A spreadsheet's dates that lost their format: days since 1899, under a date's heading."""
+        is_dated = re.search(r"^(day|time|timestamp)$|(\b|_)date(\b|_)", fold(column))
+        return bool(is_dated and self.text(column).str.fullmatch(r"[345]\d{4}([.,]\d+)?").all())
 
     def numbers(self, column: str, remedy: str = "Correct it.") -> Floats:
         if column not in self._parsed:
@@ -205,6 +212,9 @@ class Table:
     def dates(self, column: str, *, local: bool = True) -> Any:
         """As datetime64: the time on the wall, or else the instant."""
         whole = self.text(column)
+        if self._holds_serials(column):
+            seconds = np.round(86400 * _floats(whole.str.replace(",", ".")))
+            return np.datetime64("1899-12-30", "us") + seconds.astype("timedelta64[s]")
         codes, distinct = pd.factorize(whole)
         text = pd.Series(distinct)
         is_date = text.str.lower().str.fullmatch(_DATE).to_numpy()

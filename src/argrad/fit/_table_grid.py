@@ -79,7 +79,7 @@ class Grid:
                 self.table.refuse(self.places[:, own].min(), fault)
             raise InputError(f"{self.table.name}, in the header: {fault}")
         if len(set(found)) < len(found):
-            twice = items[np.bincount(found).argmax()]
+            twice = items[int(np.bincount(found).argmax())]
             raise InputError(f"{self.table.name} spells {called(twice)} in two ways. Use one.")
         if every and len(found) < len(items):
             missing = items[np.setdiff1d(np.arange(len(items)), found)[0]]
