@@ -175,7 +175,7 @@ def rows_table(pool, _):
     print(
         "\n### Rows of a long table\n\n| rows | CPU seconds | peak MB | chosen |\n|--:|--:|--:|---|"
     )
-    sizes = (250_000, 500_000, 1_000_000, 2_000_000)
+    sizes = (250_000, 500_000, 1_000_000)
     for rows, (seconds, peak, chosen) in zip(sizes, pool.map(long_table, sizes), strict=True):
         print(f"| {rows:,} | {seconds:.1f} | {peak:.0f} | {chosen} |")
 

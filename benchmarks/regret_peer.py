@@ -5,7 +5,7 @@ step, the best epoch, and a last fit on the training and validation rows togethe
 """
 
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
 from functools import partial
 from unittest import mock
 
@@ -51,10 +51,11 @@ def tune(problem, x, costs, training, x_test, gurobi=False):
     x, x_test = (torch.tensor((own - mean) / deviation, dtype=torch.float32) for own in (x, x_test))
     dataset = ag.data.DecisionDataset(problem, x, costs / costs[:training].std())
     tensors = [torch.tensor(array) for array in dataset[:]]
-    if isinstance(problem, ag.problems.Knapsack):
-        model = PeerKnapsack(np.atleast_2d(problem.weights), np.atleast_1d(problem.capacity))
-    else:
-        model = PeerGrid((5, 5))
+    with redirect_stdout(None):  # Gurobi's banner
+        if isinstance(problem, ag.problems.Knapsack):
+            model = PeerKnapsack(np.atleast_2d(problem.weights), np.atleast_1d(problem.capacity))
+        else:
+            model = PeerGrid((5, 5))
 
     def solve_batch(costs, *_):
         solutions = problem.solve(costs)

@@ -303,7 +303,7 @@ CHOSEN = TopK(6, 2).solve(COSTS)
         ({}, {"X": X[:, 0]}, r"X has shape \(10,\)"),
         ({}, {"X": np.ones((10, 5, 2))}, r"\(instances, 6, features\)"),
         ({}, {"X": X.astype(str)}, "Encode text"),
-        ({}, {"X": np.where(X == X[4, 1], np.nan, X)}, r"X has nan at \[4, 1\]"),
+        ({}, {"X": np.where(X[4, 1] == X, np.nan, X)}, r"X has nan at \[4, 1\]"),
         ({}, {"X": X[:1], "y": COSTS[:1]}, "at least 2 instances"),
         ({}, {"X": X[:0], "y": COSTS[:0]}, "no rows"),
         ({}, {"y": COSTS[:9]}, r"Pass shape \(10, 6\)"),

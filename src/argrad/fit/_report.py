@@ -105,7 +105,7 @@ def _draw(
     colours = ["C0"] + ["C7"] * len(changes)
     bars = levels.barh(list(means), [100 * mean for mean in means.values()], color=colours)
     levels.bar_label(bars, fmt="%.2f", padding=3)
-    levels.margins(x=0.12)
+    levels.margins(x=0.15)
     levels.invert_yaxis()
     levels.set(title=f"Held-out {measure}", xlabel="%")
     change, low, high, _ = 100 * np.array(changes).T
