@@ -101,8 +101,8 @@ def _best_transform(frame: Frame, rows: Rows) -> tuple[float, int]:
             (sample.weights @ abs(fit(*transform).predict(sample.x) - sample.target)).sum()
         )
 
-    column = min(((1.0, column) for column in (-1, *multipliers)), key=error)[1]
-    return min(((power, own) for own in sorted({-1, column}) for power in _POWERS), key=error)
+    likely = sorted(multipliers, key=lambda column: error((0.5, column)))[:2]
+    return min(((power, own) for own in (-1, *likely) for power in _POWERS), key=error)
 
 
 def _standardised(rows: Rows) -> Frame:
