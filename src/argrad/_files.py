@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from argrad.errors import ArgradError, InputError
 
 PathLike = str | os.PathLike[str]
@@ -43,8 +41,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def check_writable(path: PathLike, *inputs: PathLike) -> None:
     """Refuse before a long job what `replacing` would refuse after it, and the job's `inputs`."""
     target = Path(path).resolve()
-    if any(target == Path(given).resolve() for given in inputs):
-        raise _unwritable(path, "it is also an input")
+    for other in map(Path, inputs):
+        is_linked = target.exists() and other.exists() and target.samefile(other)
+        if is_linked or target == other.resolve():
+            raise InputError(f"Writing {path} would overwrite {other}. Choose another path.")
     if target.is_dir():
         raise _unwritable(path, "it is a folder")
     if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
@@ -59,6 +59,8 @@ def write_archive(
     path: PathLike, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> None:
     """A zip file of `header.json`, and of NAME.npy for each array. Nothing is pickled."""
+    import numpy as np  # here, so that the command starts quickly
+
     stamp = {"format": f"argrad {kind}", "version": version}
     members = {_HEADER: json.dumps(stamp | dict(header), indent=1).encode()}
     for name, array in arrays.items():
@@ -76,6 +78,8 @@ def reading_archive(
     path: PathLike, kind: str, version: int
 ) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """The header and arrays of a `kind`, up to `version`. A block that trips on them is damage."""
+    import numpy as np
+
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:

@@ -8,11 +8,11 @@ from argrad._files import PathLike, check_writable, replacing
 from argrad.errors import InputError, check_choice, require
 
 
-def check(path: PathLike) -> None:
+def check(path: PathLike, *inputs: PathLike) -> None:
     """Refuse before a long job a figure that `save` would refuse after it."""
     known = require("matplotlib.backend_bases", "plot").FigureCanvasBase.get_supported_filetypes()
     check_choice(f"the ending of {path}", Path(path).suffix[1:].lower() or "png", known)
-    check_writable(path)
+    check_writable(path, *inputs)
 
 
 def save(draw: Callable[[Any], None], path: PathLike) -> None:

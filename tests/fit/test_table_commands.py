@@ -266,7 +266,7 @@ def test_a_fault_of_the_table_is_named(change, message):
         (f"{LONG} {PACK} --ignore wether", "row 1: there is no column 'wether'"),
         (f"{LONG} {PACK} --time weather", "row 2: .* not a date"),
         (f"{LONG} {PACK} --figure m", "would overwrite"),
-        (f"{LONG} {PACK} --figure m.docx", "--figure"),
+        (f"{LONG} {PACK} --figure m.docx", "ending of m.docx"),
         (f"{LONG} {PACK} -o past.csv", "would overwrite"),
         (f"{LONG} {PACK} -o nowhere/m", "cannot be written"),
         (f"{LONG} --problem plant.lp", "row 2: plant.lp has no item '007'"),

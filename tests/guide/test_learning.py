@@ -142,7 +142,7 @@ def test_from_a_folder_to_a_verdict_by_the_commands(tmp_path, monkeypatch):
     written = model.readSolFile("x.sol")
     assert model.checkSol(written)
     assert model.getSolObjVal(written) == pytest.approx(best)
-    assert "also an input" in command("solve", file, "-o", file, code=1)
+    assert "would overwrite" in command("solve", file, "-o", file, code=1)
     assert "time limit" in command("solve", file, "--time-limit", 1e-9, code=1)
 
 

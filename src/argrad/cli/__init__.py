@@ -11,6 +11,7 @@ import typer
 from rich.console import Console
 
 import argrad
+from argrad import plot
 from argrad._console import progress, show, table
 from argrad.cli import _fit, _guide
 
@@ -76,8 +77,8 @@ def study(
     seed: Annotated[int, typer.Option(min=0, help="Picks the data.")] = 0,
 ) -> None:
     """Measure one comparison, and give a table and a figure."""
-    from argrad import plot
-
+    if figure:
+        plot.check(figure)
     with Console(stderr=True).status("Measuring"):
         report = import_module(f"argrad.studies.{name}").run(seed)
     show(*report.parts())

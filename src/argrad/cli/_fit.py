@@ -5,8 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from argrad import plot
 from argrad._console import progress, show
-from argrad.errors import InputError, check_choice, require
+from argrad._files import check_writable
+from argrad.errors import check_choice, require
 
 app = typer.Typer()
 
@@ -110,13 +112,11 @@ def fit(
     A table may have up to 50 million cells and 2 GiB.
     """
     check_choice("--sense", sense, ("min", "max", None))
-    _check_outputs([output, *filter(None, [figure])], [table, Path(problem)])
-    if figure is not None:
-        kinds = require("matplotlib.backend_bases", "plot").FigureCanvasBase.filetypes
-        check_choice("The ending of --figure", figure.suffix[1:].lower() or "png", kinds)
+    check_writable(output, table, problem)
+    if figure:
+        plot.check(figure, table, problem, output)
     with progress() as on_progress:
         spelling = _spelling(sheet, encoding, decimal, dates)
-        from argrad import plot
         from argrad.fit import _table_fit
         from argrad.fit._table_problems import Recipe
 
@@ -155,7 +155,7 @@ def decide(
     The output has your ids and the decisions: 1 for a chosen item and 0 for the others,
     or the value of each variable of a model file.
     """
-    _check_outputs([output], [model, table])
+    check_writable(output, model, table)
     with progress():
         spelling = _spelling(sheet, encoding, decimal, dates)
         from argrad.fit import _table_decide, _table_files
@@ -172,14 +172,3 @@ def _spelling(sheet: Text, encoding: str, decimal: Text, dates: Text) -> Any:
     from argrad.fit._table_cells import Spelling
 
     return Spelling(sheet, encoding, decimal, dates)
-
-
-def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
-    from argrad._files import check_writable
-
-    for place, path in enumerate(outputs):
-        check_writable(path)
-        for other in (*inputs, *outputs[:place]):
-            is_linked = path.exists() and other.exists() and path.samefile(other)
-            if is_linked or path.resolve() == other.resolve():
-                raise InputError(f"Writing {path} would overwrite {other}. Choose another path.")

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import argrad
+from argrad import plot
 from argrad._console import progress, show
 from argrad._files import check_writable, replacing
 
@@ -111,10 +112,8 @@ def compare(
     figure: Annotated[Path | None, Option(help="Draw the performance profile here.")] = None,
 ) -> None:
     """Time a policy against SCIP's defaults, on instances that it was not learned from."""
-    from argrad import plot
-
     if figure:
-        plot.check(figure)
+        plot.check(figure, policy)
     guide = argrad.guide
     found = guide.compare(
         folder, guide.load(policy), time_limit=time_limit, parts=parts, highs=highs
