@@ -80,7 +80,7 @@ class Loss(Method):
                 f"loss(pred, {self._needs}=...) or loss(pred, costs, solutions)."
             )
         call = self._prepare(operands, on_failure, data)
-        noise = self._noise(call.operands[0], rng)
+        noise = self._noise(call.operands, rng)
         layout = (self.reduction, costs is not None, solutions is not None, len(noise))
         objective = _Objective(self, call.solve.with_data(()), *layout)
         return call, objective, call.operands + noise + call.solve.data
@@ -88,7 +88,8 @@ class Loss(Method):
     def _prepare(self, operands: dict[str, Any], on_failure: str, data: dict[str, Any]) -> Call:
         return prepare(self.problem, operands, on_failure, data)
 
-    def _noise(self, pred: Array, rng: Any) -> tuple[Array, ...]:
+    def _noise(self, operands: tuple[Array, ...], rng: Any) -> tuple[Array, ...]:
+        """Draws for the predictions, which are the first of the operands."""
         return ()
 
     @property

@@ -36,8 +36,8 @@ class FenchelYoung(Loss):
         self._set(problem=self.layer.problem)
         super().__post_init__()
 
-    def _noise(self, pred: Array, rng: Any) -> tuple[Array, ...]:
-        return self.layer._noise(pred, rng)
+    def _noise(self, operands: tuple[Array, ...], rng: Any) -> tuple[Array, ...]:
+        return self.layer._noise(operands[0], rng)
 
     def _value_and_grad(
         self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array

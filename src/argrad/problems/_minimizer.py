@@ -81,17 +81,25 @@ class Minimizer:
 
     def with_data(self, data: tuple[Array, ...]) -> Minimizer:
         """Arrays enter a transformed function as arguments, and are bound again inside."""
-        if not self.data_ranks:
-            return self
-        return Minimizer(self.problem, self.on_failure, self.data_ranks, data)
+        return self._with(self.data_ranks, data) if self.data_ranks else self
+
+    def _with(self, data_ranks: str, data: tuple[Array, ...], host: Any = None) -> Minimizer:
+        solve = Minimizer(self.problem, self.on_failure, data_ranks, data)
+        solve._host = host or self._host
+        return solve
+
+    def _named_ranks(self) -> tuple[tuple[str, int], ...]:
+        return parse_request(f"\n{self.data_ranks}").data_ranks
+
+    def replacing(self, name: str, x: Array) -> Minimizer:
+        """With x for the data `name`."""
+        pairs = zip(self._named_ranks(), self.data, strict=True)
+        return self.with_data(tuple(x if own == name else y for (own, _), y in pairs))
 
     def for_samples(self) -> Minimizer:
         """For costs with one more batch dimension, the last, along which the data is shared."""
-        ranks = [rank for _, rank in parse_request(f"\n{self.data_ranks}").data_ranks]
-        data = tuple(map(with_axis, self.data, ranks))
-        solve = Minimizer(self.problem, self.on_failure, self.data_ranks, data)
-        solve._host = _ForSamples.of(self.problem)
-        return solve
+        data = tuple(map(with_axis, self.data, [rank for _, rank in self._named_ranks()]))
+        return self._with(self.data_ranks, data, _ForSamples.of(self.problem))
 
     def ask(
         self, job: str, x: Array, outputs: tuple[Output, ...], host: Host | None = None
@@ -124,9 +132,7 @@ class Minimizer:
 
     def _also(self, name: str, x: Array) -> Minimizer:
         ranks = f"{self.data_ranks}\n{name}:{len(self.problem.shape)}"
-        solve = Minimizer(self.problem, self.on_failure, ranks, (*self.data, x))
-        solve._host = self._host
-        return solve
+        return self._with(ranks, (*self.data, x))
 
     def signed(self, x: Array) -> Array:
         """Turns the user's costs, or a gradient for them, into the minimiser's, and back."""

@@ -1,0 +1,163 @@
+"""Score function gradient estimation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from argrad._arrays import Array, Output, backend_of, find_host, fused, namespace, unify
+from argrad.errors import NAN_REMEDY, InputError, check_count, check_positive, index_at, row_name
+from argrad.layers._sampling import like_samples, score_gradient
+from argrad.losses._base import Loss
+from argrad.losses._on_host import COSTS
+from argrad.problems import CVRP, Knapsack, Portfolio, Problem
+from argrad.problems._minimizer import Agent, Call, Minimizer, parse_request, prepare, with_axis
+from argrad.problems._wrapper import innermost
+
+
+@dataclass(frozen=True)
+class ScoreFunction(Loss):
+    """The expected cost of deciding on a noisy prediction (Silvestri et al., 2023).
+
+    loss = E f(w(p + sigma z)),    gradient = E (f - baseline) z / sigma,    z standard normal
+
+    The baseline is the mean f of the other samples. f is the regret, or else
+    `cost(decisions, costs, **data)`: NumPy arrays in, with the true costs and data, and out a
+    number to minimise for each row. If `predicts` names an array of the problem's data, p stands
+    for that, the costs are known, and `cost` prices each decision after any repair that it needs.
+    """
+
+    sigma: float = 1.0
+    samples: int = 10
+    cost: Callable[..., Any] | None = None
+    predicts: str = "costs"
+    _pricer: "_Pricer | None" = field(default=None, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(sigma=check_positive("sigma", self.sigma))
+        self._set(samples=check_count("samples", self.samples))
+        if self.cost is not None or self.predicts != "costs":
+            if not callable(self.cost):
+                raise InputError(
+                    f"cost must be a function of (decisions, costs, **data), not {self.cost!r}. "
+                    "With predicted data, it prices each decision after repairing it."
+                )
+            self._set(_pricer=_Pricer(self.problem, self.cost))
+
+    @property
+    def _wants_optimum(self) -> bool:
+        return self.cost is None
+
+    def _prepare(self, operands: dict[str, Any], on_failure: str, data: dict[str, Any]) -> Call:
+        name = self.predicts
+        if name == "costs":
+            return super()._prepare(operands, on_failure, data)
+        if name not in data:
+            raise InputError(f"Pass the true {name} too: loss(pred, costs, {name}=...).")
+        backend, (pred, *labels), _ = unify(tuple(operands.values()))
+        named = dict(zip(list(operands)[1:], labels, strict=True))
+        solve, labels = (
+            (call := prepare(self.problem, named, on_failure, data)).solve,
+            call.operands,
+        )
+        shape = tuple(solve.data[list(data).index(name)].shape)
+        if tuple(pred.shape) != shape:
+            raise InputError(
+                f"pred has shape {tuple(pred.shape)}, but {name} for this batch has shape {shape}. "
+                "They must be equal: nothing is broadcast."
+            )
+        wide = backend.widen(pred)
+        common = (wide if wide.dtype.itemsize == 8 else labels[0]).dtype
+        arrays = tuple([backend.cast(x, common) for x in (wide, *labels)])
+        return Call(backend, backend.float_dtype(pred), arrays, solve)
+
+    def _noise(self, operands: tuple[Array, ...], rng: Any) -> tuple[Array, ...]:
+        pred, costs = operands[:2]
+        like = like_samples(pred, self.samples, pred.ndim - costs.ndim + len(self.problem.shape))
+        return (backend_of(like).normal(like, rng),)
+
+    def _value_and_grad(
+        self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array
+    ) -> tuple[Array, Array]:
+        (z,), xp, each = noise, namespace(p), solve.for_samples()
+        axis = len(self.problem.shape)
+        rank, costs = p.ndim - c.ndim + axis, like_samples(c, self.samples, axis)
+        if self.predicts == "costs":
+            mean = fused.forbid(solve.lift(p), c)
+            v = each.training(solve.lift(with_axis(mean, rank) + self.sigma * z))
+        else:
+            mean, v = (
+                p,
+                self._decide(each, solve.signed(with_axis(p, rank) + self.sigma * z), costs),
+            )
+        if self.cost is None:
+            change = v - with_axis(w, axis)
+            scores = solve.total(xp.where(change != 0, costs, 0.0) * change)
+        else:
+            priced = each._also(COSTS, solve.signed(costs))
+            (scores,) = priced.ask("price", v, (Output(),), self._pricer)
+        gradient = xp.where(abs(mean) < xp.inf, score_gradient(scores, z, rank, True), 0.0)
+        if self.predicts == "costs":
+            gradient = solve.through_lift(gradient, p)
+        elif self._has_floor:
+            gradient = xp.where((solve.signed(p) < 0) & (solve.signed(gradient) > 0), 0.0, gradient)
+        return scores.mean(-1), gradient / self.sigma
+
+    @property
+    def _has_floor(self) -> bool:
+        """Whether negative data would be refused, so that a sample must be lifted to 0."""
+        kind = type(innermost(self.problem))
+        return kind in (Knapsack, CVRP) or (kind, self.predicts) == (Portfolio, "risk")
+
+    def _decide(self, solve: Minimizer, sampled: Array, costs: Array) -> Array:
+        if self._has_floor:
+            sampled = namespace(sampled).where(sampled < 0, 0.0, sampled)
+        return solve.replacing(self.predicts, sampled)(costs)
+
+    def _settings(self) -> tuple[Any, ...]:
+        pricer = self._pricer
+        return self.sigma, self.samples, self.predicts, None if pricer is None else pricer.host_key
+
+    @classmethod
+    def _from_settings(cls, problem: Problem, *settings: Any) -> Self:
+        sigma, samples, predicts, key = settings
+        if key is None:
+            return cls(problem, sigma, samples)
+        pricer: Any = find_host(key)
+        loss = cls(problem, sigma, samples, pricer.cost, predicts)
+        loss._set(_pricer=pricer)  # the graph must name a host that outlives this copy
+        return loss
+
+
+class _Pricer(Agent):
+    def __init__(self, problem: Problem, cost: Callable[..., Any]) -> None:
+        super().__init__(problem)
+        self.cost = cost
+
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        batch, flat, data = self.problem._flatten(parse_request(request), arrays)
+        if not flat.size:
+            return (np.zeros(batch, flat.dtype),)
+        data = {name: np.array(x) for name, x in data.items()}  # the function may write to them
+        costs = data.pop(COSTS)
+        prices = np.asarray(self.cost(np.array(flat).reshape(costs.shape), costs, **data))
+        if prices.shape != (len(flat),) or prices.dtype.kind not in "fiub":
+            raise InputError(
+                f"cost must return a number for each of its {len(flat)} rows, not an array of "
+                f"shape {prices.shape} and type {prices.dtype}."
+            )
+        if (faults := ~np.isfinite(prices) & ~np.isnan(flat[:, 0])).any():
+            if parse_request(request).on_failure != "nan":
+                index = index_at(faults.argmax(), batch)[:-1]
+                raise InputError(
+                    f"cost gave {prices[faults][0]} for a decision of {row_name(index)}: it must "
+                    f"be finite. {NAN_REMEDY}",
+                    index,
+                )
+            prices = np.where(faults, np.nan, prices)
+        return (prices.astype(flat.dtype).reshape(batch),)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problem, self.cost)  # a copy needs a key of its own
