@@ -86,9 +86,11 @@ def torch_epoch(dataset, loss_of, compiled=False):
     return epoch
 
 
-def _adam_step(loss_of, state, batch):
+def _adam_step(loss_of, keyed, state, batch):
     x, *labels = batch
     parameters, mean, square, t = state
+    if keyed:
+        loss_of = partial(loss_of, key=jax.random.fold_in(jax.random.key(0), t.astype(int)))
     loss, gradient = jax.value_and_grad(lambda p: loss_of(x @ p[0] + p[1], *labels))(parameters)
     mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
     square = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, square, gradient)
@@ -99,13 +101,16 @@ def _adam_step(loss_of, state, batch):
     return (jax.tree.map(update, parameters, mean, square), mean, square, t + 1), loss
 
 
-def jax_epoch(dataset, loss_of, mode="jit"):
-    """Mode "jit" compiles a step, "scan" an epoch of full batches, and "eager" nothing."""
+def jax_epoch(dataset, loss_of, mode="jit", keyed=False):
+    """Mode "jit" compiles a step, "scan" an epoch of full batches, and "eager" nothing.
+
+    If `keyed`, `loss_of` gets a new random `key` at each step.
+    """
     rng = np.random.default_rng(0)
     parameters = jax.device_put(start(dataset))
     zeros = jax.tree.map(jnp.zeros_like, parameters)
     state = (parameters, zeros, zeros, jnp.float32(1))
-    step = partial(_adam_step, loss_of)
+    step = partial(_adam_step, loss_of, keyed)
     step = step if mode == "eager" else jax.jit(step)
     arrays = jax.device_put(dataset[:]) if mode == "scan" else None
 

@@ -2,20 +2,35 @@
 
 import pickle
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import cases
-import hulls
+import formulas
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, USUAL, on, torch_compile
+from formulas import SAMPLES
+from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, USUAL, torch_compile
 
 import argrad as ag
-from argrad.layers import DBB, NID, Layer, Regularized
-from argrad.losses import SPOPlus
+from argrad._arrays import _jax, _numpy, _torch
+from argrad.layers import AIMLE, DBB, IMLE, NID, AdaptiveStep, Layer, Perturbed, Regularized
+from argrad.losses import (
+    NCE,
+    PG,
+    CaVE,
+    ContrastiveMAP,
+    FenchelYoung,
+    Ranking,
+    ScoreFunction,
+    SPOPlus,
+)
+
+# How much of what is slow, compiled or traced, a method goes through.
+OPTION, EACH_TRANSFORM, EVERYTHING = range(3)
 
 
 class Method(NamedTuple):
@@ -26,38 +41,139 @@ class Method(NamedTuple):
 
     build: Callable
     expected: Callable
+    depth: int = EACH_TRANSFORM
+    is_curved: bool = True
+    is_pooled: bool = False
 
 
-def dbb(solve, p, d, lambd):
-    return solve(p), (solve(p + lambd * d) - solve(p)) / lambd
+def loss(kind, expected, depth=EACH_TRANSFORM, /, *, is_curved=True, **settings):
+    build = partial(kind, **settings, reduction="none")
+    return Method(build, expected, depth, is_curved, kind in (NCE, ContrastiveMAP, Ranking))
 
 
-def nid_norm(solve, p, d):
-    norm = np.linalg.norm(p)
-    return solve(p), -(d - p * np.vdot(p, d) / norm**2) / norm
+def fenchel_young(layer, *settings):
+    return lambda problem, reduction: FenchelYoung(layer(problem, *settings), reduction=reduction)
 
 
-def regularized(solve, p, d, strength):
-    w, face = hulls.nearest(solve.candidates, -p / strength)
-    return w, -(face @ d.ravel()).reshape(d.shape) / strength
-
-
-def spo_plus(solve, p, c):
-    difference = solve(c) - solve(2 * p - c)
-    return np.vdot(2 * p - c, difference), 2 * difference
-
-
+NOISE = {"sigma": 0.5, "samples": SAMPLES}
+STEADY = AdaptiveStep(0.75, rate=0)
 METHODS = {
-    "DBB": Method(DBB, lambda s, p, d: dbb(s, p, d, abs(p).sum() / abs(d).sum() / 2)),
-    "DBB 3": Method(lambda problem: DBB(problem, 3), lambda s, p, d: dbb(s, p, d, 3)),
-    "NID": Method(NID, lambda solve, p, d: (solve(p), -d)),
-    "NID norm": Method(lambda problem: NID(problem, "norm"), nid_norm),
-    "Regularized": Method(
-        lambda problem: Regularized(problem, 2), lambda s, p, d: regularized(s, p, d, 2)
+    "DBB": Method(
+        DBB, lambda s, p, d: formulas.dbb(s, p, d, abs(p).sum() / abs(d).sum() / 2), EVERYTHING
     ),
-    "SPO+": Method(lambda problem: SPOPlus(problem, reduction="none"), spo_plus),
+    "DBB 3": Method(partial(DBB, lambd=3), partial(formulas.dbb, lambd=3), EVERYTHING),
+    "NID": Method(NID, lambda solve, p, d: (solve(p), -d), EVERYTHING),
+    "NID norm": Method(partial(NID, projection="norm"), formulas.nid_norm, EVERYTHING),
+    "Regularized": Method(
+        partial(Regularized, strength=2), partial(formulas.regularized, strength=2), EVERYTHING
+    ),
+    "Perturbed": Method(partial(Perturbed, **NOISE), partial(formulas.perturbed, sigma=0.5)),
+    "Perturbed multiplicative": Method(
+        partial(Perturbed, **NOISE, noise="multiplicative", variance_reduction=False),
+        partial(formulas.perturbed_multiplicative, sigma=0.5),
+        OPTION,
+    ),
+    "IMLE": Method(partial(IMLE, **NOISE, lambd=3), partial(formulas.imle, lambd=3)),
+    "IMLE two-sided": Method(
+        partial(IMLE, **NOISE, lambd=3, two_sided=True),
+        partial(formulas.imle, lambd=3, two_sided=True),
+        OPTION,
+    ),
+    "AIMLE": Method(
+        partial(AIMLE, **NOISE, step=STEADY),
+        lambda s, p, d: formulas.imle(s, p, d, 0.75 * np.linalg.norm(p) / np.linalg.norm(d)),
+    ),
+    "SPO+": loss(SPOPlus, formulas.spo_plus, EVERYTHING, is_curved=False),
+    "FY": loss(fenchel_young(Perturbed, 0.5, SAMPLES), formulas.fenchel_young),
+    "FY multiplicative": loss(
+        fenchel_young(Perturbed, 0.5, SAMPLES, "multiplicative"),
+        partial(formulas.fenchel_young, is_multiplicative=True),
+        OPTION,
+    ),
+    "FY regularized": loss(
+        fenchel_young(Regularized, 2),
+        partial(formulas.fenchel_young_regularized, strength=2),
+        OPTION,
+    ),
+    "PG": loss(PG, partial(formulas.pg, step=5), is_curved=False, step=5),
+    "PG two-sided": loss(
+        PG,
+        partial(formulas.pg, step=5, two_sided=True),
+        OPTION,
+        is_curved=False,
+        step=5,
+        two_sided=True,
+    ),
+    "NCE": loss(NCE, formulas.nce, is_curved=False),
+    "ContrastiveMAP": loss(ContrastiveMAP, formulas.contrastive_map, is_curved=False),
+    "listwise": loss(Ranking, partial(formulas.listwise, tau=2), tau=2),
+    "pointwise": loss(Ranking, formulas.pointwise, OPTION, kind="pointwise"),
+    "pairwise": loss(
+        Ranking,
+        partial(formulas.pairwise, margin=0.3),
+        OPTION,
+        is_curved=False,
+        kind="pairwise",
+        margin=0.3,
+    ),
+    "CaVE": loss(CaVE, formulas.cave),
+    "ScoreFunction": loss(ScoreFunction, partial(formulas.score_function, sigma=0.5), **NOISE),
 }
-every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+
+
+def methods(least=OPTION, also=(), but=()):
+    names = [name for name, method in METHODS.items() if method.depth >= least or name in also]
+    chosen = {name: METHODS[name] for name in names if name not in but}
+    return pytest.mark.parametrize("method", chosen.values(), ids=chosen)
+
+
+def on(interfaces, depth=EVERYTHING, also=(), but=()):
+    """Every method in plain NumPy and torch. The other interfaces take those of this depth."""
+    pairs = [
+        pytest.param(interface, method, id=f"{name}-{interface.name}")
+        for name, method in METHODS.items()
+        for interface in interfaces
+        if name not in but
+        and (method.depth >= depth or name in also or interface in (NUMPY, TORCH))
+    ]
+    return pytest.mark.parametrize(("interface", "method"), pairs)
+
+
+@pytest.fixture(autouse=True)
+def fixed_noise(monkeypatch):
+    """The real draws are tested beside each method."""
+    for backend, xp in [(_numpy, np), (_torch, torch), (_jax, jnp)]:
+        for name, draw in [
+            ("uniform", formulas.fixed_uniforms),
+            ("normal", formulas.fixed_normals),
+        ]:
+            monkeypatch.setattr(
+                backend, name, lambda x, _, xp=xp, draw=draw: draw(xp, x.shape, x.dtype)
+            )
+
+
+def build(method, problem, candidates=None):
+    """A pool starts with every solution, so that no row depends on another."""
+    return method.build(
+        ag.problems.SolutionPool(problem, 0, candidates) if method.is_pooled else problem
+    )
+
+
+def labels(built, c, **options):
+    if built._needs == "costs":
+        return {"costs": c}
+    return {"solutions": built.problem.solve(c, **options)}
+
+
+def output_of(built, p, c, **options):
+    if isinstance(built, Layer):
+        return built(p, **options)
+    return built(p, **labels(built, c, **options), **options)
+
+
+def scored(built, p, c, **options):
+    output = output_of(built, p, c, **options)
+    return output * c if isinstance(built, Layer) else output
 
 
 def grid():
@@ -80,7 +196,7 @@ def draw(problem, batch, dtype=np.float64):
     return [rng.uniform(low, 3, batch + problem.shape).astype(dtype) for low in (0.5, -1)]
 
 
-def expect(method, problem, candidates_of_row, p, c):
+def expect(method, problem, candidates_of_row, p, c, has_data=False):
     sign = 1 if problem.sense == "min" else -1
     is_layer = isinstance(method.build(problem), Layer)
     batch = p.shape[: p.ndim - len(problem.shape)]
@@ -90,8 +206,10 @@ def expect(method, problem, candidates_of_row, p, c):
         def solve(costs, row=row):
             return cases.best(candidates_of_row(row), costs)
 
-        solve.candidates = candidates_of_row(row)
+        solve.candidates = solve.pool = candidates_of_row(row)
         own_p, own_c = p[row].astype(float), c[row].astype(float)
+        if has_data:  # a row's pool holds only what was found for its own data
+            solve.pool = np.unique([solve(sign * own_p), solve(sign * own_c)], axis=0)
         output[row], gradient[row] = method.expected(
             solve, sign * own_p, own_c if is_layer else sign * own_c
         )
@@ -103,26 +221,25 @@ def observe(interface, built, p, c, **data):
     names, arrays, is_layer = list(data), (p, c, *data.values()), isinstance(built, Layer)
 
     def output(p, c, *rest):
-        own = dict(zip(names, rest, strict=True))
-        return built(p, **own) if is_layer else built(p, c, **own)
+        return output_of(built, p, c, **dict(zip(names, rest, strict=True)))
 
-    def scored(p, c, *rest):
-        return output(p, c, *rest) * c if is_layer else output(p, c, *rest)
+    def score(p, c, *rest):
+        return scored(built, p, c, **dict(zip(names, rest, strict=True)))
 
     if interface is not NUMPY:
-        gradient = interface.gradient(scored, *arrays)
+        gradient = interface.gradient(score, *arrays)
     elif is_layer:
         gradient = built.vjp(p, **data)[1](c)
     else:
-        gradient = built.value_and_grad(p, c, **data)[1]
+        gradient = built.value_and_grad(p, **labels(built, c, **data), **data)[1]
     return interface.call(output, *arrays), gradient
 
 
 def check(interface, method, name, batch, dtype=np.float64):
     problem, candidates = PROBLEMS[name]()
     p, c = draw(problem, batch, dtype)
-    observed = observe(interface, method.build(problem), p, c)
-    tolerance = 8 * float(jnp.finfo(dtype).eps)
+    observed = observe(interface, build(method, problem, candidates), p, c)
+    tolerance = max(8 * float(jnp.finfo(dtype).eps), 1e-13 * (method.depth < EVERYTHING))
     expected = expect(method, problem, lambda _: candidates, p, c)
     for ours, right in zip(observed, expected, strict=True):
         assert (ours.shape, ours.dtype) == (right.shape, dtype)
@@ -135,18 +252,16 @@ def check(interface, method, name, batch, dtype=np.float64):
 def test_every_public_method_is_listed():
     public = {getattr(module, name) for module in (ag.layers, ag.losses) for name in module.__all__}
     listed = {type(method.build(cases.diamond())) for method in METHODS.values()}
-    assert listed == public - {Layer, ag.losses.Loss}
+    assert listed == public - {Layer, AdaptiveStep, ag.losses.Loss}
 
 
 @on(ALL + SHARDED)
-@every_method
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, jnp.bfloat16, np.float16])
 def test_every_transform_and_dtype_gives_the_papers_gradient(interface, method, dtype):
     check(interface, method, "grid", (6,), dtype)
 
 
 @on(ALL)
-@every_method
 @pytest.mark.parametrize("batch", [(), (0,), (2, 3), (2, 0)], ids=str)
 def test_any_batch_dimensions(interface, method, batch):
     # A transform over rows takes the first dimension, which torch.vmap needs to be filled.
@@ -154,43 +269,42 @@ def test_any_batch_dimensions(interface, method, batch):
 
 
 @on(USUAL)
-@every_method
 @pytest.mark.parametrize("name", ["knapsack", "milp", "top k", "oracle"])
 def test_every_kind_of_problem(interface, method, name):
     check(interface, method, name, (8,))
 
 
-@on(ALL + SHARDED)
-@every_method
+@on(ALL + SHARDED, EACH_TRANSFORM)
 def test_per_instance_data_reaches_both_passes(interface, method):
     problem = cases.small_knapsack()
     p, c = draw(problem, (6,))
     capacity = np.random.default_rng(0).integers(5, 20, (6, 2))
     observed = observe(interface, method.build(problem), p, c, capacity=capacity)
-    expected = expect(method, problem, lambda i: cases.packings(cases.WEIGHTS, capacity[i]), p, c)
+    expected = expect(
+        method, problem, lambda i: cases.packings(cases.WEIGHTS, capacity[i]), p, c, has_data=True
+    )
+    assert expected[1].any()
     for ours, right in zip(observed, expected, strict=True):
         np.testing.assert_allclose(ours, right, atol=1e-12)
 
 
-@every_method
+@methods(EVERYTHING, also=["FY"])
 def test_inductor_compiles_a_method_built_inside_the_graph(method):
     problem, candidates = grid()
     p, c = draw(problem, (6,), np.float32)
-    is_layer = isinstance(method.build(problem), Layer)
 
     def total(p, c):
-        built = method.build(problem)
-        return (built(p) * c if is_layer else built(p, c)).sum()
+        return scored(method.build(problem), p, c).sum()
 
     gradient = TORCH.gradient(torch_compile(total, "inductor"), p, c)
     expected = expect(method, problem, lambda _: candidates, p, c)[1]
     np.testing.assert_allclose(gradient, expected, atol=1e-5)
 
 
-@every_method
+@methods(EVERYTHING, also=["AIMLE", "FY regularized"])
 def test_one_compiled_function_tells_problems_and_batch_sizes_apart(method):
     def total(p, c, built):
-        return (built(p) * c if isinstance(built, Layer) else built(p, c)).sum()
+        return scored(built, p, c).sum()
 
     compiled = torch_compile(total)
     for k, rows in [(1, 5), (2, 5), (3, 7), (1, 9)]:
@@ -203,26 +317,25 @@ def test_one_compiled_function_tells_problems_and_batch_sizes_apart(method):
         np.testing.assert_allclose(x.grad, expected, atol=1e-12)
 
 
-@every_method
+@methods()
 def test_a_method_is_an_immutable_picklable_value(method):
     problem, candidates = grid()
-    built = method.build(problem)
+    built = build(method, problem, candidates)
     with pytest.raises(AttributeError):
         built.problem = None
     p, c = draw(problem, (6,))
     gradient = observe(NUMPY, pickle.loads(pickle.dumps(built)), p, c)[1]
-    np.testing.assert_allclose(gradient, expect(method, problem, lambda _: candidates, p, c)[1])
+    expected = expect(method, problem, lambda _: candidates, p, c)[1]
+    np.testing.assert_allclose(gradient, expected, atol=1e-12)
 
 
 @on(USUAL)
-@every_method
 def test_a_wrong_shape_is_an_error_that_names_both(interface, method):
     with interface.raises(ag.InputError, r"shape \((4, )?3,?\).*shape \(4,\)"):
         observe(interface, method.build(cases.diamond()), np.ones((4, 3)), np.ones((4, 3)))
 
 
-@on(USUAL)
-@every_method
+@on(USUAL, also=["Perturbed"])
 def test_a_nan_prediction_is_an_error_that_names_the_row(interface, method):
     p = np.array([[1, 1, 2, 2], [1, 1, np.nan, 2]])
     with interface.raises(ag.InputError, "row 1 has a cost of NaN"):
@@ -230,26 +343,20 @@ def test_a_nan_prediction_is_an_error_that_names_the_row(interface, method):
 
 
 @on([TORCH, JAX, JIT])
-@every_method
 def test_a_failed_row_on_request_is_nan_and_has_no_gradient(interface, method):
     problem, candidates = grid()
     p, c = draw(problem, (6,))
     output, gradient = expect(method, problem, lambda _: candidates, p, c)
     p[2, 0], output[2], gradient[2] = np.nan, np.nan, 0
-    built = method.build(problem)
-
-    def f(p, c):
-        if isinstance(built, Layer):
-            return built(p, on_failure="nan") * c
-        return built(p, c, on_failure="nan")
-
+    built = build(method, problem, candidates)
+    f = partial(scored, built, on_failure="nan")
     expected = output * c if isinstance(built, Layer) else output
     np.testing.assert_allclose(interface.call(f, p, c), expected, atol=1e-12)
     np.testing.assert_allclose(interface.gradient(f, p, c), gradient, atol=1e-12)
 
 
-@on([NUMPY, TORCH, JIT])
-@every_method
+# Five samples miss the other paths, and one-sided PG looks only at paths that are worse still.
+@on([NUMPY, TORCH, JIT], but=["Perturbed", "Perturbed multiplicative", "ScoreFunction", "PG"])
 def test_negative_predictions_on_a_cyclic_graph_are_lifted_and_still_learn(interface, method):
     problem = cases.diamond((1, 2), (2, 1))
     p, c = np.array([[-1.0, 1, 0.5, 1.5, -2, -2]]), np.array([[9.0, 9, 0.1, 0.1, 0.2, 0.2]])
@@ -259,8 +366,7 @@ def test_negative_predictions_on_a_cyclic_graph_are_lifted_and_still_learn(inter
     assert gradient[0, 0] < 0  # descent raises the cost that is below the floor
 
 
-@on([NUMPY, TORCH, JIT])
-@every_method
+@on([NUMPY, TORCH, JIT], but=["Perturbed multiplicative"])  # no factor moves a cost of 0
 def test_no_gradient_sinks_a_cost_that_is_below_the_floor(interface, method):
     p, c = np.random.default_rng(0).uniform(-1, 1, (2, 50, 3, 3))
     built = method.build(ag.problems.TerrainPath(3))
@@ -268,16 +374,15 @@ def test_no_gradient_sinks_a_cost_that_is_below_the_floor(interface, method):
     assert gradient[p < 0].min() < gradient[p < 0].max() == 0 < gradient[p > 0].max()
 
 
-@every_method
+@methods()
 @pytest.mark.parametrize("hessian", ["torch", "torch.func", "jax reverse", "jax forward"])
 def test_a_second_derivative_is_right_or_raises(method, hessian):
     problem, candidates = grid()
-    built, (p, c) = method.build(problem), draw(problem, ())
+    built, (p, c) = build(method, problem, candidates), draw(problem, ())
     convert = jnp.asarray if hessian.startswith("jax") else torch.tensor
 
     def f(root):
-        pred = root * root
-        return (built(pred) * convert(c)).sum() if isinstance(built, Layer) else built(pred, c)
+        return scored(built, root * root, convert(c)).sum()
 
     second = {
         "torch": lambda x: torch.autograd.functional.hessian(f, x),
@@ -285,10 +390,10 @@ def test_a_second_derivative_is_right_or_raises(method, hessian):
         "jax reverse": jax.jacrev(jax.grad(f)),
         "jax forward": jax.hessian(f),
     }[hessian]
-    if isinstance(built, Layer):
+    if method.is_curved:
         with pytest.raises(ag.DerivativeError, match="no derivative of its own"):
             second(convert(np.sqrt(p)))
     else:
         gradient = expect(method, problem, lambda _: candidates, p, c)[1]
         assert gradient.any()
-        np.testing.assert_allclose(second(convert(np.sqrt(p))), np.diag(2 * gradient))
+        np.testing.assert_allclose(second(convert(np.sqrt(p))), np.diag(2 * gradient), atol=1e-12)

@@ -2,10 +2,9 @@
 
 from argrad.losses._base import Loss
 from argrad.losses._cave import CaVE
-from argrad.losses._contrastive import NCE, ContrastiveMAP
 from argrad.losses._fenchel_young import FenchelYoung
 from argrad.losses._pg import PG
-from argrad.losses._ranking import Ranking
+from argrad.losses._pooled import NCE, ContrastiveMAP, Ranking
 from argrad.losses._score_function import ScoreFunction
 from argrad.losses._spo_plus import SPOPlus
 

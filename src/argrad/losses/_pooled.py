@@ -1,75 +1,97 @@
-"""What losses share that compare the best solution with the others in a `SolutionPool`."""
+"""Losses that compare the true solution w with the solutions v in a `SolutionPool`."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
-import numpy as np
-
+from argrad.errors import InputError, check_choice, check_positive
 from argrad.losses._on_host import Batch, HostLoss
 from argrad.problems import SolutionPool
 from argrad.problems._minimizer import Request
-from argrad.problems._seen import SCORES_AT_ONCE, tags_of
 from argrad.solvers.answers import Answers, Floats
 
 
-class Rivals(NamedTuple):
-    """Arrays of shape (rows, solutions), in which objectives are those of the minimiser."""
-
-    predicted: Floats
-    true: Floats  # or None, for a loss that needs no costs
-    usable: Floats  # 1 if the solution is open to the row, and else 0
-    best: tuple[Any, Any]  # the index of each row's true solution
-
-
 @dataclass(frozen=True)
-class PooledLoss(HostLoss):
-    """The true solutions and the predictions' decisions join the pool, and then all are scored.
-
-    A problem that is not a `SolutionPool` gets an empty one, which becomes `problem`.
-    """
-
-    problem: SolutionPool
+class _Pooled(HostLoss):
+    """The true solutions and the predictions' decisions join the pool before it is scored."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        given: Any = self.problem
-        if not isinstance(given, SolutionPool):
-            self._set(problem=SolutionPool(given, 0))
+        if not isinstance(self.problem, SolutionPool):
+            self._set(problem=SolutionPool(self.problem, 0))
 
-    def _first_solve(self, p: Floats, data: dict[str, Any], asked: Request) -> Answers:
-        return self.problem._serve(p, dict(data), asked._replace(job="training"))
-
-    def _on_host(self, batch: Batch) -> tuple[Floats, Floats]:
-        count, seen = len(batch.p), self.problem._state.seen
-        tags, values, gradient = tags_of(batch.data, count), np.empty(count), np.empty_like(batch.p)
-        with self.problem._lock:
-            block = min(seen.capacity, SCORES_AT_ONCE // min(len(seen) + count, seen.capacity))
-            if count > block:
-                seen.add(batch.w, tags)
-            for start in range(0, count, block):
-                rows = slice(start, start + block)
-                best = seen.add(batch.w[rows], tags[rows])
-                forbidden = None if batch.forbidden is None else batch.forbidden[rows]
-                solutions, usable = seen.solutions[: len(seen)], seen.usable(tags[rows], forbidden)
-                true = None if batch.c is None else batch.c[rows] @ solutions.T
-                index = np.arange(len(best)), best
-                rivals = Rivals(batch.p[rows] @ solutions.T, true, 1.0 * usable, index)
-                values[rows], slopes = self._score(rivals)
-                gradient[rows] = slopes @ solutions
-        return values, gradient
-
-    def _score(self, rivals: Rivals) -> tuple[Floats, Floats]:
-        """The loss of each row, and its gradient in `rivals.predicted`."""
+    def _formula(self) -> tuple[str, float]:
+        """Its name in `solvers.rivals`, and its setting."""
         raise NotImplementedError
 
+    def _first_solve(self, p: Floats, data: dict[str, Any], asked: Request) -> Answers:
+        pool: Any = self.problem
+        answers: Answers = pool._explore(p, data, asked)
+        return answers
 
-def mean_lead(rivals: Rivals, weights: Floats) -> tuple[Floats, Floats]:
-    """The sum of weights times p'(w - v), and its gradient."""
-    slopes = -weights
-    slopes[rivals.best] += weights.sum(1)
-    return np.einsum("ij,ij->i", weights, leads(rivals)), slopes
+    def _on_host(self, batch: Batch) -> tuple[Floats, Floats]:
+        pool: Any = self.problem
+        rows = (batch.p, batch.c, batch.w, batch.answers.solutions)
+        values, gradient = pool._compare(*self._formula(), rows, batch.forbidden, batch.data)
+        return values, gradient
 
 
-def leads(rivals: Rivals) -> Floats:
-    """p'(w - v): by how much each solution v seems better than the true one."""
-    return np.asarray(rivals.predicted[rivals.best][:, None] - rivals.predicted)
+@dataclass(frozen=True)
+class NCE(_Pooled):
+    """Noise-contrastive estimation (Mulamba et al., 2021). It needs `solutions`, and no costs.
+
+    loss = the mean of p'(w - v), over the pool. A problem that is no `SolutionPool` is put in one.
+    """
+
+    _needs = "solutions"
+    _is_curved = False
+
+    def _formula(self) -> tuple[str, float]:
+        return "mean", 0.0
+
+
+@dataclass(frozen=True)
+class ContrastiveMAP(_Pooled):
+    """NCE against the strongest rival (Mulamba et al., 2021). It needs `solutions`, and no costs.
+
+    loss = the most of p'(w - v), over the pool. A problem that is no `SolutionPool` is put in one.
+    """
+
+    _needs = "solutions"
+    _is_curved = False
+
+    def _formula(self) -> tuple[str, float]:
+        return "most", 0.0
+
+
+@dataclass(frozen=True)
+class Ranking(_Pooled):
+    """The predictions should order the pool's solutions v as the costs do (Mandi et al., 2022).
+
+    pointwise:  loss = the mean of (p'v - c'v)^2
+    pairwise:   loss = the mean of max(0, margin + p'(w - v)), over v other than the optimum w
+    listwise:   loss = the cross-entropy from softmin(c'v / tau) to softmin(p'v / tau)
+
+    A problem that is no `SolutionPool` is put in one.
+    """
+
+    kind: Literal["pointwise", "pairwise", "listwise"] = "listwise"
+    margin: float = 0.0
+    tau: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("kind", self.kind, ("pointwise", "pairwise", "listwise"))
+        self._set(margin=check_positive("margin", self.margin, or_zero=True))
+        self._set(tau=check_positive("tau", self.tau))
+        if (self.margin and self.kind != "pairwise") or (self.tau != 1 and self.kind != "listwise"):
+            raise InputError(
+                f'margin is for kind="pairwise" and tau for kind="listwise", but kind is '
+                f'"{self.kind}". Leave the other out.'
+            )
+
+    @property
+    def _is_curved(self) -> bool:
+        return self.kind != "pairwise"
+
+    def _formula(self) -> tuple[str, float]:
+        return self.kind, self.margin if self.kind == "pairwise" else self.tau

@@ -10,10 +10,11 @@ from argrad._arrays import Array, Output, backend_of, find_host, fused, namespac
 from argrad.errors import NAN_REMEDY, InputError, check_count, check_positive, index_at, row_name
 from argrad.layers._sampling import like_samples, score_gradient
 from argrad.losses._base import Loss
-from argrad.losses._on_host import COSTS
 from argrad.problems import CVRP, Knapsack, Portfolio, Problem
 from argrad.problems._minimizer import Agent, Call, Minimizer, parse_request, prepare, with_axis
 from argrad.problems._wrapper import innermost
+
+_COSTS = "the costs"
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class ScoreFunction(Loss):
             change = v - with_axis(w, axis)
             scores = solve.total(xp.where(change != 0, costs, 0.0) * change)
         else:
-            priced = each._also(COSTS, solve.signed(costs))
+            priced = each._also(_COSTS, solve.signed(costs))
             (scores,) = priced.ask("price", v, (Output(),), self._pricer)
         gradient = xp.where(abs(mean) < xp.inf, score_gradient(scores, z, rank, True), 0.0)
         if self.predicts == "costs":
@@ -141,7 +142,7 @@ class _Pricer(Agent):
         if not flat.size:
             return (np.zeros(batch, flat.dtype),)
         data = {name: np.array(x) for name, x in data.items()}  # the function may write to them
-        costs = data.pop(COSTS)
+        costs = data.pop(_COSTS)
         prices = np.asarray(self.cost(np.array(flat).reshape(costs.shape), costs, **data))
         if prices.shape != (len(flat),) or prices.dtype.kind not in "fiub":
             raise InputError(

@@ -89,7 +89,7 @@ class Minimizer:
         return solve
 
     def _named_ranks(self) -> tuple[tuple[str, int], ...]:
-        return parse_request(f"\n{self.data_ranks}").data_ranks
+        return parse_request(self.request("")).data_ranks
 
     def replacing(self, name: str, x: Array) -> Minimizer:
         """With x for the data `name`."""
@@ -101,12 +101,14 @@ class Minimizer:
         data = tuple(map(with_axis, self.data, [rank for _, rank in self._named_ranks()]))
         return self._with(self.data_ranks, data, _ForSamples.of(self.problem))
 
+    def request(self, job: str) -> str:
+        return f"{job}\n{self.on_failure}{self.data_ranks}"
+
     def ask(
         self, job: str, x: Array, outputs: tuple[Output, ...], host: Host | None = None
     ) -> tuple[Array, ...]:
         """Of the problem, or of a `host` that works on its behalf."""
-        request = f"{job}\n{self.on_failure}{self.data_ranks}"
-        rank = len(self.problem.shape)
+        request, rank = self.request(job), len(self.problem.shape)
         results: tuple[Array, ...] = backend_of(x).host_call(
             host or self._host or self.problem, request, (x, *self.data), rank, outputs
         )

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.digests import row_digests
+from argrad.solvers.rivals import KINDS, compare, keys_of
 
 MOST_SOLUTIONS, MOST_NUMBERS = 2**16, 2**23
-SCORES_AT_ONCE = 2**20
+_SCORES_AT_ONCE = 2**20
+_NOTHING = np.zeros((0, 0))
 
 
 class Seen:
@@ -19,40 +20,32 @@ class Seen:
         self.capacity = max(1, min(MOST_SOLUTIONS, MOST_NUMBERS // size))
         self.solutions = np.zeros((0, size))
         self.tags = np.zeros(0, np.int64)
+        self.keys = np.zeros(0, np.int64)  # each a hash of a tag and a solution
         self.last_used = np.zeros(0, np.int64)
-        self.places: dict[int, int] = {}  # by the digest of a tag and a solution
+        self.places: dict[int, int] = {}  # by key
         self.clock = 0
 
     def __len__(self) -> int:
         return len(self.places)
 
-    def add(self, solutions: Floats, tags: Integers) -> Integers:
-        """Returns their places, which hold if there are no more than `capacity`."""
-        keys = row_digests(np.ascontiguousarray(solutions, np.float64), tags).tolist()
-        places = np.array([self.places.get(key, -1) for key in keys], np.int64)
-        if places.min(initial=0) == 0:
-            self.touch(places)
-            return places
-        self.touch(places[places >= 0])
-        for row in np.flatnonzero(places < 0).tolist():
-            place = self.places.get(keys[row])
+    def add(self, solutions: Floats, tags: Integers) -> None:
+        solutions = np.ascontiguousarray(solutions + 0.0, np.float64)  # -0.0 is 0.0
+        for row, key in enumerate(keys_of(solutions, tags).tolist()):
+            place = self.places.get(key)
             if place is None:
-                self.places[keys[row]] = place = self._make_room()
-                self.solutions[place], self.tags[place] = solutions[row] + 0.0, tags[row]
-            places[row] = place
+                self.places[key] = place = self._make_room()
+                self.solutions[place], self.tags[place] = solutions[row], tags[row]
+                self.keys[place] = key
             self.touch(place)
-        return places
 
     def _make_room(self) -> int:
         if len(self) == self.capacity:
             place = int(self.last_used.argmin())
-            own = slice(place, place + 1)
-            return self.places.pop(row_digests(self.solutions[own], self.tags[own]).item())
+            return self.places.pop(int(self.keys[place]))
         if len(self) == len(self.tags):
             rows = min(2 * len(self) + 1, self.capacity)
-            self.solutions, self.tags, self.last_used = (
-                np.resize(x, (rows, *x.shape[1:]))
-                for x in (self.solutions, self.tags, self.last_used)
+            self.solutions, self.tags, self.keys, self.last_used = (
+                np.resize(x, (rows, *x.shape[1:])) for x in self._arrays()
             )
         return len(self)
 
@@ -60,28 +53,38 @@ class Seen:
         self.clock += 1
         self.last_used[places] = self.clock
 
-    def usable(self, tags: Integers, forbidden: Any) -> Any:
-        """For each row and solution, whether it has the row's tag and no `forbidden` variable."""
-        usable = tags[:, None] == self.tags[: len(self)]
-        if forbidden is not None and (columns := forbidden.any(axis=0)).any():
-            usable &= (1.0 * forbidden[:, columns]) @ abs(
-                self.solutions[: len(self), columns]
-            ).T == 0
-        return usable
+    def compare(
+        self, kind: str, setting: float, rows: tuple[Any, ...], forbidden: Any
+    ) -> tuple[Floats, Floats]:
+        """A loss of `solvers.rivals`, once the rows' true solutions and decisions have joined."""
+        forbidden = _NOTHING if forbidden is None else 1.0 * forbidden
+        arguments = (KINDS.index(kind), setting, rows, forbidden)
+        self.clock += 1
+        found = compare(*arguments, self._arrays(), len(self.places), self.clock)
+        if len(found[0]):
+            return found
+        self.add(rows[2], rows[4])
+        self.add(rows[3], rows[4])
+        return compare(*arguments, self._arrays(), len(self.places), 0)
+
+    def _arrays(self) -> tuple[Floats, Integers, Integers, Integers]:
+        return self.solutions, self.tags, self.keys, self.last_used
 
     def best(self, costs: Floats, tags: Integers) -> Integers:
         """For each row, the place of the cheapest solution that it may use, or -1."""
         places = np.full(len(costs), -1)
         if not len(self):
             return places
-        solutions, block = self.solutions[: len(self)], SCORES_AT_ONCE // len(self)
+        solutions, block = self.solutions[: len(self)], _SCORES_AT_ONCE // len(self)
         for start in range(0, len(costs), block):
             rows = slice(start, start + block)
             finite = np.isfinite(costs[rows])
             with np.errstate(over="ignore", invalid="ignore"):
                 scores = np.where(finite, costs[rows], 0.0) @ solutions.T
-            usable = self.usable(tags[rows], ~finite) & np.isfinite(scores)
+            usable = (tags[rows, None] == self.tags[: len(self)]) & np.isfinite(scores)
             if not finite.all():
+                forbidden = ~finite.all(axis=0)
+                usable &= (1.0 - finite[:, forbidden]) @ abs(solutions[:, forbidden]).T == 0
                 usable &= (costs[rows] > -np.inf).all(axis=1, keepdims=True)
             cheapest = np.where(usable, scores, np.inf).argmin(axis=1)
             places[rows] = np.where(usable.any(axis=1), cheapest, -1)

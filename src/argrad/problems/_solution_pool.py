@@ -18,9 +18,6 @@ from argrad.problems._wrapper import Wrapper, fill
 from argrad.solvers.answers import Answers, Floats, Integers, Status
 
 
-_TRAINING = ("training", "perturbed")
-
-
 @dataclass
 class _State:
     seen: Seen
@@ -76,24 +73,19 @@ class SolutionPool(Wrapper):
 
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
         rival, unmoved = data.pop(RIVAL, None), data.pop(UNMOVED, None)
-        tags = tags_of(data, len(costs))
-        if not self.share and costs.dtype == np.float64:  # nothing to choose, and nothing to round
-            answers = self._solve_and_keep(costs, data, asked, tags)
-            with self._lock:
-                self._state.exact += len(costs) * (asked.job in _TRAINING)
-            return answers
-        answers = unanswered(costs)
+        answers, tags = unanswered(costs), tags_of(data, len(costs))
         costs = costs.astype(np.float64)  # so that the pool gets solutions that are not rounded
         w: Floats = np.empty(costs.shape)
         pooled = np.zeros(len(costs), bool)
-        if asked.job in _TRAINING:
+        if asked.job in ("training", "perturbed"):
             pooled = self._answer_some(costs, tags, w)
             answers.status[pooled] = Status.OPTIMAL
         if (rows := np.flatnonzero(~pooled)).size:
-            own = {name: x[rows] for name, x in data.items()}
-            part = self._solve_and_keep(costs[rows], own, asked, tags[rows])
+            part = self.problem._serve(costs[rows], {k: x[rows] for k, x in data.items()}, asked)
             fill(answers, rows, part)
-            w[rows] = part.solutions
+            w[rows], found = part.solutions, np.isfinite(part.solutions).all(axis=1)
+            with self._lock:
+                self._state.seen.add(part.solutions[found], tags[rows[found]])
         if unmoved is not None:
             w = self._change(unmoved.astype(np.float64), costs, tags, rival, w)
         elif rival is not None:
@@ -101,14 +93,21 @@ class SolutionPool(Wrapper):
         answers.solutions[:] = w
         return answers
 
-    def _solve_and_keep(
-        self, costs: Floats, data: dict[str, Any], asked: Request, tags: Integers
-    ) -> Answers:
-        answers = self.problem._serve(costs, data, asked)
-        found = slice(None) if answers.all_optimal else np.isfinite(answers.solutions).all(axis=1)
+    def _explore(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
+        """A training solve, whose solutions the caller will bring to `_compare`."""
+        asked = Request("training", asked.on_failure, asked.data_ranks)
+        if self.share:
+            return self._serve(costs, dict(data), asked)
         with self._lock:
-            self._state.seen.add(answers.solutions[found], tags[found])
-        return answers
+            self._state.exact += len(costs)
+        return self.problem._serve(costs, dict(data), asked)
+
+    def _compare(
+        self, kind: str, setting: float, rows: tuple[Floats, ...], forbidden: Any, data: Any
+    ) -> tuple[Floats, Floats]:
+        tags = tags_of(data, len(rows[0]))
+        with self._lock:
+            return self._state.seen.compare(kind, setting, (*rows, tags), forbidden)
 
     def _answer_some(self, costs: Floats, tags: Integers, w: Floats) -> Any:
         """Fill in w for as many rows as bring the pool's count to its share, and say which."""
