@@ -31,12 +31,11 @@ from benchmarks.training import (
     torch_epoch,
 )
 
-
 _FRANK_WOLFE_STEPS = 30
 
 
 class Method(NamedTuple):
-    """`label` is what PyEPO's method takes after the predictions; `solves` is its work for a row."""
+    """`label` is what PyEPO takes after the predictions; `solves` is its work for a row."""
 
     ours: Callable
     theirs: str

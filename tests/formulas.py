@@ -124,6 +124,12 @@ def cave(solve, p, c):
     return 1 - cosine, cosine * p / length**2 - q / (length * reach)
 
 
+def cave_with_margin(solve, p, c, margin):
+    unit, axis = p / np.linalg.norm(p), (1 - 2 * solve(c)) / np.sqrt(p.size)
+    value, slope = cave(solve, unit - margin * axis, c)
+    return value, (slope - unit * np.vdot(unit, slope)) / np.linalg.norm(p)
+
+
 def score_function(solve, p, c, sigma):
     regrets = _dots(solve(p + sigma * _normals(p)) - solve(c), c)
     return regrets.mean(), _with_baseline(regrets, _normals(p)) / sigma

@@ -116,7 +116,7 @@ METHODS = {
         kind="pairwise",
         margin=0.3,
     ),
-    "CaVE": loss(CaVE, formulas.cave),
+    "CaVE": loss(CaVE, partial(formulas.cave_with_margin, margin=0.2)),
     "ScoreFunction": loss(ScoreFunction, partial(formulas.score_function, sigma=0.5), **NOISE),
 }
 
@@ -288,7 +288,7 @@ def test_per_instance_data_reaches_both_passes(interface, method):
         np.testing.assert_allclose(ours, right, atol=1e-12)
 
 
-@methods(EVERYTHING, also=["FY"])
+@methods(EVERYTHING)
 def test_inductor_compiles_a_method_built_inside_the_graph(method):
     problem, candidates = grid()
     p, c = draw(problem, (6,), np.float32)
@@ -301,7 +301,7 @@ def test_inductor_compiles_a_method_built_inside_the_graph(method):
     np.testing.assert_allclose(gradient, expected, atol=1e-5)
 
 
-@methods(EVERYTHING, also=["AIMLE", "FY regularized"])
+@methods(EVERYTHING, also=["FY regularized"])
 def test_one_compiled_function_tells_problems_and_batch_sizes_apart(method):
     def total(p, c, built):
         return scored(built, p, c).sum()

@@ -379,7 +379,8 @@ def with_gradient(objective: Objective, x: Tensor, constants: tuple[Tensor, ...]
     value, gradient = objective(*[array.detach() for array in (x, *constants)])
     finite = torch.where(torch.isfinite(x), x, 0.0)
     zeros = GeneralRule.apply(_ONCE, finite) if objective.is_curved else finite - finite.detach()
-    return value + (gradient * zeros).sum(tuple(range(value.ndim, x.ndim)))
+    axes = tuple(range(value.ndim, x.ndim))  # torch takes none to mean all
+    return value + ((gradient * zeros).sum(axes) if axes else gradient * zeros)
 
 
 def _draw(function: Any, like: Tensor, rng: Any) -> Any:

@@ -72,7 +72,7 @@ class AIMLE(Implicit):
         size = solve.norm(d)
         reach = self.step._exchange("read", size) * solve.norm(c)  # lambd itself may overflow
         changes = self._changes(solve, c, z, w, d / size * reach)
-        counts = solve.total(xp.sign(abs(changes)) + 0 * changes).mean(-1)  # NaN if it failed
+        counts = solve.total(xp.where(abs(changes) > 0, 1.0, changes)).mean(-1)  # NaN stays NaN
         zeros = self.step._exchange("update", counts).reshape(size.shape)
         return changes.mean(axis) * (size / xp.where(reach > 0, reach, 1.0)) + zeros
 

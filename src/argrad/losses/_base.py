@@ -23,7 +23,6 @@ class Loss(Method):
     reduction: Reduction = field(default="mean", kw_only=True)
 
     _needs: ClassVar[str] = "costs"  # or "solutions"
-    _wants_optimum: ClassVar[bool] = True  # whether to solve the costs if no solutions are given
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,6 +90,11 @@ class Loss(Method):
     def _noise(self, operands: tuple[Array, ...], rng: Any) -> tuple[Array, ...]:
         """Draws for the predictions, which are the first of the operands."""
         return ()
+
+    @property
+    def _wants_optimum(self) -> bool:
+        """Whether to solve the costs if no solutions are given."""
+        return True
 
     @property
     def _is_curved(self) -> bool:

@@ -57,12 +57,9 @@ class ScoreFunction(Loss):
             return super()._prepare(operands, on_failure, data)
         if name not in data:
             raise InputError(f"Pass the true {name} too: loss(pred, costs, {name}=...).")
-        backend, (pred, *labels), _ = unify(tuple(operands.values()))
-        named = dict(zip(list(operands)[1:], labels, strict=True))
-        solve, labels = (
-            (call := prepare(self.problem, named, on_failure, data)).solve,
-            call.operands,
-        )
+        backend, (pred, *given), _ = unify(tuple(operands.values()), tuple(data.values()))
+        named = dict(zip(list(operands)[1:], given, strict=True))
+        _, _, labels, solve = prepare(self.problem, named, on_failure, data)
         shape = tuple(solve.data[list(data).index(name)].shape)
         if tuple(pred.shape) != shape:
             raise InputError(
@@ -82,17 +79,15 @@ class ScoreFunction(Loss):
     def _value_and_grad(
         self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array
     ) -> tuple[Array, Array]:
-        (z,), xp, each = noise, namespace(p), solve.for_samples()
-        axis = len(self.problem.shape)
+        (z,), xp, each, axis = noise, namespace(p), solve.for_samples(), len(self.problem.shape)
         rank, costs = p.ndim - c.ndim + axis, like_samples(c, self.samples, axis)
         if self.predicts == "costs":
             mean = fused.forbid(solve.lift(p), c)
             v = each.training(solve.lift(with_axis(mean, rank) + self.sigma * z))
         else:
-            mean, v = (
-                p,
-                self._decide(each, solve.signed(with_axis(p, rank) + self.sigma * z), costs),
-            )
+            mean = self._lift_data(solve.signed(p))
+            sampled = self._lift_data(with_axis(mean, rank) + solve.signed(self.sigma * z))
+            v = each.replacing(self.predicts, sampled)(costs)
         if self.cost is None:
             change = v - with_axis(w, axis)
             scores = solve.total(xp.where(change != 0, costs, 0.0) * change)
@@ -102,20 +97,16 @@ class ScoreFunction(Loss):
         gradient = xp.where(abs(mean) < xp.inf, score_gradient(scores, z, rank, True), 0.0)
         if self.predicts == "costs":
             gradient = solve.through_lift(gradient, p)
-        elif self._has_floor:
-            gradient = xp.where((solve.signed(p) < 0) & (solve.signed(gradient) > 0), 0.0, gradient)
+        else:  # as for costs, what was lifted may climb back but not sink
+            sinks = (mean > solve.signed(p)) & (solve.signed(gradient) > 0)
+            gradient = xp.where(sinks, 0.0, gradient)
         return scores.mean(-1), gradient / self.sigma
 
-    @property
-    def _has_floor(self) -> bool:
-        """Whether negative data would be refused, so that a sample must be lifted to 0."""
-        kind = type(innermost(self.problem))
-        return kind in (Knapsack, CVRP) or (kind, self.predicts) == (Portfolio, "risk")
-
-    def _decide(self, solve: Minimizer, sampled: Array, costs: Array) -> Array:
-        if self._has_floor:
-            sampled = namespace(sampled).where(sampled < 0, 0.0, sampled)
-        return solve.replacing(self.predicts, sampled)(costs)
+    def _lift_data(self, x: Array) -> Array:
+        """To 0, for the problems that refuse negative data."""
+        if isinstance(innermost(self.problem), Knapsack | CVRP | Portfolio):
+            return namespace(x).where(x < 0, 0.0, x)
+        return x
 
     def _settings(self) -> tuple[Any, ...]:
         pricer = self._pricer

@@ -67,7 +67,7 @@ class Seen:
         self.add(rows[3], rows[4])
         return compare(*arguments, self._arrays(), len(self.places), 0)
 
-    def _arrays(self) -> tuple[Floats, Integers, Integers, Integers]:
+    def _arrays(self) -> tuple[Any, Any, Any, Any]:
         return self.solutions, self.tags, self.keys, self.last_used
 
     def best(self, costs: Floats, tags: Integers) -> Integers:

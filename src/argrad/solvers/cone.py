@@ -6,6 +6,7 @@ side is out of reach.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from argrad.solvers.corral import OPEN, Corrals, _improve
 from argrad.solvers.products import array_dot
 
 _SHORT = 1e-4
-_SAME = 1e-6  # a solution this near to w, for its size, differs by float32's rounding
 _NEGLIGIBLE = 1e-9 * _SHORT
 
 
@@ -41,9 +41,9 @@ class Cones(Corrals):
     def hurry(self, shortcut: tuple[int, int], turns: int) -> None:
         """Take turns in compiled code, for as long as the solver's `shortcut` serves them."""
         self._grow(min(turns, self.y.shape[1]) + 2)
-        own = (self.y, self.w, self.asked, self.state, self.edges, self._Q, self._near)
-        mixes = (self._V, self._R, self._weights)
-        _hurry(*shortcut, turns, self._solutions, self._is_floored, *own, *mixes)
+        own: Any = (self.y, self.w, self.asked, self.state, self.edges, self._Q, self._near)
+        own += (self._V, self._R, self._weights)
+        _hurry(*shortcut, turns, self._solutions, self._is_floored, *own)
 
 
 @compiled
@@ -56,6 +56,16 @@ def _question(asked: Floats, rows: Integers, is_floored: bool) -> Floats:
 
 
 @compiled
+def _least_length(w: Floats) -> float:
+    """A shorter edge is not stretched to a unit, as that would magnify the rounding of w."""
+    is_whole = is_single = True
+    for entry in w:
+        is_whole &= entry == np.rint(entry)
+        is_single &= entry == np.float32(entry)
+    return 1e-9 if is_whole else math.sqrt(array_dot(w, w, len(w))) * (1.0 if is_single else 1e-2)
+
+
+@compiled
 def _to_edges(rows: Integers, vertices: Floats, w: Floats, asked: Floats, is_floored: bool) -> None:
     """In place. Where the floor is broken by more than the edge gains, its normal stands in."""
     n = w.shape[1]
@@ -63,10 +73,9 @@ def _to_edges(rows: Integers, vertices: Floats, w: Floats, asked: Floats, is_flo
         edge, own, q = vertices[i], w[rows[i]], asked[rows[i]]
         for j in range(n):
             edge[j] -= own[j]
-        length = math.sqrt(array_dot(edge, edge, n))
-        is_new = length > _SAME * math.sqrt(array_dot(own, own, n))
+        length = max(math.sqrt(array_dot(edge, edge, n)), _least_length(own))
         for j in range(n):
-            edge[j] = edge[j] / length if is_new else 0.0
+            edge[j] /= length
         if is_floored and q.min() < min(array_dot(q, edge, n), -_NEGLIGIBLE):
             edge[:] = 0.0
             edge[q.argmin()] = 1.0
