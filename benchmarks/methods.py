@@ -5,6 +5,7 @@ processes that solved such a batch sooner, and runs eagerly where it refuses `ja
 compared where both sides are deterministic and follow the same formula.
 """
 
+import itertools
 import math
 import timeit
 from collections.abc import Callable
@@ -32,6 +33,7 @@ from benchmarks.training import (
 )
 
 _FRANK_WOLFE_STEPS = 30
+_EAGER_BATCHES = 2  # eager JAX compiles again whenever PyEPO's pool grows
 
 
 class Method(NamedTuple):
@@ -65,7 +67,7 @@ METHODS = {
     "NCE": Method(NCE, "NCE", "solutions", 1, is_pooled=True),
     "ContrastiveMAP": Method(ContrastiveMAP, "CMAP", "solutions", 1, is_pooled=True),
     **{f"Ranking, {kind}": _ranking(kind) for kind in ("pointwise", "pairwise", "listwise")},
-    "CaVE": Method(CaVE, "CaVE", "constraints", 4),
+    "CaVE": Method(CaVE, "CaVE", "constraints", 2),
     # PyEPO has none, but the objective of its perturbed layer is the same estimator.
     "ScoreFunction": Method(ScoreFunction, "DPO", "layer", 10, True),
 }
@@ -131,8 +133,8 @@ def _quickest_processes(peer_model, samples, size):
 def races():
     knapsack = ag.data.knapsack()
     weights, capacity = knapsack.problem.weights, knapsack.problem.capacity
-    yield from _races("5x5 grid", ag.data.shortest_path(), PeerGrid((5, 5)), 2000)
-    yield from _races("10x3 knapsack", knapsack, PeerKnapsack(weights.copy(), capacity.copy()), 650)
+    yield from _races("5x5 grid", ag.data.shortest_path(), PeerGrid((5, 5)), 1000)
+    yield from _races("10x3 knapsack", knapsack, PeerKnapsack(weights.copy(), capacity.copy()), 330)
 
 
 def _races(name, synthetic, peer_model, solves_an_epoch):
@@ -141,30 +143,29 @@ def _races(name, synthetic, peer_model, solves_an_epoch):
     @cache
     def dataset_and_floors(rows):
         dataset = ag.data.DecisionDataset(problem, features[:rows], costs[:rows])
-        return dataset, torch_epoch(dataset, squared_error), jax_epoch(dataset, squared_error)
+        loops = {"torch": torch_epoch, "jax.jit": jax_epoch}
+        return dataset, {name: loop(dataset, squared_error) for name, loop in loops.items()}
 
-    for title, method in METHODS.items():
-        rows = BATCH * min(max(solves_an_epoch // method.solves // BATCH, 1), len(costs) // BATCH)
-        dataset, torch_floor, jax_floor = dataset_and_floors(rows)
+    for (title, method), interface in itertools.product(METHODS.items(), ("torch", "jax.jit")):
+        func, epoch = pyepo.func, torch_epoch
+        if interface == "jax.jit":
+            func, epoch = pyepo.func.jax, partial(jax_epoch, keyed=method.is_random)
+        is_eager = interface == "jax.jit" and (method.is_pooled or method.theirs == "AIMLE")
+        batches = max(solves_an_epoch // method.solves // BATCH, 1)
+        rows = BATCH * (min(batches, _EAGER_BATCHES) if is_eager else batches)
+        dataset, floors = dataset_and_floors(rows)
         processes = _quickest_processes(peer_model, min(method.solves, 10), costs.shape[1])
-        refuses_jit = method.is_pooled or method.theirs == "AIMLE"
-        keyed = partial(jax_epoch, keyed=method.is_random)
-        interfaces = {
-            "torch": (pyepo.func, torch_epoch, torch_epoch, torch_floor),
-            "jax.jit": (
-                *(pyepo.func.jax, keyed),
-                *(partial(jax_epoch, mode="eager") if refuses_jit else keyed, jax_floor),
-            ),
-        }
-        for interface, (func, epoch, their_epoch, floor) in interfaces.items():
-            build = partial(getattr(func, method.theirs), peer_model, processes=processes)
-            if method.theirs == "RFY":  # its default of 10,000 steps would take minutes
-                build = partial(build, max_iter=_FRANK_WOLFE_STEPS)
-            setting = f"processes={processes}" + ", eager" * (their_epoch is not epoch)
-            yield Race(
-                f"{name}, {title}, {rows} rows, {interface}",
-                epoch(dataset, _ours(method, dataset)),
-                {"PyEPO": {setting: their_epoch(dataset, _theirs(method, dataset, build))}},
-                floor,
-                math.inf if method.is_random or title == "CaVE" else 5e-3,
-            )
+        build = partial(getattr(func, method.theirs), peer_model, processes=processes)
+        if method.theirs == "RFY":  # its default of 10,000 steps would take minutes
+            build = partial(build, max_iter=_FRANK_WOLFE_STEPS)
+        their_epoch = partial(jax_epoch, mode="eager") if is_eager else epoch
+        theirs = their_epoch(dataset, _theirs(method, dataset, build))
+        # The two CaVEs aim inside the cone differently, and each pairwise loss breaks ties its way.
+        differs = method.is_random or title in ("CaVE", "Ranking, pairwise")
+        yield Race(
+            f"{name}, {title}, {rows} rows, {interface}",
+            epoch(dataset, _ours(method, dataset)),
+            {"PyEPO": {f"processes={processes}" + ", eager" * is_eager: theirs}},
+            floors[interface],
+            math.inf if differs else 5e-3,
+        )

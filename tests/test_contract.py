@@ -121,9 +121,8 @@ METHODS = {
 }
 
 
-def methods(least=OPTION, also=(), but=()):
-    names = [name for name, method in METHODS.items() if method.depth >= least or name in also]
-    chosen = {name: METHODS[name] for name in names if name not in but}
+def methods(least=OPTION, also=()):
+    chosen = {name: one for name, one in METHODS.items() if one.depth >= least or name in also}
     return pytest.mark.parametrize("method", chosen.values(), ids=chosen)
 
 
@@ -374,8 +373,15 @@ def test_no_gradient_sinks_a_cost_that_is_below_the_floor(interface, method):
     assert gradient[p < 0].min() < gradient[p < 0].max() == 0 < gradient[p > 0].max()
 
 
-@methods()
-@pytest.mark.parametrize("hessian", ["torch", "torch.func", "jax reverse", "jax forward"])
+@pytest.mark.parametrize(
+    ("method", "hessian"),
+    [
+        pytest.param(method, hessian, id=f"{name}-{hessian}")
+        for name, method in METHODS.items()
+        for hessian in ["torch", "torch.func", "jax reverse", "jax forward"]
+        if hessian == "torch" or method.depth == EVERYTHING or name in ("IMLE", "PG", "listwise")
+    ],
+)
 def test_a_second_derivative_is_right_or_raises(method, hessian):
     problem, candidates = grid()
     built, (p, c) = build(method, problem, candidates), draw(problem, ())

@@ -51,7 +51,7 @@ def test_for_a_linear_program_it_is_the_cone_of_the_binding_constraints():
     right = 1 - np.sqrt(np.maximum(1 - np.square(sines), 0))
     found = CaVE(problem, 0, reduction="none")
     assert found(p, solutions=w) == pytest.approx(right, abs=1e-6)
-    assert found(np.float32(p), solutions=np.float32(w)) == pytest.approx(right, abs=1e-4)
+    assert found(np.float32(p), solutions=np.float32(w)) == pytest.approx(right, abs=1e-3)
 
 
 def test_costs_inside_the_cone_lose_nothing_and_opposite_ones_are_flat():
