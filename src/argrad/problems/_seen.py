@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from argrad.solvers.answers import Floats, Integers
+from argrad.solvers.rivals import KINDS, compare, keys_of
 
 MOST_SOLUTIONS, MOST_NUMBERS = 2**16, 2**23
 _SCORES_AT_ONCE = 2**20
+_NOTHING = np.zeros((0, 0))
 
 
 class Seen:
@@ -18,37 +20,55 @@ class Seen:
         self.capacity = max(1, min(MOST_SOLUTIONS, MOST_NUMBERS // size))
         self.solutions = np.zeros((0, size))
         self.tags = np.zeros(0, np.int64)
+        self.keys = np.zeros(0, np.int64)  # each a hash of a tag and a solution
         self.last_used = np.zeros(0, np.int64)
-        self.places: dict[int, int] = {}  # by the digest of a tag and a solution
+        self.places: dict[int, int] = {}  # by key
         self.clock = 0
 
     def __len__(self) -> int:
         return len(self.places)
 
     def add(self, solutions: Floats, tags: Integers) -> None:
-        for solution, tag in zip(solutions + 0.0, tags, strict=True):  # -0.0 is 0.0
-            key = _digest(tag, solution)
+        solutions = np.ascontiguousarray(solutions + 0.0, np.float64)  # -0.0 is 0.0
+        for row, key in enumerate(keys_of(solutions, tags).tolist()):
             place = self.places.get(key)
             if place is None:
                 self.places[key] = place = self._make_room()
-                self.solutions[place], self.tags[place] = solution, tag
+                self.solutions[place], self.tags[place] = solutions[row], tags[row]
+                self.keys[place] = key
             self.touch(place)
 
     def _make_room(self) -> int:
         if len(self) == self.capacity:
             place = int(self.last_used.argmin())
-            return self.places.pop(_digest(self.tags[place], self.solutions[place]))
+            return self.places.pop(int(self.keys[place]))
         if len(self) == len(self.tags):
             rows = min(2 * len(self) + 1, self.capacity)
-            self.solutions, self.tags, self.last_used = (
-                np.resize(x, (rows, *x.shape[1:]))
-                for x in (self.solutions, self.tags, self.last_used)
+            self.solutions, self.tags, self.keys, self.last_used = (
+                np.resize(x, (rows, *x.shape[1:])) for x in self._arrays()
             )
         return len(self)
 
     def touch(self, places: Any) -> None:
         self.clock += 1
         self.last_used[places] = self.clock
+
+    def compare(
+        self, kind: str, setting: float, rows: tuple[Any, ...], forbidden: Any
+    ) -> tuple[Floats, Floats]:
+        """A loss of `solvers.rivals`, once the rows' true solutions and decisions have joined."""
+        forbidden = _NOTHING if forbidden is None else 1.0 * forbidden
+        arguments = (KINDS.index(kind), setting, rows, forbidden)
+        self.clock += 1
+        found = compare(*arguments, self._arrays(), len(self.places), self.clock)
+        if len(found[0]):
+            return found
+        self.add(rows[2], rows[4])
+        self.add(rows[3], rows[4])
+        return compare(*arguments, self._arrays(), len(self.places), 0)
+
+    def _arrays(self) -> tuple[Any, Any, Any, Any]:
+        return self.solutions, self.tags, self.keys, self.last_used
 
     def best(self, costs: Floats, tags: Integers) -> Integers:
         """For each row, the place of the cheapest solution that it may use, or -1."""

@@ -93,6 +93,22 @@ class SolutionPool(Wrapper):
         answers.solutions[:] = w
         return answers
 
+    def _explore(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
+        """A training solve, whose solutions the caller will bring to `_compare`."""
+        asked = Request("training", asked.on_failure, asked.data_ranks)
+        if self.share:
+            return self._serve(costs, dict(data), asked)
+        with self._lock:
+            self._state.exact += len(costs)
+        return self.problem._serve(costs, dict(data), asked)
+
+    def _compare(
+        self, kind: str, setting: float, rows: tuple[Floats, ...], forbidden: Any, data: Any
+    ) -> tuple[Floats, Floats]:
+        tags = tags_of(data, len(rows[0]))
+        with self._lock:
+            return self._state.seen.compare(kind, setting, (*rows, tags), forbidden)
+
     def _answer_some(self, costs: Floats, tags: Integers, w: Floats) -> Any:
         """Fill in w for as many rows as bring the pool's count to its share, and say which."""
         with self._lock:

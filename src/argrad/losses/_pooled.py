@@ -1,0 +1,97 @@
+"""Losses that compare the true solution w with the solutions v in a `SolutionPool`."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from argrad.errors import InputError, check_choice, check_positive
+from argrad.losses._on_host import Batch, HostLoss
+from argrad.problems import SolutionPool
+from argrad.problems._minimizer import Request
+from argrad.solvers.answers import Answers, Floats
+
+
+@dataclass(frozen=True)
+class _Pooled(HostLoss):
+    """The true solutions and the predictions' decisions join the pool before it is scored."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.problem, SolutionPool):
+            self._set(problem=SolutionPool(self.problem, 0))
+
+    def _formula(self) -> tuple[str, float]:
+        """Its name in `solvers.rivals`, and its setting."""
+        raise NotImplementedError
+
+    def _first_solve(self, p: Floats, data: dict[str, Any], asked: Request) -> Answers:
+        pool: Any = self.problem
+        answers: Answers = pool._explore(p, data, asked)
+        return answers
+
+    def _on_host(self, batch: Batch) -> tuple[Floats, Floats]:
+        pool: Any = self.problem
+        rows = (batch.p, batch.c, batch.w, batch.answers.solutions)
+        values, gradient = pool._compare(*self._formula(), rows, batch.forbidden, batch.data)
+        return values, gradient
+
+
+@dataclass(frozen=True)
+class NCE(_Pooled):
+    """Noise-contrastive estimation (Mulamba et al., 2021). It needs `solutions`, and no costs.
+
+    loss = the mean of p'(w - v), over the pool. A problem that is no `SolutionPool` is put in one.
+    """
+
+    _needs = "solutions"
+    _is_curved = False
+
+    def _formula(self) -> tuple[str, float]:
+        return "mean", 0.0
+
+
+@dataclass(frozen=True)
+class ContrastiveMAP(_Pooled):
+    """NCE against the strongest rival (Mulamba et al., 2021). It needs `solutions`, and no costs.
+
+    loss = the most of p'(w - v), over the pool. A problem that is no `SolutionPool` is put in one.
+    """
+
+    _needs = "solutions"
+    _is_curved = False
+
+    def _formula(self) -> tuple[str, float]:
+        return "most", 0.0
+
+
+@dataclass(frozen=True)
+class Ranking(_Pooled):
+    """The predictions should order the pool's solutions v as the costs do (Mandi et al., 2022).
+
+    pointwise:  loss = the mean of (p'v - c'v)^2
+    pairwise:   loss = the mean of max(0, margin + p'(w - v)), over v other than the optimum w
+    listwise:   loss = the cross-entropy from softmin(c'v / tau) to softmin(p'v / tau)
+
+    A problem that is no `SolutionPool` is put in one.
+    """
+
+    kind: Literal["pointwise", "pairwise", "listwise"] = "listwise"
+    margin: float = 0.0
+    tau: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("kind", self.kind, ("pointwise", "pairwise", "listwise"))
+        self._set(margin=check_positive("margin", self.margin, or_zero=True))
+        self._set(tau=check_positive("tau", self.tau))
+        if (self.margin and self.kind != "pairwise") or (self.tau != 1 and self.kind != "listwise"):
+            raise InputError(
+                f'margin is for kind="pairwise" and tau for kind="listwise", but kind is '
+                f'"{self.kind}". Leave the other out.'
+            )
+
+    @property
+    def _is_curved(self) -> bool:
+        return self.kind != "pairwise"
+
+    def _formula(self) -> tuple[str, float]:
+        return self.kind, self.margin if self.kind == "pairwise" else self.tau
