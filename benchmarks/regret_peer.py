@@ -4,6 +4,7 @@ They get what helps ours: standardised features and costs, a start from least sq
 step, the best epoch, and a last fit on the training and validation rows together.
 """
 
+import io
 import time
 from contextlib import nullcontext, redirect_stdout
 from functools import partial
@@ -51,7 +52,7 @@ def tune(problem, x, costs, training, x_test, gurobi=False):
     x, x_test = (torch.tensor((own - mean) / deviation, dtype=torch.float32) for own in (x, x_test))
     dataset = ag.data.DecisionDataset(problem, x, costs / costs[:training].std())
     tensors = [torch.tensor(array) for array in dataset[:]]
-    with redirect_stdout(None):  # Gurobi's banner
+    with redirect_stdout(io.StringIO()):  # Gurobi's banner
         if isinstance(problem, ag.problems.Knapsack):
             model = PeerKnapsack(np.atleast_2d(problem.weights), np.atleast_1d(problem.capacity))
         else:

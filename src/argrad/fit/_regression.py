@@ -5,6 +5,7 @@ validation picks one, and it learns from the given rows alone.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,8 @@ def ridge(rows: Rows, *_: Any) -> Iterator[Model]:
 def transformed(rows: Rows, *_: Any) -> Iterator[Model]:
     """Costs often grow as a product, and so does their noise. A root makes both nearer a sum."""
     frame = _standardised(rows)._replace(relative=rows.x.ndim == 3)
-    yield _fitter(frame, rows)(*_best_transform(frame, rows))
+    model = _fitter(frame, rows)(*_best_transform(frame, rows))
+    yield min(model, _reweighted(model, rows), key=partial(_error, rows))
 
 
 def calibrated(model: Model, rows: Rows) -> Model:
@@ -85,8 +87,28 @@ def row_weights(rows: Rows) -> Floats:
     return np.repeat(rows.weights, rows.x.shape[1] if rows.x.ndim == 3 else 1)
 
 
+def _error(rows: Rows, model: Model) -> float:
+    """The absolute error, which tells transforms apart with far less noise than regret does."""
+    return float((rows.weights @ abs(model.predict(rows.x) - rows.target)).sum())
+
+
+def _reweighted(model: Model, rows: Rows) -> Model:
+    """Fitted again for a variance that grows as the mean: a root makes too much of small costs.
+
+    Each output needs its own factorisation, with no penalty, so this is for few features only.
+    """
+    frame = model.frame
+    if frame.power >= 0.5 or rows.x.ndim == 3 or frame.width > min(len(rows) / 20, 50):
+        return model
+    x = np.column_stack([frame.inputs(rows.x), np.ones(len(rows))])
+    weights = abs(model.predict(rows.x)) ** (1 - 2 * frame.power) * rows.weights[:, None]
+    pairs = zip(weights.T, frame.outputs(rows.x, rows.target).T, strict=True)
+    fits = np.array([np.linalg.lstsq((x.T * w) @ x, (w * z) @ x, 1e-10)[0] for w, z in pairs])
+    return calibrated(model._replace(linear=[fits[:, :-1].T, fits[:, -1]]), rows)
+
+
 def _best_transform(frame: Frame, rows: Rows) -> tuple[float, int]:
-    """The power and multiplier of least absolute error, which is far less noisy than regret."""
+    """The power and the multiplier."""
     if rows.costs is None:
         return 1.0, -1
     multipliers = []
@@ -97,9 +119,7 @@ def _best_transform(frame: Frame, rows: Rows) -> tuple[float, int]:
     fit = _fitter(frame, sample)
 
     def error(transform: tuple[float, int]) -> float:
-        return float(
-            (sample.weights @ abs(fit(*transform).predict(sample.x) - sample.target)).sum()
-        )
+        return _error(sample, fit(*transform))
 
     likely = sorted(multipliers, key=lambda column: error((0.5, column)))[:2]
     return min(((power, own) for own in (-1, *likely) for power in _POWERS), key=error)
