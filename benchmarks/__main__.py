@@ -7,7 +7,7 @@ from importlib import import_module, metadata
 from benchmarks import harness
 
 SUITES = (
-    *("training", "solves", "models", "tours", "structures", "oracles"),
+    *("training", "methods", "solves", "models", "tours", "structures", "oracles"),
     *("transport", "sorting", "sampling", "qp", "convex", "threads", "startup"),
 )
 PACKAGES = (

@@ -12,10 +12,10 @@ import argrad as ag
 
 # Minutes of learning, and the size that doubles the number of nonzeros.
 FAMILIES = {
-    "set-cover": (8, (1000, 1000)),
-    "auctions": (4, (200, 1000)),
-    "facility-location": (8, (100, 100)),
-    "independent-set": (6, (1000, 4)),
+    "set-cover": (6, (1000, 1000)),
+    "auctions": (3, (200, 1000)),
+    "facility-location": (6, (100, 100)),
+    "independent-set": (5, (1000, 4)),
 }
 STAGES = ("unseen", "twice", "miplib")
 PAST, UNSEEN = 100, 20

@@ -134,7 +134,7 @@ def jax_epoch(dataset, loss_of, mode="jit", keyed=False):
 
 
 class SquaredError(ag.losses.Loss):
-    def value_and_grad(self, pred, costs, solutions):
+    def value_and_grad(self, pred, costs, solutions, rng=None):
         return None, 2 * (pred - costs) / len(pred)
 
 

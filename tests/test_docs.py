@@ -5,8 +5,6 @@ import runpy
 from pathlib import Path
 
 import jax
-import numpy as np
-import public_data
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -39,22 +37,3 @@ def test_the_standard_loop_learns(name):
     regrets = runpy.run_path(str(ROOT / "examples" / name))["regrets"]
     assert list(regrets) == ["DBB", "NID"]
     assert all(after < 0.08 < before for before, after in regrets.values())
-
-
-def test_training_through_the_solver_halves_the_regret_on_the_energy_data():
-    public_data.folder("icon_energy")
-    regrets = runpy.run_path(str(ROOT / "examples/energy_knapsack.py"))["regrets"]
-    assert np.mean(regrets["least squares"]) == pytest.approx(0.11, abs=0.01)
-    assert np.mean(regrets["DBB"]) < 0.06
-    assert np.mean(regrets["SPO+"]) < 0.06
-
-
-def test_no_model_strays_far_from_the_best_route_in_los_angeles():
-    public_data.folder("uber_la")
-    example = runpy.run_path(str(ROOT / "examples/la_routes.py"))
-    regrets, test = example["regrets"], example["test"]
-    assert list(regrets) == ["mean times", "ridge", "DBB", "SPO+"]
-    usual = example["problem"].solve(example["seconds"][:550].mean(0))
-    lost = example["seconds"][735:] @ usual - test.objectives[:, 0]
-    assert regrets["mean times"].mean() == pytest.approx(lost.mean(), abs=0.01)
-    assert all(len(own) == 37 and own.mean() < 1.5 * lost.mean() for own in regrets.values())

@@ -153,6 +153,7 @@ def test_a_learned_rule_needs_fewer_nodes_than_most_fractional():
 def test_a_failing_policy_falls_back_and_says_so(fault, monkeypatch, capsys):
     policy = learned()[0]
     guard = policy.attach(model := bare(knapsack(*K)))
+    policy.attach(strict := bare(knapsack(*K)))
     broken = {"raises": lambda *_: 1 / 0, "NaN": lambda *_: np.full((2, _features.COUNT), np.nan)}
     monkeypatch.setattr(_branching, "features", broken[fault])
     with pytest.warns(ag.guide.FallbackWarning, match="branching part failed.*falls back"):
@@ -161,11 +162,10 @@ def test_a_failing_policy_falls_back_and_says_so(fault, monkeypatch, capsys):
     assert guard.calls == {"branching": 1}
     assert list(guard.failures) == ["branching"]
 
-    policy.attach(model := bare(knapsack(*K)))
     with warnings.catch_warnings(record=True) as told:
         warnings.simplefilter("error")
-        model.optimize()
-    assert model.getObjVal() == pytest.approx(27)
+        strict.optimize()
+    assert strict.getObjVal() == pytest.approx(27)
     assert "falls back" in "".join(str(x.message) for x in told) + capsys.readouterr().err
 
 

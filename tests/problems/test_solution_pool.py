@@ -183,6 +183,16 @@ def test_threads_may_share_a_pool_over_a_parallel_problem():
     assert pickle.loads(pickle.dumps(pool)).arcs.tolist() == GRID.arcs.tolist()
 
 
+def test_a_pickle_with_other_hashes_still_knows_its_solutions():
+    solutions = np.unique(GRID.solve(draw(40, 24)), axis=0)
+    pool = SolutionPool(GRID, 0.5, solutions)
+    del pool._state.seen.keys
+    pool._state.seen.places = {-place: place for place in range(len(solutions))}
+    copied = pickle.loads(pickle.dumps(pool))
+    ag.losses.NCE(copied)(-solutions, solutions=solutions)
+    assert len(copied._state.seen) == len(solutions)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

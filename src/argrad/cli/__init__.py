@@ -66,6 +66,7 @@ class Study(StrEnum):
     estimators = auto()
     argmin = auto()
     branching = auto()
+    methods = auto()
 
 
 @app.command()

@@ -24,7 +24,6 @@ from argrad.problems._base import check_problem
 from argrad.problems._stored import describe, rebuild
 from argrad.problems._wrapper import innermost
 from argrad.solvers.answers import Floats
-from argrad.solvers.threads import thread_count
 
 __all__ = ["Comparison", "DecisionRegressor", "Trial", "load"]
 
@@ -92,7 +91,8 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"validation_fraction must be between 0 and 1, not {fraction!r}.")
         seed = _seed(self.random_state)
         x = checked_features(self.problem, X)
-        with progress(self.verbose) as on_progress, threadpool_limits(thread_count(), "openmp"):
+        # OpenMP's threads spin, which on a busy machine makes the trees many times slower.
+        with progress(self.verbose) as on_progress, threadpool_limits(1, "openmp"):
             on_progress("Solving each instance", 0.0)
             rows = checked_rows(self.problem, x, y, solutions, sample_weight, data)
             rows = rows if rows.weights.all() else rows[rows.weights > 0]

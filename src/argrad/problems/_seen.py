@@ -20,10 +20,16 @@ class Seen:
         self.capacity = max(1, min(MOST_SOLUTIONS, MOST_NUMBERS // size))
         self.solutions = np.zeros((0, size))
         self.tags = np.zeros(0, np.int64)
-        self.keys = np.zeros(0, np.int64)  # each a hash of a tag and a solution
+        self.keys: Integers = np.zeros(0, np.int64)  # each a hash of a tag and a solution
         self.last_used = np.zeros(0, np.int64)
         self.places: dict[int, int] = {}  # by key
         self.clock = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The keys are made again, so that a pickle does not depend on how they are hashed."""
+        vars(self).update(state)
+        self.keys = keys_of(np.ascontiguousarray(self.solutions), self.tags)
+        self.places = {key: place for place, key in enumerate(self.keys[: len(self)].tolist())}
 
     def __len__(self) -> int:
         return len(self.places)

@@ -12,7 +12,7 @@ import numpy as np
 
 from argrad._native import call_address, compiled, keep_alive
 from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.corral import OPEN, Corrals, _improve
+from argrad.solvers.corral import OPEN, Corrals, improve_row
 from argrad.solvers.products import array_dot
 
 _SHORT = 1e-4
@@ -109,4 +109,4 @@ def _hurry(
         if not served:
             return
         _to_edges(rows, vertices, solutions, asked, is_floored)
-        _improve(rows, vertices, y, w, asked, state, edges, Q, near, V, R, weights)
+        improve_row(rows, vertices, y, w, asked, state, edges, Q, near, V, R, weights)

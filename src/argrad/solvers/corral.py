@@ -36,7 +36,7 @@ class Corrals:
 
     def improve(self, rows: Integers, vertices: Floats) -> None:
         """Take the best vertex for each row's `asked`. A row is DONE once that gains nothing."""
-        self._each(_improve, rows, vertices, lambda: (self._V, self._R, self._weights))
+        self._each(improve_row, rows, vertices, lambda: (self._V, self._R, self._weights))
 
     def start_projection(self, rows: Integers, d: Floats) -> None:
         """From here on, `explore` leaves in `rest` the part of d across the face that holds w.
@@ -173,7 +173,7 @@ def _aim(y: Floats, base: Floats, Q: Floats, R: Floats, k: int, slope: Floats, a
 
 
 @compiled
-def _improve(
+def improve_row(
     rows: Integers,
     vertices: Floats,
     y: Floats,

@@ -1,0 +1,135 @@
+"""Which way of training through a solver gives the least regret, and in what time?"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from argrad import data, fit, layers, losses, metrics, stats
+from argrad._console import Report
+from argrad.fit._descent import Method
+from argrad.fit._linear import least_squares, train
+from argrad.problems import Problem
+from argrad.solvers.answers import Floats
+from argrad.solvers.threads import one_thread
+
+SEEDS, ROWS, TEST_ROWS, EPOCHS, STEPS = 5, 1000, 2000, 10, (0.005, 0.05)
+FLOOR, BASELINE, ESTIMATOR = "true mean (the floor)", "least squares", "DecisionRegressor"
+# The generator, and the option that makes it give the costs' mean for the same features.
+PROBLEMS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    "grid": (data.shortest_path, {"noise": 0}),
+    "knapsack": (data.knapsack, {"expected": True}),
+    "tour": (partial(data.tsp, nodes=8), {"noise": 0}),
+}
+# From the problem, and a noise that suits its costs.
+METHODS: dict[str, Callable[[Problem, float], Method]] = {
+    "SPO+": lambda p, _: losses.SPOPlus(p),
+    "PG": lambda p, _: losses.PG(p, two_sided=True),
+    "DBB": lambda p, _: layers.DBB(p),
+    "NID (norm)": lambda p, _: layers.NID(p, projection="norm"),
+    "Perturbed": lambda p, s: layers.Perturbed(p, s),
+    "Perturbed, multiplied": lambda p, _: layers.Perturbed(p, 0.3, noise="multiplicative"),
+    "IMLE": lambda p, s: layers.IMLE(p, s),
+    "AIMLE": lambda p, s: layers.AIMLE(p, s),
+    "Regularized": lambda p, s: layers.Regularized(p, s),
+    "FY, perturbed": lambda p, s: losses.FenchelYoung(layers.Perturbed(p, s)),
+    "FY, regularized": lambda p, s: losses.FenchelYoung(layers.Regularized(p, s)),
+    "NCE": lambda p, _: losses.NCE(p),
+    "ContrastiveMAP": lambda p, _: losses.ContrastiveMAP(p),
+    "Ranking, pointwise": lambda p, _: losses.Ranking(p, "pointwise"),
+    "Ranking, pairwise": lambda p, s: losses.Ranking(p, "pairwise", margin=s),
+    "Ranking, listwise": lambda p, s: losses.Ranking(p, "listwise", tau=s),
+    "CaVE": lambda p, _: losses.CaVE(p),
+    "ScoreFunction": lambda p, s: losses.ScoreFunction(p, s),
+}
+
+
+def run(seed: int) -> Report:
+    found: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    with one_thread():
+        for name in PROBLEMS:
+            list(_trial(name, seed, 40))  # which compiles
+            for own in range(SEEDS * seed, SEEDS * (seed + 1)):
+                for method, *numbers in _trial(name, own, ROWS):
+                    found[method].append((100 * numbers[0], numbers[1]))
+    tables = {name: np.reshape(own, (len(PROBLEMS), SEEDS, 2)) for name, own in found.items()}
+    changes = {
+        name: list(map(stats.paired_difference, own[..., 0], tables[BASELINE][..., 0]))
+        for name, own in tables.items()
+    }
+    rows = []
+    for name, table in tables.items():
+        cells: list[Any] = [name]
+        for (regret, seconds), change in zip(table.mean(axis=1), changes[name], strict=True):
+            mark = "+" if change.high < 0 else "-" if change.low > 0 else " "
+            cells += f"{regret:.2f} {mark}", None if name == FLOOR else seconds
+        rows.append(tuple(cells))
+    columns = {"method": ""}
+    for name in PROBLEMS:
+        columns |= {f"{name} %": "", f"{name} s": ".2f"}
+    return Report(
+        f"Normalized regret on {TEST_ROWS} test rows, and CPU seconds: means over {SEEDS} seeds. "
+        f"Each method trains a linear model from least squares for {EPOCHS} epochs, on four fifths "
+        f"of {ROWS} rows. The other fifth picks one of {len(STEPS)} step sizes, and the time is "
+        "that of both. DecisionRegressor has its defaults, and so may pick another kind of model.",
+        columns,
+        rows,
+        "A + is better than least squares and a - is worse, by a 95% interval paired over seeds, "
+        "with no correction for their number. Nothing can be expected to beat the floor.",
+        partial(_draw, changes),
+    )
+
+
+def _trial(name: str, seed: int, rows: int) -> Iterator[tuple[str, float, float]]:
+    """Each contestant's test regret and seconds."""
+    generate, for_means = PROBLEMS[name]
+    problem, x, costs = generate(rows + TEST_ROWS, seed=seed)
+    training, validation, test = (
+        data.DecisionDataset(problem, x[part], costs[part])
+        for part in np.split(np.arange(len(x)), [rows * 4 // 5, rows])
+    )
+
+    def regret(pred: Floats, own: data.DecisionDataset = test) -> float:
+        return float(metrics.normalized_regret(problem, pred, own.costs, own.solutions))
+
+    def timed(make: Callable[[], Any]) -> tuple[float, float]:
+        began, model = time.process_time(), make()
+        seconds = time.process_time() - began
+        return regret(model.predict(test.features)), seconds
+
+    def tuned(build: Callable[[Problem, float], Method]) -> Any:
+        start, noise = least_squares(training), 0.3 * float(training.costs.std(axis=0).mean())
+        models = (
+            train(
+                start, build(problem, noise), training, EPOCHS, np.random.default_rng(seed), step=x
+            )
+            for x in STEPS
+        )
+        return min(models, key=lambda model: regret(model.predict(validation.features), validation))
+
+    yield FLOOR, regret(generate(len(x), seed=seed, **for_means).costs[rows:]), 0.0
+    yield BASELINE, *timed(partial(least_squares, training))
+    estimator = fit.DecisionRegressor(problem, verbose=False, random_state=seed)
+    yield ESTIMATOR, *timed(partial(estimator.fit, x[:rows], costs[:rows]))
+    for method, build in METHODS.items():
+        yield method, *timed(partial(tuned, build))
+
+
+def _draw(changes: dict[str, list[stats.PairedDifference]], figure: Any) -> None:
+    figure.set_size_inches(10, 6)
+    names = [name for name in changes if name not in (FLOOR, BASELINE)]
+    panels = np.atleast_1d(figure.subplots(1, len(PROBLEMS), sharey=True))
+    for place, (axes, problem) in enumerate(zip(panels, PROBLEMS, strict=True)):
+        mean, low, _, _ = np.transpose([changes[name][place] for name in names])
+        floor = changes[FLOOR][place].difference
+        reach = 1.5 * abs(floor) + 0.01
+        axes.errorbar(mean, names, xerr=mean - low, fmt="o", markersize=4)
+        axes.plot(np.full((mean > reach).sum(), 0.97 * reach), np.flatnonzero(mean > reach), "C3>")
+        axes.axvline(0, color="grey", linewidth=0.8, label=BASELINE)
+        axes.axvline(floor, color="C2", linestyle="--", label=FLOOR)
+        axes.set(title=problem, xlim=(-reach, reach), ylim=(len(names) - 0.5, -0.5))
+        axes.set_xlabel("regret less that of least squares, in points")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
