@@ -12,7 +12,7 @@ import argrad as ag
 
 # Minutes of learning, and the size that doubles the number of nonzeros.
 FAMILIES = {
-    "set-cover": (6, (1000, 1000)),
+    "set-cover": (7, (1000, 1000)),
     "auctions": (3, (200, 1000)),
     "facility-location": (6, (100, 100)),
     "independent-set": (5, (1000, 4)),
@@ -56,7 +56,7 @@ def main():
         policy, limit = ag.guide.load(path), arguments.time_limit
         print(f"\n## {family}\n\n{policy}\n", flush=True)
         if "unseen" in arguments.stages:
-            unseen = ag.guide.generate(family, UNSEEN, 2)
+            unseen = ag.guide.generate(family, UNSEEN, 4)
             found = ag.guide.compare(unseen, policy, time_limit=limit, parts=True, highs=True)
             print(markdown(found.report), flush=True)
         if "twice" in arguments.stages:

@@ -2,6 +2,7 @@ import math
 import sys
 
 import numpy as np
+import pyscipopt
 import pytest
 from typer.testing import CliRunner
 
@@ -67,8 +68,21 @@ def test_the_search_takes_apart_the_knobs_even_against_its_prior(monkeypatch):
     sizes = solver(
         monkeypatch, _tuning, lambda part: math.prod(truth.get(x, 1) for x in part.options.items())
     )
-    best = _tuning.search(InProcess(), sizes[:5], math.inf, np.random.default_rng(0))[0]
+    best = _tuning.search(InProcess(), Policy(), sizes[:5], math.inf, np.random.default_rng(0))[0]
     assert {x for x in truth if x in best.items()} == {x for x in truth if truth[x] < 1}
+
+
+def test_retuning_keeps_the_lp_and_replaces_the_first_settings(monkeypatch):
+    first = {"cuts": "few", "heuristics": "fast", "child": "up"}
+    policy = Policy().with_part("settings", part_of(first))
+    truth = {("heuristics", "off"): 0.5, ("cuts", "off"): 0.5, ("child", "up"): 1.5}
+    sizes = solver(
+        monkeypatch, _tuning, lambda part: math.prod(truth.get(x, 1) for x in part.options.items())
+    )
+    best = _tuning.search(InProcess(), policy, sizes[:4], math.inf, np.random.default_rng(0))[0]
+    assert (best["cuts"], best["heuristics"]) == ("few", "off")
+    policy.with_part("retuning", part_of({"scaling": "off"})).attach(model := pyscipopt.Model())
+    assert (model.getParam("lp/scaling"), model.getParam("nodeselection/childsel")) == (0, "h")
 
 
 @pytest.mark.parametrize(

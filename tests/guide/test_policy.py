@@ -78,13 +78,13 @@ def test_if_a_policy_makes_scip_fail_the_defaults_take_over(monkeypatch):
 
 def test_the_first_format_opens_whole_and_every_part_of_it_runs(tmp_path):
     policy = ag.guide.load(STORED)
-    assert set(policy.parts) == set(policy.notes) == set(KINDS)
+    assert set(policy.parts) == set(policy.notes) == set(KINDS) - {"retuning"}
     policy.save(tmp_path / "again")
     again = ag.guide.load(tmp_path / "again")
     assert (again.used, again.notes, again.seen) == (policy.used, policy.notes, policy.seen)
     np.testing.assert_equal(again.parts, policy.parts)
     (problem,) = ag.guide.generate("auctions", size=(40, 200))
-    guard = policy.using(*KINDS).attach(model := to_scip(problem))
+    guard = policy.using(*policy.parts).attach(model := to_scip(problem))
     model.optimize()
     assert model.getObjVal() == pytest.approx(ag.guide.solve(problem).objective)
     assert not guard.failures

@@ -63,7 +63,7 @@ def learn(
     minutes: Annotated[float, Option(help="How long to learn for, on all cores.")] = 10,
     parts: Annotated[
         str, Option(help="Which parts to try.")
-    ] = "settings,branching,heuristic,nodes,cuts,graph",
+    ] = "settings,branching,heuristic,retuning,nodes,cuts,graph",
     seed: Annotated[int, Option(help="Picks the validation instances, and the trials.")] = 0,
 ) -> None:
     """Learn a policy from past instances. A part is used only if it pays on some held back."""

@@ -17,7 +17,7 @@ from argrad.guide._ranker import as_arrays, as_weights, scores_of, train_ranker
 
 Sample = tuple[NDArray[Any], NDArray[Any]]  # the features of a round's cuts, and their shares
 _SIZES = 10, 16, 1
-_CHEAP = "separating/gomory/freq", "separating/zerohalf/freq", "separating/clique/freq"
+_CHEAP = tuple(f"separating/{x}/freq" for x in ("gomory", "gomorymi", "zerohalf", "clique"))
 _CHEAP_HANDLERS = "constraints/knapsack/sepafreq", "constraints/linear/sepafreq"
 _TRIED = 100  # cuts in a round that yields a sample
 _MOST_PARALLEL = 0.9

@@ -12,14 +12,14 @@ import numpy as np
 from argrad._console import progress
 from argrad.errors import InputError, check_choice, check_count, check_positive
 from argrad.guide._instances import Instances, distinct
-from argrad.guide._part import KINDS, Part, module_of
+from argrad.guide._part import KINDS, SETTINGS, Part, module_of
 from argrad.guide._policy import Policy
 from argrad.guide._race import CAP, Outcome, race
 from argrad.guide._workers import Workers, record
 from argrad.problems import MILP
 
 LEAST_INSTANCES, _MOST_USED = 6, 200
-_SHARES = {"settings": 34, "branching": 22, "heuristic": 18, "nodes": 8, "cuts": 8, "graph": 10}
+_SHARES = dict(zip(KINDS, (29, 18, 15, 19, 6, 5, 8), strict=True))
 
 
 def learn(
@@ -57,6 +57,9 @@ def learn(
             if kind == "graph" and find_spec("torch") is None:
                 notes[kind] = 'Not tried: it needs pip install "argrad[torch]".'
                 continue
+            if kind == "retuning" and not set(policy.used).difference(SETTINGS):
+                notes[kind] = "Not tried: no learned part is in use."
+                continue
             on_progress(f"Learning: {kind}", min((time.monotonic() - began) / seconds, 1.0))
             if time.monotonic() < began + seconds:
                 workers.warm_up(kind)
@@ -65,7 +68,7 @@ def learn(
             own = max(share * (began + seconds - start), 0.0)
             rivals = _rivals(workers, kind, policy, training, own, rng) if own else []
             if not rivals:
-                notes[kind] = "Not used: the time gave too little to learn from."
+                notes[kind] = "Not used: its solves gave too little to learn from in the time."
                 continue
             on_progress(f"Validating: {kind}", min((time.monotonic() - began) / seconds, 1.0))
             policies = [policy.with_part(kind, part) for part in rivals]
@@ -86,10 +89,10 @@ def _rivals(
     rng: np.random.Generator,
 ) -> list[Part]:
     """They take a little over half of the part's `seconds`, and leave the rest to the race."""
-    if kind == "settings":
+    if kind in SETTINGS:
         from argrad.guide import _settings, _tuning
 
-        found = _tuning.search(workers, training, time.monotonic() + 0.7 * seconds, rng)
+        found = _tuning.search(workers, policy, training, time.monotonic() + 0.6 * seconds, rng)
         return [_settings.part_of(choices) for choices in found]
     end = time.monotonic() + 0.45 * seconds
 

@@ -8,6 +8,8 @@ Each kind of part has a module with these functions, in which `model` is a `pysc
 - `record(model, rng)` prepares a model, whose policy so far is attached, to yield samples. It
   returns a function that gives their list after the solve, which may have met a time limit.
 - `train(samples, rng, seconds)` gives rival parts, the likeliest first, in about that time.
+
+Settings have `_tuning.search` in place of the last two.
 """
 
 import warnings
@@ -20,7 +22,9 @@ from numpy.typing import NDArray
 from argrad.errors import require
 
 Result = TypeVar("Result")
-KINDS = ("settings", "branching", "heuristic", "nodes", "cuts", "graph")  # as attached and learned
+# In the order of learning.
+KINDS = ("settings", "branching", "heuristic", "retuning", "nodes", "cuts", "graph")
+SETTINGS = ("settings", "retuning")  # the later replaces the earlier
 
 
 class Part(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 from argrad._files import PathLike, reading_archive, write_archive
 from argrad.errors import check_choice
 from argrad.guide._model import check_model
-from argrad.guide._part import KINDS, Guard, Part, module_of, warm_up
+from argrad.guide._part import KINDS, SETTINGS, Guard, Part, module_of, warm_up
 from argrad.guide._plugin import spare_at_exit
 
 VERSION = 1
@@ -32,7 +32,9 @@ class Policy:
         spare_at_exit(model)
         warm_up(*self.used)
         guard = Guard()
-        for kind in self.used:
+        # Settings go first, since they would switch off the plug-ins that are there.
+        settings = [kind for kind in self.used if kind in SETTINGS]
+        for kind in settings[-1:] + [kind for kind in self.used if kind not in SETTINGS]:
             module_of(kind).attach(self.parts[kind], model, guard)
         return guard
 

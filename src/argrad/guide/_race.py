@@ -15,6 +15,7 @@ from argrad.problems import MILP
 SHIFT = 0.01  # seconds, added to each time before its logarithm
 CAP = 2.5  # times the best so far: a slower run is stopped
 _LEAST_GAIN = 1.03
+_LEAST_HEATS = 4
 _PASSES = 4  # over the instances, at most, in each round
 
 
@@ -40,7 +41,7 @@ def race(
     holder = len(policies) - 1
     alive, faults = list(range(len(policies))), dict[int, str]()
     heats: list[tuple[int, dict[int, float]]] = []  # an instance, and log seconds by policy
-    started = 0
+    started, span = 0, max(deadline - time.monotonic(), 0.0)
 
     def mean(k: int) -> float:
         return math.inf if k in faults else sum(logs[k] for _, logs in heats)
@@ -62,11 +63,13 @@ def race(
         nonlocal started
         for _ in range(_PASSES * len(instances)):
             order = sorted((k for k in alive if k not in faults), key=mean)
-            if (now := time.monotonic()) > end or len(order) < 2 or is_plain():
+            # A verdict on the rest of a part's time is worth some of the next part's.
+            last = end if len(heats) >= _LEAST_HEATS else deadline + span / 2
+            if time.monotonic() > last or len(order) < 2 or is_plain():
                 return
             seed, i = divmod(started, len(instances))
             started += 1
-            limit = (deadline - now) / 2 + 0.1
+            limit = span / 8 + 0.1  # one hard instance must not take all the time
             yield (i, order), (instances[i], [policies[k] for k in order], limit, seed)
 
     for rounds in range(math.ceil(math.log2(holder)) + 1, 0, -1):
@@ -88,14 +91,13 @@ def race(
 
 
 def _heat(problem: MILP, policies: list[Policy], limit: float, seed: int) -> Any:
-    """All on one instance, within `limit` seconds together. None if that was too little to tell."""
-    results, best, end = [], math.inf, time.monotonic() + 2 * limit
+    """All on one instance. None if neither of the first two solves it in `limit` seconds."""
+    results, best = [], math.inf
     for policy in policies:
-        allowed = min(CAP * best + 0.05, limit, end - time.monotonic())
-        if allowed <= 0:
-            return None
+        allowed = limit if best == math.inf else CAP * best + 0.05
         results.append(result := run(problem, policy, allowed, seed))
         if result.is_decided:
             best = min(best, result.seconds)
-    is_fair = all(x.is_decided or x.seconds >= best for x in results)
-    return results if best < math.inf and is_fair else None
+        elif best == math.inf and len(results) >= 2:
+            return None
+    return results

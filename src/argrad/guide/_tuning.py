@@ -21,7 +21,8 @@ from argrad.problems import MILP
 from argrad.solvers.answers import Floats
 
 _CHOICES = [(knob, choice) for knob, choices in KNOBS.items() for choice in choices]
-_NOISE, _PRIOR = 0.3, 0.3  # standard deviations of a log time, and of a choice's effect on it
+_NOISE = 0.3  # the standard deviation of a log time
+_WEIGHTY = ("cuts", "pairs", "branching", "heuristics")  # knobs that may have large effects
 _BOLDNESS = 0.7  # of a draw, against the model's own doubt
 _RUNS_EACH = 12  # on an instance, on average, before another joins
 _MOST_RUNS = 2000
@@ -36,13 +37,19 @@ _OPENINGS: tuple[Choices, ...] = (
 
 
 class _Model:
-    def __init__(self) -> None:
+    def __init__(self, likely: Choices, settled: Sequence[str]) -> None:
         self.runs: list[tuple[int, Floats, float]] = []  # instance, choices as 0 or 1, log time
-        self._expected = np.where(_encoded(LEAN), -0.2, 0.05)
+        self._expected = np.where(_encoded(likely), -0.2, 0.05)
+        self._doubt = np.array(
+            [
+                1e-3 if knob in settled else 0.35 if knob in _WEIGHTY else 0.15
+                for knob, _ in _CHOICES
+            ]
+        )
 
     def posterior(self) -> tuple[Floats, Floats, dict[int, float]]:
         """The effects' mean, the Cholesky factor of their precision, and each instance's level."""
-        precision, total = np.eye(len(_CHOICES)) / _PRIOR**2, self._expected / _PRIOR**2
+        precision, total = np.diag(self._doubt**-2), self._expected / self._doubt**2
         weights = 0.5 ** (np.arange(len(self.runs))[::-1] / _MEMORY)
         centres = {}
         for i in {i for i, _, _ in self.runs}:
@@ -58,10 +65,20 @@ class _Model:
 
 
 def search(
-    workers: Workers, instances: Sequence[MILP], deadline: float, rng: np.random.Generator
+    workers: Workers,
+    policy: Policy,
+    instances: Sequence[MILP],
+    deadline: float,
+    rng: np.random.Generator,
 ) -> list[Choices]:
-    """The most promising settings, the likeliest first. The deadline is by `time.monotonic`."""
-    model, too_hard = _Model(), set[int]()
+    """The most promising settings for `policy`, the likeliest first."""
+    openings, settled, current = _OPENINGS, list[str](), {}
+    if "settings" in policy.used:  # the LP stays as it is, since the learned parts know it so
+        current = policy.parts["settings"].options
+        settled = ["cuts", "pairs"] + ["branching"] * ("branching" in policy.used)
+        lean = {knob: x for knob, x in LEAN.items() if knob not in settled}
+        openings = lean | {knob: x for knob, x in current.items() if knob in settled}, current
+    model, too_hard = _Model(openings[0], settled), set[int]()
     longest = (deadline - time.monotonic()) * workers.count / 25  # so that there are many runs
 
     def tasks() -> Iterator[tuple[Any, tuple[Any, ...]]]:
@@ -74,14 +91,14 @@ def search(
             i = next(fresh, None) if seed >= _RUNS_EACH * (len(usable) - 2) else None
             if i is not None or not usable:
                 i = int(rng.integers(len(instances))) if i is None else i
-                own = list(_OPENINGS) if len(usable) < 2 else [_best(mean)]
+                own = list(openings) if len(usable) < 2 else [_best(mean)]
                 limit = longest if usable else longest * (1 + len(too_hard))
             else:
                 seconds = np.exp([levels[i] + _encoded(_best(mean)) @ mean for i in usable])
                 pick = rng.choice(len(usable), p=seconds**-0.5 / (seconds**-0.5).sum())
                 doubt = linalg.solve_triangular(factor, rng.normal(size=len(mean)))
                 i, own, limit = usable[pick], [_best(mean + _BOLDNESS * doubt)], CAP * seconds[pick]
-            yield (i, own, i in usable), (instances[i], own, min(limit, left), seed)
+            yield (i, own, i in usable), (instances[i], policy, own, min(limit, left), seed)
 
     for (i, own, was_known), results in workers.each(_run_each, tasks()):
         if not was_known and not any(result.is_decided for result in results):
@@ -97,13 +114,16 @@ def search(
     level = {i: np.mean([t for j, _, t in model.runs if j == i]) for i, _, _ in model.runs}
     luckiest = sorted(model.runs, key=lambda x: x[2] - level[x[0]] + x[1] @ mean)[:1]
     found = [_best(mean), _best(mean + doubt), *(_best(0.5 - x) for _, x, _ in luckiest)]
-    return [x for place, x in enumerate(found) if x and x not in found[:place]]
+    found += openings[:1] if settled else ()
+    return [x for place, x in enumerate(found) if x != current and x not in found[:place]]
 
 
-def _run_each(problem: MILP, rivals: list[Choices], limit: float, seed: int) -> list[Any]:
+def _run_each(
+    problem: MILP, policy: Policy, rivals: list[Choices], limit: float, seed: int
+) -> list[Any]:
     results = []
     for choices in rivals:
-        results.append(run(problem, Policy().with_part("settings", part_of(choices)), limit, seed))
+        results.append(run(problem, policy.with_part("settings", part_of(choices)), limit, seed))
         limit = min(limit, CAP * results[-1].seconds + 0.05)
     return results
 

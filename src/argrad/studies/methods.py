@@ -131,5 +131,5 @@ def _draw(changes: dict[str, list[stats.PairedDifference]], figure: Any) -> None
         axes.axvline(0, color="grey", linewidth=0.8, label=BASELINE)
         axes.axvline(floor, color="C2", linestyle="--", label=FLOOR)
         axes.set(title=problem, xlim=(-reach, reach), ylim=(len(names) - 0.5, -0.5))
-        axes.set_xlabel("regret less that of least squares, in points")
+    panels[len(panels) // 2].set_xlabel("regret less that of least squares, in points")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
