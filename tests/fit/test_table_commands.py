@@ -293,3 +293,11 @@ def test_an_error_is_one_message_and_loads_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, env=source, check=False)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert "would overwrite" in done.stderr
+
+
+def test_a_model_with_the_first_layout_still_decides():
+    stored = Path(__file__).with_name("stored") / "table.argrad"  # never remade
+    run(f"decide {stored} tomorrow.csv -o out.csv")
+    profits = load("past.csv").profit.to_numpy().reshape(DAYS, 4)
+    best = ag.problems.Knapsack(HOURS, 8).solve(profits)
+    np.testing.assert_array_equal(load("out.csv").decision.to_numpy().reshape(DAYS, 4), best)
