@@ -4,7 +4,6 @@ Variables and rows are embedded. A half-convolution passes messages to the rows,
 to the candidates. A sum of messages is divided by the mean degree, so that size does not matter.
 """
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from argrad._network import Adam, Weights, new_network
+from argrad.guide._ranker import shares_left
 
 Blocks = Sequence[Sequence[int]]  # the sizes of the layers of each dense block
 _BATCH = 4
@@ -74,11 +74,9 @@ def fit(
     """Each sample is (graph, shares), which a softmax of the scores should match."""
     weights = [0.7 * x for sizes in blocks for x in new_network(sizes, rng, np.float32)]
     tensors = [torch.from_numpy(x).requires_grad_() for x in weights]  # Adam changes both
-    adam, began, steps = Adam(weights), time.monotonic(), _EPOCHS * len(samples) // _BATCH
+    adam = Adam(weights)
     with _one_thread(), torch.enable_grad():
-        for step in range(steps):
-            if (left := 1 - max(step / steps, (time.monotonic() - began) / seconds)) <= 0:
-                break
+        for left in shares_left(_EPOCHS * len(samples) // _BATCH, seconds):
             gradient = [np.zeros_like(x) for x in weights]
             for i in rng.integers(len(samples), size=_BATCH):
                 graph, shares = samples[i]

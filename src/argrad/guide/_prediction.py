@@ -4,7 +4,6 @@ A variable is low at the floor of its LP value, or one under its upper bound if 
 high above that. So a binary variable is high at 1.
 """
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from scipy.special import expit
 
 from argrad._network import Adam, Weights, backward, forward, new_network
 from argrad.guide._node_lp import Matrix, Point
+from argrad.guide._ranker import shares_left
 
 SIZES = 16, 16, 1  # of the network
 _BATCH = 256
@@ -72,10 +72,8 @@ def fit_chances(
     mean, spread = every.mean(axis=0), every.std(axis=0) + 0.1
     every = (every - mean) / spread
     weights = new_network(SIZES, rng, np.float32)
-    adam, began, steps = Adam(weights), time.monotonic(), 2000
-    for step in range(steps):
-        if (left := 1 - max(step / steps, (time.monotonic() - began) / seconds)) <= 0:
-            break
+    adam = Adam(weights)
+    for left in shares_left(2000, seconds):
         rows = rng.integers(len(every), size=_BATCH)
         values = forward(weights, every[rows])
         error = expit(values[-1]) - chances[rows, None]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,15 @@ from numpy.typing import NDArray
 from argrad._network import Adam, Weights, backward, forward, new_network
 
 _LISTS = 32  # in a batch
+
+
+def shares_left(steps: int, seconds: float) -> Iterator[float]:
+    """From 1 down to 0, for a step size, until the steps or the time run out."""
+    began = time.monotonic()
+    for step in range(steps):
+        if (left := 1 - max(step / steps, (time.monotonic() - began) / seconds)) <= 0:
+            return
+        yield left
 
 
 def train_ranker(
@@ -30,10 +39,8 @@ def train_ranker(
     rows_of = np.split(np.arange(len(every)), lengths.cumsum()[:-1])
     weights = new_network([every.shape[1], *hidden, 1], rng, np.float32)
     weights[-2] *= 0.1
-    adam, began = Adam(weights), time.monotonic()
-    for step in range(steps):
-        if (left := 1 - max(step / steps, (time.monotonic() - began) / seconds)) <= 0:
-            break
+    adam = Adam(weights)
+    for left in shares_left(steps, seconds):
         chosen = rng.integers(len(lists), size=_LISTS)
         rows, sizes = np.concatenate([rows_of[i] for i in chosen]), lengths[chosen]
         values, starts = forward(weights, every[rows]), sizes.cumsum() - sizes
