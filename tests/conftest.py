@@ -1,3 +1,4 @@
+import highspy
 import jax
 import torch
 from hypothesis import settings
@@ -10,3 +11,8 @@ torch.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup():
+    """HiGHS fixes a thread's number of workers at first use, and then fails for any other."""
+    highspy.Highs.resetGlobalScheduler(True)
