@@ -30,15 +30,15 @@ def markdown(report):
     return f"{report.setting}\n\n{table}\n\n{report.reading}\n"
 
 
-def miplib(policy):
+def miplib(policy, limit):
     folder = Path(os.environ["ARGRAD_DATA"]) / "miplib3"
     with (folder / "optima.csv").open() as listing:
         for row in csv.DictReader(listing):
-            result = ag.guide.solve(folder / row["file"], policy, time_limit=120)
+            result = ag.guide.solve(folder / row["file"], policy, time_limit=limit)
             optimum = float(row["optimum"])
-            is_right = abs(result.objective - optimum) <= 1e-6 * max(1, abs(optimum))
-            verdict = f"{result.status}, {'right' if is_right else 'WRONG'}"
-            yield f"{row['file']}: {verdict}, {result.seconds:.1f} s {result.failures or ''}"
+            published = ag.guide.Result("optimal", optimum, optimum, 0, 0, {})
+            verdict = f"{result.status}, {'WRONG' if result.contradicts(published) else 'agrees'}"
+            print(f"{row['file']}: {verdict}, {result.seconds:.1f} s {result.failures or ''}")
 
 
 def main():
@@ -64,7 +64,9 @@ def main():
             found = ag.guide.compare(larger, policy, time_limit=limit)
             print(f"At size {twice}: {markdown(found.report)}", flush=True)
         if "miplib" in arguments.stages:
-            print(*miplib(policy), sep="\n", flush=True)
+            miplib(policy, limit)
+            print("\nEvery learned part, with SCIP's default settings:")
+            miplib(policy.using(*policy.parts.keys() - {"settings", "retuning"}), limit)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,8 @@ class Race:
     """`ours` against each peer, and against `floor`: the same work with no solver.
 
     A peer maps the names of its settings to runs, and is judged by its quickest. Every peer's
-    answer must be within `tolerance` of ours. `units` divides the times, to give them per solve.
+    answer must be within `tolerance` of ours, unless that is infinite.
+    `units` divides the times, to give them per solve.
     """
 
     name: str
@@ -70,7 +71,7 @@ def run(race: Race, rounds: int) -> Iterator[Line]:
 
     answers = {key: one() for key, one in runs.items()}
     for key, answer in answers.items():
-        if key[0] in race.peers:
+        if key[0] in race.peers and race.tolerance < np.inf:
             message = f"{race.name}: {' '.join(key)} gives another answer"
             np.testing.assert_allclose(answer, answers["", ""], race.tolerance, err_msg=message)
 
