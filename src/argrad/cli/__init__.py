@@ -78,8 +78,6 @@ def study(
     seed: Annotated[int, typer.Option(min=0, help="Picks the data.")] = 0,
 ) -> None:
     """Measure one comparison, and give a table and a figure."""
-    if figure:
-        plot.check(figure)
     with Console(stderr=True).status("Measuring"):
         report = import_module(f"argrad.studies.{name}").run(seed)
     show(*report.parts())
