@@ -37,6 +37,11 @@ class Report(NamedTuple):
         return text.getvalue().strip("\n")
 
 
+def in_words(names: list[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def table(first: str, *headings: str) -> Table:
     columns = [Column(heading, justify="right", overflow="fold") for heading in headings]
     return Table(first, *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)

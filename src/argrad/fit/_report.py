@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from argrad import stats
-from argrad._console import Report
+from argrad._console import Report, in_words
 from argrad.errors import InputError
 from argrad.fit._candidates import MEAN_COSTS
 from argrad.fit._model import Model
@@ -74,7 +74,7 @@ def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str)
         word = side.split()[0] if p_value < 0.05 else "no evidence"
         table.append((name, float(own.mean()), points, p_value, word))
     groups["no evidence of a difference from"] = groups.pop("no evidence")
-    verdict = "; ".join(f"{side} {_listed(names)}" for side, names in groups.items() if names)
+    verdict = "; ".join(f"{side} {in_words(names)}" for side, names in groups.items() if names)
     measure, meaning = "regret", "what the decisions lose, as a share of the best objective"
     if rows.costs is None:
         measure, meaning = "distance", "how far the decisions are from those made, over their size"
@@ -92,10 +92,6 @@ def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str)
 def _run_means(losses: Floats, runs: int) -> Floats:
     """Scaled to keep the mean, though the runs may differ in length by one."""
     return np.add.reduceat(losses, np.arange(runs) * len(losses) // runs) * (runs / len(losses))
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _draw(

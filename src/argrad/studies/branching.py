@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from argrad import stats
-from argrad._console import Report
+from argrad._console import Report, in_words
 from argrad.guide._families import generate
 from argrad.guide._ranker import train_ranker
 from argrad.solvers.answers import Floats
@@ -94,10 +94,6 @@ def _interval(ratio: stats.PairedRatio) -> str:
     return "{:.2f} [{:.2f}, {:.2f}]".format(*ratio[:3])
 
 
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
-
-
 def _verdict(ratios: dict[tuple[str, str], stats.PairedRatio], start: str) -> str:
     groups: dict[str, list[str]] = {}
     for name in (*CLASSIC, CONTROL):
@@ -105,7 +101,7 @@ def _verdict(ratios: dict[tuple[str, str], stats.PairedRatio], start: str) -> st
         finding = "fewer" if high < 1 else "more" if low > 1 else "not measurably more or fewer"
         groups.setdefault(finding, []).append(name)
     findings = ", and ".join(
-        f"{words} nodes than {_listed(names)}" for words, names in groups.items()
+        f"{words} nodes than {in_words(names)}" for words, names in groups.items()
     )
     return f"Given {'the ' * (start == GIVEN)}{start}, the {LEARNED} needs {findings}."
 
