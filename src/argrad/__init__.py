@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         metrics,
         problems,
         relax,
+        routing,
         sample,
         stats,
     )
@@ -47,6 +48,7 @@ __all__ = [
     "metrics",
     "problems",
     "relax",
+    "routing",
     "sample",
     "set_threads",
     "stats",

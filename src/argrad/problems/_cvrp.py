@@ -43,7 +43,7 @@ class CVRP(EdgeProblem):
                 f"CVRP is exact, and takes at most {MOST_NODES} nodes with the depot, not {n}. "
                 "For more, wrap a heuristic solver in Oracle."
             )
-        if fault := _fault(demands, capacity, vehicles):
+        if fault := fleet_fault(demands, capacity, vehicles):
             raise InputError(f"The routing problem {fault}")
         kernel = Kernel(
             subsets.vehicle_routes,
@@ -75,7 +75,7 @@ class CVRP(EdgeProblem):
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         demands, capacity, vehicles = (data.get(x, getattr(self, x)) for x in self._data_names)
-        if fault := _fault(demands, float(capacity), vehicles):
+        if fault := fleet_fault(demands, float(capacity), vehicles):
             return fault
         fleet = f"{vehicles:g} vehicle{'s' * int(vehicles > 1)} of capacity {capacity}"
         free = self._minimize(np.zeros((1, *self.shape)), data)
@@ -92,7 +92,7 @@ class CVRP(EdgeProblem):
         return super()._may_be_solutions(once, solve)
 
 
-def _fault(demands: Floats, capacity: float, vehicles: float) -> str:
+def fleet_fault(demands: Floats, capacity: float, vehicles: float) -> str:
     if demands[0] != 0:
         return f"has a demand of {demands[0]} at node 0, the depot: put the depot's 0 first."
     if (bad := ~((demands >= 0) & (demands < np.inf))).any():

@@ -5,7 +5,7 @@ for each edge, in the order of np.triu_indices(n, 1). `table` is [[n]].
 """
 
 from math import comb
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -289,9 +289,9 @@ def _check_fleet(demands: Floats, capacity: float, vehicles: float) -> int:
 
 
 @compiled
-def with_slack(capacity: float) -> float:
+def with_slack(capacity: Any) -> Any:
     """Rounding must not keep 0.1 + 0.2 out of 0.3, and slack must not let whole numbers in."""
-    return capacity + min(capacity * 2.0**-47, 0.25)
+    return capacity + np.minimum(capacity * 2.0**-47, 0.25)
 
 
 def vehicle_routes(
