@@ -15,8 +15,8 @@ import pytest
 from typer.testing import CliRunner
 
 import argrad as ag
+from argrad._tables.cells import Spelling
 from argrad.cli import app
-from argrad.fit._table_cells import Spelling
 from argrad.fit._table_fit import Columns, prepare
 from argrad.fit._table_problems import Recipe
 

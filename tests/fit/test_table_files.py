@@ -10,15 +10,15 @@ import pandas as pd
 import pytest
 
 from argrad import InputError
-from argrad.fit import _table_files
-from argrad.fit._table_cells import Spelling, as_text
+from argrad._tables import files
+from argrad._tables.cells import Spelling, as_text
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(text, name="t.csv", **spelling):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return _table_files.read(tmp_path / name, ["id", "x"], Spelling(**spelling))
+        return files.read(tmp_path / name, ["id", "x"], Spelling(**spelling))
 
     return read
 
@@ -121,7 +121,7 @@ def test_encodings_damage_and_limits(read, monkeypatch):
             read("id,x\na,1", name)
     with pytest.raises(InputError, match="must end in"):
         read("", "t.xls")
-    monkeypatch.setattr(_table_files, "MOST_CELLS", 3)
+    monkeypatch.setattr(files, "MOST_CELLS", 3)
     with pytest.raises(InputError, match="limit of 3 cells"):
         read("id,x\na,1\nb,2")
 
@@ -134,15 +134,15 @@ def test_a_workbook_is_read_as_it_shows(tmp_path):
         sheet.append(row)
     sheet["B4"].number_format = "000"
     book.save(path)
-    table = _table_files.read(path, ["id", "x"], Spelling())
+    table = files.read(path, ["id", "x"], Spelling())
     assert (list(table.text("id")), table.rows.tolist()) == (["007", "b"], [4, 6])
     assert table.numbers("x").tolist() == [1.125, 2.5]
     sheet["C6"] = "2,5"  # typed as text, beside a true number
     book.copy_worksheet(sheet)
     book.save(path)
     with pytest.raises(InputError, match="--sheet"):
-        _table_files.read(path, ["id"], Spelling())
-    table = _table_files.read(path, ["id"], Spelling(sheet="data copy"))
+        files.read(path, ["id"], Spelling())
+    table = files.read(path, ["id"], Spelling(sheet="data copy"))
     assert table.numbers("x").tolist() == [1.125, 2.5]
 
 
@@ -160,23 +160,23 @@ def test_ids_come_back_as_they_were(suffix, tmp_path):
         }
     )
     path = tmp_path / f"t{suffix}"
-    assert _table_files.write(frame, path) == 0
-    table = _table_files.read(path, ["id"], Spelling())
+    assert files.write(frame, path) == 0
+    table = files.read(path, ["id"], Spelling())
     for name in frame:
         assert list(as_text(table.cells[name])) == list(as_text(frame[name]))
 
 
 def test_text_never_becomes_a_formula(tmp_path):
     frame = pd.DataFrame({"=A1": ["=1+1", "@x", " -2+3", "-2"], "n": np.arange(4) - 0.5})
-    assert _table_files.write(frame, tmp_path / "t.csv", ";", ",") == 4
+    assert files.write(frame, tmp_path / "t.csv", ";", ",") == 4
     assert list(csv.reader((tmp_path / "t.csv").read_text().splitlines(), delimiter=";")) == [
         *(["'=A1", "n"], ["'=1+1", "-0,5"], ["'@x", "0,5"], ["' -2+3", "1,5"], ["-2", "2,5"])
     ]
-    _table_files.write(frame, tmp_path / "t.xlsx")
+    files.write(frame, tmp_path / "t.xlsx")
     cells = openpyxl.load_workbook(tmp_path / "t.xlsx").active["A"]
     assert [(x.value, x.data_type) for x in cells] == [(x, "s") for x in ("=A1", *frame["=A1"])]
     before = (tmp_path / "t.xlsx").read_bytes()
     with pytest.raises(InputError, match="Excel cannot hold"):
-        _table_files.write(pd.DataFrame({"id": ["\a"]}), tmp_path / "t.xlsx")
+        files.write(pd.DataFrame({"id": ["\a"]}), tmp_path / "t.xlsx")
     assert (tmp_path / "t.xlsx").read_bytes() == before
     assert len(list(tmp_path.iterdir())) == 2

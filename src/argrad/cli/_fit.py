@@ -158,9 +158,10 @@ def decide(
     check_writable(output, model, table)
     with progress():
         spelling = _spelling(sheet, encoding, decimal, dates)
-        from argrad.fit import _table_decide, _table_files
+        from argrad._tables import files
+        from argrad.fit import _table_decide
 
-        _table_files.format_of(output, to_write=True)
+        files.format_of(output, to_write=True)
         notes = _table_decide.decide(model, table, output, spelling)
     show(*notes)
 
@@ -169,6 +170,6 @@ def _spelling(sheet: Text, encoding: str, decimal: Text, dates: Text) -> Any:
     check_choice("--decimal", decimal, (".", ",", None))
     check_choice("--dates", dates, ("dmy", "mdy", None))
     require("pyarrow", "tables")
-    from argrad.fit._table_cells import Spelling
+    from argrad._tables.cells import Spelling
 
     return Spelling(sheet, encoding, decimal, dates)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from argrad._tables import files
+from argrad._tables.cells import Spelling, as_text, pd
 from argrad.errors import ArgradError, InputError
-from argrad.fit import _table_features, _table_files, _table_problems
+from argrad.fit import _table_features, _table_problems
 from argrad.fit._regressor import load
-from argrad.fit._table_cells import Spelling, as_text, pd
 from argrad.fit._table_fit import LAYOUT, VERSION, with_others
 from argrad.fit._table_grid import Grid, long, wide
 from argrad.fit._table_problems import Recipe
@@ -25,7 +26,7 @@ def decide(model: Path, path: Path, output: Path, spelling: Spelling) -> list[st
         raise InputError(f"{model} is from a later argrad. Upgrade argrad.")
     recipe, features, problem = Recipe(**layout["recipe"]), layout["features"], estimator.problem
     wanted = [*layout["instance"], *layout["item"], *filter(None, (x["column"] for x in features))]
-    table = _table_files.read(path, wanted, spelling)
+    table = files.read(path, wanted, spelling)
     items = list(map(tuple, layout["items"]))
     if layout["item"]:
         grid = long(table, layout["instance"], layout["item"]).arranged(items, "the model")
@@ -46,7 +47,7 @@ def decide(model: Path, path: Path, output: Path, spelling: Spelling) -> list[st
     w = w.astype(np.int64) if (w % 1 == 0).all() and abs(w).max() < 2**53 else w + 0.0
     frame = (_long if layout["item"] else _wide)(grid, w, others)
     mark = table.mark if table.separator == ";" else None
-    if guarded := _table_files.write(frame, output, table.separator, mark):
+    if guarded := files.write(frame, output, table.separator, mark):
         notes.append(
             f"{guarded:,} cells would run as formulas in a spreadsheet, and now start with an "
             "apostrophe. An .xlsx or .parquet file keeps them as they were."

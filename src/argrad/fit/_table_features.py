@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from argrad._tables.cells import fold, listing, pd
 from argrad.errors import InputError
-from argrad.fit._table_cells import fold, listing, pd
 from argrad.fit._table_grid import Grid
 from argrad.solvers.answers import Floats, Integers
 

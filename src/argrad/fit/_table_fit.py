@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argrad._console import Report
+from argrad._tables import files
+from argrad._tables.cells import Spelling, Table, listing
 from argrad.errors import ArgradError, InputError
-from argrad.fit import _table_features, _table_files, _table_problems
+from argrad.fit import _table_features, _table_problems
 from argrad.fit._regressor import DecisionRegressor
 from argrad.fit._rows import Rows, checked_rows
-from argrad.fit._table_cells import Spelling, Table, listing
 from argrad.fit._table_grid import Grid, long, starred, wide
 from argrad.fit._table_problems import Recipe
 from argrad.problems import Problem
@@ -64,7 +65,7 @@ def prepare(
     model = recipe.model_file()
     variables = () if model is None else model.names or ()
     wanted = variables if label == "*" else [label]
-    table = _table_files.read(path, [*wanted, *columns.instance, *columns.item], spelling)
+    table = files.read(path, [*wanted, *columns.instance, *columns.item], spelling)
     given = _grid(table, columns, label, variables)
     grid = _table_problems.arranged(recipe, given, model)
     recipe = _table_problems.with_listed_weights(recipe, given, grid)

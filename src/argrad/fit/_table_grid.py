@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from argrad._tables.cells import Table, fold, listing, pattern, pd, unknown
 from argrad.errors import InputError
-from argrad.fit._table_cells import Table, fold, listing, pattern, pd, unknown
 from argrad.solvers.answers import Floats, Integers
 
 Item = tuple[str, ...]  # a name from each --item column, or for each * of a wide table's pattern

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from argrad import problems
+from argrad._tables.cells import fold, listing, pd, unknown
 from argrad.errors import ArgradError, InfeasibleError, InputError, UnboundedError
-from argrad.fit._table_cells import fold, listing, pd, unknown
 from argrad.fit._table_grid import Grid, called, match, ranked
 from argrad.problems import MILP, Problem
 from argrad.problems._partial import Partial

@@ -44,6 +44,7 @@ class Spelling:
     encoding: str = "utf-8"
     decimal: str | None = None  # "." or ","
     dates: str | None = None  # "dmy" or "mdy"
+    headings: tuple[str, ...] = ()  # for a file that starts with this many numbers, and no header
 
 
 def fold(name: str) -> str:

@@ -17,17 +17,15 @@ from typing import Any
 import numpy as np
 
 from argrad._files import replacing
+from argrad._tables import FORMATS
+from argrad._tables.cells import Spelling, Table, as_text, fold, listing, pattern, pd, spell
 from argrad.errors import ArgradError, InputError, require
-from argrad.fit._table_cells import Spelling, Table, as_text, fold, listing, pattern, pd, spell
 
 MOST_BYTES = 2**31  # unpacked, for a workbook
 MOST_CELLS = 50_000_000
 _TOP = 50  # the header is among this many rows
 _CHUNK = 200_000  # cells that are Python objects at one time, unless in very wide rows
-_FORMATS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), "text"),
-    **{".xlsx": "excel", ".xlsm": "excel", ".parquet": "parquet", ".pq": "parquet"},
-}
+_BARE = r"[-+\u2212]?[\d.,]*\d\.?([eE][-+]?\d+)?"
 _FORMULA = r"\s*[-=+@]|[\t\r]"
 
 Rows = Iterator[tuple[int, list[Any]]]  # the number that an editor shows, and the cells
@@ -35,9 +33,9 @@ Rows = Iterator[tuple[int, list[Any]]]  # the number that an editor shows, and t
 
 def format_of(path: Path, *, to_write: bool = False) -> str:
     suffix = path.suffix.lower()
-    if suffix not in _FORMATS or (to_write and suffix == ".xlsm"):
+    if suffix not in FORMATS or (to_write and suffix == ".xlsm"):
         raise InputError(f"{path}: a table's name must end in .csv, .tsv, .xlsx or .parquet.")
-    return _FORMATS[suffix]
+    return FORMATS[suffix]
 
 
 def read(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
@@ -100,7 +98,9 @@ def _read_text(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
         top = list(itertools.islice(file, _TOP))
         if "\0" in "".join(top):
             raise UnicodeError
-        headers = {mark: _header(rows(top, mark, False), wanted) for mark in ",;\t|"}
+        headers = {mark: _header(rows(top, mark, False), wanted, spelling) for mark in ",;\t| "}
+        if headers[" "][2]:  # spaces part bare numbers only
+            del headers[" "]
         separator = max(headers, key=headers.__getitem__)
         every = rows(itertools.chain(top, file), separator, True)
         return _collect(path, every, headers[separator][2], separator, spelling)
@@ -133,7 +133,7 @@ def _read_excel(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
             names = [name for name in sheets if fold(name) == fold(spelling.sheet)]
         if not names:
             raise InputError(f"{path} has no sheet {spelling.sheet!r}, only {listing(sheets)}.")
-        headers = {name: _header(rows(sheets[name]), wanted) for name in names}
+        headers = {name: _header(rows(sheets[name]), wanted, spelling) for name in names}
         best = max(headers, key=headers.__getitem__)
         if len(rivals := [x for x in names if headers[x][0] == headers[best][0] > 0]) > 1:
             raise InputError(f"{path} has the columns on {listing(rivals)}. Pick one by --sheet.")
@@ -162,13 +162,19 @@ def _read_parquet(path: Path, wanted: Sequence[str], spelling: Spelling) -> Tabl
     return Table(str(path), cells, np.arange(1, count + 1), None, None, spelling)
 
 
-def _header(rows: Rows, wanted: Sequence[str]) -> tuple[int, int, int]:
-    """Of the likeliest header: the wanted headings it has, its width, and minus its number."""
+def _header(rows: Rows, wanted: Sequence[str], spelling: Spelling) -> tuple[int, int, int]:
+    """Of the likeliest header: the wanted headings it has, its width, and minus its number.
+
+    The number is 0 if there is none.
+    """
     plain = {fold(name) for name in wanted}
     patterns = [pattern(name) for name in wanted if "*" in name]
     best = (0, 0, 0)
     for row, cells in itertools.islice(rows, _TOP):
         names = [name for cell in cells if (name := spell(cell).strip())]
+        is_first = not best[1] and 0 < len(names) == len(spelling.headings)
+        if is_first and all(re.fullmatch(_BARE, name) for name in names):
+            return len(names), len(names), 0
         found = len(plain & set(map(fold, names)))
         found += sum(any(map(one.fullmatch, names)) for one in patterns)
         best = max(best, (found, len(names), -row))
@@ -185,6 +191,7 @@ def _headings(path: Path, cells: list[Any], where: str = "") -> list[str]:
 
 def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spelling) -> Table:
     """From row -`start` on. Empty rows, repeats of the header and unnamed columns are left out."""
+    rows = itertools.chain([(0, list(spelling.headings))], rows)
     header_row, header = next(((row, cells) for row, cells in rows if row == -start), (0, []))
     if not header:
         raise InputError(f"{path} is empty, at least in its first {_TOP} rows.")
@@ -198,7 +205,11 @@ def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spell
         for row, cells in chunk:
             if cells == header or _is_blank(cells):
                 continue
-            if separator and len(cells) > last + 1 and not _is_blank(cells[last + 1 :]):
+            if (
+                (separator or not start)
+                and len(cells) > last + 1
+                and not _is_blank(cells[last + 1 :])
+            ):
                 raise InputError(
                     f"{path}, row {row}: there are {len(cells)} cells under {last + 1} headings. "
                     f"Put quotes around a cell that holds {separator!r}, or add a heading."
