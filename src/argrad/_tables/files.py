@@ -205,11 +205,7 @@ def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spell
         for row, cells in chunk:
             if cells == header or _is_blank(cells):
                 continue
-            if (
-                (separator or not start)
-                and len(cells) > last + 1
-                and not _is_blank(cells[last + 1 :])
-            ):
+            if separator and len(cells) > last + 1 and not _is_blank(cells[last + 1 :]):
                 raise InputError(
                     f"{path}, row {row}: there are {len(cells)} cells under {last + 1} headings. "
                     f"Put quotes around a cell that holds {separator!r}, or add a heading."
@@ -254,6 +250,20 @@ def write(frame: Any, path: Path, separator: str | None = None, mark: str | None
                 separator, mark = ",", "."
             guarded = _write_text(frame, unfinished, separator, mark or ".")
     return guarded
+
+
+def guard_notes(guarded: int) -> list[str]:
+    """What to tell the user of the count from `write`."""
+    note = (
+        f"{guarded:,} cells would run as formulas in a spreadsheet, and now start with an "
+        "apostrophe. An .xlsx or .parquet file keeps them as they were."
+    )
+    return [note] if guarded else []
+
+
+def free_name(name: str, taken: Any) -> str:
+    """For a new column."""
+    return free_name(f"{name}_", taken) if name in taken else name
 
 
 def _write_text(frame: Any, path: Path, separator: str, mark: str) -> int:

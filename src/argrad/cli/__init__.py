@@ -13,7 +13,7 @@ from rich.console import Console
 import argrad
 from argrad import plot
 from argrad._console import progress, show, table
-from argrad.cli import _fit, _guide
+from argrad.cli import _fit, _guide, _route
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -67,6 +67,7 @@ class Study(StrEnum):
     argmin = auto()
     branching = auto()
     methods = auto()
+    routing = auto()
 
 
 @app.command()
@@ -91,6 +92,7 @@ def study(
 
 app.add_typer(_fit.app)
 app.add_typer(_guide.app, name="guide")
+app.add_typer(_route.app, name="route")
 
 
 def main() -> None:

@@ -47,11 +47,7 @@ def decide(model: Path, path: Path, output: Path, spelling: Spelling) -> list[st
     w = w.astype(np.int64) if (w % 1 == 0).all() and abs(w).max() < 2**53 else w + 0.0
     frame = (_long if layout["item"] else _wide)(grid, w, others)
     mark = table.mark if table.separator == ";" else None
-    if guarded := files.write(frame, output, table.separator, mark):
-        notes.append(
-            f"{guarded:,} cells would run as formulas in a spreadsheet, and now start with an "
-            "apostrophe. An .xlsx or .parquet file keeps them as they were."
-        )
+    notes += files.guard_notes(files.write(frame, output, table.separator, mark))
     return [*notes, f"Decisions for {len(w):,} instances are in {output}."]
 
 
@@ -60,7 +56,7 @@ def _long(grid: Grid, w: Floats, others: list[str]) -> Any:
     frame = pd.DataFrame(
         {x: grid.table.cells[x] for x in grid.instance_columns + grid.item_columns}
     )
-    name, own = _free("decision", frame), np.empty(len(frame), w.dtype)
+    name, own = files.free_name("decision", frame), np.empty(len(frame), w.dtype)
     own[grid.places] = w[:, : len(grid.items)]
     frame[name] = own
     if not others:
@@ -77,10 +73,6 @@ def _wide(grid: Grid, w: Floats, others: list[str]) -> Any:
     ids = {x: table.cells[x] for x in grid.instance_columns} or {"row": pd.Series(table.rows)}
     names = dict.fromkeys(ids)
     for name in (*map("_".join, grid.items), *others):
-        names[_free(f"decision_{name}", names)] = None
+        names[files.free_name(f"decision_{name}", names)] = None
     decisions = pd.DataFrame(w[np.argsort(grid.places[:, 0])], columns=list(names)[len(ids) :])
     return pd.concat([pd.DataFrame(ids), decisions], axis=1)
-
-
-def _free(name: str, taken: Any) -> str:
-    return _free(f"{name}_", taken) if name in taken else name

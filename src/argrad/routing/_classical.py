@@ -1,0 +1,213 @@
+"""Routers without learning: our exact solvers, and PyVRP, LKH and CP-SAT."""
+
+import math
+import threading
+import warnings
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from argrad.errors import (
+    ArgradError,
+    InfeasibleError,
+    InputError,
+    SolverError,
+    TimeLimitError,
+    require,
+)
+from argrad.problems import CVRP, TSP, _cvrp, _tsp
+from argrad.routing._instances import Instances
+from argrad.routing._source import MOST_FOR_MATRIX
+from argrad.solvers.answers import Floats, Integers, Status
+from argrad.solvers.threads import cancellation, for_each
+
+_MOST_COSTS = 4_000_000  # in one call of the exact solver
+
+# From an instance alone, the seconds and a seed, to the nodes after node 0; None if it found none.
+OneRouter = Callable[[Instances, float | None, int], list[int] | None]
+
+
+def _check_fit(name: str, instances: Instances, for_tours: int, for_vehicles: int) -> None:
+    most = for_tours if instances.demands is None else for_vehicles
+    if instances.n > most:
+        what = "one tour" if instances.demands is None else "vehicles"
+        limit = f"takes at most {most:,} nodes for {what}" if most else f"does not route {what}"
+        raise InputError(f"{name} {limit}. Choose another router, such as search.")
+
+
+def _each(name: str, route: OneRouter, instances: Instances, seconds: Any, seed: int) -> Integers:
+    orders = np.zeros((len(instances), instances.width), np.int64)
+    if instances.n <= (3 if instances.demands is None else 2):  # there is no choice
+        orders[:, : instances.n] = np.arange(instances.n)
+        return orders
+    for row, order in enumerate(orders):
+        if (nodes := route(instances.rows(row, row + 1), seconds, seed)) is None:
+            who, index = instances.who(row)
+            if name == "exact":
+                fault = "its demands cannot be packed into the vehicles. Raise vehicles or capacity"
+                raise InfeasibleError(f"{who} is infeasible: {fault}.", index)
+            remedy = "Raise seconds" + ", vehicles or capacity" * bool(instances.vehicles)
+            raise SolverError(f"{name} found no feasible route for {who}. {remedy}.", index)
+        order[1 : 1 + len(nodes)] = nodes
+    return orders
+
+
+def _walk(routes: Any) -> list[int]:
+    return [node for route in routes for node in (0, *route)][1:]
+
+
+def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
+    _check_fit("exact", instances, _tsp.MOST_NODES, _cvrp.MOST_NODES)
+    if instances.demands is not None or instances.n <= 3 or not len(instances):
+        return _each("exact", _best_plan, instances, seconds, seed)
+    TSP(3).solve(np.zeros(3))  # so that no compiling counts against the time
+    problem, tours = TSP(instances.n), []
+    (a, b), size = problem.edges.T, _MOST_COSTS // len(problem.edges)
+
+    def work(_: object) -> None:
+        stop = cancellation()
+        assert stop is not None
+        timer = threading.Timer(min((seconds or math.inf) * len(instances), 1e9), stop.cancel)
+        timer.daemon = True
+        timer.start()
+        try:
+            for rows in np.array_split(range(len(instances)), -(-len(instances) // size)):
+                costs = np.array([instances.matrix(row)[a, b] for row in rows])
+                tours.append(problem.tour(problem.solve(costs)))
+        finally:
+            timer.cancel()
+
+    try:
+        for_each(work, [None], here=False)
+    except CancelledError:
+        raise TimeLimitError(
+            f"exact proved no tour optimal in {seconds:g} s. Raise seconds, or use search."
+        ) from None
+    return np.concatenate(tours).astype(np.int64)
+
+
+def _best_plan(one: Instances, seconds: float | None, seed: int) -> list[int] | None:
+    assert one.demands is not None
+    assert one.capacity is not None
+    problem = CVRP(one.demands[0], one.capacity[0], min(one.vehicles or one.n, one.n))
+    found = problem.solve_info(problem.edge_costs(one.matrix()))
+    return None if found.status == Status.INFEASIBLE else _walk(problem.routes(found.solutions))
+
+
+def _whole_distances(one: Instances, bits: int) -> Integers:
+    """From 0 to 2^bits, with the same best routes but for rounding. Such numbers are kept."""
+    matrix = one.matrix()
+    # Every plan has two edges at each node but the depot, so a toll there changes no choice.
+    toll = np.full(one.n, -matrix.min())
+    toll[0] *= one.demands is None
+    matrix += toll + toll[:, None]
+    np.fill_diagonal(matrix, 0)
+    if matrix.max() > 2**bits or (matrix % 1).any():
+        matrix = np.rint(np.ldexp(matrix, bits - math.frexp(matrix.max())[1]))
+    return matrix.astype(np.int64)
+
+
+def _whole_loads(one: Instances) -> tuple[list[int], int]:
+    """Demands and a capacity such that what fits still does, and no more than rounding besides."""
+    assert one.demands is not None
+    assert one.capacity is not None
+    demands: Floats = one.demands[0]
+    capacity = min(one.capacity[0], 2 * demands.sum())
+    if capacity > 2**40 or (demands % 1).any():
+        shift = min(52, 61 - one.n.bit_length()) - math.frexp(capacity)[1]
+        demands, capacity = np.ldexp(demands, shift), math.ldexp(capacity, shift) * (1 + 2**-49)
+    return np.minimum(demands, capacity).astype(np.int64).tolist(), int(capacity)
+
+
+def pyvrp(instances: Instances, seconds: float | None, seed: int) -> Integers:
+    _check_fit("pyvrp", instances, 0, MOST_FOR_MATRIX)
+    require("pyvrp.stop", "routing")
+    return _each("pyvrp", _on_pyvrp, instances, seconds, seed)
+
+
+def _on_pyvrp(one: Instances, seconds: float | None, seed: int) -> list[int] | None:
+    vrp, n = import_module("pyvrp"), one.n
+    matrix, (demands, capacity) = _whole_distances(one, 30), _whole_loads(one)
+    matrix <<= 30 - min(30, int(matrix.max()).bit_length())  # its penalties are rounded too
+    vehicles = min(one.vehicles or n, n - 1)
+    data = vrp.ProblemData(
+        [vrp.Location(0, 0) for _ in range(n)],
+        [vrp.Client(node, [demands[node]]) for node in range(1, n)],
+        [vrp.Depot(0)],
+        [vrp.VehicleType(vehicles, [capacity])],
+        [matrix],
+        [np.zeros_like(matrix)],
+    )
+    # Its own bounds on the price of an overload suit one scale of distance to load only.
+    unit = 2**30 / max(capacity, 1)
+    penalty = vrp.PenaltyParams(min_penalty=unit / 100, max_penalty=unit * 1000)
+    stop = vrp.stop.MaxRuntime(seconds) if seconds else vrp.stop.NoImprovement(min(100 * n, 10_000))
+    # With a vehicle for each customer, there is a feasible plan to start from and fall back on.
+    start = vrp.Solution(data, [[x] for x in range(n - 1)]) if vehicles == n - 1 else None
+    options = {"params": vrp.SolveParams(penalty=penalty), "initial_solution": start}
+    with warnings.catch_warnings(action="ignore", category=vrp.exceptions.PenaltyBoundWarning):
+        best = vrp.solve(data, stop, seed % 2**32, collect_stats=False, **options).best
+    if not best.is_feasible():
+        return None
+    return _walk([x.idx + 1 for x in route if x.is_client()] for route in best.routes())
+
+
+def _installed(module: str) -> Any:
+    """A library that no extra of ours brings."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        name = module.partition(".")[0]
+        raise ArgradError(f"This needs {name}, which argrad does not install.") from error
+
+
+def lkh(instances: Instances, seconds: float | None, seed: int) -> Integers:
+    """One run. elkai takes neither a time limit nor a seed."""
+    _check_fit("lkh", instances, 2000, 0)
+    elkai = _installed("elkai")
+
+    def route(one: Instances, *_: object) -> list[int]:
+        matrix = _whole_distances(one, 20)  # LKH multiplies by 100, in 32 bits
+        *tour, _start = elkai.DistanceMatrix(matrix.tolist()).solve_tsp(runs=1)
+        return list(np.roll(tour, -tour.index(0))[1:])
+
+    return _each("lkh", route, instances, seconds, seed)
+
+
+def cp_sat(instances: Instances, seconds: float | None, seed: int) -> Integers:
+    _check_fit("cp-sat", instances, 200, 200)
+    _installed("ortools.sat.python.cp_model")
+    return _each("cp-sat", _on_cp_sat, instances, seconds, seed)
+
+
+def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | None:
+    sat, n = import_module("ortools.sat.python.cp_model"), one.n
+    model, matrix = sat.CpModel(), _whole_distances(one, 24).tolist()
+    arcs = [(a, b, model.new_bool_var("")) for a in range(n) for b in range(n) if a != b]
+    lengths = [matrix[a][b] for a, b, _ in arcs]
+    model.minimize(sat.LinearExpr.weighted_sum([used for *_, used in arcs], lengths))
+    if one.demands is None:
+        model.add_circuit(arcs)
+    else:
+        demands, capacity = _whole_loads(one)
+        load = [model.new_int_var(demand, capacity, "") for demand in demands]
+        model.add_multiple_circuit(arcs)
+        model.add(sum(used for a, _, used in arcs if a == 0) <= (one.vehicles or n))
+        for a, b, used in arcs:
+            if a and b:
+                model.add(load[b] >= load[a] + demands[b]).only_enforce_if(used)
+    solver = sat.CpSolver()
+    options = solver.parameters
+    options.num_workers, options.linearization_level, options.random_seed = 1, 2, seed % 2**31
+    options.max_time_in_seconds = seconds or 60
+    if solver.solve(model) not in (sat.OPTIMAL, sat.FEASIBLE):
+        return None
+    chosen = [(a, b) for a, b, used in arcs if solver.value(used)]
+    after, routes = dict(chosen), [[b] for a, b in chosen if a == 0]
+    for route in routes:
+        while node := after[route[-1]]:
+            route.append(node)
+    return _walk(routes)

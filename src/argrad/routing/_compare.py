@@ -1,0 +1,200 @@
+"""Which router to use: gap against time, on the same instances."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argrad import routing
+from argrad._console import progress
+from argrad._files import PathLike
+from argrad._tables import FORMATS
+from argrad.errors import ArgradError, InputError, check_count, check_positive, require
+from argrad.routing._comparison import LEARNED, NEAREST, Comparison
+from argrad.routing._formats import read
+from argrad.routing._generate import generate
+from argrad.routing._instances import Instances, gather
+from argrad.routing._routers import CLASSICAL, model_of, problem_of, searched
+from argrad.routing._search import search
+from argrad.routing._tsplib import read_solution
+from argrad.solvers.answers import Floats
+from argrad.solvers.threads import one_thread
+
+MOST_FILES = 10_000
+SAMPLES = 128
+_ENDINGS = (".tsp", ".vrp", ".tsp.gz", ".vrp.gz", *(x for x in FORMATS if x != ".txt"))
+_OPTIMA = "optima.csv"
+_NOT_FOR = {"tsp": "pyvrp", "cvrp": "lkh"}
+_ONE_BY_ONE = ("pyvrp", "lkh", "cp-sat")
+
+Contestant = Callable[[Instances, float], Any]  # from instances and seconds to orders
+
+
+def compare(
+    instances: PathLike | Instances | Iterable[Instances],
+    routers: Sequence[Any] | None = None,
+    *,
+    seconds: float = 1.0,
+    seed: int = 0,
+    verbose: bool = True,
+    **reading: Any,
+) -> Comparison:
+    """Solve a folder of files, a batch or a list of instances with each router, on one thread.
+
+    `routers` are as for `solve`; None is all of them. `seconds` is the time that exact, pyvrp and
+    cp-sat get for an instance; the others do a fixed amount of work. `reading` is for `read`.
+    """
+    seconds, seed = check_positive("seconds", seconds), check_count("seed", seed, 0)
+    if isinstance(instances, str | os.PathLike):
+        batches, known = _folder(Path(instances), reading)
+    else:
+        batches = [instances] if isinstance(instances, Instances) else list(instances)
+        batches = [gather(x) for x in batches]
+        known = np.full(sum(map(len, batches)), np.nan)
+    if len(problems := set(map(problem_of, batches))) != 1 or not len(known):
+        raise InputError("Compare one instance or more: all tours, or all routes for vehicles.")
+    (problem,) = problems
+    contestants, failures = _contestants(problem, routers, seed)
+    lengths, times = {}, {}
+    with _on_one_thread(), progress(verbose) as on_progress:
+        for place, (name, contestant) in enumerate(contestants.items()):
+            on_progress(name, place / len(contestants))
+            _warm_up(problem, contestant)
+            runs = [x for one in batches for x in _runs(name, contestant, one, seconds, failures)]
+            found, spent = map(np.concatenate, zip(*runs, strict=True))
+            if not np.isnan(found).all():
+                lengths[name], times[name] = found, spent
+    if not lengths:
+        raise InputError(f"No router solved any instance. {' '.join(failures.values())}")
+    names = [batch.who(row)[0] for batch in batches for row in range(len(batch))]
+    return Comparison(names, lengths, times, known, failures, seconds)
+
+
+def _folder(folder: Path, reading: dict[str, Any]) -> tuple[list[Instances], Floats]:
+    """The instances, and the length that the folder gives for each, or NaN."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Name one that holds instance files.")
+    paths = sorted(x for x in folder.iterdir() if x.name.lower().endswith(_ENDINGS))
+    paths = [x for x in paths if x.name != _OPTIMA and not x.name.startswith((".", "~$"))]
+    if not 0 < len(paths) <= MOST_FILES:
+        raise InputError(
+            f"{folder} must have 1 to {MOST_FILES:,} files that end in {', '.join(_ENDINGS)}, but "
+            f"has {len(paths):,}."
+        )
+    optima = _optima(folder / _OPTIMA) if (folder / _OPTIMA).exists() else {}
+    batches, known = list[Instances](read(path, **reading) for path in paths), []
+    for path, one in zip(paths, batches, strict=True):
+        name = path.name.removesuffix(".gz")
+        ending = ".opt.tour" if one.demands is None else ".sol"
+        solution = path.with_name(name).with_suffix(ending)
+        length = optima.get(path.name, optima.get(name, optima.get(Path(name).stem, np.nan)))
+        if np.isnan(length) and solution.exists():
+            length = one.lengths(read_solution(one, solution)[None])[0]
+        known.append(length)
+    return batches, np.array(known)
+
+
+def _optima(path: Path) -> dict[str, float]:
+    require("pyarrow", "tables")
+    from argrad._tables import cells, files
+
+    table = files.read(path, ["file", "optimum"], cells.Spelling())
+    names, lengths = table.text(table.find("file")), table.numbers(table.find("optimum"))
+    return dict(zip(names, lengths.tolist(), strict=True))
+
+
+def _contestants(
+    problem: str, routers: Sequence[Any] | None, seed: int
+) -> tuple[dict[str, Contestant], dict[str, str]]:
+    """Each way to use each router, and why some shipped models cannot be loaded."""
+    found: dict[str, Contestant] = {}
+    failures = {}
+    every = [x for x in CLASSICAL if x != _NOT_FOR[problem]]
+    every += [x for x in routing.SHIPPED if x.startswith(problem)]
+    for router in [routers] if isinstance(routers, str) else routers or every:
+        if router == "search" and problem == "tsp":
+            found[LEARNED] = partial(_search, seed=seed, candidates="learned")
+            found[NEAREST] = partial(_search, seed=seed, candidates="nearest")
+        elif router == "search":
+            found[router] = partial(_search, seed=seed)
+        elif router in CLASSICAL:
+            found[router] = partial(CLASSICAL[router], seed=seed)  # type: ignore[call-arg]
+        else:
+            name = "model" if hasattr(router, "solve") else str(router)
+            try:
+                found |= _decodings(name, model_of(router), seed, found)
+            except ArgradError as error:
+                if routers:
+                    raise
+                failures[name] = str(error)
+    return found, failures
+
+
+def _search(instances: Instances, _: float, **options: Any) -> Any:
+    return searched(instances, None, **options)
+
+
+def _decodings(name: str, model: Any, seed: int, taken: Any) -> dict[str, Contestant]:
+    while f"{name}, greedy" in taken:
+        name += "'"
+
+    def way(**options: Any) -> Contestant:
+        return lambda instances, _: model.solve(instances, seed=seed, **options)
+
+    greedy = way(starts=1, symmetries=1)
+    ways = {"greedy": greedy, "sampled": way(starts=1, symmetries=1, samples=SAMPLES)}
+    if model.method == "pomo":
+        ways["multi-start"] = way(symmetries=1)
+    ways["8 symmetries"] = way(symmetries=8)
+    ways["polished"] = lambda x, seconds: search(x, start=greedy(x, seconds), seed=seed)
+    return {f"{name}, {how}": contestant for how, contestant in ways.items()}
+
+
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    from threadpoolctl import threadpool_limits
+
+    torch = sys.modules.get("torch")  # loaded if a model is
+    before = torch and torch.get_num_threads()
+    try:
+        if torch:
+            torch.set_num_threads(1)
+        with one_thread(), threadpool_limits(1):
+            yield
+    finally:
+        if torch:
+            torch.set_num_threads(before)
+
+
+def _warm_up(problem: str, contestant: Contestant) -> None:
+    """Import and compile, on each side of the sizes at which a router changes its method."""
+    for size in (6, 30):
+        with suppress(ArgradError):
+            contestant(generate(problem, size, 1), 0.01)
+
+
+def _runs(
+    name: str, contestant: Contestant, batch: Instances, seconds: float, failures: dict[str, str]
+) -> Iterator[tuple[Floats, Floats]]:
+    """Lengths, NaN for a failure, and CPU seconds. A batch that fails is run again row by row."""
+    if len(batch) == 1 or (len(batch) and name not in _ONE_BY_ONE):
+        began = time.process_time()
+        try:
+            orders = contestant(batch, seconds)
+            spent = (time.process_time() - began) / len(batch)
+            lengths = batch.lengths(batch.checked(orders.reshape(len(batch), -1)))
+            yield lengths, np.full(len(batch), spent)
+            return
+        except ArgradError as error:
+            if len(batch) == 1:
+                failures.setdefault(name, str(error))
+                yield np.array([np.nan]), np.array([time.process_time() - began])
+                return
+    for row in range(len(batch)):
+        yield from _runs(name, contestant, batch.rows(row, row + 1), seconds, failures)

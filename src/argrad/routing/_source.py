@@ -1,0 +1,47 @@
+"""An instance that remembers its file, so that answers and errors use the file's own numbers."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argrad.errors import ArgradError
+from argrad.routing._instances import Instances, gather
+from argrad.solvers.answers import Floats, Integers
+
+MOST_FOR_MATRIX = 5000  # nodes, wherever all distances are held at once
+EARTH_RADIUS = 6371.0088  # the mean, in km
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileInstance(Instances):
+    path: Path
+    ids: Integers  # of each node: its number in a TSPLIB file, or its row in a table
+    table: Any = field(default=None, repr=False)
+    reading: str = ""  # how the file was understood, for the user to check
+
+
+def from_file(
+    path: Path, ids: Integers, reading: str, *arrays: Any, table: Any = None, **options: Any
+) -> FileInstance:
+    """`arrays` and `options` are for `gather`."""
+    try:
+        found = gather(*arrays, name=path.name, **options)
+    except ArgradError as error:
+        head, name, fault = str(error).partition(path.name)
+        if not name:
+            raise type(error)(f"{path}: {head}") from None
+        word = "node" if table is None else "row"
+        fault = re.sub(r"(?<=node )\d+|(?<=\d to )\d+", lambda x: str(ids[int(x[0])]), fault)
+        raise type(error)(str(path) + re.sub(r"node(?= \d)", word, fault)) from None
+    return FileInstance(**vars(found), path=path.resolve(), ids=ids, table=table, reading=reading)
+
+
+def flat_map(latitude: Floats, longitude: Floats) -> Floats:
+    """Km east and north, from degrees. It is cut in the widest gap, and not at the date line."""
+    around = np.sort(longitude % 360)
+    west = around[np.diff(around, prepend=around[-1] - 360).argmax()]
+    east = (longitude % 360 - west) % 360 * np.cos(np.radians(latitude.mean()))
+    return EARTH_RADIUS * np.radians(np.column_stack([east, latitude]))

@@ -1,0 +1,59 @@
+"""Where do neural routers stand against classical ones, on their training data and off it?"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from argrad._console import Report
+from argrad.routing import Comparison, compare, generate
+from argrad.routing._comparison import COLUMNS, READING, draw_all
+
+# The size, whether clustered, how many tours and plans for vehicles, and the seconds for each.
+SETS = {
+    "20": (20, False, 100, 30, 0.25),
+    "40": (40, False, 40, 16, 0.5),
+    "100": (100, False, 12, 8, 2.0),
+    "20 clustered": (20, True, 100, 30, 0.25),
+}
+FOLDERS = {"tsp": "tsplib", "cvrp": "cvrplib"}
+FILE_SECONDS = 2.0
+_UNSEEN = 10**6  # added to the seed, to keep clear of those that models were trained with
+
+
+def measure(problem: str, seed: int) -> dict[str, Comparison]:
+    found = {}
+    for name, (size, clustered, tours, plans, seconds) in SETS.items():
+        count = tours if problem == "tsp" else plans
+        batch = generate(problem, size, count, _UNSEEN + seed, clustered=clustered)
+        found[f"{problem.upper()} {name}"] = compare(batch, seconds=seconds, seed=seed, verbose=False)
+    if (data := os.environ.get("ARGRAD_DATA")) and (path := Path(data, FOLDERS[problem])).is_dir():
+        found[path.name.upper()] = compare(path, seconds=FILE_SECONDS, seed=seed, verbose=False)
+    return found
+
+
+def run(seed: int) -> Report:
+    grid = [measure(problem, seed) for problem in FOLDERS]
+    found = {name: one for row in grid for name, one in row.items()}
+    rows = [
+        ("" if place else name, *row)
+        for name, one in found.items()
+        for place, row in enumerate(one.rows)
+    ]
+    sets = [f"{x} ({len(one.instances)}, {one.time_limit:g} s)" for x, one in found.items()]
+    notes = [f"{x}: {note}" for x, one in found.items() for note in (*one.notes, one.verdict) if note]
+    if absent := [x for x in FOLDERS.values() if x.upper() not in found]:
+        notes.append(f"Skipped, as not in the folder that ARGRAD_DATA names: {', '.join(absent)}.")
+
+    def draw(figure: Any) -> None:
+        figure.set_size_inches(2 + 2.8 * max(map(len, grid)), 7.5)
+        draw_all(figure, grid)
+
+    return Report(
+        "The models were trained on 20 uniform points. The sets, with their number of instances "
+        f"and the limit for exact, pyvrp and cp-sat: {', '.join(sets)}. Gaps are to the published "
+        "length, or else to the best found.",
+        {"set": ""} | COLUMNS,
+        rows,
+        "\n".join([READING, *notes]),
+        draw,
+    )
