@@ -1,0 +1,32 @@
+"""What a neural router is for, and how large it is."""
+
+from dataclasses import dataclass
+
+from argrad.errors import InputError, check_choice, check_count
+from argrad.routing._generate import PROBLEMS
+
+METHODS = ("pomo", "attention", "pointer")
+MOST_NODES = 1000
+
+
+@dataclass(frozen=True)
+class Design:
+    """`size` counts a tour's nodes, or a depot's customers. A pointer network has a `width` only."""
+
+    problem: str = "tsp"
+    size: int = 20
+    method: str = "pomo"
+    width: int = 64
+    layers: int = 4
+    heads: int = 4
+    hidden: int = 128
+
+    def __post_init__(self) -> None:
+        check_choice("problem", self.problem, PROBLEMS)
+        check_choice("method", self.method, METHODS)
+        limits = {"width": 1024, "layers": 32, "heads": 64, "hidden": 4096}
+        for name, most in {"size": MOST_NODES - 1, **limits}.items():
+            least = 4 if name == "size" else 1
+            object.__setattr__(self, name, check_count(name, getattr(self, name), least, most))
+        if self.width % self.heads:
+            raise InputError(f"width, {self.width}, must be a multiple of heads, {self.heads}.")
