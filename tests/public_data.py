@@ -46,7 +46,7 @@ def _orlib(numbers, place):
 def routing(name, file):
     """The sections of a TSPLIB or VRPLIB file, with its "distances" and published "optimum"."""
     head, *rest = re.split(r"(\w+)_SECTION", (folder(name) / file).read_text().split("EOF")[0])
-    fields = dict(re.findall(r"(\w+) *: *(\S+)", head))
+    fields = dict(re.findall(r"(\w+) *:\s*(\S+)", head))
     for key, text in zip(rest[::2], rest[1::2], strict=True):
         fields[key] = np.array(text.split(), float)
     with (folder(name) / "optima.csv").open() as listing:

@@ -1,5 +1,12 @@
 """Tours and vehicle routes: neural construction, and a search with learned candidate edges."""
 
+from argrad.routing._compare import compare
+from argrad.routing._comparison import Comparison
+from argrad.routing._formats import read, write
+from argrad.routing._generate import generate
 from argrad.routing._instances import Instances
+from argrad.routing._picture import draw
+from argrad.routing._routers import solve
 
-__all__ = ["Instances"]
+SHIPPED = ()
+__all__ = ["Comparison", "Instances", "compare", "draw", "generate", "read", "solve", "write"]

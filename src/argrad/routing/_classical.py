@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -144,12 +145,15 @@ def _on_pyvrp(one: Instances, seconds: float | None, seed: int) -> list[int] | N
     # Its own bounds on the price of an overload suit one scale of distance to load only.
     unit = 2**30 / max(capacity, 1)
     penalty = vrp.PenaltyParams(min_penalty=unit / 100, max_penalty=unit * 1000)
-    stop = vrp.stop.MaxRuntime(seconds) if seconds else vrp.stop.NoImprovement(min(100 * n, 10_000))
-    # With a vehicle for each customer, there is a feasible plan to start from and fall back on.
-    start = vrp.Solution(data, [[x] for x in range(n - 1)]) if vehicles == n - 1 else None
-    options = {"params": vrp.SolveParams(penalty=penalty), "initial_solution": start}
+    run = partial(vrp.solve, data, seed=seed % 2**32, collect_stats=False)
+    run = partial(run, params=vrp.SolveParams(penalty=penalty))
+    rounds = vrp.stop.MaxIterations(min(100 * n, 50_000))
     with warnings.catch_warnings(action="ignore", category=vrp.exceptions.PenaltyBoundWarning):
-        best = vrp.solve(data, stop, seed % 2**32, collect_stats=False, **options).best
+        best = run(vrp.stop.MaxRuntime(seconds) if seconds else rounds).best
+        if not best.is_feasible() and vehicles == n - 1:
+            # A vehicle for each customer is always feasible, but a worse start than its own.
+            alone = vrp.Solution(data, [[client] for client in range(n - 1)])
+            best = run(vrp.stop.MaxIterations(100), initial_solution=alone).best
     if not best.is_feasible():
         return None
     return _walk([x.idx + 1 for x in route if x.is_client()] for route in best.routes())

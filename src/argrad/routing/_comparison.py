@@ -71,10 +71,11 @@ class Comparison:
         if (change := self.difference(LEARNED, NEAREST)) is None:
             return ""
         word = "beat" if change.difference < 0 else "lose to"
+        word = word if change.p_value < 0.05 else "do not measurably differ from"
         time = self.means(LEARNED)[2] / max(self.means(NEAREST)[2], 1e-9)
         return (
-            f"Learned candidates {word if change.p_value < 0.05 else 'do not measurably differ from'} "
-            f"the nearest: the gap changes by {_interval(change)} points, in {time:.2f}x the time."
+            f"Learned candidates {word} the nearest: the gap changes by {_interval(change)} "
+            f"points, in {time:.2f}x the time."
         )
 
     @property
@@ -146,7 +147,9 @@ def draw_all(figure: Any, grid: list[dict[str, Comparison]]) -> None:
             axes.set_axis_off()
         row[0].set(ylabel="gap, %")
     first = panels[0, 0]
-    first.set_ylim(0, 2 * max(1, *(x.means(r)[1] for y in grid for x in y.values() for r in x.lengths)))
+    first.set_ylim(
+        0, 2 * max(1, *(x.means(r)[1] for y in grid for x in y.values() for r in x.lengths))
+    )
     keys = [(name, {"color": x, "linewidth": 6}) for name, x in colours.items()]
     shape = {"color": "black", "linestyle": ""}
     keys += [(way, shape | {"marker": x}) for way, x in shapes.items() if way]

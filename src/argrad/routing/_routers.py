@@ -27,7 +27,7 @@ def searched(instances: Instances, seconds: float | None, seed: int, **options: 
 
 
 CLASSICAL: dict[str, Callable[[Instances, float | None, int], Any]] = {
-    "nearest-neighbour": lambda instances, *_: nearest_neighbour(instances),
+    "nearest-neighbour": lambda instances, seconds, seed: nearest_neighbour(instances),
     "search": searched,
     "exact": _classical.exact,
     "pyvrp": _classical.pyvrp,

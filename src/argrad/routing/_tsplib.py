@@ -53,7 +53,9 @@ class _File:
         self.path, self.parts = path, dict[str, str]()
         vrplib = require("vrplib.parse.parse_vrplib", "routing")
         # Free text goes first: vrplib would stop at a name such as GEOFF.
-        lines = vrplib.text2lines(re.sub(r"(?m)^[ \t]*(COMMENT|NAME)\b.*", "", text_of(path).upper()))
+        lines = vrplib.text2lines(
+            re.sub(r"(?m)^[ \t]*(COMMENT|NAME)\b.*", "", text_of(path).upper())
+        )
         try:
             keys, sections = vrplib.group_specifications_and_sections(lines)
         except (RuntimeError, ValueError):

@@ -25,7 +25,9 @@ def measure(problem: str, seed: int) -> dict[str, Comparison]:
     for name, (size, clustered, tours, plans, seconds) in SETS.items():
         count = tours if problem == "tsp" else plans
         batch = generate(problem, size, count, _UNSEEN + seed, clustered=clustered)
-        found[f"{problem.upper()} {name}"] = compare(batch, seconds=seconds, seed=seed, verbose=False)
+        found[f"{problem.upper()} {name}"] = compare(
+            batch, seconds=seconds, seed=seed, verbose=False
+        )
     if (data := os.environ.get("ARGRAD_DATA")) and (path := Path(data, FOLDERS[problem])).is_dir():
         found[path.name.upper()] = compare(path, seconds=FILE_SECONDS, seed=seed, verbose=False)
     return found
@@ -40,7 +42,9 @@ def run(seed: int) -> Report:
         for place, row in enumerate(one.rows)
     ]
     sets = [f"{x} ({len(one.instances)}, {one.time_limit:g} s)" for x, one in found.items()]
-    notes = [f"{x}: {note}" for x, one in found.items() for note in (*one.notes, one.verdict) if note]
+    notes = [
+        f"{x}: {note}" for x, one in found.items() for note in (*one.notes, one.verdict) if note
+    ]
     if absent := [x for x in FOLDERS.values() if x.upper() not in found]:
         notes.append(f"Skipped, as not in the folder that ARGRAD_DATA names: {', '.join(absent)}.")
 
