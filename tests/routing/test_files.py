@@ -117,7 +117,7 @@ def test_nodes_go_by_their_ids_and_the_depot_comes_first(read, tmp_path):
 
 
 def test_a_tour_file_has_the_ids_and_the_length(tmp_path):
-    text = "\ufeff" + TOUR.replace("\n3 0", "\n7 0").replace("\n", "\r\n")
+    text = "\ufeffNAME : a\r\nCOMMENT : b\r" + TOUR.replace("\n3 0", "\n7 0").replace("\n", "\r")
     (tmp_path / "a.tsp.gz").write_bytes(gzip.compress(text.encode()))
     routing.write(routing.read(tmp_path / "a.tsp.gz"), [0, 2, 1], tmp_path / "a.tour")
     assert (tmp_path / "a.tour").read_text().splitlines()[1:] == [
@@ -206,6 +206,7 @@ def test_latitude_and_longitude_give_great_circles(read):
     [
         ("a,b\n1,2", {}, "needs the columns x and y.*'a', 'b'"),
         ("1,2,3\n4,5,6", {}, "needs the columns x and y"),
+        ("0,1\n4.5,6", {}, "row 1: 0 and 1 may be"),
         ("x,y,lat,lon\n1,2,3,4", {}, "one such pair"),
         ("lat,latitude,lon\n1,2,3", {}, "both 'lat' and 'latitude'"),
         ("lat,lon\n1,2\n120,3", {}, "row 3: latitude 120"),

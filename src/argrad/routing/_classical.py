@@ -5,8 +5,10 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,9 @@ from argrad.errors import (
 )
 from argrad.problems import CVRP, TSP, _cvrp, _tsp
 from argrad.routing._instances import Instances
+from argrad.routing._search import nearest_neighbour
 from argrad.routing._source import MOST_FOR_MATRIX
+from argrad.routing._tsplib import routes_of
 from argrad.solvers.answers import Floats, Integers, Status
 from argrad.solvers.threads import cancellation, for_each
 
@@ -193,11 +197,19 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
     arcs = [(a, b, model.new_bool_var("")) for a in range(n) for b in range(n) if a != b]
     lengths = [matrix[a][b] for a, b, _ in arcs]
     model.minimize(sat.LinearExpr.weighted_sum([used for *_, used in arcs], lengths))
+    # Left to itself, it spends a short limit without finding any route.
+    first = nearest_neighbour(replace(one, vehicles=None)).ravel().tolist()
+    taken = set(pairwise([*first, 0]))
+    for a, b, used in arcs:
+        model.add_hint(used, (a, b) in taken)
     if one.demands is None:
         model.add_circuit(arcs)
     else:
         demands, capacity = _whole_loads(one)
-        load = [model.new_int_var(demand, capacity, "") for demand in demands]
+        load = {x: model.new_int_var(demands[x], capacity, "") for x in range(1, n)}
+        for route in routes_of(np.array(first)):
+            for node, carried in zip(route, accumulate(demands[x] for x in route), strict=True):
+                model.add_hint(load[node], carried)
         model.add_multiple_circuit(arcs)
         model.add(sum(used for a, _, used in arcs if a == 0) <= (one.vehicles or n))
         for a, b, used in arcs:
@@ -205,8 +217,12 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
                 model.add(load[b] >= load[a] + demands[b]).only_enforce_if(used)
     solver = sat.CpSolver()
     options = solver.parameters
-    options.num_workers, options.linearization_level, options.random_seed = 1, 2, seed % 2**31
+    options.num_workers, options.random_seed = 1, seed % 2**31
     options.max_time_in_seconds = seconds or 60
+    # The best of the settings that were tried with one worker, for a second or so.
+    options.cp_model_probing_level = options.symmetry_level = 0
+    if one.demands is None:
+        options.linearization_level, options.cp_model_presolve = 2, False
     if solver.solve(model) not in (sat.OPTIMAL, sat.FEASIBLE):
         return None
     chosen = [(a, b) for a, b, used in arcs if solver.value(used)]

@@ -80,21 +80,21 @@ def _folder(folder: Path, reading: dict[str, Any]) -> tuple[list[Instances], Flo
     """The instances, and the length that the folder gives for each, or NaN."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name one that holds instance files.")
-    paths = sorted(x for x in folder.iterdir() if x.name.lower().endswith(_ENDINGS))
-    paths = [x for x in paths if x.name != _OPTIMA and not x.name.startswith((".", "~$"))]
+    every = sorted(x for x in folder.iterdir() if not x.name.startswith((".", "~$")))
+    paths = [x for x in every if x.name.lower().endswith(_ENDINGS) and x.name.lower() != _OPTIMA]
+    by_name = {x.name.lower(): x for x in every}
     if not 0 < len(paths) <= MOST_FILES:
         raise InputError(
             f"{folder} must have 1 to {MOST_FILES:,} files that end in {', '.join(_ENDINGS)}, but "
             f"has {len(paths):,}."
         )
-    optima = _optima(folder / _OPTIMA) if (folder / _OPTIMA).exists() else {}
+    optima = _optima(by_name[_OPTIMA]) if _OPTIMA in by_name else {}
     batches, known = list[Instances](read(path, **reading) for path in paths), []
     for path, one in zip(paths, batches, strict=True):
-        name = path.name.removesuffix(".gz")
-        ending = ".opt.tour" if one.demands is None else ".sol"
-        solution = path.with_name(name).with_suffix(ending)
-        length = optima.get(path.name, optima.get(name, optima.get(Path(name).stem, np.nan)))
-        if np.isnan(length) and solution.exists():
+        stem = Path(name := path.name.removesuffix(".gz")).stem
+        solution = by_name.get(stem.lower() + (".opt.tour" if one.demands is None else ".sol"))
+        length = optima.get(path.name, optima.get(name, optima.get(stem, np.nan)))
+        if np.isnan(length) and solution:
             length = one.lengths(read_solution(one, solution)[None])[0]
         known.append(length)
     return batches, np.array(known)

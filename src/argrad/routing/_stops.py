@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from argrad._tables import files
-from argrad._tables.cells import Spelling, Table, fold, listing, pd
+from argrad._tables.cells import Spelling, Table, fold, listing, pd, spell
 from argrad.errors import InputError
 from argrad.routing._instances import Instances
 from argrad.routing._source import EARTH_RADIUS, MOST_FOR_MATRIX, FileInstance, flat_map, from_file
@@ -34,8 +34,10 @@ def read_stops(
     if len(pairs) != 1:
         raise InputError(
             f"{path} needs the columns x and y, or else latitude and longitude, but has "
-            f"{listing(table.cells)}. Rename them so that there is one such pair."
+            f"{listing(table.cells)}. Give it a header with one such pair."
         )
+    if table.header_row == 0 and [spell(x.iloc[0]) for x in table.cells.values()] == ["0", "1"]:
+        table.refuse(0, "0 and 1 may be a point, or the columns' numbers. Give it the header x, y.")
     if ("demand" in column) != (capacity is not None):
         raise InputError(
             f"{path}: vehicles need both a column 'demand' and --capacity, and one tour neither."

@@ -52,10 +52,9 @@ class _File:
     def __init__(self, path: Path) -> None:
         self.path, self.parts = path, dict[str, str]()
         vrplib = require("vrplib.parse.parse_vrplib", "routing")
-        # Free text goes first: vrplib would stop at a name such as GEOFF.
-        lines = vrplib.text2lines(
-            re.sub(r"(?m)^[ \t]*(COMMENT|NAME)\b.*", "", text_of(path).upper())
-        )
+        lines = vrplib.text2lines(text_of(path).upper())
+        # Free text is left out: vrplib would stop at a name such as GEOFF.
+        lines = [line for line in lines if not re.match(r"(COMMENT|NAME)\b", line)]
         try:
             keys, sections = vrplib.group_specifications_and_sections(lines)
         except (RuntimeError, ValueError):
