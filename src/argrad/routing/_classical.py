@@ -227,7 +227,7 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
         return None
     chosen = [(a, b) for a, b, used in arcs if solver.value(used)]
     after, routes = dict(chosen), [[b] for a, b in chosen if a == 0]
-    for route in routes:
-        while node := after[route[-1]]:
-            route.append(node)
+    for nodes in routes:
+        while node := after[nodes[-1]]:
+            nodes.append(node)
     return _walk(routes)

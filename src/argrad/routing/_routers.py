@@ -6,19 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from argrad import routing
 from argrad.errors import InputError, TimeLimitError, check_count, check_positive
 from argrad.routing import _classical
 from argrad.routing._instances import Instances, answer, gather
+from argrad.routing._router import SHIPPED, Router, load
 from argrad.routing._search import nearest_neighbour, search
 from argrad.solvers.answers import Integers
 
 _MOST_FOR_EXACT = {"tsp": 200, "cvrp": 16}  # nodes, for which "auto" tries it
 _EXACT_SECONDS = 1.0
-
-
-def problem_of(instances: Instances) -> str:
-    return "tsp" if instances.demands is None else "cvrp"
 
 
 def searched(instances: Instances, seconds: float | None, seed: int, **options: Any) -> Any:
@@ -63,7 +59,7 @@ def routed(
 ) -> tuple[Integers, str]:
     """The orders, a row for each instance, and the router that found them."""
     seconds = None if seconds is None else check_positive("seconds", seconds)
-    seed, orders, problem = check_count("seed", seed, 0), None, problem_of(instances)
+    seed, problem = check_count("seed", seed, 0), instances.problem
     if router == "auto":
         if instances.n <= _MOST_FOR_EXACT[problem]:
             share = seconds / 2 if seconds else _EXACT_SECONDS
@@ -75,18 +71,17 @@ def routed(
         orders = CLASSICAL[router](instances, seconds, seed)
     else:
         orders = model_of(router).solve(instances, seed=seed)
-    orders = orders.reshape(len(instances), orders.shape[-1])
     if polish:
         start = orders.reshape(*instances.batch, orders.shape[-1])
         orders = search(instances, start=start, seconds=seconds, seed=seed)
     return orders.reshape(len(instances), orders.shape[-1]), str(router)
 
 
-def model_of(router: Any) -> Any:
-    if hasattr(router, "solve"):
+def model_of(router: Any) -> Router:
+    if isinstance(router, Router):
         return router
     is_path = isinstance(router, str | os.PathLike) and Path(router).is_file()
-    if not is_path and router not in routing.SHIPPED:
-        names = ", ".join(["auto", *CLASSICAL, *routing.SHIPPED])
+    if not is_path and router not in SHIPPED:
+        names = ", ".join(["auto", *CLASSICAL, *SHIPPED])
         raise InputError(f"router must be a model's file or one of {names}, not {router!r}.")
-    return routing.load(router)
+    return load(router)

@@ -134,7 +134,8 @@ def read_library(path: Path, capacity: float | None, vehicles: int | None) -> Fi
     place = "NODE_COORD_SECTION"
     if rule == "EXPLICIT" and "DISPLAY_DATA_SECTION" in parts:
         place = "DISPLAY_DATA_SECTION"
-    ids, points = np.arange(1, n + 1), None
+    ids: Integers = np.arange(1, n + 1)
+    points = None
     if rule != "EXPLICIT" or place in parts:
         ids, points = file.by_node(place, n, 2)
 
