@@ -98,9 +98,8 @@ def test_the_study_runs_every_router_and_names_those_it_skips(monkeypatch, tmp_p
     assert [row[0] for row in report.rows if row[0]] == ["TSP 7", "CVRP 7"]
     names = {row[1] for row in report.rows}
     assert {"nearest-neighbour", "search, learned", "search, nearest", "exact", "pyvrp"} <= names
-    ways = ("greedy", "sampled", "8 symmetries", "polished")
+    ways = ("greedy", "sampled", "multi-start", "8 symmetries", "polished")
     assert {f"{model}, {way}" for model in routing.SHIPPED for way in ways} <= names
-    assert {x for x in names if "multi-start" in x} == {"tsp20, multi-start", "cvrp20, multi-start"}
     assert all(row[3] == 0 for row in report.rows if row[1] == "exact")
     for words in ("Skipped, lkh: This needs elkai", "tsplib, cvrplib", "Learned candidates"):
         assert words in report.reading

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from argrad import routing
 from argrad._console import progress
 from argrad._files import PathLike
 from argrad._tables import FORMATS
@@ -20,7 +19,8 @@ from argrad.routing._comparison import LEARNED, NEAREST, Comparison
 from argrad.routing._formats import read
 from argrad.routing._generate import generate
 from argrad.routing._instances import Instances, gather
-from argrad.routing._routers import CLASSICAL, model_of, problem_of, searched
+from argrad.routing._router import SHIPPED, Router
+from argrad.routing._routers import CLASSICAL, model_of, searched
 from argrad.routing._search import search
 from argrad.routing._tsplib import read_solution
 from argrad.solvers.answers import Floats
@@ -57,7 +57,7 @@ def compare(
         batches = [instances] if isinstance(instances, Instances) else list(instances)
         batches = [gather(x) for x in batches]
         known = np.full(sum(map(len, batches)), np.nan)
-    if len(problems := set(map(problem_of, batches))) != 1 or not len(known):
+    if len(problems := {x.problem for x in batches}) != 1 or not len(known):
         raise InputError("Compare one instance or more: all tours, or all routes for vehicles.")
     (problem,) = problems
     contestants, failures = _contestants(problem, routers, seed)
@@ -116,7 +116,7 @@ def _contestants(
     found: dict[str, Contestant] = {}
     failures = {}
     every = [x for x in CLASSICAL if x != _NOT_FOR[problem]]
-    every += [x for x in routing.SHIPPED if x.startswith(problem)]
+    every += [x for x in SHIPPED if x.startswith(problem)]
     for router in [routers] if isinstance(routers, str) else routers or every:
         if router == "search" and problem == "tsp":
             found[LEARNED] = partial(_search, seed=seed, candidates="learned")
@@ -126,7 +126,7 @@ def _contestants(
         elif router in CLASSICAL:
             found[router] = partial(CLASSICAL[router], seed=seed)  # type: ignore[call-arg]
         else:
-            name = "model" if hasattr(router, "solve") else str(router)
+            name = "model" if isinstance(router, Router) else str(router)
             try:
                 found |= _decodings(name, model_of(router), seed, found)
             except ArgradError as error:
@@ -140,7 +140,7 @@ def _search(instances: Instances, _: float, **options: Any) -> Any:
     return searched(instances, None, **options)
 
 
-def _decodings(name: str, model: Any, seed: int, taken: Any) -> dict[str, Contestant]:
+def _decodings(name: str, model: Router, seed: int, taken: Any) -> dict[str, Contestant]:
     while f"{name}, greedy" in taken:
         name += "'"
 
@@ -149,9 +149,7 @@ def _decodings(name: str, model: Any, seed: int, taken: Any) -> dict[str, Contes
 
     greedy = way(starts=1, symmetries=1)
     ways = {"greedy": greedy, "sampled": way(starts=1, symmetries=1, samples=SAMPLES)}
-    if model.method == "pomo":
-        ways["multi-start"] = way(symmetries=1)
-    ways["8 symmetries"] = way(symmetries=8)
+    ways |= {"multi-start": way(symmetries=1), "8 symmetries": way(symmetries=8)}
     ways["polished"] = lambda x, seconds: search(x, start=greedy(x, seconds), seed=seed)
     return {f"{name}, {how}": contestant for how, contestant in ways.items()}
 
