@@ -16,6 +16,10 @@ from argrad.errors import ArgradError, InputError
 PathLike = str | os.PathLike[str]
 MOST_BYTES = 2**31  # of an archive, unpacked
 _HEADER = "header.json"
+_DAMAGE: tuple[type[Exception], ...] = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError),
+    *(LookupError, TypeError, ValueError, AttributeError),
+)
 
 
 @contextmanager
@@ -55,14 +59,30 @@ def _unwritable(path: PathLike, reason: object) -> InputError:
     return InputError(f"{path} cannot be written: {reason}. Choose another path.")
 
 
+def stamped(header: Mapping[str, Any], kind: str, version: int) -> str:
+    return json.dumps({"format": f"argrad {kind}", "version": version, **header}, indent=1)
+
+
+def read_stamped(path: PathLike, text: str | bytes, kind: str, version: int) -> dict[str, Any]:
+    """The header that `stamped` wrote, if it is of a `kind` up to `version`."""
+    header: dict[str, Any] = json.loads(text)
+    if header["format"] != f"argrad {kind}":
+        raise InputError(f"{path} holds an {header['format']}, not a {kind}.")
+    if header["version"] > version:
+        raise InputError(
+            f"{path} has format version {header['version']}, but this argrad reads up to "
+            f"{version}. Upgrade argrad."
+        )
+    return header
+
+
 def write_archive(
     path: PathLike, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> None:
     """A zip file of `header.json`, and of NAME.npy for each array. Nothing is pickled."""
     import numpy as np  # here, so that the command starts quickly
 
-    stamp = {"format": f"argrad {kind}", "version": version}
-    members = {_HEADER: json.dumps(stamp | dict(header), indent=1).encode()}
+    members = {_HEADER: stamped(header, kind, version).encode()}
     for name, array in arrays.items():
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         members[f"{name}.npy"] = buffer.getvalue()
@@ -80,32 +100,29 @@ def reading_archive(
     """The header and arrays of a `kind`, up to `version`. A block that trips on them is damage."""
     import numpy as np
 
-    try:
+    with damage_in(path, kind):
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
                 raise ValueError(f"it unpacks to over {MOST_BYTES >> 30} GiB")
-            header = json.loads(archive.read(_HEADER))
-            if header["format"] != f"argrad {kind}":
-                raise InputError(f"{path} holds an {header['format']}, not a {kind}.")
-            if header["version"] > version:
-                raise InputError(
-                    f"{path} has format version {header['version']}, but this argrad reads up to "
-                    f"{version}. Upgrade argrad."
-                )
+            header = read_stamped(path, archive.read(_HEADER), kind, version)
             arrays = {
                 name.removesuffix(".npy"): np.load(archive.open(name), allow_pickle=False)
                 for name in archive.namelist()
                 if name != _HEADER
             }
         yield header, arrays
+
+
+@contextmanager
+def damage_in(path: PathLike, kind: str, *more: type[Exception]) -> Iterator[None]:
+    """Around the reading of a stored `kind`: an error, `more` included, is the file's fault."""
+    try:
+        yield
     except ArgradError:
         raise
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
-    except (
-        *(zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError),
-        *(LookupError, TypeError, ValueError, AttributeError),
-    ) as error:
+    except _DAMAGE + more as error:
         raise InputError(
             f"{path} is not an argrad {kind}, or is damaged ({type(error).__name__}: {error}). "
             "Copy or make it again."

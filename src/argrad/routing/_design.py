@@ -6,12 +6,13 @@ from argrad.errors import InputError, check_choice, check_count
 from argrad.routing._generate import PROBLEMS
 
 METHODS = ("pomo", "attention", "pointer")
-MOST_NODES = 1000
+MOST_NODES = 1000  # to solve
+MOST_STARTS = 100  # of training, and of solving by default
 
 
 @dataclass(frozen=True)
 class Design:
-    """`size` counts a tour's nodes, or a depot's customers. A pointer network has a `width` only."""
+    """`size` counts a tour's nodes or a depot's customers. A pointer network uses `width` alone."""
 
     problem: str = "tsp"
     size: int = 20
@@ -24,8 +25,8 @@ class Design:
     def __post_init__(self) -> None:
         check_choice("problem", self.problem, PROBLEMS)
         check_choice("method", self.method, METHODS)
-        limits = {"width": 1024, "layers": 32, "heads": 64, "hidden": 4096}
-        for name, most in {"size": MOST_NODES - 1, **limits}.items():
+        limits = {"size": 200, "width": 1024, "layers": 32, "heads": 64, "hidden": 4096}
+        for name, most in limits.items():
             least = 4 if name == "size" else 1
             object.__setattr__(self, name, check_count(name, getattr(self, name), least, most))
         if self.width % self.heads:

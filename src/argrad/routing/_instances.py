@@ -48,9 +48,16 @@ class Instances:
         return self.n if self.demands is None else max(1, 2 * (self.n - 1))
 
     def rows(self, start: int, stop: int) -> "Instances":
+        return self.take(slice(start, stop))
+
+    def take(self, rows: slice | Integers) -> "Instances":
         arrays = {x: getattr(self, x) for x in ("data", "points", "demands", "capacity")}
-        cut: dict[str, Any] = {x: a[start:stop] for x, a in arrays.items() if a is not None}
+        cut: dict[str, Any] = {x: a[rows] for x, a in arrays.items() if a is not None}
         return replace(self, **cut, batch=(len(cut["data"]),))
+
+    @property
+    def problem(self) -> str:
+        return "tsp" if self.demands is None else "cvrp"
 
     def matrix(self, row: int = 0) -> Floats:
         return matrix_of(self.rule, self.data[row])

@@ -21,7 +21,10 @@ def walk(
     network: Network, memory: Any, walkers: Walkers, rng: torch.Generator | None = None
 ) -> tuple[Tensor, Tensor]:
     """The walkers' orders, drawn with `rng` or else greedy, and the drawn ones' log likelihoods."""
-    scores, chances = network.scorer(memory, walkers), [walkers.penalty.new_ones(*walkers.home.shape, 1)]
+    scores, chances = (
+        network.scorer(memory, walkers),
+        [walkers.penalty.new_ones(*walkers.home.shape, 1)],
+    )
     while walkers.has_choice():
         if rng is None:
             node = (scores() + walkers.penalty).argmax(-1)
@@ -74,8 +77,8 @@ def best_orders(
     if np.isinf(shortest).any():
         name, index = instances.who(int(shortest.argmax()))
         raise SolverError(
-            f"The network found no plan for {name} with {instances.vehicles} vehicles, a limit that "
-            "it does not see. Raise vehicles or samples, or use argrad.routing.solve.",
+            f"The network found no plan for {name} with {instances.vehicles} vehicles, a limit "
+            "that it does not see. Raise vehicles or samples, or use argrad.routing.solve.",
             index,
         )
     return best

@@ -93,7 +93,7 @@ class Salesmen(Walkers):
 
 
 class Vehicles(Walkers):
-    """Each walker is one vehicle, which returns to the depot to refill, and waits there when done."""
+    """Each walker is a vehicle, which refills at the depot, and waits there when it is done."""
 
     def __init__(self, nodes: Nodes, first: Tensor) -> None:
         super().__init__(nodes, torch.zeros_like(first))
@@ -125,9 +125,14 @@ class Vehicles(Walkers):
 
 
 def set_out(nodes: Nodes, walkers: int, starts: int) -> Walkers:
-    """Walkers that take turns over `starts` first nodes, which are spread over all nodes."""
+    """Walkers that take turns over `starts` first nodes, spread from one corner to the other.
+
+    A lone salesman thus always starts at the lower left, which is easier to learn than anywhere.
+    """
     rows, n, _ = nodes.points.shape
-    lowest = int(nodes.loads is not None and starts > 1 and n > 1)
-    turn = torch.arange(walkers, device=nodes.points.device) % starts
-    first = (lowest + turn * (n - lowest) // starts).expand(rows, walkers)
-    return (Salesmen if nodes.loads is None else Vehicles)(nodes, first)
+    depots = int(nodes.loads is not None)
+    if depots and (starts == 1 or n == 1):
+        return Vehicles(nodes, nodes.points.new_zeros(rows, walkers, dtype=torch.int64))
+    by_corner = depots + nodes.points[:, depots:].sum(-1).argsort(stable=True)
+    turn = torch.arange(walkers, device=by_corner.device) % starts
+    return (Vehicles if depots else Salesmen)(nodes, by_corner[:, turn * (n - depots) // starts])

@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from argrad.routing._design import Design
+from argrad.routing._design import MOST_STARTS, Design
 from argrad.routing._instances import Instances
 from argrad.routing._neural.decoding import best_orders, device_of, walk
 from argrad.routing._neural.environments import Nodes, set_out
-from argrad.routing._neural.networks import Network
+from argrad.routing._neural.networks import Network, set_weights, weights_of
 from argrad.solvers.answers import Floats
 from argrad.stats import paired_difference
 
-MOST_STARTS = 100
+_KEPT = {"cpu": 2**23, "other": 2**28}  # numbers held for a gradient; a larger batch goes in parts
 
 
 class Learner:
@@ -28,28 +27,38 @@ class Learner:
         self.network = network
         self.rival = None if design.method == "pomo" else copy.deepcopy(network)
         self.starts = min(design.size, MOST_STARTS) if self.rival is None else 1
-        import os
-        ps = list(network.parameters())
-        if os.environ.get("MUON"):
-            mats = [p for p in ps if p.ndim == 2 and min(p.shape) > 8]
-            rest = [p for p in ps if not (p.ndim == 2 and min(p.shape) > 8)]
-            self._optimizers = [torch.optim.Adam(rest, fused=True), torch.optim.Muon(mats, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")]
-        else:
-            self._optimizers = [torch.optim.Adam(ps, fused=True)]
+        per_node = design.layers * (design.hidden + 8 * design.width)
+        self._kept_per_row = design.size * (
+            per_node + self.starts * design.size * (design.heads + 2)
+        )
+        # Muon (Jordan et al. 2024) learned faster than Adam, but is meant for inner matrices only.
+        inner = {p: p.ndim == 2 and p is not network.embed.weight for p in network.parameters()}
+        self._optimizers = [
+            torch.optim.Muon(
+                [p for p in inner if inner[p]],
+                weight_decay=0,
+                momentum=0.9,
+                adjust_lr_fn="match_rms_adamw",
+            ),
+            torch.optim.Adam([p for p in inner if not inner[p]], foreach=True),
+        ]
 
     def step(self, instances: Instances, rate: float, seed: int) -> None:
         device = device_of(self.network)
-        nodes, rng = Nodes.of(instances, device), torch.Generator(device).manual_seed(seed)
-        walkers = set_out(nodes, self.starts, self.starts)
-        orders, log_chance = walk(self.network, self.network.encode(nodes), walkers, rng)
-        lengths = instances.lengths(orders.numpy(force=True))
-        if self.rival is None:
-            excess = lengths - lengths.mean(1, keepdims=True)
-        else:
-            excess = lengths - self.greedy_lengths(self.rival, instances)[:, None]
-        excess /= lengths.mean() or 1  # so that the unit of length does not matter
+        rng = torch.Generator(device).manual_seed(seed)
+        rows = max(1, _KEPT.get(device.type, _KEPT["other"]) // self._kept_per_row)
         self.network.zero_grad()
-        (torch.from_numpy(excess.astype(np.float32)).to(device) * log_chance).mean().backward()
+        bars = None if self.rival is None else self.greedy_lengths(self.rival, instances)[:, None]
+        for start in range(0, len(instances), rows):
+            part = instances.rows(start, start + rows)
+            nodes = Nodes.of(part, device)
+            walkers = set_out(nodes, self.starts, self.starts)
+            orders, log_chance = walk(self.network, self.network.encode(nodes), walkers, rng)
+            lengths = part.lengths(orders.numpy(force=True))
+            bar = lengths.mean(1, keepdims=True) if bars is None else bars[start : start + rows]
+            excess = lengths / np.where(bar > 0, bar, 1) - 1  # in no unit of length
+            weights = torch.from_numpy(excess.astype(np.float32) / len(instances)).to(device)
+            (weights * log_chance).mean(1).sum().backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1, foreach=True)
         for optimizer in self._optimizers:
             optimizer.param_groups[0]["lr"] = rate
@@ -65,3 +74,25 @@ class Learner:
             change = paired_difference(ours, theirs)
             if change.difference < 0 and change.p_value < 0.1:
                 self.rival.load_state_dict(self.network.state_dict())
+
+    def state(self) -> dict[str, Any]:
+        """What resuming needs beside the network, as NumPy arrays."""
+        state = (
+            {}
+            if self.rival is None
+            else {f"rival.{x}": a for x, a in weights_of(self.rival).items()}
+        )
+        for place, optimizer in enumerate(self._optimizers):
+            for index, entries in optimizer.state_dict()["state"].items():
+                state |= {f"{place}.{index}.{x}": a.numpy(force=True) for x, a in entries.items()}
+        return state
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if self.rival is not None:
+            set_weights(self.rival, {x: state[f"rival.{x}"] for x in self.rival.state_dict()})
+        for place, optimizer in enumerate(self._optimizers):
+            stored = optimizer.state_dict()
+            for name in (name for name in state if name.startswith(f"{place}.")):
+                _, index, entry = name.split(".")
+                stored["state"].setdefault(int(index), {})[entry] = torch.tensor(state[name])
+            optimizer.load_state_dict(stored)

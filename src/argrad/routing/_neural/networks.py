@@ -11,37 +11,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from argrad.errors import InputError
 from argrad.routing._design import Design
 from argrad.routing._neural.environments import FEATURES, Nodes, Walkers
 
 
 def _picker(table: Tensor) -> Callable[[Tensor], Tensor]:
-    """From (rows, walkers) nodes to their entries of a (rows, heads, n, width) table."""
-    rows, heads, n, width = table.shape
-    flat = table.reshape(-1, width)
-    offsets = torch.arange(0, len(flat), n, device=table.device).view(rows, heads, 1)
-
-    def pick(nodes: Tensor) -> Tensor:
-        places = offsets + nodes[:, None]
-        return flat.index_select(0, places.reshape(-1)).view(*places.shape, width)
-
-    return pick
+    """From (rows, walkers) nodes to their entries of a (rows, n, ...) table."""
+    flat = table.flatten(0, 1).contiguous()
+    offsets = torch.arange(0, len(flat), table.shape[1], device=table.device)[:, None]
+    return lambda nodes: flat.index_select(0, (offsets + nodes).flatten()).unflatten(0, nodes.shape)
 
 
 def _by_head(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
     """Split (rows, n, parts * width) into `parts` of (rows, heads, n, width / heads)."""
-    return x.unflatten(2, (parts, heads, -1)).permute(2, 0, 3, 1, 4).contiguous().unbind()
+    return x.view(*x.shape[:2], parts, heads, -1).permute(2, 0, 3, 1, 4).contiguous().unbind()
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, penalty: Tensor | None = None) -> Tensor:
-    """Gives (rows, queries, width). At these sizes torch's fused attention is slower on a CPU."""
-    rows, heads, count, width = queries.shape
-    q, k, v = queries.flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1)
-    scores = torch.baddbmm(q.new_empty(()), q, k.mT, beta=0, alpha=width**-0.5)
-    if penalty is not None:
-        scores = (scores.view(rows, heads, count, -1) + penalty[:, None]).flatten(0, 1)
-    mixed = torch.bmm(scores.softmax(-1), v).view(rows, heads, count, width)
-    return mixed.transpose(1, 2).flatten(2)
+def _affinities(queries: Tensor, keys: Tensor) -> Tensor:
+    q, k = queries.flatten(0, 1), keys.flatten(0, 1)
+    scaled = torch.baddbmm(q.new_empty(()), q, k.mT, beta=0, alpha=k.shape[-1] ** -0.5)
+    return scaled.view(*queries.shape[:3], -1)
 
 
 class _Layer(nn.Module):
@@ -54,7 +44,9 @@ class _Layer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         queries, keys, values = _by_head(self.project(self.before_attention(x)), 3, self.heads)
-        x = x + self.combine(_attend(queries, keys, values))
+        # At these sizes torch's fused attention is slower on a CPU.
+        mixed = _affinities(queries, keys).softmax(-1) @ values
+        x = x + self.combine(mixed.transpose(1, 2).flatten(2))
         hidden = self.widen(self.before_hidden(x).flatten(0, 1)).relu_()
         return x + self.narrow(hidden).view_as(x)  # type: ignore[no-any-return]
 
@@ -62,8 +54,9 @@ class _Layer(nn.Module):
 class Attention(nn.Module):
     """The attention model (Kool et al. 2019), which POMO shares, with layer normalisation.
 
-    A step's query is linear in the mean node, the home node, the current node and the room left,
-    so each node's part is projected once. The pointer's keys take in the glimpse's last matrix.
+    A step's query is linear in the mean node, the home node, the current node and the room left.
+    So each part's affinity to each node is worked out once, and a step only looks them up and adds.
+    The pointer's keys take in the last matrix of the glimpse.
     """
 
     def __init__(self, design: Design) -> None:
@@ -72,26 +65,38 @@ class Attention(nn.Module):
         self.embed = nn.Linear(FEATURES[design.problem], width)
         self.layers = nn.Sequential(*[_Layer(design) for _ in range(design.layers)])
         self.norm = nn.LayerNorm(width)
-        self.project, self.point = nn.Linear(width, 3 * width, False), nn.Linear(width, width, False)
+        self.project = nn.Linear(width, 4 * width, False)
         self.home, self.whole = nn.Linear(width, width, False), nn.Linear(width, width, False)
         if design.problem == "cvrp":
             self.room = nn.Parameter(torch.randn(width))
 
     def encode(self, nodes: Nodes) -> Any:
         x = self.norm(self.layers(self.embed(nodes.features())))
-        return x, *_by_head(self.project(x), 3, self.heads), self.point(x) * x.shape[-1] ** -0.5
+        queries, keys, values, targets = _by_head(self.project(x), 4, self.heads)
+        _, n, width = x.shape
+        targets = targets.mT * width**-0.5
+        # For few nodes, one product with a table of all pairs is quicker than two thin ones.
+        factors = [values @ targets] if self.heads * n <= 4 * width else [values, targets]
+        return x, keys, _picker(_affinities(queries, keys).transpose(1, 2)), factors
 
     def scorer(self, memory: Any, walkers: Walkers) -> Callable[[], Tensor]:
-        x, queries, keys, values, targets = memory
-        homes = _picker(x[:, None])(walkers.home)[:, 0]
-        (fixed,) = _by_head(self.home(homes) + self.whole(x.mean(1, keepdim=True)), 1, self.heads)
-        query_at = _picker(queries)
+        x, keys, affinities_from, (*values, targets) = memory
+        targets = targets.flatten(1, 2)
+
+        def affinities_of(query: Tensor) -> Tensor:
+            return _affinities(_by_head(query, 1, self.heads)[0], keys).transpose(1, 2).contiguous()
+
+        fixed = affinities_of(self.home(_picker(x)(walkers.home)) + self.whole(x.mean(1, True)))
+        by_room = fixed if walkers.room is None else affinities_of(self.room.expand_as(x[:, :1]))
 
         def scores() -> Tensor:
-            query = query_at(walkers.current) + fixed
+            affinities = affinities_from(walkers.current) + fixed  # (rows, walkers, heads, n)
             if walkers.room is not None:
-                query = query.addcmul(walkers.room[:, None, :, None], self.room.view(self.heads, 1, -1))
-            return torch.bmm(_attend(query, keys, values, walkers.penalty), targets.mT)
+                affinities.addcmul_(walkers.room[..., None, None], by_room)
+            glimpse = affinities.add_(walkers.penalty[:, :, None]).softmax(-1)
+            if values:
+                glimpse = (glimpse.transpose(1, 2) @ values[0]).transpose(1, 2)
+            return torch.bmm(glimpse.flatten(2), targets)
 
         return scores
 
@@ -117,11 +122,11 @@ class Pointer(nn.Module):
         x, keys, state = memory
         rows, count = walkers.home.shape
         state = tuple(part[0].repeat_interleave(count, 0) for part in state)
-        input_at = _picker(x[:, None])
+        input_at = _picker(x)
 
         def scores() -> Tensor:
             nonlocal state
-            seen = input_at(walkers.current)[:, 0]
+            seen = input_at(walkers.current)
             if walkers.room is not None:
                 seen = torch.cat([seen, walkers.room[..., None]], -1)
             state = self.decoder(seen.flatten(0, 1), state)
@@ -134,8 +139,20 @@ class Pointer(nn.Module):
 Network = Attention | Pointer
 
 
-def new_network(design: Design, seed: int) -> Network:
-    """On the CPU, leaving torch's global random stream as it was."""
+def new_network(design: Design, seed: int, device: Any = "cpu") -> Network:
+    """The same weights on any device, with torch's global random stream left as it was."""
     with torch.random.fork_rng([]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
-        return (Pointer if design.method == "pointer" else Attention)(design).float()
+        network = (Pointer if design.method == "pointer" else Attention)(design).float()
+    try:
+        return network.to(device)
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        raise InputError(f"torch cannot use the device {device!r}: {error}") from error
+
+
+def weights_of(network: Network) -> dict[str, Any]:
+    return {name: weight.numpy(force=True) for name, weight in network.state_dict().items()}
+
+
+def set_weights(network: Network, weights: dict[str, Any]) -> None:
+    network.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
