@@ -1,4 +1,4 @@
-"""`argrad route solve` and `argrad route compare`."""
+"""`argrad route`: solve and compare."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,9 +10,11 @@ import argrad
 from argrad import plot
 from argrad._console import progress, show
 from argrad._files import check_writable
+from argrad.cli import _route_train
 from argrad.cli._fit import Decimal, Encoding, Sheet
 
 app = typer.Typer(no_args_is_help=True, help="Tours, and routes for vehicles.")
+app.add_typer(_route_train.app)
 
 Capacity = Annotated[float | None, Option(help="Of each vehicle, in place of the file's.")]
 Vehicles = Annotated[int | None, Option(help="The most vehicles, in place of the file's.")]

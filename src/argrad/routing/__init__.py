@@ -2,11 +2,27 @@
 
 from argrad.routing._compare import compare
 from argrad.routing._comparison import Comparison
+from argrad.routing._design import Design
 from argrad.routing._formats import read, write
 from argrad.routing._generate import generate
 from argrad.routing._instances import Instances
 from argrad.routing._picture import draw
+from argrad.routing._router import SHIPPED, Router, load
 from argrad.routing._routers import solve
+from argrad.routing._train import train
 
-SHIPPED = ()
-__all__ = ["Comparison", "Instances", "compare", "draw", "generate", "read", "solve", "write"]
+__all__ = [
+    "SHIPPED",
+    "Comparison",
+    "Design",
+    "Instances",
+    "Router",
+    "compare",
+    "draw",
+    "generate",
+    "load",
+    "read",
+    "solve",
+    "train",
+    "write",
+]
