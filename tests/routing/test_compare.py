@@ -36,7 +36,7 @@ def test_gaps_are_to_the_least_length_and_the_best_router_solves_all():
     assert found.rows[3][4:] == (None, None)
     assert found.notes == [
         "Failed at times, c: Too large.",
-        "Skipped, e: Not here.",
+        "No result, e: Not here.",
         "A route is shorter than the folder's own for i2.",
     ]
     assert comparison({"slow": [0, 1], "quick": [0, 1]}, [NAN, NAN]).best == "quick"
@@ -57,7 +57,7 @@ def test_a_router_that_fails_on_one_row_keeps_the_others():
     found = routing.compare(batch, ["exact", "lkh"], verbose=False)
     np.testing.assert_allclose(found.lengths["exact"], [22, NAN, 12 + 10**0.5])
     assert "cannot be packed" in str(found)
-    assert "Skipped, lkh" in str(found)
+    assert "No result, lkh" in str(found)
 
 
 def test_known_lengths_come_from_the_list_or_from_solutions(tmp_path):
@@ -92,15 +92,17 @@ def test_what_cannot_be_compared_is_refused(tmp_path):
 
 def test_the_study_runs_every_router_and_names_those_it_skips(monkeypatch, tmp_path):
     monkeypatch.setattr(study, "SETS", {"7": (7, True, 3, 2, 0.05)})
+    monkeypatch.setattr(study, "LARGE", (30, 2))
     monkeypatch.delenv("ARGRAD_DATA", raising=False)
     monkeypatch.setitem(sys.modules, "elkai", None)
     report = study.run(0)
-    assert [row[0] for row in report.rows if row[0]] == ["TSP 7", "CVRP 7"]
-    names = {row[1] for row in report.rows}
+    assert [row[0] for row in report.rows if row[1] is None] == ["TSP 7:", "CVRP 7:"]
+    names = {row[0].strip() for row in report.rows}
     assert {"nearest-neighbour", "search, learned", "search, nearest", "exact", "pyvrp"} <= names
-    ways = ("greedy", "sampled", "multi-start", "8 symmetries", "polished")
+    ways = ("greedy", "sampled", "8 symmetries", "polished")
     assert {f"{model}, {way}" for model in routing.SHIPPED for way in ways} <= names
-    assert all(row[3] == 0 for row in report.rows if row[1] == "exact")
-    for words in ("Skipped, lkh: This needs elkai", "tsplib, cvrplib", "Learned candidates"):
+    assert {x for x in names if "multi-start" in x} == {"tsp20, multi-start", "cvrp20, multi-start"}
+    assert [row[2] for row in report.rows if row[0] == " exact"] == [0, 0]
+    for words in ("No result, lkh: This needs elkai", "tsplib, cvrplib", "TSP 30: Learned"):
         assert words in report.reading
     plot.save(report.draw, tmp_path / "study.svg")

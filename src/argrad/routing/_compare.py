@@ -149,7 +149,9 @@ def _decodings(name: str, model: Router, seed: int, taken: Any) -> dict[str, Con
 
     greedy = way(starts=1, symmetries=1)
     ways = {"greedy": greedy, "sampled": way(starts=1, symmetries=1, samples=SAMPLES)}
-    ways |= {"multi-start": way(symmetries=1), "8 symmetries": way(symmetries=8)}
+    if model.method == "pomo":  # only it was trained to start anywhere
+        ways["multi-start"] = way(symmetries=1)
+    ways["8 symmetries"] = way(starts=None if model.method == "pomo" else 1, symmetries=8)
     ways["polished"] = lambda x, seconds: search(x, start=greedy(x, seconds), seed=seed)
     return {f"{name}, {how}": contestant for how, contestant in ways.items()}
 

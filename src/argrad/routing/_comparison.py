@@ -11,7 +11,7 @@ from argrad._console import Report, in_words
 from argrad.solvers.answers import Floats
 
 LEARNED, NEAREST = "search, learned", "search, nearest"
-COLUMNS = {"router": "", "solved": "d", "gap %": ".3f", "ms": ".3g", "over the best": ""}
+COLUMNS = {"router": "", "solved": "d", "gap %": ".3f", "ms": ".2f", "over the best": ""}
 COLUMNS |= {"Holm p": ".1g"}
 READING = (
     "Gap and ms (CPU, one thread) are means over the instances solved. The best router solves the "
@@ -94,7 +94,7 @@ class Comparison:
         for router, reason in self.failures.items():
             groups.setdefault((router in self.lengths, reason), []).append(router.split(", ")[0])
         notes = [
-            f"{'Failed at times' if ran else 'Skipped'}, {in_words([*dict.fromkeys(names)])}: {why}"
+            f"{'Failed at times' if ran else 'No result'}, {in_words([*dict.fromkeys(names)])}: {why}"
             for (ran, why), names in groups.items()
         ]
         is_beaten = self._found < self.known - 1e-6 * abs(self.known)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from argrad._console import Report
+from argrad._console import Report, in_words
 from argrad.routing import Comparison, compare, generate
 from argrad.routing._comparison import COLUMNS, READING, draw_all
 
@@ -17,6 +17,7 @@ SETS = {
 }
 FOLDERS = {"tsp": "tsplib", "cvrp": "cvrplib"}
 FILE_SECONDS = 2.0
+LARGE = 1000, 20  # the size and count for the search alone, since it ties with itself on small ones
 _UNSEEN = 10**6  # added to the seed, to keep clear of those that models were trained with
 
 
@@ -36,15 +37,18 @@ def measure(problem: str, seed: int) -> dict[str, Comparison]:
 def run(seed: int) -> Report:
     grid = [measure(problem, seed) for problem in FOLDERS]
     found = {name: one for row in grid for name, one in row.items()}
-    rows = [
-        ("" if place else name, *row)
-        for name, one in found.items()
-        for place, row in enumerate(one.rows)
-    ]
+    rows = list[tuple[Any, ...]]()
+    for name, one in found.items():
+        rows.append((f"{name}:", *[None] * (len(COLUMNS) - 1)))
+        rows += [(f" {router}", *rest) for router, *rest in one.rows]
     sets = [f"{x} ({len(one.instances)}, {one.time_limit:g} s)" for x, one in found.items()]
-    notes = [
-        f"{x}: {note}" for x, one in found.items() for note in (*one.notes, one.verdict) if note
-    ]
+    where: dict[str, list[str]] = {}
+    for name, one in found.items():
+        for note in filter(None, (*one.notes, one.verdict)):
+            where.setdefault(note, []).append(name)
+    notes = [f"{in_words(names)}: {note}" for note, names in where.items()]
+    large = compare(generate("tsp", *LARGE, _UNSEEN + seed), ["search"], seed=seed, verbose=False)
+    notes.append(f"{LARGE[1]} instances of TSP {LARGE[0]}: {large.verdict}")
     if absent := [x for x in FOLDERS.values() if x.upper() not in found]:
         notes.append(f"Skipped, as not in the folder that ARGRAD_DATA names: {', '.join(absent)}.")
 
@@ -56,7 +60,7 @@ def run(seed: int) -> Report:
         "The models were trained on 20 uniform points. The sets, with their number of instances "
         f"and the limit for exact, pyvrp and cp-sat: {', '.join(sets)}. Gaps are to the published "
         "length, or else to the best found.",
-        {"set": ""} | COLUMNS,
+        COLUMNS,
         rows,
         "\n".join([READING, *notes]),
         draw,
