@@ -90,12 +90,13 @@ class Comparison:
     @property
     def notes(self) -> list[str]:
         """Who was skipped or failed, and why; and which known lengths were beaten."""
-        groups: dict[tuple[bool, str], list[str]] = {}
+        groups: dict[tuple[str, str], list[str]] = {}
         for router, reason in self.failures.items():
-            groups.setdefault((router in self.lengths, reason), []).append(router.split(", ")[0])
+            what = "Failed at times" if router in self.lengths else "No result"
+            groups.setdefault((what, reason), []).append(router.split(", ")[0])
         notes = [
-            f"{'Failed at times' if ran else 'No result'}, {in_words([*dict.fromkeys(names)])}: {why}"
-            for (ran, why), names in groups.items()
+            f"{what}, {in_words([*dict.fromkeys(names)])}: {why}"
+            for (what, why), names in groups.items()
         ]
         is_beaten = self._found < self.known - 1e-6 * abs(self.known)
         if beaten := [self.instances[place] for place in np.flatnonzero(is_beaten)]:
