@@ -8,11 +8,12 @@ from benchmarks import harness
 
 SUITES = (
     *("training", "methods", "solves", "models", "tours", "structures", "oracles"),
-    *("transport", "sorting", "sampling", "qp", "convex", "threads", "startup"),
+    *("transport", "sorting", "sampling", "qp", "convex", "routing", "threads", "startup"),
 )
 PACKAGES = (
     *("argrad", "numpy", "numba", "scipy", "highspy", "torch", "jax", "pyepo", "gurobipy"),
     *("pot", "ott-jax", "torchsort", "qpth", "qpax", "proxsuite", "cvxpylayers", "moreau"),
+    "rl4co",
 )
 
 

@@ -101,6 +101,7 @@ class Vehicles(Walkers):
         self._loads, self._free = nodes.loads, torch.full_like(first, _ROOM)
         self._wanted = nodes.loads[:, None].repeat(1, first.shape[1], 1)  # above _ROOM once served
         self._unserved = torch.full_like(first, self.n - 1)
+        self._width = max(1, 2 * (self.n - 1))
         self.move(self.home)
         if first.any():  # else the network picks the first customer too
             self.move(first)
@@ -117,11 +118,13 @@ class Vehicles(Walkers):
         self.room = self._free.float() / _FULL
 
     def has_choice(self) -> bool:
-        return len(self.path) < self.n or bool(self._unserved.any())
+        steps = len(self.path)  # the upper limit ends a walk whose scores are NaN
+        return steps < self.n or (steps < self._width and bool(self._unserved.any()))
 
     def orders(self) -> Tensor:
-        width = max(1, 2 * (self.n - 1))
-        return torch.nn.functional.pad(torch.stack(self.path, -1), (0, width - len(self.path)))
+        return torch.nn.functional.pad(
+            torch.stack(self.path, -1), (0, self._width - len(self.path))
+        )
 
 
 def set_out(nodes: Nodes, walkers: int, starts: int) -> Walkers:

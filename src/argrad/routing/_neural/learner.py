@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from argrad.errors import InputError
 from argrad.routing._design import MOST_STARTS, Design
 from argrad.routing._instances import Instances
 from argrad.routing._neural.decoding import best_orders, device_of, walk
@@ -59,7 +60,8 @@ class Learner:
             excess = lengths / np.where(bar > 0, bar, 1) - 1  # in no unit of length
             weights = torch.from_numpy(excess.astype(np.float32) / len(instances)).to(device)
             (weights * log_chance).mean(1).sum().backward()
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1, foreach=True)
+        if not torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1).isfinite():
+            raise InputError(f"Training diverged at a learning rate of {rate:.3g}. Lower rate.")
         for optimizer in self._optimizers:
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()
