@@ -3,7 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: demo test bench
+# The GPU's targets have an environment of their own, with the CUDA 13 builds of torch and JAX.
+GPU := NUMBA_ENABLE_CUDASIM=0 XLA_PYTHON_CLIENT_PREALLOCATE=false .venv/gpu/bin/python
+
+.PHONY: demo test bench test-gpu bench-gpu
 
 demo: .venv/core.done
 	$(BIN)/argrad demo
@@ -17,6 +20,19 @@ test: .venv/test.done
 
 bench: .venv/peers.done
 	$(BIN)/python -m benchmarks $(ARGS)
+
+test-gpu: .venv/gpu.done
+	$(GPU) -m pytest --quiet tests/gpu $(ARGS)
+
+bench-gpu: .venv/gpu.done
+	$(GPU) -m benchmarks.gpu
+
+.venv/gpu.done: pyproject.toml constraints.txt
+	nvidia-smi --list-gpus
+	$(PYTHON) -m venv .venv/gpu
+	$(GPU) -m pip install --quiet --constraint constraints.txt --editable ".[torch,cuda]" \
+		"jax[cuda13]" hypothesis ott-jax pot pytest
+	touch $@
 
 .venv/core.done: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

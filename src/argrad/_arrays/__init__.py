@@ -30,6 +30,7 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     apply(smooth, settings, inputs)
                              `smooth.forward`, with `smooth.backward` as its gradient in all inputs
     on_cpu(x)                whether a host call is free of copies
+    gpu_of(x)                the `Gpu` that x is on, or None
     repeat(body, state, count), repeat_while(condition, body, state)
                              loops that JAX does not unroll; only the first has a gradient
     uniform(like, rng)       draws from [0, 1)
@@ -44,11 +45,13 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import _numpy
-from argrad._arrays._host import RULE_BUILDERS, Array, Host, Output, Smooth, find_host
+from argrad._arrays._host import RULE_BUILDERS, Array, Attempt, Gpu, Host, Output, Smooth, find_host
 
 __all__ = [
     "RULE_BUILDERS",
     "Array",
+    "Attempt",
+    "Gpu",
     "Host",
     "Output",
     "Smooth",
@@ -99,7 +102,7 @@ def unify(operands: tuple[Any, ...], data: tuple[Any, ...] = ()) -> tuple[Any, A
 def evaluate(function: Callable[..., tuple[Array, ...]], *arrays: Array) -> tuple[Array, ...]:
     """Call an array-API function without a gradient, on NumPy views where that is possible."""
     backend = backend_of(arrays[0])
-    if backend.is_plain(arrays):
+    if backend.is_plain(arrays) and not backend.gpu_of(arrays[0]):
         results = function(*[backend.to_numpy(x) for x in arrays])
         return tuple([backend.from_numpy(result, arrays[0]) for result in results])
     return function(*[backend_of(x).stop_gradient(x) for x in arrays])

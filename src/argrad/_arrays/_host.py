@@ -22,6 +22,29 @@ class Output(NamedTuple):
     integer: bool = False
 
 
+class Gpu(Protocol):
+    """One CUDA device of one framework. There is one such object for each."""
+
+    def put(self, x: Array) -> Array:
+        """An array of NumPy or of the framework, here, without a wait. Read-only ones are kept."""
+
+    def commit(self, x: Array) -> Array:
+        """A NumPy array as a user's array on this device."""
+
+    def launch(
+        self, start: Callable[..., None], inputs: tuple[Array, ...], scratch_bytes: int
+    ) -> tuple[Array, Array]:
+        """A matrix like the first input, and an int32 for each of its rows.
+
+        start(device, stream, *addresses) queues the work that fills them. It is hashable, and gets
+        the addresses of the inputs, of both results and of the scratch space, each in C order.
+        """
+
+
+# From a host call's arrays: its results, and whether they are valid, or None if they always are.
+Attempt: TypeAlias = Callable[..., tuple[tuple[Array, ...], Array]]
+
+
 class Host:
     """NumPy code that traced programs can call. A torch graph names it by `host_key`."""
 
@@ -45,6 +68,10 @@ class Host:
         """
         return None
 
+    def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
+        """Serves a batch that is not empty on the device. If it fails, `run_on_host` takes over."""
+        return None
+
 
 def find_host(key: int) -> Host:
     host = _hosts.get(key)
@@ -63,6 +90,9 @@ class _Guard(Host):
             index = tuple(np.argwhere(arrays[0])[0].tolist())
             raise InputError(request.replace("{row}", row_name(index)), index)
         return (np.zeros_like(arrays[0]),)
+
+    def on_gpu(self, request: str, gpu: Gpu) -> Attempt:
+        return lambda flags: ((flags * flags,), ~flags.any())  # a new array
 
 
 GUARD = _Guard()

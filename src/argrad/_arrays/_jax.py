@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ from argrad._arrays._host import (
 )
 from argrad._arrays._jax_call import Job, call, through_shortcut, varying_as
 from argrad._arrays._jax_call import from_numpy as from_numpy
+from argrad._arrays._jax_gpu import JaxGpu
 from argrad.errors import InputError
 
 xp = jnp
@@ -122,22 +123,27 @@ def _split(arrays: tuple[Array, ...]) -> tuple[list[Array], Callable[..., list[A
 def host_call(
     host: Host, request: str, arrays: tuple[Array, ...], rank: int, outputs: tuple[Output, ...]
 ) -> tuple[Array, ...]:
-    if _is_concrete(arrays):
-        return tuple(_run(partial(host.run_on_host, request), *arrays))
+    gpu = gpu_of(arrays[0])
+    attempt = gpu and arrays[0].size and host.on_gpu(request, gpu)
+    if _is_concrete(arrays) and not attempt:
+        return tuple(_on_numpy(partial(host.run_on_host, request), *arrays))
     operands, join = _split(arrays)
 
     def run(*inputs: Array) -> tuple[Array, ...]:
         return host.run_on_host(request, *join(*inputs))
 
-    job = Job(run, rank, outputs, through_shortcut(host.shortcut(request)))
+    on_gpu = (gpu.platform, lambda *inputs: attempt(*join(*inputs))) if gpu and attempt else None
+    job = Job(run, rank, outputs, through_shortcut(host.shortcut(request)), on_gpu)
     return call(job, *map(stop_gradient, operands))
 
 
 def refuse(x: Array, faults: Array, message: str) -> Array:
+    gpu = gpu_of(faults)
     if _is_concrete((faults,)):
-        return _numpy.refuse(x, np.asarray(faults), message)
+        return x if gpu and not faults.any() else _numpy.refuse(x, np.asarray(faults), message)
 
-    job = Job(partial(GUARD.run_on_host, message), 0, (Output(),), lambda f: (f, ~f.any()))
+    on_gpu = (gpu.platform, GUARD.on_gpu(message, gpu)) if gpu else None
+    job = Job(partial(GUARD.run_on_host, message), 0, (Output(),), lambda f: (f, ~f.any()), on_gpu)
     (flags,) = call(job, faults)
     # XLA drops a call whose result nobody uses.
     return jnp.where(flags.reshape(flags.shape + (1,) * (x.ndim - flags.ndim)), jnp.nan, x)
@@ -155,9 +161,13 @@ def _(_primals: Any, _tangents: Any) -> Any:
 
 
 def _run(function: Callable[..., Any], *arrays: Array) -> Any:
-    """Call on NumPy views if the arrays are concrete."""
-    if not _is_concrete(arrays):
+    """Call on NumPy views if the arrays are concrete, unless they are on a GPU."""
+    if not _is_concrete(arrays) or gpu_of(arrays[0]):
         return function(*arrays)
+    return _on_numpy(function, *arrays)
+
+
+def _on_numpy(function: Callable[..., Any], *arrays: Array) -> Any:
     return jax.tree.map(partial(from_numpy, like=arrays[0]), function(*map(np.asarray, arrays)))
 
 
@@ -187,6 +197,20 @@ def on_cpu(x: Array) -> bool:
     if isinstance(x, jax.core.Tracer):
         return jax.default_backend() == "cpu"
     return not isinstance(x, jax.Array) or next(iter(x.devices())).platform == "cpu"
+
+
+@cache
+def _gpu(device: Any) -> JaxGpu | None:
+    is_cuda = device.platform in ("gpu", "cuda") and "rocm" not in device.client.platform_version
+    return JaxGpu(device) if is_cuda else None
+
+
+def gpu_of(x: Array) -> JaxGpu | None:
+    """A traced array may yet run elsewhere, which only the compiler knows."""
+    if on_cpu(x):
+        return None
+    is_placed = _is_concrete((x,)) and getattr(x, "is_fully_addressable", False)
+    return _gpu(next(iter(x.devices() if is_placed else jax.local_devices())))
 
 
 def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Array, ...]) -> Any:

@@ -2,7 +2,7 @@
 
 Run eagerly, also under vmap, it is a plain call, which keeps the type of an exception. Compiled, it
 takes the quickest way that the device has: on the CPU a host's shortcut, else `buffer_callback`;
-elsewhere `pure_callback`, which is slow and can deadlock on the CPU.
+on CUDA a host's kernel; else `pure_callback`, which is slow and can deadlock on the CPU.
 """
 
 from collections.abc import Callable, Iterable
@@ -18,7 +18,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from argrad._arrays import _xla
-from argrad._arrays._host import Array, Output
+from argrad._arrays._host import Array, Attempt, Output
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +26,14 @@ class Job:
     """`run` takes and returns NumPy arrays. An instance of its first has `rank` dimensions.
 
     `attempt`, for a job of one array in and one out, tries without Python, and returns the result
-    and whether it is valid.
+    and whether it is valid. `on_gpu` is the name of a platform, and what to try first there.
     """
 
     run: Callable[..., tuple[Array, ...]]
     rank: int
     outputs: tuple[Output, ...]
     attempt: Callable[[Array], tuple[Array, Array]] | None = None
+    on_gpu: tuple[str, Attempt] | None = None
 
     def results(self, x: Array) -> list[jax.ShapeDtypeStruct]:
         batch = x.shape[: x.ndim - self.rank]
@@ -65,6 +66,10 @@ def varying_as(arrays: Iterable[Array], result: Array) -> Array:
 
 
 def _eager(*operands: Array, job: Job) -> list[Array]:
+    if job.on_gpu and operands[0].size:
+        results, is_valid = job.on_gpu[1](*operands)
+        if is_valid is None or is_valid:
+            return list(results)
     return [from_numpy(result, operands[0]) for result in job.run(*map(np.asarray, operands))]
 
 
@@ -98,19 +103,28 @@ def _compiled(*operands: Array, job: Job) -> Any:
     def varying(arrays: Iterable[Any]) -> list[Array]:
         return [varying_as(operands, jnp.asarray(x)) for x in arrays]
 
+    def unless_valid(first: Iterable[Array], redo: Callable[[], Any]) -> list[Array]:
+        """`first` ends with whether it is valid. One turn of a loop, since `cond` would copy."""
+        loop = partial(jax.lax.while_loop, lambda state: ~state[-1])
+        return loop(lambda _: varying([*redo(), True]), varying(first))[:-1]
+
     def on_cpu() -> list[Array]:
         callback = partial(buffer_callback(in_place, results), *operands)
-        if job.attempt is None:
-            return varying(callback())
-        # A loop of at most one turn, because `cond` would copy the result.
-        first = varying(job.attempt(*operands))
-        y, _ = jax.lax.while_loop(lambda s: ~s[1], lambda _: varying([*callback(), True]), first)
-        return [y]
+        return (
+            unless_valid(job.attempt(*operands), callback) if job.attempt else varying(callback())
+        )
 
     def elsewhere() -> list[Array]:
         return varying(jax.pure_callback(run, results, *operands))
 
-    return jax.lax.platform_dependent(cpu=on_cpu, default=elsewhere)
+    def on_gpu(attempt: Attempt) -> list[Array]:
+        found, is_valid = attempt(*operands)
+        return varying(found) if is_valid is None else unless_valid([*found, is_valid], elsewhere)
+
+    ways: dict[str, Any] = {"cpu": on_cpu, "default": elsewhere}
+    if job.on_gpu:
+        ways[job.on_gpu[0]] = partial(on_gpu, job.on_gpu[1])
+    return jax.lax.platform_dependent(**ways)
 
 
 _host_call = Primitive("argrad_host_call")

@@ -117,6 +117,10 @@ def on_cpu(x: Array) -> bool:
     return True
 
 
+def gpu_of(x: Array) -> None:
+    return None
+
+
 def repeat(body: Callable[[Any], Any], state: Any, count: int) -> Any:
     for _ in range(count):
         state = body(state)

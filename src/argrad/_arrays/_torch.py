@@ -7,7 +7,7 @@ Both are slow to dispatch, so plain tensors on the CPU take a short way, through
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -30,6 +30,7 @@ from argrad._arrays._host import (
     find_host,
     no_second_derivative,
 )
+from argrad._arrays._torch_gpu import TorchGpu
 from argrad.errors import InputError
 
 xp = array_api_compat.torch
@@ -89,6 +90,13 @@ def is_plain(arrays: tuple[Tensor, ...]) -> bool:
 
 def on_cpu(x: Tensor) -> bool:
     return x.is_cpu
+
+
+_gpu = cache(TorchGpu)
+
+
+def gpu_of(x: Tensor) -> TorchGpu | None:
+    return _gpu(x.device) if x.is_cuda and torch.version.hip is None else None
 
 
 def to_numpy(x: Tensor) -> Array:
@@ -166,15 +174,24 @@ def places(x: Tensor) -> Tensor:
 _recent_hosts: deque[Host] = deque(maxlen=16)
 
 
-@torch.library.custom_op("argrad::host_call", mutates_args=())
+def _serve(host: Host, request: str, arrays: Any) -> list[Tensor]:
+    x = arrays[0]
+    if (gpu := gpu_of(x)) and x.numel() and (attempt := host.on_gpu(request, gpu)):
+        results, is_valid = attempt(*[array.detach() for array in arrays])
+        if is_valid is None or is_valid:  # the one wait for the device
+            return list(results)
+    return [from_numpy(y, x) for y in host.run_on_host(request, *map(to_numpy, arrays))]
+
+
+# A CUDA graph would replay the copies and the launch, but neither the host's work nor its errors.
+@torch.library.custom_op("argrad::host_call", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
 def _host_op(
     arrays: list[Tensor], templates: list[Tensor], key: int, request: str, rank: int
 ) -> list[Tensor]:
     host = find_host(key)
     if host not in _recent_hosts:
         _recent_hosts.append(host)
-    results = host.run_on_host(request, *map(to_numpy, arrays))
-    return [from_numpy(result, arrays[0]) for result in results]
+    return _serve(host, request, arrays)
 
 
 @_host_op.register_fake
@@ -199,8 +216,7 @@ def host_call(
     host: Host, request: str, arrays: tuple[Tensor, ...], rank: int, outputs: tuple[Output, ...]
 ) -> tuple[Tensor, ...]:
     if _is_eager() and all(type(x) in _PLAIN_TYPES and not x.is_meta for x in arrays):
-        results = host.run_on_host(request, *map(to_numpy, arrays))
-        return tuple(from_numpy(result, arrays[0]) for result in results)
+        return tuple(_serve(host, request, arrays))
     templates = [
         torch.empty(output.shape, dtype=torch.int32 if output.integer else arrays[0].dtype)
         for output in outputs

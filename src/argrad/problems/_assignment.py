@@ -15,6 +15,8 @@ class Assignment(Problem):
     `shape` is (rows, columns), or n for a square. A cost of +inf forbids a pair.
     """
 
+    _suits_gpu = True
+
     def __init__(self, shape: int | tuple[int, int]) -> None:
         sides = check_shape(shape)
         if len(sides) > 2:

@@ -1,15 +1,17 @@
 """What all problems share: batches, frameworks, the sense, failures and being a value."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of, evaluate, fused
+from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, evaluate, fused
 from argrad.errors import InputError, check_choice, check_count
 from argrad.problems._failures import settle_failures
 from argrad.problems._minimizer import Minimizer, Request, parse_request, prepare
+from argrad.problems._on_gpu import GpuKernel, Trial, trial_costs, trusted, whole_numbers
 from argrad.solvers.answers import Answers, Floats, Status
 
 MOST_VARIABLES = 100_000_000
@@ -42,6 +44,7 @@ class Problem(Host):
     _arguments: tuple[Any, ...]  # of the constructor
     _data_names: ClassVar[tuple[str, ...]] = ()  # attributes that a call may override
     _kernel: Any = None  # one that can serve a call without data, with no Python around it
+    _suits_gpu = False  # whether that kernel never stalls, and needs only its scratch space
     _is_pooled = False  # whether a training solve may give less than the optimum
 
     def solve(self, costs: Any, *, on_failure: str = "raise", **data: Any) -> Array:
@@ -82,6 +85,14 @@ class Problem(Host):
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
         """`_minimize`, knowing the request. Rows after one that will raise may be left FAILED."""
         return self._minimize(costs, data)
+
+    def _gpu_data(self, gpu: Gpu) -> Callable[[dict[str, Array]], Array] | None:
+        """A function from the call's data, an int32 a row, to the kernel's; None for the host."""
+        return None
+
+    def _gpu_trials(self) -> list[Trial]:
+        """What a device must solve as the CPU does, before it is trusted."""
+        return [(trial_costs(self._size), None)]
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         """Finish the sentence "row 3 ..." for a failed instance. `data` has its "costs" too."""
@@ -167,6 +178,34 @@ class Problem(Host):
             return None
         addresses: tuple[int, int] = self._kernel.shortcut()
         return addresses
+
+    def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
+        asked = parse_request(request)
+        convert = self._gpu_data(gpu) if asked.data_ranks else None
+        if not self._suits_gpu or (asked.data_ranks and convert is None):
+            return None
+        kernel = trusted(self._kernel, gpu, self._gpu_trials)
+        return kernel and partial(self._attempt, kernel, asked, convert)
+
+    def _attempt(
+        self, kernel: GpuKernel, asked: Request, convert: Any, x: Array, *arrays: Array
+    ) -> tuple[tuple[Array, ...], Array]:
+        """A row that fails is NaN. Where that will not do, the host words the error."""
+        xp, batch = backend_of(x).xp, tuple(x.shape[: x.ndim - len(self.shape)])
+        data = {
+            name: xp.broadcast_to(kernel.gpu.put(whole_numbers(array)), batch).reshape(-1)
+            for (name, _), array in zip(asked.data_ranks, arrays, strict=True)
+        }
+        w, status = kernel.solve(x.reshape(-1, self._size), convert(data) if data else None)
+        w, status = w.reshape(x.shape), status.reshape(batch)
+        is_optimal = status == Status.OPTIMAL.value
+        if asked.job == "info":
+            return (
+                w,
+                status,
+                xp.where(is_optimal, xp.zeros_like(status, dtype=x.dtype), np.inf),
+            ), None
+        return (w,), None if asked.on_failure == "nan" else is_optimal.all()
 
     def __setattr__(self, name: str, value: Any = None) -> NoReturn:
         raise AttributeError(f"A problem is immutable: make a new one with another {name}.")

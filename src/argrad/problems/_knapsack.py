@@ -8,6 +8,7 @@ from argrad.errors import InputError, check_positive
 from argrad.problems._base import Problem, check_shape, frozen_copy
 from argrad.solvers.answers import Answers, Floats, Status
 from argrad.solvers.knapsack import KnapsackSolver
+from argrad.solvers.knapsack_list import best_listed
 
 
 class Knapsack(Problem):
@@ -49,6 +50,7 @@ class Knapsack(Problem):
             time_limit=time_limit,
             _solver=solver,
             _kernel=solver.kernel,
+            _suits_gpu=solver.kernel.parts()[0] is best_listed,
         )
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from argrad._arrays import Array, Host, Output, backend_of, fused, namespace, unify
+from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, fused, namespace, unify
 from argrad.errors import ArgradError, InputError, check_choice, row_name
 
 if TYPE_CHECKING:
@@ -59,6 +59,9 @@ class _ForSamples(Agent):
 
     def shortcut(self, request: str) -> tuple[int, int] | None:
         return self.problem.shortcut(request)
+
+    def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
+        return self.problem.on_gpu(request, gpu)
 
 
 def with_axis(x: Array, rank: int) -> Array:

@@ -1,11 +1,15 @@
 """The cheapest route through a directed graph."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from argrad._arrays import Array, Gpu, namespace
 from argrad.errors import InputError, check_count
 from argrad.problems._base import Problem, check_shape, frozen_copy
+from argrad.problems._on_gpu import TRIAL_ROWS, Trial, constant, trial_costs
 from argrad.solvers import paths
 from argrad.solvers.answers import Answers, Floats, Integers, Status
 from argrad.solvers.batch import Kernel
@@ -44,6 +48,7 @@ class ShortestPath(Problem):
             _labels=labels,
             _numbers=numbers,
             _kernel=kernel,
+            _suits_gpu=search is not paths.any_path,
         )
 
     @classmethod
@@ -64,6 +69,23 @@ class ShortestPath(Problem):
             ends = np.column_stack([_renumber(self._labels, self._numbers, end) for end in given])
         answers: Answers = self._kernel.solve(costs, ends)
         return answers
+
+    @cached_property
+    def _gpu_nodes(self) -> list[Integers]:
+        return [constant(nodes.astype(np.int32)) for nodes in (self._labels, self._numbers)]
+
+    def _gpu_data(self, gpu: Gpu) -> Callable[[dict[str, Array]], Array] | None:
+        def ends(data: dict[str, Array]) -> Array:
+            like = next(iter(data.values()))
+            xp, nodes = namespace(like), [gpu.put(nodes) for nodes in self._gpu_nodes]
+            given = [data.get(n, xp.full_like(like, getattr(self, n))) for n in self._data_names]
+            return _renumber(*nodes, xp.stack(given, axis=1))
+
+        return ends if self._labels[0] >= 0 and self._labels[-1] < 2**30 else None
+
+    def _gpu_trials(self) -> list[Trial]:
+        ends = np.random.default_rng(0).integers(len(self._labels), size=(TRIAL_ROWS, 2))
+        return [*super()._gpu_trials(), (trial_costs(self._size), np.sort(ends).astype(np.int32))]
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         source, target = data.get("source", self.source), data.get("target", self.target)
@@ -107,9 +129,10 @@ def _choose_search(arcs: Integers, nodes: int) -> tuple[Any, Any, Integers, int,
     return paths.acyclic_path, paths.graph_table(numbers[arcs], nodes), numbers, nodes, nodes
 
 
-def _renumber(labels: Integers, numbers: Integers, given: Any) -> Floats:
-    place = np.minimum(np.searchsorted(labels, given), len(labels) - 1)
-    return np.where(labels[place] == given, numbers[place], -1.0)
+def _renumber(labels: Array, numbers: Array, given: Array) -> Array:
+    xp = namespace(labels)
+    place = xp.searchsorted(labels, given) % len(labels)
+    return xp.where(labels[place] == given, numbers[place], -1)
 
 
 def _unknown_end(source: Any, target: Any) -> str:

@@ -19,6 +19,7 @@ class TerrainPath(Problem):
     """
 
     cost_floor = 0.0
+    _suits_gpu = True
 
     def __init__(self, shape: int | tuple[int, int]) -> None:
         sides = check_shape(shape)

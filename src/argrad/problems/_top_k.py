@@ -1,9 +1,14 @@
 """Choosing the k best."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from argrad._arrays import Array, Gpu
 from argrad.errors import check_count
 from argrad.problems._base import MOST_VARIABLES, Problem
+from argrad.problems._on_gpu import TRIAL_ROWS, Trial, trial_costs
 from argrad.solvers.answers import Answers, Floats, Status
 from argrad.solvers.batch import Kernel
 from argrad.solvers.top_k import least_k
@@ -17,6 +22,7 @@ class TopK(Problem):
 
     k: int
     _data_names = ("k",)
+    _suits_gpu = True
 
     def __init__(self, n: int, k: int) -> None:
         n = check_count("n", n, most=MOST_VARIABLES)
@@ -27,6 +33,13 @@ class TopK(Problem):
         own = data["k"][:, None] if data else None
         answers: Answers = self._kernel.solve(costs, own)
         return answers
+
+    def _gpu_data(self, gpu: Gpu) -> Callable[[dict[str, Array]], Array]:
+        return lambda data: data["k"][:, None]
+
+    def _gpu_trials(self) -> list[Trial]:
+        k = np.linspace([self._size], -1, TRIAL_ROWS).astype(np.int32)
+        return [*super()._gpu_trials(), (trial_costs(self._size), k)]
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         k = data.get("k", self.k)

@@ -30,7 +30,7 @@ class TSP(EdgeProblem):
         if n <= _MOST_FOR_SUBSETS:
             scratch = subsets.tour_scratch(n)
             kernel = Kernel(subsets.held_karp, n * (n - 1) // 2, table=[[n]], **scratch)
-            self._define_graph((n,), n, _solver=kernel, _kernel=kernel)
+            self._define_graph((n,), n, _solver=kernel, _kernel=kernel, _suits_gpu=True)
         else:
             from argrad.solvers.tour import TourSolver
 

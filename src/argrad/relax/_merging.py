@@ -9,8 +9,10 @@ means quadratic regularization; with 1 or -1 a block keeps its sum of exp(sign *
 """
 
 import math
+import sys
 
 from argrad._arrays import Array, backend_of, namespace
+from argrad.relax import _pooling
 from argrad.relax._padding import places
 from argrad.solvers.permutahedron import RANK, SORT
 
@@ -21,10 +23,20 @@ def project(x: Array, task: int, entropic: bool, strength: float) -> tuple[Array
     """The result, the order that sorts x, and the number of each sorted entry's block."""
     xp = namespace(x)
     order = xp.argsort(x, axis=-1, stable=True)
-    values, place = xp.take_along_axis(x, order, axis=-1), places(x)
-    real, scale = values < math.inf, _scale(x, strength)
+    values = xp.take_along_axis(x, order, axis=-1)
+    if _pooling.can_pool(x):
+        y, joined = _pooling.pool(values, task, entropic, min(1 / strength, sys.float_info.max))
+    else:
+        y, joined = _pool(values, task, entropic, _scale(x, strength))
+    blocks = xp.cumulative_sum(xp.astype(~joined, order.dtype), axis=-1)
+    return y if task == SORT else _unsort(y, order), order, blocks
+
+
+def _pool(values: Array, task: int, entropic: bool, scale: float) -> tuple[Array, Array]:
+    """As `_pooling.pool`."""
+    xp, real = namespace(values), values < math.inf
     values = xp.where(real, values, 0.0)
-    steps = xp.broadcast_to(xp.astype(place + 1, x.dtype), x.shape)
+    steps = xp.broadcast_to(xp.astype(places(values) + 1, values.dtype), values.shape)
     if task == SORT:
         # An offset that dwarfs the spread comes off exactly, and leaves its digits to the pooling.
         least = values[..., :1]
@@ -39,9 +51,7 @@ def project(x: Array, task: int, entropic: bool, strength: float) -> tuple[Array
             mu = xp.where(mu == w, steps, xp.exp(mu))
     else:
         mu, joined = _select(values, real, task, scale, entropic)
-    y = xp.where(real, mu, 0.0)
-    blocks = xp.cumulative_sum(xp.astype(~joined, order.dtype), axis=-1)
-    return y if task == SORT else _unsort(y, order), order, blocks
+    return xp.where(real, mu, 0.0), joined
 
 
 def pull_back(arrays: tuple[Array, ...], task: int, entropic: bool, strength: float) -> Array:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of, evaluate
+from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, evaluate
 from argrad.errors import InfeasibleError, InputError, check_choice, index_at, row_name
 from argrad.problems import Assignment
+from argrad.problems._on_gpu import trial_costs, trusted
 from argrad.relax._sinkhorn import check_matrices
 from argrad.solvers.answers import Status
 from argrad.solvers.batch import Kernel
@@ -35,8 +36,9 @@ def round_to_permutation(plan: Any, method: str = "exact") -> Array:
 
 def matching(scores: Array, method: str) -> Array:
     """As a matrix of zeros and ones."""
-    outputs = (Output(tuple(scores.shape[-2:])),)
-    return backend_of(scores).host_call(_MATCHER, method, (scores,), 2, outputs)[0]
+    n, m = scores.shape[-2:]
+    request = f"{method} {int(n)} {int(m)}"
+    return backend_of(scores).host_call(_MATCHER, request, (scores,), 2, (Output((n, m)),))[0]
 
 
 @lru_cache(64)
@@ -62,12 +64,33 @@ def _avoid_zeros(scores: Array, chosen: Array) -> None:
     chosen[rows[solved]] = answers.solutions[solved].reshape(-1, n, m)
 
 
+def _parse(request: str) -> tuple[str, int, int]:
+    method, n, m = request.split()
+    return method, int(n), int(m)
+
+
 class _Matcher(Host):
+    def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
+        method, n, m = _parse(request)
+        if method != "exact":
+            return None
+        kernel = trusted(_kernel(method, n, m), gpu, lambda: [(trial_costs(n * m), None)])
+        if kernel is None:
+            return None
+
+        def attempt(scores: Array) -> tuple[tuple[Array], Array]:
+            chosen, status = kernel.solve(-scores.reshape(-1, n * m))
+            chosen = chosen.reshape(scores.shape)
+            takes_zero = ((chosen > 0) & (scores == 0)).any()
+            return (chosen,), (status == Status.OPTIMAL.value).all() & ~takes_zero
+
+        return attempt
+
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        (scores,), (n, m) = arrays, arrays[0].shape[-2:]
-        answers = _kernel(request, n, m).solve(-scores.reshape(-1, n * m))
+        (scores,), (method, n, m) = arrays, _parse(request)
+        answers = _kernel(method, n, m).solve(-scores.reshape(-1, n * m))
         if answers.all_optimal:
-            if request == "exact":
+            if method == "exact":
                 _avoid_zeros(scores.reshape(-1, n, m), answers.solutions.reshape(-1, n, m))
             return (answers.solutions.reshape(scores.shape),)
         row = np.argmax(answers.status != Status.OPTIMAL)
@@ -78,9 +101,9 @@ class _Matcher(Host):
                 "forbid a pair.",
                 index,
             )
-        remedy = "Allow more pairs." if request == "exact" else 'Try method="exact".'
+        remedy = "Allow more pairs." if method == "exact" else 'Try method="exact".'
         raise InfeasibleError(
-            f"The {request} matching of {row_name(index)} needs a pair of -inf. {remedy}", index
+            f"The {method} matching of {row_name(index)} needs a pair of -inf. {remedy}", index
         )
 
 

@@ -13,6 +13,7 @@ from argrad.relax._transport_host import on_host
 from argrad.solvers.transport.scaling import COOLING, FREE, ROUGH
 
 _MOST_WARMINGS, _MOST_STEPS = 40, 200
+_RUN = 8  # iterations between looks at the result, for each of which the host waits
 
 
 def solve(settings: tuple[float, ...], cost: Array, *sums: Array) -> tuple[Array, ...]:
@@ -116,11 +117,11 @@ def _solve_laplacian(
         length = size * _inverse(_sum(p * q, -1))
         return count + 1, y + length * p, r - length * q, p, size
 
-    zeros = xp.zeros_like(residual)
-    _, y, r, _, _ = loops_for(plan, residual).repeat_while(
+    zeros, loops = xp.zeros_like(residual), loops_for(plan, residual)
+    _, y, r, _, _ = loops.repeat_while(
         lambda state: xp.any(is_open(state[2])) & (state[0] < most),
-        iterate,
-        (0, zeros, residual, zeros, zeros[..., :1]),
+        lambda state: loops.repeat(iterate, state, _RUN),  # a finished instance stays as it is
+        loops.repeat(iterate, (0, zeros, residual, zeros, zeros[..., :1]), _RUN),
     )
     return y, is_open(r) | ~xp.isfinite(_sum(y, -1))
 

@@ -49,7 +49,7 @@ class Kernel:
         integers: int = 0,
         keep: Any = None,  # memory that the table points to
     ) -> None:
-        self._kept, self._scratch = keep, threading.local()
+        self._function, self._kept, self._scratch = function, keep, threading.local()
         self._table = np.zeros((len(table), max(map(len, table))), np.uint32)
         for padded, row in zip(self._table, table, strict=True):
             padded[: len(row)] = row
@@ -87,6 +87,10 @@ class Kernel:
             self._plan[_NS_PER_ROW] = 1 + spent // rows
         return answers
 
+    def parts(self) -> tuple[Callable[..., int], list[int], Integers, Floats]:
+        """The function, the numbers of costs, reals and integers, the table and the data."""
+        return self._function, self._plan[1:4].tolist(), self._table, self._data
+
     def shortcut(self) -> tuple[int, int]:
         """A C function that solves a quick batch without Python, and its first argument."""
         return c_address(_solve_quick_batch, *[types.int64] * 5), self._plan.ctypes.data
@@ -114,7 +118,7 @@ def _words(plan: Integers) -> int:
 
 
 @step
-def _load(row: Floats, costs: Floats) -> bool:
+def load_costs(row: Floats, costs: Floats) -> bool:
     valid = True
     for j in range(len(costs)):
         costs[j] = cost = np.float64(row[j])
@@ -123,7 +127,7 @@ def _load(row: Floats, costs: Floats) -> bool:
 
 
 @step
-def _unload(solution: Floats, row: Floats) -> None:
+def unload_solution(solution: Floats, row: Floats) -> None:
     for j in range(len(row)):
         row[j], solution[j] = solution[j], 0.0
 
@@ -162,7 +166,7 @@ def _solve_rows(
             stop = row
             break
         code = Status.INVALID_COSTS.value
-        if _load(batch[row], costs):
+        if load_costs(batch[row], costs):
             data_at = data[min(row, len(data) - 1)].ctypes.data
             own_data = carray(pointer(data_at), data.shape[1], np.float64)
             code = call_address(kernel, (costs, own_data, table, solution, reals, integers))
@@ -173,7 +177,7 @@ def _solve_rows(
             failures += 1
             if code != STALLED:
                 solution[:] = np.nan
-        _unload(solution, solutions[row])
+        unload_solution(solution, solutions[row])
         status[row] = code
     return failures, stop
 

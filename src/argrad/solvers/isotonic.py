@@ -15,6 +15,12 @@ from argrad.solvers.answers import Floats, Integers
 
 
 @step
+def _rounded_product(x: float, y: float) -> float:
+    """A GPU would fuse a plain product into the sum that follows, and so break ties otherwise."""
+    return x * y
+
+
+@step
 def pool_quadratic(s: Floats, w: Floats, scale: float, starts: Integers, totals: Floats) -> int:
     """v = mean(z - w). A block's total is the sum of z - w, measured from its first entry."""
     n, blocks, stop = len(s), 0, 0
@@ -22,14 +28,15 @@ def pool_quadratic(s: Floats, w: Floats, scale: float, starts: Integers, totals:
         first, total, stop = stop, 0.0, stop + 1
         while True:
             while stop < n:
-                level = (s[stop] - s[first]) * scale - (w[stop] - w[first])
+                level = _rounded_product(s[stop] - s[first], scale) - (w[stop] - w[first])
                 if total <= level * (stop - first):
                     break
                 total, stop = total + level, stop + 1
             if not blocks:
                 break
             before, size = starts[blocks - 1], stop - first
-            moved = total + size * ((s[first] - s[before]) * scale - (w[first] - w[before]))
+            level = _rounded_product(s[first] - s[before], scale) - (w[first] - w[before])
+            moved = total + _rounded_product(float(size), level)
             if totals[blocks - 1] * size <= moved * (first - before):
                 break
             blocks -= 1
@@ -41,7 +48,7 @@ def pool_quadratic(s: Floats, w: Floats, scale: float, starts: Integers, totals:
         block = s[starts[b] : starts[b + 1]]
         origin, lowest = block[0], w[starts[b]] - totals[b] / len(block)
         for i in range(len(block)):
-            block[i] = lowest + (block[i] - origin) * scale
+            block[i] = lowest + _rounded_product(block[i] - origin, scale)
     return blocks
 
 
@@ -83,7 +90,7 @@ def pool_soft_minima(s: Floats, w: Floats, scale: float, starts: Integers, sums:
         while blocks:
             before = starts[blocks - 1]
             its_mass, its_weight = sums[2 * blocks - 2], sums[2 * blocks - 1]
-            gap, rise = (s[first] - s[before]) * scale, w[first] - w[before]
+            gap, rise = _rounded_product(s[first] - s[before], scale), w[first] - w[before]
             if math.exp(rise - gap) * its_weight * mass <= its_mass * weight:
                 break
             mass, weight = its_mass + math.exp(-gap) * mass, its_weight + math.exp(-rise) * weight

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from argrad._native import compiled, step
-from argrad.solvers.answers import Floats, Integers
+from argrad.solvers.answers import Floats, Integers, Status
 from argrad.solvers.bucket_sort import key_of, sort, sort_space, value_of
 from argrad.solvers.isotonic import pool_entropic, pool_quadratic, pool_soft_minima
 from argrad.solvers.threads import for_each, thread_count
@@ -95,6 +95,26 @@ def _pool(
         for i in range(n):
             s[i] = min(max(s[i], 0.0), 1.0)  # against rounding
     return blocks
+
+
+def pool_sorted(
+    values: Floats, data: Floats, _: Integers, out: Floats, reals: Floats, keys: Integers
+) -> int:
+    """The pooling alone, as a kernel. `data` is (task, entropic, scale).
+
+    The first half of `values` ascends, up to its padding of +inf. `out` gets the n results, and
+    then 1 for each entry in the block of the one before. Scratch: 4 n reals, n + 1 integers.
+    """
+    n, count = len(values) // 2, 0
+    while count < n and values[count] < np.inf:
+        keys[count] = key_of(values[count])
+        count += 1
+    blocks = _pool(keys[:count], int(data[0]), data[1] != 0, data[2], reals, keys)
+    for i in range(count):
+        out[i], out[n + i] = reals[i], 1.0
+    for b in range(blocks):
+        out[n + keys[b]] = 0.0
+    return Status.OPTIMAL.value
 
 
 @compiled

@@ -1,0 +1,77 @@
+"""What must take the host path does, and a kernel at fault is never believed."""
+
+import sys
+import warnings
+
+import numpy as np
+import pytest
+from interfaces import JIT, TORCH, on
+from numpy.testing import assert_allclose, assert_array_equal
+
+import argrad as ag
+from argrad.problems import Assignment, TopK
+from argrad.solvers import top_k
+
+pytestmark = pytest.mark.gpu
+COSTS = np.random.default_rng(0).random((3, 9))
+
+
+def hide_numba_cuda(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba_cuda", None)
+    return r'pip install "argrad\[cuda\]"'
+
+
+def break_the_compiler(monkeypatch):
+    def fail(_):
+        raise OSError("no libnvvm")
+
+    monkeypatch.setattr("argrad.solvers.cuda.driver._compiled", fail)
+    return "no libnvvm"
+
+
+def break_ties_otherwise(monkeypatch):
+    from argrad.solvers.cuda import driver
+
+    def nudged(costs, data, table, chosen, reals, integers):
+        for j in range(len(costs)):
+            costs[j] -= 1e-12 * j
+        return least_k(costs, data, table, chosen, reals, integers)
+
+    least_k, compiled = driver.for_device(top_k.least_k), driver._compiled.__wrapped__
+    monkeypatch.setattr(
+        driver, "for_device", lambda _: nudged if driver.IS_SIMULATED else driver.cuda.jit(nudged)
+    )
+    monkeypatch.setattr(driver, "_compiled", compiled)
+    return "least_k disagrees with the CPU"
+
+
+@on([TORCH, JIT])
+@pytest.mark.parametrize("fault", [hide_numba_cuda, break_the_compiler, break_ties_otherwise])
+def test_a_fault_gives_the_host_path_and_one_warning(device, monkeypatch, interface, fault):
+    problem, other = TopK(9, 4), Assignment((1, 9))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with pytest.warns(UserWarning, match=fault(monkeypatch)):
+            found = interface.call(device.there(problem.solve), COSTS)
+        interface.call(device.there(problem.solve), COSTS)
+        interface.call(device.there(other.solve), COSTS[:, None])
+    assert not [warning for warning in caught if "CUDA" in str(warning.message)]
+    assert device.counts["host"] >= 2  # a repeat may take XLA's shortcut
+    assert_array_equal(found, problem.solve(COSTS))
+
+
+def test_soft_sorting_without_kernels_merges_on_the_device(device, monkeypatch):
+    with pytest.warns(UserWarning, match=hide_numba_cuda(monkeypatch)):
+        found = ag.relax.soft_rank(device.tensor(COSTS))
+    assert_allclose(found.cpu(), ag.relax.soft_rank(COSTS))
+    # A graph that was compiled before the fault still asks for the pooling.
+    monkeypatch.setattr("argrad.relax._pooling.can_pool", lambda _: True)
+    assert_array_equal(ag.relax.soft_rank(device.tensor(COSTS)).cpu(), ag.relax.soft_rank(COSTS))
+
+
+@pytest.mark.filterwarnings("error:argrad's CUDA kernels")
+def test_the_switch_and_the_size_limit_choose_the_host_in_silence(device, monkeypatch):
+    TopK(16_385, 2).solve(device.tensor(np.zeros(16_385)))
+    monkeypatch.setenv("ARGRAD_CUDA", "0")
+    TopK(9, 4).solve(device.tensor(COSTS))
+    assert device.counts == {"host": 2}
