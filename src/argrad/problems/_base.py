@@ -185,7 +185,7 @@ class Problem(Host):
         if not self._suits_gpu or (asked.data_ranks and convert is None):
             return None
         kernel = trusted(self._kernel, gpu, self._gpu_trials)
-        return kernel and partial(self._attempt, kernel, asked, convert)
+        return partial(self._attempt, kernel, asked, convert) if kernel else None
 
     def _attempt(
         self, kernel: GpuKernel, asked: Request, convert: Any, x: Array, *arrays: Array

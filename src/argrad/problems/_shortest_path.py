@@ -77,9 +77,9 @@ class ShortestPath(Problem):
     def _gpu_data(self, gpu: Gpu) -> Callable[[dict[str, Array]], Array] | None:
         def ends(data: dict[str, Array]) -> Array:
             like = next(iter(data.values()))
-            xp, nodes = namespace(like), [gpu.put(nodes) for nodes in self._gpu_nodes]
+            xp, (labels, numbers) = namespace(like), map(gpu.put, self._gpu_nodes)
             given = [data.get(n, xp.full_like(like, getattr(self, n))) for n in self._data_names]
-            return _renumber(*nodes, xp.stack(given, axis=1))
+            return _renumber(labels, numbers, xp.stack(given, axis=1))
 
         return ends if self._labels[0] >= 0 and self._labels[-1] < 2**30 else None
 
