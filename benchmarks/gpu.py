@@ -3,6 +3,7 @@
 Every run ends by reading one number, so the device has finished. Run it by `make bench-gpu`.
 """
 
+import argparse
 import os
 import warnings
 from functools import partial
@@ -59,21 +60,25 @@ def sinkhorn_races(device, count, n, epsilon):
         yield Race(work, run, peers, tolerance=1e-2)
 
 
-def races():
-    yield terrain_race("cuda", 4096, 32)
-    for count, n in ((4096, 20), (256, 200)):
-        for epsilon in (0.05, 0.01):
-            yield from sinkhorn_races("cuda", count, n, epsilon)
+def races(device, is_tiny):
+    yield terrain_race(device, *((4, 4) if is_tiny else (4096, 32)))
+    for count, n in [(4, 5)] if is_tiny else [(4096, 20), (256, 200)]:
+        for epsilon in [0.05] if is_tiny else [0.05, 0.01]:
+            yield from sinkhorn_races(device, count, n, epsilon)
 
 
 def main():
-    if not torch.cuda.is_available() or jax.default_backend() == "cpu":
+    parser = argparse.ArgumentParser(description="Time argrad on a GPU, as Markdown.")
+    parser.add_argument("--tiny", action="store_true", help="check the suite itself, on any device")
+    is_tiny = parser.parse_args().tiny
+    has_gpu = torch.cuda.is_available() and jax.default_backend() != "cpu"
+    if not has_gpu and not is_tiny:
         raise SystemExit("This suite needs a GPU that both torch and JAX can use.")
     warnings.filterwarnings("error", "argrad's CUDA kernels")  # else the host would race itself
-    print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, torch {torch.__version__}")
-    print(f"\n{harness.HEADER}")
-    for race in races():
-        for line in harness.run(race, rounds=6):
+    print(torch.cuda.get_device_name() if has_gpu else "No GPU", f"and {os.cpu_count()} cores")
+    print(f"torch {torch.__version__}, jax {jax.__version__}\n\n{harness.HEADER}")
+    for race in races("cuda" if has_gpu else "cpu", is_tiny):
+        for line in harness.run(race, rounds=2 if is_tiny else 6):
             print(line, flush=True)
 
 
