@@ -192,7 +192,7 @@ def test_the_page_shows_the_nodes_of_the_default_seed():
 
 
 def test_the_command_prints_the_verdict_and_writes_the_figure(tmp_path, monkeypatch):
-    monkeypatch.setattr(study, "measure", measure)
+    monkeypatch.setattr(study, "measure", lambda seed, _each: measure(seed))
     result = CliRunner().invoke(cli.app, ["study", "branching", "--figure", f"{tmp_path}/b.png"])
     assert "optimum, the node-LP ranker needs fewer nodes than most-fractional" in " ".join(
         result.stdout.split()

@@ -2,7 +2,6 @@
 
 import sys
 from enum import StrEnum, auto
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +10,11 @@ import typer
 from rich.console import Console
 
 import argrad
-from argrad import plot
+from argrad import plot, studies
+from argrad._cluster import connected
 from argrad._console import progress, show, table
 from argrad.cli import _fit, _guide
+from argrad.cli._options import Scheduler
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -76,10 +77,11 @@ def study(
         Path | None, typer.Option(help="Where to write the figure.", show_default="study-NAME.png")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Picks the data.")] = 0,
+    scheduler: Scheduler = None,
 ) -> None:
     """Measure one comparison, and give a table and a figure."""
-    with Console(stderr=True).status("Measuring"):
-        report = import_module(f"argrad.studies.{name}").run(seed)
+    with connected(scheduler) as executor, Console(stderr=True).status("Measuring"):
+        report = studies.run(name.value, seed, executor=executor)
     show(*report.parts())
     if figure is None and find_spec("matplotlib") is None:
         show('For a figure too: pip install "argrad[plot]".')

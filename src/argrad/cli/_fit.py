@@ -6,8 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from argrad import plot
+from argrad._cluster import connected
 from argrad._console import progress, show
 from argrad._files import check_writable
+from argrad.cli._options import Checkpoint, Scheduler
 from argrad.errors import check_choice, require
 
 app = typer.Typer()
@@ -90,6 +92,8 @@ def fit(
         int, _training("N", "Picks the split and the batches.", min=0, max=2**32 - 1)
     ] = 0,
     figure: Annotated[Path | None, _file("FILE", "Draw the report: .png, .svg or .pdf.")] = None,
+    scheduler: Scheduler = None,
+    checkpoint: Checkpoint = None,
     sheet: Sheet = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
@@ -115,22 +119,25 @@ def fit(
     check_writable(output, table, problem)
     if figure:
         plot.check(figure, table, problem, output)
-    with progress() as on_progress:
-        spelling = _spelling(sheet, encoding, decimal, dates)
-        from argrad.fit import _table_fit
-        from argrad.fit._table_problems import Recipe
+    with connected(scheduler) as executor:
+        with progress() as on_progress:
+            spelling = _spelling(sheet, encoding, decimal, dates)
+            from argrad.fit import _table_fit
+            from argrad.fit._table_problems import Recipe
 
-        lists = (x or () for x in (instance, item, feature, ignore, categorical))
-        columns = _table_fit.Columns(target, chosen, sample_weight, time, *lists)
-        limits = tuple(weight or ()), tuple(capacity or ())
-        recipe = Recipe(problem, *limits, k, source, sink, sense, keep_other_costs)
-        on_progress("Reading the table", 0.0)
-        ready = _table_fit.prepare(table, columns, recipe, spelling, test_fraction, seed)
-    show(*ready.notes, "")
-    estimator = _table_fit.train(ready, model=model, method=method, random_state=seed)
-    estimator.save(output)
-    show(f"The model is in {output}.")
-    report, notes = _table_fit.report(ready, estimator)
+            lists = (x or () for x in (instance, item, feature, ignore, categorical))
+            columns = _table_fit.Columns(target, chosen, sample_weight, time, *lists)
+            limits = tuple(weight or ()), tuple(capacity or ())
+            recipe = Recipe(problem, *limits, k, source, sink, sense, keep_other_costs)
+            on_progress("Reading the table", 0.0)
+            ready = _table_fit.prepare(
+                table, columns, recipe, spelling, test_fraction, seed, executor, checkpoint
+            )
+        show(*ready.notes, "")
+        estimator = _table_fit.train(ready, model=model, method=method, random_state=seed)
+        estimator.save(output)
+        show(f"The model is in {output}.")
+        report, notes = _table_fit.report(ready, estimator)
     show(*notes, *(report.parts() if report else ()))
     if report and figure:
         plot.save(report.draw, figure)

@@ -9,8 +9,10 @@ from typer import Argument, Option
 
 import argrad
 from argrad import plot
+from argrad._cluster import connected
 from argrad._console import progress, show
 from argrad._files import check_writable, replacing
+from argrad.cli._options import Checkpoint, Scheduler
 
 app = typer.Typer(no_args_is_help=True, help="Learn to make SCIP faster on your own instances.")
 
@@ -65,11 +67,16 @@ def learn(
         str, Option(help="Which parts to try.")
     ] = "settings,branching,heuristic,retuning,nodes,cuts,graph",
     seed: Annotated[int, Option(help="Picks the validation instances, and the trials.")] = 0,
+    scheduler: Scheduler = None,
+    checkpoint: Checkpoint = None,
 ) -> None:
     """Learn a policy from past instances. A part is used only if it pays on some held back."""
     check_writable(output)
     wanted = [kind.strip() for kind in parts.split(",")]
-    policy = argrad.guide.learn(folder, minutes, parts=wanted, seed=seed)
+    with connected(scheduler) as executor:
+        policy = argrad.guide.learn(
+            folder, minutes, parts=wanted, seed=seed, executor=executor, checkpoint=checkpoint
+        )
     policy.save(output)
     show(str(policy), f"The policy is in {output}. Test it on new instances: argrad guide compare.")
 
@@ -110,14 +117,23 @@ def compare(
     ] = False,
     highs: Annotated[bool, Option("--highs", help="Also HiGHS.")] = False,
     figure: Annotated[Path | None, Option(help="Draw the performance profile here.")] = None,
+    scheduler: Scheduler = None,
+    checkpoint: Checkpoint = None,
 ) -> None:
     """Time a policy against SCIP's defaults, on instances that it was not learned from."""
     if figure:
         plot.check(figure, policy)
     guide = argrad.guide
-    found = guide.compare(
-        folder, guide.load(policy), time_limit=time_limit, parts=parts, highs=highs
-    )
+    with connected(scheduler) as executor:
+        found = guide.compare(
+            folder,
+            guide.load(policy),
+            time_limit=time_limit,
+            parts=parts,
+            highs=highs,
+            executor=executor,
+            checkpoint=checkpoint,
+        )
     show(*found.report.parts())
     if figure:
         plot.save(found.draw, figure)

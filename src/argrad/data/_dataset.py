@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import register_collate
+from argrad._files import PathLike
+from argrad.data._labels import resumable
 from argrad.errors import InputError, check_count
 from argrad.problems import Problem
 from argrad.problems._base import check_problem, frozen_copy
@@ -19,11 +21,19 @@ class DecisionDataset:
 
     It works with torch's DataLoader, and `batches` serves NumPy and JAX. The solve uses the costs
     as given; floats are then stored as `dtype`. With per-instance `data`, an item has a fifth
-    part: a dict of that data, to pass on as `**data`.
+    part: a dict of that data, to pass on as `**data`. Solutions are kept in the folder
+    `checkpoint` as they come, and those that it has already are not solved again.
     """
 
     def __init__(
-        self, problem: Problem, features: Any, costs: Any, *, dtype: Any = "float32", **data: Any
+        self,
+        problem: Problem,
+        features: Any,
+        costs: Any,
+        *,
+        dtype: Any = "float32",
+        checkpoint: PathLike | None = None,
+        **data: Any,
     ) -> None:
         check_problem(problem)
         features, costs = frozen_copy(features, dtype=None), frozen_copy(costs)
@@ -36,7 +46,7 @@ class DecisionDataset:
             row = int(np.argwhere(~np.isfinite(features))[0, 0])
             raise InputError(f"row {row} has a feature that is not finite. Fill it in.", (row,))
         data = {name: frozen_copy(value, dtype=None) for name, value in data.items()}
-        solve = prepare(problem, {"costs": costs}, "raise", data).solve
+        solve = prepare(resumable(problem, checkpoint), {"costs": costs}, "raise", data).solve
         solutions = solve(solve.signed(costs))
 
         self.problem = problem

@@ -1,6 +1,7 @@
 """The estimator: its scikit-learn face, and its file."""
 
 import json
+from concurrent.futures import Executor
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from argrad._files import PathLike, reading_archive, write_archive
 from argrad.errors import ArgradError, InputError, check_choice, check_count
 from argrad.fit import _report, _search, _stored
 from argrad.fit._candidates import BASELINES, candidates
+from argrad.fit._executor import on_executor
 from argrad.fit._model import Model
 from argrad.fit._report import CHOSEN, Comparison
 from argrad.fit._rows import Rows, checked_features, checked_rows
@@ -77,12 +79,15 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         sample_weight: Any = None,
         *,
         solutions: Any = None,
+        executor: Executor | None = None,
+        checkpoint: PathLike | None = None,
         **data: Any,
     ) -> Self:
         """Learn from the costs `y`, or if those are unknown from the `solutions` that were chosen.
 
         X is (instances, features), or (instances, items, features) for one model shared by all
-        items. `data` is the problem's, for each instance.
+        items. `data` is the problem's, for each instance. Slow solves go to `executor`. The
+        instances' optima are kept in the folder `checkpoint`, and found there again.
         """
         check_problem(self.problem)
         check_choice("split", self.split, ("random", "time"))
@@ -90,11 +95,11 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if not isinstance(fraction, Real) or not 0 < float(fraction) < 1:
             raise InputError(f"validation_fraction must be between 0 and 1, not {fraction!r}.")
         seed = _seed(self.random_state)
-        x = checked_features(self.problem, X)
+        x, problem = checked_features(self.problem, X), on_executor(self.problem, executor)
         # OpenMP's threads spin, which on a busy machine makes the trees many times slower.
         with progress(self.verbose) as on_progress, threadpool_limits(1, "openmp"):
             on_progress("Solving each instance", 0.0)
-            rows = checked_rows(self.problem, x, y, solutions, sample_weight, data)
+            rows = checked_rows(problem, x, y, solutions, sample_weight, data, checkpoint)
             rows = rows if rows.weights.all() else rows[rows.weights > 0]
             if len(rows) < 2 or not x.shape[-1]:
                 raise InputError(

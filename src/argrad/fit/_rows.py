@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from argrad import metrics
+from argrad._files import PathLike
+from argrad.data._labels import resumable
 from argrad.errors import InputError, index_at
 from argrad.problems import Problem
 from argrad.problems._minimizer import prepare
@@ -88,7 +90,13 @@ def checked_features(problem: Problem, given: Any) -> Floats:
 
 
 def checked_rows(
-    problem: Problem, x: Floats, costs: Any, solutions: Any, weights: Any, data: dict[str, Any]
+    problem: Problem,
+    x: Floats,
+    costs: Any,
+    solutions: Any,
+    weights: Any,
+    data: dict[str, Any],
+    checkpoint: PathLike | None = None,
 ) -> Rows:
     if (costs is None) == (solutions is None):
         raise InputError(
@@ -106,7 +114,7 @@ def checked_rows(
         )
     labels, weights = labels.reshape(-1, *problem.shape), _weights(weights, len(x))
     data = {key: np.asarray(value) for key, value in data.items()}
-    solve = prepare(problem, {name: labels}, "raise", data).solve
+    solve = prepare(resumable(problem, checkpoint), {name: labels}, "raise", data).solve
     data = dict(zip(data, solve.data, strict=True))
     if costs is not None:
         return Rows(problem, x, labels, solve(solve.signed(labels)), weights, data)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from argrad._console import Report
 from argrad.errors import ArgradError, InputError
 from argrad.fit import _table_features, _table_files, _table_problems
+from argrad.fit._executor import on_executor
 from argrad.fit._regressor import DecisionRegressor
 from argrad.fit._rows import Rows, checked_rows
 from argrad.fit._table_cells import Spelling, Table, listing
@@ -51,10 +53,18 @@ class Prepared(NamedTuple):
     by_time: bool
     layout: dict[str, Any]
     notes: list[str]
+    checkpoint: Path | None
 
 
 def prepare(
-    path: Path, columns: Columns, recipe: Recipe, spelling: Spelling, fraction: float, seed: int
+    path: Path,
+    columns: Columns,
+    recipe: Recipe,
+    spelling: Spelling,
+    fraction: float,
+    seed: int,
+    executor: Executor | None = None,
+    checkpoint: Path | None = None,
 ) -> Prepared:
     """Reads and checks everything, so that no fault of the table waits for training to end."""
     if (label := columns.target or columns.chosen) is None or (columns.target and columns.chosen):
@@ -100,8 +110,9 @@ def prepare(
         layout["others"] = x[:training].mean(axis=(0, 1)).tolist() if is_shared else None
         x = with_others(x, layout["others"])
     named = {"y" if columns.target else "solutions": labels}
+    problem = on_executor(problem, executor)
     try:
-        checked_rows(problem, x, named.get("y"), named.get("solutions"), None, data)
+        checked_rows(problem, x, named.get("y"), named.get("solutions"), None, data, checkpoint)
     except ArgradError as error:
         if columns.chosen and error.index:
             fault = "that are no decision of this problem. Costs go in --target."
@@ -111,7 +122,8 @@ def prepare(
     if columns.sample_weight:
         column = table.find(columns.sample_weight)
         weights = grid.per_instance(column, _table_problems.amounts(grid, column))[:training]
-    return Prepared(problem, x, named, data, weights, training, bool(columns.time), layout, notes)
+    by_time = bool(columns.time)
+    return Prepared(problem, x, named, data, weights, training, by_time, layout, notes, checkpoint)
 
 
 def with_others(x: Floats, usual: list[float] | None) -> Floats:
@@ -125,10 +137,10 @@ def with_others(x: Floats, usual: list[float] | None) -> Floats:
 
 def train(ready: Prepared, **settings: Any) -> DecisionRegressor:
     part = slice(ready.training)
-    arrays = {name: array[part] for name, array in (ready.labels | ready.data).items()}
+    arrays: Any = {name: array[part] for name, array in (ready.labels | ready.data).items()}
     split = "time" if ready.by_time else "random"
     estimator = DecisionRegressor(ready.problem, split=split, **settings)
-    estimator.fit(ready.x[part], sample_weight=ready.weights, **arrays)
+    estimator.fit(ready.x[part], sample_weight=ready.weights, checkpoint=ready.checkpoint, **arrays)
     estimator.metadata_[LAYOUT] = ready.layout
     return estimator
 

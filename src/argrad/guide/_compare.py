@@ -2,6 +2,7 @@
 
 import math
 import random
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +11,12 @@ import numpy as np
 
 from argrad import stats
 from argrad._console import Report, progress
+from argrad._files import PathLike
+from argrad._pieces import Pieces
+from argrad.data._labels import identity
 from argrad.errors import InputError, check_positive
 from argrad.guide._instances import Instances, distinct
+from argrad.guide._jobs import job
 from argrad.guide._policy import Policy
 from argrad.guide._race import SHIFT
 from argrad.guide._solve import Result, checked, solve_on_highs
@@ -29,11 +34,14 @@ def compare(
     parts: bool = False,
     highs: bool = False,
     verbose: bool = True,
+    executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
 ) -> "Comparison":
     """Solve each instance by SCIP's defaults and by the policy.
 
     `parts` adds the settings alone, and with each other part, used or not. `highs` adds that
-    solver. Instances that the policy was learned from are left out.
+    solver. Instances that the policy was learned from are left out. The solves run on
+    `executor`, if any. Finished instances are kept in the folder `checkpoint`, and not run again.
     """
     limit, policy = check_positive("time_limit", time_limit), checked(policy)
     found, seen = distinct(instances), set(policy.seen)
@@ -52,24 +60,38 @@ def compare(
             rivals[f"+ {kind}"] = (*base, kind)
     if highs:
         rivals[HIGHS] = None
-    # Equal policies are run once, and each instance in another order.
-    unique, shuffler = list(dict.fromkeys(rivals.values())), random.Random(0)
-    tasks = [
-        ((used, i), (problem, None if used is None else policy.using(*used), limit))
-        for i, (_, problem) in enumerate(unseen)
-        for used in shuffler.sample(unique, len(unique))
-    ]
-    done = {}
-    with Workers() as workers, progress(verbose) as on_progress:
-        for key, result in workers.each(_run, iter(tasks)):
-            done[key] = result
-            on_progress("Solving", len(done) / len(tasks))
-    results = {name: [done[used, i] for i in range(len(unseen))] for name, used in rivals.items()}
+    # Equal policies are run once.
+    unique = list(dict.fromkeys(rivals.values()))
+    policies = [None if used is None else policy.using(*used) for used in unique]
+    names = [identity(x) if checkpoint else str(i) for i, (_, x) in enumerate(unseen)]
+    pieces = Pieces(checkpoint, job("compare", policy.parts, unique, limit), [Result])
+    done: dict[tuple[str, int], Result] = {}
+    for name, order, own in pieces:
+        done |= {(name, k): result for k, result in zip(order, own, strict=True)}
+    # Times from different machines are no pair, so where there may be several an instance is one
+    # task. Each instance has another order.
+    together, shuffler = len(unique) if executor or checkpoint else 1, random.Random(0)
+    tasks = []
+    for name, (_, problem) in zip(names, unseen, strict=True):
+        shuffled = shuffler.sample(range(len(unique)), len(unique))
+        for start in () if (name, 0) in done else range(0, len(unique), together):
+            order = shuffled[start : start + together]
+            tasks.append(((name, order), (problem, [policies[k] for k in order], limit)))
+    with Workers(executor) as workers, progress(verbose) as on_progress:
+        for count, ((name, order), own) in enumerate(workers.each(_run, iter(tasks)), 1):
+            pieces.keep((name, order, own))
+            done |= {(name, k): result for k, result in zip(order, own, strict=True)}
+            on_progress("Solving", count / len(tasks))
+    results = {
+        rival: [done[name, unique.index(used)] for name in names] for rival, used in rivals.items()
+    }
     return Comparison([name for name, _ in unseen], results, limit, len(found) - len(unseen))
 
 
-def _run(problem: MILP, policy: Policy | None, limit: float) -> Result:
-    return solve_on_highs(problem, limit) if policy is None else run(problem, policy, limit)
+def _run(problem: MILP, policies: list[Policy | None], limit: float) -> list[Result]:
+    return [
+        solve_on_highs(problem, limit) if x is None else run(problem, x, limit) for x in policies
+    ]
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Learning a policy within a budget: each part is trained, and kept only if it pays."""
 
-import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from argrad._console import progress
+from argrad._files import PathLike
+from argrad.data._labels import identity
 from argrad.errors import InputError, check_choice, check_count, check_positive
 from argrad.guide._instances import Instances, distinct
+from argrad.guide._jobs import Stage, job
 from argrad.guide._part import KINDS, SETTINGS, Part, module_of
 from argrad.guide._policy import Policy
 from argrad.guide._race import CAP, Outcome, race
@@ -29,19 +32,23 @@ def learn(
     parts: Iterable[str] = KINDS,
     seed: int = 0,
     verbose: bool = True,
+    executor: Executor | None = None,
+    checkpoint: PathLike | None = None,
 ) -> Policy:
     """A policy for instances like these: a folder of MPS or LP files, or a list of files or MILPs.
 
-    It takes up to about `minutes` on all cores. Two fifths of the instances are kept from training,
-    and decide which of the `parts` are used.
+    It takes up to about `minutes` on all cores, or on `executor`. Two fifths of the instances are
+    kept from training, and decide which of the `parts` are used. Finished work is kept in the
+    folder `checkpoint`, and the same call goes on from it with the minutes that were left.
     """
-    began, seconds = time.monotonic(), 60 * check_positive("minutes", minutes)
+    seconds = 60 * check_positive("minutes", minutes)
+    deadline = time.monotonic() + seconds
     wanted = [parts] if isinstance(parts, str) else list(parts)
     for kind in wanted:
         check_choice("each of parts", kind, KINDS)
     kinds = [kind for kind in KINDS if kind in wanted]
     rng = np.random.default_rng(check_count("seed", seed, 0))
-    with Workers() as workers, progress(verbose) as on_progress:
+    with Workers(executor) as workers, progress(verbose) as on_progress:
         found = distinct(instances, _MOST_USED)
         if len(found) < LEAST_INSTANCES:
             raise InputError(
@@ -53,6 +60,13 @@ def learn(
         cut = max(3, 2 * len(problems) // 5)
         validation, training = problems[:cut], problems[cut:]
         policy, notes = Policy(seen=tuple(found)), {}
+        whole = job(
+            "learn", [identity(x) for x in problems if checkpoint], seconds, kinds, int(seed)
+        )
+
+        def tell(doing: str) -> None:
+            on_progress(doing, min(1 - (deadline - time.monotonic()) / seconds, 1.0))
+
         for place, kind in enumerate(kinds):
             if kind == "graph" and find_spec("torch") is None:
                 notes[kind] = 'Not tried: it needs pip install "argrad[torch]".'
@@ -60,51 +74,68 @@ def learn(
             if kind == "retuning" and not set(policy.used).difference(SETTINGS):
                 notes[kind] = "Not tried: no learned part is in use."
                 continue
-            on_progress(f"Learning: {kind}", min((time.monotonic() - began) / seconds, 1.0))
-            if time.monotonic() < began + seconds:
-                workers.warm_up(kind)
-            start = time.monotonic()
-            share = _SHARES[kind] / sum(_SHARES[later] for later in kinds[place:])
-            own = max(share * (began + seconds - start), 0.0)
-            rivals = _rivals(workers, kind, policy, training, own, rng) if own else []
-            if not rivals:
-                notes[kind] = "Not used: its solves gave too little to learn from in the time."
-                continue
-            on_progress(f"Validating: {kind}", min((time.monotonic() - began) / seconds, 1.0))
-            policies = [policy.with_part(kind, part) for part in rivals]
-            validation = [validation[i] for i in rng.permutation(cut)]
-            outcome = race(workers, [*policies, policy], validation, start + own)
-            notes[kind] = _note(outcome)
-            best = policies[outcome.winner]
-            policy = best if outcome.pays else best.using(*policy.used)
+            tell(f"Learning: {kind}")
+            stage = Stage(checkpoint, job(whole, kind, policy.parts, policy.used), kind)
+            deadline -= stage.spent  # in an earlier run
+            if "verdict" not in stage.found:
+                if time.monotonic() < deadline:
+                    workers.warm_up(kind)
+                start = stage.resume()
+                share = _SHARES[kind] / sum(_SHARES[later] for later in kinds[place:])
+                own = max(share * (deadline - start), 0.0)
+                rng = np.random.default_rng([seed, place + 1])
+                if "rivals" not in stage.found:
+                    made = _rivals(workers, stage, policy, training, own, rng) if own else []
+                    stage.keep("rivals", made)
+                tell(f"Validating: {kind}")
+                shuffled = [validation[i] for i in rng.permutation(cut)]
+                stage.keep("verdict", _verdict(workers, stage, policy, shuffled, start + own))
+            notes[kind], winner, pays = stage.found["verdict"]
+            if winner is not None:
+                best = policy.with_part(kind, winner)
+                policy = best if pays else best.using(*policy.used)
     return replace(policy, notes=notes)
 
 
 def _rivals(
     workers: Workers,
-    kind: str,
+    stage: Stage,
     policy: Policy,
     training: Sequence[MILP],
     seconds: float,
     rng: np.random.Generator,
 ) -> list[Part]:
     """They take a little over half of the part's `seconds`, and leave the rest to the race."""
-    if kind in SETTINGS:
+    if stage.kind in SETTINGS:
         from argrad.guide import _settings, _tuning
 
-        found = _tuning.search(workers, policy, training, time.monotonic() + 0.6 * seconds, rng)
+        found = _tuning.search(workers, policy, training, stage.start + 0.6 * seconds, rng)
         return [_settings.part_of(choices) for choices in found]
-    end = time.monotonic() + 0.45 * seconds
+    end = stage.start + 0.45 * seconds
+    seeds = rng.integers(2**16, size=3 * len(training)).tolist()
 
-    def tasks() -> Iterator[tuple[None, tuple[Any, ...]]]:
-        for problem in itertools.islice(itertools.cycle(training), 3 * len(training)):
+    def tasks() -> Iterator[tuple[int, tuple[Any, ...]]]:
+        for turn in [turn for turn in range(len(seeds)) if turn not in stage.found]:
             if (left := end - time.monotonic()) <= 0:
                 return
             limit = min(left, max(seconds * workers.count / 25, 1.0))  # many instances get a turn
-            yield None, (problem, policy, limit, int(rng.integers(2**16)), kind)
+            yield turn, (training[turn % len(training)], policy, limit, seeds[turn], stage.kind)
 
-    samples = [sample for _, own in workers.each(record, tasks()) for sample in own]
-    return list(module_of(kind).train(samples, rng, 0.15 * seconds))
+    for turn, own in workers.each(record, tasks()):
+        stage.keep(turn, own)
+    samples = [sample for turn in range(len(seeds)) for sample in stage.found.get(turn, ())]
+    return list(module_of(stage.kind).train(samples, rng, 0.15 * seconds))
+
+
+def _verdict(
+    workers: Workers, stage: Stage, policy: Policy, validation: Sequence[MILP], deadline: float
+) -> tuple[str, Part | None, bool]:
+    """A note, the best of the rivals, and whether it pays."""
+    if not (rivals := stage.found["rivals"]):
+        return "Not used: its solves gave too little to learn from in the time.", None, False
+    policies = [policy.with_part(stage.kind, part) for part in rivals]
+    outcome = race(workers, [*policies, policy], validation, deadline)
+    return _note(outcome), rivals[outcome.winner], outcome.pays
 
 
 def _note(outcome: Outcome) -> str:

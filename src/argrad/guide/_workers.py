@@ -1,14 +1,16 @@
-"""Solves on a process for each core."""
+"""Solves on a process for each core, or for each worker of an executor."""
 
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import BrokenExecutor, Executor
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
+from argrad._spread import ONE_THREAD, Key, apart, checked_executor, each, size_of
 from argrad.errors import SolverError, require
 from argrad.guide._model import to_scip
 from argrad.guide._part import FallbackWarning, module_of, warm_up
@@ -17,21 +19,27 @@ from argrad.guide._solve import Result, timed
 from argrad.problems import MILP
 from argrad.solvers.threads import thread_count
 
-Key = TypeVar("Key")
-
 
 class Workers:
-    def __init__(self) -> None:
+    def __init__(self, executor: Executor | None = None) -> None:
         require("pyscipopt", "scip")
-        self.count = thread_count()
-        alone = {f"{x}_NUM_THREADS": "1" for x in ("OMP", "OPENBLAS", "MKL")}
-        self._executor = require("loky", "scip").ProcessPoolExecutor(self.count, env=alone)
+        self._is_own = executor is None
+        self._executor: Any = (
+            require("loky", "scip").ProcessPoolExecutor(thread_count(), env=ONE_THREAD)
+            if executor is None
+            else checked_executor(executor)
+        )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._executor.shutdown(kill_workers=True)
+        if self._is_own:
+            self._executor.shutdown(kill_workers=True)
+
+    @property
+    def count(self) -> int:
+        return size_of(self._executor)
 
     def warm_up(self, kind: str) -> None:
         list(self.each(warm_up, itertools.repeat((None, (kind,)), self.count)))
@@ -39,16 +47,8 @@ class Workers:
     def each(
         self, work: Callable[..., Any], tasks: Iterator[tuple[Key, tuple[Any, ...]]]
     ) -> Iterator[tuple[Key, Any]]:
-        """Results as they come. A task is drawn only once a core is free, so it may follow them."""
-        running: dict[Future[Any], Key] = {}
         try:
-            while True:
-                for key, arguments in itertools.islice(tasks, self.count - len(running)):
-                    running[self._executor.submit(work, *arguments)] = key
-                if not running:
-                    return
-                done = wait(running, return_when=FIRST_COMPLETED).done.pop()
-                yield running.pop(done), done.result()
+            yield from each(self._executor, work if self._is_own else partial(apart, work), tasks)
         except BrokenExecutor as error:
             raise SolverError(
                 "A process that ran SCIP died, probably for lack of memory. Use fewer at once, "

@@ -26,10 +26,12 @@ class Oracle(Problem):
     there is no solution. If `batched`, it gets and returns (rows, *shape), with a row of NaN or
     None for no solution. Give a `cost_floor` (for "min" only) if it cannot take costs below that.
     Data: any keyword, as a number or as an array that starts with the batch dimensions.
+    Under a checkpoint, `version` stands for what the function depends on that Python cannot see.
     """
 
     solve_one: Callable[..., Any]
     batched: bool
+    version: str | None
 
     def __init__(
         self,
@@ -38,16 +40,20 @@ class Oracle(Problem):
         sense: str = "min",
         cost_floor: float | None = None,
         batched: bool = False,
+        version: str | None = None,
     ) -> None:
         if not callable(solve_one):
             raise InputError(f"solve_one must be a function of the costs, not {solve_one!r}.")
         if cost_floor is not None and not (sense == "min" and np.isfinite(cost_floor)):
             raise InputError(f'cost_floor={cost_floor} must be finite, and needs sense="min".')
+        if not isinstance(version, str | None):
+            raise InputError(f'version must be text, such as "2", not {version!r}.')
         self._define(
-            *((solve_one, shape, sense, cost_floor, batched), check_shape(shape), sense),
+            *((solve_one, shape, sense, cost_floor, batched, version), check_shape(shape), sense),
             solve_one=solve_one,
             cost_floor=None if cost_floor is None else float(cost_floor),
             batched=bool(batched),
+            version=version,
         )
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:

@@ -3,12 +3,14 @@
 import math
 import os
 import uuid
-from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import suppress
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Executor
 from functools import cached_property
-from queue import Empty, SimpleQueue
 from typing import Any, Self
 
+from argrad._cluster import Cluster, WorkersDied
+from argrad._spread import Running, checked_executor, size_of
 from argrad.errors import ArgradError, InputError, SolverError
 from argrad.problems._base import Problem
 from argrad.problems._failures import origin, unanswered, will_raise
@@ -18,8 +20,9 @@ from argrad.problems._wrapper import Wrapper, fill
 from argrad.solvers.answers import Answers, Floats
 
 # Seconds. A shorter task is mostly overhead; a longer one runs on after Ctrl-C or a failure.
-_SHORTEST_TASK, _LONGEST_TASK = 0.005, 0.2
-_ASSUMED_WORKERS = 64  # of an executor that does not say
+TASK_SECONDS, CLUSTER_TASK_SECONDS = (0.005, 0.2), (0.05, 1.0)
+
+OnPart = Callable[[range, Answers], None]  # gets some rows, and their answers
 
 
 class Parallel(Wrapper):
@@ -30,7 +33,8 @@ class Parallel(Wrapper):
     """
 
     executor: Executor
-    _workers: int
+    _runner: Executor
+    _span: tuple[float, float]
     _key: str
     _process: int
     _pace: list[float]  # the seconds that a row takes, which never affect an answer
@@ -41,84 +45,76 @@ class Parallel(Wrapper):
                 f"Parallel takes a plain problem, not {problem!r}. A pool goes outside: "
                 "SolutionPool(Parallel(problem, executor), share)."
             )
-        if not isinstance(executor, Executor):
-            raise InputError(
-                "executor must be a concurrent.futures.Executor, such as ProcessPoolExecutor() or "
-                f"a Dask client's get_executor(), not {executor!r}."
-            )
+        runner = checked_executor(executor)
         self._wrap(
             problem,
             executor=executor,
-            _workers=getattr(executor, "_max_workers", _ASSUMED_WORKERS),
+            _runner=runner,
+            _span=CLUSTER_TASK_SECONDS if isinstance(runner, Cluster) else TASK_SECONDS,
             _key=uuid.uuid4().hex,
             _process=os.getpid(),
             _pace=[math.inf],
         )
 
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
-        if os.getpid() != self._process:
+        if self._is_forked:
             return self.problem._serve(costs, data, asked)
-        answers, start, end = unanswered(costs), 0, len(costs)
-        running: dict[Future[Any], range] = {}
-        finished: SimpleQueue[Future[Any]] = SimpleQueue()
+        answers = unanswered(costs)
+        self._in_parts(costs, data, asked, lambda rows, part: fill(answers, rows, part))
+        return answers
+
+    @property
+    def _is_forked(self) -> bool:
+        return os.getpid() != self._process
+
+    def _in_parts(
+        self, costs: Floats, data: dict[str, Any], asked: Request, on_part: OnPart
+    ) -> None:
+        """Hands over the answers of each task as they come."""
+        start, end, running = 0, len(costs), Running[range](self._runner)
 
         def submit(rows: range, pickled: bytes | None = None) -> None:
             # Copies, since a task may outlive this call and the memory that a framework lent it.
             own = {name: x.take(rows, 0) for name, x in data.items()}
             task = Task(self.problem, self._key, pickled, costs.take(rows, 0), own, asked)
-            try:
-                future = self.executor.submit(work, task)
-            except Exception as error:
-                raise _executor_failed(error) from error
-            running[future] = rows
-            future.add_done_callback(finished.put)  # `wait` misses a future cancelled by shutdown
+            _through_executor(running.submit, rows, work, task)
 
-        try:
+        with running:
+            _through_executor(self._publish)
             while start < end or any(rows.start < end for rows in running.values()):
-                # A process pool cannot cancel what it has queued, so only short tasks queue.
-                most = self._workers * (2 if self._pace[0] < _LONGEST_TASK else 1)
-                while start < end and len(running) < most:
-                    rows = range(start, min(end, start + self._task_rows(len(costs), end - start)))
-                    submit(rows)
+                workers = size_of(self._runner)
+                # A process pool cannot cancel what it has queued, so there only short tasks queue.
+                may_queue = isinstance(self._runner, Cluster) or self._pace[0] < self._span[1]
+                while start < end and len(running) < workers * (1 + may_queue):
+                    count = self._task_rows(len(costs), end - start, workers)
+                    submit(rows := range(start, min(end, start + count)))
                     start = rows.stop
-                future, result = self._next(finished)
-                rows = running.pop(future)
-                if rows.start >= end:
+                if not (done := _through_executor(running.next_done)) or done[0].start >= end:
                     continue
+                rows, future = done
+                try:
+                    result = _through_executor(future.result)
+                except WorkersDied as error:
+                    raise SolverError(f"{error} It had rows {rows[0]} to {rows[-1]}.") from error
                 if result is None:
                     submit(rows, self._pickled)
                     continue
-                part = self._receive(*result)
-                fill(answers, rows, part)
+                on_part(rows, part := self._receive(*result))
                 if not part.all_optimal and will_raise(asked, part).any():
                     end = rows.stop  # an earlier row may yet fail, and is the one to report
-        finally:
-            # Python 3.11 leaves a broken pool's workers alive if it meets a cancelled future.
-            if not self._is_broken():
-                for future in running:
-                    future.cancel()
-        return answers
 
-    def _task_rows(self, rows: int, left: int) -> int:
+    def _task_rows(self, rows: int, left: int, workers: int) -> int:
         """Tasks shrink as the batch runs out, so that the workers finish together."""
-        pace = self._pace[0]
-        wanted = max(left / (2 * self._workers), _SHORTEST_TASK / pace)
-        return max(1, int(min(wanted, _LONGEST_TASK / pace, math.ceil(rows / self._workers))))
+        shortest, longest = (seconds / self._pace[0] for seconds in self._span)
+        # All tasks pass through this thread, so the more workers, the longer they must be.
+        wanted = max(left / (2 * workers), shortest * max(workers / 8, 1))
+        return max(1, int(min(wanted, longest, math.ceil(rows / workers))))
 
-    def _next(self, finished: SimpleQueue[Future[Any]]) -> tuple[Future[Any], Any]:
-        """A finished task and its result. Waking up lets Ctrl-C in, whichever thread got it."""
-        try:
-            while True:
-                with suppress(Empty):
-                    future = finished.get(timeout=_LONGEST_TASK)
-                    return future, future.result()
-                if self._is_broken():  # a pool can lose a task that came just as it broke
-                    raise BrokenExecutor("a worker ended abruptly")
-        except Exception as error:
-            raise _executor_failed(error) from error
-
-    def _is_broken(self) -> bool:
-        return bool(getattr(self.executor, "_broken", False))
+    def _publish(self) -> None:
+        """Once. A cluster's workers then fetch the problem from its scheduler."""
+        if isinstance(self._runner, Cluster) and "_withdrawal" not in vars(self):
+            withdraw = self._runner.share(self._key, self._pickled)
+            vars(self)["_withdrawal"] = weakref.finalize(self, withdraw)
 
     def _receive(self, part: Any, seconds: float) -> Answers:
         if not isinstance(part, Answers):
@@ -129,9 +125,7 @@ class Parallel(Wrapper):
                 + origin(error)
             ) from error
         part.causes = {row: unpack(cause) for row, cause in part.causes.items()}
-        # A few quick rows must not make for one huge task, so the estimate falls slowly.
-        before = self._pace[0] if self._pace[0] < math.inf else 0.0
-        self._pace[0] = max(seconds / len(part.status), before / 2, 1e-9)
+        self._pace[0] = paced(self._pace[0], seconds, len(part.status))
         return part
 
     @cached_property
@@ -155,8 +149,18 @@ class Parallel(Wrapper):
     __copy__ = __deepcopy__
 
 
-def _executor_failed(error: Exception) -> SolverError:
-    return SolverError(
-        f"The executor did not solve the batch ({error!r}): it was shut down, or a worker died. "
-        "Make a new executor and a new Parallel."
-    )
+def paced(before: float, seconds: float, rows: int) -> float:
+    """The seconds for a row. A few quick rows must not make for one huge task: it falls slowly."""
+    return max(seconds / rows, before / 2 if before < math.inf else 0.0, 1e-9)
+
+
+def _through_executor(call: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return call(*arguments)
+    except ArgradError:
+        raise
+    except Exception as error:
+        raise SolverError(
+            f"The executor did not solve the batch ({error!r}): it was shut down, or a worker "
+            "died. Make a new executor and a new Parallel."
+        ) from error

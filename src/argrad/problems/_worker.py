@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from argrad._cluster import shared
 from argrad.problems._base import Problem
 from argrad.problems._minimizer import Request
 from argrad.solvers.answers import Floats
@@ -16,7 +17,8 @@ from argrad.solvers.threads import one_thread
 
 MOST_KEPT = 8
 
-_kept: OrderedDict[str, Problem] = OrderedDict()  # the most recently used come last
+# Each problem's pickle, and what a thread has built from it. The most recently used come last.
+_kept: OrderedDict[str, tuple[bytes, threading.local]] = OrderedDict()
 _keeping = threading.Lock()  # a Dask worker has several threads
 
 
@@ -53,15 +55,20 @@ def work(task: Task) -> tuple[Any, float] | None:
 
 
 def _find(task: Task) -> Problem | None:
+    """Each thread gets its own, since a user's solver need not be safe across threads."""
     with _keeping:
         if task.key not in _kept:
-            if task.pickled is None:
+            if (pickled := task.pickled or shared(task.key)) is None:
                 return None
-            _kept[task.key] = pickle.loads(task.pickled)
+            _kept[task.key] = pickled, threading.local()
             if len(_kept) > MOST_KEPT:
                 _kept.popitem(last=False)
         _kept.move_to_end(task.key)
-        return _kept[task.key]
+        pickled, own = _kept[task.key]
+    if not hasattr(own, "problem"):
+        own.problem = pickle.loads(pickled)
+    problem: Problem = own.problem
+    return problem
 
 
 class _Packed(NamedTuple):

@@ -10,7 +10,9 @@ from argrad import stats
 from argrad._console import Report, in_words
 from argrad.guide._families import generate
 from argrad.guide._ranker import train_ranker
+from argrad.problems import MILP
 from argrad.solvers.answers import Floats
+from argrad.studies import Each
 from argrad.studies._branching_rules import (
     DOWN,
     FEATURES,
@@ -62,20 +64,30 @@ def accuracy(weights: Floats, decisions: list[Floats]) -> float:
     return float(np.mean([_is_best(one)[np.argmax(one @ weights)] for one in decisions]))
 
 
-def measure(seed: int) -> Results:
+def measure(seed: int, each: Each = map) -> Results:
     small, large = (
-        [Search(one) for one in generate("knapsack", count, 2 * seed + part, (RESOURCES, items))]
+        list(generate("knapsack", count, 2 * seed + part, (RESOURCES, items)))
         for part, (count, items) in enumerate([(TRAINING, SMALL), (TESTS, LARGE)])
     )
-    lessons, rng, only = _decisions(small, 1), np.random.default_rng(seed), np.eye(WIDTH)
+    lessons = _decisions(list(map(Search, small)), 1)
+    rng, only = np.random.default_rng(seed), np.eye(WIDTH)
     rules = dict(zip((*CLASSIC, "strong"), only[[FRACTIONALITY, PSEUDOCOST, STRONG]], strict=True))
     rules |= {name: imitate(lessons, width, rng) for name, width in _WIDTHS.items()}
     rules[CONTROL] = only[DOWN] + only[UP]
-    runs = {(SCRATCH, name): [one.run(rules[name]) for one in large] for name in rules}
-    solved = list(zip(large, runs[SCRATCH, "strong"], strict=True))
-    for name, weights in rules.items():
-        runs[GIVEN, name] = [one.run(weights, best.packing) for one, best in solved]
-    return Results(rules, runs, lessons, _decisions(large, _HELD_OUT_SPACING))
+    tests = list(each(partial(_test, rules), large))
+    runs = {key: [own[key] for own, _ in tests] for key in tests[0][0]}
+    return Results(rules, runs, lessons, [decision for _, own in tests for decision in own])
+
+
+def _test(
+    rules: dict[str, Floats], knapsack: MILP
+) -> tuple[dict[tuple[str, str], Run], list[Floats]]:
+    """Every rule on one knapsack, and so on one machine; and its held-out decisions."""
+    search = Search(knapsack)
+    runs = {(SCRATCH, name): search.run(weights) for name, weights in rules.items()}
+    best = runs[SCRATCH, "strong"].packing
+    runs |= {(GIVEN, name): search.run(weights, best) for name, weights in rules.items()}
+    return runs, _decisions([search], _HELD_OUT_SPACING)
 
 
 def _ratios(results: Results) -> dict[tuple[str, str], stats.PairedRatio]:
@@ -145,8 +157,8 @@ def report(results: Results) -> Report:
     return Report(setting, columns, rows, "\n\n".join(reading), partial(_draw, rules, ratios))
 
 
-def run(seed: int) -> Report:
-    return report(measure(seed))
+def run(seed: int, each: Each = map) -> Report:
+    return report(measure(seed, each))
 
 
 def _draw(

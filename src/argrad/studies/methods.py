@@ -1,9 +1,10 @@
 """Which way of training through a solver gives the least regret, and in what time?"""
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from argrad.fit._linear import least_squares, train
 from argrad.problems import Problem
 from argrad.solvers.answers import Floats
 from argrad.solvers.threads import one_thread
+from argrad.studies import Each
 
 SEEDS, ROWS, TEST_ROWS, EPOCHS, STEPS = 5, 1000, 2000, 10, (0.005, 0.05)
 FLOOR, BASELINE, ESTIMATOR = "true mean (the floor)", "least squares", "DecisionRegressor"
@@ -47,14 +49,12 @@ METHODS: dict[str, Callable[[Problem, float], Method]] = {
 }
 
 
-def run(seed: int) -> Report:
+def run(seed: int, each: Each = map) -> Report:
     found: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    with one_thread():
-        for name in PROBLEMS:
-            list(_trial(name, seed, 40))  # which compiles
-            for own in range(SEEDS * seed, SEEDS * (seed + 1)):
-                for method, *numbers in _trial(name, own, ROWS):
-                    found[method].append((100 * numbers[0], numbers[1]))
+    cases = itertools.product(PROBLEMS, range(SEEDS * seed, SEEDS * (seed + 1)), [ROWS])
+    for trial in each(_warm_trial, *zip(*cases, strict=True)):
+        for method, regret, seconds in trial:
+            found[method].append((100 * regret, seconds))
     tables = {name: np.reshape(own, (len(PROBLEMS), SEEDS, 2)) for name, own in found.items()}
     changes = {
         name: list(map(stats.paired_difference, own[..., 0], tables[BASELINE][..., 0]))
@@ -81,6 +81,17 @@ def run(seed: int) -> Report:
         "with no correction for their number. Nothing can be expected to beat the floor.",
         partial(_draw, changes),
     )
+
+
+def _warm_trial(name: str, seed: int, rows: int) -> list[tuple[str, float, float]]:
+    with one_thread():
+        _compile(name)
+        return list(_trial(name, seed, rows))
+
+
+@cache
+def _compile(name: str) -> None:
+    list(_trial(name, 0, 40))
 
 
 def _trial(name: str, seed: int, rows: int) -> Iterator[tuple[str, float, float]]:

@@ -1,0 +1,37 @@
+"""Which of a fit's solves go to an executor."""
+
+import time
+from concurrent.futures import Executor
+from typing import Any
+
+from argrad.data._labels import is_data, rewrapped
+from argrad.errors import InputError
+from argrad.problems import Parallel, Problem
+from argrad.problems._minimizer import Request
+from argrad.problems._parallel import paced
+from argrad.solvers.answers import Answers, Floats
+
+
+class _IfSlow(Parallel):
+    """Training solves thousands of small batches, and a quick one is done before it can travel."""
+
+    def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
+        if not len(costs) or self._pace[0] * len(costs) > self._span[0]:
+            return super()._serve(costs, data, asked)
+        began = time.perf_counter()
+        answers = self.problem._serve(costs, data, asked)
+        self._pace[0] = paced(self._pace[0], time.perf_counter() - began, len(costs))
+        return answers
+
+
+def on_executor(problem: Problem, executor: Executor | None) -> Problem:
+    """A user's own solver always goes, since it may run nowhere else."""
+    if executor is None:
+        return problem
+
+    def spread(inner: Problem) -> Problem:
+        if isinstance(inner, Parallel):
+            raise InputError(f"{problem!r} has an executor already. Leave out executor=.")
+        return (_IfSlow if is_data(inner) else Parallel)(inner, executor)
+
+    return rewrapped(problem, spread)

@@ -1,0 +1,284 @@
+"""Long jobs that keep their finished pieces, on one machine."""
+
+import functools
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import argrad as ag
+from argrad._digest import digest
+from argrad._files import write_archive
+from argrad._pieces import Pieces
+from argrad.data._labels import identity
+from argrad.guide import Policy, _compare, _graph, _jobs, _learn
+from argrad.guide._part import Part
+from argrad.guide._settings import LEAN, part_of
+from argrad.problems import Knapsack, Oracle, SolutionPool, TopK
+
+VALUES = np.array([[3.0, 2, 2], [5, 2, 2], [1, 1, 4]])
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def labels(problem, costs=VALUES, **data):
+    return ag.data.DecisionDataset(problem, costs, costs, checkpoint="kept", **data).solutions
+
+
+def counted(monkeypatch, cls):
+    """Gets an entry for each row that `cls` solves."""
+    solved, serve = [], cls._serve
+    monkeypatch.setattr(cls, "_serve", lambda *x: solved.extend(x[1].tolist()) or serve(*x))
+    return solved
+
+
+def files():
+    return sorted(Path("kept").glob("*/*.piece"))
+
+
+def test_labels_of_format_version_1_are_found_and_not_solved_again(monkeypatch):
+    shutil.copytree(Path(__file__).parent / "data/checkpoint-version-1", "kept")
+    solved = counted(monkeypatch, Knapsack)
+    found = labels(Knapsack([2, 1, 1], 2), capacity=[2, 2, 1])
+    assert (found.tolist(), solved) == ([[0, 1, 1], [1, 0, 0], [0, 0, 1]], [])
+
+
+def test_a_row_is_reused_only_for_the_same_problem_costs_and_data(monkeypatch):
+    rng, solved, known = np.random.default_rng(0), counted(monkeypatch, TopK), set()
+    pool = rng.random((12, 4))
+    for _ in range(12):
+        k, picks, own = int(rng.integers(1, 3)), rng.permutation(12)[:6], rng.integers(1, 3, 6)
+        data = {"k": own} if rng.random() < 0.5 else {}
+        wanted = {(k, i, x if data else None) for i, x in zip(picks, own, strict=True)}
+        expected = (-pool[picks]).argsort().argsort() < (own[:, None] if data else k)
+        solved.clear()
+        np.testing.assert_array_equal(labels(TopK(4, k), pool[picks], **data), expected)
+        assert len(solved) == len(wanted - known)
+        known |= wanted
+
+
+def test_a_failure_names_its_row_and_keeps_the_rows_before_it(monkeypatch):
+    problem, solved = Oracle(lambda c: None if c[0] == 5 else c, 3), counted(monkeypatch, Oracle)
+    for _ in range(2):
+        with pytest.raises(ag.InfeasibleError, match="row 1") as caught:
+            labels(problem)
+    assert (caught.value.index, solved.count([3, 2, 2]), solved.count([5, 2, 2])) == ((1,), 1, 2)
+
+
+def test_a_pool_is_seeded_and_an_empty_dataset_is_fine():
+    labels(pool := SolutionPool(TopK(3, 1), 0.5))
+    labels(resumed := SolutionPool(TopK(3, 1), 0.5))
+    assert pool.solutions.tolist() == resumed.solutions.tolist() == [[1, 0, 0], [0, 0, 1]]
+    assert labels(TopK(3, 1), VALUES[:0]).shape == (0, 3)
+
+
+@pytest.mark.parametrize("harm", ["torn", "foreign", "another job's", "newer"])
+def test_a_bad_piece_is_redone_with_a_warning_and_left_in_place(harm, monkeypatch):
+    labels(TopK(3, 2), VALUES[2:])
+    (other,) = files()
+    labels(TopK(3, 1), VALUES[2:])
+    (path,) = set(files()) - {other}
+    contents = {"torn": path.read_bytes()[:-40], "another job's": other.read_bytes()}
+    path.write_bytes(contents.get(harm, b"my notes"))
+    if harm == "newer":
+        write_archive(path, "piece", 2, {}, {})
+    before, solved = path.read_bytes(), counted(monkeypatch, TopK)
+    with pytest.warns(UserWarning, match=f"{path.name}.*redone"):
+        assert labels(TopK(3, 1), VALUES[2:]).tolist() == [[0, 0, 1]]
+    assert (len(solved), path.read_bytes()) == (1, before)
+
+
+def test_a_checkpoint_that_is_no_folder_is_refused():
+    Path("kept").write_text("mine")
+    with pytest.raises(ag.InputError, match="kept cannot be one"):
+        labels(TopK(3, 1))
+    with pytest.raises(ag.InputError, match="True cannot be one"):
+        Pieces(True, "job")
+    assert Path("kept").read_text() == "mine"
+
+
+def test_a_piece_comes_back_as_it_was():
+    edges = _graph.Edges(*np.eye(3, dtype=np.int32))
+    piece = [Part("a", {"x": (1, None)}, {}), (edges, edges), np.float32(0.5), -np.inf, "=1"]
+    Pieces("kept", "job").keep(piece)
+    (found,) = Pieces("kept", "job", [Part, _graph.Edges])
+    assert (found[0], found[2:], type(found[1][0])) == (piece[0], piece[2:], _graph.Edges)
+    np.testing.assert_array_equal(found[1], piece[1], strict=True)
+    assert found[1][0].rows is found[1][1].rows
+
+
+SOLVER = """
+import functools, dataclasses, numpy as np, helper
+SCALE, NAMES, UNUSED = np.array([1.0]), {"a", "b", "c", "d"}, 0
+
+@functools.cache
+def cached():
+    return 2
+
+@dataclasses.dataclass
+class Solver:
+    offset: float
+
+    @np.errstate(all="ignore")
+    def solve(self, costs, power=3, *, bound):
+        import late
+        again = lambda n: n and again(n - 1)
+        return np.sort(self.tidy(costs) * SCALE) + helper.shift() + late.X + len(NAMES)
+
+    @staticmethod
+    def tidy(costs):
+        return costs + cached() + 4
+
+def make(held):
+    return lambda costs: held(costs)
+
+solve_one = make(functools.update_wrapper(functools.partial(Solver(5.0).solve, bound=6), len))
+"""
+MODULES = {"helper": "import deep\ndef shift(): return deep.Y", "deep": "Y = 7", "late": "X = 8"}
+
+
+def identity_of(monkeypatch, old="", new=""):
+    monkeypatch.syspath_prepend(os.getcwd())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for name, source in (MODULES | {"solver": SOLVER}).items():
+        Path(f"{name}.py").write_text(source.replace(old, new))
+    try:
+        return identity(Oracle(importlib.import_module("solver").solve_one, 1))
+    finally:
+        for name in (*MODULES, "solver"):
+            sys.modules.pop(name, None)
+
+
+def test_a_function_is_known_by_all_that_it_uses(monkeypatch):
+    changes = [(x, x[:-1] + "9") for x in ("[1.0", "return 2", "power=3", "+ 4", "(5.0", "=6")]
+    changes += [("Y = 7", "Y = 9"), ("X = 8", "X = 9"), ("np.sort", "np.flip"), ('"d"', '"e"')]
+    plain = identity_of(monkeypatch)
+    assert len({plain, *(identity_of(monkeypatch, *x) for x in changes)}) == 1 + len(changes)
+    assert identity_of(monkeypatch, '"d"}, 0', '"d"}, 1  # a comment\n\n') == plain
+    code = "import solver, argrad as ag; from argrad.data._labels import identity\n"
+    code += "print(identity(ag.problems.Oracle(solver.solve_one, 1)))"
+    found = subprocess.check_output(
+        [sys.executable, "-c", code], text=True
+    )  # sets in another order
+    assert found.strip() == plain
+
+
+def test_data_that_differs_in_type_or_shape_differs():
+    values = [0, 0.0, False, "0", b"0", None, (0,), [0], [[0]], [0, 0], {0: 0}, np.zeros(1)]
+    values += [np.zeros((1, 1)), np.zeros(1, np.int64), np.float64(0), np.sign, np.abs, len, abs]
+    assert len(set(map(digest, values))) == len(values)
+
+
+def test_a_function_that_holds_what_cannot_be_read_needs_a_version(monkeypatch):
+    lock, solved = threading.Lock(), counted(monkeypatch, Oracle)
+    oracle = functools.partial(Oracle, lambda costs: costs + lock.locked(), 3)
+    with pytest.raises(ag.InputError, match=r"uses a lock.*version="):
+        labels(oracle())
+    for version in "112":
+        labels(oracle(version=version))
+    assert len(solved) == 2 * len(VALUES)
+
+
+class InProcess:
+    """In place of the processes, to count the solves."""
+
+    count = 1
+
+    def __init__(self, monkeypatch, module):
+        self.calls = []
+        monkeypatch.setattr(module, "Workers", lambda _: self)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def warm_up(self, kind):
+        pass
+
+    def each(self, work, tasks):
+        for key, arguments in tasks:
+            self.calls.append((work.__name__, key))
+            yield key, work(*arguments)
+
+
+def test_a_comparison_runs_only_the_instances_that_it_lacks(monkeypatch):
+    workers = InProcess(monkeypatch, _compare)
+    instances = list(ag.guide.generate("knapsack", 3, size=(2, 8)))
+    policy = Policy().with_part("settings", part_of(LEAN))
+    compare = functools.partial(ag.guide.compare, checkpoint="kept")
+    first, second = compare(instances[1:], policy), compare(instances, policy)
+    assert {name: own[1:] for name, own in second.results.items()} == first.results
+    assert len(workers.calls) == 3
+    compare(instances, policy, time_limit=99)
+    compare(instances, policy.with_part("settings", part_of({"cuts": "off"})))
+    assert len(workers.calls) == 9
+
+
+LEARNING = """
+import argrad as ag
+from argrad.guide import _settings, _workers
+
+def lean(*arguments, model=_workers._model):  # so that small instances branch
+    _settings.attach(_settings.part_of(_settings.LEAN), found := model(*arguments), None)
+    return found
+
+patch(_workers, "_model", lean)
+instances = ag.guide.generate("knapsack", 6, size=(4, 15))
+ag.guide.learn(instances, 10, parts=["branching"], checkpoint="kept", executor=executor)
+"""
+STOPPING = """
+import concurrent.futures
+from argrad._pieces import Pieces
+from argrad.guide import _workers
+
+def keep(*arguments, keep=Pieces.keep, kept=[]):
+    kept.append(keep(*arguments))
+    if len(kept) == 4:
+        input("waiting to be killed\\n")
+
+Pieces.keep, _workers.apart = keep, lambda work, *arguments: work(*arguments)
+executor, patch = concurrent.futures.ThreadPoolExecutor(1), setattr
+"""
+
+
+def test_learning_that_is_killed_collects_no_sample_twice(monkeypatch):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", STOPPING + LEARNING], **pipes) as child:
+        child.stdout.readline()
+        child.kill()
+    workers, trained = InProcess(monkeypatch, _learn), []
+    train = _jobs.module_of("branching").train
+    monkeypatch.setattr(
+        "argrad.guide._branching.train", lambda x, rng, _: trained.append(x) or train(x, rng, 0.1)
+    )
+    monkeypatch.setattr("argrad.guide._race._PASSES", 1)
+    exec(LEARNING, {"executor": None, "patch": monkeypatch.setattr})
+    assert [turn for work, turn in workers.calls if work == "record"] == [4, 5, 6, 7, 8]
+    workers.calls.clear()
+    exec(LEARNING, {"executor": None, "patch": monkeypatch.setattr})
+    assert not workers.calls
+
+    shutil.rmtree("kept")
+    exec(LEARNING, {"executor": None, "patch": monkeypatch.setattr})
+    assert len(trained[0]) > 10
+    assert digest(trained[0]) == digest(trained[1])
+
+
+def test_a_resumed_stage_has_only_the_time_that_was_left():
+    stage = _jobs.Stage("kept", "job", "cuts")
+    stage.resume()
+    stage.start -= 100
+    stage.keep(0, [])
+    assert time.monotonic() - _jobs.Stage("kept", "job", "cuts").resume() > 99
