@@ -49,7 +49,7 @@ def race(monkeypatch, times, **faults):
 
 def test_the_race_finds_the_quickest_and_measures_its_gain(monkeypatch):
     outcome = race(monkeypatch, {"a": 1.0, "b": 30.0, "c": 0.6, "d": 0.8, "holder": 1.0})
-    assert (outcome.winner, outcome.pays) == (2, True)
+    assert (outcome.winner, outcome.pays, outcome.nodes) == (2, True, 7)
     assert outcome.speedup.low < 1 / 0.6 < outcome.speedup.high
 
 
@@ -134,7 +134,7 @@ def test_from_a_folder_to_a_verdict_by_the_commands(tmp_path, monkeypatch):
         )
     told = command("learn", "past", "-o", "p", "--minutes", 0.15, "--parts", "settings, branching")
     policy = ag.guide.load("p")
-    assert list(policy.notes) == ["settings", "branching"]
+    assert (list(policy.notes), policy.reach[1]) == (["settings", "branching"], 3 * 20)
     assert " ".join(str(policy).split()) in told
     assert all(note.startswith("Used") == (x in policy.used) for x, note in policy.notes.items())
     assert "0 of these 10 are new" in command("compare", "past", "--policy", "p", code=1)

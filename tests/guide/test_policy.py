@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import pytest
 import argrad as ag
 from argrad.guide import Policy, to_scip
 from argrad.guide._part import KINDS
-from argrad.guide._settings import KNOBS, part_of
+from argrad.guide._settings import KNOBS, LEAN, part_of
 
 STORED = Path(__file__).with_name("version-1.policy")  # never remade: every release must open it
 inf = np.inf
@@ -76,6 +77,26 @@ def test_if_a_policy_makes_scip_fail_the_defaults_take_over(monkeypatch):
         ag.guide.solve(hopeless)
 
 
+def test_a_solve_that_outgrows_the_learning_goes_back_to_the_default_settings(tmp_path):
+    problem = ag.problems.read(public_data.folder("miplib3") / "p0548.mps.gz")
+    tuned, defaults = Policy().with_part("settings", part_of(LEAN)), pyscipopt.Model().getParams()
+
+    def solved(reach):
+        replace(tuned, reach=reach).save(tmp_path / "p")
+        guard = ag.guide.load(tmp_path / "p").attach(model := to_scip(problem))
+        model.setParams({"limits/totalnodes": 2500, "branching/relpscost/initcand": 7})
+        model.optimize()
+        return model, guard.failures
+
+    with pytest.warns(ag.guide.FallbackWarning, match="learning saw at most 10"):
+        model, failures = solved((10, problem.matrix.nnz))
+    assert (model.getStatus(), round(model.getObjVal()), *failures) == ("optimal", 8691, "settings")
+    assert model.getParam("separating/gomory/freq") == defaults["separating/gomory/freq"]
+    assert model.getParam("branching/relpscost/initcand") == 7
+    model, failures = solved((10, problem.matrix.nnz // 2))  # a larger instance may take longer
+    assert (model.getStatus(), failures) == ("totalnodelimit", {})
+
+
 def test_the_first_format_opens_whole_and_every_part_of_it_runs(tmp_path):
     policy = ag.guide.load(STORED)
     assert set(policy.parts) == set(policy.notes) == set(KINDS) - {"retuning"}
@@ -122,6 +143,7 @@ def pickled():
         (lambda header, _: header.update(version=2), "version 2.*Upgrade"),
         (lambda header, _: header.update(format="argrad model"), "holds an argrad model"),
         (lambda header, _: header.update(used=["magic"]), "magic"),
+        (lambda header, _: header.update(reach=[-1, "x"]), "reach"),
         (lambda header, _: header["parts"].update(os={}), "each part"),
         (lambda h, _: h["parts"]["settings"]["options"].update({"limits/gap": 1}), "damaged"),
         (lambda _, members: members.pop("branching/1.npy"), "damaged"),

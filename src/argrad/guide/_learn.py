@@ -59,7 +59,7 @@ def learn(
         problems = [problems[i] for i in rng.permutation(len(problems))]
         cut = max(3, 2 * len(problems) // 5)
         validation, training = problems[:cut], problems[cut:]
-        policy, notes = Policy(seen=tuple(found)), {}
+        policy, notes, most_nodes = Policy(seen=tuple(found)), {}, 0
         whole = job(
             "learn", [identity(x) for x in problems if checkpoint], seconds, kinds, int(seed)
         )
@@ -90,11 +90,13 @@ def learn(
                 tell(f"Validating: {kind}")
                 shuffled = [validation[i] for i in rng.permutation(cut)]
                 stage.keep("verdict", _verdict(workers, stage, policy, shuffled, start + own))
-            notes[kind], winner, pays = stage.found["verdict"]
+            notes[kind], winner, pays, nodes = stage.found["verdict"]
+            most_nodes = max(most_nodes, nodes)
             if winner is not None:
                 best = policy.with_part(kind, winner)
                 policy = best if pays else best.using(*policy.used)
-    return replace(policy, notes=notes)
+    reach = most_nodes, max(int(problem.matrix.nnz) for problem in validation)
+    return replace(policy, notes=notes, reach=reach)
 
 
 def _rivals(
@@ -129,13 +131,13 @@ def _rivals(
 
 def _verdict(
     workers: Workers, stage: Stage, policy: Policy, validation: Sequence[MILP], deadline: float
-) -> tuple[str, Part | None, bool]:
-    """A note, the best of the rivals, and whether it pays."""
+) -> tuple[str, Part | None, bool, int]:
+    """A note, the best of the rivals, whether it pays, and the most nodes seen."""
     if not (rivals := stage.found["rivals"]):
-        return "Not used: its solves gave too little to learn from in the time.", None, False
+        return "Not used: its solves gave too little to learn from in the time.", None, False, 0
     policies = [policy.with_part(stage.kind, part) for part in rivals]
     outcome = race(workers, [*policies, policy], validation, deadline)
-    return _note(outcome), rivals[outcome.winner], outcome.pays
+    return _note(outcome), rivals[outcome.winner], outcome.pays, outcome.nodes
 
 
 def _note(outcome: Outcome) -> str:

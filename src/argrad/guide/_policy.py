@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from argrad._files import PathLike, reading_archive, write_archive
-from argrad.errors import check_choice
+from argrad.errors import check_choice, check_count
 from argrad.guide._model import check_model
 from argrad.guide._part import KINDS, SETTINGS, Guard, Part, module_of, warm_up
 from argrad.guide._plugin import spare_at_exit
@@ -18,13 +18,15 @@ _NOTHING = "nothing, so this policy is SCIP's defaults"
 class Policy:
     """`Policy()` is SCIP's defaults. `notes` says, for each part, why it is used or not.
 
-    `seen` has a digest of each instance that the policy was learned from.
+    `seen` has a digest of each instance that the policy was learned from. `reach` has the most
+    nodes and nonzeros in its validation, if known: far beyond those, its settings are given up.
     """
 
     parts: Mapping[str, Part] = field(default_factory=dict, repr=False)
     used: tuple[str, ...] = ()
     notes: Mapping[str, str] = field(default_factory=dict, repr=False)
     seen: tuple[str, ...] = field(default=(), repr=False)
+    reach: tuple[int, int] | None = field(default=None, repr=False)
 
     def attach(self, model: Any) -> Guard:
         """Guide the next `model.optimize()`. The result has `.calls` and `.failures`, by part."""
@@ -36,6 +38,9 @@ class Policy:
         settings = [kind for kind in self.used if kind in SETTINGS]
         for kind in settings[-1:] + [kind for kind in self.used if kind not in SETTINGS]:
             module_of(kind).attach(self.parts[kind], model, guard)
+        if settings and self.reach:
+            watch = module_of("outgrown").Watch(self.parts[settings[-1]], *self.reach, guard)
+            model.includeEventhdlr(watch, "argrad_outgrown", "gives up the tuned settings")
         return guard
 
     def using(self, *kinds: str) -> "Policy":
@@ -60,7 +65,7 @@ class Policy:
         parts = {kind: {"label": x.label, "options": x.options} for kind, x in self.parts.items()}
         arrays = {f"{kind}/{k}": v for kind, x in self.parts.items() for k, v in x.arrays.items()}
         header = {"parts": parts, "used": self.used, "notes": dict(self.notes), "seen": self.seen}
-        write_archive(path, "policy", VERSION, header, arrays)
+        write_archive(path, "policy", VERSION, header | {"reach": self.reach}, arrays)
 
 
 def load(path: PathLike) -> Policy:
@@ -72,6 +77,8 @@ def load(path: PathLike) -> Policy:
             own = {k.partition("/")[2]: v for k, v in arrays.items() if k.startswith(f"{kind}/")}
             parts[kind] = Part(stored["label"], stored["options"], own)
             module_of(kind).check(parts[kind])
-        return Policy(parts, (), dict(header["notes"]), tuple(header["seen"])).using(
-            *header["used"]
-        )
+        if reach := header.get("reach"):  # which the first files lack
+            nodes, nonzeros = (check_count(f"the reach in {path}", x, 0, 2**63) for x in reach)
+            reach = nodes, nonzeros
+        policy = Policy(parts, (), dict(header["notes"]), tuple(header["seen"]), reach or None)
+        return policy.using(*header["used"])

@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     speedup: stats.PairedRatio | None
     instances: int
     fault: str = ""
+    nodes: int = 0  # the most in a run of the winner or the holder
 
     @property
     def pays(self) -> bool:
@@ -41,6 +42,7 @@ def race(
     holder = len(policies) - 1
     alive, faults = list(range(len(policies))), dict[int, str]()
     heats: list[tuple[int, dict[int, float]]] = []  # an instance, and log seconds by policy
+    nodes = [0] * len(policies)
     started, span = 0, max(deadline - time.monotonic(), 0.0)
 
     def mean(k: int) -> float:
@@ -53,7 +55,12 @@ def race(
             return Outcome(best, None, len(own), faults.get(best, ""))
         # Runs on one instance are not independent, so they count as one.
         logs = [np.mean([(x[holder], x[best]) for j, x in heats if j == i], axis=0) for i in own]
-        return Outcome(best, stats.paired_ratio(*np.exp(logs).T), len(own))
+        return Outcome(
+            best,
+            stats.paired_ratio(*np.exp(logs).T),
+            len(own),
+            nodes=max(nodes[best], nodes[holder]),
+        )
 
     def is_plain() -> bool:
         _, gain, count, _ = outcome()
@@ -78,6 +85,7 @@ def race(
             if results is None:
                 continue
             for k, result in zip(order, results, strict=True):
+                nodes[k] = max(nodes[k], int(result.nodes))
                 if k != holder and result.contradicts(results[order.index(holder)]):
                     faults[k] = "it gave another optimum"
                 elif k != holder and result.failures:
