@@ -21,6 +21,7 @@ import numpy as np
 import pytest
 from distributed import Client
 from typer.testing import CliRunner
+from wrapped import assert_same_outcomes
 
 import argrad as ag
 from argrad import _cluster, _spread, cli, studies
@@ -118,19 +119,7 @@ def command(*words):
     ],
 )
 def test_results_and_errors_are_those_of_one_machine(cluster, build, data):
-    plain, choices = build(), np.float32([-1, 0, 1, 2, 3] * 5 + [np.inf, -np.inf, np.nan])
-    problem = cluster.parallel(plain)
-    costs = np.random.default_rng(0).choice(choices, (2, 20, *plain.shape))
-    expected = plain.solve_info(costs, **data)
-    for ours, theirs in zip(problem.solve_info(costs, **data), expected, strict=True):
-        np.testing.assert_array_equal(ours, theirs, strict=True)
-    errors = []
-    for one in (plain, problem):
-        with pytest.raises(ag.ArgradError) as caught:
-            one.decide(costs, **data)
-        errors.append((caught.type, str(caught.value), caught.value.index))
-    assert errors[0] == errors[1]
-    assert problem.solve(costs[0, :0]).shape == (0, *plain.shape)
+    assert_same_outcomes(cluster.parallel(build()), data)
 
 
 def test_a_crash_keeps_its_row_and_cause_and_nothing_is_cached_or_retried(cluster, tmp_path):

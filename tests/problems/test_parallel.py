@@ -15,6 +15,7 @@ import cases
 import numpy as np
 import pytest
 from interfaces import ALL, on
+from wrapped import assert_same_outcomes
 
 import argrad as ag
 from argrad.problems import Oracle, Parallel, SolutionPool, Status, _worker
@@ -65,21 +66,7 @@ def threads():
     ],
 )
 def test_results_are_those_of_the_plain_problem(executor, build, data):
-    plain, rng = build(), np.random.default_rng(0)
-    problem = Parallel(plain, executor)
-    choices = np.float32([-1, 0, 1, 2, 3] * 5 + [np.inf, -np.inf, np.nan])
-    costs = rng.choice(choices, (2, 20, *plain.shape))
-    expected = plain.solve_info(costs, **data)
-    for _ in range(2):  # tasks grow once the pace is known
-        for ours, theirs in zip(problem.solve_info(costs, **data), expected, strict=True):
-            np.testing.assert_array_equal(ours, theirs, strict=True)
-    errors = []
-    for one in (plain, problem):
-        with pytest.raises(ag.ArgradError) as caught:
-            one.decide(costs, **data)
-        errors.append((caught.type, str(caught.value), caught.value.index))
-    assert errors[0] == errors[1]
-    assert problem.solve(costs[0, :0]).shape == (0, *plain.shape)
+    assert_same_outcomes(Parallel(build(), executor), data)
 
 
 def test_gaps_and_incumbents_keep_their_rows(executor):

@@ -21,7 +21,7 @@ class Watch(Eventhdlr):  # type: ignore[misc]
 
     def __init__(self, settings: Part, nodes: int, nonzeros: int, guard: Guard) -> None:
         self._settings, self._nodes, self._nonzeros, self._guard = settings, nodes, nonzeros, guard
-        self._usual = self._allowed = max(_ROOM * nodes, _LEAST_NODES)
+        self._usual = self._allowed = float(max(_ROOM * nodes, _LEAST_NODES))
 
     def eventinit(self) -> None:
         self.model.catchEvent(SCIP_EVENTTYPE.NODEBRANCHED, self)

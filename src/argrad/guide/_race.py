@@ -63,7 +63,7 @@ def race(
         )
 
     def is_plain() -> bool:
-        _, gain, count, _ = outcome()
+        _, gain, count, *_ = outcome()
         return len(alive) == 2 and count >= 4 and gain is not None and gain.p_value < 0.005
 
     def tasks(end: float) -> Iterator[tuple[Any, tuple[Any, ...]]]:
