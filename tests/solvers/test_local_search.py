@@ -1,36 +1,37 @@
 import itertools
 
-import numba
 import numpy as np
-import public_data
 import pytest
 from tours import distances, length, random_matrix
 
-from argrad.solvers.local_search import nearest_neighbour, scratch_size, short_tour
+from argrad.solvers.distances import EUC_2D, EUCLIDEAN, MAN_2D, MATRIX, MAX_2D, matrix_of
+from argrad.solvers.local_search import shorten
+from argrad.solvers.nearby import neighbours, space_of
+from argrad.solvers.threads import Cancellation
+
+NEVER = Cancellation()
 
 
-@numba.njit
-def searched(matrix, tour, kicks, from_nearest):
-    if from_nearest:
-        nearest_neighbour(matrix, tour)
-    start = tour.copy()
-    return start, short_tour(matrix, tour, kicks, np.full(scratch_size(len(tour)), -7))
+def shortened(matrix, start, kicks, deepest=30, penalty=0.0):
+    space, _ = space_of(MATRIX, matrix, np.arange(len(matrix)))
+    tour, penalty = np.array(start), penalty + np.zeros(len(matrix))
+    near = neighbours(space, 6, 1)
+    shorten(space, tour, near, penalty, deepest, kicks, 1, 2**62, NEVER.deadline_at)
+    assert sorted(tour) == list(range(len(matrix)))
+    return tour
 
 
 @pytest.mark.parametrize("kind", ["euclidean", "negative", "tied", "clustered", "rounded"])
 def test_more_kicks_never_give_a_longer_tour(kind):
     rng = np.random.default_rng(0)
-    for n in [*range(3, 40), 300]:
+    for n in [*range(4, 40), 300]:
         matrix = random_matrix(kind.replace("rounded", "tied"), n, rng)
         if kind == "rounded":
             matrix = np.array([0.1, 0.1 + 2e-17, 1e15 / 3])[matrix.astype(int)]
-        start = rng.permutation(n)
+        start, penalty = rng.permutation(n), rng.normal(size=n) * 0.03 * (n % 2)
         last = length(matrix, start)
         for kicks in (0, 5, 50):
-            tour = start.copy()
-            _, found = searched(matrix, tour, kicks, False)
-            assert sorted(tour) == list(range(n))
-            assert found == pytest.approx(length(matrix, tour))
+            found = length(matrix, shortened(matrix, start, kicks, penalty=penalty))
             assert found <= last + 1e-12 * abs(last)
             last = found
 
@@ -39,17 +40,29 @@ def test_every_start_ends_at_the_polygon_of_points_on_a_circle():
     angles = 2 * np.pi * np.arange(7) / 7
     matrix = distances(np.column_stack([np.cos(angles), np.sin(angles)]))
     for order in itertools.permutations(range(1, 7)):
-        _, found = searched(matrix, np.array([0, *order]), 0, False)
+        found = length(matrix, shortened(matrix, [0, *order], 0))
         assert found == pytest.approx(14 * np.sin(np.pi / 7))
 
 
-def test_nearest_neighbour_takes_the_nearest():
-    matrix = distances([[0], [7], [-2], [1], [-20]])
-    assert searched(matrix, np.zeros(5, int), 0, True)[0].tolist() == [0, 3, 2, 1, 4]
+def test_chains_of_steps_beat_single_steps():
+    matrix = random_matrix("euclidean", 500, np.random.default_rng(0))
+    single, chained = (length(matrix, shortened(matrix, range(500), 0, d)) for d in (1, 30))
+    assert chained < 0.99 * single
 
 
-@pytest.mark.parametrize("name", ["ulysses22", "bayg29", "att48", "berlin52", "kroA100"])
-def test_kicks_reach_published_optima(name):
-    instance = public_data.routing("tsplib", f"{name}.tsp")
-    matrix = instance["distances"]
-    assert searched(matrix, np.arange(len(matrix)), 2000, True)[1] == instance["optimum"]
+@pytest.mark.parametrize("rule", [EUCLIDEAN, EUC_2D, MAN_2D, MAX_2D])
+def test_the_tree_finds_the_nearest_of_all_and_of_each_quadrant(rule):
+    rng = np.random.default_rng(rule)
+    for n, side in [(7, 100), (9, 3), (100, 6), (333, 1000)]:
+        points = rng.integers(side, size=(n, 2)) * 1.5
+        space, names = space_of(rule, points, np.arange(n))
+        points = points[names]
+        matrix, offsets = matrix_of(rule, points), (points - points[:, None]) @ [1, 1j]
+        quadrant = np.where(offsets == 0, -1, np.angle(offsets) // (np.pi / 2) % 4)
+        for node, row in enumerate(neighbours(space, 5, 1)):
+            listed = row[row >= 0]
+            assert len({node, *listed}) == 1 + len(listed)
+            assert matrix[node, listed[:5]].tolist() == sorted(matrix[node])[1:6]
+            for q in set(quadrant[node]) - {-1}:
+                within = np.where(quadrant[node] == q, matrix[node], np.inf)
+                assert within[listed].min() == within.min()

@@ -28,21 +28,27 @@ def _on_the_globe(a: Floats, b: Floats) -> float:
 
 
 @step
+def in_the_plane(rule: int, x: float, y: float) -> float:
+    """Between two points that differ by x and y. It never falls as either grows in size."""
+    if rule == ATT:
+        return np.ceil(math.sqrt((x * x + y * y) / 10))  # type: ignore[no-any-return]
+    x, y = abs(x), abs(y)
+    straight = (
+        x + y if rule == MAN_2D else max(x, y) if rule == MAX_2D else math.sqrt(x * x + y * y)
+    )
+    if rule == EUCLIDEAN:
+        return straight
+    return np.ceil(straight) if rule == CEIL_2D else np.floor(straight + 0.5)  # type: ignore[no-any-return]
+
+
+@step
 def between(rule: int, data: Floats, a: int, b: int) -> float:
     i, j = np.uint64(a), np.uint64(b)  # unsigned, so that Numba does not test for a negative index
     if rule == MATRIX:
         return data[i, j]  # type: ignore[no-any-return]
     if rule == GEO:
         return 0.0 if i == j else _on_the_globe(data[i], data[j])
-    x, y = abs(data[i, 0] - data[j, 0]), abs(data[i, 1] - data[j, 1])
-    if rule == ATT:
-        return np.ceil(math.sqrt((x * x + y * y) / 10))  # type: ignore[no-any-return]
-    straight = (
-        x + y if rule == MAN_2D else max(x, y) if rule == MAX_2D else math.sqrt(x * x + y * y)
-    )
-    if rule == EUCLIDEAN:
-        return straight  # type: ignore[no-any-return]
-    return np.ceil(straight) if rule == CEIL_2D else np.floor(straight + 0.5)  # type: ignore[no-any-return]
+    return in_the_plane(rule, data[i, 0] - data[j, 0], data[i, 1] - data[j, 1])
 
 
 @compiled

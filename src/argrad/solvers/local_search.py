@@ -1,233 +1,342 @@
-"""Short tours with no proof, to start an exact search.
+"""Short tours with no proof: chained Lin-Kernighan search over lists of candidate edges.
 
-Sequential moves of two or three edges over short neighbour lists (Lin and Kernighan 1973), which
-hold 2-opt and the insertion of a segment either way round. Only nodes near a change are searched
-again (Bentley 1992). Double-bridge kicks lead out of local optima (Martin, Otto and Felten 1991).
-A move takes out the edges (t1, t2), (t3, t4), (t5, t6) and puts in (t2, t3), (t4, t5), (t6, t1).
+A step takes out the edges (t1, t2), (t3, t4), (t5, t6) and puts in (t2, t3), (t4, t5), (t6, t1).
+That holds 2-opt and Or-opt, the insertion of a segment either way round. If no step shortens the
+tour, the most promising one is made and the chain goes on from (t1, t6) (Lin and Kernighan 1973;
+Helsgaun 2000). Only nodes near a change are searched again (Bentley 1992). Double-bridge kicks lead
+out of local optima (Martin, Otto and Felten 1991), and a journal undoes those that do not pay.
 """
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
-from argrad._native import compiled, step
+from argrad._native import compiled, is_past, keep_alive, now, step
 from argrad.solvers.answers import Floats, Integers
+from argrad.solvers.memory import Ints, Reals, Struct
+from argrad.solvers.nearby import Space, distance
 
-_NEIGHBOURS = 8
-_LONGEST_SEGMENT = 30  # of a kick
+DEEPEST: Any = np.int64(30)  # steps in a chain
+ENDLESS: Any = np.int64(2**63 - 1)  # as `until`
+_LONGEST_SEGMENT = 200  # of a kick
+# A step that moves more nodes must beat the best tour, so it is never undone. That keeps the time
+# of a kick from growing with the tour.
+_REACH = 10_000
+_JOURNAL = 2000  # reversals
+_ENTRY = 6  # words: a reversal's start and count, and the four nodes whose edges it changes
 
 
-class _Search(NamedTuple):
-    distance: Floats
-    tour: Integers
-    place: Integers  # of each node in the tour
-    near: Integers  # _NEIGHBOURS for each node, nearest first
-    queue: Integers  # the active nodes as a linked list, which starts and ends at entry n
+class Search(Struct):
+    space: Space
+    n: int
+    tour: Ints
+    place: Ints  # of each node in the tour
+    kept: Ints  # each node's two neighbours in the best tour
+    width: int
+    near: Ints  # `width` candidates for each node; -1 ends a shorter list
+    near_cost: Reals
+    penalty: Reals  # on each edge at a node: all tours gain alike, but chains are led better
+    queue: Ints  # the active nodes as a linked list, which starts and ends at entry n
+    last: int  # in the queue
+    journal: Ints
+    entries: int
+    seen: Ints  # the latest `stamp` at which a node was counted
+    stamp: int
+    added: Ints  # the ends of the edges that this chain put in
+    depth: int
+    deepest: int
+    size: float  # of the costs that the chain has summed, for judging rounding
+    debt: float  # how much longer the tour is than the best
+    seed: int
+    t3: int
+    t4: int
+    t5: int
+    t6: int
+
+
+_WORDS = Search.words()
+
+
+@step
+def _cost(s: Search, a: int, b: int) -> float:
+    return distance(s.space, a, b) + (s.penalty[a] + s.penalty[b])
+
+
+@step
+def _at(s: Search, i: int) -> int:
+    """The node at a place, which may be up to a lap before or past the tour."""
+    return s.tour[i + s.n if i < 0 else i - s.n if i >= s.n else i]
+
+
+@step
+def _beside(s: Search, node: int, way: int) -> int:
+    """The next node if `way` is 1, the previous if -1."""
+    return _at(s, s.place[node] + way)
+
+
+@step
+def _steps(s: Search, a: int, b: int, way: int) -> int:
+    count = (s.place[b] - s.place[a]) * way
+    return count + s.n if count < 0 else count
+
+
+@step
+def _turn(s: Search, start: int, count: int) -> None:
+    """Reverse `count` places of the tour, which may run over its end."""
+    n, tour, place = s.n, s.tour, s.place
+    i, j, left = start % n, (start + count - 1) % n, count // 2
+    while left:
+        run = min(left, n - i, j + 1)
+        for k in range(run):
+            a, b = tour[i + k], tour[j - k]
+            tour[i + k], tour[j - k], place[b], place[a] = b, a, i + k, j - k
+        i, j, left = i + run if i + run < n else 0, j - run if j >= run else n - 1, left - run
+
+
+@step
+def _reverse(s: Search, start: int, count: int) -> None:
+    entry, start = s.journal + _ENTRY * s.entries, start % s.n
+    entry[0], entry[1], entry[2], entry[3] = start, count, _at(s, start - 1), _at(s, start)
+    entry[4], entry[5] = _at(s, start + count - 1), _at(s, start + count)
+    s.entries += 1
+    _turn(s, start, count)
+
+
+@step
+def _undo(s: Search, entries: int) -> None:
+    while s.entries > entries:
+        s.entries -= 1
+        _turn(s, s.journal[_ENTRY * s.entries], s.journal[_ENTRY * s.entries + 1])
+
+
+@step
+def _flip(s: Search, before: int, first: int, last: int) -> None:
+    """Turn round the path from `first` to `last` that follows `before`, or else all the rest."""
+    if _at(s, s.place[before] + 1) != first:
+        first, last = last, first
+    count = (s.place[last] - s.place[first]) % s.n + 1
+    is_short = 2 * count <= s.n
+    _reverse(s, s.place[first] if is_short else s.place[last] + 1, min(count, s.n - count))
+
+
+@step
+def _touched(s: Search, i: int) -> int:
+    """Of the journal's nodes, four to an entry."""
+    return s.journal[_ENTRY * (i >> 2) + 2 + (i & 3)]
+
+
+@step
+def _activate(s: Search, entry: int) -> None:
+    """The nodes of the journal, from this entry on."""
+    for i in range(4 * entry, 4 * s.entries):
+        node = _touched(s, i)
+        if s.queue[node] < 0:
+            last = s.n if s.queue[s.n] == s.n else s.last
+            s.queue[node], s.queue[last], s.last = s.n, node, node
+
+
+@step
+def _is_added(s: Search, a: int, b: int) -> bool:
+    for i in range(4 * s.depth):
+        if s.added[i] == a and s.added[i ^ 1] == b:
+            return True
+    return False
+
+
+@step
+def _choose_step(s: Search, t1: int, t2: int, gain: float) -> tuple[float, bool]:
+    """Set t3 to t6, with t5 = -1 for 2-opt. Returns the gain, and whether it is of a closed tour.
+
+    `gain` is that of the chain so far, with (t1, t2) taken out.
+    """
+    n, best = s.n, 0.0
+    way = 1 if _at(s, s.place[t1] + 1) == t2 else -1
+    for i in range(s.width * t2, s.width * (t2 + 1)):
+        t3, g1 = s.near[i], gain - s.near_cost[i]
+        if t3 < 0:
+            break
+        to3 = _steps(s, t2, t3, way)
+        if g1 <= 0 or to3 == 1 or t3 == t1:
+            continue
+        for in_cycle in range(2):  # (t2, t3) closes a cycle if t4 comes after t3
+            t4 = _beside(s, t3, way if in_cycle else -way)
+            if _is_added(s, t3, t4):
+                continue
+            out = _cost(s, t3, t4)
+            g2, to4 = g1 + out, to3 - 1 + 2 * in_cycle
+            noise = 1e-14 * (s.size + abs(g1) + abs(out))
+            if not in_cycle:
+                total = g2 - _cost(s, t4, t1)
+                if total > noise and (min(to3, n - to3) < _REACH or total > s.debt):
+                    s.t3, s.t4, s.t5 = t3, t4, -1
+                    return total, True
+            for j in range(s.width * t4, s.width * (t4 + 1)):
+                t5, g3 = s.near[j], g2 - s.near_cost[j]
+                if t5 < 0:
+                    break
+                if g3 <= 0:
+                    continue
+                to5 = _steps(s, t2, t5, way)
+                if t5 == t1 or abs(to5 - to4) == 1 or (in_cycle and to5 > to3):
+                    continue
+                is_near = n - max(min(to3, to5), abs(to3 - to5), n - max(to3, to5)) < _REACH
+                # t6 lies towards t4, except that a cycle may be opened either way.
+                for back in range(to5 > to3, 1 + (to5 > to3 or (in_cycle and to5 > 0))):
+                    t6 = _beside(s, t5, -way if back else way)
+                    g4 = g3 + _cost(s, t5, t6)
+                    total = g4 - _cost(s, t6, t1)
+                    if total > noise + 1e-14 * (g3 + abs(g4)) and (is_near or total > s.debt):
+                        s.t3, s.t4, s.t5, s.t6 = t3, t4, t5, t6
+                        return total, True
+                    if g4 > best and is_near and not _is_added(s, t5, t6):
+                        best, s.t3, s.t4, s.t5, s.t6 = g4, t3, t4, t5, t6
+    return best, False
+
+
+@step
+def _make_step(s: Search, t1: int, t2: int) -> None:
+    t3, t4, t5, t6 = s.t3, s.t4, s.t5, s.t6
+    way = 1 if _at(s, s.place[t1] + 1) == t2 else -1
+    if _beside(s, t3, way) != t4:
+        _flip(s, t1, t2, t4)
+        if t5 >= 0:
+            _flip(s, t1, t4, t6)
+    elif _beside(s, t5, way) == t6:
+        _flip(s, t1, t2, t3)
+        _flip(s, t1, t3, t6)
+        _flip(s, t3, t5, t2)
+    else:
+        _flip(s, t1, t2, t6)
+        _flip(s, t2, t5, t3)
+
+
+@step
+def _chain(s: Search, t1: int, t2: int) -> bool:
+    """Shorten the tour by steps that start with taking out (t1, t2), or leave it as it is."""
+    gain, entries = _cost(s, t1, t2), s.entries
+    s.depth, s.size = 0, abs(gain)
+    while True:
+        gain, is_closed = _choose_step(s, t1, t2, gain)
+        if not is_closed and (gain <= 0 or s.depth + 1 >= s.deepest):
+            _undo(s, entries)
+            return False
+        _make_step(s, t1, t2)
+        if is_closed:
+            s.debt -= gain
+            _activate(s, entries)
+            return True
+        new = s.added + 4 * s.depth
+        new[0], new[1], new[2], new[3] = t2, s.t3, s.t4, s.t5
+        s.size += gain + abs(_cost(s, t2, s.t3)) + abs(_cost(s, s.t4, s.t5))
+        s.depth, t2 = s.depth + 1, s.t6
+
+
+@step
+def _is_kept(s: Search, a: int, b: int) -> bool:
+    return s.kept[2 * a] == b or s.kept[2 * a + 1] == b
+
+
+@step
+def _excess(s: Search) -> float:
+    """Over the best tour. Only edges that differ are summed, so a huge one leaves no rounding."""
+    s.stamp += 1
+    excess = 0.0
+    for i in range(4 * s.entries):
+        node = _touched(s, i)
+        if s.seen[node] != s.stamp:
+            s.seen[node] = s.stamp
+            for k in range(2):
+                new, old = _beside(s, node, 2 * k - 1), s.kept[2 * node + k]
+                if node < new and not _is_kept(s, node, new):
+                    excess += distance(s.space, node, new)
+                if node < old and 1 < abs(s.place[node] - s.place[old]) < s.n - 1:
+                    excess -= distance(s.space, node, old)
+    return excess
+
+
+@step
+def _keep(s: Search, node: int) -> None:
+    s.kept[2 * node], s.kept[2 * node + 1] = _at(s, s.place[node] - 1), _at(s, s.place[node] + 1)
+
+
+@step
+def _descend(s: Search, is_kicked: bool, deadline_at: int) -> None:
+    """Improve until no node is active. After a kick, a chain starts only at a new edge."""
+    while s.queue[s.n] != s.n:
+        node = s.queue[s.n]
+        s.queue[s.n], s.queue[node] = s.queue[node], -1
+        if not is_kicked:
+            s.entries, s.debt = 0, 0.0
+            if node % 64 == 0 and is_past(deadline_at):
+                return
+        for way in range(-1, 2, 2):
+            other = _beside(s, node, way)
+            has_room = s.entries + 3 * s.deepest <= _JOURNAL
+            if has_room and not (is_kicked and _is_kept(s, node, other)) and _chain(s, other, node):
+                break
+
+
+@step
+def _draw(s: Search, count: int) -> int:
+    s.seed = s.seed * 48271 % 2147483647  # Park and Miller
+    return s.seed * count >> 31
+
+
+@step
+def _kick(s: Search) -> None:
+    """Put three segments in the opposite order, which no one step undoes."""
+    start = end = _draw(s, s.n)
+    for _ in range(3):
+        count = 1 + _draw(s, min(_LONGEST_SEGMENT, (s.n - 1) // 3))
+        _reverse(s, end, count)
+        end += count
+    _reverse(s, start, end - start)
 
 
 @compiled
-def scratch_size(n: int) -> int:
-    return (_NEIGHBOURS + 3) * n + 1
+def shorten(
+    space: Floats,
+    tour: Integers,
+    near: Integers,
+    penalty: Floats,
+    deepest: int,
+    kicks: int,
+    seed: int,
+    until: int,
+    deadline_at: int,
+) -> None:
+    """Improve a tour of 4 or more nodes, which may come back rotated.
 
-
-@step
-def nearest_neighbour(distance: Floats, tour: Integers) -> None:
-    """Fill `tour`: from node 0, always on to the nearest node not yet visited."""
-    n = len(tour)
-    for i in range(n):
-        tour[i] = i
-    for i in range(1, n):
-        row, best = distance[tour[i - 1]], i
-        for j in range(i + 1, n):
-            best = j if row[tour[j]] < row[tour[best]] else best
-        tour[i], tour[best] = tour[best], tour[i]
-
-
-@step
-def _between(s: _Search, a: int, b: int) -> float:
-    return s.distance[np.uint64(a), np.uint64(b)]  # type: ignore[no-any-return]
-
-
-@step
-def _beside(s: _Search, node: int, way: int) -> int:
-    """The next node if `way` is 1, the previous if -1."""
-    i = s.place[np.uint64(node)] + way
-    return s.tour[0 if i == len(s.tour) else i]  # type: ignore[no-any-return]
-
-
-@step
-def _steps(s: _Search, a: int, b: int, way: int) -> int:
-    count: int = (s.place[np.uint64(b)] - s.place[np.uint64(a)]) * way
-    return count + len(s.tour) if count < 0 else count
-
-
-@step
-def _list_neighbours(s: _Search, node: int) -> None:
-    """With fewer other nodes than places, the farthest is repeated."""
-    near, row, count = s.near[_NEIGHBOURS * node :], s.distance[node], 0
-    for other in range(len(row)):
-        if other != node and (count < _NEIGHBOURS or row[other] < row[near[count - 1]]):
-            count = min(count + 1, _NEIGHBOURS)
-            i = count - 1
-            while i and row[other] < row[near[i - 1]]:
-                near[i], i = near[i - 1], i - 1
-            near[i] = other
-    near[count:_NEIGHBOURS] = near[count - 1]
-
-
-@step
-def _activate(s: _Search, node: int) -> None:
-    if s.queue[node] < 0:
-        s.queue[node], s.queue[-1] = s.queue[-1], node
-
-
-@step
-def _reverse(s: _Search, start: int, count: int) -> None:
-    """`count` places of the tour, which may run over its end."""
-    n = len(s.tour)
-    for k in range(count // 2):
-        i, j = start + k, start + count - 1 - k
-        i, j = i - n if i >= n else i, j - n if j >= n else j
-        a, b = s.tour[np.uint64(i)], s.tour[np.uint64(j)]
-        s.tour[np.uint64(i)], s.tour[np.uint64(j)] = b, a
-        s.place[np.uint64(b)], s.place[np.uint64(a)] = i, j
-
-
-@step
-def _flip(s: _Search, before: int, first: int, last: int) -> None:
-    """Turn round the path from `first` to `last` that follows `before`, or else all the rest."""
-    if _beside(s, before, 1) != first:
-        first, last = last, first
-    count = _steps(s, first, last, 1) + 1
-    if 2 * count <= len(s.tour):
-        _reverse(s, s.place[first], count)
-    else:
-        _reverse(s, s.place[last] + 1, len(s.tour) - count)
-
-
-@step
-def _accept(s: _Search, gain: float, nodes: tuple[int, ...]) -> bool:
-    """Whether rounding cannot explain the gain, so that no tour returns. Activates the nodes."""
-    size = 0.0
-    for i in range(len(nodes)):
-        size += abs(_between(s, nodes[i - 1], nodes[i]))
-    if not gain > 1e-15 * size:
-        return False
-    for node in nodes:
-        _activate(s, node)
-    return True
-
-
-@step
-def _third_edge(s: _Search, t1: int, t2: int, t3: int, t4: int, way: int, gain: float) -> bool:
-    """`gain` is that of the first two edges out and the first one in."""
-    ahead, behind = _beside(s, t4, way), _beside(s, t4, -way)
-    in_cycle, span = behind == t3, _steps(s, t2, t3, way)  # the edge (t2, t3) may close a cycle
-    for k in range(_NEIGHBOURS):
-        t5 = s.near[np.uint64(_NEIGHBOURS * t4 + k)]
-        partial = gain - _between(s, t4, t5)
-        if partial <= 0:
-            break
-        inside = _steps(s, t2, t5, way) < span
-        if t5 in (t1, ahead, behind) or (in_cycle and not inside):
-            continue
-        t6 = _beside(s, t5, way if inside else -way)
-        total = partial + _between(s, t5, t6) - _between(s, t6, t1)
-        if total > 0 and _accept(s, total, (t1, t2, t3, t4, t5, t6)):
-            _flip(s, t1, t2, t3 if in_cycle else t4)
-            _flip(s, t1, t3 if in_cycle else t4, t6)
-            if in_cycle:
-                _flip(s, t3, t5, t2)
-            return True
-        if in_cycle and t5 != t2:
-            t6 = _beside(s, t5, -way)
-            total = partial + _between(s, t5, t6) - _between(s, t6, t1)
-            if total > 0 and _accept(s, total, (t1, t2, t3, t4, t5, t6)):
-                _flip(s, t1, t2, t6)
-                _flip(s, t2, t5, t3)
-                return True
-    return False
-
-
-@step
-def _improve(s: _Search, t2: int, way: int) -> bool:
-    """Make the first move found that shortens the tour and takes out the edge before t2."""
-    t1, ahead = _beside(s, t2, -way), _beside(s, t2, way)
-    for k in range(_NEIGHBOURS):
-        t3 = s.near[np.uint64(_NEIGHBOURS * t2 + k)]
-        partial = _between(s, t1, t2) - _between(s, t2, t3)
-        if partial <= 0:
-            break
-        if t3 == ahead:
-            continue
-        for side in (-way, way):
-            t4 = _beside(s, t3, side)
-            gain = partial + _between(s, t3, t4)
-            total = gain - _between(s, t4, t1)
-            if side != way and total > 0 and _accept(s, total, (t1, t2, t3, t4)):
-                _flip(s, t1, t2, t4)
-                return True
-            if _third_edge(s, t1, t2, t3, t4, way, gain):
-                return True
-    return False
-
-
-@step
-def _descend(s: _Search) -> float:
-    """Improve until no node is active. Returns the length."""
-    n = len(s.tour)
-    while s.queue[n] != n:
-        node = s.queue[n]
-        s.queue[n], s.queue[node] = s.queue[node], -1
-        if not _improve(s, node, 1):
-            _improve(s, node, -1)
-    length = _between(s, s.tour[n - 1], s.tour[0])
-    for i in range(n - 1):
-        length += _between(s, s.tour[i], s.tour[i + 1])
-    return length
-
-
-@step
-def _kick(s: _Search, seed: int) -> int:
-    """Put three segments in the opposite order, which no one move undoes. Returns the next seed."""
-    n = len(s.tour)
-    seed = seed * 48271 % 2147483647  # Park and Miller
-    start, total = seed % n, 0
-    for _ in range(3):
-        seed = seed * 48271 % 2147483647
-        count = 1 + seed % min(_LONGEST_SEGMENT, (n - 1) // 3)
-        _reverse(s, (start + total) % n, count)
-        _activate(s, s.tour[(start + total) % n])
-        total += count
-        _activate(s, s.tour[(start + total - 1) % n])
-    _reverse(s, start, total)
-    _activate(s, s.tour[start - 1])
-    _activate(s, s.tour[(start + total) % n])
-    return seed
-
-
-@step
-def short_tour(distance: Floats, tour: Integers, kicks: int, scratch: Integers) -> float:
-    """Shorten `tour`, which may come back rotated, and return its length.
-
-    `distance` is (n, n), finite and symmetric, for n >= 3. The same input gives the same tour.
+    `seed` is from 1 to 2**31 - 2. The kicks end early once `now()` passes `until`.
     """
-    n = len(tour)
-    best, place, queue = scratch[:n], scratch[n : 2 * n], scratch[2 * n : 3 * n + 1]
-    s = _Search(distance, tour, place, scratch[3 * n + 1 :], queue)
+    n, width = near.shape
+    memory = np.empty(_WORDS + (5 + width) * n + 1 + 4 * deepest + _ENTRY * _JOURNAL)
+    s = Search(memory.ctypes.data)
+    s.space, s.n, s.width, s.seed = Space(space.ctypes.data), n, width, seed
+    s.tour, s.near = Ints(tour.ctypes.data), Ints(near.ctypes.data)
+    s.penalty, s.near_cost = Reals(penalty.ctypes.data), Reals(memory.ctypes.data) + _WORDS
+    s.place = Ints(memory.ctypes.data) + (_WORDS + width * n)
+    s.seen, s.kept, s.queue = s.place + n, s.place + 2 * n, s.place + 4 * n
+    s.added = s.queue + (n + 1)
+    s.journal = s.added + 4 * deepest
     for i in range(n):
-        _list_neighbours(s, i)
-        place[tour[i]], queue[i] = i, i + 1
-    queue[n] = 0
-    least, seed = _descend(s), 1
-    for _ in range(kicks if n > 3 else 0):
-        for i in range(n):
-            best[i] = tour[i]
-        seed = _kick(s, seed)
-        length = _descend(s)
-        if length <= least:
-            least = length
-        else:
-            for i in range(n):
-                tour[i], place[best[i]] = best[i], i
-    return least
+        s.place[s.tour[i]], s.queue[i], s.seen[i] = i, i + 1, 0
+    s.queue[n], s.last, s.stamp, s.deepest = 0, n - 1, 0, deepest
+    for i in range(n * width):
+        s.near_cost[i] = _cost(s, i // width, max(s.near[i], 0))
+    for kick in range(kicks + 1):  # the first round is a descent from every node, with no kick
+        if kick % 8 == 1 and (now() > until or is_past(deadline_at)):
+            break
+        s.entries = before = kick * 0  # a literal would compile its callees a second time
+        if kick:
+            _kick(s)
+            _activate(s, before)
+            s.debt = _excess(s)
+        _descend(s, kick > 0, deadline_at)
+        if kick and _excess(s) > 0:
+            _undo(s, before)
+        for i in range(4 * s.entries if kick else n):
+            _keep(s, _touched(s, i) if kick else i)
+    keep_alive(memory)

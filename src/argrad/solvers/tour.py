@@ -4,13 +4,16 @@ The LP starts with two edges at each node, over a few short edges; the search pr
 Subtours are found as minimum cuts (Stoer and Wagner 1997). Edges are in np.triu_indices order.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import types
 
 from argrad._native import c_address, compiled, step
-from argrad.solvers import local_search
 from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Integers, Status
 from argrad.solvers.batch import Kernel
+from argrad.solvers.construction import nearest_walk
+from argrad.solvers.distances import MATRIX
 from argrad.solvers.linear.branching import pseudocosts
 from argrad.solvers.linear.job import load_costs, offer, slack_basis, unload
 from argrad.solvers.linear.node import examine
@@ -18,9 +21,13 @@ from argrad.solvers.linear.search import search
 from argrad.solvers.linear.simplex import make_dual_feasible
 from argrad.solvers.linear.state import LP, Job, Model, Rows, new_job, store_cut, words_needed
 from argrad.solvers.linear.tableau import add_row, reload
+from argrad.solvers.local_search import DEEPEST, ENDLESS, shorten
 from argrad.solvers.memory import Reals, clear
+from argrad.solvers.nearby import ANYWHERE, Space, empty_space, find
 
 _NEAREST = 4  # edges at each node that the LP starts with
+_CANDIDATES = 7  # at each node, for the first tour
+_MATRIX: Any = np.int64(MATRIX)  # not a literal, for which Numba would compile a second copy
 _VIOLATION = 1e-4
 _MOST_STACK = 100_000_000  # words
 
@@ -222,28 +229,34 @@ def _add_tour_cuts(address: int) -> int:
 
 
 @compiled
-def _first_tour(job: Job, costs: Floats, x: Reals) -> bool:
+def _first_tour(job: Job, costs: Floats, x: Reals, deadline_at: int) -> bool:
     """Write a good tour to x, and mark its edges and the nearest. False if it is forbidden."""
     n, largest = job.rows.count, 1e-300
     for cost in costs:
         largest = max(largest, abs(cost) if cost < np.inf else 0.0)
-    distance, tour = np.zeros((n, n)), np.empty(n, np.int64)
+    space, tour = empty_space(_MATRIX, n), np.empty(n, np.int64)
+    s, near = Space(space.ctypes.data), np.empty((n, _CANDIDATES), np.int64)
     for e in range(job.n):
         a, b = job.model.network[2 * e], job.model.network[2 * e + 1]
-        distance[a, b] = distance[b, a] = min(costs[e] / largest, 2.0 * n)
-    local_search.nearest_neighbour(distance, tour)
-    kicks = n * n // 200 * (n > 30)
-    local_search.short_tour(distance, tour, kicks, np.empty(local_search.scratch_size(n), np.int64))
+        s.data[a * n + b] = s.data[b * n + a] = min(costs[e] / largest, 2.0 * n)
     clear(job.marks, job.n)
     clear(x, job.n)
+    for a in range(n):
+        s.data[a * n + a] = 0.0
+        find(s, a, near.shape[1], ANYWHERE, 0.0)
+        for k in range(_CANDIDATES):
+            near[a, k] = s.found[k]
+        for k in range(min(_NEAREST, n - 1)):
+            job.marks[_edge(n, a, s.found[k])] = 1
+    nearest_walk(s, n - 1, 0.0, tour)
+    # A small LP finds the optimum sooner than chains and kicks would.
+    deepest, kicks = DEEPEST if n > 45 else 1, n * n // 200 * (n > 30)
+    shorten(space, tour, near, np.zeros(n), deepest, kicks, n, ENDLESS, deadline_at)
     allowed = True
     for i in range(n):
         e = _edge(n, tour[i - 1], tour[i])
-        x[e], job.marks[e], distance[i, i] = 1.0, 1, np.inf
+        x[e], job.marks[e] = 1.0, 1
         allowed &= costs[e] < np.inf
-        for _ in range(_NEAREST):
-            other = distance[i].argmin()
-            job.marks[_edge(n, i, other)], distance[i, other] = 1, np.inf
     return allowed
 
 
@@ -252,7 +265,7 @@ def _best_tour(
 ) -> int:
     job = new_job(table, data, reals, integers[-1])
     lp, first = LP(job.stack), Reals(x.ctypes.data)
-    allowed = _first_tour(job, costs, first)
+    allowed = _first_tour(job, costs, first, integers[-1])
     status = load_costs(lp, costs) if slack_basis(job) else STALLED
     if status == Status.OPTIMAL.value:
         reload(lp)

@@ -1,0 +1,91 @@
+"""The network that says how likely an edge is to lie on an optimal tour, and what it picks."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argrad._files import PathLike, reading_archive, write_archive
+from argrad._native import compiled
+from argrad._network import Weights
+from argrad.routing._edge_features import FEATURES, describe, edges_of
+from argrad.solvers.answers import Floats, Integers
+from argrad.solvers.memory import Ints, Reals
+from argrad.solvers.nearby import rank
+
+SHIPPED = Path(__file__).with_name("weights") / "edges.scorer"
+_KIND, _VERSION = "edge scorer", 1
+_BLOCK = 256  # edges that go through the network together
+
+
+class Scorer(NamedTuple):
+    weights: Any  # those of `_network`, raveled end to end, in float32
+    sizes: Integers  # of the layers, from the features to the logit
+
+
+def save_scorer(path: PathLike, weights: Weights, training: Mapping[str, Any]) -> None:
+    sizes = [FEATURES, *(len(bias) for bias in weights[1::2])]
+    flat = np.concatenate([w.ravel() for w in weights], dtype=np.float32)
+    write_archive(path, _KIND, _VERSION, {"sizes": sizes, "training": training}, {"weights": flat})
+
+
+@cache
+def load_scorer(path: PathLike = SHIPPED) -> Scorer:
+    with reading_archive(path, _KIND, _VERSION) as (header, arrays):
+        weights, sizes = arrays["weights"].astype(np.float32), np.array(header["sizes"], np.int64)
+        count = (sizes[:-1] + 1) @ sizes[1:]
+        if (sizes[0], sizes[-1], sizes.min(), weights.shape) != (FEATURES, 1, 1, (count,)):
+            raise ValueError(f"{weights.size} weights do not make layers of {sizes}")
+        return Scorer(weights, sizes)
+
+
+@compiled
+def logits(features: Any, weights: Any, sizes: Integers) -> Floats:
+    """`_network.forward` for features (inputs, edges), and the fields of a Scorer."""
+    found, widest = np.empty(features.shape[1]), 1
+    for size in sizes:
+        widest = max(widest, size)
+    values = np.empty((2 * widest, _BLOCK), np.float32)  # a layer's inputs and outputs, by turns
+    for start in range(0, len(found), _BLOCK):
+        count, at = min(_BLOCK, len(found) - start), 0
+        for i in range(sizes[0]):
+            for e in range(count):
+                values[i, e] = features[i, np.uint64(start + e)]
+        for layer in range(len(sizes) - 1):
+            x, inputs, outputs = values[layer % 2 * widest :], sizes[layer], sizes[layer + 1]
+            floor = np.float32(-np.inf if layer == len(sizes) - 2 else 0)
+            for j in range(outputs):
+                y = values[(1 - layer % 2) * widest + j]
+                y[:] = weights[at + inputs * outputs + j]
+                for i in range(inputs):
+                    w, row = weights[at + i * outputs + j], x[i]
+                    for e in range(count):
+                        y[e] += w * row[e]
+                for e in range(count):
+                    y[e] = max(y[e], floor)
+            at += (inputs + 1) * outputs
+        for e in range(count):
+            found[start + e] = values[(1 - len(sizes) % 2) * widest, e]
+    return found
+
+
+@compiled
+def learned_lists(
+    space: Floats, width: int, weights: Any, sizes: Integers, deadline_at: int
+) -> tuple[Integers, Floats, Floats]:
+    """Each node's best edges, best first; minus their logits, raveled; and the nodes' penalties."""
+    ends = edges_of(space)
+    features, penalty = describe(space, ends, deadline_at)
+    scores, n = logits(features, weights, sizes), len(penalty)
+    near, keys = np.empty((n, width), np.int64), np.empty(n * width)
+    listed, listed_at = Ints(near.ctypes.data), Reals(keys.ctypes.data)
+    for i in range(n * width):
+        listed[i], listed_at[i] = -1, 1e30
+    for e in range(len(ends)):
+        for side in range(2):
+            at = width * ends[e, side]
+            if -scores[e] < keys[at + width - 1]:
+                rank(listed + at, listed_at + at, width, ends[e, 1 - side], -scores[e])
+    return near, keys, penalty
