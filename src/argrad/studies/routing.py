@@ -1,12 +1,14 @@
 """Where do neural routers stand against classical ones, on their training data and off it?"""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from argrad._console import Report, in_words
 from argrad.routing import Comparison, compare, generate
 from argrad.routing._comparison import COLUMNS, READING, draw_all
+from argrad.studies import Each
 
 # The size, whether clustered, how many tours and plans for vehicles, and the seconds for each.
 SETS = {
@@ -21,21 +23,25 @@ LARGE = 1000, 20  # the size and count for the search alone, since it ties with 
 _UNSEEN = 10**6  # added to the seed, to keep clear of those that models were trained with
 
 
-def measure(problem: str, seed: int) -> dict[str, Comparison]:
-    found = {}
-    for name, (size, clustered, tours, plans, seconds) in SETS.items():
+def measure(seed: int, task: tuple[str, str]) -> dict[str, Comparison]:
+    """One set of a problem, under its title. A folder that is not there gives nothing."""
+    (problem, name), race = task, partial(compare, seed=seed, verbose=False)
+    if name in SETS:
+        size, clustered, tours, plans, seconds = SETS[name]
         count = tours if problem == "tsp" else plans
         batch = generate(problem, size, count, _UNSEEN + seed, clustered=clustered)
-        found[f"{problem.upper()} {name}"] = compare(
-            batch, seconds=seconds, seed=seed, verbose=False
-        )
-    if (data := os.environ.get("ARGRAD_DATA")) and (path := Path(data, FOLDERS[problem])).is_dir():
-        found[path.name.upper()] = compare(path, seconds=FILE_SECONDS, seed=seed, verbose=False)
-    return found
+        return {f"{problem.upper()} {name}": race(batch, seconds=seconds)}
+    if (data := os.environ.get("ARGRAD_DATA")) and Path(data, name).is_dir():
+        return {name.upper(): race(Path(data, name), seconds=FILE_SECONDS)}
+    return {}
 
 
-def run(seed: int) -> Report:
-    grid = [measure(problem, seed) for problem in FOLDERS]
+def run(seed: int, each: Each = map) -> Report:
+    tasks = [(problem, name) for problem, folder in FOLDERS.items() for name in (*SETS, folder)]
+    parts: dict[str, dict[str, Comparison]] = {problem: {} for problem in FOLDERS}
+    for (problem, _), part in zip(tasks, each(partial(measure, seed), tasks), strict=True):
+        parts[problem] |= part
+    grid = list(parts.values())
     found = {name: one for row in grid for name, one in row.items()}
     rows = list[tuple[Any, ...]]()
     for name, one in found.items():
