@@ -1,3 +1,5 @@
+import gc
+
 import highspy
 import jax
 import torch
@@ -7,10 +9,16 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_disable_most_optimizations", True)  # LLVM's; XLA's own passes still run
 torch.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spares each full collection the millions of objects of the libraries."""
+    gc.freeze()
 
 
 def pytest_runtest_setup():

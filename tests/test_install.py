@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 EVERY_KERNEL = """
-import numpy as np, argrad as ag
+import numba, numpy as np, argrad as ag
 from numba.core import event
 from argrad.problems import *
 with event.install_recorder("numba:compile") as compiles:
@@ -26,7 +26,9 @@ with event.install_recorder("numba:compile") as compiles:
         ag.losses.SPOPlus(problem)(costs, costs, problem.solve(costs))
     import jax
     jax.jit(TopK(2, 1).solve)(np.ones(2))
-print(len(compiles.buffer))
+    def uncached(): pass  # shows that the recorder works
+    numba.njit(uncached)()
+print(*{found.data["dispatcher"].__name__ for _, found in compiles.buffer})
 """
 
 
@@ -53,13 +55,10 @@ def test_numpy_work_loads_no_framework_and_no_highs():
     assert run(sys.executable, "-c", code).split() == []
 
 
-def test_a_second_process_compiles_nothing(tmp_path):
-    counts = [
-        int(run(sys.executable, "-c", EVERY_KERNEL, NUMBA_CACHE_DIR=str(tmp_path)))
-        for _ in range(2)
-    ]
-    assert counts[0] > 0
-    assert counts[1] == 0
+def test_a_second_process_compiles_nothing():
+    cache = {name: os.environ[name] for name in {"NUMBA_CACHE_DIR"} & set(os.environ)}
+    reports = [run(sys.executable, "-c", EVERY_KERNEL, **cache) for _ in range(2)]
+    assert reports[1].split() == ["uncached"]
 
 
 def test_a_change_to_a_callee_in_another_file_is_noticed(tmp_path):

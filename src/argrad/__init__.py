@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     )
     from argrad.solvers.threads import set_threads
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "ArgradError",
     "DerivativeError",
