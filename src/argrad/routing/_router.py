@@ -94,11 +94,11 @@ def check_suits(instances: Instances, problem: str) -> None:
             f"This router is for the {problem.upper()}, and takes {needs}. For the "
             f'{instances.problem.upper()}, load one such as "{instances.problem}20".'
         )
-    if instances.points is None or instances.n > MOST_NODES:
-        given = "distances alone" if instances.points is None else f"{instances.n} nodes"
+    if instances.points is None:
+        raise InputError("A neural router needs coordinates, not distances alone. Use search.")
+    if instances.n > MOST_NODES:
         raise InputError(
-            f"A neural router takes the coordinates of at most {MOST_NODES} nodes, not {given}. "
-            "Use argrad.routing.solve."
+            f"A neural router takes at most {MOST_NODES} nodes, not {instances.n}. Use search."
         )
 
 
