@@ -54,9 +54,9 @@ class Line:
         if ratio < 1 or self.other == "no solver":
             ratio, low, high = 1 / ratio, 1 / high, 1 / low
             verdict = "the floor" if self.other == "no solver" else "**slower**"
-        times = f"{_time(self.our_seconds)} | {self.other} | {_time(self.other_seconds)}"
-        interval = f"[{_round(low)}, {_round(high)}]"
-        return f"| {self.race} | {times} | {_round(ratio)}x {verdict} {interval} |"
+        times = f"{as_time(self.our_seconds)} | {self.other} | {as_time(self.other_seconds)}"
+        interval = f"[{as_ratio(low)}, {as_ratio(high)}]"
+        return f"| {self.race} | {times} | {as_ratio(ratio)}x {verdict} {interval} |"
 
 
 HEADER = "| work | argrad | against | its time | ratio [95% interval] |\n|---|--:|---|--:|---|"
@@ -101,10 +101,10 @@ def _measure(one: Run, repeats: int) -> float:
     return (time.perf_counter() - began) / repeats
 
 
-def _round(number: float) -> str:
+def as_ratio(number: float) -> str:
     return np.format_float_positional(number, precision=3, fractional=False, trim="-")
 
 
-def _time(seconds: float) -> str:
+def as_time(seconds: float) -> str:
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
-    return f"{_round(seconds * scale)} {unit}"
+    return f"{as_ratio(seconds * scale)} {unit}"
