@@ -14,11 +14,12 @@ import numpy as np
 
 import argrad as ag
 from argrad._console import Report
-from argrad.routing._edge_scorer import SHIPPED, learned_lists, load_scorer
+from argrad.routing._edge_features import describe, edges_of
+from argrad.routing._edge_scorer import SHIPPED, best_edges, load_scorer, logits
 from argrad.routing._instances import gather
-from argrad.routing._search import CANDIDATES, KICKS_PER_NODE, Lists, nearest_lists, search_with
+from argrad.routing._search import CANDIDATES, KICKS_PER_NODE, Lists, search_with
 from argrad.solvers.distances import EUC_2D, MATRIX
-from argrad.solvers.nearby import space_of
+from argrad.solvers.nearby import neighbours, space_of
 from benchmarks.guide import markdown
 from benchmarks.train_edges import NEVER, draw, is_on, optimal_tour
 
@@ -74,7 +75,7 @@ def fresh(kind, n, count, seed=1):
 
 
 def show(setting, columns, rows, reading=""):
-    print(markdown(Report(setting, columns, rows, reading, None)), flush=True)
+    print(markdown(Report(setting, columns, rows, reading, None)).rstrip(), end="\n\n", flush=True)
 
 
 def against_lkh(groups, setting):
@@ -162,16 +163,17 @@ def verdict(repeats, largest):
 def coverage(instance, tour, lists, scorer=SHIPPED):
     """The share of a node's two edges on `tour` that its own list holds."""
     space, names = space_of(instance.rule, instance.data[0], np.arange(instance.n))
+    near = neighbours(space, lists.nearest, lists.each_side)
     if lists.learned:
-        near, *_ = learned_lists(space, lists.learned, *load_scorer(scorer), NEVER.deadline_at)
-    else:
-        near, *_ = nearest_lists(space, lists.nearest, lists.each_side)
+        ends = edges_of(near)
+        scores = logits(describe(space, ends, NEVER.deadline_at)[0], *load_scorer(scorer))
+        near = best_edges(instance.n, ends, scores, lists.learned)
     return (is_on(tour, names[:, None], names[near]) & (near >= 0)).sum() / (2 * instance.n)
 
 
 def edges(repeats, _largest):
     rng, kinds, shares = np.random.default_rng(1), (*KINDS, "grid", "matrix"), []
-    lists = {f"{k} learned": Lists(learned=k) for k in (3, 5, LEARNED.learned)} | RIVALS
+    lists = {f"{k} learned": LEARNED._replace(learned=k) for k in (3, 5, LEARNED.learned)} | RIVALS
     for kind in kinds:
         instances = [gather(**draw(kind, 100, rng)) for _ in range(5 * repeats)]
         solved = [(x, optimal_tour(x)) for x in instances]

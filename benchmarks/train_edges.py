@@ -9,11 +9,11 @@ import numpy as np
 
 import argrad as ag
 from argrad import _network
-from argrad.routing._edge_features import FEATURES, describe, edges_of
+from argrad.routing._edge_features import FEATURES, GRAPH, describe, edges_of
 from argrad.routing._edge_scorer import SHIPPED, save_scorer
 from argrad.routing._instances import gather
 from argrad.solvers.distances import MATRIX
-from argrad.solvers.nearby import space_of
+from argrad.solvers.nearby import neighbours, space_of
 from argrad.solvers.threads import Cancellation
 
 # The kind, the nodes and the number of instances.
@@ -58,7 +58,7 @@ def examples(instance, as_matrix):
     """The features of each edge, and whether it is optimal. A matrix gives other neighbours."""
     rule, data = (MATRIX, instance.matrix()) if as_matrix else (instance.rule, instance.data[0])
     space, names = space_of(rule, data, np.arange(instance.n))
-    ends = edges_of(space)
+    ends = edges_of(neighbours(space, *GRAPH))
     features, _ = describe(space, ends, NEVER.deadline_at)
     return features.T, is_on(optimal_tour(instance), *names[ends].T)
 

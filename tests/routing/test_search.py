@@ -100,9 +100,19 @@ def test_the_larger_public_instances_are_within_half_a_percent():
         assert instance["optimum"] <= found <= 1.005 * instance["optimum"]
 
 
+@each_candidates
+@pytest.mark.parametrize("spread", [0, 1e-7])
+def test_copies_of_each_point_add_nothing_to_the_tour(candidates, spread):
+    rng = np.random.default_rng(0)
+    points = rng.permutation(POINTS[0].repeat(12, 0)) + spread * rng.random((720, 2))
+    found = length(distances(points), search(points, candidates=candidates))
+    assert found <= 1.002 * length(distances(POINTS[0]), optimal_tour(gather(POINTS[0])))
+
+
 def test_a_large_grid_comes_close_to_its_known_optimum():
     points = np.random.default_rng(0).permutation(np.indices((150, 150)).reshape(2, -1).T)
-    assert gather(points).lengths(search(points, kicks=500)[None]) <= 1.002 * len(points)
+    tour = search(points, kicks=500, candidates="nearest")
+    assert gather(points).lengths(tour[None]) <= 1.002 * len(points)
 
 
 def test_an_answer_depends_on_its_row_and_seed_alone():
@@ -232,6 +242,6 @@ def test_three_learned_edges_hold_more_of_an_optimal_tour_than_four_nearest(path
     instances = [gather(**draw(kind, 60, rng)) for kind in ["uniform", "clustered", "matrix"] * 4]
     learned, nearest = (
         np.mean([coverage(x, optimal_tour(x), lists, path) for x in instances])
-        for lists in (Lists(learned=3), Lists(nearest=4))
+        for lists in (CANDIDATES["learned"]._replace(learned=3), Lists(nearest=4))
     )
     assert learned > max(nearest, 0.93)

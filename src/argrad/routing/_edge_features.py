@@ -11,19 +11,18 @@ import numpy as np
 
 from argrad._native import compiled, is_past, step
 from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.construction import ascending
-from argrad.solvers.nearby import Space, distance, neighbours
+from argrad.solvers.bucket_sort import key_of, sort, sort_space
+from argrad.solvers.nearby import Space, distance
 
 FEATURES = 18
-_GRAPH: Any = np.int64(6), np.int64(3)  # the arguments of `neighbours`
+GRAPH = 6, 3  # the arguments of `neighbours` that the scorer is trained with
 _RANKS = 5  # least values kept for a node
 _STEPS = 20  # of the penalties
 
 
 @compiled
-def edges_of(space: Floats) -> Integers:
+def edges_of(near: Integers) -> Integers:
     """The ends, (edges, 2), of each neighbour's edge once, and of a path through all nodes."""
-    near = neighbours(space, _GRAPH[0], _GRAPH[1])
     n, width = near.shape
     ends, count = np.empty((n * (width + 1), 2), np.int64), 0
     for a in range(n):
@@ -65,6 +64,16 @@ def _scales(n: int, ends: Integers, length: Floats, least: Floats) -> Floats:
 
 
 @compiled
+def _ascending(values: Floats) -> Integers:
+    """A stable argsort of finite values."""
+    keys, order = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
+    for i in range(len(values)):
+        keys[i], order[i] = key_of(values[i]), i
+    sort(keys, order, np.empty(sort_space(len(values)), np.int64))
+    return order
+
+
+@compiled
 def _span(n: int, ends: Integers, cost: Floats, chosen: Floats, alpha: Floats) -> None:
     """Kruskal's tree, as 0 or 1 for each edge, and each edge's alpha unless that is empty."""
     # `parent` keeps the order of the joins, which `root` forgets as it shortens its paths.
@@ -72,7 +81,7 @@ def _span(n: int, ends: Integers, cost: Floats, chosen: Floats, alpha: Floats) -
     joined_at = np.empty(n)
     for node in range(n):
         root[node], size[node] = node, 1
-    for e in ascending(cost):
+    for e in _ascending(cost):
         a, b = ends[e, 0], ends[e, 1]
         while root[np.uint64(a)] != a:
             root[np.uint64(a)] = a = root[np.uint64(root[np.uint64(a)])]

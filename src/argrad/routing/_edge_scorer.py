@@ -10,7 +10,7 @@ import numpy as np
 from argrad._files import PathLike, reading_archive, write_archive
 from argrad._native import compiled
 from argrad._network import Weights
-from argrad.routing._edge_features import FEATURES, describe, edges_of
+from argrad.routing._edge_features import FEATURES
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.memory import Ints, Reals
 from argrad.solvers.nearby import rank
@@ -72,20 +72,15 @@ def logits(features: Any, weights: Any, sizes: Integers) -> Floats:
 
 
 @compiled
-def learned_lists(
-    space: Floats, width: int, weights: Any, sizes: Integers, deadline_at: int
-) -> tuple[Integers, Floats, Floats]:
-    """Each node's best edges, best first; minus their logits, raveled; and the nodes' penalties."""
-    ends = edges_of(space)
-    features, penalty = describe(space, ends, deadline_at)
-    scores, n = logits(features, weights, sizes), len(penalty)
+def best_edges(n: int, ends: Integers, scores: Floats, width: int) -> Integers:
+    """The other ends of each node's best edges, best first, and then -1."""
     near, keys = np.empty((n, width), np.int64), np.empty(n * width)
     listed, listed_at = Ints(near.ctypes.data), Reals(keys.ctypes.data)
     for i in range(n * width):
-        listed[i], listed_at[i] = -1, 1e30
+        listed[i], keys[i] = -1, np.inf
     for e in range(len(ends)):
         for side in range(2):
             at = width * ends[e, side]
             if -scores[e] < keys[at + width - 1]:
                 rank(listed + at, listed_at + at, width, ends[e, 1 - side], -scores[e])
-    return near, keys, penalty
+    return near

@@ -8,32 +8,32 @@ import numpy as np
 
 from argrad._native import compiled, is_past, keep_alive, now, step
 from argrad.errors import InputError, SolverError, check_choice, check_count, check_positive
-from argrad.routing._edge_scorer import learned_lists, load_scorer
+from argrad.routing._edge_features import GRAPH, describe, edges_of
+from argrad.routing._edge_scorer import best_edges, load_scorer, logits
 from argrad.routing._instances import Instances, answer, gather, on_host, vehicles_used
 from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.construction import greedy_tour, nearest_walk
 from argrad.solvers.distances import GEO, MATRIX
 from argrad.solvers.local_search import DEEPEST, shorten
-from argrad.solvers.nearby import Space, distance, neighbours, space_of, weigh
+from argrad.solvers.nearby import Space, nearest_walk, neighbours, space_of, weigh
 from argrad.solvers.pacing import PATIENCE_NS, run_rows
 from argrad.solvers.subsets import with_slack
 
 MOST_SEARCHED = 250_000
 MOST_ON_THE_GLOBE = 5000  # GEO's distances are dear, and so go into a matrix
-KICKS_PER_NODE = 5
+KICKS_PER_NODE = 4
 _MOST_KICKS = 2**40
 _LONGEST = 1e9  # seconds, so that the clock does not overflow
 
 
 class Lists(NamedTuple):
-    """How many candidate edges a node gets: `learned` ones, or else as `neighbours` has it."""
+    """A node's candidate edges: those of `neighbours`, or the `learned` best of such edges."""
 
-    learned: int = 0
-    nearest: int = 0
+    nearest: int
     each_side: int = 0
+    learned: int = 0
 
 
-CANDIDATES = {"learned": Lists(learned=6), "nearest": Lists(nearest=5, each_side=2)}
+CANDIDATES = {"learned": Lists(*GRAPH, learned=6), "nearest": Lists(nearest=5, each_side=2)}
 
 
 def search(
@@ -53,7 +53,7 @@ def search(
 
     `start` holds orders to polish, which never get longer. Routes for vehicles need it, and keep
     their customers. Each instance gets `kicks` kicks or `seconds` of them, whichever ends first;
-    with neither, five for each node. Without `seconds`, a seed always gives the same answer.
+    with neither, four for each node. Without `seconds`, a seed always gives the same answer.
     """
     instances = gather(coordinates, demands, capacity, vehicles, distances=distances)
     check_choice("candidates", candidates, CANDIDATES)
@@ -76,14 +76,43 @@ def search_with(
     kicks = min(check_count("kicks", kicks, 0), _MOST_KICKS)
     seconds = _LONGEST if seconds is None else check_positive("seconds", seconds, or_zero=True)
     ns = int(1e9 * min(seconds, _LONGEST))
+    ns_left = np.full(len(instances), ns)
     state = np.random.SeedSequence(check_count("seed", seed, 0)).generate_state(1).item()
-    starts, orders = (
-        _starts(instances, start),
-        np.zeros((len(instances), instances.width), np.int64),
+
+    def polished(starts: Integers, kicks: int) -> Integers:
+        orders = np.zeros((len(instances), instances.width), np.int64)
+        settings = *lists, *load_scorer(), kicks, 1 + state % (2**31 - 2)
+        guess = 10_000 * n + min(10_000 * kicks, ns)
+        _run(_search_rows, instances, (starts, orders, ns_left, *settings), guess)
+        return orders
+
+    if start is not None:
+        return polished(_checked_start(instances, start), kicks)
+    if instances.demands is not None:
+        raise InputError(
+            "The search improves the routes of vehicles, but does not share out customers. "
+            "Pass start, such as the orders from nearest_neighbour."
+        )
+    outlined = _first_tours(
+        instances, lambda tours: polished(tours, min(kicks, KICKS_PER_NODE * n))
     )
-    settings = start is not None, *lists, *load_scorer(), kicks, ns, 1 + state % (2**31 - 2)
-    _run(_search_rows, instances, (starts, orders, *settings), 10_000 * n + min(10_000 * kicks, ns))
-    return orders
+    return polished(outlined, kicks)
+
+
+def _first_tours(instances: Instances, polish: Callable[[Integers], Integers]) -> Integers:
+    """Cut the nearest-neighbour tour at its long edges, and order the pieces by their first nodes.
+
+    A tight cluster is then one node to the search, whose lists would hardly see out of it.
+    """
+    walk, rows = _walks(instances), np.arange(len(instances))[:, None]
+    steps = instances.lengths(np.stack([np.roll(walk, 1, 1), walk], -1))
+    is_first = (steps > steps.mean(1, keepdims=True)) | (walk == 0)
+    outline = polish((walk * is_first)[rows, np.argsort(~is_first, 1, kind="stable")])
+    turn = np.zeros_like(walk)
+    turn[rows, outline] = np.arange(instances.n)
+    turn[:, 0] = 0  # the padding wrote there too
+    first = np.maximum.accumulate(is_first * np.arange(instances.n), 1)
+    return walk[rows, np.argsort(turn[rows, walk[rows, first]], 1, kind="stable")]
 
 
 def nearest_neighbour(
@@ -96,11 +125,7 @@ def nearest_neighbour(
 ) -> Any:
     """From node 0, always on to the nearest node left that fits, or else back to the depot."""
     instances = gather(coordinates, demands, capacity, vehicles, distances=distances)
-    orders = np.zeros((len(instances), instances.width), np.int64)
-    loads, room = np.zeros((len(instances), instances.n)), np.zeros(len(instances))
-    if instances.demands is not None:
-        loads, room = instances.demands, np.nan_to_num(with_slack(instances.capacity))
-    _run(_walk_rows, instances, (loads, room, orders), 300 * instances.n)
+    orders = _walks(instances)
     if instances.vehicles and (over := vehicles_used(orders) > instances.vehicles).any():
         name, index = instances.who(over.argmax())
         raise SolverError(
@@ -111,20 +136,22 @@ def nearest_neighbour(
     return answer(instances, orders, distances if coordinates is None else coordinates)
 
 
-def _starts(instances: Instances, start: Any) -> Integers:
-    """The orders to polish, each from node 0, or else the nodes in turn."""
-    if start is None:
-        if instances.demands is not None:
-            raise InputError(
-                "The search improves the routes of vehicles, but does not share out customers. "
-                "Pass start, such as the orders from nearest_neighbour."
-            )
-        return np.tile(np.arange(instances.n), (len(instances), 1))
+def _walks(instances: Instances) -> Integers:
+    orders = np.zeros((len(instances), instances.width), np.int64)
+    loads, room = np.zeros((len(instances), instances.n)), np.zeros(len(instances))
+    if instances.demands is not None:
+        loads, room = instances.demands, np.nan_to_num(with_slack(instances.capacity))
+    _run(_walk_rows, instances, (loads, room, orders), 500 * instances.n)
+    return orders
+
+
+def _checked_start(instances: Instances, start: Any) -> Integers:
+    """A row for each instance, from node 0."""
     given = on_host(start)
     if given.shape[:-1] != instances.batch or not given.ndim or given.dtype.kind not in "iu":
         raise InputError(
-            f"start must be node numbers, as integers of shape {(*instances.batch, instances.width)}"
-            f", not {given.dtype} of shape {given.shape}."
+            f"start must list nodes, as integers of shape {(*instances.batch, instances.width)}, "
+            f"not {given.dtype} of shape {given.shape}."
         )
     orders = given.reshape(len(instances), given.shape[-1]).astype(np.int64)
     instances.checked(orders, InputError)
@@ -145,16 +172,6 @@ def _run(kernel: Callable[..., int], instances: Instances, rest: tuple[Any, ...]
     run_rows(work, len(instances), ns + n * n * {MATRIX: 5, GEO: 30}.get(rule, 0))
 
 
-@compiled
-def nearest_lists(space: Floats, nearest: int, each_side: int) -> tuple[Integers, Floats, Floats]:
-    """As `learned_lists`, with distances for keys, and no penalties."""
-    near, s = neighbours(space, nearest, each_side), Space(space.ctypes.data)
-    keys, (n, width) = np.empty(near.size), near.shape
-    for i in range(n * width):
-        keys[i] = distance(s, i // width, max(near[i // width, i % width], 0))
-    return near, keys, np.zeros(n)
-
-
 @step
 def _first(names: Integers, order: Integers) -> int:
     """The place in `order` of the node that a space got first, which is the depot."""
@@ -170,14 +187,13 @@ def _search_rows(
     data: Floats,
     starts: Integers,
     orders: Integers,
-    is_polishing: bool,
-    learned: int,
+    ns_left: Integers,
     nearest: int,
     each_side: int,
+    learned: int,
     weights: Any,
     sizes: Integers,
     kicks: int,
-    ns: int,
     seed: int,
     start: int,
     stop: int,
@@ -192,18 +208,16 @@ def _search_rows(
             nodes, n, first = given[first:end], end - first, end
             if n > 3:
                 space, names = space_of(rule, data[row], nodes)
+                near, penalty = neighbours(space, nearest, each_side), np.zeros(n)
                 if learned:
-                    near, keys, penalty = learned_lists(space, learned, weights, sizes, deadline_at)
-                else:
-                    near, keys, penalty = nearest_lists(space, nearest, each_side)
+                    ends = edges_of(near)
+                    features, penalty = describe(space, ends, deadline_at)
+                    near = best_edges(n, ends, logits(features, weights, sizes), learned)
                 tour, customers = np.empty(n, np.int64), data.shape[1] - 1
-                if is_polishing:
-                    for node in range(n):
-                        tour[names[node]] = node
-                else:
-                    greedy_tour(space, near, keys, tour)
+                for node in range(n):
+                    tour[names[node]] = node
                 share = kicks * (n - 1) // customers
-                until = began + ns // customers * (done + n - 1)
+                until = began + ns_left[row] // customers * (done + n - 1)
                 shorten(space, tour, near, penalty, DEEPEST, share, seed, until, deadline_at)
                 depot = _first(names, tour)
                 for i in range(n):
@@ -214,6 +228,7 @@ def _search_rows(
             done, at = done + n - 1, at + n * (n > 1)  # an empty route is dropped
         if is_past(deadline_at):
             return row
+        ns_left[row] -= now() - began
     return stop
 
 

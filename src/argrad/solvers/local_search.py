@@ -139,7 +139,7 @@ def _activate(s: Search, entry: int) -> None:
 
 @step
 def _is_added(s: Search, a: int, b: int) -> bool:
-    for i in range(4 * s.depth):
+    for i in range(4 * s.depth):  # noqa: SIM110  # Numba compiles no generator
         if s.added[i] == a and s.added[i ^ 1] == b:
             return True
     return False

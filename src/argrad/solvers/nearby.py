@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from argrad._native import compiled, step
+from argrad._native import compiled, lowest_bit, step
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.distances import GEO, MATRIX, between, in_the_plane
 from argrad.solvers.memory import Ints, Reals, Struct, clear
 
+# For a plain literal as an argument, Numba would compile a second copy of the function.
+_ONE: Any = np.int64(1)
 ANYWHERE: Any = np.int64(4)  # the other sides of a node are its quadrants
 _MOST_FOUND = 32
-_DEEPEST = 64
+_STACK = 64
 
 
 class Space(Struct):
@@ -42,12 +44,12 @@ def empty_space(rule: int, n: int) -> Floats:
     leaves = 1
     while rule != MATRIX and 8 * leaves < n:
         leaves *= 2
-    words = _WORDS + 2 * _MOST_FOUND + _DEEPEST + 10 * leaves + n
+    words = _WORDS + 2 * _MOST_FOUND + _STACK + 10 * leaves + n
     space = np.empty(words + n * (n if rule == MATRIX else 2))
     s, at = Space(space.ctypes.data), space.ctypes.data + 8 * _WORDS
     clear(Reals(space.ctypes.data), words)
     s.n, s.rule, s.leaves, s.found, s.stack = n, rule, leaves, Ints(at), Ints(at) + _MOST_FOUND
-    s.found_at = Reals(at) + (_MOST_FOUND + _DEEPEST)
+    s.found_at = Reals(at) + (_MOST_FOUND + _STACK)
     s.corners = s.found_at + _MOST_FOUND
     s.lightest = s.corners + 8 * leaves
     s.weight = s.lightest + 2 * leaves
@@ -98,8 +100,8 @@ def space_of(rule: int, data: Floats, nodes: Integers) -> tuple[Floats, Integers
             s.data[2 * a], s.data[2 * a + 1] = data[nodes[a], 0], data[nodes[a], 1]
     for box in range(1, 1 if s.rule == MATRIX else 2 * s.leaves):
         level *= 1 + (box == 2 * level)
-        low, high, c = (box - level) * n // level, (box - level + 1) * n // level, s.corners
-        c = c + 4 * box
+        low, high = (box - level) * n // level, (box - level + 1) * n // level
+        c = s.corners + 4 * box
         c[0], c[1], c[2], c[3] = np.inf, np.inf, -np.inf, -np.inf
         for i in range(2 * low, 2 * high):
             c[i & 1], c[2 + (i & 1)] = min(c[i & 1], s.data[i]), max(c[2 + (i & 1)], s.data[i])
@@ -167,11 +169,8 @@ def find(s: Space, node: int, count: int, side: int, room: float) -> None:
     """The nearest others on a side that weigh at most `room`; -1 where there are too few."""
     for i in range(count):
         s.found[i], s.found_at[i] = -1, np.inf
-    home = box = _leaf_of(s, node)
-    size = 0
-    while box > 1:  # the other half at each level, so that the search spreads out from the node
-        size, box = size + 1, box // 2
-    for i in range(size):
+    home, size = _leaf_of(s, node), lowest_bit(s.leaves)
+    for i in range(size):  # the other half at each level, so that the search spreads from the node
         s.stack[i] = (home >> (size - 1 - i)) ^ 1
     s.stack[size] = home
     while size >= 0:
@@ -252,3 +251,23 @@ def neighbours(space: Floats, nearest: int, each_side: int) -> Integers:
             near[node, k] = -1
         _list_around(s, node, nearest, each_side, Ints(near[node].ctypes.data))
     return near
+
+
+@step
+def nearest_walk(s: Space, depot: int, capacity: float, order: Integers) -> int:
+    """Always on to the nearest node whose weight fits, else to the depot. Returns the count.
+
+    This deletes every node. Each must fit on its own, and `capacity` must be finite.
+    """
+    weigh(s, depot, np.inf)
+    order[0], count, left, load = depot, 1, s.n - 1, 0.0
+    while left:
+        find(s, order[count - 1], _ONE, ANYWHERE, capacity - load)
+        node = s.found[0]
+        if node < 0:
+            node, load = depot, 0.0
+        else:
+            left, load = left - 1, load + s.weight[node]
+            weigh(s, node, np.inf)
+        order[count], count = node, count + 1
+    return count

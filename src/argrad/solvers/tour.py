@@ -12,7 +12,6 @@ from numba import types
 from argrad._native import c_address, compiled, step
 from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Integers, Status
 from argrad.solvers.batch import Kernel
-from argrad.solvers.construction import nearest_walk
 from argrad.solvers.distances import MATRIX
 from argrad.solvers.linear.branching import pseudocosts
 from argrad.solvers.linear.job import load_costs, offer, slack_basis, unload
@@ -23,7 +22,7 @@ from argrad.solvers.linear.state import LP, Job, Model, Rows, new_job, store_cut
 from argrad.solvers.linear.tableau import add_row, reload
 from argrad.solvers.local_search import DEEPEST, ENDLESS, shorten
 from argrad.solvers.memory import Reals, clear
-from argrad.solvers.nearby import ANYWHERE, Space, empty_space, find
+from argrad.solvers.nearby import ANYWHERE, Space, empty_space, find, nearest_walk
 
 _NEAREST = 4  # edges at each node that the LP starts with
 _CANDIDATES = 7  # at each node, for the first tour
