@@ -114,17 +114,18 @@ def describe(space: Floats, ends: Integers, deadline_at: int) -> tuple[Any, Floa
         length[e] = distance(s, ends[e, 0], ends[e, 1])
     nearest = _least_at_nodes(n, ends, length)
     scale = _scales(n, ends, length, nearest)
+    # Alpha with no penalties and with the last ones, and the share of trees that hold the edge.
     plain, alpha, share = np.empty(m), np.empty(m), np.zeros(m)
     penalty, pull, degree = np.zeros(n), np.zeros(n), np.zeros(n)
     for i in range(_STEPS):
         if 0 < i < _STEPS - 1 and is_past(deadline_at):
-            continue
+            continue  # the caller drops this row
         for e in range(m):
             cost[e] = length[e] + penalty[ends[e, 0]] + penalty[ends[e, 1]]
         _span(n, ends, cost, chosen, plain if i == 0 else alpha if i == _STEPS - 1 else alpha[:0])
         weight, size = 2 * (i + 1) / (_STEPS * (_STEPS + 1)), 0.25 * (1 - (i + 1) / _STEPS)
         for node in range(n):
-            pull[node] = 0.5 * pull[node] - 2
+            pull[node] = 0.5 * pull[node] - 2  # the degree's excess, with momentum
         for e in range(m):
             share[e] += weight * chosen[e]
             for side in range(2):
@@ -137,6 +138,7 @@ def describe(space: Floats, ends: Integers, deadline_at: int) -> tuple[Any, Floa
     for e in range(m):
         a, b = ends[e, 0], ends[e, 1]
         both, d = scale[a] + scale[b], length[e]
+        # The end that likes the edge better goes first, so that the nodes' numbers do not matter.
         a, b = (a, b) if cost[e] - cheapest[a, 1] < cost[e] - cheapest[b, 1] else (b, a)
         x[0, e], x[1, e] = share[e], _squash(plain[e], both / 4)
         x[2, e], x[3, e] = _squash(alpha[e], both / 8), _squash(scale[a] - scale[b], both)

@@ -93,10 +93,8 @@ def search_with(
             "The search improves the routes of vehicles, but does not share out customers. "
             "Pass start, such as the orders from nearest_neighbour."
         )
-    outlined = _first_tours(
-        instances, lambda tours: polished(tours, min(kicks, KICKS_PER_NODE * n))
-    )
-    return polished(outlined, kicks)
+    few = min(kicks, KICKS_PER_NODE * n)
+    return polished(_first_tours(instances, lambda tours: polished(tours, few)), kicks)
 
 
 def _first_tours(instances: Instances, polish: Callable[[Integers], Integers]) -> Integers:
@@ -107,6 +105,7 @@ def _first_tours(instances: Instances, polish: Callable[[Integers], Integers]) -
     walk, rows = _walks(instances), np.arange(len(instances))[:, None]
     steps = instances.lengths(np.stack([np.roll(walk, 1, 1), walk], -1))
     is_first = (steps > steps.mean(1, keepdims=True)) | (walk == 0)
+    # Padded with 0, the first nodes are one route, as that of a vehicle is.
     outline = polish((walk * is_first)[rows, np.argsort(~is_first, 1, kind="stable")])
     turn = np.zeros_like(walk)
     turn[rows, outline] = np.arange(instances.n)
@@ -138,7 +137,8 @@ def nearest_neighbour(
 
 def _walks(instances: Instances) -> Integers:
     orders = np.zeros((len(instances), instances.width), np.int64)
-    loads, room = np.zeros((len(instances), instances.n)), np.zeros(len(instances))
+    loads: Floats = np.zeros((len(instances), instances.n))
+    room = np.zeros(len(instances))
     if instances.demands is not None:
         loads, room = instances.demands, np.nan_to_num(with_slack(instances.capacity))
     _run(_walk_rows, instances, (loads, room, orders), 500 * instances.n)
@@ -208,7 +208,8 @@ def _search_rows(
             nodes, n, first = given[first:end], end - first, end
             if n > 3:
                 space, names = space_of(rule, data[row], nodes)
-                near, penalty = neighbours(space, nearest, each_side), np.zeros(n)
+                near = neighbours(space, nearest, each_side)
+                penalty: Floats = np.zeros(n)
                 if learned:
                     ends = edges_of(near)
                     features, penalty = describe(space, ends, deadline_at)

@@ -20,6 +20,7 @@ from argrad.solvers.nearby import Space, distance
 
 DEEPEST: Any = np.int64(30)  # steps in a chain
 ENDLESS: Any = np.int64(2**63 - 1)  # as `until`
+_MOST_TIES = 3  # steps that only penalties favour: on a grid, they would lead a chain on and on
 _LONGEST_SEGMENT = 200  # of a kick
 # A step that moves more nodes must beat the best tour, so it is never undone. That keeps the time
 # of a kick from growing with the tour.
@@ -139,7 +140,7 @@ def _activate(s: Search, entry: int) -> None:
 
 @step
 def _is_added(s: Search, a: int, b: int) -> bool:
-    for i in range(4 * s.depth):  # noqa: SIM110  # Numba compiles no generator
+    for i in range(4 * s.depth):  # noqa: SIM110 (Numba compiles no generator)
         if s.added[i] == a and s.added[i ^ 1] == b:
             return True
     return False
@@ -215,11 +216,12 @@ def _make_step(s: Search, t1: int, t2: int) -> None:
 @step
 def _chain(s: Search, t1: int, t2: int) -> bool:
     """Shorten the tour by steps that start with taking out (t1, t2), or leave it as it is."""
-    gain, entries = _cost(s, t1, t2), s.entries
+    gain, entries, ties = _cost(s, t1, t2), s.entries, 0
     s.depth, s.size = 0, abs(gain)
     while True:
+        bare = gain - s.penalty[t1] - s.penalty[t2]  # the gain in distance alone
         gain, is_closed = _choose_step(s, t1, t2, gain)
-        if not is_closed and (gain <= 0 or s.depth + 1 >= s.deepest):
+        if not is_closed and (gain <= 0 or s.depth + 1 >= s.deepest or ties == _MOST_TIES):
             _undo(s, entries)
             return False
         _make_step(s, t1, t2)
@@ -230,6 +232,7 @@ def _chain(s: Search, t1: int, t2: int) -> bool:
         new = s.added + 4 * s.depth
         new[0], new[1], new[2], new[3] = t2, s.t3, s.t4, s.t5
         s.size += gain + abs(_cost(s, t2, s.t3)) + abs(_cost(s, s.t4, s.t5))
+        ties += abs(bare - distance(s.space, t2, s.t3)) <= 1e-12 * abs(bare)
         s.depth, t2 = s.depth + 1, s.t6
 
 

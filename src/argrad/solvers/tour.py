@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from argrad._native import c_address, compiled, step
+from argrad._native import c_address, compiled, is_past, step
 from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Integers, Status
 from argrad.solvers.batch import Kernel
 from argrad.solvers.distances import MATRIX
@@ -265,6 +265,8 @@ def _best_tour(
     job = new_job(table, data, reals, integers[-1])
     lp, first = LP(job.stack), Reals(x.ctypes.data)
     allowed = _first_tour(job, costs, first, integers[-1])
+    if is_past(integers[-1]):  # a first tour that was cut short could settle a tie another way
+        return STALLED
     status = load_costs(lp, costs) if slack_basis(job) else STALLED
     if status == Status.OPTIMAL.value:
         reload(lp)
