@@ -140,11 +140,13 @@ def verdict(repeats, largest):
         for name, lists in RIVALS.items():
             kicks = kicks_for(seconds.mean(), lists, pilots)
             found[name] = np.transpose([ours(x, 0, lists, kicks) for x in instances])
-        best = min(found, key=lambda name: np.log(found[name][0]).mean())
-        *interval, p_value = ag.stats.paired_ratio(length, found[best][0])
-        times = 1e3 * seconds.mean(), 1e3 * found[best][1].mean()
-        change = 100 * (np.array(interval) - 1)
-        rows.append((f"{kind} {n}", len(instances), best, *times, *change, p_value))
+        for has_quadrants in (False, True):
+            names = [name for name in RIVALS if bool(RIVALS[name].each_side) == has_quadrants]
+            best = min(names, key=lambda name: np.log(found[name][0]).mean())
+            *interval, p_value = ag.stats.paired_ratio(length, found[best][0])
+            times = 1e3 * seconds.mean(), 1e3 * found[best][1].mean()
+            change = 100 * (np.array(interval) - 1)
+            rows.append((f"{kind} {n}", len(instances), best, *times, *change, p_value))
     corrected = ag.stats.holm([row[-1] for row in rows])
     rows = [
         (*row[:-1], p, "no verdict" if p >= 0.05 else "learned" if row[5] < 0 else "nearest")
@@ -153,7 +155,8 @@ def verdict(repeats, largest):
     columns = {"instances": "", "count": "d", "best rival": "", "learned: ms": ".1f"}
     columns |= {"rival: ms": ".1f", "length, %": "+.3f", "low": "+.3f", "high": "+.3f"}
     show(
-        "Learned candidates against the best of the nearest lists, in the same time, with scoring.",
+        "Learned candidates against the best nearest lists, without and with quadrants, in the "
+        "same time. Scoring counts.",
         columns | {"p (Holm)": ".2g", "winner": ""},
         rows,
         "The rival is picked after the fact, which favours it. Below 0, learned tours are shorter.",
