@@ -14,11 +14,12 @@ import numpy as np
 
 import argrad as ag
 from argrad._console import Report
-from argrad.routing._edge_scorer import SHIPPED, learned_lists, load_scorer
+from argrad.routing._edge_features import describe, edges_of
+from argrad.routing._edge_scorer import SHIPPED, best_edges, load_scorer, logits
 from argrad.routing._instances import gather
-from argrad.routing._search import CANDIDATES, KICKS_PER_NODE, Lists, nearest_lists, search_with
+from argrad.routing._search import CANDIDATES, KICKS_PER_NODE, Lists, search_with
 from argrad.solvers.distances import EUC_2D, MATRIX
-from argrad.solvers.nearby import space_of
+from argrad.solvers.nearby import neighbours, space_of
 from benchmarks.guide import markdown
 from benchmarks.train_edges import NEVER, draw, is_on, optimal_tour
 
@@ -74,7 +75,7 @@ def fresh(kind, n, count, seed=1):
 
 
 def show(setting, columns, rows, reading=""):
-    print(markdown(Report(setting, columns, rows, reading, None)), flush=True)
+    print(markdown(Report(setting, columns, rows, reading, None)).rstrip(), end="\n\n", flush=True)
 
 
 def against_lkh(groups, setting):
@@ -139,11 +140,13 @@ def verdict(repeats, largest):
         for name, lists in RIVALS.items():
             kicks = kicks_for(seconds.mean(), lists, pilots)
             found[name] = np.transpose([ours(x, 0, lists, kicks) for x in instances])
-        best = min(found, key=lambda name: np.log(found[name][0]).mean())
-        *interval, p_value = ag.stats.paired_ratio(length, found[best][0])
-        times = 1e3 * seconds.mean(), 1e3 * found[best][1].mean()
-        change = 100 * (np.array(interval) - 1)
-        rows.append((f"{kind} {n}", len(instances), best, *times, *change, p_value))
+        for has_quadrants in (False, True):
+            names = [name for name in RIVALS if bool(RIVALS[name].each_side) == has_quadrants]
+            best = min(names, key=lambda name: np.log(found[name][0]).mean())
+            *interval, p_value = ag.stats.paired_ratio(length, found[best][0])
+            times = 1e3 * seconds.mean(), 1e3 * found[best][1].mean()
+            change = 100 * (np.array(interval) - 1)
+            rows.append((f"{kind} {n}", len(instances), best, *times, *change, p_value))
     corrected = ag.stats.holm([row[-1] for row in rows])
     rows = [
         (*row[:-1], p, "no verdict" if p >= 0.05 else "learned" if row[5] < 0 else "nearest")
@@ -152,7 +155,8 @@ def verdict(repeats, largest):
     columns = {"instances": "", "count": "d", "best rival": "", "learned: ms": ".1f"}
     columns |= {"rival: ms": ".1f", "length, %": "+.3f", "low": "+.3f", "high": "+.3f"}
     show(
-        "Learned candidates against the best of the nearest lists, in the same time, with scoring.",
+        "Learned candidates against the best nearest lists, without and with quadrants, in the "
+        "same time. Scoring counts.",
         columns | {"p (Holm)": ".2g", "winner": ""},
         rows,
         "The rival is picked after the fact, which favours it. Below 0, learned tours are shorter.",
@@ -162,16 +166,17 @@ def verdict(repeats, largest):
 def coverage(instance, tour, lists, scorer=SHIPPED):
     """The share of a node's two edges on `tour` that its own list holds."""
     space, names = space_of(instance.rule, instance.data[0], np.arange(instance.n))
+    near = neighbours(space, lists.nearest, lists.each_side)
     if lists.learned:
-        near, *_ = learned_lists(space, lists.learned, *load_scorer(scorer), NEVER.deadline_at)
-    else:
-        near, *_ = nearest_lists(space, lists.nearest, lists.each_side)
+        ends = edges_of(near)
+        scores = logits(describe(space, ends, NEVER.deadline_at)[0], *load_scorer(scorer))
+        near = best_edges(instance.n, ends, scores, lists.learned)
     return (is_on(tour, names[:, None], names[near]) & (near >= 0)).sum() / (2 * instance.n)
 
 
 def edges(repeats, _largest):
     rng, kinds, shares = np.random.default_rng(1), (*KINDS, "grid", "matrix"), []
-    lists = {f"{k} learned": Lists(learned=k) for k in (3, 5, LEARNED.learned)} | RIVALS
+    lists = {f"{k} learned": LEARNED._replace(learned=k) for k in (3, 5, LEARNED.learned)} | RIVALS
     for kind in kinds:
         instances = [gather(**draw(kind, 100, rng)) for _ in range(5 * repeats)]
         solved = [(x, optimal_tour(x)) for x in instances]

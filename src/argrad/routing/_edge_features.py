@@ -11,19 +11,18 @@ import numpy as np
 
 from argrad._native import compiled, is_past, step
 from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.construction import ascending
-from argrad.solvers.nearby import Space, distance, neighbours
+from argrad.solvers.bucket_sort import key_of, sort, sort_space
+from argrad.solvers.nearby import Space, distance
 
 FEATURES = 18
-_GRAPH: Any = np.int64(6), np.int64(3)  # the arguments of `neighbours`
+GRAPH = 6, 3  # the arguments of `neighbours` that the scorer is trained with
 _RANKS = 5  # least values kept for a node
 _STEPS = 20  # of the penalties
 
 
 @compiled
-def edges_of(space: Floats) -> Integers:
+def edges_of(near: Integers) -> Integers:
     """The ends, (edges, 2), of each neighbour's edge once, and of a path through all nodes."""
-    near = neighbours(space, _GRAPH[0], _GRAPH[1])
     n, width = near.shape
     ends, count = np.empty((n * (width + 1), 2), np.int64), 0
     for a in range(n):
@@ -65,6 +64,16 @@ def _scales(n: int, ends: Integers, length: Floats, least: Floats) -> Floats:
 
 
 @compiled
+def _ascending(values: Floats) -> Integers:
+    """A stable argsort of finite values."""
+    keys, order = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
+    for i in range(len(values)):
+        keys[i], order[i] = key_of(values[i]), i
+    sort(keys, order, np.empty(sort_space(len(values)), np.int64))
+    return order
+
+
+@compiled
 def _span(n: int, ends: Integers, cost: Floats, chosen: Floats, alpha: Floats) -> None:
     """Kruskal's tree, as 0 or 1 for each edge, and each edge's alpha unless that is empty."""
     # `parent` keeps the order of the joins, which `root` forgets as it shortens its paths.
@@ -72,7 +81,7 @@ def _span(n: int, ends: Integers, cost: Floats, chosen: Floats, alpha: Floats) -
     joined_at = np.empty(n)
     for node in range(n):
         root[node], size[node] = node, 1
-    for e in ascending(cost):
+    for e in _ascending(cost):
         a, b = ends[e, 0], ends[e, 1]
         while root[np.uint64(a)] != a:
             root[np.uint64(a)] = a = root[np.uint64(root[np.uint64(a)])]
@@ -105,17 +114,18 @@ def describe(space: Floats, ends: Integers, deadline_at: int) -> tuple[Any, Floa
         length[e] = distance(s, ends[e, 0], ends[e, 1])
     nearest = _least_at_nodes(n, ends, length)
     scale = _scales(n, ends, length, nearest)
+    # Alpha with no penalties and with the last ones, and the share of trees that hold the edge.
     plain, alpha, share = np.empty(m), np.empty(m), np.zeros(m)
     penalty, pull, degree = np.zeros(n), np.zeros(n), np.zeros(n)
     for i in range(_STEPS):
         if 0 < i < _STEPS - 1 and is_past(deadline_at):
-            continue
+            continue  # the caller drops this row
         for e in range(m):
             cost[e] = length[e] + penalty[ends[e, 0]] + penalty[ends[e, 1]]
         _span(n, ends, cost, chosen, plain if i == 0 else alpha if i == _STEPS - 1 else alpha[:0])
         weight, size = 2 * (i + 1) / (_STEPS * (_STEPS + 1)), 0.25 * (1 - (i + 1) / _STEPS)
         for node in range(n):
-            pull[node] = 0.5 * pull[node] - 2
+            pull[node] = 0.5 * pull[node] - 2  # the degree's excess, with momentum
         for e in range(m):
             share[e] += weight * chosen[e]
             for side in range(2):
@@ -128,6 +138,7 @@ def describe(space: Floats, ends: Integers, deadline_at: int) -> tuple[Any, Floa
     for e in range(m):
         a, b = ends[e, 0], ends[e, 1]
         both, d = scale[a] + scale[b], length[e]
+        # The end that likes the edge better goes first, so that the nodes' numbers do not matter.
         a, b = (a, b) if cost[e] - cheapest[a, 1] < cost[e] - cheapest[b, 1] else (b, a)
         x[0, e], x[1, e] = share[e], _squash(plain[e], both / 4)
         x[2, e], x[3, e] = _squash(alpha[e], both / 8), _squash(scale[a] - scale[b], both)
