@@ -9,6 +9,7 @@ from argrad.routing._instances import Instances
 from argrad.routing._picture import draw
 from argrad.routing._router import SHIPPED, Router, load
 from argrad.routing._routers import solve
+from argrad.routing._search import nearest_neighbour, search
 from argrad.routing._train import train
 
 __all__ = [
@@ -21,7 +22,9 @@ __all__ = [
     "draw",
     "generate",
     "load",
+    "nearest_neighbour",
     "read",
+    "search",
     "solve",
     "train",
     "write",
