@@ -7,36 +7,33 @@ import typer
 
 from argrad import plot
 from argrad._cluster import connected
-from argrad._console import progress, show
+from argrad._console import output, progress
 from argrad._files import check_writable
-from argrad.cli._options import Checkpoint, Scheduler
-from argrad.errors import check_choice, require
+from argrad.cli._options import (
+    Checkpoint,
+    Dates,
+    Decimal,
+    Encoding,
+    Json,
+    Scheduler,
+    Sheet,
+    figure_of,
+    options_of,
+    save_figure,
+)
+from argrad.errors import InputError, check_choice, require
 
 app = typer.Typer()
 
-
-def _options_of(panel: str) -> Any:
-    def option(metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
-        return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **settings)
-
-    return option
-
-
-_column, _problem, _training, _reading, _file = map(
-    _options_of, ("Columns", "Problem", "Training", "If the file leaves a doubt", "Options")
-)
+_column, _problem, _training, _file = map(options_of, ("Columns", "Problem", "Training", "Options"))
 Text = str | None
 Texts = list[str] | None
-Sheet = Annotated[Text, _reading("NAME", "The sheet of a workbook.")]
-Encoding = Annotated[str, _reading("NAME", "Of a CSV or TSV file, such as cp1252 or utf-16.")]
-Decimal = Annotated[Text, _reading(".|,", "The decimal mark, for numbers such as 1,234.")]
-Dates = Annotated[Text, _reading("dmy|mdy", "The order in dates such as 01/02/2024.")]
 
 
 @app.command()
 def fit(
     table: Annotated[Path, typer.Argument(help="The past, as .csv, .tsv, .xlsx or .parquet.")],
-    output: Annotated[Path, _file("MODEL", "Where to write the model.", "--output", "-o")],
+    path: Annotated[Path, _file("MODEL", "Where to write the model.", "--output", "-o")],
     problem: Annotated[
         str,
         _problem(
@@ -83,7 +80,7 @@ def fit(
     ] = False,
     model: Annotated[str, _training("NAME", "auto, linear, network or trees.")] = "auto",
     method: Annotated[
-        str, _training("NAME", "auto, squared_error, or a method such as spo+ or dbb.")
+        str, _training("NAME", "auto, squared_error, spo+, pg, fenchel_young, dbb or nid.")
     ] = "auto",
     test_fraction: Annotated[
         float, _training("SHARE", "Held out for the report; 0 trains on all.", min=0, max=0.9)
@@ -91,13 +88,14 @@ def fit(
     seed: Annotated[
         int, _training("N", "Picks the split and the batches.", min=0, max=2**32 - 1)
     ] = 0,
-    figure: Annotated[Path | None, _file("FILE", "Draw the report: .png, .svg or .pdf.")] = None,
+    figure: Annotated[Path | None, figure_of("the report")] = None,
     scheduler: Scheduler = None,
     checkpoint: Checkpoint = None,
     sheet: Sheet = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     dates: Dates = None,
+    as_json: Json = False,
 ) -> None:
     """Learn to decide from a table of the past, and compare with simple baselines.
 
@@ -113,13 +111,15 @@ def fit(
         --target 'cost_*' --problem plant.lp
 
     Pairs take two, as in 'minutes_*_*'. Then apply the model with argrad decide.
-    A table may have up to 50 million cells and 2 GiB.
+    A table may have up to 50 million cells and 2 GiB. Needs the extra: tables.
     """
     check_choice("--sense", sense, ("min", "max", None))
-    check_writable(output, table, problem)
+    check_writable(path, table, problem)
     if figure:
-        plot.check(figure, table, problem, output)
-    with connected(scheduler) as executor:
+        plot.check(figure, table, problem, path)
+        if not test_fraction:
+            raise InputError("--figure draws the report, and --test-fraction 0 gives none.")
+    with output(as_json) as show, connected(scheduler) as executor:
         with progress() as on_progress:
             spelling = _spelling(sheet, encoding, decimal, dates)
             from argrad.fit import _table_fit
@@ -135,24 +135,25 @@ def fit(
             )
         show(*ready.notes, "")
         estimator = _table_fit.train(ready, model=model, method=method, random_state=seed)
-        estimator.save(output)
-        show(f"The model is in {output}.")
+        estimator.save(path)
+        show(f"The model is in {path}.", output=path, summary=estimator.summary_)
         report, notes = _table_fit.report(ready, estimator)
-    show(*notes, *(report.parts() if report else ()))
-    if report and figure:
-        plot.save(report.draw, figure)
-        show(f"The figure is in {figure}.")
+        show(*notes)
+        if report:
+            show(report)
+            save_figure(report.draw, figure, show)
 
 
 @app.command()
 def decide(
     model: Annotated[Path, typer.Argument(help="From argrad fit.")],
     table: Annotated[Path, typer.Argument(help="The instances to decide.")],
-    output: Annotated[Path, _file("TABLE", "A .csv, .tsv, .xlsx or .parquet.", "--output", "-o")],
+    path: Annotated[Path, _file("TABLE", "A .csv, .tsv, .xlsx or .parquet.", "--output", "-o")],
     sheet: Sheet = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     dates: Dates = None,
+    as_json: Json = False,
 ) -> None:
     """Make decisions for new instances, with a model from argrad fit.
 
@@ -162,15 +163,16 @@ def decide(
     The output has your ids and the decisions: 1 for a chosen item and 0 for the others,
     or the value of each variable of a model file.
     """
-    check_writable(output, model, table)
-    with progress():
-        spelling = _spelling(sheet, encoding, decimal, dates)
-        from argrad._tables import files
-        from argrad.fit import _table_decide
+    check_writable(path, model, table)
+    with output(as_json) as show:
+        with progress():
+            spelling = _spelling(sheet, encoding, decimal, dates)
+            from argrad._tables import files
+            from argrad.fit import _table_decide
 
-        files.format_of(output, to_write=True)
-        notes = _table_decide.decide(model, table, output, spelling)
-    show(*notes)
+            files.format_of(path, to_write=True)
+            notes = _table_decide.decide(model, table, path, spelling)
+        show(*notes, output=path)
 
 
 def _spelling(sheet: Text, encoding: str, decimal: Text, dates: Text) -> Any:

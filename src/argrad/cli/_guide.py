@@ -10,11 +10,16 @@ from typer import Argument, Option
 import argrad
 from argrad import plot
 from argrad._cluster import connected
-from argrad._console import progress, show
+from argrad._console import output, progress
 from argrad._files import check_writable, replacing
-from argrad.cli._options import Checkpoint, Scheduler
+from argrad.cli._options import Checkpoint, Json, Scheduler, figure_of, make_folder, save_figure
 
-app = typer.Typer(no_args_is_help=True, help="Learn to make SCIP faster on your own instances.")
+app = typer.Typer(
+    no_args_is_help=True,
+    help="Learn to make SCIP faster on your own instances.\n\n"
+    "First learn from past instances, then compare on new ones, then solve with the policy. "
+    "Those three need the extra: scip.",
+)
 
 Folder = Annotated[Path, Argument(help="A folder of MPS or LP files, which may be gzipped.")]
 
@@ -29,112 +34,134 @@ class Family(StrEnum):
 
 @app.command()
 def generate(
-    family: Family,
-    output: Annotated[Path, Option("--output", "-o", help="The folder; it is made if need be.")],
+    family: Annotated[Family, Argument(metavar="FAMILY", help="One of the families above.")],
+    folder: Annotated[Path, Option("--output", "-o", help="The folder; it is made if need be.")],
     count: Annotated[int, Option(help="How many instances.")] = 50,
     seed: Annotated[int, Option(help="Another seed gives other instances.")] = 0,
     size: Annotated[
-        tuple[int, int] | None,
-        Option(
-            help="By default: 500 elements and 1000 sets; 100 items and 500 bids; 50 sites and 100 "
-            "customers; 500 nodes and 4 links from each; 5 resources and 50 items."
-        ),
+        tuple[int, int] | None, Option(metavar="M N", help="The family's two numbers, as above.")
     ] = None,
+    as_json: Json = False,
 ) -> None:
-    """Write random instances of a family as MPS files."""
+    """Write random instances of a family as MPS files.
+
+    The families, and their default sizes:
+      set-cover          500 elements, 1000 sets
+      auctions           100 items, 500 bids
+      facility-location  50 sites, 100 customers
+      independent-set    500 nodes, 4 links from each
+      knapsack           5 resources, 50 items
+    """
     from argrad.guide._families import FAMILIES
     from argrad.guide._instances import write
 
-    with progress() as on_progress:
-        problems = argrad.guide.generate(family, count, seed, size)
-        try:
-            output.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise argrad.InputError(f"{output} cannot be a folder: {error.strerror}.") from error
-        stem = "{}-{}x{}-{}".format(family, *(size or FAMILIES[family][1]), seed)
-        for place, problem in enumerate(problems):
-            write(problem, output / f"{stem}-{place:03}.mps")
-            on_progress("Writing", place / count)
-    show(f"The instances are in {output}.")
+    with output(as_json) as show:
+        with progress() as on_progress:
+            problems = argrad.guide.generate(family, count, seed, size)
+            stem = "{}-{}x{}-{}".format(family, *(size or FAMILIES[family][1]), seed)
+            make_folder(folder)
+            files = []
+            for place, problem in enumerate(problems):
+                files.append(folder / f"{stem}-{place:03}.mps")
+                write(problem, files[-1])
+                on_progress("Writing", place / count)
+        show(f"The instances are in {folder}.", output=folder, files=files)
 
 
 @app.command()
 def learn(
     folder: Folder,
-    output: Annotated[Path, Option("--output", "-o", help="Where to write the policy.")],
+    path: Annotated[Path, Option("--output", "-o", help="Where to write the policy.")],
     minutes: Annotated[float, Option(help="How long to learn for, on all cores.")] = 10,
     parts: Annotated[
-        str, Option(help="Which parts to try.")
-    ] = "settings,branching,heuristic,retuning,nodes,cuts,graph",
+        str, Option(metavar="A,B", help="Which parts to try, with commas between them.")
+    ] = "settings, branching, heuristic, retuning, nodes, cuts, graph",
     seed: Annotated[int, Option(help="Picks the validation instances, and the trials.")] = 0,
     scheduler: Scheduler = None,
     checkpoint: Checkpoint = None,
+    as_json: Json = False,
 ) -> None:
-    """Learn a policy from past instances. A part is used only if it pays on some held back."""
-    check_writable(output)
+    """Learn a policy from past instances. A part is used only if it pays on some held back.
+
+    It takes 6 to 200 instances, and time for a few hundred solves:
+      argrad guide learn past -o fast.policy --minutes 10
+    """
+    check_writable(path)
     wanted = [kind.strip() for kind in parts.split(",")]
-    with connected(scheduler) as executor:
+    with output(as_json) as show, connected(scheduler) as executor:
         policy = argrad.guide.learn(
             folder, minutes, parts=wanted, seed=seed, executor=executor, checkpoint=checkpoint
         )
-    policy.save(output)
-    show(str(policy), f"The policy is in {output}. Test it on new instances: argrad guide compare.")
+        policy.save(path)
+        show(str(policy), used=policy.used, parts=policy.notes)
+        show(
+            f"The policy is in {path}. Test it on new instances: argrad guide compare.", output=path
+        )
 
 
 @app.command()
 def solve(
     file: Annotated[Path, Argument(help="An MPS or LP file, which may be gzipped.")],
-    policy: Annotated[Path | None, Option(help="Without one, SCIP's defaults solve it.")] = None,
-    output: Annotated[
+    policy: Annotated[
+        Path | None, Option(help="From argrad guide learn.", show_default="SCIP's defaults")
+    ] = None,
+    path: Annotated[
         Path | None, Option("--output", "-o", help="Write the solution here, in SCIP's format.")
     ] = None,
-    time_limit: Annotated[float | None, Option(help="In seconds.")] = None,
+    time_limit: Annotated[float | None, Option(help="In seconds.", show_default="none")] = None,
+    as_json: Json = False,
 ) -> None:
     """Solve one instance. The exit status is 1 unless the solution is proved optimal."""
-    if output:
-        check_writable(output, file, *filter(None, [policy]))
-    guide = argrad.guide
-    result = guide.solve(file, guide.load(policy) if policy else None, time_limit=time_limit)
-    found = f", objective {result.objective:.12g}, bound {result.bound:.12g}" * bool(
-        result.solution
-    )
-    show(f"{result.status}{found}: {result.nodes} nodes in {result.seconds:.2f} s")
-    if output and result.solution:
-        lines = [f"solution status: {result.status}", f"objective value: {result.objective!r}"]
-        lines += [f"{name} {value!r}" for name, value in result.solution.items() if value]
-        with replacing(output) as unfinished:
-            unfinished.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    if path:
+        check_writable(path, file, *filter(None, [policy]))
+    with output(as_json) as show:
+        guide = argrad.guide
+        result = guide.solve(file, guide.load(policy) if policy else None, time_limit=time_limit)
+        found = result.status
+        if result.solution:
+            found += f", objective {result.objective:.12g}, bound {result.bound:.12g}"
+        show(f"{found}: {result.nodes} nodes in {result.seconds:.2f} s", **result._asdict())
+        if path and result.solution:
+            lines = [f"solution status: {result.status}", f"objective value: {result.objective!r}"]
+            lines += [f"{name} {value!r}" for name, value in result.solution.items() if value]
+            with replacing(path) as unfinished:
+                unfinished.write_text("\n".join(lines) + "\n", encoding="utf-8")
+            show(f"The solution is in {path}.", output=path)
+        elif path:
+            show(f"There is no solution, so {path} was not written.")
     raise typer.Exit(result.status != "optimal")
 
 
 @app.command()
 def compare(
     folder: Folder,
-    policy: Annotated[Path, Option(help="The file that `argrad guide learn` wrote.")],
+    policy: Annotated[Path, Option(help="From argrad guide learn.")],
     time_limit: Annotated[float, Option(help="In seconds, for each solve.")] = 300,
     parts: Annotated[
         bool, Option("--parts", help="Also the settings alone, and each part's own effect.")
     ] = False,
-    highs: Annotated[bool, Option("--highs", help="Also HiGHS.")] = False,
-    figure: Annotated[Path | None, Option(help="Draw the performance profile here.")] = None,
+    highs: Annotated[bool, Option("--highs", help="Also the solver HiGHS.")] = False,
+    figure: Annotated[Path | None, figure_of("the performance profile")] = None,
     scheduler: Scheduler = None,
     checkpoint: Checkpoint = None,
+    as_json: Json = False,
 ) -> None:
-    """Time a policy against SCIP's defaults, on instances that it was not learned from."""
+    """Time a policy against SCIP's defaults, on instances that it was not learned from.
+
+    The exit status is 1 if two answers cannot both be right.
+    """
     if figure:
         plot.check(figure, policy)
-    guide = argrad.guide
-    with connected(scheduler) as executor:
-        found = guide.compare(
+    with output(as_json) as show, connected(scheduler) as executor:
+        found = argrad.guide.compare(
             folder,
-            guide.load(policy),
+            argrad.guide.load(policy),
             time_limit=time_limit,
             parts=parts,
             highs=highs,
             executor=executor,
             checkpoint=checkpoint,
         )
-    show(*found.report.parts())
-    if figure:
-        plot.save(found.draw, figure)
+        show(found.report, disagreements=found.disagreements)
+        save_figure(found.draw, figure, show)
     raise typer.Exit(bool(found.disagreements))

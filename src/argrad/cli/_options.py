@@ -1,15 +1,59 @@
-"""Options that several commands have."""
+"""Options that several commands have, and what is done with them."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+from argrad import plot
+from argrad._console import Show
+from argrad.errors import InputError
+
+
+def options_of(panel: str) -> Any:
+    """Makes options that the help lists together."""
+
+    def option(metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
+        return Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **settings)
+
+    return option
+
+
+_reading = options_of("If a table leaves a doubt")
+Sheet = Annotated[str | None, _reading("NAME", "The sheet of a workbook.")]
+Encoding = Annotated[str, _reading("NAME", "Of a CSV or TSV file, such as cp1252 or utf-16.")]
+Decimal = Annotated[str | None, _reading(".|,", "The decimal mark, for numbers such as 1,234.")]
+Dates = Annotated[str | None, _reading("dmy|mdy", "The order in dates such as 01/02/2024.")]
+
+Json = Annotated[bool, Option("--json", help="Give the result as JSON; the text goes to stderr.")]
 Scheduler = Annotated[
     str | None,
-    Option(metavar="ADDRESS", help="Work on this Dask scheduler's cluster, which you must trust."),
+    Option(
+        metavar="ADDRESS",
+        help="Work on the Dask cluster at tcp://HOST:PORT, which you must trust.",
+    ),
 ]
 Checkpoint = Annotated[
     Path | None,
     Option(metavar="DIR", help="Keep finished work here, and resume from it when run again."),
 ]
+
+
+def figure_of(subject: str) -> Any:
+    return Option(metavar="FILE", help=f"Draw {subject}: .png, .svg or .pdf.")
+
+
+def save_figure(draw: Callable[[Any], None], path: Path | None, show: Show) -> None:
+    """If `--figure` asked for one."""
+    if path:
+        plot.save(draw, path)
+        show(f"The figure is in {path}.", figure=path)
+
+
+def make_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path} cannot be a folder: {error.strerror}.") from error
+    return path

@@ -8,12 +8,12 @@ from typer import Argument, Option
 
 import argrad
 from argrad import plot
-from argrad._console import progress, show
+from argrad._console import output, progress
 from argrad._files import check_writable
 from argrad.cli import _route_train
-from argrad.cli._fit import Decimal, Encoding, Sheet
+from argrad.cli._options import Decimal, Encoding, Json, Sheet, figure_of, save_figure
 
-app = typer.Typer(no_args_is_help=True, help="Tours, and routes for vehicles.")
+app = typer.Typer(no_args_is_help=True, help="Find tours, and routes for vehicles.")
 app.add_typer(_route_train.app)
 
 Capacity = Annotated[float | None, Option(help="Of each vehicle, in place of the file's.")]
@@ -34,71 +34,88 @@ def solve(
             "latitude and longitude. For vehicles a table also has demand, and the depot first."
         ),
     ],
-    output: Annotated[
+    path: Annotated[
         Path, Option("--output", "-o", help="A .tour or .sol file, or a table of the stops.")
     ],
-    picture: Annotated[Path | None, Option(help="Draw the route here.")] = None,
-    router: Annotated[str, Option(help=f"auto, which is the best, or {_ROUTERS}.")] = "auto",
+    picture: Annotated[Path | None, figure_of("the route")] = None,
+    router: Annotated[str, Option(help=f"auto, which picks by the size, or {_ROUTERS}.")] = "auto",
     seconds: Annotated[
         float | None, Option(help="How long to look.", show_default="by the size")
     ] = None,
-    polish: Annotated[bool, Option("--polish", help="Then run the search from there.")] = False,
+    polish: Annotated[
+        bool, Option("--polish", help="Improve the router's answer by the search.")
+    ] = False,
     capacity: Capacity = None,
     vehicles: Vehicles = None,
     seed: Seed = 0,
     sheet: Sheet = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
+    as_json: Json = False,
 ) -> None:
-    """Find a short tour, or short routes for vehicles, and write the solution."""
-    check_writable(output, file, router)
-    with progress() as on_progress:
-        from argrad.routing import _formats, _instances, _picture, _routers
+    """Find a short tour, or short routes for vehicles, and write the solution.
 
-        spelling: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "decimal": decimal}
-        instance = _formats.read(file, capacity=capacity, vehicles=vehicles, **spelling)
-        _formats.check_output(instance, output)
+    For one tour, and for vehicles:
+      argrad route solve cities.tsp -o cities.tour
+      argrad route solve stops.csv -o plan.csv --capacity 40
+    """
+    check_writable(path, file, router)
+    with output(as_json) as show:
+        with progress() as on_progress:
+            from argrad.routing import _formats, _instances, _picture, _routers
+
+            spelling: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "decimal": decimal}
+            instance = _formats.read(file, capacity=capacity, vehicles=vehicles, **spelling)
+            _formats.check_output(instance, path)
+            if picture:
+                _picture.check_picture(instance, picture, path, router)
+            on_progress("Routing", 0.5)
+            orders, used = _routers.routed(instance, router, seconds, polish, seed)
+            notes = _formats.write(instance, orders, path)
+        length, is_optimal = instance.lengths(orders)[0], used == "exact"
+        fleet = None if instance.demands is None else _instances.vehicles_used(orders)[0]
+        found = f"Length {length:.12g} for {instance.n:,} nodes"
+        found += f", vehicles used: {fleet}" * (fleet is not None)
+        found += (
+            f", by {used}{' and polishing' * polish}: {'not proved ' * (not is_optimal)}optimal."
+        )
+        show(instance.reading, found, *notes, f"The solution is in {path}.", output=path)
+        show(length=length, nodes=instance.n, vehicles=fleet, router=used, optimal=is_optimal)
         if picture:
-            _picture.check_picture(instance, picture, output, router)
-        on_progress("Routing", 0.5)
-        orders, used = _routers.routed(instance, router, seconds, polish, seed)
-        notes = _formats.write(instance, orders, output)
-    found = f"Length {instance.lengths(orders)[0]:.12g} for {instance.n:,} nodes"
-    if instance.demands is not None:
-        found += f", vehicles used: {_instances.vehicles_used(orders)[0]}"
-    proof = "optimal" if used == "exact" else "not proved optimal"
-    found += f", by {used}{' and polishing' * polish}: {proof}."
-    show(instance.reading, found, *notes, f"The solution is in {output}.")
-    if picture:
-        _picture.draw(instance, orders, picture)
-        show(f"The picture is in {picture}.")
+            _picture.draw(instance, orders, picture)
+            show(f"The picture is in {picture}.", picture=picture)
 
 
 @app.command()
 def compare(
     folder: Annotated[
         Path,
-        Argument(help="Of instances. Known lengths come from optima.csv, .opt.tour or .sol files."),
+        Argument(
+            help="A folder of files as for argrad route solve. Known lengths come from its "
+            "optima.csv, .opt.tour or .sol files."
+        ),
     ],
     router: Annotated[
         list[str] | None, Option(help=f"{_ROUTERS}. Repeat it for more.", show_default="all")
     ] = None,
-    seconds: Annotated[float, Option(help="For each instance: exact, pyvrp and cp-sat.")] = 1,
-    figure: Annotated[Path | None, Option(help="Draw gap against time here.")] = None,
+    seconds: Annotated[
+        float, Option(help="The limit of exact, pyvrp and cp-sat on an instance.")
+    ] = 1,
+    figure: Annotated[Path | None, figure_of("gap against time")] = None,
     capacity: Capacity = None,
     vehicles: Vehicles = None,
     seed: Seed = 0,
     sheet: Sheet = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
+    as_json: Json = False,
 ) -> None:
     """Measure the gap and the time of each router, on your own instances."""
     if figure:
         plot.check(figure, *router or ())
     reading: dict[str, Any] = {"capacity": capacity, "vehicles": vehicles, "sheet": sheet}
     reading |= {"encoding": encoding, "decimal": decimal}
-    found = argrad.routing.compare(folder, router, seconds=seconds, seed=seed, **reading)
-    show(*found.report.parts())
-    if figure:
-        plot.save(found.draw, figure)
-        show(f"The figure is in {figure}.")
+    with output(as_json) as show:
+        found = argrad.routing.compare(folder, router, seconds=seconds, seed=seed, **reading)
+        show(found.report, best=found.best, failures=found.failures)
+        save_figure(found.draw, figure, show)

@@ -9,7 +9,8 @@ from typer import Option
 
 import argrad
 from argrad import plot
-from argrad._console import show, table
+from argrad._console import Report, output
+from argrad.cli._options import Json, figure_of, save_figure
 
 app = typer.Typer()
 
@@ -27,10 +28,10 @@ class Method(StrEnum):
 
 @app.command()
 def train(
-    output: Annotated[Path, Option("--output", "-o", help="Where to write the router.")],
-    problem: Problem = Problem.tsp,
+    path: Annotated[Path, Option("--output", "-o", help="Where to write the router.")],
+    problem: Annotated[Problem, Option(help="One tour, or routes for vehicles.")] = Problem.tsp,
     size: Annotated[int, Option(help="Nodes of a tour, or customers of a depot.")] = 20,
-    method: Method = Method.pomo,
+    method: Annotated[Method, Option(help="The network and its training.")] = Method.pomo,
     minutes: Annotated[
         float | None, Option(help="How long to train for.", show_default="10, without --steps")
     ] = None,
@@ -41,36 +42,43 @@ def train(
         int | None, Option(help="Instances in a batch.", show_default="64 for POMO, else 256")
     ] = None,
     rate: Annotated[float, Option(help="The first learning rate; it falls to 0.")] = 3e-3,
-    width: Annotated[int, Option(help="Numbers for each node.")] = 64,
-    layers: Annotated[int, Option(help="Of the attention encoder.")] = 4,
-    heads: Annotated[int, Option(help="Of attention.")] = 4,
+    width: Annotated[int, Option(help="The size of a node's embedding.")] = 64,
+    layers: Annotated[int, Option(help="The layers of the attention encoder.")] = 4,
+    heads: Annotated[int, Option(help="The heads of attention.")] = 4,
     hidden: Annotated[int, Option(help="The width inside a layer.")] = 128,
     seed: Annotated[int, Option(help="Picks the first weights and the instances.")] = 0,
     device: Annotated[str, Option(help="A torch device, such as cuda.")] = "cpu",
-    figure: Annotated[Path | None, Option(help="Draw the learning curve here.")] = None,
+    figure: Annotated[Path | None, figure_of("the learning curve")] = None,
+    as_json: Json = False,
 ) -> None:
-    """Train a neural router on random instances. If it is stopped, the same command goes on."""
+    """Train a neural router on random instances. If it is stopped, the same command goes on.
+
+    It needs the extras torch and routing:
+      argrad route train -o tsp50.safetensors --size 50 --minutes 30
+    """
     if figure:
-        plot.check(figure, output)
-    design = argrad.routing.Design(problem.value, size, method.value, width, layers, heads, hidden)
-    if (checkpoint := Path(f"{output}.checkpoint")).exists():
-        show(f"Going on from {checkpoint}.")
-    router = argrad.routing.train(
-        design,
-        output,
-        minutes=minutes,
-        steps=steps,
-        batch=batch,
-        rate=rate,
-        seed=seed,
-        device=device,
-    )
-    grid = table("minutes", "instances seen", "mean length, held out")
-    for seconds, seen, length in [
-        *router.curve[: -1 : 1 + len(router.curve) // 8],
-        router.curve[-1],
-    ]:
-        grid.add_row(f"{seconds / 60:.1f}", f"{seen:,}", f"{length:.4f}")
-    show(grid, f"The router is in {output}. Use it with: argrad route solve FILE --router {output}")
-    if figure:
-        plot.save(router.draw, figure)
+        plot.check(figure, path)
+    with output(as_json) as show:
+        routing = argrad.routing
+        design = routing.Design(problem.value, size, method.value, width, layers, heads, hidden)
+        if (checkpoint := Path(f"{path}.checkpoint")).exists():
+            show(f"Going on from {checkpoint}.")
+        router = routing.train(
+            design,
+            path,
+            minutes=minutes,
+            steps=steps,
+            batch=batch,
+            rate=rate,
+            seed=seed,
+            device=device,
+        )
+        *earlier, last = [(seconds / 60, *rest) for seconds, *rest in router.curve]
+        curve = Report(
+            "The learning curve: the mean length of greedy routes on held-out instances.",
+            {"minutes": ".1f", "instances seen": ",", "length": ".4f"},
+            [*earlier[:: 1 + len(router.curve) // 8], last],
+            f"Use the router with: argrad route solve FILE -o SOLUTION --router {path}",
+        )
+        show(curve, f"The router is in {path}.", output=path)
+        save_figure(router.draw, figure, show)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from argrad import stats
-from argrad._console import Report, in_words
+from argrad._console import Interval, Report, in_words, judged
 from argrad.errors import InputError
 from argrad.fit._candidates import MEAN_COSTS
 from argrad.fit._model import Model
@@ -15,6 +15,7 @@ from argrad.fit._rows import Rows
 from argrad.solvers.answers import Floats
 
 CHOSEN = "this model"
+_LINKS = {"better": "than", "worse": "than", "no evidence": "of a difference from"}
 
 
 class Comparison(Report):
@@ -66,19 +67,15 @@ def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str)
     changes = [stats.paired_difference(ours, own) for own in others]
     p_values = stats.holm([change.p_value for change in changes]).tolist()
     table: list[Any] = [(CHOSEN, float(ours.mean()), None, None, None)]
-    groups: dict[str, list[str]] = {"better than": [], "worse than": [], "no evidence": []}
+    groups: dict[str, list[str]] = {word: [] for word in _LINKS}
     for name, own, change, p_value in zip(list(models)[1:], others, changes, p_values, strict=True):
-        side = "better than" if change.difference < 0 else "worse than"
-        groups[side if p_value < 0.05 else "no evidence"].append(name)
-        points = "{:+.2f} [{:+.2f}, {:+.2f}]".format(*(100 * number for number in change[:3]))
-        word = side.split()[0] if p_value < 0.05 else "no evidence"
-        table.append((name, float(own.mean()), points, p_value, word))
-    groups["no evidence of a difference from"] = groups.pop("no evidence")
-    verdict = "; ".join(f"{side} {in_words(names)}" for side, names in groups.items() if names)
+        groups[word := judged(change.difference, p_value)].append(name)
+        table.append((name, float(own.mean()), Interval.of(change, 100), p_value, word))
+    verdict = "; ".join(f"{x} {_LINKS[x]} {in_words(own)}" for x, own in groups.items() if own)
     measure, meaning = "regret", "what the decisions lose, as a share of the best objective"
     if rows.costs is None:
         measure, meaning = "distance", "how far the decisions are from those made, over their size"
-    columns = {"model": "", measure: ".2%", "change [95% interval]": "", "Holm p": ".2g"}
+    columns = {"model": "", measure: ".2%", "change [95% interval]": "+.2f", "Holm p": ".2g"}
     return Comparison(
         f"This model: {summary}.\nThe {measure} is {meaning}, on {len(rows)} held-out instances. "
         "The change is that of this model against each other, in percentage points.",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from argrad import stats
-from argrad._console import Report, progress
+from argrad._console import Interval, Report, progress
 from argrad._files import PathLike
 from argrad._pieces import Pieces
 from argrad.data._labels import identity
@@ -149,7 +149,7 @@ class Comparison:
     @property
     def report(self) -> Report:
         columns = {"solver": "", "seconds": ".3g", "total": ".3g", "nodes": ".0f", "wins": "d"}
-        columns |= {"timeouts": "d", "speed-up": "", "Holm p": ".1g"}
+        columns |= {"timeouts": "d", "speed-up": ".3g", "Holm p": ".1g"}
         fastest = np.min([self.seconds(name) for name in self.results], axis=0)
         rows, failures = [], dict[str, str]()
         for name, results in self.results.items():
@@ -159,7 +159,7 @@ class Comparison:
             row.append(int(((seconds == fastest) & (seconds < self.time_limit)).sum()))
             row.append(int((seconds >= self.time_limit).sum()))
             gain = self.speedups.get((name, self._rival(name)))
-            row += ["{:.3g} [{:.3g}, {:.3g}]".format(*gain), gain.p_value] if gain else [None] * 2
+            row += [Interval.of(gain), gain.p_value] if gain else [None] * 2
             rows.append(tuple(row))
             for result in results:
                 failures |= result.failures

@@ -61,8 +61,11 @@ class Layer(Method):
     def _decide(self, solve: Minimizer, c: Array) -> Array:
         return solve.training(c)
 
-    def _pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
-        """The gradient for costs c, minimised by w, when d is the gradient for w."""
+    def pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
+        """The gradient for costs c, minimised by w, when d is the gradient for w.
+
+        A new layer defines this, and nothing else need call it. For a gradient, use `vjp`.
+        """
         raise NotImplementedError
 
 
@@ -83,7 +86,7 @@ class LayerRule:
         """The gradient for x, from that for the decision."""
         solve = self.solve.with_data(data)
         c = solve.signed(x)
-        gradient = solve.through_lift(self.layer._pullback(solve, solve.lift(c), y, d), c)
+        gradient = solve.through_lift(self.layer.pullback(solve, solve.lift(c), y, d), c)
         return solve.unless_failed(solve.signed(gradient), y)
 
     def backward(self, upstream: Array, y: Array, x: Array, *constants: Array) -> Array:

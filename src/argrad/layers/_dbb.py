@@ -29,7 +29,7 @@ class DBB(Layer):
         if self.lambd != "auto":
             object.__setattr__(self, "lambd", check_positive('lambd, unless "auto",', self.lambd))
 
-    def _pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
+    def pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
         if self.lambd != "auto":
             return solve.change(c, w, c + self.lambd * d) / self.lambd
         reach, size = _REACH * solve.size(c), solve.size(d)  # their ratio may overflow

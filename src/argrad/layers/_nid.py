@@ -48,7 +48,7 @@ class NID(Layer):
             pred = pred + (up - 0.5) * self.margin
         return pred
 
-    def _pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
+    def pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
         xp = namespace(c)
         allowed = c < xp.inf  # forbidden variables take no part
         d = xp.where(allowed, d, 0.0)

@@ -28,5 +28,5 @@ class Regularized(Layer):
     def _decide(self, solve: Minimizer, c: Array) -> Array:
         return Hull.of(self.problem).nearest(solve, c, self.strength)
 
-    def _pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
+    def pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
         return Hull.of(self.problem).slope(solve, c, self.strength, d)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from argrad import stats
-from argrad._console import Report, in_words
+from argrad._console import Interval, Report, in_words
 from argrad.solvers.answers import Floats
 
 LEARNED, NEAREST = "search, learned", "search, nearest"
-COLUMNS = {"router": "", "solved": "d", "gap %": ".3f", "ms": ".2f", "over the best": ""}
+COLUMNS = {"router": "", "solved": "d", "gap %": ".3f", "ms": ".2f", "over the best": "+.3f"}
 COLUMNS |= {"Holm p": ".1g"}
 READING = (
     "Gap and ms (CPU, one thread) are means over the instances solved. The best router solves the "
@@ -74,8 +74,8 @@ class Comparison:
         word = word if change.p_value < 0.05 else "do not measurably differ from"
         time = self.means(LEARNED)[2] / max(self.means(NEAREST)[2], 1e-9)
         return (
-            f"Learned candidates {word} the nearest: the gap changes by {_interval(change)} "
-            f"points, in {time:.2f}x the time."
+            f"Learned candidates {word} the nearest: the gap changes by "
+            f"{Interval.of(change):+.3f} points, in {time:.2f}x the time."
         )
 
     @property
@@ -84,7 +84,7 @@ class Comparison:
         tested = {x: change for x, change in changes.items() if change}
         corrected = stats.holm([change.p_value for change in tested.values()])
         ends: dict[str, tuple[Any, ...]] = {self.best: ("best", None)}
-        ends |= {x: (_interval(tested[x]), p) for x, p in zip(tested, corrected, strict=True)}
+        ends |= {x: (Interval.of(tested[x]), p) for x, p in zip(tested, corrected, strict=True)}
         return [(x, *self.means(x), *ends.get(x, (None, None))) for x in self.lengths]
 
     @property
@@ -119,10 +119,6 @@ class Comparison:
 
     def __str__(self) -> str:
         return str(self.report)
-
-
-def _interval(change: stats.PairedDifference) -> str:
-    return "{:+.3f} [{:+.3f}, {:+.3f}]".format(*change)
 
 
 def draw_all(figure: Any, grid: list[dict[str, Comparison]]) -> None:

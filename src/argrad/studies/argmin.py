@@ -3,7 +3,7 @@
 import timeit
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,14 @@ SIZE, AT_A_BOUND = 30, 19
 STEPS = (5, 10, 20, 50, 100, 200, 500, 1000)
 WIDTHS = (1e-1, 1e-3, 1e-6, 1e-9)
 _FLOOR = 1e-17  # where the figure puts an error of 0
+
+
+class Row(NamedTuple):
+    method: str
+    steps: int | None
+    h: float | None
+    error: float
+    milliseconds: float
 
 
 def box_qp(seed: int) -> tuple[Floats, Floats, Floats]:
@@ -64,21 +72,20 @@ def run(seed: int) -> Report:
         return error, 1e3 * min(timeit.repeat(partial(method, Q, q), number=1, repeat=20))
 
     rows = [
-        ("implicit", "", *measure(implicit)),
-        *(("unrolled", f"{k} steps", *measure(partial(unrolled, steps=k))) for k in STEPS),
-        *(("differences", f"h = {h:g}", *measure(partial(differences, width=h))) for h in WIDTHS),
+        Row("implicit", None, None, *measure(implicit)),
+        *(Row("unrolled", k, None, *measure(partial(unrolled, steps=k))) for k in STEPS),
+        *(Row("differences", None, h, *measure(partial(differences, width=h))) for h in WIDTHS),
     ]
-    enough = [row for row in rows if row[0] == "unrolled" and row[2] < 1e-8]
     verdict = f"Unrolling is not within 1e-8 after {STEPS[-1]} steps."
-    if enough:
+    if enough := next((row for row in rows if row.steps and row.error < 1e-8), None):
         verdict = (
-            f"Of those tried, unrolling first comes within 1e-8 at {enough[0][1]}, in "
-            f"{enough[0][3] / rows[0][3]:.0f} times the implicit time."
+            f"Of those tried, unrolling first comes within 1e-8 at {enough.steps} steps, in "
+            f"{enough.milliseconds / rows[0].milliseconds:.0f} times the implicit time."
         )
     return Report(
         f"The Jacobian dx/dq of a QP with {SIZE} variables in [0, 1], {AT_A_BOUND} of them at a "
         "bound.\nThe error is the largest in any entry, against the closed form.",
-        {"method": "", "setting": "", "error": ".1e", "milliseconds": ".3f"},
+        dict(zip(Row._fields, ["", "d", "g", ".1e", ".3f"], strict=True)),
         list(rows),
         f"{verdict}\nDifferences take {2 * SIZE} solves. A wide h crosses a change of the active "
         "set, and a narrow one drowns in rounding.",
@@ -86,20 +93,20 @@ def run(seed: int) -> Report:
     )
 
 
-def _draw(rows: list[tuple[str, str, float, float]], figure: Any) -> None:
+def _draw(rows: list[Row], figure: Any) -> None:
     by_steps, by_time = figure.subplots(1, 2, sharey=True)
     for method, style in (("implicit", "C2*"), ("unrolled", "C0o-"), ("differences", "C1s")):
-        own = [row for row in rows if row[0] == method]
-        errors, times = [max(row[2], _FLOOR) for row in own], [row[3] for row in own]
+        own = [row for row in rows if row.method == method]
+        errors, times = [max(row.error, _FLOOR) for row in own], [x.milliseconds for x in own]
         by_time.loglog(times, errors, style, label=method, ms=13 if method == "implicit" else 5)
         if method == "unrolled":
             by_steps.loglog(STEPS, errors, style, label=method, ms=5)
         else:
             label = method if method == "implicit" else "differences, best h"
             by_steps.axhline(min(errors), color=style[:2], ls="--", label=label)
-        for row, error in zip(own, errors, strict=True):
-            if method == "differences":
-                by_time.annotate(row[1], (row[3], error), (6, -3), textcoords="offset points")
+        for row, place in zip(own, zip(times, errors, strict=True), strict=True):
+            if row.h:
+                by_time.annotate(f"h = {row.h:g}", place, (6, -3), textcoords="offset points")
     by_steps.set(xlabel="projected-gradient steps", ylabel="largest error in dx/dq")
     by_time.set(xlabel="milliseconds for the whole Jacobian")
     for axes in (by_steps, by_time):

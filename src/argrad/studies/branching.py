@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from argrad import stats
-from argrad._console import Report, in_words
+from argrad._console import Interval, Report, in_words
 from argrad.guide._families import generate
 from argrad.guide._ranker import train_ranker
 from argrad.problems import MILP
@@ -102,10 +102,6 @@ def _ratios(results: Results) -> dict[tuple[str, str], stats.PairedRatio]:
     return {key: ratios[key]._replace(p_value=p) for key, p in zip(ratios, corrected, strict=True)}
 
 
-def _interval(ratio: stats.PairedRatio) -> str:
-    return "{:.2f} [{:.2f}, {:.2f}]".format(*ratio[:3])
-
-
 def _verdict(ratios: dict[tuple[str, str], stats.PairedRatio], start: str) -> str:
     groups: dict[str, list[str]] = {}
     for name in (*CLASSIC, CONTROL):
@@ -121,10 +117,10 @@ def _verdict(ratios: dict[tuple[str, str], stats.PairedRatio], start: str) -> st
 def report(results: Results) -> Report:
     rules, runs, ratios = results.rules, results.runs, _ratios(results)
     seconds = {key: [run.seconds for run in own] for key, own in runs.items()}
-    rows: list[tuple[str | float | None, ...]] = []
+    rows = []
     for (start, name), own in runs.items():
         nodes, ratio = stats.sgm([run.nodes for run in own], _SHIFT), ratios.get((start, name))
-        test = (_interval(ratio), ratio.p_value) if ratio else (None, None)
+        test = (Interval.of(ratio), ratio.p_value) if ratio else (None, None)
         hits = accuracy(rules[name], results.held_out) if start == SCRATCH else None
         rows.append((name, start, nodes, sum(seconds[start, name]), *test, hits))
     optima = np.array([[run.optimum for run in own] for own in runs.values()])
@@ -141,7 +137,7 @@ def report(results: Results) -> Report:
         ),
         f"The optima agree on {np.sum(np.ptp(optima, axis=0) == 0)} of {TESTS} knapsacks.",
         f"Given nothing, the {LEARNED}'s seconds are "
-        + " and ".join(map("{} times those of {}".format, map(_interval, times), CLASSIC))
+        + " and ".join(map("{:.2f} times those of {}".format, map(Interval.of, times), CLASSIC))
         + ".",
         " ".join(_verdict(ratios, start) for start in (SCRATCH, GIVEN)),
     ]
@@ -153,7 +149,7 @@ def report(results: Results) -> Report:
         "branching's probes are not nodes. Given the optimum, a search has only to prove it."
     )
     columns = {"rule": "", "given": "", "nodes": ".0f", "seconds": ".2f"}
-    columns |= {"ratio [95%]": "", "Holm p": ".1g", "top-1": ".0%"}
+    columns |= {"ratio [95%]": ".2f", "Holm p": ".1g", "top-1": ".0%"}
     return Report(setting, columns, rows, "\n\n".join(reading), partial(_draw, rules, ratios))
 
 

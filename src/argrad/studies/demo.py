@@ -1,12 +1,12 @@
 """Does training through the solver beat least squares on the standard knapsack?"""
 
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from argrad import data, layers, losses, metrics, stats
+from argrad._console import Interval, OnProgress, Report, judged
 from argrad.fit._linear import LinearModel, least_squares, train
 
 TRAINING_ROWS = HELD_OUT_ROWS = 1000
@@ -25,12 +25,10 @@ class Result(NamedTuple):
     def verdict(self) -> str:
         if self.change is None:
             return "baseline"
-        if self.change.p_value >= 0.05:
-            return "no evidence"
-        return "better" if self.change.difference < 0 else "worse"
+        return judged(self.change.difference, self.change.p_value)
 
 
-def run(seed: int, on_progress: Callable[[str, float], None]) -> list[Result]:
+def run(seed: int, on_progress: OnProgress) -> list[Result]:
     """`on_progress` gets what is being done, and the share of the training that is finished."""
     on_progress("Compiling (first run only)", 0.0)
     problem, x, costs = data.knapsack(TRAINING_ROWS + HELD_OUT_ROWS, seed=seed)
@@ -70,3 +68,19 @@ def run(seed: int, on_progress: Callable[[str, float], None]) -> list[Result]:
         result._replace(change=change._replace(p_value=p_value))
         for result, change, p_value in zip(results, changes, corrected, strict=True)
     ]
+
+
+def report(results: list[Result]) -> Report:
+    rows = []
+    for one in results:
+        test = (Interval.of(one.change, 100), one.change.p_value) if one.change else (None, None)
+        rows.append((one.method, one.regret, *test, one.verdict, one.seconds))
+    columns = {"method": "", "regret": ".2%", "change [95% interval]": "+.2f", "Holm p": ".2g"}
+    return Report(
+        "A knapsack of 10 items and 3 resources, with values predicted by a linear model.\n"
+        f"Methods start from least squares: {EPOCHS} epochs on {TRAINING_ROWS} rows.",
+        columns | {"verdict": "", "seconds": ".3f"},
+        rows,
+        f"Regret is the share of the best value that is lost, on {HELD_OUT_ROWS} held-out rows.\n"
+        "The change is against least squares, in percentage points, paired by row.",
+    )

@@ -68,8 +68,8 @@ def measure(seed: int) -> Results:
 
 def run(seed: int) -> Report:
     results = measure(seed)
-    rows: list[tuple[str | float | None, ...]] = [
-        (f, *key, one.bias, one.noise, one.spread, one.mse, "" if one.within_noise else "yes")
+    rows = [
+        (f, *key, one.bias, one.noise, one.spread, one.mse, not one.within_noise)
         for f, own in results.items()
         for key, one in own.items()
     ]

@@ -5,12 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from argrad import data, fit, layers, losses, metrics, stats
-from argrad._console import Report
+from argrad._console import Interval, Report
 from argrad.fit._descent import Method
 from argrad.fit._linear import least_squares, train
 from argrad.problems import Problem
@@ -49,6 +49,17 @@ METHODS: dict[str, Callable[[Problem, float], Method]] = {
 }
 
 
+class Regret(NamedTuple):
+    """A cell of the table, in per cent. `change` is against least squares."""
+
+    value: float
+    change: Interval
+
+    def __format__(self, style: str) -> str:
+        mark = "+" if self.change.high < 0 else "-" if self.change.low > 0 else "="
+        return f"{self.value:{style}} {mark}"
+
+
 def run(seed: int, each: Each = map) -> Report:
     found: dict[str, list[tuple[float, float]]] = defaultdict(list)
     cases = itertools.product(PROBLEMS, range(SEEDS * seed, SEEDS * (seed + 1)), [ROWS])
@@ -64,12 +75,11 @@ def run(seed: int, each: Each = map) -> Report:
     for name, table in tables.items():
         cells: list[Any] = [name]
         for (regret, seconds), change in zip(table.mean(axis=1), changes[name], strict=True):
-            mark = "+" if change.high < 0 else "-" if change.low > 0 else " "
-            cells += f"{regret:.2f} {mark}", None if name == FLOOR else seconds
+            cells += Regret(regret, Interval.of(change)), None if name == FLOOR else seconds
         rows.append(tuple(cells))
     columns = {"method": ""}
     for name in PROBLEMS:
-        columns |= {f"{name} %": "", f"{name} s": ".2f"}
+        columns |= {f"{name} %": ".2f", f"{name} s": ".2f"}
     return Report(
         f"Normalized regret on {TEST_ROWS} test rows, and CPU seconds: means over {SEEDS} seeds. "
         f"Each method trains a linear model from least squares for {EPOCHS} epochs, on four fifths "
@@ -77,8 +87,9 @@ def run(seed: int, each: Each = map) -> Report:
         "that of both. DecisionRegressor has its defaults, and so may pick another kind of model.",
         columns,
         rows,
-        "A + is better than least squares and a - is worse, by a 95% interval paired over seeds, "
-        "with no correction for their number. Nothing can be expected to beat the floor.",
+        "A + is better than least squares, a - is worse and an = is not measurably either, by a "
+        "95% interval paired over seeds, with no correction for their number. Nothing can be "
+        "expected to beat the floor.",
         partial(_draw, changes),
     )
 
