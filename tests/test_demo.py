@@ -48,7 +48,8 @@ def test_the_command_prints_each_method_with_its_regret_and_interval(results):
         assert result.change is None or f"{100 * result.change.high:+.2f}]" in line
 
 
-def test_the_progress_runs_from_nothing_to_all():
+def test_the_progress_runs_from_nothing_to_all(monkeypatch):
+    monkeypatch.setattr(demo, "EPOCHS", 2)
     shares = []
     demo.run(1, lambda _, share: shares.append(share))
     assert shares == sorted(shares)

@@ -31,9 +31,12 @@ def test_a_small_study_has_the_regret_of_least_squares_above_the_floor(monkeypat
         x = np.column_stack([x, np.ones(len(x))])
         pred = x[100:] @ np.linalg.lstsq(x[:80], costs[:80])[0]
         expected.append(100 * ag.metrics.normalized_regret(problem, pred, costs[100:]))
-    regrets = {name: float(regret.split()[0]) for name, regret, _ in report.rows}
+    regrets = {name: regret.value for name, regret, _ in report.rows}
     assert regrets["least squares"] == pytest.approx(np.mean(expected), abs=0.01)
     assert min(regrets, key=regrets.get) == methods.FLOOR
-    assert len(set(regrets.values())) > 15
+    assert len({round(regret, 2) for regret in regrets.values()}) > 15
+    for name, regret, _ in report.rows:
+        assert regret.change.value == pytest.approx(regrets[name] - regrets["least squares"])
+    assert report.cells()[1][1] == f"{regrets['least squares']:.2f} ="
     plot.save(report.draw, tmp_path / "methods.png")
     assert (tmp_path / "methods.png").stat().st_size > 10_000

@@ -1,5 +1,6 @@
 """`argrad study` and its figures."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -8,9 +9,11 @@ from typer.testing import CliRunner
 
 import argrad as ag
 from argrad import cli, plot
-from argrad.studies import estimators
+from argrad.cli import _study
+from argrad.studies import _timing, estimators, sinkhorn
 
 PNG = b"\x89PNG"
+PAGE = (Path(__file__).parents[1] / "docs/techniques.md").read_text()
 
 
 @pytest.fixture(autouse=True)
@@ -23,8 +26,8 @@ def study(*options):
 
 
 def hide_matplotlib(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    for name in ("matplotlib", "matplotlib.backend_bases", "matplotlib.figure"):
+        monkeypatch.setitem(sys.modules, name, None)
 
 
 def line(figure):
@@ -40,7 +43,27 @@ def test_a_study_prints_its_rows_and_writes_a_figure():
     assert Path("study-estimators.png").read_bytes().startswith(PNG)
 
 
+def test_all_gives_each_table_and_a_folder_of_figures(monkeypatch):
+    assert set(_study.Study) - set(_study.ALL) == {"all", "routing"}
+    monkeypatch.setattr(_study, "ALL", ("sinkhorn", "argmin"))
+    monkeypatch.setattr(sinkhorn, "SIZES", sinkhorn.SIZES[:2])
+    monkeypatch.setattr(_timing, "LEAST_SECONDS", 0.002)
+    done = CliRunner().invoke(cli.app, "study all --figure new/figures --json")
+    found = json.loads(done.stdout)
+    assert list(found["tables"]) == list(found["seconds"]) == ["sinkhorn", "argmin"]
+    for name in found["tables"]:
+        assert Path(f"new/figures/study-{name}.png").read_bytes().startswith(PNG)
+    assert done.stderr.index("study-sinkhorn.png") < done.stderr.index("500 steps")
+    for rounding in ("greedy", "exact"):
+        rows = found["tables"]["sinkhorn"]["rows"]
+        costs = " | ".join(f"{row[rounding]:.4f}" for row in rows if row["n"] == 100)
+        assert f"| {rounding} rounding | {costs} |" in PAGE
+    refused = CliRunner().invoke(cli.app, "study all --figure new/figures/study-argmin.png")
+    assert "cannot be a folder" in str(refused.exception)
+
+
 def test_the_figure_goes_where_it_is_asked_for():
+    assert "cannot be written" in str(study("--figure", "missing/errors.svg").exception)
     assert study("--figure", "errors.svg").exit_code == 0
     assert [path.name for path in Path().iterdir()] == ["errors.svg"]
     assert "<svg" in Path("errors.svg").read_text()
@@ -48,10 +71,11 @@ def test_the_figure_goes_where_it_is_asked_for():
 
 def test_without_matplotlib_the_table_still_comes_and_follows_the_seed(monkeypatch):
     hide_matplotlib(monkeypatch)
-    assert study("--seed", "1").stdout == study("--seed", "1").stdout != study().stdout
-    assert 'pip install "argrad[plot]"' in study().stdout
+    printed = study().stdout
+    assert study("--seed", "1").stdout == study("--seed", "1").stdout != printed
+    assert 'pip install "argrad[plot]"' in printed
     asked = study("--figure", "errors.png")
-    assert "ReinMax" in asked.stdout
+    assert not asked.stdout
     assert "needs matplotlib" in str(asked.exception)
     assert not list(Path().iterdir())
 
@@ -62,16 +86,13 @@ def test_a_bad_name_or_seed_is_a_usage_error(arguments):
 
 
 def test_the_page_shows_the_errors_of_the_default_seed():
-    page, results = (
-        (Path(__file__).parents[1] / "docs/sample.md").read_text(),
-        estimators.measure(0),
-    )
+    results = estimators.measure(0)
     for key in results["linear"]:
         cells = [own[key] for own in results.values()]
         row = " | ".join(
             f"{one.mse:.3f} | {one.bias:.3f}{'*' * (not one.within_noise)}" for one in cells
         )
-        assert row in page.replace("\\*", "*")
+        assert row in PAGE.replace("\\*", "*")
 
 
 def test_a_figure_with_no_suffix_is_a_png():

@@ -55,10 +55,12 @@ class Report(NamedTuple):
     draw: Callable[[Any], None] = lambda figure: None
 
     def cells(self) -> list[list[str]]:
+        """The rows, as they are printed."""
         styles = self.columns.values()
         return [[_cell(*pair) for pair in zip(row, styles, strict=True)] for row in self.rows]
 
     def parts(self) -> tuple[str, Table, str]:
+        """For a Rich console."""
         first, *others = map(printable, self.columns)
         columns = [Column(heading, justify="right", overflow="fold") for heading in others]
         style: dict[str, Any] = {"pad_edge": False, "collapse_padding": True}
@@ -68,6 +70,7 @@ class Report(NamedTuple):
         return printable(self.setting), grid, printable(self.reading)
 
     def as_dict(self) -> dict[str, Any]:
+        """With each row as a dict by heading."""
         rows, group = [], {}
         for first, *others in self.rows:
             if all(cell is None for cell in others):

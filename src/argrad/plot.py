@@ -7,6 +7,8 @@ from typing import Any
 from argrad._files import PathLike, check_writable, replacing
 from argrad.errors import InputError, check_choice, require
 
+__all__ = ["save"]
+
 
 def check(path: PathLike, *inputs: PathLike) -> None:
     """Refuse before a long job a figure that `save` would refuse after it."""

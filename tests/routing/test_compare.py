@@ -31,7 +31,9 @@ def test_gaps_are_to_the_least_length_and_the_best_router_solves_all():
     found = comparison(lengths, [100, NAN, 330], {"c": "Too large.", "e": "Not here."})
     assert found.best == "b"
     low, high = stats.ttest_rel([10, 5, 0], [1, 1, 0]).confidence_interval()
-    assert found.rows[0][:5] == pytest.approx(("a", 3, 5, 9, f"+4.333 [{low:+.3f}, {high:+.3f}]"))
+    assert found.report.cells()[0][:5] == [
+        *("a", "3", "5.000", "9.00", f"+4.333 [{low:+.3f}, {high:+.3f}]")
+    ]
     assert found.rows[2][:3] == ("c", 2, 0)
     assert found.rows[3][4:] == (None, None)
     assert found.notes == [

@@ -16,11 +16,16 @@ from argrad._console import Report
 from argrad._spread import checked_executor, map_apart
 from argrad.errors import check_choice
 
+__all__ = ["Report", "run"]
+
 Each = Callable[..., Iterable[Any]]
 
 
 def run(name: str, seed: int = 0, *, executor: Executor | None = None) -> Report:
-    """On an `executor`, a study without independent parts runs whole on one worker."""
+    """The study of that name, as for `argrad study`.
+
+    On an `executor`, a study without independent parts runs whole on one worker.
+    """
     modules = [module.name for module in iter_modules(__path__)]
     check_choice("name", name, [x for x in modules if x != "demo" and not x.startswith("_")])
     study: Callable[..., Report] = import_module(f"{__name__}.{name}").run

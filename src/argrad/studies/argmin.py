@@ -1,6 +1,5 @@
 """Three ways to the Jacobian dx/dq of a box QP: how wrong is each, and how slow?"""
 
-import timeit
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from argrad.argmin import qp
 from argrad.argmin._on_host import Solved
 from argrad.argmin._unrolled import curvature
 from argrad.solvers.answers import Floats
+from argrad.studies._timing import timed
 
 SIZE, AT_A_BOUND = 30, 19
 STEPS = (5, 10, 20, 50, 100, 200, 500, 1000)
@@ -68,8 +68,8 @@ def run(seed: int) -> Report:
     Q, q, exact = box_qp(seed)
 
     def measure(method: Callable[[Floats, Floats], Floats]) -> tuple[float, float]:
-        error = float(abs(method(Q, q) - exact).max())
-        return error, 1e3 * min(timeit.repeat(partial(method, Q, q), number=1, repeat=20))
+        jacobian, milliseconds = timed(partial(method, Q, q))
+        return float(abs(jacobian - exact).max()), milliseconds
 
     rows = [
         Row("implicit", None, None, *measure(implicit)),

@@ -1,7 +1,5 @@
 """What does rounding a Sinkhorn plan cost, and save, against solving the assignment exactly?"""
 
-import timeit
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from argrad import problems, relax
 from argrad._console import Report
-from argrad.solvers.threads import one_thread
+from argrad.studies._timing import timed
 
 SIZES = (50, 100, 200, 500)
 EPSILONS = (0.25, 0.05, 0.01, 0.002, 0.0004, 0.00008)
@@ -29,32 +27,26 @@ def run(seed: int) -> Report:
     rng, rows = np.random.default_rng(seed), list[Any]()
     for n in SIZES:
         costs = rng.random((INSTANCES, n, n))
-        best, hungarian_ms = _timed(problems.Assignment(n).solve, costs)
+        best, hungarian_ms = timed(partial(problems.Assignment(n).solve, costs))
         optimum = _mean_cost(costs, best.argmax(-1))
         for epsilon in EPSILONS:
-            plans, sinkhorn_ms = _timed(partial(relax.sinkhorn, epsilon=epsilon, tol=1e-6), costs)
+            plans, sinkhorn_ms = timed(partial(relax.sinkhorn, costs, epsilon, tol=1e-6))
             greedy, exact = (
                 _mean_cost(costs, relax.round_to_permutation(plans, method))
                 for method in ("greedy", "exact")
             )
-            rows.append((n, epsilon, optimum, greedy, exact, hungarian_ms, sinkhorn_ms))
+            times = hungarian_ms / INSTANCES, sinkhorn_ms / INSTANCES
+            rows.append((n, epsilon, optimum, greedy, exact, *times))
     return Report(
         f"Assignments with uniform costs, {INSTANCES} of each size: the mean cost per row of the "
         "optimum, and of a Sinkhorn plan after greedy and after exact rounding.",
         COLUMNS,
         rows,
-        "Times are for one instance on one thread, to a marginal error of 1e-6, and leave out the "
+        "Times are CPU time for one instance, to a marginal error of 1e-6, and leave out the "
         "rounding. Either rounding can take many large entries and leave the last rows with costly "
         "pairs. Use Sinkhorn for its gradient, and Assignment for the best permutation.",
         partial(_draw, np.array(rows).reshape(len(SIZES), len(EPSILONS), -1)),
     )
-
-
-def _timed(solve: Callable[[Any], Any], costs: Any) -> tuple[Any, float]:
-    with one_thread():
-        found = solve(costs)  # which also compiles
-        seconds = min(timeit.repeat(partial(solve, costs), number=1, repeat=3))
-    return found, 1e3 * seconds / len(costs)
 
 
 def _mean_cost(costs: Any, columns: Any) -> float:
@@ -72,7 +64,9 @@ def _draw(table: Any, figure: Any) -> None:
     for name, line in (("greedy", "--"), ("exact", "-")):
         quality.plot([], [], color="black", linestyle=line, label=f"{name} rounding")
     quality.set(title="Cost after rounding", ylabel="cost / optimum")
-    speed.set(title="Time for the plan", ylabel="Sinkhorn / Hungarian", yscale="log")
+    speed.set(title="Time for the plan", ylabel="Sinkhorn / Hungarian")
+    speed.set_yscale("log", base=2)
+    speed.yaxis.set_major_formatter("{x:g}")
     figure.legend(loc="outside right center")
     for axes in (quality, speed):
         axes.set(xscale="log", xlabel="epsilon")

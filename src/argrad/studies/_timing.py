@@ -1,0 +1,20 @@
+"""Times that other work on the machine does not distort."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from argrad.solvers.threads import one_thread
+
+LEAST_SECONDS = 0.05  # several ticks of a coarse CPU clock
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    """The result, and the CPU milliseconds of one call on one thread."""
+    with one_thread():
+        result = work()  # which also compiles
+        calls, began = 0, time.process_time()
+        while (seconds := time.process_time() - began) < LEAST_SECONDS or not calls:
+            work()
+            calls += 1
+    return result, 1e3 * seconds / calls

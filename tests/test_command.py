@@ -1,0 +1,115 @@
+"""What all commands share: help, JSON, users' text, warnings and errors."""
+
+import io
+import json
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+
+from argrad import cli
+from argrad._console import Interval, Report, output
+from argrad.studies import demo
+
+TEXT = "[red]a[/red] :smile: é\x1b[2J\r\x9b\u202e\udcff"
+SHOWN = r"[red]a[/red] :smile: é\x1b[2J\r\x9b\u202e\udcff"
+
+
+def leaves(command):
+    children = getattr(command, "commands", {}).values()
+    return [leaf for child in children for leaf in leaves(child)] or [command]
+
+
+@pytest.fixture
+def fail(monkeypatch, capsys):
+    """Runs `argrad demo` around some work, and gives its status and what it said."""
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # Typer sets its own
+
+    def run(work, *options):
+        monkeypatch.setattr(demo, "run", lambda *_: work())
+        monkeypatch.setattr(sys, "argv", ["argrad", "demo", *options])
+        with pytest.raises(SystemExit) as ending:
+            cli.main()
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_every_command_has_json_and_help_for_each_option():
+    commands = leaves(typer.main.get_command(cli.app))
+    assert len(commands) == 11
+    for command in commands:
+        assert command.help
+        assert all(option.help for option in command.params), command.name
+        assert any("--json" in option.opts for option in command.params), command.name
+
+
+def test_json_is_alone_on_stdout_and_keeps_numbers_and_text(capsys):
+    rows = [
+        ("set:", None, None, None),
+        (f" {TEXT}", np.int64(3), Interval(np.float32(0.5), -np.inf, np.nan), True),
+    ]
+    report = Report("Before.", {"name": "", "n": "d", "gap": "+.1f", "best": ""}, rows, "After.")
+    with output(as_json=True) as show:
+        print("A library's chatter.")
+        show(TEXT, report, output=Path("a.csv"))
+    out, err = capsys.readouterr()
+    gap = {"value": 0.5, "low": None, "high": None}
+    row = {"group": "set", "name": TEXT, "n": 3, "gap": gap, "best": True}
+    table = {"setting": "Before.", "rows": [row], "reading": "After."}
+    expected = {"tables": {"report": table}, "notes": [TEXT], "output": "a.csv"}
+    assert json.loads(out, parse_constant=pytest.fail) == expected
+    assert f"{SHOWN} 3 +0.5 [-inf, +nan] yes" in " ".join(err.split())
+    assert "chatter" in err
+
+
+def test_users_text_is_shown_whole_and_never_obeyed(capsys, monkeypatch):
+    report = Report(TEXT, {TEXT: "", "n": "d"}, [(f"{TEXT}\n", 1)], TEXT)
+    with output(as_json=False) as show:
+        show(f"{TEXT} {'long/' * 50}", report)
+    out = capsys.readouterr().out
+    assert (out.count(SHOWN), str(report).count(SHOWN)) == (5, 4)
+    assert all(line.isprintable() for line in out.split("\n"))
+    assert "long/" * 50 in out
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(raw := io.BytesIO(), "ascii"))
+    with output(as_json=False) as show:
+        show(report)
+    assert rb":smile: \xe9\x1b" in raw.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [
+        (cli.argrad.InputError(TEXT), 1, f"InputError: {SHOWN}"),
+        (PermissionError(13, "Denied", "a"), 1, "PermissionError: [Errno 13] Denied: 'a'"),
+        (MemoryError(), 1, "Out of memory. Try"),
+        (KeyboardInterrupt(), 130, "Interrupted."),
+        (KeyError("a"), 1, "Unexpected KeyError: 'a' (for its traceback"),
+    ],
+)
+def test_an_error_is_one_line_and_no_json(fail, error, status, message):
+    def work():
+        raise error
+
+    code, out, err = fail(work, "--json")
+    assert (code, out, err.count("\n")) == (status, "", 1)
+    assert err.startswith(message)
+
+
+def test_a_closed_pipe_is_one_line(fail, monkeypatch):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe, monkeypatch.context() as patch:  # closing flushes it again
+        patch.setattr(sys, "stdout", pipe)
+        code, _, err = fail(list)
+    assert (code, err) == (1, "ArgradError: The output cannot be written: Broken pipe.\n")
+
+
+def test_a_warning_is_one_line(fail):
+    assert fail(list)[0] == 0
+    assert warnings.formatwarning("a\nb\x1b", UserWarning, __file__, 1) == "Warning: a b\\x1b\n"
