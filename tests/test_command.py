@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from typer.testing import CliRunner
 
+import argrad as ag
 from argrad import cli
 from argrad._console import Interval, Report, output
 from argrad.studies import demo
@@ -49,7 +51,7 @@ def test_every_command_has_json_and_help_for_each_option():
         assert any("--json" in option.opts for option in command.params), command.name
 
 
-def test_json_is_alone_on_stdout_and_keeps_numbers_and_text(capsys):
+def test_json_is_alone_on_stdout_and_keeps_numbers_and_text(capfd):
     rows = [
         ("set:", None, None, None),
         (f" {TEXT}", np.int64(3), Interval(np.float32(0.5), -np.inf, np.nan), True),
@@ -57,15 +59,16 @@ def test_json_is_alone_on_stdout_and_keeps_numbers_and_text(capsys):
     report = Report("Before.", {"name": "", "n": "d", "gap": "+.1f", "best": ""}, rows, "After.")
     with output(as_json=True) as show:
         print("A library's chatter.")
+        os.write(1, b"A solver's chatter.")
         show(TEXT, report, output=Path("a.csv"))
-    out, err = capsys.readouterr()
+    out, err = capfd.readouterr()
     gap = {"value": 0.5, "low": None, "high": None}
     row = {"group": "set", "name": TEXT, "n": 3, "gap": gap, "best": True}
     table = {"setting": "Before.", "rows": [row], "reading": "After."}
     expected = {"tables": {"report": table}, "notes": [TEXT], "output": "a.csv"}
     assert json.loads(out, parse_constant=pytest.fail) == expected
     assert f"{SHOWN} 3 +0.5 [-inf, +nan] yes" in " ".join(err.split())
-    assert "chatter" in err
+    assert err.count("chatter") == 2
 
 
 def test_users_text_is_shown_whole_and_never_obeyed(capsys, monkeypatch):
@@ -85,7 +88,7 @@ def test_users_text_is_shown_whole_and_never_obeyed(capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("error", "status", "message"),
     [
-        (cli.argrad.InputError(TEXT), 1, f"InputError: {SHOWN}"),
+        (ag.InputError(TEXT), 1, f"InputError: {SHOWN}"),
         (PermissionError(13, "Denied", "a"), 1, "PermissionError: [Errno 13] Denied: 'a'"),
         (MemoryError(), 1, "Out of memory. Try"),
         (KeyboardInterrupt(), 130, "Interrupted."),
@@ -108,6 +111,19 @@ def test_a_closed_pipe_is_one_line(fail, monkeypatch):
         patch.setattr(sys, "stdout", pipe)
         code, _, err = fail(list)
     assert (code, err) == (1, "ArgradError: The output cannot be written: Broken pipe.\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("guide learn . -o a.MPS.gz", "would overwrite"),
+        ("fit a.csv -o m --problem top-k --test-fraction 0 --figure f.png", "gives none"),
+    ],
+)
+def test_a_job_that_would_end_badly_is_refused_at_once(line, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.MPS.gz").touch()
+    assert message in str(CliRunner().invoke(cli.app, line).exception)
 
 
 def test_a_warning_is_one_line(fail):

@@ -126,10 +126,24 @@ def output(as_json: bool) -> Iterator[Show]:
             # A pipe gets whole lines, so that no path or number is broken.
             _write(_rendered(own, sys.stdout, None if sys.stdout.isatty() else _UNLIMITED))
 
-    with redirect_stdout(sys.stderr) if as_json else nullcontext():
+    with _all_to_stderr() if as_json else nullcontext():
         yield show
     if as_json:
         _write(json.dumps(_for_json(found), indent=1, allow_nan=False) + "\n")
+
+
+@contextmanager
+def _all_to_stderr() -> Iterator[None]:
+    """Also what workers and compiled libraries print, as SCIP does on Ctrl-C."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _rendered(parts: tuple[str | Table, ...], file: Any, width: int | None) -> str:

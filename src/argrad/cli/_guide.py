@@ -83,10 +83,12 @@ def learn(
 ) -> None:
     """Learn a policy from past instances. A part is used only if it pays on some held back.
 
-    It takes 6 to 200 instances, and time for a few hundred solves:
+    It needs 6 instances or more, and time for a few hundred solves:
       argrad guide learn past -o fast.policy --minutes 10
     """
-    check_writable(path)
+    from argrad.guide._instances import _ENDINGS
+
+    check_writable(path, *(x for x in folder.glob("*") if x.name.lower().endswith(_ENDINGS)))
     wanted = [kind.strip() for kind in parts.split(",")]
     with output(as_json) as show, connected(scheduler) as executor:
         policy = argrad.guide.learn(

@@ -50,7 +50,7 @@ def study(
     figure: Annotated[
         Path | None,
         Option(
-            help="Where to draw: a .png, .svg or .pdf file, or for all a folder.",
+            help="A .png, .svg or .pdf file to draw in. With all: a folder.",
             show_default="study-NAME.png",
         ),
     ] = None,
