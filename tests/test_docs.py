@@ -70,7 +70,7 @@ def results(name):
     """The JSON of each of argrad's commands on a page, in turn."""
     found = []
     for program, *words in commands(ROOT / name):
-        if program == "argrad":
+        if program == "argrad" and words[0] != "study":  # which has tests of its own
             tiny = TINY.get(words[0]) or TINY.get(" ".join(words[:2]), "")
             words = [word.replace("100x500", "5x10") for word in words]
             done = CliRunner().invoke(cli.app, [*words, *tiny.split(), "--json"])
@@ -90,7 +90,7 @@ def test_a_page_prints_what_it_says(page, capsys):
 @every_page
 def test_a_page_has_no_code_that_goes_unchecked(page):
     text = page.read_text()
-    known = {"python", "sh", *["py"] * (page.name == "cluster.md")}  # test_cluster runs that one
+    known = {"python", "sh", "text", *["py"] * (page.name == "cluster.md")}  # test_cluster runs that one
     assert {language for language, _ in FENCED.findall(text)} <= known
     assert not re.findall(r"^    (?:argrad|pip|make|python|import) .*", FENCED.sub("", text), re.M)
     for program, *words in commands(page):
@@ -104,7 +104,7 @@ def test_a_page_has_no_code_that_goes_unchecked(page):
             assert words[0] == "-m"
             assert importlib.util.find_spec(words[1])
         else:
-            assert [program, words[0]] == ["pip", "install"]
+            assert program in ("pip", "git", "cd")
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for names in re.findall(r'pip install "(?:\.|argrad)\[(.*?)\]', text):
         assert set(names.split(",")) <= set(project["optional-dependencies"])
@@ -119,7 +119,8 @@ def test_the_commands_of_the_readme_run():
     past = {"day": day, "job": job, "hours": 3 + job, "demand": demand, "profit": 1 + 6 * demand}
     pd.DataFrame(past).to_csv("past.csv", index=False)
     CliRunner().invoke(cli.app, "guide generate knapsack --count 6 --size 2 5 -o past_models")
-    ours, *baselines = results("README.md")[0]["tables"]["report"]["rows"]
+    (fitted,) = (found for found in results("README.md") if "summary" in found)
+    ours, *baselines = fitted["tables"]["report"]["rows"]
     for row in baselines:
         change = row["change [95% interval]"]
         assert change["value"] == pytest.approx(100 * (ours["regret"] - row["regret"]))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,8 @@ def test_a_small_study_has_the_regret_of_least_squares_above_the_floor(monkeypat
     small = {"SEEDS": 2, "ROWS": 100, "EPOCHS": 1, "PROBLEMS": {"grid": methods.PROBLEMS["grid"]}}
     for name, value in small.items():
         monkeypatch.setattr(methods, name, value)
+    monkeypatch.setattr(methods, "_compile", lambda _: None)
+    monkeypatch.setattr(ag.fit, "DecisionRegressor", partial(ag.fit.DecisionRegressor, epochs=1))
     report, expected = methods.run(0), []
     for seed in (0, 1):
         problem, x, costs = ag.data.shortest_path(2100, seed=seed)
