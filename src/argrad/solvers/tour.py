@@ -22,10 +22,10 @@ from argrad.solvers.linear.state import LP, Job, Model, Rows, new_job, store_cut
 from argrad.solvers.linear.tableau import add_row, reload
 from argrad.solvers.local_search import DEEPEST, ENDLESS, shorten
 from argrad.solvers.memory import Reals, clear
-from argrad.solvers.nearby import ANYWHERE, Space, empty_space, find, nearest_walk
+from argrad.solvers.nearby import Space, empty_space, nearest_walk, neighbours
 
 _NEAREST = 4  # edges at each node that the LP starts with
-_CANDIDATES = 7  # at each node, for the first tour
+_CANDIDATES: Any = np.int64(6), np.int64(1)  # for the first tour: some must see out of a cluster
 _MATRIX: Any = np.int64(MATRIX)  # not a literal, for which Numba would compile a second copy
 _VIOLATION = 1e-4
 _MOST_STACK = 100_000_000  # words
@@ -234,7 +234,7 @@ def _first_tour(job: Job, costs: Floats, x: Reals, deadline_at: int) -> bool:
     for cost in costs:
         largest = max(largest, abs(cost) if cost < np.inf else 0.0)
     space, tour = empty_space(_MATRIX, n), np.empty(n, np.int64)
-    s, near = Space(space.ctypes.data), np.empty((n, _CANDIDATES), np.int64)
+    s = Space(space.ctypes.data)
     for e in range(job.n):
         a, b = job.model.network[2 * e], job.model.network[2 * e + 1]
         s.data[a * n + b] = s.data[b * n + a] = min(costs[e] / largest, 2.0 * n)
@@ -242,11 +242,10 @@ def _first_tour(job: Job, costs: Floats, x: Reals, deadline_at: int) -> bool:
     clear(x, job.n)
     for a in range(n):
         s.data[a * n + a] = 0.0
-        find(s, a, near.shape[1], ANYWHERE, 0.0)
-        for k in range(_CANDIDATES):
-            near[a, k] = s.found[k]
+    near = neighbours(space, *_CANDIDATES)
+    for a in range(n):
         for k in range(min(_NEAREST, n - 1)):
-            job.marks[_edge(n, a, s.found[k])] = 1
+            job.marks[_edge(n, a, near[a, k])] = 1
     nearest_walk(s, n - 1, 0.0, tour)
     # A small LP finds the optimum sooner than chains and kicks would.
     deepest, kicks = DEEPEST if n > 45 else 1, n * n // 200 * (n > 30)
