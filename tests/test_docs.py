@@ -90,7 +90,12 @@ def test_a_page_prints_what_it_says(page, capsys):
 @every_page
 def test_a_page_has_no_code_that_goes_unchecked(page):
     text = page.read_text()
-    known = {"python", "sh", "text", *["py"] * (page.name == "cluster.md")}  # test_cluster runs that one
+    known = {
+        "python",
+        "sh",
+        "text",
+        *["py"] * (page.name == "cluster.md"),
+    }  # test_cluster runs that one
     assert {language for language, _ in FENCED.findall(text)} <= known
     assert not re.findall(r"^    (?:argrad|pip|make|python|import) .*", FENCED.sub("", text), re.M)
     for program, *words in commands(page):
