@@ -22,7 +22,8 @@ PAST, UNSEEN = 100, 20
 
 
 def markdown(report):
-    lines = [report.columns, ["---"] + ["--:"] * (len(report.columns) - 1), *report.cells()]
+    cells = zip(*(column.cells for column in report.parts()[1].columns), strict=True)
+    lines = [report.columns, ["---"] + ["--:"] * (len(report.columns) - 1), *cells]
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return f"{report.setting}\n\n{table}\n\n{report.reading}\n"
 

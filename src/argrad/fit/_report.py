@@ -15,7 +15,6 @@ from argrad.fit._rows import Rows
 from argrad.solvers.answers import Floats
 
 CHOSEN = "this model"
-_LINKS = {"better": "than", "worse": "than", "no evidence": "of a difference from"}
 
 
 class Comparison(Report):
@@ -67,11 +66,12 @@ def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str)
     changes = [stats.paired_difference(ours, own) for own in others]
     p_values = stats.holm([change.p_value for change in changes]).tolist()
     table: list[Any] = [(CHOSEN, float(ours.mean()), None, None, None)]
-    groups: dict[str, list[str]] = {word: [] for word in _LINKS}
+    links = {"better": "than", "worse": "than", "no evidence": "of a difference from"}
+    groups: dict[str, list[str]] = {word: [] for word in links}
     for name, own, change, p_value in zip(list(models)[1:], others, changes, p_values, strict=True):
         groups[word := judged(change.difference, p_value)].append(name)
         table.append((name, float(own.mean()), Interval.of(change, 100), p_value, word))
-    verdict = "; ".join(f"{x} {_LINKS[x]} {in_words(own)}" for x, own in groups.items() if own)
+    verdict = "; ".join(f"{x} {links[x]} {in_words(own)}" for x, own in groups.items() if own)
     measure, meaning = "regret", "what the decisions lose, as a share of the best objective"
     if rows.costs is None:
         measure, meaning = "distance", "how far the decisions are from those made, over their size"
