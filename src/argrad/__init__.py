@@ -22,11 +22,13 @@ if TYPE_CHECKING:
         layers,
         losses,
         metrics,
+        plot,
         problems,
         relax,
         routing,
         sample,
         stats,
+        studies,
     )
     from argrad.solvers.threads import set_threads
 
@@ -46,12 +48,14 @@ __all__ = [
     "layers",
     "losses",
     "metrics",
+    "plot",
     "problems",
     "relax",
     "routing",
     "sample",
     "set_threads",
     "stats",
+    "studies",
 ]
 
 

@@ -48,9 +48,11 @@ class Instances:
         return self.n if self.demands is None else max(1, 2 * (self.n - 1))
 
     def rows(self, start: int, stop: int) -> "Instances":
+        """The instances from `start` up to `stop`."""
         return self.take(slice(start, stop))
 
     def take(self, rows: slice | Integers) -> "Instances":
+        """The instances of these rows, as a flat batch."""
         arrays = {x: getattr(self, x) for x in ("data", "points", "demands", "capacity")}
         cut: dict[str, Any] = {x: a[rows] for x, a in arrays.items() if a is not None}
         return replace(self, **cut, batch=(len(cut["data"]),))
@@ -60,6 +62,7 @@ class Instances:
         return "tsp" if self.demands is None else "cvrp"
 
     def matrix(self, row: int = 0) -> Floats:
+        """All distances of one instance, (n, n)."""
         return matrix_of(self.rule, self.data[row])
 
     def lengths(self, orders: Integers) -> Floats:
