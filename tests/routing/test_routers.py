@@ -1,7 +1,10 @@
 """Every router, on the hard inputs and against brute force."""
 
 import itertools
+import os
+import signal
 import sys
+import threading
 from importlib.util import find_spec
 
 import numpy as np
@@ -145,3 +148,11 @@ def test_a_missing_library_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyvrp.stop", None)
     with pytest.raises(ag.ArgradError, match=r"argrad\[routing\]"):
         routing.solve(routing.generate("cvrp", 30, 1))
+
+
+def test_ctrl_c_interrupts_cp_sat_and_still_works_after_it():
+    pytest.importorskip("ortools")
+    routing.solve(routing.generate("tsp", 5, 1), router="cp-sat")
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        routing.solve(routing.generate("cvrp", 40, 1), router="cp-sat", seconds=100)

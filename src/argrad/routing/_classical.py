@@ -191,6 +191,20 @@ def cp_sat(instances: Instances, seconds: float | None, seed: int) -> Integers:
     return _each("cp-sat", _on_cp_sat, instances, seconds, seed)
 
 
+def _stoppable(work: Callable[[], Any], stop: Callable[[], object]) -> Any:
+    """The result of `work`, done on the pool so that Ctrl-C can `stop` it."""
+    results = []
+
+    def run(_: object) -> None:
+        caller = cancellation()
+        assert caller is not None
+        with caller.through(stop):
+            results.append(work())
+
+    for_each(run, [None], here=False)
+    return results[0]
+
+
 def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | None:
     sat, n = import_module("ortools.sat.python.cp_model"), one.n
     model, matrix = sat.CpModel(), _whole_distances(one, 24).tolist()
@@ -223,7 +237,11 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
     options.cp_model_probing_level = options.symmetry_level = 0
     if one.demands is None:
         options.linearization_level, options.cp_model_presolve = 2, False
-    if solver.solve(model) not in (sat.OPTIMAL, sat.FEASIBLE):
+    options.catch_sigint_signal = False  # its handler swallows Ctrl-C, and then removes Python's
+    if _stoppable(lambda: solver.solve(model), solver.stop_search) not in (
+        sat.OPTIMAL,
+        sat.FEASIBLE,
+    ):
         return None
     chosen = [(a, b) for a, b, used in arcs if solver.value(used)]
     after, routes = dict(chosen), [[b] for a, b in chosen if a == 0]
