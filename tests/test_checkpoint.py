@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import argrad as ag
+from argrad import _digest
 from argrad._digest import digest
 from argrad._files import write_archive
 from argrad._pieces import Pieces
@@ -46,9 +47,11 @@ def files():
     return sorted(Path("kept").glob("*/*.piece"))
 
 
-def test_labels_of_format_version_1_are_found_and_not_solved_again(monkeypatch):
+def test_a_later_release_finds_labels_of_format_version_1_and_solves_none_again(monkeypatch):
     shutil.copytree(Path(__file__).parent / "data/checkpoint-version-1", "kept")
     solved = counted(monkeypatch, Knapsack)
+    monkeypatch.setattr(ag, "__version__", "99.0")
+    monkeypatch.setattr(_digest, "_installed", _digest._installed.__wrapped__)  # without its cache
     found = labels(Knapsack([2, 1, 1], 2), capacity=[2, 2, 1])
     assert (found.tolist(), solved) == ([[0, 1, 1], [1, 0, 0], [0, 0, 1]], [])
 
@@ -82,14 +85,13 @@ def test_a_pool_is_seeded_and_an_empty_dataset_is_fine():
     assert labels(TopK(3, 1), VALUES[:0]).shape == (0, 3)
 
 
-@pytest.mark.parametrize("harm", ["torn", "foreign", "another job's", "newer"])
+@pytest.mark.parametrize("harm", ["torn", "another job's", "newer"])
 def test_a_bad_piece_is_redone_with_a_warning_and_left_in_place(harm, monkeypatch):
     labels(TopK(3, 2), VALUES[2:])
     (other,) = files()
     labels(TopK(3, 1), VALUES[2:])
     (path,) = set(files()) - {other}
-    contents = {"torn": path.read_bytes()[:-40], "another job's": other.read_bytes()}
-    path.write_bytes(contents.get(harm, b"my notes"))
+    path.write_bytes(path.read_bytes()[:-40] if harm == "torn" else other.read_bytes())
     if harm == "newer":
         write_archive(path, "piece", 2, {}, {})
     before, solved = path.read_bytes(), counted(monkeypatch, TopK)

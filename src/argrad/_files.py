@@ -67,7 +67,9 @@ def read_stamped(path: PathLike, text: str | bytes, kind: str, version: int) -> 
     """The header that `stamped` wrote, if it is of a `kind` up to `version`."""
     header: dict[str, Any] = json.loads(text)
     if header["format"] != f"argrad {kind}":
-        raise InputError(f"{path} holds an {header['format']}, not a {kind}.")
+        raise InputError(
+            f"{path} holds an {header['format']}, not an argrad {kind}. Pass the {kind}'s file."
+        )
     if header["version"] > version:
         raise InputError(
             f"{path} has format version {header['version']}, but this argrad reads up to "
@@ -105,8 +107,10 @@ def reading_archive(
             if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
                 raise ValueError(f"it unpacks to over {MOST_BYTES >> 30} GiB")
             header = read_stamped(path, archive.read(_HEADER), kind, version)
-            arrays = {
-                name.removesuffix(".npy"): np.load(archive.open(name), allow_pickle=False)
+            arrays = {  # each is read whole first, since only its end checks its checksum
+                name.removesuffix(".npy"): np.load(
+                    io.BytesIO(archive.read(name)), allow_pickle=False
+                )
                 for name in archive.namelist()
                 if name != _HEADER
             }
@@ -121,7 +125,9 @@ def damage_in(path: PathLike, kind: str, *more: type[Exception]) -> Iterator[Non
     except ArgradError:
         raise
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+        raise InputError(
+            f"{path} cannot be read: {error.strerror or error}. Pass the file of an argrad {kind}."
+        ) from error
     except _DAMAGE + more as error:
         raise InputError(
             f"{path} is not an argrad {kind}, or is damaged ({type(error).__name__}: {error}). "

@@ -35,7 +35,8 @@ def backward(weights: Weights, values: list[NDArray[Any]], d: NDArray[Any]) -> W
     for layer in reversed(range(len(weights) // 2)):
         gradient[:0] = values[layer].T @ d, d.sum(axis=0)
         if layer:
-            d = (d @ weights[2 * layer].T) * (values[layer] > 0)
+            d = np.dot(d, weights[2 * layer].T)
+            d *= values[layer] > 0
     return gradient
 
 

@@ -30,11 +30,11 @@ class Pieces:
             try:
                 with reading_archive(path, _KIND, VERSION) as (header, arrays):
                     if header["job"] != self._job:
-                        raise InputError(f"{path} belongs to another job.")
+                        raise InputError(f"{path} belongs to another job. Move it.")
                     piece = self._decoded(header["piece"], arrays)
             except InputError as error:
-                reason = str(error).removesuffix(" Copy or make it again.")
-                warnings.warn(f"{reason} It is passed over, and its work redone.", stacklevel=2)
+                reason = str(error).rpartition(". ")[0]  # less the remedy
+                warnings.warn(f"{reason}. It is passed over, and its work redone.", stacklevel=2)
             else:
                 yield piece
 

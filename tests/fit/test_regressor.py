@@ -36,7 +36,8 @@ def least_squares(x, costs, x_test):
 def test_much_of_the_excess_of_least_squares_over_the_floor_goes(model, share):
     problem, x, costs = ag.data.shortest_path(4000, seed=20)
     means = ag.data.shortest_path(4000, seed=20, noise=0).costs
-    fitted = DecisionRegressor(problem, model=model).fit(x[:1000], costs[:1000])
+    fitted = DecisionRegressor(problem, model=model, validation_fraction=0.4)
+    fitted.fit(x[:1000], costs[:1000])
     floor, blind = (
         ag.metrics.normalized_regret(problem, pred, costs[1000:])
         for pred in (means[1000:], least_squares(x[:1000], costs[:1000], x[1000:]))
@@ -86,10 +87,22 @@ def test_a_root_is_turned_back_into_the_mean_and_not_the_median():
 def test_what_no_line_can_fit_is_learned(model, shared):
     x = np.random.default_rng(0).uniform(-1, 1, (900, 3))
     values, x = abs(x), x[..., None] if shared else x
-    settings = {"model": model, "epochs": 10, "validation_fraction": 0.55}
-    fitted = DecisionRegressor(TopK(3, 1), **settings).fit(x[:700], values[:700])
+    settings = {"model": model, "epochs": 6, "validation_fraction": 0.55}
+    method = "squared_error" if shared else "spo+" if model == "network" else "auto"
+    fitted = DecisionRegressor(TopK(3, 1), method=method, **settings).fit(x[:700], values[:700])
     regrets = fitted.report(x[700:], values[700:]).regrets
     assert regrets["this model"] < 0.05 < 0.25 < regrets["least squares"]
+
+
+def test_trees_are_the_same_if_many_rows_have_them_grown_at_once(monkeypatch):
+    x = np.random.default_rng(0).uniform(-1, 1, (25, 2, 1))
+    rows, found = _rows.checked_rows(TopK(2, 1), x, abs(x[..., 0]), None, None, {}), []
+    for many in (np.inf, 0):
+        monkeypatch.setattr(_trees, "_MANY", many)
+        models = _trees.blind_trees(rows, None, np.random.default_rng(0))
+        found.append([next(models).predict(x) for _ in range(2)])
+    np.testing.assert_allclose(*found, rtol=1e-6)
+    assert (found[0][0] != found[0][1]).any()
 
 
 def test_training_through_the_solver_ignores_errors_that_decide_nothing():

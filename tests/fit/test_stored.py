@@ -104,7 +104,8 @@ def test_plain_arrays_predict_as_the_library_that_grew_the_trees(outputs):
     ]
     if outputs == 1:
         boosting = HistGradientBoostingRegressor(max_iter=5).fit(x, y[:, 0])
-        pairs.append((_forest.of_histogram_boosting(boosting), boosting.predict(new)))
+        after_four = list(boosting.staged_predict(new))[3]
+        pairs.append((_forest.of_histogram_boosting(boosting, 4), after_four))
     for ours, theirs in pairs:
         z = np.zeros((len(new), outputs))
         ours.checked(3, outputs).add_to(z, new)

@@ -295,8 +295,12 @@ def test_an_error_is_one_message_and_loads_nothing_heavy():
     assert "would overwrite" in done.stderr
 
 
-def test_a_model_with_the_first_layout_still_decides():
+def test_a_model_with_the_first_layout_still_decides_and_needs_no_estimator(monkeypatch):
     stored = Path(__file__).with_name("stored") / "table.argrad"  # never remade
+    monkeypatch.setitem(sys.modules, "argrad.fit._regressor", None)  # it would import scikit-learn
+    monkeypatch.delitem(sys.modules, "argrad.fit._table_fit")
+    monkeypatch.delitem(sys.modules, "argrad.fit._table_decide", raising=False)
+    monkeypatch.delattr(ag.fit, "_table_decide", raising=False)
     run(f"decide {stored} tomorrow.csv -o out.csv")
     profits = load("past.csv").profit.to_numpy().reshape(DAYS, 4)
     best = ag.problems.Knapsack(HOURS, 8).solve(profits)

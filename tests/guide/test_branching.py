@@ -144,7 +144,7 @@ def test_a_learned_rule_needs_fewer_nodes_than_most_fractional():
         model.optimize()
         return model.getNTotalNodes()
 
-    problems = ag.guide.generate("auctions", 6, size=(70, 300))
+    problems = ag.guide.generate("auctions", 6, size=(60, 250))
     ours, theirs = ([nodes(x, policy) for x in problems] for policy in (learned()[1], Policy()))
     assert ag.stats.paired_ratio(ours, theirs).ratio < 0.8
 

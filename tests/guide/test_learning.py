@@ -132,7 +132,7 @@ def test_from_a_folder_to_a_verdict_by_the_commands(tmp_path, monkeypatch):
         command(
             "generate", "knapsack", "-o", folder, "--count", count, "--seed", seed, "--size", 3, 20
         )
-    told = command("learn", "past", "-o", "p", "--minutes", 0.15, "--parts", "settings, branching")
+    told = command("learn", "past", "-o", "p", "--minutes", 0.08, "--parts", "settings, branching")
     policy = ag.guide.load("p")
     assert (list(policy.notes), policy.reach[1]) == (["settings", "branching"], 3 * 20)
     assert " ".join(str(policy).split()) in told

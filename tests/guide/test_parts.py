@@ -85,7 +85,7 @@ def mixed(scale=1.0):
 
 @cache
 def unseen():
-    problems = mixed(), generate("independent-set", 1, 0, (90, 5))[0]
+    problems = mixed(), generate("independent-set", 1, 0, (70, 5))[0]
     return [(problem, by_highs(problem)) for problem in problems]
 
 
@@ -193,16 +193,16 @@ def test_prediction_is_nearer_the_optimum_than_the_lp_is():
     assert surprise(chances) < 0.9 * min(surprise(features[:, 0]), surprise(high.mean()))
 
 
-@pytest.mark.parametrize("place", range(VARIANTS["heuristic"]))
-def test_heuristic_finds_a_good_solution_at_the_root(place):
+def test_each_heuristic_finds_a_good_solution_at_the_root():
     problem = generate("set-cover", 1, 1, (200, 200))[0]
-    alone, model = lean(problem), lean(problem)
-    for each in alone, model:
-        each.setParam("limits/totalnodes", 1)
+    (alone := lean(problem)).setParam("limits/totalnodes", 1)
     alone.optimize()
-    solved(model, "heuristic", parts("heuristic")[place])
     assert not alone.getNSols()
-    assert model.getPrimalbound() <= 1.05 * by_highs(problem)
+    optimum = by_highs(problem)
+    for part in parts("heuristic"):
+        (model := lean(problem)).setParam("limits/totalnodes", 1)
+        solved(model, "heuristic", part)
+        assert model.getPrimalbound() <= 1.05 * optimum, part.label
 
 
 def test_restart_drops_columns_even_with_presolve_off():

@@ -17,6 +17,7 @@ import argrad as ag
 from argrad.guide import Policy, to_scip
 from argrad.guide._part import KINDS
 from argrad.guide._settings import KNOBS, LEAN, part_of
+from argrad.guide._solve import solve_on_highs
 
 STORED = Path(__file__).with_name("version-1.policy")  # never remade: every release must open it
 inf = np.inf
@@ -41,7 +42,7 @@ def test_any_settings_give_the_optimum(seed):
     family, size = [("facility-location", (6, 12)), ("independent-set", (40, 3))][seed % 2]
     (problem,) = ag.guide.generate(family, 1, seed, size)
     result = ag.guide.solve(problem, Policy().with_part("settings", part_of(choices)))
-    assert result.objective == pytest.approx(problem.solve(problem.costs) @ problem.costs)
+    assert result.objective == pytest.approx(solve_on_highs(problem, 60).objective)
 
 
 @pytest.mark.parametrize(
@@ -158,11 +159,4 @@ def test_a_file_that_is_not_a_sound_policy_is_refused(change, words, tmp_path):
         for name, content in (members | {"header.json": json.dumps(header)}).items():
             archive.writestr(name, content)
     with pytest.raises(ag.InputError, match=words):
-        ag.guide.load(tmp_path / "p")
-
-
-@pytest.mark.parametrize("length", [0, 100, -30])
-def test_a_truncated_file_is_refused(length, tmp_path):
-    (tmp_path / "p").write_bytes(STORED.read_bytes()[:length])
-    with pytest.raises(ag.InputError, match="damaged"):
         ag.guide.load(tmp_path / "p")

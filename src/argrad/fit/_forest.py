@@ -103,14 +103,14 @@ def of_random_forest(fitted: Any) -> Forest:
     )
 
 
-def of_histogram_boosting(fitted: Any) -> Forest:
+def of_histogram_boosting(fitted: Any, rounds: int) -> Forest:
     """scikit-learn has no public view of these trees. A test compares the predictions."""
     trees = [
         _tree(
             *(nodes["is_leaf"] > 0, nodes["feature_idx"], nodes["num_threshold"]),
             *((nodes["left"], nodes["right"]), nodes["value"]),
         )
-        for nodes in (predictor.nodes for (predictor,) in fitted._predictors)
+        for nodes in (predictor.nodes for (predictor,) in fitted._predictors[:rounds])
     ]
     trees[0].values[:] += fitted._baseline_prediction.item()
     return joined(trees)

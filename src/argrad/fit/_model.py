@@ -9,6 +9,10 @@ from argrad._network import Weights, forward
 from argrad.fit._forest import Forest
 from argrad.solvers.answers import Floats
 
+# An estimator's models: its own, and those that it is compared with.
+CHOSEN = "this model"
+BASELINES = LEAST_SQUARES, MEAN_COSTS, BLIND_TREES = "least squares", "mean costs", "blind trees"
+
 
 def blocks(x: Floats) -> Iterator[slice]:
     """Runs of rows that are small enough to copy. No rows give one empty run."""

@@ -1,4 +1,4 @@
-"""The estimator: its scikit-learn face, and its file."""
+"""The estimator: its scikit-learn face."""
 
 import json
 from concurrent.futures import Executor
@@ -12,25 +12,21 @@ from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
 from argrad._console import progress
-from argrad._files import PathLike, reading_archive, write_archive
+from argrad._files import PathLike
 from argrad.errors import ArgradError, InputError, check_choice, check_count
 from argrad.fit import _report, _search, _stored
-from argrad.fit._candidates import BASELINES, candidates
+from argrad.fit._candidates import candidates
 from argrad.fit._executor import on_executor
-from argrad.fit._model import Model
-from argrad.fit._report import CHOSEN, Comparison
+from argrad.fit._model import CHOSEN, Model
+from argrad.fit._report import Comparison
 from argrad.fit._rows import Rows, checked_features, checked_rows
 from argrad.fit._search import Trial
 from argrad.problems import Problem
 from argrad.problems._base import check_problem
-from argrad.problems._stored import describe, rebuild
 from argrad.problems._wrapper import innermost
 from argrad.solvers.answers import Floats
 
 __all__ = ["Comparison", "DecisionRegressor", "Trial", "load"]
-
-_KIND, _VERSION = "estimator", 1
-_PREFIXES = dict(zip((CHOSEN, *BASELINES), ("model", "linear", "mean", "trees"), strict=True))
 
 
 class _NotFitted(ArgradError, NotFittedError):  # type: ignore[misc]
@@ -161,20 +157,12 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             json.dumps(self.metadata_)
         except (TypeError, ValueError) as error:
             raise InputError(f"metadata_ must hold only what JSON can ({error}).") from error
-        try:
-            problem, arrays = describe(self.problem)
-        except InputError:
-            problem, arrays = None, {}
         settings = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
         settings = {name: value for name, value in settings.items() if value is not None}
-        header: dict[str, Any] = {"problem": problem, "sense": self.problem.sense}
-        header |= {"variables": self.problem.shape, "metadata": self.metadata_}
-        header |= {"settings": settings, "summary": self.summary_, "trials": self.trials_}
-        header |= {"shape": self._shape, "columns": self._columns, "data": self._data_names}
-        arrays |= {f"seen.{name}": own for name, own in self._seen.items()}
-        for name, model in self._models.items():
-            arrays |= _stored.to_arrays(_PREFIXES[name], model)
-        write_archive(path, _KIND, _VERSION, header, arrays)
+        facts: dict[str, Any] = {"metadata": self.metadata_, "settings": settings}
+        facts |= {"summary": self.summary_, "trials": self.trials_, "shape": self._shape}
+        facts |= {"columns": self._columns, "data": self._data_names}
+        _stored.write(path, _stored.Stored(self.problem, self._models, self._seen, facts))
 
     def get_metadata_routing(self) -> Any:
         """Asks for the problem's data, which `**data` hides from `set_fit_request`."""
@@ -228,30 +216,8 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
 def load(path: PathLike, problem: Problem | None = None) -> DecisionRegressor:
     """Read what `save` wrote; no code in it can run. A given `problem` replaces the stored one."""
-    with reading_archive(path, _KIND, _VERSION) as (header, arrays):
-        if problem is None and header["problem"] is None:
-            raise InputError(
-                f"{path} was fitted on a problem that is code, such as an Oracle, which a file "
-                "cannot hold. Pass it: load(path, problem=...)."
-            )
-        problem = rebuild(header["problem"], arrays) if problem is None else problem
-        check_problem(problem)
-        if (problem.sense, list(problem.shape)) != (header["sense"], header["variables"]):
-            raise InputError(
-                f"{path} needs a problem of sense {header['sense']} over shape "
-                f"{tuple(header['variables'])}, not {problem}."
-            )
-        if header["shape"] not in ([width := len(arrays["linear.mean"])], [problem._size, width]):
-            raise ValueError("its features do not fit its problem")
-        example = np.ones((1, *header["shape"]))
-        models = {
-            name: _stored.from_arrays(prefix, arrays, example, problem._size)
-            for name, prefix in _PREFIXES.items()
-        }
-        seen = {"solutions": arrays["seen.solutions"]}
-        if "seen.costs" in arrays:
-            seen["costs"] = arrays["seen.costs"]
-        return DecisionRegressor(problem, **header["settings"])._settle(models, seen, header)
+    with _stored.reading(path, problem) as (own, models, seen, facts):
+        return DecisionRegressor(own, **facts["settings"])._settle(models, seen, facts)
 
 
 def _seed(random_state: Any) -> int:

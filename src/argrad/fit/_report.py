@@ -9,12 +9,9 @@ import numpy as np
 from argrad import stats
 from argrad._console import Report, in_words
 from argrad.errors import InputError
-from argrad.fit._candidates import MEAN_COSTS
-from argrad.fit._model import Model
+from argrad.fit._model import CHOSEN, MEAN_COSTS, Model
 from argrad.fit._rows import Rows
 from argrad.solvers.answers import Floats
-
-CHOSEN = "this model"
 
 
 class Comparison(Report):

@@ -11,8 +11,8 @@ import numpy as np
 
 from argrad._console import OnProgress
 from argrad.errors import SolverError
-from argrad.fit._candidates import BASELINES, Candidate
-from argrad.fit._model import Model
+from argrad.fit._candidates import Candidate
+from argrad.fit._model import BASELINES, Model
 from argrad.fit._regression import levelled
 from argrad.fit._rows import Rows
 from argrad.solvers.answers import Floats

@@ -1,21 +1,84 @@
-"""A model as named arrays, and back. What comes back is checked before anything runs on it."""
+"""An estimator's file. Reading needs no scikit-learn, and checks all before anything runs on it."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from argrad._files import PathLike, reading_archive, write_archive
+from argrad.errors import InputError
 from argrad.fit._forest import Forest
-from argrad.fit._model import Frame, Model
+from argrad.fit._model import BASELINES, CHOSEN, Frame, Model
+from argrad.problems import Problem
+from argrad.problems._base import check_problem
+from argrad.problems._stored import describe, rebuild
+
+_KIND, _VERSION = "estimator", 1
+_PREFIXES = dict(zip((CHOSEN, *BASELINES), ("model", "linear", "mean", "trees"), strict=True))
 
 
-def to_arrays(prefix: str, model: Model) -> dict[str, Any]:
+class Stored(NamedTuple):
+    """`seen` has the fingerprints of the training rows, and `facts` whatever JSON can hold."""
+
+    problem: Problem
+    models: dict[str, Model]
+    seen: dict[str, Any]
+    facts: dict[str, Any]
+
+
+def write(path: PathLike, stored: Stored) -> None:
+    try:
+        described, arrays = describe(stored.problem)
+    except InputError:
+        described, arrays = None, {}
+    header = {
+        "problem": described,
+        "sense": stored.problem.sense,
+        "variables": stored.problem.shape,
+    }
+    arrays |= {f"seen.{name}": own for name, own in stored.seen.items()}
+    for name, model in stored.models.items():
+        arrays |= _to_arrays(_PREFIXES[name], model)
+    write_archive(path, _KIND, _VERSION, header | stored.facts, arrays)
+
+
+@contextmanager
+def reading(path: PathLike, problem: Problem | None = None) -> Iterator[Stored]:
+    """A given `problem` replaces the stored one. A block that trips on the facts is damage."""
+    with reading_archive(path, _KIND, _VERSION) as (header, arrays):
+        if problem is None and header["problem"] is None:
+            raise InputError(
+                f"{path} was fitted on a problem that is code, such as an Oracle, which a file "
+                "cannot hold. Pass it: load(path, problem=...)."
+            )
+        problem = rebuild(header["problem"], arrays) if problem is None else problem
+        check_problem(problem)
+        if (problem.sense, list(problem.shape)) != (header["sense"], header["variables"]):
+            raise InputError(
+                f"{path} needs a problem of sense {header['sense']} over shape "
+                f"{tuple(header['variables'])}, not {problem}."
+            )
+        if header["shape"] not in ([width := len(arrays["linear.mean"])], [problem._size, width]):
+            raise ValueError("its features do not fit its problem")
+        example = np.ones((1, *header["shape"]))
+        models = {
+            name: _from_arrays(prefix, arrays, example, problem._size)
+            for name, prefix in _PREFIXES.items()
+        }
+        seen = {"solutions": arrays["seen.solutions"]}
+        if "seen.costs" in arrays:
+            seen["costs"] = arrays["seen.costs"]
+        yield Stored(problem, models, seen, header)
+
+
+def _to_arrays(prefix: str, model: Model) -> dict[str, Any]:
     arrays = model.frame._asdict() | (model.forest._asdict() if model.forest else {})
     arrays |= {f"weights{i}": array for i, array in enumerate(model.linear + model.network)}
     return {f"{prefix}.{name}": np.asarray(array) for name, array in arrays.items()}
 
 
-def from_arrays(prefix: str, arrays: Mapping[str, Any], example: Any, size: int) -> Model:
+def _from_arrays(prefix: str, arrays: Mapping[str, Any], example: Any, size: int) -> Model:
     """The model must turn the features `example` of one instance into `size` costs."""
     own = {
         name.removeprefix(f"{prefix}."): array

@@ -8,9 +8,9 @@ import numpy as np
 from argrad._tables import files
 from argrad._tables.cells import Spelling, as_text, pd
 from argrad.errors import ArgradError, InputError
-from argrad.fit import _table_features, _table_problems
-from argrad.fit._regressor import load
-from argrad.fit._table_fit import LAYOUT, VERSION, with_others
+from argrad.fit import _stored, _table_features, _table_problems
+from argrad.fit._model import CHOSEN
+from argrad.fit._table_features import LAYOUT, VERSION, with_others
 from argrad.fit._table_grid import Grid, long, wide
 from argrad.fit._table_problems import Recipe
 from argrad.problems._partial import Partial
@@ -19,12 +19,12 @@ from argrad.solvers.answers import Floats
 
 def decide(model: Path, path: Path, output: Path, spelling: Spelling) -> list[str]:
     """Returns what the user should be told."""
-    estimator, notes = load(model), list[str]()
-    if (layout := estimator.metadata_.get(LAYOUT)) is None:
-        raise InputError(f"{model} was not made by `argrad fit`. Use it through argrad.fit.load.")
-    if layout["version"] > VERSION:
-        raise InputError(f"{model} is from a later argrad. Upgrade argrad.")
-    recipe, features, problem = Recipe(**layout["recipe"]), layout["features"], estimator.problem
+    with _stored.reading(model) as (problem, models, _, facts):  # scikit-learn is slow to import
+        if (layout := facts["metadata"].get(LAYOUT)) is None:
+            raise InputError(f"{model} was not made by `argrad fit`. Use argrad.fit.load.")
+        if layout["version"] > VERSION:
+            raise InputError(f"{model} is from a later argrad. Upgrade argrad.")
+        recipe, features, notes = Recipe(**layout["recipe"]), layout["features"], list[str]()
     wanted = [*layout["instance"], *layout["item"], *filter(None, (x["column"] for x in features))]
     table = files.read(path, wanted, spelling)
     items = list(map(tuple, layout["items"]))
@@ -34,7 +34,8 @@ def decide(model: Path, path: Path, output: Path, spelling: Spelling) -> list[st
         grid = wide(table, layout["instance"], items)
     x = _table_features.encode(grid, features, layout["shared"], notes)
     data = _table_problems.own_data(recipe, grid, problem)
-    pred, others = estimator.predict(with_others(x, layout["others"])), []
+    pred = models[CHOSEN].predict(with_others(x, layout["others"]))
+    pred, others = pred.reshape(len(x), *problem.shape), []
     try:
         if isinstance(problem, Partial):
             rest = np.setdiff1d(np.arange(problem.whole.shape[0]), problem.index)

@@ -10,6 +10,7 @@ from argrad.errors import InputError
 from argrad.fit._table_grid import Grid
 from argrad.solvers.answers import Floats, Integers
 
+LAYOUT, VERSION = "argrad table", 1  # in the estimator's metadata
 MOST_NUMBERS = 200_000_000
 _MOST_INDICATORS = 24  # a column of more categories becomes their mean target
 _FOLDS = 5
@@ -76,6 +77,15 @@ def encode(
     for place, part in enumerate(parts):
         x[..., place] = part
     return x
+
+
+def with_others(x: Floats, usual: list[float] | None) -> Floats:
+    """For a shared model of a Partial: its last item has the usual features, and a flag."""
+    if usual is None:
+        return x
+    padded = np.pad(x, ((0, 0), (0, 1), (0, 1)))
+    padded[:, -1] = [*usual, 1.0]
+    return padded
 
 
 def summary(features: Sequence[Feature]) -> list[str]:

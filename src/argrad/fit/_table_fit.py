@@ -17,13 +17,13 @@ from argrad.fit import _table_features, _table_problems
 from argrad.fit._executor import on_executor
 from argrad.fit._regressor import DecisionRegressor
 from argrad.fit._rows import Rows, checked_rows
+from argrad.fit._table_features import LAYOUT, VERSION, with_others
 from argrad.fit._table_grid import Grid, long, starred, wide
 from argrad.fit._table_problems import Recipe
 from argrad.problems import Problem
 from argrad.problems._partial import Partial
 from argrad.solvers.answers import Floats
 
-LAYOUT, VERSION = "argrad table", 1  # in the estimator's metadata
 _FEWEST = 5  # instances to train on
 
 
@@ -125,15 +125,6 @@ def prepare(
         weights = grid.per_instance(column, _table_problems.amounts(grid, column))[:training]
     by_time = bool(columns.time)
     return Prepared(problem, x, named, data, weights, training, by_time, layout, notes, checkpoint)
-
-
-def with_others(x: Floats, usual: list[float] | None) -> Floats:
-    """For a shared model of a Partial: its last item has the usual features, and a flag."""
-    if usual is None:
-        return x
-    padded = np.pad(x, ((0, 0), (0, 1), (0, 1)))
-    padded[:, -1] = [*usual, 1.0]
-    return padded
 
 
 def train(ready: Prepared, **settings: Any) -> DecisionRegressor:

@@ -14,6 +14,7 @@ from argrad.fit._training import Builder, gradient_for
 from argrad.solvers.threads import thread_count
 
 _ROUNDS = 10  # of LightGBM, between two looks at the validation rows
+_MANY = 50_000  # rows, which cost as much to bin as to boost, and each `fit` bins them again
 
 
 def blind_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -> Iterator[Model]:
@@ -40,9 +41,11 @@ def blind_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -> It
         yield calibrated(start._replace(forest=grown), rows)
         return
     booster = HistGradientBoostingRegressor(early_stopping=False, warm_start=True)
-    for rounds in (25, 50, 100, 200):
-        booster.set_params(max_iter=rounds, random_state=seed).fit(inputs, residuals[:, 0], given)
-        yield calibrated(start._replace(forest=of_histogram_boosting(booster)), rows)
+    for rounds in (25, 50, 100, most := 200):
+        if rounds > getattr(booster, "n_iter_", 0):
+            booster.set_params(max_iter=most if len(inputs) > _MANY else rounds, random_state=seed)
+            booster.fit(inputs, residuals[:, 0], given)
+        yield calibrated(start._replace(forest=of_histogram_boosting(booster, rounds)), rows)
 
 
 def boosted(

@@ -10,7 +10,7 @@ from pyscipopt import SCIP_BRANCHDIR
 from argrad.guide._features import COUNT, features
 from argrad.guide._node_lp import Matrix, NodeLP, Point
 from argrad.guide._part import Guard, Part
-from argrad.guide._plugin import check_part, layer_shapes
+from argrad.guide._plugin import check_part, layer_shapes, shares_of
 from argrad.guide._ranker import as_arrays, as_weights, scores_of, train_ranker
 from argrad.guide._strong import FIRST, Rule, candidates, strong_gains
 
@@ -71,7 +71,7 @@ def record(model: Any, rng: np.random.Generator) -> Callable[[], list[Sample]]:
 def train(samples: list[Sample], rng: np.random.Generator, seconds: float) -> list[Part]:
     if len(samples) < 10:
         return []
-    lists = [(table, scores**3 / (scores**3).sum()) for table, scores in samples]
+    lists: list[Any] = [(table, shares_of(scores**3)) for table, scores in samples]
     return [
         Part(label, {}, as_arrays(train_ranker(lists, hidden, rng, seconds=seconds / 2)))
         for label, hidden in _MODELS.items()

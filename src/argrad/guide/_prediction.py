@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from argrad._network import Adam, Weights, backward, forward, new_network
 from argrad.guide._node_lp import Matrix, Point
-from argrad.guide._ranker import shares_left
+from argrad.guide._ranker import shares_left, standardised
 
 SIZES = 16, 16, 1  # of the network
 _BATCH = 256
@@ -69,15 +69,11 @@ def fit_chances(
 ) -> Weights:
     """A network whose output is the log-odds. Each sample is (features, chances)."""
     every, chances = (np.concatenate(x, dtype=np.float32) for x in zip(*samples, strict=True))
-    mean, spread = every.mean(axis=0), every.std(axis=0) + 0.1
-    every = (every - mean) / spread
-    weights = new_network(SIZES, rng, np.float32)
-    adam = Adam(weights)
-    for left in shares_left(2000, seconds):
-        rows = rng.integers(len(every), size=_BATCH)
-        values = forward(weights, every[rows])
-        error = expit(values[-1]) - chances[rows, None]
-        adam.step(backward(weights, values, error / _BATCH), 0.01 * left)
-    weights[0] /= spread[:, None]
-    weights[1] -= mean @ weights[0]
+    adam = Adam(weights := new_network(SIZES, rng, np.float32))
+    with standardised(every, every.std(axis=0) + 0.1, weights) as x:
+        for left in shares_left(2000, seconds):
+            rows = rng.integers(len(x), size=_BATCH)
+            values = forward(weights, x[rows])
+            error = expit(values[-1]) - chances[rows, None]
+            adam.step(backward(weights, values, error / _BATCH), 0.01 * left)
     return weights

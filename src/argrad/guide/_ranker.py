@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,14 @@ def shares_left(steps: int, seconds: float) -> Iterator[float]:
         yield left
 
 
+@contextmanager
+def standardised(features: NDArray[Any], spread: NDArray[Any], weights: Weights) -> Iterator[Any]:
+    """What to train `weights` on. After the block they take the features as they came."""
+    yield (features - (mean := features.mean(axis=0))) / spread
+    weights[0] /= spread[:, None]
+    weights[1] -= mean @ weights[0]
+
+
 def train_ranker(
     lists: Sequence[tuple[NDArray[Any], NDArray[Any]]],
     hidden: Sequence[int],
@@ -32,26 +41,24 @@ def train_ranker(
     """Each list is (features, shares that sum to 1), which a softmax of the scores should match."""
     every = np.concatenate([features for features, _ in lists], dtype=np.float32)
     shares = np.concatenate([shares for _, shares in lists], dtype=np.float32)
-    mean, spread = every.mean(axis=0), every.std(axis=0)
+    spread = every.std(axis=0)
     spread[spread < 1e-4] = np.inf  # a feature that never varied must not count when it does
-    every = (every - mean) / spread
     lengths = np.array([len(own) for _, own in lists])
     rows_of = np.split(np.arange(len(every)), lengths.cumsum()[:-1])
     weights = new_network([every.shape[1], *hidden, 1], rng, np.float32)
     weights[-2] *= 0.1
     adam = Adam(weights)
-    for left in shares_left(steps, seconds):
-        chosen = rng.integers(len(lists), size=_LISTS)
-        rows, sizes = np.concatenate([rows_of[i] for i in chosen]), lengths[chosen]
-        values, starts = forward(weights, every[rows]), sizes.cumsum() - sizes
-        scores = values[-1][:, 0]
-        odds = np.exp(scores - np.maximum.reduceat(scores, starts).repeat(sizes))
-        error = odds / np.add.reduceat(odds, starts).repeat(sizes) - shares[rows]
-        adam.step(backward(weights, values, error[:, None] / _LISTS), 0.01 * left)
-        for matrix in weights[::2]:
-            matrix *= 1 - 0.003 * left
-    weights[0] /= spread[:, None]
-    weights[1] -= mean @ weights[0]
+    with standardised(every, spread, weights) as x:
+        for left in shares_left(steps, seconds):
+            chosen = rng.integers(len(lists), size=_LISTS)
+            rows, sizes = np.concatenate([rows_of[i] for i in chosen]), lengths[chosen]
+            values, starts = forward(weights, x[rows]), sizes.cumsum() - sizes
+            scores = values[-1][:, 0]
+            odds = np.exp(scores - np.maximum.reduceat(scores, starts).repeat(sizes))
+            error = odds / np.add.reduceat(odds, starts).repeat(sizes) - shares[rows]
+            adam.step(backward(weights, values, error[:, None] / _LISTS), 0.01 * left)
+            for matrix in weights[::2]:
+                matrix *= 1 - 0.003 * left
     return weights
 
 
