@@ -83,7 +83,9 @@ def prepared(name="past.csv", **columns):
     return prepare(Path(name), Columns(**columns), Recipe("top-k", k="2"), Spelling(), 0.25, 0)
 
 
-def test_the_commands_in_the_docs_run():
+def test_the_commands_in_the_docs_run(monkeypatch):
+    for name, value in {"epochs": 2, "validation_fraction": 0.6}.items():  # one short fold
+        monkeypatch.setitem(ag.fit.DecisionRegressor.__init__.__kwdefaults__, name, value)
     load("wide.csv").to_excel("wide.xlsx", index=False)
     page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
     blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE))

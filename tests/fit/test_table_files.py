@@ -41,6 +41,12 @@ def test_the_same_numbers_however_they_are_saved(read, text, rows):
     assert table.rows.tolist() == rows
 
 
+@pytest.mark.parametrize("cell", ["\uff17\uff15", "1\u06623.5"])
+def test_digits_of_another_script_are_refused_and_never_dropped(read, cell):
+    with pytest.raises(InputError, match=r"row 3: .* not a finite number"):
+        read(f"id;x\na;7\nb;{cell}").numbers("x")
+
+
 @pytest.mark.parametrize("mark", ".,")
 def test_a_mark_in_doubt_is_asked_for_unless_another_column_shows_it(read, mark):
     with pytest.raises(InputError, match=r"row 3: column 'x' holds '1,234'.*--decimal"):

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -48,7 +49,8 @@ def samples(kind, seed):
 
 @cache
 def parts(kind):
-    return module_of(kind).train(samples(kind, 0), np.random.default_rng(0), 1e9)
+    with mock.patch.object(_graph_network, "_EPOCHS", 12):
+        return module_of(kind).train(samples(kind, 0), np.random.default_rng(0), 1e9)
 
 
 def solved(model, kind, part):

@@ -17,11 +17,13 @@ from argrad.solvers.answers import Floats, Integers
 pd = require("pandas", "tables")
 
 _GROUP = " '\u00a0\u202f\u2019"  # besides the other mark, what may part thousands
+# For \d, pandas matches in Python and not in Arrow: far slower, and with other scripts' digits.
 _NUMBER = {
-    mark: rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other}{_GROUP}]\d{{2,3}})*[{other}{_GROUP}]\d{{3}})"
-    rf"([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
+    mark: rf"[-+]?(([0-9]+|[1-9][0-9]{{0,2}}([{other}{_GROUP}][0-9]{{2,3}})*"
+    rf"[{other}{_GROUP}][0-9]{{3}})([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?"
     for mark, other in (".,", ",.")
 }
+_PLAIN = r"-?[0-9]+\.?[0-9]*([eE][-+]?[0-9]+)?"
 _CURRENCY = "[$€£¥₹]"
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _NO_VALUE = r"|n/?a|nan|null|none|[-+]?inf(inity)?|[-?.\x{2013}\x{2014}]|#.*[a!?]"
@@ -157,12 +159,14 @@ class Table:
             return "date"
         bare = _bare(sample)
         is_number = bare.str.fullmatch("|".join(_NUMBER.values())).mean() > 0.5
-        return "number" if is_number and not sample.str.fullmatch(r"0\d+").any() else "category"
+        return "number" if is_number and not sample.str.fullmatch(r"0[0-9]+").any() else "category"
 
     def _holds_serials(self, column: str) -> bool:
         """A spreadsheet's dates that lost their format: days since 1899, under a date's heading."""
         is_dated = re.search(r"^(day|time|timestamp)$|(\b|_)date(\b|_)", fold(column))
-        return bool(is_dated and self.text(column).str.fullmatch(r"[345]\d{4}([.,]\d+)?").all())
+        return bool(
+            is_dated and self.text(column).str.fullmatch(r"[345][0-9]{4}([.,][0-9]+)?").all()
+        )
 
     def numbers(self, column: str, remedy: str = "Correct it.") -> Floats:
         if column not in self._parsed:
@@ -182,14 +186,16 @@ class Table:
 
     def _from_text(self, column: str, text: Any) -> Floats:
         """NaN for what is not a number."""
-        if text.str.fullmatch(r"-?\d+").all():
+        if text.str.fullmatch(r"-?[0-9]+").all():
             return _floats(text)
-        if (mark := self.mark) == "." and text.str.fullmatch(r"-?\d+\.?\d*([eE][-+]?\d+)?").all():
+        if (mark := self.mark) == "." and text.str.fullmatch(_PLAIN).all():
             return _floats(text)
         bare = _bare(text.str.lower().replace(_TRUTH))
         if mark is None:
             fault = 'whose mark may be decimal or part thousands. Pass --decimal "." or ",".'
-            self._check(column, text, ~bare.str.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}"), fault)
+            self._check(
+                column, text, ~bare.str.fullmatch(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"), fault
+            )
             mark = "," if _votes(bare)[","] else "."
         digits = bare.str.replace(f"[^-+0-9eE{mark}]", "", regex=True).str.replace(",", ".")
         values = _floats(digits.where(bare.str.fullmatch(_NUMBER[mark]), "nan"))
@@ -207,7 +213,7 @@ class Table:
         sample = _bare(pd.concat(samples).str.strip())
         if any((votes := _votes(sample)).values()):
             return max(votes, key=votes.__getitem__)
-        has_comma = sample.str.fullmatch(r"[-+]?\d+,\d+").any()
+        has_comma = sample.str.fullmatch(r"[-+]?[0-9]+,[0-9]+").any()
         return "." if self.separator == "," and not has_comma else None
 
     def dates(self, column: str, *, local: bool = True) -> Any:
@@ -263,7 +269,7 @@ def _bare(text: Any) -> Any:
     """Without currency and per cent signs, and with a plain minus."""
     space = "[ \u00a0\u202f]?"
     text = text.str.replace(f"{space}({_CURRENCY}{space}|%$)", "", regex=True)
-    text = text.str.replace("\u2212", "-").str.replace(r"^(.*\d)-$", r"-\1", regex=True)
+    text = text.str.replace("\u2212", "-").str.replace(r"^(.*[0-9])-$", r"-\1", regex=True)
     return text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
 
 

@@ -8,7 +8,7 @@ import warnings
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import date, time, timedelta
 from pathlib import Path
@@ -26,7 +26,7 @@ MOST_CELLS = 50_000_000
 _TOP = 50  # the header is among this many rows
 _CHUNK = 200_000  # cells that are Python objects at one time, unless in very wide rows
 _BARE = r"[-+\u2212]?[\d.,]*\d\.?([eE][-+]?\d+)?"
-_FORMULA = r"\s*[-=+@]|[\t\r]"
+_FORMULA = "[\t-\r \x85\xa0\u2000-\u200a\u202f\u3000]*[-=+@]|[\t\r]"
 
 Rows = Iterator[tuple[int, list[Any]]]  # the number that an editor shows, and the cells
 
@@ -199,10 +199,9 @@ def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spell
     last = max(place for place, heading in enumerate(headings) if heading)
     parts: list[list[Any]] = [[] for _ in headings]
     numbers: list[int] = []
-    series: Callable[[Any], Any] = (lambda x: pd.Series(x, dtype="str")) if separator else _typed
-    while chunk := list(itertools.islice(rows, max(_CHUNK // width, 200))):
-        kept = []
-        for row, cells in chunk:
+
+    def kept() -> Iterator[list[Any]]:
+        for row, cells in rows:
             if cells == header or _is_blank(cells):
                 continue
             if separator and len(cells) > last + 1 and not _is_blank(cells[last + 1 :]):
@@ -210,11 +209,15 @@ def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spell
                     f"{path}, row {row}: there are {len(cells)} cells under {last + 1} headings. "
                     f"Put quotes around a cell that holds {separator!r}, or add a heading."
                 )
-            kept.append(cells if len(cells) == width else (cells + [""] * width)[:width])
             numbers.append(row)
+            yield cells if len(cells) == width else (cells + [""] * width)[:width]
+
+    # One flat list, since a list for each row would keep the garbage collector busy.
+    every, count = itertools.chain.from_iterable(kept()), width * max(_CHUNK // width, 200)
+    while chunk := list(itertools.islice(every, count)):
         _check_size(path, len(numbers) * width, MOST_CELLS, "cells")
-        for part, column in zip(parts, zip(*kept, strict=True), strict=False):
-            part.append(series(column))
+        for place, part in enumerate(parts):
+            part.append(pd.Series(chunk[place::width], dtype="str" if separator else object))
     named = [(name, part) for name, part in zip(headings, parts, strict=True) if name and part]
     columns = {name: _joined(part) for name, part in named}
     return Table(str(path), columns, np.array(numbers), header_row, separator, spelling)
@@ -222,10 +225,6 @@ def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spell
 
 def _is_blank(cells: list[Any]) -> bool:
     return not any(str(cell).strip() for cell in cells)
-
-
-def _typed(cells: Any) -> Any:
-    return pd.Series(cells, dtype=object)
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -272,12 +271,12 @@ def _write_text(frame: Any, path: Path, separator: str, mark: str) -> int:
         text = as_text(cells)
         if cells.dtype.kind == "f":
             text = text.str.replace(".", mark)
-        text = pd.concat([pd.Series([name], dtype="str"), text])
-        is_risky = text.str.match(_FORMULA) & ~text.str.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?")
+        text = pd.concat([pd.Series([name], dtype="str"), text], ignore_index=True)
+        is_risky = text.str.match(_FORMULA) & ~text.str.fullmatch(r"[-+]?[0-9.,]+(e[-+]?[0-9]+)?")
         columns.append(text.where(~is_risky, "'" + text))
         guarded += int(is_risky.sum())
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter=separator).writerows(zip(*columns, strict=True))
+    whole = pd.concat(columns, axis=1, ignore_index=True)
+    whole.to_csv(path, sep=separator, header=False, index=False, lineterminator="\r\n")
     return guarded
 
 

@@ -163,7 +163,7 @@ def long(table: Table, instance: Sequence[str], item: Sequence[str]) -> Grid:
 def ranked(text: Any) -> Integers:
     """Each name's place among the distinct ones, with whole numbers in their own order."""
     codes, distinct = pd.factorize(text, sort=True)
-    if distinct.str.fullmatch(r"\d+").all():
+    if distinct.str.fullmatch(r"[0-9]+").all():
         codes = np.argsort(np.argsort(distinct.str.len(), stable=True))[codes]
     ranks: Integers = codes
     return ranks
