@@ -71,7 +71,7 @@ def rows():
         compare, twice = f"new-{n} --policy {n}.policy", ("-c", SCIP, f"new-{n}/*", 1)
         yield Row("guide compare", f"2 of {n:,} items", compare, "SCIP", twice)
     for n in (5, 20, 200):
-        train = f"-o {n}.router --size {n} --minutes {BUDGET / 60}"
+        train = f"-o {n}.router --size {n} --batch 4 --minutes {BUDGET / 60}"
         yield Row(
             "route train", f"{n} nodes", train, "importing torch", ("-c", "import torch"), BUDGET
         )

@@ -87,6 +87,11 @@ def test_a_file_that_is_cut_short_or_of_another_kind_is_refused(kind, path):
     assert not path.with_name("ran").exists()
 
 
+def test_a_cause_of_several_lines_becomes_one(path):
+    content = FILES["router"].read_bytes().replace(b'"embed.bias"', b'"embed.bean"')
+    assert outcome("router", path, content) is None
+
+
 @pytest.mark.parametrize("kind", [kind for kind in FILES if kind != "router"])  # no checksum
 def test_a_flipped_bit_is_refused_or_changes_nothing(kind, path):
     whole, rng = FILES[kind].read_bytes(), np.random.default_rng(0)

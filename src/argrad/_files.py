@@ -129,7 +129,7 @@ def damage_in(path: PathLike, kind: str, *more: type[Exception]) -> Iterator[Non
             f"{path} cannot be read: {error.strerror or error}. Pass the file of an argrad {kind}."
         ) from error
     except _DAMAGE + more as error:
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
         raise InputError(
-            f"{path} is not an argrad {kind}, or is damaged ({type(error).__name__}: {error}). "
-            "Copy or make it again."
+            f"{path} is not an argrad {kind}, or is damaged ({cause}). Copy or make it again."
         ) from error

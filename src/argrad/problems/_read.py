@@ -59,6 +59,8 @@ def _parts(path: Path) -> Parts:
             len(content := file.read(MOST_CHARACTERS + 1)) > MOST_CHARACTERS
         ):
             raise InputError(f"It is over the limit of {MOST_CHARACTERS:,} characters, unpacked.")
+    if "\0" in content[:100]:
+        raise InputError("It is UTF-16, or no text at all. Save it as UTF-8.")
     text = _FORMATS[kind](content)
     try:
         parts = text.amend(of_highs(_load(text, kind)))
@@ -89,7 +91,7 @@ def _load(text: Text, kind: str) -> Any:
     complaints = [x for x in log if x.startswith(("ERROR", "WARNING")) and not _HARMLESS.search(x)]
     if failed or complaints:
         first = next((x for x in complaints if x.startswith("ERROR")), "".join(complaints[:1]))
-        said = first.partition(":")[2].strip().replace(f"{copy}:", "line ")
+        said = " ".join(first.partition(":")[2].split()).replace(f"{copy}:", "line ")
         raise InputError(f"HiGHS cannot take it as written. Its reader says: {said}")
     return highs
 
