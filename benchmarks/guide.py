@@ -22,8 +22,10 @@ PAST, UNSEEN = 100, 20
 
 
 def markdown(report):
-    cells = zip(*(column.cells for column in report.parts()[1].columns), strict=True)
-    lines = [report.columns, ["---"] + ["--:"] * (len(report.columns) - 1), *cells]
+    lines = [report.columns, ["---"] + ["--:"] * (len(report.columns) - 1)]
+    for row in report.rows:
+        cells = zip(row, report.columns.values(), strict=True)
+        lines.append(["" if value is None else format(value, style) for value, style in cells])
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return f"{report.setting}\n\n{table}\n\n{report.reading}\n"
 

@@ -165,6 +165,8 @@ def test_paths_names_and_sizes_are_checked(read, tmp_path, monkeypatch):
         read("a.txt", LP)
     with pytest.raises(ag.InputError, match="UTF-8"):
         read("a.mps", MPS.replace("y", "\u00e9").encode("latin-1"))
+    with pytest.raises(ag.InputError, match=r"UTF-16.*Save it as UTF-8"):
+        read("a.lp", LP.encode("utf-16"))
     monkeypatch.setattr(_read, "MOST_CHARACTERS", 1000)
     with pytest.raises(ag.InputError, match="limit of 1,000"):
         read("a.lp.gz", gzip.compress(LP.encode() + b" " * 1000))
