@@ -59,24 +59,14 @@ def _add(
     children: Any,
     values: Any,
 ) -> None:
-    """A run of rows goes down a tree level by level, so that no step waits for the one before."""
-    nodes, walking = np.empty(256, np.uint64), np.empty(256, np.uint64)
-    for start in range(0, len(x), 256):
-        inputs, outputs = x[start : start + 256], z[start : start + 256]
+    for start in range(0, len(x), 256):  # a tree stays in the cache for a run of rows
         for tree in range(len(roots)):
-            for row in range(len(inputs)):
-                nodes[row], walking[row] = roots[tree], row
-            count = len(inputs) * (features[roots[tree]] >= 0)
-            while count:
-                before, count = count, 0
-                for place in range(before):
-                    node = nodes[own := walking[place]]
-                    is_right = inputs[own, np.uint64(features[node])] > thresholds[node]
-                    nodes[own], walking[count] = children[node, np.uint64(is_right)], own
-                    count += features[nodes[own]] >= 0
-            for j in range(values.shape[1]):
-                for row in range(len(inputs)):
-                    outputs[row, columns[tree] + j] += values[children[nodes[row], 0], j]
+            for row in range(start, min(start + 256, len(x))):
+                node = roots[tree]
+                while features[node] >= 0:
+                    node = children[node, int(x[row, features[node]] > thresholds[node])]
+                for j in range(values.shape[1]):
+                    z[row, columns[tree] + j] += values[children[node, 0], j]
 
 
 def joined(forests: Iterable[Forest]) -> Forest:
