@@ -83,7 +83,9 @@ def prepared(name="past.csv", **columns):
     return prepare(Path(name), Columns(**columns), Recipe("top-k", k="2"), Spelling(), 0.25, 0)
 
 
-def test_the_commands_in_the_docs_run():
+def test_the_commands_in_the_docs_run(monkeypatch):
+    for name, value in {"epochs": 2, "validation_fraction": 0.6}.items():  # one short fold
+        monkeypatch.setitem(ag.fit.DecisionRegressor.__init__.__kwdefaults__, name, value)
     load("wide.csv").to_excel("wide.xlsx", index=False)
     page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
     blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
@@ -295,8 +297,12 @@ def test_an_error_is_one_message_and_loads_nothing_heavy():
     assert "would overwrite" in done.stderr
 
 
-def test_a_model_with_the_first_layout_still_decides():
+def test_a_model_with_the_first_layout_still_decides_and_needs_no_estimator(monkeypatch):
     stored = Path(__file__).with_name("stored") / "table.argrad"  # never remade
+    monkeypatch.setitem(sys.modules, "argrad.fit._regressor", None)  # it would import scikit-learn
+    monkeypatch.delitem(sys.modules, "argrad.fit._table_fit")
+    monkeypatch.delitem(sys.modules, "argrad.fit._table_decide", raising=False)
+    monkeypatch.delattr(ag.fit, "_table_decide", raising=False)
     run(f"decide {stored} tomorrow.csv -o out.csv")
     profits = load("past.csv").profit.to_numpy().reshape(DAYS, 4)
     best = ag.problems.Knapsack(HOURS, 8).solve(profits)

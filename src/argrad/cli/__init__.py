@@ -1,5 +1,7 @@
 """The `argrad` command."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -43,6 +45,9 @@ app.add_typer(_route.app, name="route")
 def main() -> None:
     """Any failure is one message. `python -X dev -m argrad` gives its traceback instead."""
     warnings.formatwarning = _one_line
+    # Imports make millions of lasting objects, and collecting would take a third of their time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="argrad")
     except (KeyboardInterrupt, SystemExit) as ending:

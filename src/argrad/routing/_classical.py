@@ -238,10 +238,8 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
     if one.demands is None:
         options.linearization_level, options.cp_model_presolve = 2, False
     options.catch_sigint_signal = False  # its handler swallows Ctrl-C, and then removes Python's
-    if _stoppable(lambda: solver.solve(model), solver.stop_search) not in (
-        sat.OPTIMAL,
-        sat.FEASIBLE,
-    ):
+    status = _stoppable(lambda: solver.solve(model), solver.stop_search)
+    if status not in (sat.OPTIMAL, sat.FEASIBLE):
         return None
     chosen = [(a, b) for a, b, used in arcs if solver.value(used)]
     after, routes = dict(chosen), [[b] for a, b in chosen if a == 0]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from argrad._digest import digest
 from argrad._files import MOST_BYTES, PathLike, damage_in, read_stamped, replacing, stamped
 from argrad.errors import InputError, check_count, require
 from argrad.routing._design import MOST_NODES, MOST_STARTS, Design
@@ -127,10 +128,11 @@ def reading(path: PathLike, device: Any) -> Iterator[tuple[Router, dict[str, Any
         if Path(path).stat().st_size > MOST_BYTES:
             raise ValueError(f"it is over {MOST_BYTES >> 30} GiB")
         with safetensors.safe_open(path, "numpy") as file:
-            header = read_stamped(path, file.metadata()["argrad"], _KIND, _VERSION)
+            metadata = file.metadata()
+            header = read_stamped(path, metadata["argrad"], _KIND, _VERSION)
             arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
-        if not all(np.isfinite(array).all() for array in arrays.values()):
-            raise ValueError("a weight is not finite")
+        if metadata["checksum"] != _checksum(metadata["argrad"], arrays):
+            raise ValueError("its checksum does not match")
         state = {
             x.removeprefix(_STATE): arrays.pop(x) for x in list(arrays) if x.startswith(_STATE)
         }
@@ -140,13 +142,17 @@ def reading(path: PathLike, device: Any) -> Iterator[tuple[Router, dict[str, Any
         yield Router(design, network, dict(header["training"]), curve), state
 
 
+def _checksum(header: str, arrays: dict[str, Any]) -> str:
+    """safetensors has none of its own."""
+    return digest((header, dict(sorted(arrays.items()))))
+
+
 def write(router: Router, path: PathLike, state: dict[str, Any]) -> None:
     safetensors, networks = libraries()
     arrays = networks.weights_of(router.network) | {_STATE + x: a for x, a in state.items()}
     header = {"design": asdict(router.design), "training": router.training, "curve": router.curve}
-    content = safetensors.numpy.save(
-        {name: np.array(array, order="C") for name, array in arrays.items()},
-        {"argrad": stamped(header, _KIND, _VERSION)},
-    )
+    arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
+    text = stamped(header, _KIND, _VERSION)
+    content = safetensors.numpy.save(arrays, {"argrad": text, "checksum": _checksum(text, arrays)})
     with replacing(path) as unfinished:
         unfinished.write_bytes(content)

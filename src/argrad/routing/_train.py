@@ -2,7 +2,6 @@
 
 import math
 import time
-import zlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from argrad._console import progress
+from argrad._digest import digest
 from argrad._files import PathLike, check_writable
 from argrad.errors import InputError, check_count, check_positive
 from argrad.routing._design import Design
@@ -61,7 +61,7 @@ def train(
     network = networks.new_network(design, seed, device)
     if start:
         networks.set_weights(network, weights := networks.weights_of(start.network))
-        settings["start"] = _checksum(*weights.values())
+        settings["start"] = digest(weights)
     router = Router(design, network, settings | {"steps": 0, "seconds": 0.0})
     learner = Learner(design, network)
     checkpoint = None if path is None else Path(f"{path}.checkpoint")
@@ -130,7 +130,7 @@ class _Source:
                     f"{len(given)} of size {size}."
                 )
             self._held = min(self._held, len(given) // 10)
-            self.checksum = _checksum(given.data, given.points, given.demands, given.capacity)
+            self.checksum = digest((given.data, given.points, given.demands, given.capacity))
 
     def draw(self, stream: int, step: int, count: int) -> Instances:
         # Three entries, the last not 0: no plain seed that a user tests with gives these numbers.
@@ -144,10 +144,6 @@ class _Source:
         if self._data is None:
             return self.draw(_HELD_OUT, 0, self._held)
         return self._data.rows(-self._held, len(self._data))
-
-
-def _checksum(*arrays: Any) -> int:
-    return zlib.crc32(b"".join(array.tobytes() for array in arrays if array is not None))
 
 
 def _check_same(checkpoint: Path, wanted: dict[str, Any], found: dict[str, Any]) -> None:
