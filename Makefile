@@ -1,22 +1,39 @@
 # Each target sets up what it needs in .venv, at the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+
+# uv ignores pip's settings. This one may lead to a build of torch without gigabytes of CUDA.
+PIP_FIND_LINKS ?= $(shell $(PYTHON) -m pip config get global.find-links 2>/dev/null)
+ifneq ($(PIP_FIND_LINKS),)
+export UV_FIND_LINKS ?= $(shell echo $(PIP_FIND_LINKS) | tr ' ' ,)
+endif
 
 # The GPU's targets have an environment of their own, with the CUDA 13 builds of torch and JAX.
 GPU := NUMBA_ENABLE_CUDASIM=0 XLA_PYTHON_CLIENT_PREALLOCATE=false .venv/gpu/bin/python
 
-.PHONY: demo test bench test-gpu bench-gpu
+.PHONY: demo test lint pytest test-installs bench test-gpu bench-gpu
 
 demo: .venv/core.done
 	$(BIN)/argrad demo
 
+# The linters run beside pytest, and their output comes whole, after its.
 test: .venv/test.done
+	@$(MAKE) --no-print-directory lint > .venv/lint.log 2>&1 & linting=$$!; \
+	$(MAKE) --no-print-directory pytest; tested=$$?; \
+	wait $$linting; linted=$$?; cat .venv/lint.log; [ $$tested$$linted = 00 ]
+
+lint: .venv/test.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 $(ARGS)
+
+pytest: .venv/test.done
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal $(ARGS)
+
+test-installs: .venv/uv.done
+	$(BIN)/python tests/installs/environments.py $(ARGS)
 
 bench: .venv/peers.done
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -34,17 +51,21 @@ bench-gpu: .venv/gpu.done
 		"jax[cuda13]" hypothesis ott-jax pot pytest
 	touch $@
 
-.venv/core.done: pyproject.toml constraints.txt
+.venv/uv.done: constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	touch $@
+
+.venv/core.done: pyproject.toml .venv/uv.done
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/test.done .venv/bench.done: .venv/%.done: .venv/core.done
+.venv/test.done .venv/bench.done: .venv/%.done: pyproject.toml .venv/uv.done
 	$(INSTALL) --editable ".[all]" --group $*
 	touch $@
 
 # qpth asks for an old NumPy. torchsort compiles against torch, and must not find nvcc.
 .venv/peers.done: .venv/bench.done
-	PATH=/usr/bin:/bin $(INSTALL) --no-deps --no-build-isolation qpth torchsort
+	PATH=/usr/bin:/bin $(BIN)/python -m pip install --quiet --constraint constraints.txt \
+		--no-deps --no-build-isolation qpth torchsort
 	touch $@

@@ -16,6 +16,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first: at the end they would leave the other workers idle."""
+    items.sort(key=lambda item: item.path.name != "test_install.py")
+
+
 def pytest_collection_finish():
     """Spares each full collection the millions of objects of the libraries."""
     gc.freeze()

@@ -41,6 +41,10 @@ def run(*command, cwd=None, **variables):
     return done.stdout
 
 
+def files_in(folder):
+    return {x.relative_to(folder): x.read_bytes() for x in folder.rglob("*") if x.is_file()}
+
+
 def test_importing_argrad_loads_no_library():
     code = "import sys; before = set(sys.modules); import argrad; print(*set(sys.modules) - before)"
     loaded = {name.partition(".")[0] for name in run(sys.executable, "-c", code).split()}
@@ -53,6 +57,10 @@ def test_numpy_work_loads_no_framework_and_no_highs():
         "print(*{'torch', 'jax', 'highspy'} & set(sys.modules))"
     )
     assert run(sys.executable, "-c", code).split() == []
+
+
+def test_a_missing_extra_is_one_message_with_the_install_command(tmp_path):
+    run(sys.executable, ROOT / "tests/installs/features.py", "--hide", cwd=tmp_path)
 
 
 def test_a_second_process_compiles_nothing():
@@ -108,16 +116,17 @@ def test_a_wheel_a_read_only_install_and_a_git_url_all_run_the_demo(tmp_path):
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "source"]):
         run(*git, *step, cwd=source)
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, source)
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
-    pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-compile")
+    uv = sys.executable, "-m", "uv"
+    run(*uv, "build", "--wheel", "--out-dir", tmp_path, source)
+    run(*uv, "venv", "--python", sys.executable, venv)
+    install = *uv, "pip", "install", "--python", venv / "bin/python"
 
     def check_demo(**variables):
         assert "SPO+" in run(venv / "bin/argrad", "demo", cwd=tmp_path, **variables)
 
-    run(*pip, "--constraint", ROOT / "constraints.txt", *tmp_path.glob("*.whl"))
+    run(*install, "--constraint", ROOT / "constraints.txt", *tmp_path.glob("*.whl"))
     (package,) = venv.glob("lib/*/site-packages/argrad")
-    assert (package / "py.typed").exists()
+    assert files_in(package) == files_in(source / "src/argrad")  # py.typed and the weights too
     assert not [*package.parent.glob("torch"), *package.parent.glob("jax")]
 
     # Permissions do not bind root, but nobody can make a folder where a file has its name.
@@ -126,14 +135,12 @@ def test_a_wheel_a_read_only_install_and_a_git_url_all_run_the_demo(tmp_path):
         blocker.touch()
     check_demo(HOME=str(blockers[0]), XDG_CACHE_HOME=str(blockers[0]))
     assert not list(tmp_path.rglob("*.nbi"))
-    for blocker in blockers:
-        blocker.unlink()
-    check_demo()
-    assert list(package.rglob("*.nbi"))
 
     shutil.rmtree(package)
-    run(*pip, "--no-deps", "--force-reinstall", f"argrad @ git+{source.as_uri()}")
+    run(*install, "--no-deps", "--reinstall", f"argrad @ git+{source.as_uri()}")
+    assert files_in(package) == files_in(source / "src/argrad")
     check_demo()
+    assert list(package.rglob("*.nbi"))
 
 
 @pytest.mark.parametrize("threads", ["0", "many"])

@@ -101,7 +101,7 @@ def _folder(folder: Path, reading: dict[str, Any]) -> tuple[list[Instances], Flo
 
 
 def _optima(path: Path) -> dict[str, float]:
-    require("pyarrow", "tables")
+    require("pyarrow", "routing,tables")
     from argrad._tables import cells, files
 
     table = files.read(path, ["file", "optimum"], cells.Spelling())

@@ -34,7 +34,7 @@ def read(
     may_be_either = suffix == ".txt" and encoding == "utf-8"
     if suffix not in FORMATS or (may_be_either and re.search("(?i)_SECTION", text_of(path))):
         return read_library(path, capacity, vehicles)
-    require("pyarrow", "tables")
+    require("pyarrow", "routing,tables")
     from argrad._tables.cells import Spelling
     from argrad.routing._stops import read_stops
 
