@@ -60,9 +60,8 @@ def write_inputs():
         return head + "CAPACITY: 9\n" * (kind == "CVRP") + section("NODE_COORD", POINTS[:n])
 
     loads = section("DEMAND", [[0]] + [[2]] * 19) + "DEPOT_SECTION\n1\n-1\n"
-    days = (
-        f"{day},{job},{x},{x + y / 9}" for day in range(20) for job, (x, y) in enumerate(POINTS)
-    )
+    sizes = np.random.default_rng(0).integers(9, size=(20, 4))
+    days = (f"{day},{job},{size},{2 * size + job}" for (day, job), size in np.ndenumerate(sizes))
     model = "Maximize\n 3 x + 2 y\nSubject To\n x + y <= 1\nBinary\n x y\nEnd\n"
     for name, text in {
         "tours/a.tsp": library("TSP", 6),
