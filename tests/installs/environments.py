@@ -28,6 +28,7 @@ NEWER = os.environ.get("NEWER_PYTHON", "python3.13")
 ANY_PYTHON = [
     "tests/test_demo.py",
     "tests/fit/test_stored.py",
+    "tests/fit/test_table_files.py",
     "tests/problems/test_top_k.py",
 ]
 WITH_FRAMEWORKS = [

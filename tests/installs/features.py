@@ -174,8 +174,9 @@ def scheduler():
         with contextlib.suppress(ImportError):
             from distributed import LocalCluster
 
-            local = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
-            address = stack.enter_context(LocalCluster(n_workers=1, **local)).scheduler_address
+            local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+            cluster = LocalCluster(n_workers=1, processes=False, **local)
+            address = stack.enter_context(cluster).scheduler_address
         remote = ag.problems.Parallel(
             ag.problems.TopK(2, 1), stack.enter_context(connected(address))
         )

@@ -24,7 +24,7 @@ _NUMBER = {
 }
 _CURRENCY = "[$€£¥₹]"
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_NO_VALUE = r"|n/?a|nan|null|none|[-+]?inf(inity)?|[-?.\x{2013}\x{2014}]|#.*[a!?]"
+_NO_VALUE = "|n/?a|nan|null|none|[-+]?inf(inity)?|[-?.\u2013\u2014]|#.*[a!?]"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"((,? |t)\d{1,2}:\d\d.*)?"
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)\b"
