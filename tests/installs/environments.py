@@ -143,8 +143,7 @@ def main():
     names = parser.parse_args().names or list(checks)
     if unknown := set(names) - set(checks):
         parser.error(f"{', '.join(unknown)}: choose from {', '.join(checks)}")
-    for name in ("PYTHONPATH", "NUMBA_CACHE_DIR"):
-        os.environ.pop(name, None)
+    os.environ.pop("PYTHONPATH", None)
     failed = []
     with tempfile.TemporaryDirectory() as folder:
         installs = Installs(Path(folder))

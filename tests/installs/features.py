@@ -38,16 +38,17 @@ def needs(*extras):
     return lambda use: FEATURES.setdefault(use.__name__, (set(extras), use))
 
 
-def command(line):
-    """An exit with a message is raised as an argrad error."""
+def command(line, status=0):
+    """Any other exit status is raised as an argrad error, with the command's message."""
     from argrad.cli import main
 
     sys.argv = ["argrad", *line.split()]
     try:
-        main()
+        with contextlib.redirect_stderr(io.StringIO()) as said:
+            main()
     except SystemExit as end:
-        if end.code:
-            raise ag.ArgradError(str(end.code)) from None
+        if (end.code or 0) != status:
+            raise ag.ArgradError(said.getvalue().strip() or str(end.code)) from None
 
 
 def write_inputs():
@@ -97,6 +98,11 @@ def clock_of_time_limits():
     from argrad._native import now  # a C function of Python's, which 3.13 replaced
 
     assert time.monotonic_ns() <= njit(lambda: now())() <= time.monotonic_ns()
+
+
+@needs()
+def missing_argument():
+    command("fit", status=2)  # an old Typer on a new Click takes None for it
 
 
 @needs()
