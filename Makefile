@@ -3,6 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
+# Nothing is compiled at the install, so without bytecode each process would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 # uv ignores pip's settings. This one may lead to a build of torch without gigabytes of CUDA.
 PIP_FIND_LINKS ?= $(shell $(PYTHON) -m pip config get global.find-links 2>/dev/null)
 ifneq ($(PIP_FIND_LINKS),)
