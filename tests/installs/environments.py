@@ -104,7 +104,7 @@ class Installs:
         self.install(*PINNED, self.wheel)
         pip = sys.executable, "-m", "pip", "--python", self.python
         run(*pip, "uninstall", "--yes", "argrad")
-        run(*pip, "install", "--no-compile", f"argrad @ git+{ROOT.as_uri()}")
+        run(*pip, "install", "--no-compile", f"git+{ROOT.as_uri()}")
         self.demo()
 
     def alone(self, extra):
