@@ -15,10 +15,13 @@ endif
 # The GPU's targets have an environment of their own, with the CUDA 13 builds of torch and JAX.
 GPU := NUMBA_ENABLE_CUDASIM=0 XLA_PYTHON_CLIENT_PREALLOCATE=false .venv/gpu/bin/python
 
-.PHONY: demo test lint pytest test-installs bench test-gpu bench-gpu
+.PHONY: demo docs test lint pytest test-installs bench test-gpu bench-gpu
 
 demo: .venv/core.done
 	$(BIN)/argrad demo
+
+docs: .venv/test.done
+	$(BIN)/mkdocs build --strict
 
 # The linters run beside pytest, and their output comes whole, after its.
 test: .venv/test.done

@@ -175,6 +175,14 @@ def test_the_site_builds_with_every_link_and_public_name(tmp_path):
             assert not (getattr(space, name).__doc__ or f"{name}(").startswith(f"{name}("), name
 
 
+def test_the_architecture_lists_the_layers_that_imports_obey():
+    tool = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]
+    _main, *layers = tool["importlinter"]["contracts"][0]["layers"]
+    table = (ROOT / "docs/architecture.md").read_text().partition("\n## ")[0]
+    rows = [re.findall(r"\w+", row) for row in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)]
+    assert rows == [layer.split(" | ") for layer in layers]
+
+
 def test_a_new_method_takes_under_30_lines():
     assert FENCED.search((ROOT / "docs/own-method.md").read_text())[2].count("\n") < 30
 
