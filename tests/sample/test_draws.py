@@ -14,15 +14,12 @@ from scipy import special, stats
 
 import argrad as ag
 from argrad._arrays import _numpy, _torch
+from argrad.sample import _gumbel
 from argrad.sample._gumbel import gumbel_noise, to_gumbel
 from argrad.sample._relaxed import conditional_scores
 
 S, INF = ag.sample, np.inf
 EAGER = [NUMPY, TORCH, JAX]
-# A small tensor takes a shorter way.
-SIZES = pytest.mark.parametrize(
-    ("interface", "rows"), [*((one, 1000) for one in EAGER), (TORCH, 5000)]
-)
 G1 = np.array([0, -INF, np.log(3)])
 
 
@@ -67,9 +64,9 @@ def test_noise_is_standard_gumbel_in_at_least_single_precision(interface, dtype)
     assert np.isfinite(interface.call(to_gumbel, ends, ends)).all()
 
 
-@SIZES
-def test_g1_frequencies_follow_the_softmax_and_a_masked_entry_is_exactly_zero(interface, rows):
-    logits = np.tile(G1, (rows, 1))
+@on(EAGER)
+def test_g1_frequencies_follow_the_softmax_and_a_masked_entry_is_exactly_zero(interface):
+    logits = np.tile(G1, (1000, 1))
     assert_frequencies(counts(draw(interface, S.gumbel_max, logits), 3), [0.25, 0, 0.75])
     for name, sampler in SAMPLERS.items():
         y = draw(interface, sampler, logits, tau=0.3)
@@ -104,6 +101,22 @@ def test_top_k_is_fair_within_groups_of_very_different_size(interface, k):
     assert_frequencies(counts(index[:, 2], 5), np.array([1, 0, 1, 0, 1]) / 3)
 
 
+@on([NUMPY, TORCH, JIT])
+def test_top_k_draws_the_same_by_insertion_and_by_sorting(interface, monkeypatch):
+    rng = np.random.default_rng(0)
+    logits = np.float32(rng.normal(size=(50, 40)) + rng.choice([0, -1e9, -INF, 1e30], (50, 40)))
+    inserted = draw(interface, S.gumbel_topk, logits, k=20)
+    monkeypatch.setattr(_gumbel, "_MOST_INSERTED", 0)
+    np.testing.assert_array_equal(
+        draw(interface, S.gumbel_topk, logits, k=20), inserted, strict=True
+    )
+
+
+def test_top_k_under_a_vmap_of_the_keys_alone():
+    keys, top = jax.random.split(seeded("jax"), 5), lambda key: S.gumbel_topk(jnp.zeros(9), 3, key)
+    np.testing.assert_array_equal(jax.jit(jax.vmap(top))(keys), [top(key) for key in keys])
+
+
 def test_conditional_gumbels_are_those_that_rejection_would_keep():
     rng, logits = np.random.default_rng(0), np.array([0.5, 0, -1, 1])
     scores, hard = conditional_scores(np.tile(logits, (8000, 1)), rng.random((2, 8000, 4)))
@@ -124,9 +137,9 @@ def test_g4_half_precision_draws_a_rare_category_as_often_as_it_should(interface
     assert abs(draw(interface, S.gumbel_max, logits).sum() - 247) <= 63
 
 
-@SIZES
-def test_huge_logits_neither_overflow_nor_swallow_the_noise(interface, rows):
-    logits = np.tile(np.float32([3e38, -3e38, 3e38, 0]), (rows, 1))
+@on(EAGER)
+def test_huge_logits_neither_overflow_nor_swallow_the_noise(interface):
+    logits = np.tile(np.float32([3e38, -3e38, 3e38, 0]), (1000, 1))
     assert_frequencies(counts(draw(interface, S.gumbel_max, logits), 4), [0.5, 0, 0.5, 0])
     assert (draw(interface, S.gumbel_topk, logits, k=4)[:, 2:] == [3, 1]).all()
     for sampler, tau in itertools.product(SAMPLERS.values(), [1e-15, 1e3]):

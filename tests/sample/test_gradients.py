@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 import torch
-from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, USUAL, on, torch_compile
+from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, on, torch_compile
 from randomness import assert_frequencies, counts, seeded
 from scipy import special
 
@@ -48,7 +48,14 @@ def drawing(interface):
     return dataclasses.replace(interface, **changes.get(interface.name, {}))
 
 
-def everything(x, values, tau, seeds):
+# These repeat transforms that others make too, so they share the functions between them.
+HALVES = {
+    **dict.fromkeys(["torch compile(grad)", "jax vmap", "jax grad(jit)"], (0, 2, 4, 6)),
+    **dict.fromkeys(["torch compile(vmap)", "jax jit(vmap(grad))"], (1, 3, 5, 7)),
+}
+
+
+def everything(columns, x, values, tau, seeds):
     """Each function on its own slice of x, so that one compilation serves all."""
     xp, rng = namespace(x), None
     if isinstance(x, jax.Array):
@@ -59,19 +66,17 @@ def everything(x, values, tau, seeds):
     def f(y):
         return (y * xp.broadcast_to(values, y.shape)).sum(-1)
 
-    return xp.stack(
-        [
-            f(S.gumbel_softmax(x[..., 0, :], tau, rng=rng)),
-            f(S.gumbel_softmax(x[..., 1, :], 0.5, True, rng)),
-            f(S.gumbel_rao(x[..., 2, :], 0.5, 2, rng)),
-            f(S.reinmax(x[..., 3, :], rng=rng)),
-            S.reinforce(f, x[..., 4, :], 3, "leave-one-out", rng),
-            S.expectation(f, x[..., 5, :]),
-            S.straight_through(S.gumbel_max(x[..., 6, :], rng), x[..., 6, 0]),
-            S.straight_through(S.gumbel_topk(x[..., 7, :], 2, rng)[..., 0], x[..., 7, 1]),
-        ],
-        axis=-1,
-    )
+    functions = [
+        lambda x: f(S.gumbel_softmax(x, tau, rng=rng)),
+        lambda x: f(S.gumbel_softmax(x, 0.5, True, rng)),
+        lambda x: f(S.gumbel_rao(x, 0.5, 2, rng)),
+        lambda x: f(S.reinmax(x, rng=rng)),
+        lambda x: S.reinforce(f, x, 3, "leave-one-out", rng),
+        lambda x: S.expectation(f, x),
+        lambda x: S.straight_through(S.gumbel_max(x, rng), x[..., 0]),
+        lambda x: S.straight_through(S.gumbel_topk(x, 2, rng)[..., 0], x[..., 1]),
+    ]
+    return xp.stack([functions[k](x[..., k, :]) for k in columns], axis=-1)
 
 
 @on(ALL + SHARDED[:1])
@@ -81,8 +86,10 @@ def test_draws_and_gradients_under_every_transform(interface):
     arrays += [np.full((rows, 1), 0.5), np.arange(rows)]
     soft = special.softmax((LOGITS + np.random.default_rng(1).gumbel(size=(rows, 4))) / 0.5, 1)
     torch.manual_seed(0)
-    if interface in USUAL:  # elsewhere, to spare a compilation, the gradients vouch for the draws
-        found = interface.call(everything, *arrays)
+    columns = HALVES.get(interface.name, tuple(range(8)))
+    # Elsewhere, to spare a compilation, the gradients vouch for the draws.
+    if interface in (NUMPY, TORCH, JAX, JIT):
+        found = interface.call(partial(everything, columns), *arrays)
         assert_same_mean(found[:, 0], soft @ VALUES)
         for column in (1, 2, 3):
             assert_frequencies((found[:, column, None] == VALUES).sum(0), P)
@@ -91,24 +98,31 @@ def test_draws_and_gradients_under_every_transform(interface):
         for column in (6, 7):
             assert_frequencies(counts(found[:, column].astype(int), 4), P)
     if interface.grad:
-        found = interface.gradient(everything, *arrays)
+        found = interface.gradient(partial(everything, columns), *arrays)
         pathwise = soft * (VALUES - (soft @ VALUES)[:, None]) / 0.5
-        for column, mean in enumerate([*[pathwise] * 3, *[EXACT] * 3, *np.eye(4)[:2]]):
-            assert_same_mean(found[:, column], mean)
-        assert (found[:, :5, 0].std(0) > 0.01).all()
+        means = [*[pathwise] * 3, *[EXACT] * 3, *np.eye(4)[:2]]
+        for column in columns:
+            assert_same_mean(found[:, column], means[column])
+            assert column > 4 or found[:, column, 0].std() > 0.01
         assert not found[..., 2].any()
 
 
-@pytest.mark.parametrize("rows", [3, 2000])
+@pytest.mark.parametrize(("rows", "axis"), [(3, -1), (3, 0), (200, -1), (200, 1)])
 @pytest.mark.parametrize("hard", [False, True])
-def test_gumbel_softmax_is_the_plain_expression_with_the_same_noise(rows, hard):
-    x, upstream = torch.randn(2, rows, 5, dtype=torch.float64, generator=seeded("torch", 1))
-    x.requires_grad_()
-    uniforms = torch.rand(rows, 5, dtype=torch.float64, generator=seeded("torch"))
-    soft = ((x - (-uniforms.log()).log()) / 0.7).softmax(-1)
-    y = S.gumbel_softmax(x, 0.7, hard, seeded("torch"))
-    torch.testing.assert_close(y, (soft == soft.amax(-1, keepdim=True)).double() if hard else soft)
-    torch.testing.assert_close(*(torch.autograd.grad(z, x, upstream) for z in (y, soft)))
+@pytest.mark.parametrize("kind", ["number", "tensor", "learned", "strided", "half"])
+def test_gumbel_softmax_is_the_plain_expression_with_the_same_noise(rows, axis, hard, kind):
+    x, upstream = torch.randn(2, rows, 5, 2, generator=seeded("torch", 1))
+    x[0, 0, 0] = -np.inf
+    x = {"strided": x.mT.contiguous().mT, "half": x.half()}.get(kind, x).requires_grad_()
+    tau = torch.tensor(0.7, requires_grad=kind == "learned")
+    moved = x.float().clip(min=-1e3).movedim(axis, -1)
+    uniforms = torch.rand(moved.shape, generator=seeded("torch"))
+    soft = ((moved - (-uniforms.log()).log()) / tau).softmax(-1).movedim(-1, axis)
+    y = S.gumbel_softmax(x, 0.7 if kind == "number" else tau, hard, seeded("torch"), axis=axis)
+    torch.testing.assert_close(y, (soft == soft.amax(axis, True) if hard else soft).to(x.dtype))
+    inputs, upstream = (x, tau)[: 1 + tau.requires_grad], upstream.to(x.dtype)
+    found, expected = (torch.autograd.grad(z, inputs, upstream.to(z.dtype)) for z in (y, soft))
+    torch.testing.assert_close(found, expected, rtol=2e-3, atol=1e-5)
 
 
 def smooth_functions(framework):

@@ -15,14 +15,7 @@ from argrad._arrays import Array, backend_of
 from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count
 from argrad.sample._gumbel import to_gumbel, uniforms_for
-from argrad.sample._logits import (
-    frozen,
-    one_hot,
-    pull_softmax,
-    read,
-    shift,
-    winner,
-)
+from argrad.sample._logits import frozen, one_hot, pull_softmax, read, shift, winner
 
 _MOST_ENTRIES = 2**28
 Arguments = ParamSpec("Arguments")
@@ -30,26 +23,28 @@ Function = Callable[[Array], Array]
 
 
 class _Mean(NamedTuple):
-    """A value that changes by `slopes` for a change in p = softmax(logits), and linearly so."""
+    """A value with the derivatives of slopes'softmax(logits); if None, it is that product."""
 
     logits: Array
     shifted: Array
-    value: Array
+    value: Array | None
     slopes: Array
     dtype: Any
 
     def attached(self) -> Array:
         backend, value = backend_of(self.logits), self.value
-        if type(self.logits) is not np.ndarray:
+        if value is None or type(self.logits) is not np.ndarray:
             p = backend.softmax(backend.through(self.shifted, self.logits), 1.0)
-            change = (self.slopes * (p - backend.stop_gradient(p))).sum(-1)
-            value = backend.through(backend.stop_gradient(value), value + change)
+            product = (self.slopes * p).sum(-1)
+            value = product if value is None else backend.through(value, product)
         return backend.cast(value, self.dtype)
 
     def with_gradient(self) -> tuple[Array, Array]:
         backend = backend_of(self.logits)
-        gradient = pull_softmax(backend.softmax(self.shifted, 1.0), self.slopes)
-        return backend.cast(self.value, self.dtype), backend.cast(gradient, self.dtype)
+        p = backend.softmax(self.shifted, 1.0)
+        value = (self.slopes * p).sum(-1) if self.value is None else self.value
+        gradient = pull_softmax(p, self.slopes)
+        return backend.cast(value, self.dtype), backend.cast(gradient, self.dtype)
 
 
 class Estimator(Protocol[Arguments]):
@@ -92,17 +87,17 @@ def expectation(f: Function, logits: Array) -> Any:
             f"To list every category for logits of shape {tuple(logits.shape)} takes more than "
             f"{_MOST_ENTRIES} numbers. Pass fewer rows at a time, or use reinforce."
         )
-    shifted, p, draws = frozen(_every_category, logits)
+    shifted, draws = frozen(_every_category, logits)
     table = backend.moveaxis(_values(f, draws, dtype), 0, -1)
-    return _Mean(logits, shifted, (p * table).sum(-1), table, dtype)
+    return _Mean(logits, shifted, None, table, dtype)
 
 
-def _every_category(logits: Array) -> tuple[Array, Array, Array]:
+def _every_category(logits: Array) -> tuple[Array, Array]:
     backend, shifted = backend_of(logits), shift(logits)
-    xp, places = backend.xp, backend.places(logits).reshape((-1,) + (1,) * (logits.ndim - 1))
+    places = backend.places(logits).reshape((1,) * (logits.ndim - 1) + (-1,))
     # f may be undefined for a masked category, so the likeliest stands in, with weight 0.
-    index = xp.where(backend.moveaxis(logits, -1, 0) == -math.inf, shifted.argmax(-1)[None], places)
-    return shifted, backend.softmax(shifted, 1.0), one_hot(index, logits)
+    index = backend.xp.where(logits == -math.inf, shifted.argmax(-1)[..., None], places)
+    return shifted, one_hot(backend.moveaxis(index, -1, 0), logits)
 
 
 @_estimator
@@ -121,9 +116,10 @@ def reinforce(
         check_count("with a leave-one-out baseline, samples", samples, 2)
     shifted, draws, chances = frozen(_draw, logits, uniforms_for(logits, samples, rng))
     values = gains = _values(f, draws, dtype)
-    value = values.mean(0)
+    held = backend.stop_gradient(values)
+    value = held.mean(0)
     if isinstance(baseline, str):
-        gains = values - backend.stop_gradient(value[None] + (value[None] - values) / (samples - 1))
+        gains = values - (value[None] * samples - held) / (samples - 1)
     elif baseline is not None:
         gains = values - _given_baseline(baseline, logits)[None]
     # Weighting f by p(D) / its present value makes every order of derivative unbiased.

@@ -3,10 +3,14 @@
 import math
 from typing import Any
 
-from argrad._arrays import Array, backend_of
+import numpy as np
+
+from argrad._arrays import Array, Host, Output, backend_of
 from argrad.errors import check_count
-from argrad.sample._logits import checked_top, frozen, read, restore, shift
-from argrad.solvers.gumbel import LEAST_UNIFORM
+from argrad.sample._logits import checked_top, frozen, read, shift
+from argrad.solvers.gumbel import LEAST_UNIFORM, gumbels, top_rows
+
+_MOST_INSERTED = 32  # for a larger k, a selection and a sort are quicker
 
 
 def gumbel_noise(like: Array, rng: Any) -> Array:
@@ -17,8 +21,14 @@ def gumbel_noise(like: Array, rng: Any) -> Array:
 
 
 def to_gumbel(uniforms: Array, like: Array) -> Array:
+    if type(uniforms) is np.ndarray:
+        return gumbels(uniforms, like.dtype)
     backend = backend_of(uniforms)
     return backend.cast(-backend.xp.log(-backend.xp.log(uniforms + LEAST_UNIFORM)), like.dtype)
+
+
+def perturbed(logits: Array, uniforms: Array) -> Array:
+    return shift(logits, to_gumbel(uniforms, logits))
 
 
 def uniforms_for(logits: Array, samples: int, rng: Any) -> Array:
@@ -34,7 +44,7 @@ def gumbel_max(logits: Array, rng: Any = None, *, axis: int = -1) -> Array:
 
 
 def _argmax(logits: Array, uniforms: Array) -> tuple[Array]:
-    return ((to_gumbel(uniforms, logits) + shift(logits)).argmax(-1),)
+    return (perturbed(logits, uniforms).argmax(-1),)
 
 
 def gumbel_topk(logits: Array, k: int, rng: Any = None, *, axis: int = -1) -> Array:
@@ -42,12 +52,33 @@ def gumbel_topk(logits: Array, k: int, rng: Any = None, *, axis: int = -1) -> Ar
     backend, logits, _ = read(logits, axis)
     k = check_count("k", k, 1, logits.shape[-1])
     (index,) = frozen(lambda *arrays: (_top(k, *arrays),), logits, backend.uniform(logits, rng))
-    return restore(index, index.dtype, axis)
+    return index if axis == -1 else backend.moveaxis(index, -1, axis)
 
 
 def _top(k: int, logits: Array, uniforms: Array) -> Array:
+    backend = backend_of(logits)
+    if type(logits) is np.ndarray:
+        noise, index = gumbels(uniforms, logits.dtype), np.empty((*logits.shape[:-1], k), np.int64)
+        flat = logits.ravel(), noise.ravel(), logits.shape[-1], index.reshape(-1, k)
+        return index if k <= _MOST_INSERTED and top_rows(*flat) else _sorted_top(k, logits, noise)
+    if k > _MOST_INSERTED or not backend.on_cpu(logits):
+        return _sorted_top(k, logits, to_gumbel(uniforms, logits))
+    (index,) = backend.host_call(_TOP, str(k), (logits, uniforms), 1, (Output((k,), True),))
+    return backend.cast(index, backend.places(logits).dtype)
+
+
+class _Top(Host):
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        logits, uniforms = arrays[0], np.broadcast_to(arrays[1], arrays[0].shape)
+        return (_top(int(request), logits, uniforms).astype(np.int32),)
+
+
+_TOP = _Top()
+
+
+def _sorted_top(k: int, logits: Array, noise: Array) -> Array:
     """No one shift would do: logits of very different sizes may each need all of their noise."""
-    backend, noise = backend_of(logits), to_gumbel(uniforms, logits)
+    backend = backend_of(logits)
     xp = backend.xp
 
     def take(x: Array, index: Array) -> Array:

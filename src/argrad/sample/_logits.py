@@ -8,9 +8,7 @@ import numpy as np
 
 from argrad._arrays import Array, backend_of, evaluate
 from argrad.errors import InputError, check_count
-from argrad.solvers.gumbel import shift_rows
-
-_SHORT_ROW = 128  # NumPy's own maximum is quicker on longer ones
+from argrad.solvers.gumbel import add_shifted, mark
 
 
 def read(logits: Any, axis: int = -1) -> tuple[Any, Array, Any]:
@@ -35,6 +33,8 @@ def restore(x: Array, dtype: Any, axis: int) -> Array:
 
 def frozen(function: Callable[..., tuple[Array, ...]], logits: Array, *rest: Array) -> Any:
     """`function` with no gradient, on the device of the logits. The rest must have none."""
+    if type(logits) is np.ndarray:
+        return function(logits, *rest)
     backend = backend_of(logits)
     logits = backend.stop_gradient(logits)
     return evaluate(function, logits, *rest) if backend.on_cpu(logits) else function(logits, *rest)
@@ -54,18 +54,25 @@ def checked_top(logits: Array) -> Array:
     return backend.refuse(top, masked, message)
 
 
-def shift(logits: Array) -> Array:
-    """The checked logits, moved so that the largest is 0: huge ones would swallow the noise."""
-    if type(logits) is np.ndarray and logits.shape[-1] <= _SHORT_ROW:
-        shifted = np.empty(logits.shape, logits.dtype)
-        if shift_rows(np.ascontiguousarray(logits), shifted):
-            return shifted
-    top = checked_top(logits)
-    with backend_of(logits).quiet():
-        return logits - top
+def shift(logits: Array, noise: Array = None) -> Array:
+    """The checked logits, moved so that the largest is 0, since huge ones would swallow the noise.
+
+    They are added to `noise`, whose memory may be used for that.
+    """
+    if type(logits) is np.ndarray:
+        out = np.zeros(logits.shape, logits.dtype) if noise is None else noise
+        if not add_shifted(logits.ravel(), logits.shape[-1], out.ravel()):
+            checked_top(logits)
+        return out
+    shifted = logits - checked_top(logits)
+    return shifted if noise is None else noise + shifted
 
 
 def one_hot(index: Array, like: Array) -> Array:
+    if type(like) is np.ndarray:
+        vectors = np.zeros((*index.shape, like.shape[-1]), like.dtype)
+        mark(index.ravel(), like.shape[-1], vectors.ravel())
+        return vectors
     backend = backend_of(like)
     places = backend.places(like).reshape((1,) * index.ndim + (-1,))
     return backend.cast(index[..., None] == places, like.dtype)

@@ -85,8 +85,9 @@ def _chance_of(bias: float, centred: Array) -> float:
     from scipy import special
 
     count = len(centred)
-    weights = np.linalg.svd(centred / bias, compute_uv=False) ** 2 / (count * (count - 1))
-    first, second, third = (float((weights**power).sum()) for power in (1, 2, 3))
+    short = (centred if count < centred.shape[1] else centred.T) / bias
+    gram = short @ short.T / (count * (count - 1))  # whose eigenvalues are the weights
+    first, second, third = (float(x.sum()) for x in (gram.diagonal(), gram**2, gram @ gram * gram))
     if first < 1e-6:
         return 0.0
     freedom = second**3 / third**2

@@ -11,18 +11,13 @@ import numpy as np
 from argrad._arrays import Array, backend_of, unify
 from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_count
-from argrad.sample._gumbel import to_gumbel, uniforms_for
-from argrad.sample._logits import (
-    frozen,
-    pull_softmax,
-    read,
-    restore,
-    shift,
-    winner,
-)
-from argrad.solvers.gumbel import mark_winners, perturb_rows
+from argrad.sample._gumbel import perturbed, to_gumbel, uniforms_for
+from argrad.sample._logits import frozen, pull_softmax, read, restore, shift, winner
+from argrad.solvers.gumbel import gumbels, write_scores, write_winners
 
-_SMALL = 4096  # entries; for more, NumPy's logarithm makes up for the longer way
+_SMALL = 1024  # entries; for more, NumPy's logarithm makes up for its calls
+_UNDERFLOW = 800  # a score that is so many times tau below the best weighs exactly 0
+_LEAST_NOISE = -5.0  # below that of LEAST_UNIFORM
 _COLDEST, _HOTTEST = 1e-15, 1e15  # the derivative in tau stays within float32
 _TAU = "tau must be a positive number from 1e-15 to 1e15"
 Arguments = ParamSpec("Arguments")
@@ -48,7 +43,9 @@ class _Draw(NamedTuple):
             return restore(hard, dtype, axis)
         backend, soft = backend_of(logits), None
         for weight, scores, tau in terms:
-            if scores.ndim == logits.ndim:
+            if scores is logits:
+                part = _softmax(logits, tau)
+            elif scores.ndim == logits.ndim:
                 part = _softmax(backend.through(scores, logits), tau)
             else:
                 copies = backend.xp.broadcast_to(logits, scores.shape)
@@ -69,6 +66,7 @@ class _Draw(NamedTuple):
                 )
             upstream, total = backend.cast(read(upstream, self.axis)[1], self.logits.dtype), 0
             for weight, scores, tau in self.terms:
+                scores = backend.stop_gradient(scores)
                 own = upstream if scores.ndim == upstream.ndim else upstream[None]
                 part = pull_softmax(_softmax(scores, tau), own)
                 total = total + (part if own is upstream else part.mean(0)) * (weight / tau)
@@ -112,6 +110,8 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
         raise InputError(f"{_TAU}, not {tau!r}.")
     _, (logits, tau), _ = unify((logits, tau))
     given = tuple(tau.shape)
+    if math.prod(given) == 1 and _is_fixed(tau):
+        return _read(logits, float(tau.item()), axis)
     backend, logits, dtype = read(logits, axis)
     if math.prod(given) == 1:
         tau = tau.reshape(())
@@ -129,16 +129,23 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
     return backend, logits, dtype, tau
 
 
+def _is_fixed(tau: Array) -> bool:
+    """Whether its value is at hand, and needs no gradient."""
+    is_known = type(tau) is np.ndarray or backend_of(tau).is_plain((tau,))
+    return is_known and not getattr(tau, "requires_grad", False)
+
+
 def _softmax(scores: Array, tau: Any) -> Array:
     backend = backend_of(scores)
     if isinstance(tau, float):
         return backend.softmax(scores, tau)
     if tau.ndim:
         tau = tau.reshape((1,) * (scores.ndim - tau.ndim) + tuple(tau.shape))
-    xp = backend.xp
-    scores = scores - xp.amax(backend.stop_gradient(scores), -1)[..., None]
-    lost = scores < -800 * tau  # these weigh 0 anyway, and would put 0 * inf into tau's gradient
-    return backend.softmax(xp.where(lost, -math.inf, xp.where(lost, 0.0, scores) / tau), 1.0)
+    if type(scores) is np.ndarray:
+        return backend.softmax(scores, tau)
+    scores = scores - backend.xp.amax(backend.stop_gradient(scores), -1)[..., None]
+    floor = -_UNDERFLOW * backend.stop_gradient(tau)  # -inf would put 0 * inf into tau's gradient
+    return backend.softmax(scores.clip(min=floor) / tau, 1.0)
 
 
 def _gumbel_softmax(
@@ -157,39 +164,45 @@ def gumbel_softmax(
 
     With `hard`, the sample is the one-hot argmax of that, and keeps its gradient.
     """
-    sample = _small_sample(logits, tau, hard, rng) if axis == -1 else None
+    sample = _edited_sample(logits, tau, hard, rng, axis)
     return _gumbel_softmax(logits, tau, hard, rng, axis=axis).sample() if sample is None else sample
 
 
-def _small_sample(logits: Array, tau: Any, hard: bool, rng: Any) -> Array:
-    """For a small tensor, each further call would cost a twentieth of the step. Else None."""
-    backend, is_array = backend_of(logits), type(tau) not in (float, int)
-    if not backend.is_editable(logits, _SMALL):
+def _edited_sample(given: Array, tau: Any, hard: bool, rng: Any, axis: int) -> Array:
+    """For a plain tensor and one tau, with the fewest steps that torch must record. Else None."""
+    backend, number = backend_of(given), tau
+    if backend.xp is np or not backend.is_editable(logits := backend.widen(given), math.inf):
         return None
-    if is_array and (backend_of(tau) is not backend or tau.ndim or not backend.is_plain((tau,))):
-        return None
-    number = tau.item() if is_array else tau
+    if is_array := type(tau) not in (float, int):
+        if backend_of(tau) is not backend or tau.ndim or not backend.is_plain((tau,)):
+            return None
+        number = tau.item()
     if not _COLDEST <= number <= _HOTTEST:
         return None
-    x, factor = logits.detach().numpy(), 1.0 if is_array else 1 / number
-    if is_array and not np.abs(x).max() < 1e6:  # tau's gradient would meet 0 * inf
-        return None
+    is_learned, x, step = is_array and tau.requires_grad, logits.detach().numpy(), 1
+    draws = backend.uniform(logits, rng).numpy()
+    if axis != -1:
+        axis = check_count("axis", axis, -x.ndim, x.ndim - 1) % x.ndim
+        step, draws = math.prod(x.shape[axis + 1 :]), draws.reshape(-1, x.shape[axis])
+    if is_noise := x.size > _SMALL:
+        draws = gumbels(draws, x.dtype)
+    factor, floor = 1.0 if is_learned else 1 / number, _LEAST_NOISE - _UNDERFLOW * number
     scores, view = backend.editable(logits, factor)
-    if not perturb_rows(x, backend.uniform(logits, rng).numpy(), factor, view):
+    if not write_scores(x, draws, is_noise, step, floor, factor, view):
         return None
-    sample = (scores / tau if is_array else scores).softmax(-1)
+    sample = (scores / tau if is_learned else scores).softmax(axis)
     if hard:
-        sample, ones = backend.editable(sample, 1.0)
-        mark_winners(view, ones)
-    return sample
+        sample, view = backend.editable(sample, 1.0)
+        write_winners(draws, step, view)
+    return sample if logits is given else backend.cast(sample, backend.float_dtype(given))
 
 
 def _scores(logits: Array, uniforms: Array) -> tuple[Array]:
-    return (to_gumbel(uniforms, logits) + shift(logits),)
+    return (perturbed(logits, uniforms),)
 
 
 def _hard_scores(logits: Array, uniforms: Array) -> tuple[Array, Array]:
-    (scores,) = _scores(logits, uniforms)
+    scores = perturbed(logits, uniforms)
     return scores, winner(scores)
 
 
@@ -233,8 +246,8 @@ def reinmax(logits: Array, tau: Any = 1.0, rng: Any = None, *, axis: int = -1) -
         own, shifted = backend_of(logits), shift(logits)
         hard = winner(shifted + to_gumbel(uniforms, logits))
         with own.quiet():
-            return hard, own.xp.log(hard + _softmax(shifted, tau)), shifted
+            return hard, own.xp.log(hard + _softmax(shifted, tau))
 
     held = () if isinstance(tau, float) else (backend.stop_gradient(tau),)
-    hard, midpoint, shifted = frozen(draw, logits, backend.uniform(logits, rng), *held)
-    return _Draw(logits, hard, [(2, midpoint, 1.0), (-0.5, shifted, 1.0)], dtype, axis)
+    hard, midpoint = frozen(draw, logits, backend.uniform(logits, rng), *held)
+    return _Draw(logits, hard, [(2, midpoint, 1.0), (-0.5, logits, 1.0)], dtype, axis)
