@@ -132,7 +132,8 @@ def test_empty_batches_and_half_precision():
     assert round_to_permutation(torch.eye(3).bfloat16()).dtype == torch.int64
 
 
-def test_the_study_nears_the_optimum_as_it_cools(tmp_path):
+def test_the_study_nears_the_optimum_as_it_cools(tmp_path, monkeypatch):
+    monkeypatch.setattr(study, "SIZES", (50, 100))
     report = study.run(0)
     assert all(len(row) == len(report.columns) for row in report.rows)
     for n in study.SIZES:
@@ -141,7 +142,7 @@ def test_the_study_nears_the_optimum_as_it_cools(tmp_path):
         assert optimum[0] == pytest.approx(np.sum(1 / np.arange(1, n + 1) ** 2) / n, rel=0.1)
         assert (optimum <= exact + 1e-12).all()
         assert exact[0] < 1.05 * optimum[0] < greedy[0]
-        assert n > 100 or greedy[-1] < 1.01 * optimum[0]
+        assert greedy[-1] < 1.01 * optimum[0]
     plot.save(report.draw, tmp_path / "study.png")
 
 

@@ -69,6 +69,31 @@ def test_truncation_fits_the_rows_and_then_the_columns():
     close(sinkhorn(C, 1, iterations=2)[:, 0], [0.383, 0.617], atol=5e-4)
 
 
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-9), (np.float32, 3e-3)])
+@pytest.mark.parametrize("epsilon", [0.3, 0.01, 3e-4])  # the last is too cold for plain scaling
+def test_truncation_takes_the_steps_of_the_log_domain(epsilon, dtype, rtol):
+    cost, a, b, upstream = instance(12, (7, 9))
+    cost[:, 0] += 2
+
+    def steps(cost):
+        log_plan = cost / -epsilon
+        for _ in range(40):
+            log_plan = log_plan.log_softmax(1) + torch.tensor(a).log()[:, None]
+            log_plan = log_plan.log_softmax(0) + torch.tensor(b).log()
+        return log_plan.exp() * torch.tensor(upstream)
+
+    def ours(cost):
+        return sinkhorn(cost, epsilon, a, b, iterations=40) * torch.tensor(upstream)
+
+    for run, scale in ((TORCH.call, 1), (TORCH.gradient, 1 / epsilon)):
+        close(run(ours, cost.astype(dtype)), run(steps, cost), atol=rtol * scale)
+
+
+def test_truncation_takes_a_constant_under_jit():
+    constant = jnp.asarray(C, float)
+    close(jax.jit(lambda: sinkhorn(constant, 1, iterations=1))(), sinkhorn(C, 1, iterations=1))
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (1, 5), (5, 1), (7, 7), (9, 33), (41, 16), (150, 150)])
 @pytest.mark.parametrize("epsilon", [1, 0.03])
 def test_the_plan_and_its_value_agree_with_pot(shape, epsilon):

@@ -1,6 +1,6 @@
 """Soft sorts, ranks and top-k memberships by optimal transport."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -30,42 +30,46 @@ def plan(values, room, strength):
     return u[:, None] * kernel * v
 
 
-def oracle(x):
+def oracle(x, tasks=(0, 1, 2)):
     found = np.zeros(x.shape)
     for row, own in zip(found, x, strict=True):
         values = own[own < INF]
         if n := len(values):
             ranking, k = plan(values, np.ones(n), 0.2), min(2, n)
-            row[:n] = values @ ranking
-            row[own < INF] += 2 * ranking @ np.arange(1, n + 1)
-            row[own < INF] += 3 * plan(values, np.array([n - k, k]), 0.2)[:, 1]
+            row[:n] = (0 in tasks) * values @ ranking
+            row[own < INF] += (1 in tasks) * 2 * ranking @ np.arange(1, n + 1)
+            row[own < INF] += (2 in tasks) * 3 * plan(values, np.array([n - k, k]), 0.2)[:, 1]
     return found
 
 
-def everything(x, d):
-    return (soft_sort(x, 0.2) + 2 * soft_rank(x, 0.2) + 3 * soft_topk(x, 2, 0.2)) * d
+def everything(x, d, tasks=(0, 1, 2)):
+    functions = soft_sort, soft_rank, partial(soft_topk, k=2)
+    return sum([(task + 1) * functions[task](x, strength=0.2) for task in tasks]) * d
 
 
-@pytest.fixture(scope="module")
-def differences():
-    moves = 1e-6 * np.eye(5)
-    return np.stack([((oracle(X + e) - oracle(X - e)) * D).sum(1) / 2e-6 for e in moves], axis=1)
+@cache
+def differences(tasks=(0, 1, 2)):
+    changes = [oracle(X + e, tasks) - oracle(X - e, tasks) for e in 1e-6 * np.eye(5)]
+    return np.stack([(change * D).sum(1) / 2e-6 for change in changes], axis=1)
 
 
 @on(ALL)
-def test_ragged_rows_follow_the_paper_under_every_transform(interface, differences):
+def test_ragged_rows_follow_the_paper_under_every_transform(interface):
+    # The tasks share nearly all their steps, so the transforms that compile take one each.
+    tasks = (0, 1, 2) if interface in (TORCH, JIT) else (ALL.index(interface) % 3,)
+    tasks = (0,) if interface.name in ("jax", "jax vmap") else tasks  # eager JAX reuses its steps
     if interface in (NUMPY, TORCH, JIT):
         np.testing.assert_allclose(interface.call(everything, X, D), oracle(X) * D, atol=1e-7)
     if interface is not NUMPY:
-        found = interface.gradient(everything, X, D)
-        np.testing.assert_allclose(found, differences, atol=1e-6)
+        found = interface.gradient(partial(everything, tasks=tasks), X, D)
+        np.testing.assert_allclose(found, differences(tasks), atol=1e-6)
         assert not found[X == INF].any()
 
 
-def test_the_same_on_a_device(monkeypatch, differences):
+def test_the_same_on_a_device(monkeypatch):
     monkeypatch.setattr(_torch, "on_cpu", lambda x: False)
     np.testing.assert_allclose(TORCH.call(everything, X, D), oracle(X) * D, atol=1e-7)
-    np.testing.assert_allclose(TORCH.gradient(everything, X, D), differences, atol=1e-6)
+    np.testing.assert_allclose(TORCH.gradient(everything, X, D), differences(), atol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

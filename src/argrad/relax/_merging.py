@@ -13,6 +13,7 @@ import sys
 
 from argrad._arrays import Array, backend_of, namespace
 from argrad.relax import _pooling
+from argrad.relax._log_domain import log_sum_exp
 from argrad.relax._padding import places
 from argrad.solvers.permutahedron import RANK, SORT
 
@@ -149,17 +150,10 @@ def _level(z: Array, mu: Array, pooled: Array, sign: int) -> Array:
     """The v that the pooled entries would share; 0 if there are none."""
     xp = namespace(z)
     if sign:
-        return sign * (_log_sum_exp(sign * z, pooled) - _log_sum_exp(sign * mu, pooled))
+        of_z, of_mu = (log_sum_exp(xp.where(pooled, sign * a, -math.inf), -1) for a in (z, mu))
+        return sign * (of_z - of_mu)
     size = xp.sum(xp.astype(pooled, z.dtype), axis=-1, keepdims=True)
     return xp.sum(xp.where(pooled, z - mu, 0.0) / xp.clip(size, min=1.0), axis=-1, keepdims=True)
-
-
-def _log_sum_exp(values: Array, pooled: Array) -> Array:
-    xp = namespace(values)
-    values = xp.where(pooled, values, -math.inf)
-    top = xp.max(values, axis=-1, keepdims=True)
-    top = xp.where(top > -math.inf, top, 0.0)
-    return top + xp.log(xp.clip(xp.sum(xp.exp(values - top), axis=-1, keepdims=True), min=1.0))
 
 
 def _block_sums(values: Array, blocks: Array) -> Array:

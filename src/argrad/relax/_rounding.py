@@ -29,6 +29,8 @@ def round_to_permutation(plan: Any, method: str = "exact") -> Array:
 
     def columns(plan: Array) -> tuple[Array]:
         chosen = matching(plan, method)
+        if plan.shape[-2] <= plan.shape[-1]:
+            return (chosen.argmax(-1),)
         return (backend_of(plan).xp.where(chosen.sum(-1) > 0, chosen.argmax(-1), -1),)
 
     return evaluate(columns, backend.widen(plan))[0]
@@ -90,7 +92,7 @@ class _Matcher(Host):
         (scores,), (method, n, m) = arrays, _parse(request)
         answers = _kernel(method, n, m).solve(-scores.reshape(-1, n * m))
         if answers.all_optimal:
-            if method == "exact":
+            if method == "exact" and np.count_nonzero(scores) < scores.size:
                 _avoid_zeros(scores.reshape(-1, n, m), answers.solutions.reshape(-1, n, m))
             return (answers.solutions.reshape(scores.shape),)
         row = np.argmax(answers.status != Status.OPTIMAL)
