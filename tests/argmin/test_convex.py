@@ -173,6 +173,21 @@ def test_a_cone_has_its_closed_form_gradient(interface):
     np.testing.assert_allclose(gradient, POINTS.sum(1) / norms * (norms > RADII), atol=1e-4)
 
 
+def test_a_cone_solver_is_used_again_only_after_its_gradient():
+    layer, points = projection(cone=True), torch.tensor(POINTS)
+    norms = np.linalg.norm(POINTS, axis=1)
+    for _ in range(2):
+        radii = [torch.tensor(scale * RADII, requires_grad=True) for scale in (1, 0.1)]
+        sum(
+            (layer(k * points, radius)[0].sum() for k, radius in zip((1, -1), radii, strict=True))
+        ).backward()
+        for k, radius in zip((1, -1), radii, strict=True):
+            right = k * POINTS.sum(1) / norms * (norms > radius.detach().numpy())
+            np.testing.assert_allclose(radius.grad, right, atol=1e-4)
+    (x,) = pickle.loads(pickle.dumps(layer))(POINTS, RADII)
+    np.testing.assert_allclose(x, layer(POINTS, RADII)[0], atol=1e-12)
+
+
 @pytest.mark.parametrize(("kit", "array"), [(jax, jax.numpy.array), (torch.func, torch.tensor)])
 def test_a_shared_matrix_gets_each_rows_own_gradient_under_vmap(kit, array):
     x, F, g = cp.Variable(4), cp.Parameter((4, 4)), cp.Parameter(4)

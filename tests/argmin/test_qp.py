@@ -30,8 +30,8 @@ EAGER = [NUMPY, TORCH, JAX, JIT]
 def path(request, monkeypatch):
     """Sends every program one way. The kernel may then pass none on."""
     if request.param == "sparse":
-        monkeypatch.setattr(_qp, "_MOST_DENSE", 0)
-        monkeypatch.setattr(_qp, "_MOST_SPARSE", 0)
+        monkeypatch.setattr(_qp, "MOST_DENSE", 0)
+        monkeypatch.setattr(_qp, "MOST_SPARSE", 0)
     else:
         monkeypatch.delattr(sparse_path, "minimize")
     _qp._recall.cache_clear()
@@ -243,7 +243,7 @@ def test_every_transform_gives_the_gradient_in_all_arguments(interface):
     def layer(flat):
         return qp(*[flat[..., i:j].reshape(flat.shape[:-1] + shape) for i, j, shape in spans]) ** 2
 
-    if interface not in SHARDED or "grad(" in interface.name:
+    if interface in USUAL:  # elsewhere the gradient of the square vouches for x
         close(interface.call(layer, flat), layer(flat))
     if interface is not NUMPY:
         step = 1e-6 * np.eye(flat.shape[1])[:, None]

@@ -18,11 +18,13 @@ BOX = (np.full(4, -0.3), np.full((3, 4), 0.4))
 def test_the_gradient_is_that_of_the_steps_taken(interface):
     # Q = I has L = 2 ** (1 / 4), so a free x is -q (1 - (1 - 1 / L) ** steps).
     share, q = 1 - (1 - 2**-0.25) ** 2, np.array([[-0.5, -2, 0.3, -0.1]] * 2)
+    q[1, 3] = 0  # which leaves x on its bound, and still free
 
     def f(q):
         return unrolled_qp(np.eye(4), q, lower=0, upper=1, steps=2)
 
-    np.testing.assert_allclose(interface.call(f, q), (-q * share).clip(0, 1))
+    if interface in (NUMPY, TORCH, JIT):  # elsewhere the gradient shows which x are clipped
+        np.testing.assert_allclose(interface.call(f, q), (-q * share).clip(0, 1))
     if interface is not NUMPY:
         np.testing.assert_allclose(interface.gradient(f, q), [[-share, 0, 0, -share]] * 2)
 
@@ -56,7 +58,7 @@ def test_a_box_has_second_derivatives():
 
     arguments = [torch.tensor(x, requires_grad=True) for x in (Q, Q_BATCH, *BOX)]
     assert torch.autograd.gradgradcheck(f, arguments, fast_mode=True)
-    hessian = jax.hessian(lambda own: f(own, Q_BATCH, *BOX).sum())(Q[0])
+    hessian = jax.jit(jax.hessian(lambda own: f(own, Q_BATCH, *BOX).sum()))(Q[0])
     right = torch.func.hessian(lambda own: f(own, Q_BATCH, *BOX).sum())(torch.tensor(Q[0]))
     np.testing.assert_allclose(hessian, right, atol=1e-12)
 

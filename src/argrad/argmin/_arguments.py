@@ -53,3 +53,12 @@ def broadcast_batch(
     for (name, _, _), given in zip(named, batches, strict=True):
         batch = joint_batch(batch, given, name)
     return batch, padded
+
+
+def sum_to(gradient: Array, shape: tuple[int, ...]) -> Array:
+    """The gradient of an argument of this shape, from that of its broadcast."""
+    if gradient.shape == shape:
+        return gradient
+    whole = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
+    axes = tuple([axis for axis, size in enumerate(whole) if size != gradient.shape[axis]])
+    return (gradient.sum(axes) if axes else gradient).reshape(shape)

@@ -4,13 +4,18 @@ The layers that cvxpylayers puts on top drop the solver's status, and return num
 has no solution. So its context is used here without them, on NumPy arrays.
 """
 
+import os
+import weakref
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from argrad.argmin._canonical import Affine, Canonical, Selection, require
-from argrad.errors import InputError
+from argrad.argmin._affine import Affine, Selection
+from argrad.argmin._canonical import Canonical
+from argrad.errors import InputError, require
 from argrad.solvers.answers import Floats, Status
 
 _STATUS = {
@@ -24,7 +29,7 @@ _STATUS = {
 
 class AsCones:
     def __init__(self, problem: Any, parameters: list[Any], variables: list[Any]) -> None:
-        parse = require("cvxpylayers.utils.parse_args").parse_args
+        parse = require("cvxpylayers.utils.parse_args", "cvxpy").parse_args
         try:
             context = parse(problem, variables, parameters, "MOREAU")
         except (NotImplementedError, ValueError) as error:
@@ -44,10 +49,24 @@ class AsCones:
         self._structure["m"], self._structure["n"] = layout.A_shape
         self._in_b, self._outputs = layout.b_idx, Selection(form.outputs * layout.primal_scale)
         self.in_matrices: set[int] = set()
+        self._idle: deque[tuple[Any, Any]] = deque(maxlen=2)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle": deque(maxlen=2)}
+
+    def _solver(self, rows: int) -> tuple[Any, Any]:
+        """What a solver suits, and that solver. To make one costs as much as a small solve."""
+        key = (rows, os.getpid())
+        with suppress(IndexError):
+            if (idle := self._idle.pop())[0] == key:
+                return idle
+        moreau = require("moreau", "cvxpy")
+        settings = moreau.Settings(enable_grad=True, device="cpu", solver="ipm", batch_size=rows)
+        return key, moreau.CompiledSolver(**self._structure, settings=settings)
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
         """As for `AsQP`."""
-        moreau, entries = require("moreau"), len(self._structure["A_col_indices"])
+        entries = len(self._structure["A_col_indices"])
         P, q, A = (np.broadcast_to(f(values), (rows, len(f.constant))) for f in self._parts)
         valid = np.isfinite(np.hstack((P, q, A))).all(axis=1, keepdims=True)
         P, q, A = (np.where(valid, x, 0.0) for x in (P, q[:, :-1], A))
@@ -57,8 +76,7 @@ class AsCones:
         unit = _unit(P, q, b)
         cost = np.maximum(unit * _largest(P), _largest(q))
         cost[cost == 0] = 1.0
-        settings = moreau.Settings(enable_grad=True, device="cpu", solver="ipm", batch_size=rows)
-        solver = moreau.CompiledSolver(**self._structure, settings=settings)
+        key, solver = self._solver(rows)
         solver.setup(P * (unit / cost), -A[:, :entries])
         x = unit * np.reshape(solver.solve(q / cost, b / unit).x, (rows, -1))
         status = np.array([_STATUS.get(code.name, Status.FAILED) for code in solver.info.status])
@@ -74,6 +92,7 @@ class AsCones:
             for part, gradient in zip(self._parts, own, strict=True):
                 part.pull(gradients, gradient)
 
+        weakref.finalize(pull, self._idle.append, (key, solver))  # till then it serves `pull`
         return self._outputs(x), status, pull, 50 * (P.nbytes + A.nbytes)
 
 

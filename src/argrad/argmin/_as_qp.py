@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from argrad.argmin._canonical import Affine, Canonical, Selection, Terms
+from argrad.argmin._affine import Affine, Selection, Terms
+from argrad.argmin._canonical import Canonical
 from argrad.argmin._on_host import Solved, fits_kernel
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.quadratic.programs import MATRICES

@@ -10,7 +10,7 @@ import numpy as np
 from argrad import errors
 from argrad._arrays import Array, Output, Smooth, backend_of
 from argrad._arrays.recent import Recent, fingerprint
-from argrad.argmin._arguments import broadcast_batch, convert
+from argrad.argmin._arguments import broadcast_batch, convert, sum_to
 from argrad.errors import InputError, check_choice
 from argrad.solvers.answers import Floats, Status
 from argrad.solvers.quadratic.state import NOT_CONVEX
@@ -100,8 +100,7 @@ class ConvexLayer(Smooth):
         found = backend_of(upstream).host_call(self, request, (upstream, *inputs), 1, outputs)
         gradients: list[Array] = [None] * len(inputs)
         for i, gradient in zip(places, found, strict=True):
-            axes = [axis for axis, n in enumerate(inputs[i].shape) if n != gradient.shape[axis]]
-            gradients[i] = gradient.sum(tuple(axes), keepdims=True) if axes else gradient
+            gradients[i] = sum_to(gradient, inputs[i].shape)
         return tuple(gradients)
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:

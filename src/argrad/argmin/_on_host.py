@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from argrad import errors
-from argrad.argmin._qp import _MOST_DENSE, _MOST_SPARSE
+from argrad.argmin._qp import MOST_DENSE, MOST_SPARSE
 from argrad.solvers.answers import Floats, Status
 from argrad.solvers.quadratic.programs import MATRICES, Layout, Pattern, Programs
 
@@ -16,7 +16,7 @@ _MOST_ENTRIES = 5_000_000
 def fits_kernel(n: int, height: int, entries: int) -> bool:
     """Whether matrices of this many columns, rows and nonzeros are best stored dense."""
     is_full = entries > 0.1 * n * height
-    return n <= (_MOST_DENSE if is_full else _MOST_SPARSE) and n * height <= _MOST_ENTRIES
+    return n <= (MOST_DENSE if is_full else MOST_SPARSE) and n * height <= _MOST_ENTRIES
 
 
 class Solved:

@@ -1,5 +1,6 @@
 """The minimiser of a convex quadratic program, with exact gradients in all its data."""
 
+import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from argrad.errors import InputError, check_choice
 from argrad.solvers.quadratic.programs import MATRICES, NAMES, Pattern
 
 # The most variables that the compiled method takes, with a sparse matrix and with none.
-_MOST_SPARSE, _MOST_DENSE = 150, 1200
+MOST_SPARSE, MOST_DENSE = 150, 1200
 _ORDER = (1, 0, 2, 3, 4, 5, 6, 7)  # q is the rule's first input
 _PLAIN = QuadraticRule({}, {})
 
@@ -120,22 +121,13 @@ def _settings(shapes: Any, sparse: Any, input_count: int, precision: int) -> Any
     for which, shape in sparse:
         named[which] = named[which][:-1] + shape
     (n, first, m), batch = _check_shapes({i: named[i] for i in _ORDER if i in named})
-    dense = n <= (_MOST_SPARSE if sparse else _MOST_DENSE)
-    keeps_hessian = _count(named[0][:-2]) > 1 or _count(batch) == 1
-    return (digits, n, first, m, precision, 1 if dense else 0, 1 if keeps_hessian else 0), (
-        *batch,
-        n,
-    )
+    dense = n <= (MOST_SPARSE if sparse else MOST_DENSE)
+    keeps_hessian = math.prod(named[0][:-2]) > 1 or math.prod(batch) == 1
+    layout = (n, first, m, precision, 1 if dense else 0, 1 if keeps_hessian else 0)
+    return (digits, *layout), (*batch, n)
 
 
 _recall = lru_cache(256)(_settings)
-
-
-def _count(shape: Any) -> int:
-    count = 1
-    for size in shape:
-        count *= size
-    return count
 
 
 def _entries(name: str, matrix: Any) -> tuple[Array, Pattern]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from argrad import errors
 from argrad._arrays import Array, Output, Smooth, backend_of
+from argrad.argmin._arguments import sum_to
 from argrad.solvers.answers import Status
 from argrad.solvers.quadratic.programs import MATRICES, NAMES, Layout, Pattern, Programs
 from argrad.solvers.quadratic.state import HEAD, NOT_CONVEX
@@ -77,12 +78,12 @@ class QuadraticRule(Smooth):
                 shape, pattern = inputs[i].shape, self.patterns.get(which)
                 if pattern:
                     terms = pairs[..., part][..., pattern.rows] * pairs[..., pattern.columns]
-                    gradient = _sum_to(terms.sum(-2), shape)
+                    gradient = sum_to(terms.sum(-2), shape)
                 elif which in MATRICES:
                     grouped = _group(backend.xp, pairs, shape[:-2])
                     gradient = grouped[..., part].mT @ grouped[..., :n]
                 else:
-                    gradient = _sum_to(pairs[..., int(which not in (1, 6)), part], shape)
+                    gradient = sum_to(pairs[..., int(which not in (1, 6)), part], shape)
                 gradients[i] = backend.cast(gradient, inputs[i].dtype)
         return tuple(gradients)
 
@@ -130,14 +131,6 @@ def _outputs(job: str, layout: Layout) -> tuple[Output, ...]:
     if job == "info":
         return Output((n,)), Output((m + n,)), flag, Output((m + n,), integer=True), flag
     return Output((n,)), Output((2 * layout.width,), integer=True)  # no framework rounds integers
-
-
-def _sum_to(gradient: Array, shape: tuple[int, ...]) -> Array:
-    if gradient.shape == shape:
-        return gradient
-    whole = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
-    axes = tuple([axis for axis, size in enumerate(whole) if size != gradient.shape[axis]])
-    return (gradient.sum(axes) if axes else gradient).reshape(shape)
 
 
 def _group(xp: Any, pairs: Array, own: tuple[int, ...]) -> Array:

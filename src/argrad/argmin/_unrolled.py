@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from argrad._arrays import Array
 from argrad._arrays.shapes import joint
 from argrad.argmin._arguments import convert
@@ -37,26 +39,29 @@ def unrolled_qp(
     width = _widths(still(low), still(high))
     x = 0 * qp(still(Q), faults, lower=-width, upper=width)
 
-    if all(row is None for row in rows):
+    identity = xp.eye(x.shape[-1], dtype=x.dtype, device=getattr(x, "device", None))
+    is_box = all(row is None for row in rows)
+    # A clip is one operation for four, but at a tie JAX's would halve the gradient.
+    clips = all(type(bound) in (int, float) for bound in bounds) and not hasattr(x, "at")
+    if is_box:
         low, high = _padded(low, x.ndim), _padded(high, x.ndim)
 
-        def project(x: Array) -> Array:
-            return xp.where(x < low, low, xp.where(x > high, high, x))
-    else:
-        identity = xp.eye(x.shape[-1], dtype=x.dtype, device=getattr(x, "device", None))
-
-        def project(x: Array) -> Array:
+    def project(x: Array) -> Array:
+        if not is_box:
             return backend.cast(qp(identity, -x, *rows, low, high), x.dtype)
+        if not clips:
+            return xp.where(x < low, low, xp.where(x > high, high, x))
+        return np.minimum(np.maximum(x, low), high) if xp is np else x.clip(*bounds)
 
     x = project(x)
     Q, q = _padded((Q + Q.mT) / 2, x.ndim + 1), _padded(q, x.ndim)
     L = curvature(xp, Q)
-    Q, q = Q / L, q / L[..., 0]
-    is_shared = math.prod(Q.shape[:-2]) == 1
-    Q = Q.reshape(Q.shape[-2:]) if is_shared else Q
+    M, pull = _padded(identity, Q.ndim) - Q / L, q / -L[..., 0]
+    is_shared = math.prod(M.shape[:-2]) == 1
+    M = M.reshape(M.shape[-2:]) if is_shared else M
 
     def step(x: Array) -> Array:
-        return project(x - (x @ Q if is_shared else (x[..., None, :] @ Q)[..., 0, :]) - q)
+        return project((x @ M if is_shared else (x[..., None, :] @ M)[..., 0, :]) + pull)
 
     return backend.cast(backend.repeat(step, x, steps), dtype)
 

@@ -20,11 +20,8 @@ from argrad.solvers.quadratic.state import NOISE, NOT_CONVEX
 from argrad.solvers.threads import Cancellation, cancellation
 
 Point = tuple[Floats, Floats, Floats]  # x, y and side, as in a record
-_TOLERANCES = (
-    1e-10,
-    1e-11,
-    1e-13,
-)  # of each attempt; the first also does without Clarabel's safeguards
+# Of each attempt. The first also does without Clarabel's safeguards.
+_TOLERANCES = (1e-10, 1e-11, 1e-13)
 _FAR = 1e8  # a bound this many times the typical one is left to the polish
 
 
