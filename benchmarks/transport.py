@@ -45,8 +45,8 @@ def costs(kind, n, *batch):
     return ((x[..., None, :] - y[..., None, :, :]) ** 2).sum(-1) / 2
 
 
-def ott_plan(cost, epsilon, **options):
-    return Sinkhorn(**options)(LinearProblem(Geometry(cost, epsilon=epsilon))).matrix
+def ott_plan(cost, epsilon, *sums, **options):
+    return Sinkhorn(**options)(LinearProblem(Geometry(cost, epsilon=epsilon), *sums)).matrix
 
 
 @cache
