@@ -113,7 +113,7 @@ def _by_scaling(epsilon: float, slack: float, iterations: int, cost: Array, *sum
     kernel = xp.exp(log_kernel)
     a, transposed = a.mT, kernel.mT
     for done in range(0, iterations, _RUN):
-        met = []
+        met: list[Array] = []
         for _ in range(min(_RUN, iterations - done)):
             u = a / (row_sums := v @ transposed)
             v = b / (col_sums := u @ kernel)

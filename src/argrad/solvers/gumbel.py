@@ -104,7 +104,7 @@ def top_rows(x: Floats, noise: Floats, n: int, index: Integers) -> bool:
         last, its_noise = -np.inf, 0.0
         for j in range(n):
             value, lift = np.float64(own[j]), np.float64(extra[j])
-            valid &= value < np.inf
+            valid &= bool(value < np.inf)
             if value - last > its_noise - lift:
                 count = min(count + 1, k)
                 place = count - 1

@@ -83,23 +83,29 @@ class Programs:
     ) -> None:
         self.layout, self.batch, self.arrays, self.patterns = layout, batch, arrays, patterns
         self.rows = math.prod(batch)
+        self._shared: dict[int, Any] = {}  # SciPy takes longer to make a matrix than to use it
 
     def instance(self, row: int) -> list[Any]:
         """The arguments of one row, with all three matrices sparse."""
+        index = np.unravel_index(row, self.batch)
+        return [self._shared[i] if i in self._shared else self._one(i, index) for i in range(8)]
+
+    def _one(self, which: int, index: tuple[Any, ...]) -> Any:
         from scipy.sparse import csr_array
 
-        index, n = np.unravel_index(row, self.batch), self.layout.n
-        found = [csr_array((0, n)) if i in MATRICES else _absent(n)[0][i] for i in range(8)]
-        for which, array in self.arrays.items():
-            pattern, length = self.patterns.get(which), self.layout.length(which)
-            shape = pattern.rows.shape if pattern else (length, n)[: 1 + (which in MATRICES)]
+        n, pattern, array = self.layout.n, self.patterns.get(which), self.arrays.get(which)
+        shape = (self.layout.length(which), n)[: 1 + (which in MATRICES)]
+        shape = pattern.rows.shape if pattern else shape
+        if array is None:
+            value = np.zeros((0, n)) if which in MATRICES else _absent(n)[0][which]
+        else:
             value = np.broadcast_to(array, self.batch + shape)[index].astype(float)
-            if which in MATRICES:
-                value = (
-                    csr_array((value, pattern[:2]), pattern.shape) if pattern else csr_array(value)
-                )
-            found[which] = value
-        return found
+        if which not in MATRICES:
+            return value
+        matrix = csr_array((value, pattern[:2]), pattern.shape) if pattern else csr_array(value)
+        if array is None or array.size == value.size:
+            self._shared[which] = matrix
+        return matrix
 
     def solve(self, stop_early: bool) -> tuple[Floats, Integers | None]:
         """Records, and statuses unless all are optimal. `stop_early` ends at the first failure."""

@@ -26,9 +26,17 @@ class Saddle:
         m = A.shape[0]
         self.Q, self.A, self.active = Q, A, active
         self.free, self.tight = np.flatnonzero(~active[m:]), np.flatnonzero(active[:m])
-        rows = A[self.tight][:, self.free]
-        blocks = [[Q[self.free][:, self.free], rows.T], [rows, None]]
-        self._matrix = sparse.block_array(blocks, format="csc")
+        # By entries: SciPy's slices and blocks would cost more than the factorisation.
+        n, count = A.shape[1], len(self.free) + len(self.tight)
+        place = np.full(n + m, -1, np.int32)
+        place[np.concatenate((self.free, n + self.tight))] = np.arange(count)
+        of_Q, of_A = _rows_of(Q), n + _rows_of(A)
+        rows = place[np.concatenate((of_Q, of_A, A.indices))]
+        columns = place[np.concatenate((Q.indices, A.indices, of_A))]
+        kept, diagonal = (rows >= 0) & (columns >= 0), np.arange(count, dtype=np.int32)
+        entries = np.concatenate((np.concatenate((Q.data, A.data, A.data))[kept], np.zeros(count)))
+        places = tuple(np.concatenate((side[kept], diagonal)) for side in (rows, columns))
+        self._matrix = sparse.csc_array((entries, places), (count, count))
         self._factors: dict[float, Any] = {}
         self._lock = threading.Lock()
 
@@ -54,8 +62,9 @@ class Saddle:
             with self._lock:
                 if delta not in self._factors:
                     try:
-                        shifted = self._matrix + sparse.diags_array(delta * signs)
-                        self._factors[delta] = splu(shifted.tocsc(), **options)
+                        shifted = self._matrix.copy()
+                        shifted.data[shifted.indices == _rows_of(shifted)] += delta * signs
+                        self._factors[delta] = splu(shifted, **options)
                     except RuntimeError:  # a pivot of zero
                         continue
             found, last = start, np.inf
@@ -71,6 +80,11 @@ class Saddle:
             if residual <= 1e-13 * terms and size(step) <= 1e-2 * terms:
                 return found, True
         return found, False
+
+
+def _rows_of(matrix: Any) -> Any:
+    """For each entry of a matrix that is stored by rows; or else its column."""
+    return np.repeat(np.arange(len(matrix.indptr) - 1), np.diff(matrix.indptr))
 
 
 def size(values: Floats) -> float:

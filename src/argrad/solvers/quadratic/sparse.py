@@ -57,7 +57,7 @@ def pull_back(instance: list[Any], side: Floats, shifts: Floats | None) -> Float
         if np.array_equal(system.active, active) and all(map(_are_equal, kept, matrices)):
             break
     else:
-        scaled = _scale(*matrices)
+        scaled = _scaled(matrices)
         system = Saddle(scaled.Q, scaled.A, active)
         _recent.append((matrices, scaled, system))
     g, b = scaled.gain * scaled.columns * instance[1], np.zeros(len(side))
@@ -71,7 +71,18 @@ def pull_back(instance: list[Any], side: Floats, shifts: Floats | None) -> Float
 
 
 def _are_equal(a: Any, b: Any) -> bool:
-    return all(np.array_equal(getattr(a, p), getattr(b, p)) for p in ("indptr", "indices", "data"))
+    parts = ("indptr", "indices", "data")
+    return a is b or (
+        a.shape == b.shape and all(np.array_equal(getattr(a, p), getattr(b, p)) for p in parts)
+    )
+
+
+def _scaled(matrices: list[Any]) -> _Scaled:
+    """The rows of a batch often share their matrices."""
+    for kept, scaled, _ in list(_recent.copy())[-1:]:
+        if all(map(_are_equal, kept, matrices)):
+            return scaled
+    return _scale(*matrices)
 
 
 def _sides(instance: list[Any]) -> tuple[Floats, Floats]:
@@ -119,7 +130,7 @@ def _is_convex(Q: Any, rounding: float) -> bool:
 def minimize(instance: list[Any], precision: int) -> tuple[int, Point | None]:
     if find_invalid(instance):
         return Status.INVALID_DATA, None
-    scaled, (low, high) = _scale(*instance[:6:2]), _sides(instance)
+    scaled, (low, high) = _scaled(instance[:6:2]), _sides(instance)
     Q, A, gain, columns, rows = scaled
     if not _is_convex(Q, 0.5**precision):
         return NOT_CONVEX, None
@@ -171,11 +182,11 @@ def _interior_point(
     settings.verbose, settings.max_threads = False, 1
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tolerance
     settings.equilibrate_enable = settings.iterative_refinement_enable = tolerance < _TOLERANCES[0]
-    matrices = (
-        sparse.triu(Q / weight, format="csc"),
-        (sparse.diags_array(signs) @ rows[places]).tocsc(),
-    )
-    solver = clarabel.DefaultSolver(matrices[0], q / weight, matrices[1], b, cones, settings)
+    signed = rows[places]
+    signed.data *= np.repeat(signs, np.diff(signed.indptr))
+    upper = sparse.triu(Q, format="csc")
+    upper.data = upper.data / weight
+    solver = clarabel.DefaultSolver(upper, q / weight, signed.tocsc(), b, cones, settings)
     stopped, pooled = threading.Event(), cancellation() or Cancellation()
     solver.set_termination_callback(lambda _: stopped.is_set())
     with pooled.through(stopped.set):
