@@ -29,10 +29,16 @@ from benchmarks.transport import ott_plan
 KEY, STREAM, TOL = jax.random.key(0), np.random.default_rng(0), 1e-4
 
 
-def case(name, size, function, *arrays, compiles=False, jit=True, **options):
-    """Compiling takes most of the time, so eager JAX and torch.compile see only the usual size."""
-    is_usual = size == "usual"
-    wanted = {"torch compiled": is_usual and compiles, "jax": is_usual and jit, "jax jit": jit}
+def case(name, size, function, *arrays, compiles=False, jit=True, long=False, **options):
+    """Compiling takes most of the time, so eager JAX and torch.compile see only the usual size.
+
+    A `long` chain of operations skips eager JAX, which compiles each, and jit at the tiny size.
+    """
+    wanted = {
+        "torch compiled": size == "usual" and compiles,
+        "jax": size == "usual" and jit and not long,
+        "jax jit": jit and not (long and size == "tiny"),
+    }
     interfaces = ("numpy", "torch", *filter(wanted.get, wanted))
     shape = " x ".join(map(str, arrays[0].shape))
     return Case(name, size, shape, function, arrays, interfaces=interfaces, **options)
@@ -70,8 +76,8 @@ def draw(x, *count):
     return xp.astype(index[..., None] == xp.arange(x.shape[-1]), x.dtype)
 
 
-def score(y):
-    return ((y - 0.3) ** 2).sum(-1) * y[..., 0]
+def score(y, target=0.3):
+    return ((y - target) ** 2).sum(-1) * y[..., 0]
 
 
 def plain_topk(x):
@@ -134,19 +140,22 @@ def sampling(size, rows, n):
     ours, peers = drawn(sample.gumbel_topk, 4), everywhere(plain_topk)
     yield case("gumbel_topk, 4", size, ours, x, gradient=False, peers=peers)
     ours, peers = drawn(sample.gumbel_rao, 0.5, 8), trained(plain_rao)
-    yield case("gumbel_rao, 8 samples", size, ours, finite, peers=peers)
+    yield case("gumbel_rao, 8 samples", size, ours, finite, peers=peers, long=True)
     ours, peers = drawn(sample.reinmax, 1.5), trained(plain_reinmax)
-    yield case("reinmax", size, ours, finite, peers=peers, compiles=True)
+    yield case("reinmax", size, ours, finite, peers=peers, compiles=True, long=True)
     ours = drawn(partial(sample.reinforce, score), 4, "leave-one-out")
-    yield case("reinforce, 4 samples", size, ours, x, peers=trained(plain_reinforce))
+    yield case("reinforce, 4 samples", size, ours, x, peers=trained(plain_reinforce), long=True)
 
-    def plain_mean(x):
+    def plain_mean(x, target):
         xp = namespace(x)
         every = xp.broadcast_to(xp.eye(n, dtype=x.dtype)[:, None], (n, *x.shape))
-        return (softmax(x) * score(every).T).sum(-1)
+        return (softmax(x) * score(every, target).T).sum(-1)
 
-    ours, peers = partial(sample.expectation, score), everywhere(plain_mean)
-    yield case("expectation", size, ours, x, peers=peers, tolerance=1e-4, compiles=True)
+    def mean(x, target):
+        return sample.expectation(partial(score, target=target), x)
+
+    options = {"peers": everywhere(plain_mean), "tolerance": 1e-4, "compiles": True}
+    yield case("expectation", size, mean, x, softmax(finite), **options)
     peers = trained(lambda soft, hard: hard + (soft - still(soft)))
     arrays = finite, finite.round()
     yield case(
@@ -192,7 +201,9 @@ def sorting(size, rows, n):
     peers = {"torch": {"plain": plain_sparsemax}, "jax": {"optax": simplex}}
     yield case("sparsemax", size, relax.sparsemax, heavy, peers=peers, tolerance=1e-3)
     ours = partial(relax.soft_rank, strength=0.01, method="transport")
-    yield case("soft_rank, transport", size, ours, heavy[: rows // 8, :100], jit=size == "usual")
+    yield case(
+        "soft_rank, transport", size, ours, heavy[: rows // 8, : int(10 * n**0.5)], long=True
+    )
 
 
 def matching(size, n, m):
@@ -230,8 +241,8 @@ def matching(size, n, m):
         return u[:, None] * kernel * v
 
     steps = partial(ours, relax.sinkhorn, iterations=20)
-    peers = everywhere(plain_steps)
-    yield case("sinkhorn, 20 iterations", size, steps, *arrays, peers=peers, tolerance=1e-4)
+    options = {"peers": everywhere(plain_steps), "tolerance": 1e-4, "long": True}
+    yield case("sinkhorn, 20 iterations", size, steps, *arrays, **options)
 
     logits = rng.standard_t(3, (8, n // 2, n // 2)).astype(np.float32)
 
@@ -289,7 +300,8 @@ def programs(size, rows, n):
     def unrolled(q, Q):
         return argmin.unrolled_qp(Q, q, lower=-1, upper=1, steps=50)
 
-    yield case("unrolled_qp, 50 steps", size, unrolled, *arrays[:2], peers=everywhere(plain_steps))
+    peers = everywhere(plain_steps)
+    yield case("unrolled_qp, 50 steps", size, unrolled, *arrays[:2], peers=peers, long=True)
 
     x, q = cp.Variable(n), cp.Parameter(n)
     forms = {
