@@ -1,7 +1,8 @@
 """Training and decoding of neural routers, against RL4CO's at the same size, for each instance.
 
 Both sides draw their instances and take an optimiser step. RL4CO is called without Lightning and
-without its check of the routes, in float32 or bfloat16, on the whole batch or in parts.
+without its check of the routes, in float32 or bfloat16, on the whole batch or in parts. The
+weights are untrained, so each customer fills a vehicle: both sides then take equally many steps.
 """
 
 import copy
@@ -20,14 +21,15 @@ from argrad.routing._neural.networks import new_network
 from benchmarks.harness import Race
 
 PUBLISHED = {"width": 128, "heads": 8, "hidden": 512}
+FULL_LOADS = {"min_demand": 6, "max_demand": 10, "capacity": 9}
 SETTINGS = {"float32": (False, 1), "float32, 4 parts": (False, 4), "bfloat16": (True, 1)}
 
 
 class Peer:
     def __init__(self, design):
         self.design, self.is_pomo = design, design.method == "pomo"
-        kind = TSPEnv if design.problem == "tsp" else CVRPEnv
-        self.env = kind(generator_params={"num_loc": design.size}, check_solution=False)
+        kind, fleet = (TSPEnv, {}) if design.problem == "tsp" else (CVRPEnv, FULL_LOADS)
+        self.env = kind(generator_params={"num_loc": design.size, **fleet}, check_solution=False)
         self.policy = AttentionModelPolicy(
             *(None, None, design.width, design.layers, design.heads),
             normalization="instance" if self.is_pomo else "batch",
@@ -76,6 +78,8 @@ def race(design, job, count):
 
     def ours():
         instances = generate(design.problem, design.size, count)
+        if instances.demands is not None:
+            instances = replace(instances, demands=30 * np.sign(instances.demands))
         return (
             learner.step(instances, 1e-4, 0)
             if job == "train"
