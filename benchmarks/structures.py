@@ -11,37 +11,41 @@ from benchmarks.harness import Race
 from benchmarks.solves import ours
 
 
+def terrain_dijkstra(costs):
+    near = [
+        sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(n, n)) for n in costs.shape[1:]
+    ]
+    graph = sparse.kron(*near, "csr") - sparse.eye_array(costs[0].size)
+
+    def length(own):
+        graph.data = own[graph.indices]  # an arc costs what its head does
+        return own[0] + csgraph.dijkstra(graph, indices=0, return_predecessors=True)[0][-1]
+
+    return lambda: [length(own) for own in costs.reshape(len(costs), -1)]
+
+
 def terrain_races(rng):
     for side, rows in [(12, 128), (30, 32), (200, 4)]:
         costs = rng.uniform(0.1, 1, (rows, side, side))
-        near = sparse.diags_array([1.0, 1.0, 1.0], offsets=[-1, 0, 1], shape=(side, side))
-        graph = sparse.kron(near, near, "csr") - sparse.eye_array(side * side)
-
-        def dijkstra(costs=costs, graph=graph):
-            lengths = []
-            for own in costs.reshape(len(costs), -1):
-                graph.data = own[graph.indices]  # an arc costs what its head does
-                distances, _ = csgraph.dijkstra(graph, indices=0, return_predecessors=True)
-                lengths.append(own[0] + distances[-1])
-            return lengths
-
         run = ours(ag.problems.TerrainPath(side), costs)
-        yield Race(f"terrain {side}x{side}", run, {"SciPy Dijkstra": {"": dijkstra}}, units=rows)
+        peers = {"SciPy Dijkstra": {"": terrain_dijkstra(costs)}}
+        yield Race(f"terrain {side}x{side}", run, peers, units=rows)
+
+
+def kruskal(edges, costs):
+    """For sorted edges, which is how SciPy stores them."""
+    graph = sparse.csr_array((costs[0], tuple(edges.T.astype(np.int32))), (edges.max() + 1,) * 2)
+    return lambda: [csgraph.minimum_spanning_tree(graph).data.sum() for graph.data in costs]
 
 
 def tree_races(rng):
     graphs = {f"{n}x{n} grid": ag.problems.ShortestPath.grid(n, n).arcs for n in (10, 300)}
     graphs |= {f"complete on {n}": np.column_stack(np.triu_indices(n, 1)) for n in (20, 500)}
     for name, edges in graphs.items():
-        edges = np.unique(edges, axis=0).astype(np.int32)  # the order in which SciPy stores them
+        edges = np.unique(edges, axis=0)
         costs = rng.uniform(0.1, 1, (128 if len(edges) < 1000 else 4, len(edges)))
-        graph = sparse.csr_array((costs[0], tuple(edges.T)), (edges.max() + 1,) * 2)
-
-        def kruskal(costs=costs, graph=graph):
-            return [csgraph.minimum_spanning_tree(graph).data.sum() for graph.data in costs]
-
-        run = ours(ag.problems.SpanningTree(edges), costs)
-        yield Race(f"spanning tree, {name}", run, {"SciPy": {"": kruskal}}, units=len(costs))
+        run, peers = ours(ag.problems.SpanningTree(edges), costs), {"": kruskal(edges, costs)}
+        yield Race(f"spanning tree, {name}", run, {"SciPy": peers}, units=len(costs))
 
 
 def gurobi(problem, returns):

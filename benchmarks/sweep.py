@@ -35,7 +35,8 @@ class Case:
 
     With `gradient`, torch and JAX also take the gradient of a weighted sum of that in the first
     array; NumPy calls `on_numpy`, if there is one. `peers` maps "numpy", "torch" or "jax" to named
-    functions like ours. With a `tolerance`, their answers must agree with ours.
+    functions like ours. With a `tolerance`, their answers must agree with ours, after `compared`
+    has taken from each what ties leave alone.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Case:
     peers: dict[str, dict[str, Callable]] = field(default_factory=dict)
     interfaces: tuple[str, ...] = INTERFACES
     tolerance: float | None = None
+    compared: Callable = np.asarray
 
 
 def through(interface, function, arrays, gradient):
@@ -119,7 +121,8 @@ def cell(case, interface, clock):
         call = through(theirs, peer, case.arrays, case.gradient)
         answer = call()
         if case.tolerance is not None and function is case.function:
-            np.testing.assert_allclose(answer, value, *[case.tolerance] * 2, err_msg=name)
+            both = case.compared(answer), case.compared(value)
+            np.testing.assert_allclose(*both, *[case.tolerance] * 2, err_msg=name)
         others[name] = seconds(call, clock)
     if not others:
         floor = through(theirs, lambda x, *_: x * 2, case.arrays, case.gradient)

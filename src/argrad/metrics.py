@@ -5,7 +5,7 @@ from typing import Any
 from argrad._arrays import Array, evaluate, namespace
 from argrad.problems import Problem
 from argrad.problems._base import check_problem
-from argrad.problems._minimizer import Call, prepare_labelled
+from argrad.problems._minimizer import Call, prepare
 
 __all__ = ["normalized_regret", "regret"]
 
@@ -48,11 +48,13 @@ def _regrets_and_optima(
     problem: Problem, pred: Any, costs: Any, solutions: Any, on_failure: str, data: dict[str, Any]
 ) -> tuple[Call, Array, Array]:
     check_problem(problem)
-    call = prepare_labelled(problem, pred, costs, solutions, on_failure, data)
+    labels = {} if solutions is None else {"solutions": solutions}
+    call = prepare(problem, {"pred": pred, "costs": costs} | labels, on_failure, data)
 
     def compare(pred: Array, costs: Array, *rest: Array) -> tuple[Array, Array]:
-        solve, c, best = call.solve.labels(costs, rest, solutions is not None)
-        xp = namespace(c)
+        solve, xp = call.solve.with_data(rest[len(labels) :]), namespace(costs)
+        c = solve.signed(costs)
+        best = solve._checked(rest[0]) if labels else solve(c)
         # A true cost that is NaN fails its row, also when `solutions` spares it a solve of its own.
         decision = solve(xp.where(c > -xp.inf, solve.lift(solve.signed(pred)), c))
         lost = solve.dot(c, decision - best)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from argrad.errors import InputError
-from argrad.problems._base import Problem, check_shape
+from argrad.problems._base import Problem, check_sides
 from argrad.solvers.answers import Status
 from argrad.solvers.assignment import assignment
 from argrad.solvers.batch import Kernel
@@ -15,13 +14,10 @@ class Assignment(Problem):
     `shape` is (rows, columns), or n for a square. A cost of +inf forbids a pair.
     """
 
-    _suits_gpu = True
+    _is_final = _suits_gpu = True
 
     def __init__(self, shape: int | tuple[int, int]) -> None:
-        sides = check_shape(shape)
-        if len(sides) > 2:
-            raise InputError(f"The shape of an assignment is (rows, columns), not {shape}.")
-        rows, columns = check_shape((sides[0], sides[-1]))
+        rows, columns = check_sides(shape, "an assignment")
         size, longer = rows * columns, max(rows, columns)
         kernel = Kernel(
             assignment,

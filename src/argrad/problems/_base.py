@@ -44,6 +44,7 @@ class Problem(Host):
     _arguments: tuple[Any, ...]  # of the constructor
     _data_names: ClassVar[tuple[str, ...]] = ()  # attributes that a call may override
     _kernel: Any = None  # one that can serve a call without data, with no Python around it
+    _is_final = False  # whether no other solver takes over from that kernel
     _suits_gpu = False  # whether that kernel never stalls, and needs only its scratch space
     _is_pooled = False  # whether a training solve may give less than the optimum
 
@@ -54,6 +55,8 @@ class Problem(Host):
         A row that fails raises, or is NaN with on_failure="nan". With on_failure="incumbent",
         a row that runs out of time gives the best solution found.
         """
+        if on_failure == "raise" and not data and (w := self._directly(costs)) is not None:
+            return w
         backend, dtype, (costs,), solve = prepare(self, {"costs": costs}, on_failure, data)
         return backend.cast(solve(solve.signed(costs)), dtype)
 
@@ -72,6 +75,9 @@ class Problem(Host):
 
     def decide(self, pred: Any, *, on_failure: str = "raise", **data: Any) -> Array:
         """The decisions for predicted costs: `solve`, after lifting them to `cost_floor`."""
+        is_usual = on_failure == "raise" and not data and self.cost_floor is None
+        if is_usual and (w := self._directly(pred)) is not None:
+            return w
         backend, dtype, (pred,), solve = prepare(self, {"pred": pred}, on_failure, data)
         return backend.cast(solve(solve.lift(solve.signed(pred))), dtype)
 
@@ -130,11 +136,28 @@ class Problem(Host):
         self.__dict__.update(attributes, shape=shape, sense=sense)
         self.__dict__.update(_arguments=arguments, _data_shapes=shapes, _size=math.prod(shape))
 
+    def _directly(self, costs: Any) -> Array:
+        """Solutions for a plain array, with no copy for the sense. None unless all goes well."""
+        backend, is_numpy = backend_of(costs), type(costs) is np.ndarray
+        if not (self._is_final and backend.is_wide(costs)):
+            return None
+        if not is_numpy and (not backend.is_plain((costs,)) or backend.gpu_of(costs)):
+            return None
+        x = backend.to_numpy(costs)
+        if x.shape[-len(self.shape) :] != self.shape:
+            return None
+        sign = 1.0 if self.sense == "min" else -1.0
+        answers = self._kernel.solve(x.reshape(-1, self._size), None, sign)
+        if not answers.all_optimal:
+            return None
+        w = answers.solutions.reshape(x.shape)
+        return w if is_numpy else backend.from_numpy(w, costs)
+
     def _per_row(self, name: str, data: dict[str, Any], rows: int) -> Any:
         """The call's data `name`, or else the constructor's."""
-        return np.broadcast_to(
-            data.get(name, getattr(self, name)), (rows, *self._data_shapes[name])
-        )
+        if name in data:
+            return data[name]
+        return np.broadcast_to(getattr(self, name), (rows, *self._data_shapes[name]))
 
     @cached_property
     def _has_constant_sum(self) -> bool | None:
@@ -155,8 +178,10 @@ class Problem(Host):
         flat = x.reshape(-1, self._size)
         data = {}
         for place, (name, rank) in enumerate(asked.data_ranks, 1):
-            own = arrays[place].shape[arrays[place].ndim - rank :]
-            data[name] = np.broadcast_to(arrays[place], batch + own).reshape(len(flat), *own)
+            array = arrays[place]
+            own = array.shape[array.ndim - rank :]
+            array = array if array.shape == batch + own else np.broadcast_to(array, batch + own)
+            data[name] = array.reshape(len(flat), *own)
         return batch, flat, data
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
@@ -233,6 +258,14 @@ def check_shape(shape: Any) -> tuple[int, ...]:
     if not checked or math.prod(checked) > MOST_VARIABLES:
         raise InputError(f"A problem has 1 to {MOST_VARIABLES:,} variables, not shape {shape}.")
     return checked
+
+
+def check_sides(shape: Any, what: str) -> tuple[int, ...]:
+    """(rows, columns), where one number stands for a square."""
+    sides = check_shape(shape)
+    if len(sides) > 2:
+        raise InputError(f"The shape of {what} is (rows, columns), not {shape}.")
+    return check_shape((sides[0], sides[-1]))
 
 
 def check_problem(problem: Any) -> None:

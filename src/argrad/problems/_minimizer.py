@@ -184,13 +184,6 @@ class Minimizer:
         xp = namespace(gradient)
         return xp.where(xp.isnan(w), 0.0, gradient)
 
-    def labels(
-        self, costs: Array, rest: tuple[Array, ...], has_solutions: bool
-    ) -> tuple[Minimizer, Array, Array]:
-        """From the arrays of `prepare_labelled`: the bound solver, true costs and their optimum."""
-        solve, c = self.with_data(rest[1:] if has_solutions else rest), self.signed(costs)
-        return solve, c, solve._checked(rest[0]) if has_solutions else solve(c)
-
     def _checked(self, solutions: Array) -> Array:
         faults = ~self.problem._may_be_solutions(solutions, self)
         if self.on_failure == "nan":
@@ -246,7 +239,8 @@ def prepare(
     for name, array in zip(data, data_arrays, strict=True):
         own = problem._data_shape(name, tuple(array.shape), batch)
         ranks += f"\n{name}:{len(own)}"
-        batched.append(namespace(array).broadcast_to(array, batch + own))
+        is_full = array.ndim == len(batch + own)  # broadcasting costs more than a small solve
+        batched.append(array if is_full else namespace(array).broadcast_to(array, batch + own))
     wide = [backend.widen(array) for array in arrays]
     # Predicted and true costs keep their precision; solutions do not add any.
     common = wide[0 if len(wide) == 1 or wide[0].dtype.itemsize == 8 else 1].dtype
@@ -256,13 +250,3 @@ def prepare(
         tuple([backend.cast(array, common) for array in wide]),
         Minimizer(problem, on_failure, ranks, tuple(batched)),
     )
-
-
-def prepare_labelled(
-    problem: Problem, pred: Any, costs: Any, solutions: Any, on_failure: str, data: dict[str, Any]
-) -> Call:
-    """`prepare` for predictions, true costs and perhaps their solutions."""
-    operands = {"pred": pred, "costs": costs}
-    if solutions is not None:
-        operands["solutions"] = solutions
-    return prepare(problem, operands, on_failure, data)

@@ -29,6 +29,7 @@ class ShortestPath(Problem):
     _labels: Integers
     _numbers: Integers  # the kernel's, for each label
     _data_names = ("source", "target")
+    _is_final = True
 
     def __init__(self, arcs: Any, source: int, target: int) -> None:
         arcs = node_pairs("arcs", arcs)
@@ -66,7 +67,7 @@ class ShortestPath(Problem):
         ends = None
         if data:
             given = [self._per_row(name, data, len(costs)) for name in self._data_names]
-            ends = np.column_stack([_renumber(self._labels, self._numbers, end) for end in given])
+            ends = _renumber(self._labels, self._numbers, np.array(given).T)
         answers: Answers = self._kernel.solve(costs, ends)
         return answers
 

@@ -21,6 +21,7 @@ class SpanningTree(Problem):
     """
 
     edges: Integers
+    _is_final = True
 
     def __init__(self, edges: Any) -> None:
         edges = node_pairs("edges", edges)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from argrad.errors import InputError
-from argrad.problems._base import Problem, check_shape
+from argrad.problems._base import Problem, check_sides
 from argrad.solvers.answers import Status
 from argrad.solvers.batch import Kernel
 from argrad.solvers.terrain import terrain_path
@@ -19,13 +18,10 @@ class TerrainPath(Problem):
     """
 
     cost_floor = 0.0
-    _suits_gpu = True
+    _is_final = _suits_gpu = True
 
     def __init__(self, shape: int | tuple[int, int]) -> None:
-        sides = check_shape(shape)
-        if len(sides) > 2:
-            raise InputError(f"The shape of a terrain is (rows, columns), not {shape}.")
-        rows, columns = sides = check_shape((sides[0], sides[-1]))
+        rows, columns = sides = check_sides(shape, "a terrain")
         room = 2 * (rows + 2) * (columns + 2)
         kernel = Kernel(terrain_path, rows * columns, table=[sides], reals=room, integers=room)
         self._define((sides,), sides, "min", _kernel=kernel)

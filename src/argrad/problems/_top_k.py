@@ -22,7 +22,7 @@ class TopK(Problem):
 
     k: int
     _data_names = ("k",)
-    _suits_gpu = True
+    _is_final = _suits_gpu = True
 
     def __init__(self, n: int, k: int) -> None:
         n = check_count("n", n, most=MOST_VARIABLES)

@@ -6,10 +6,11 @@ compiles to vector instructions. `table` is [[rows, columns]].
 
 import numpy as np
 
-from argrad._native import step
-from argrad.solvers.answers import Floats, Integers, Status
+from argrad._native import is_past, step
+from argrad.solvers.answers import STALLED, Floats, Integers, Status
 
 _INFINITY_BITS = 0x7FF0000000000000
+_LONG = 1 << 16  # entries; a smaller matrix is solved within milliseconds
 
 
 @step
@@ -43,7 +44,7 @@ def _nearest(distance_bits: Integers, owner: Integers) -> int:
 
 
 @step
-def _assign(costs: Floats, rows: int, n: int, reals: Floats, integers: Integers) -> bool:
+def _assign(costs: Floats, rows: int, n: int, reals: Floats, integers: Integers) -> int:
     """For rows <= n columns. Leaves the row of each column in integers[:n]."""
     u, v, open_v = reals[:n], reals[n : 2 * n], reals[2 * n : 3 * n]
     distance, settled_at = reals[3 * n : 4 * n], reals[4 * n : 5 * n]
@@ -53,19 +54,21 @@ def _assign(costs: Floats, rows: int, n: int, reals: Floats, integers: Integers)
     for j in range(n):
         v[j], open_v[j], owner[j] = 0.0, 0.0, -1
     for start in range(rows):
+        if rows * n > _LONG and is_past(integers[-1]):
+            return STALLED
         least = np.inf
         for j in range(n):
             distance[j] = np.inf
             least = min(least, costs[start * n + j] - v[j])
         if least == np.inf:
-            return False
+            return Status.INFEASIBLE.value
         u[start] = least
         row, reach, count = start, 0.0, 0
         while row >= 0:
             _relax(costs[row * n : row * n + n], reach - u[row], open_v, distance, came_from, row)
             column = _nearest(distance_bits, owner)
             if column < 0:
-                return False
+                return Status.INFEASIBLE.value
             reach = distance[column]
             settled[count], settled_at[count] = column, reach
             distance[column], open_v[column] = np.inf, -np.inf  # out of every later scan
@@ -81,7 +84,7 @@ def _assign(costs: Floats, rows: int, n: int, reals: Floats, integers: Integers)
             row = came_from[column]
             owner[column] = row
             column_of[row], column = column, column_of[row]
-    return True
+    return Status.OPTIMAL.value
 
 
 def assignment(
@@ -97,8 +100,9 @@ def assignment(
                 transposed[j * rows + i] = costs[i * columns + j]
         costs = transposed
     n = max(rows, columns)
-    if not _assign(costs, min(rows, columns), n, reals, integers):  # type: ignore[arg-type]
-        return Status.INFEASIBLE.value
+    status = _assign(costs, min(rows, columns), n, reals, integers)  # type: ignore[arg-type]
+    if status != Status.OPTIMAL.value:
+        return status
     for j in range(n):
         if integers[j] >= 0:
             matching[j * columns + integers[j] if tall else integers[j] * columns + j] = 1.0

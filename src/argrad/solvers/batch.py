@@ -64,8 +64,8 @@ class Kernel:
             np.int64,
         )
 
-    def solve(self, costs: Floats, data: Floats | None = None) -> Answers:
-        """Solve each row of `costs`, with the same row of `data` in place of the default."""
+    def solve(self, costs: Floats, data: Floats | None = None, sign: float = 1.0) -> Answers:
+        """Solve each row of `sign * costs`, with the same row of `data` in place of the default."""
         answers, rows = Answers(costs), len(costs)
         data = self._data if data is None else np.ascontiguousarray(data, np.float64)
         costs = np.ascontiguousarray(costs)
@@ -76,7 +76,7 @@ class Kernel:
                 scratch["memory"] = np.empty(_words(self._plan))
             outputs = answers.solutions, answers.status, scratch["memory"]
             failures, reached = _solve_rows(
-                self._plan, costs, data, *outputs, start, stop, deadline_at
+                self._plan, costs, sign, data, *outputs, start, stop, deadline_at
             )
             if failures:
                 answers.all_optimal = False
@@ -118,10 +118,10 @@ def _words(plan: Integers) -> int:
 
 
 @step
-def load_costs(row: Floats, costs: Floats) -> bool:
+def load_costs(row: Floats, sign: float, costs: Floats) -> bool:
     valid = True
     for j in range(len(costs)):
-        costs[j] = cost = np.float64(row[j])
+        costs[j] = cost = sign * np.float64(row[j])
         valid &= bool(cost > -np.inf)
     return valid
 
@@ -136,6 +136,7 @@ def unload_solution(solution: Floats, row: Floats) -> None:
 def _solve_rows(
     plan: Integers,
     batch: Floats,
+    sign: float,
     data: Floats,
     solutions: Floats,
     status: Integers,
@@ -166,7 +167,7 @@ def _solve_rows(
             stop = row
             break
         code = Status.INVALID_COSTS.value
-        if load_costs(batch[row], costs):
+        if load_costs(batch[row], sign, costs):
             data_at = data[min(row, len(data) - 1)].ctypes.data
             own_data = carray(pointer(data_at), data.shape[1], np.float64)
             code = call_address(kernel, (costs, own_data, table, solution, reals, integers))
@@ -195,10 +196,10 @@ def _solve_quick_batch(plan_at: int, count: int, itemsize: int, batch_at: int, o
         singles = carray(pointer(batch_at), shape, np.float32)
         single_out = carray(pointer(out_at), shape, np.float32)
         return int(
-            _solve_rows(plan, singles, data, single_out, status, memory, 0, rows, 0) == (0, rows)
+            _solve_rows(plan, singles, 1.0, data, single_out, status, memory, 0, rows, 0) == (0, rows)
         )
     doubles = carray(pointer(batch_at), shape, np.float64)
     double_out = carray(pointer(out_at), shape, np.float64)
     return int(
-        _solve_rows(plan, doubles, data, double_out, status, memory, 0, rows, 0) == (0, rows)
+        _solve_rows(plan, doubles, 1.0, data, double_out, status, memory, 0, rows, 0) == (0, rows)
     )

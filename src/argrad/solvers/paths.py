@@ -5,8 +5,8 @@
 
 import numpy as np
 
-from argrad._native import step
-from argrad.solvers.answers import Floats, Integers, Status
+from argrad._native import is_past, step
+from argrad.solvers.answers import STALLED, Floats, Integers, Status
 from argrad.solvers.heap import drop_least, push
 
 _ARC, _TAIL, _HEAD, _FIRST_IN = range(4)
@@ -125,16 +125,14 @@ def any_path(
     if not negatives:
         _dijkstra(costs, graph, source, target, distance, next_arc, reals[nodes:], integers[nodes:])
     elif not _bellman_ford(costs, graph, source, target, distance, next_arc, integers[nodes:]):
-        return Status.UNBOUNDED.value
+        return STALLED if is_past(integers[-1]) else Status.UNBOUNDED.value
     if distance[source] == np.inf:
         return Status.INFEASIBLE.value
     node = source
-    for _ in range(nodes):
-        if node == target:
-            return Status.OPTIMAL.value
+    while node != target:
         path[graph[_ARC, next_arc[node]]] = 1.0
         node = graph[_HEAD, next_arc[node]]
-    return Status.UNBOUNDED.value  # the arcs loop: a cycle is negative by a rounding error
+    return Status.OPTIMAL.value
 
 
 @step
@@ -198,6 +196,19 @@ def _mark_reachable(
 
 
 @step
+def _has_cycle(head: Integers, next_arc: Integers, walk: Integers) -> bool:
+    """Among the arcs chosen so far. Such a cycle is negative (Cherkassky and Goldberg 1999)."""
+    walk[:] = -1
+    for start in range(len(walk)):
+        node = start
+        while walk[node] < 0 and next_arc[node] >= 0:
+            walk[node], node = start, np.int64(head[next_arc[node]])  # type: ignore[assignment]
+        if walk[node] == start:
+            return True
+    return False
+
+
+@step
 def _bellman_ford(
     costs: Floats,
     graph: Integers,
@@ -207,7 +218,7 @@ def _bellman_ford(
     next_arc: Integers,
     scratch: Integers,
 ) -> bool:
-    """False if a negative cycle lies on a route; cycles elsewhere do not matter."""
+    """False past the deadline, or if a negative cycle lies on a route; others do not matter."""
     arc, tail, first_in = graph[_ARC], graph[_TAIL], graph[_FIRST_IN]
     nodes = len(distance)
     may_queue = scratch[:nodes]  # reachable from the source, and not in the queue now
@@ -217,20 +228,23 @@ def _bellman_ford(
     for node in range(nodes):
         if not may_queue[node]:
             distance[node] = -np.inf  # never improves
-    queue, hops = scratch[nodes : 2 * nodes], scratch[2 * nodes : 3 * nodes]
-    queue[0], hops[target], front, size = target, 0, 0, 1
+    queue, spare = scratch[nodes : 2 * nodes], scratch[2 * nodes : 3 * nodes]
+    next_arc[:] = -1
+    queue[0], front, size = target, 0, 1
     while size:
         node = queue[front]
-        front, size = (front + 1) % nodes, size - 1
+        front, size = front + 1, size - 1
+        if front == nodes:  # a search for a cycle costs less than the scans since the last
+            front = 0
+            if _has_cycle(graph[_HEAD], next_arc, spare) or is_past(scratch[-1]):
+                return False
         may_queue[node] = 1
         for a in range(first_in[node], first_in[node + 1]):
             length = _add_rounding_up(distance[node], costs[arc[a]])
             before = tail[a]
             if length < distance[before]:
-                distance[before], next_arc[before], hops[before] = length, a, hops[node] + 1
-                if hops[before] >= nodes:
-                    return False
+                distance[before], next_arc[before] = length, a
                 if may_queue[before]:
-                    queue[(front + size) % nodes], may_queue[before] = before, 0
-                    size += 1
-    return True
+                    back = front + size - nodes * (front + size >= nodes)
+                    queue[back], may_queue[before], size = before, 0, size + 1
+    return not _has_cycle(graph[_HEAD], next_arc, spare)

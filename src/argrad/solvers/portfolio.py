@@ -21,14 +21,15 @@ import math
 
 import numpy as np
 
-from argrad._native import step
-from argrad.solvers.answers import Floats, Integers, Status
+from argrad._native import is_past, step
+from argrad.solvers.answers import STALLED, Floats, Integers, Status
 from argrad.solvers.products import array_dot
 
 _ROUNDING = 1e-14  # of a KKT condition, relative to its terms
 _RAISE = 2e-14  # of the diagonal, relative to itself
 _LEAST_T, _MOST_T = 1e-40, 1e100
 _SHORTFALL = 1e-6  # a risk this far below the least variance is that variance, in float32
+_LONG = 64  # assets held; with fewer, steps are too quick to look at the clock
 
 
 def covariance_table(covariance: Floats) -> tuple[Integers, float]:
@@ -76,6 +77,8 @@ def _search(
     t, at_optimum = _MOST_T if sigma[first] ** 2 <= risk else floor, True
     patience = 100 + 5 * n
     for steps in range(10 * patience):
+        if k > _LONG and is_past(support[-1]):
+            return STALLED
         rounding = _ROUNDING * (1 + steps // patience) ** 2  # a search lost in noise asks for less
         variance, spread = _gradient(C, sigma, w, support, k, g)
         spread += 1e-8 * calmest  # else nothing would be small beside a riskless asset
@@ -83,6 +86,8 @@ def _search(
         if not 1e-4 < max(spread, calmest) ** 2 / shift < 1e4:  # keep it near the variances held
             shift = max(spread, calmest) ** 2
             for p in range(k):
+                if p > _LONG and is_past(support[-1]):
+                    return STALLED
                 _enter(C, shift, L, support, p, support[p])
         if at_optimum:
             entering, stationary = _price(

@@ -5,6 +5,8 @@ import numpy as np
 from argrad._native import step
 from argrad.solvers.answers import Floats, Integers, Status
 
+_SPARSE = 16  # with this many costs for each that is chosen, most can be ruled out in one pass
+
 
 @step
 def _kth_least(values: Floats, spare: Floats, k: int) -> float:
@@ -29,6 +31,24 @@ def _kth_least(values: Floats, spare: Floats, k: int) -> float:
             values, spare, size = spare, values, np.int64(above)  # type: ignore[assignment]
 
 
+@step
+def _kth_of_many(costs: Floats, values: Floats, spare: Floats, k: int) -> float:
+    """Deal the costs into piles. The kth least of their minima is a bound that few costs beat."""
+    n, piles = len(costs), max(2 * k, 32)
+    for j in range(piles):
+        values[j] = costs[j]
+    for start in range(piles, n, piles):
+        dealt = costs[start : start + piles]
+        for j in range(len(dealt)):
+            values[j] = dealt[j] if dealt[j] < values[j] else values[j]
+    bound, count = _kth_least(values[:piles], spare, k), 0
+    for j in range(n):
+        if costs[j] < bound:
+            values[count] = costs[j]
+            count += 1
+    return bound if count < k else _kth_least(values[:count], spare, k)
+
+
 def least_k(
     costs: Floats, data: Floats, _table: Integers, chosen: Floats, reals: Floats, _: Integers
 ) -> int:
@@ -39,18 +59,25 @@ def least_k(
     k = int(data[0])
     if k == 0:
         return Status.OPTIMAL.value
-    for j in range(n):
-        reals[j] = costs[j]
-    threshold = _kth_least(reals[:n], reals[n:], k)
+    if n >= _SPARSE * max(k, 8):
+        threshold = _kth_of_many(costs, reals[:n], reals[n:], k)
+    else:
+        for j in range(n):
+            reals[j] = costs[j]
+        threshold = _kth_least(reals[:n], reals[n:], k)
     if threshold == np.inf:
         return Status.INFEASIBLE.value
-    surplus = -k
+    count = 0
     for j in range(n):
         chosen[j] = costs[j] <= threshold
-        surplus += costs[j] <= threshold
-    while surplus:
-        n -= 1
-        if costs[n] == threshold:
-            chosen[n] = 0.0
-            surplus -= 1
+        count += costs[j] <= threshold
+    if count > k:
+        for j in range(n):
+            chosen[j] = costs[j] < threshold
+            k -= costs[j] < threshold
+        for j in range(n):
+            chosen[j] += costs[j] == threshold
+            k -= costs[j] == threshold
+            if not k:
+                break
     return Status.OPTIMAL.value

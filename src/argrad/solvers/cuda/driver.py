@@ -63,11 +63,11 @@ def _solve_rows(
     for row in range(thread, rows, threads):
         given, found = costs_at + row * size * itemsize, solutions_at + row * size * itemsize
         if itemsize == 4:
-            valid = load_costs(view(given, size, 1, np.float32), costs)
+            valid = load_costs(view(given, size, 1, np.float32), 1.0, costs)
         else:
-            valid = load_costs(view(given, size, 1, np.float64), costs)
+            valid = load_costs(view(given, size, 1, np.float64), 1.0, costs)
         if own_data:
-            load_costs(view(data_at + 4 * row * data_size, data_size, 1, np.int32), data)
+            load_costs(view(data_at + 4 * row * data_size, data_size, 1, np.int32), 1.0, data)
         code = Status.INVALID_COSTS.value
         if valid:
             code = kernel(costs, data, table, solution, reals, integers)

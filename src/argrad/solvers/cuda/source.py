@@ -41,6 +41,7 @@ _STAND_INS: dict[str, Any] = {
     "min": lambda x, y: y if y < x else x,
     "max": lambda x, y: y if y > x else x,
     "_rounded_product": lambda x, y: libdevice.dmul_rn(x, y),
+    "is_past": lambda _: False,  # a device gets no instance that runs for long
     # An octet becomes one number: the threads of a warp are the lanes.
     "BLOCK": 1,
     "Reals": _reals,
