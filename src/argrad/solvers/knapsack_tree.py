@@ -19,6 +19,8 @@ from argrad.solvers.answers import STALLED, Floats, Integers, Status
 _FEW = 12  # this many free items are quicker to enumerate than to branch on
 _FEASIBLE = 1e-9  # rows are scaled to a capacity of 1
 _MOST_STACK = 1 << 25  # numbers in the stack of bases
+_FIRST_STEPS = 200_000  # of the plain search, about a millisecond
+_FIRST_REACH, _GROWTH = 0.01, 2.0  # above the root's bound, in units of the largest value
 
 
 class _Tree(NamedTuple):
@@ -263,9 +265,8 @@ def _limit_count(tree: _Tree, node: _Node, slack: float, more_items: bool) -> No
 
 
 @step
-def _search(tree: _Tree, stack: _Node, pending: Floats, deadline_at: int) -> bool:
+def _search(tree: _Tree, stack: _Node, node: _Node, pending: Floats, deadline_at: int) -> bool:
     """`stack` holds the current node, then the parent of each pending one. False if stalled."""
-    node = _Node(stack.inverse[0], stack.basis[0], stack.b[0], stack.room[0])
     m, count, depth, fixed_cost, alive = len(node.b), len(tree.free), 0, 0.0, True
     while tree.record[2] > 0 and not is_past(deadline_at):
         if alive:
@@ -321,6 +322,48 @@ def _search(tree: _Tree, stack: _Node, pending: Floats, deadline_at: int) -> boo
     return False
 
 
+@step
+def _to_root(tree: _Tree, stack: _Node, capacity: Floats) -> _Node:
+    """Free every item, and go back to the slack basis."""
+    root, m = _Node(stack.inverse[0], stack.basis[0], stack.b[0], stack.room[0]), len(capacity) + 1
+    for j in range(len(tree.free)):
+        tree.free[j], tree.width[j], tree.x[j] = j, 1.0, 0.0
+    tree.width[m - 1] = len(tree.free) - m
+    for r in range(m):
+        root.basis[r], root.b[r] = r, tree.width[r]
+        for i in range(m):
+            root.inverse[r, i] = r == i
+    for i in range(m - 1):
+        root.room[i] = capacity[i]
+    return root
+
+
+@step
+def _deepen(tree: _Tree, stack: _Node, pending: Floats, capacity: Floats, deadline_at: int) -> bool:
+    """A short search, then searches below ever higher costs (Korf 1985). False if stalled.
+
+    A pass that pretends to a good incumbent fixes most items at once, and if it finds any solution
+    it finds the best.
+    """
+    record, count = tree.record, len(tree.free)
+    withheld = max(record[2] - max(_FIRST_STEPS, count * count * len(capacity)), 0.0)
+    record[2] -= withheld
+    bound = reach = 0.0
+    while True:
+        known = record[0]
+        record[0] = aim = min(known, bound + reach + record[1])
+        finished = _search(tree, stack, _to_root(tree, stack, capacity), pending, deadline_at)
+        if finished and (record[0] < aim or aim == known):
+            return True
+        if reach:
+            record[0], reach = known, _GROWTH * reach
+            if not finished:
+                return False
+        else:
+            bound = _solve_lp(tree, _to_root(tree, stack, capacity), count, np.inf)
+            record[2], reach = record[2] + withheld, max(record[1], _FIRST_REACH)
+
+
 @compiled
 def _plant(costs: Floats, capacity: Floats, weights: Floats, items: Integers) -> _Tree:
     k, n = len(capacity), len(items)
@@ -332,9 +375,9 @@ def _plant(costs: Floats, capacity: Floats, weights: Floats, items: Integers) ->
     for j in items:
         largest, whole = max(largest, -costs[j]), whole and costs[j] == np.floor(costs[j])
     for i in range(m):
-        A[i, i], width[i] = 1.0, 1.0 if i < k else n
+        A[i, i] = 1.0
     for f in range(n):
-        c[m + f], width[m + f], A[m + f, k] = costs[items[f]] / largest, 1.0, 1.0
+        c[m + f], A[m + f, k] = costs[items[f]] / largest, 1.0
         for i in range(k):
             given[m + f, i] = weights[i * len(costs) + items[f]]
             A[m + f, i] = given[m + f, i] / capacity[i] if capacity[i] else 0.0
@@ -373,13 +416,7 @@ def many_resources(
     tree.record[2] = 1000.0 * table[0, 0]
     inverse, basis = np.empty((depth, m, m)), np.empty((depth, m), np.int64)
     stack = _Node(inverse, basis, np.empty((depth, m)), np.empty((depth, k)))
-    for r in range(m):
-        basis[0, r], stack.b[0, r] = r, tree.width[r]
-        for i in range(m):
-            inverse[0, r, i] = r == i
-    for i in range(k):
-        stack.room[0, i] = capacity[i]
-    finished = _search(tree, stack, np.empty((depth, 6)), items[-1])
+    finished = _deepen(tree, stack, np.empty((depth, 6)), capacity, items[-1])
     for f in range(n):
         chosen[items[f]] = tree.best[m + f]
     return Status.OPTIMAL.value if finished else STALLED
