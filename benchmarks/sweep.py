@@ -96,12 +96,12 @@ def seconds(call, clock):
     return min(samples)
 
 
+def kilobytes(name):
+    return int(re.search(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 def peak_megabytes(call):
     """How far a call raises the resident memory, on Linux."""
-
-    def kilobytes(name):
-        return int(re.search(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
-
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = kilobytes("VmRSS")

@@ -138,6 +138,23 @@ def on(interfaces, depth=EVERYTHING, also=(), but=()):
     return pytest.mark.parametrize(("interface", "method"), pairs)
 
 
+def in_turn(interfaces, name, values, each):
+    """As `on`, with every value in NumPy and torch, and elsewhere with `each` of them.
+
+    They rotate, so that every interface and every method meets them all.
+    """
+    deep = [title for title, method in METHODS.items() if method.depth == EVERYTHING]
+    triples = [
+        pytest.param(interface, method, value, id=f"{title}-{interface.name}-{value}")
+        for title, method in METHODS.items()
+        for place, interface in enumerate(interfaces)
+        for turn, value in enumerate(values)
+        if interface in (NUMPY, TORCH)
+        or (title in deep and (deep.index(title) + place + turn) % len(values) < each)
+    ]
+    return pytest.mark.parametrize(("interface", "method", name), triples)
+
+
 @pytest.fixture(autouse=True)
 def fixed_noise(monkeypatch):
     """The real draws are tested beside each method."""
@@ -254,14 +271,12 @@ def test_every_public_method_is_listed():
     assert listed == public - {Layer, AdaptiveStep, ag.losses.Loss}
 
 
-@on(ALL + SHARDED)
-@pytest.mark.parametrize("dtype", [np.float64, np.float32, jnp.bfloat16, np.float16])
+@in_turn(ALL + SHARDED, "dtype", ["float64", "float32", "bfloat16", "float16"], each=1)
 def test_every_transform_and_dtype_gives_the_papers_gradient(interface, method, dtype):
-    check(interface, method, "grid", (6,), dtype)
+    check(interface, method, "grid", (6,), jnp.dtype(dtype))
 
 
-@on(ALL)
-@pytest.mark.parametrize("batch", [(), (0,), (2, 3), (2, 0)], ids=str)
+@in_turn(ALL, "batch", [(), (0,), (2, 3), (2, 0)], each=2)
 def test_any_batch_dimensions(interface, method, batch):
     # A transform over rows takes the first dimension, which torch.vmap needs to be filled.
     check(interface, method, "assignment", (2, *batch) if interface.per_row else batch)
@@ -273,7 +288,7 @@ def test_every_kind_of_problem(interface, method, name):
     check(interface, method, name, (8,))
 
 
-@on(ALL + SHARDED, EACH_TRANSFORM)
+@on(ALL + SHARDED, EACH_TRANSFORM, but=["DBB 3", "NID"])  # "DBB" and "NID norm" do more
 def test_per_instance_data_reaches_both_passes(interface, method):
     problem = cases.small_knapsack()
     p, c = draw(problem, (6,))

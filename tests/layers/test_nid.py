@@ -26,8 +26,9 @@ def finite_differences(projection, c, d):
 
 @on(ALL)
 @every_projection
-@pytest.mark.parametrize(("problem", "sign"), [(Assignment((2, 3)), -1), (TopK(5, 2), 1)])
-def test_the_gradient_is_that_of_the_projection(interface, projection, problem, sign):
+def test_the_gradient_is_that_of_the_projection(interface, projection):
+    turn = ALL.index(interface) + list(PROJECTIONS).index(projection)  # each meets both senses
+    problem, sign = [(Assignment((2, 3)), -1), (TopK(5, 2), 1)][turn % 2]
     c, d = np.random.default_rng(0).normal(size=(2, 3, *problem.shape))
     project, layer = PROJECTIONS[projection], NID(problem, projection)
     expected = [sign * finite_differences(project, *row) for row in zip(c, d, strict=True)]

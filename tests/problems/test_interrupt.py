@@ -4,7 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from argrad._native import c_address
+from argrad.problems import Assignment, Portfolio, ShortestPath, Status
+from argrad.solvers import batch
+from argrad.solvers.answers import STALLED
 
 SCRIPT = """
 import os, signal, threading, time
@@ -26,7 +32,7 @@ def tour(n):
 quick, _ = {quick}
 quick.solve_info(np.ones((2, *quick.shape)))  # compiles
 problem, costs = {slow}
-threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
     problem.solve(costs)
 except KeyboardInterrupt:
@@ -57,3 +63,21 @@ def test_ctrl_c_stops_a_long_solve(quick, slow):
         check=False,
     )
     assert done.stdout.split() == ["idle", "1"], done.stderr
+
+
+@pytest.mark.parametrize("kind", ["assignment", "portfolio", "negative arcs"])
+@pytest.mark.parametrize(("deadline", "status"), [(0, STALLED), (2**63 - 1, Status.OPTIMAL)])
+def test_a_kernel_that_needs_no_search_polls_the_deadline_too(kind, deadline, status):
+    rng = np.random.default_rng(0)
+    if kind == "negative arcs":
+        arcs = ShortestPath.grid(9, 9).arcs
+        arcs = np.vstack([arcs, arcs[:, ::-1]])
+        problem, costs = ShortestPath(arcs, 0, 80), 9 * rng.random(81)[arcs] @ [1, -1] + 0.1
+    else:
+        problem = Assignment(300) if kind == "assignment" else Portfolio(np.eye(200), 0.006)
+        costs = rng.random(problem.shape).ravel()
+    function, (size, reals, integers), table, data = problem._kernel.parts()
+    word = np.array([deadline])
+    scratch = np.zeros(size), np.empty(reals), np.full(integers + 2, word.ctypes.data)
+    kernel = c_address(function, *batch._KERNEL_TYPES)
+    assert batch._call(kernel, (costs, data[0], table, *scratch)) == status

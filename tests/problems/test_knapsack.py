@@ -70,6 +70,15 @@ def test_agrees_with_highs(kind, resources, items):
         )
 
 
+@pytest.mark.parametrize("digits", [0, 2, 15])
+def test_searches_that_need_several_passes_agree_with_highs(digits):
+    rng = np.random.default_rng(digits)
+    weights = rng.integers(1, 10, (5, 90)) * (rng.random((5, 90)) < 0.4)
+    problem = Knapsack(weights, weights.sum(1) // 2)
+    for values in rng.uniform(1, 6, (3, 90)).round(digits):
+        check(problem, values, optimum_by_highs(weights, problem.capacity, values), 1e-9)
+
+
 def optimum_by_halves(weights, capacity, values):
     """Horowitz and Sahni: every subset of one half, with the best of the other that fits."""
     half = cases.subsets(len(values) // 2)

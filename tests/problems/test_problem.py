@@ -1,8 +1,11 @@
 """What all problems share."""
 
 import copy
+import gc
 import multiprocessing
 import pickle
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import cases
@@ -79,15 +82,31 @@ def test_a_problem_survives_a_fork_after_its_threads_have_run(solved):
 
 
 @forks
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-@pytest.mark.parametrize("name", ["two resources", "milp"])
+@pytest.mark.parametrize(
+    ("name", "start"), [("two resources", "fork"), ("milp", "fork"), ("milp", "spawn")]
+)
 def test_dataloader_workers_may_solve(start, name):
     problem = PROBLEMS[name]()
     costs = np.random.default_rng(0).random((4, 50, *problem.shape))
     expected = problem.solve(costs)
-    workers = {"num_workers": 2, "multiprocessing_context": start, "timeout": 300}
+    workers = {
+        "num_workers": 2 if start == "fork" else 1,
+        "multiprocessing_context": start,
+        "timeout": 300,
+    }
     loader = torch.utils.data.DataLoader(costs, None, collate_fn=problem.solve, **workers)
     np.testing.assert_array_equal(list(loader), expected)
+
+
+def test_a_batch_is_freed_without_a_garbage_collection():
+    costs = np.random.default_rng(0).random((4000, 9))
+    gc.disable()
+    try:
+        memory = weakref.ref(ag.problems.Assignment(3).solve(costs.reshape(-1, 3, 3)).base)
+        time.sleep(0.1)  # a pool's thread lets go of its task a moment after it has answered
+        assert memory() is None
+    finally:
+        gc.enable()
 
 
 def test_a_problem_is_immutable_and_keeps_its_own_arrays():

@@ -60,6 +60,13 @@ def test_a_negative_cycle_fails_a_row_only_if_a_route_can_use_it(seed):
             check_against_all_paths(info, row, arcs, 0, 5, own)
 
 
+def test_a_negative_cycle_in_a_large_graph_is_found_without_a_pass_for_each_node():
+    arcs = ShortestPath.grid(300, 300).arcs  # 90,000 passes would take minutes
+    problem = ShortestPath(np.vstack([arcs, arcs[:, ::-1]]), 0, arcs.max())
+    costs = np.random.default_rng(0).normal(1, 1, problem.shape)
+    assert problem.solve_info(costs).status == Status.UNBOUNDED
+
+
 def test_rounding_does_not_make_a_cycle_of_cost_zero_negative():
     costs = np.random.default_rng(0).uniform(0.1, 3, (2000, 6))
     costs[:, 5] = -costs[:, 4]

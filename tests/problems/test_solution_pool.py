@@ -37,6 +37,18 @@ def test_pooled_gradients_are_those_of_the_problem_cut_down_to_the_pool(interfac
     assert (pool.pooled, pool.exact) == (24, 0)
 
 
+@pytest.mark.parametrize("shape", [(2, 3), (1, 4), (4, 1)])
+@pytest.mark.parametrize("rows", [1, 4])
+def test_instances_may_be_matrices(shape, rows):
+    problem, (pred, costs) = ag.problems.Assignment(shape), draw(2, rows, *shape)
+    pool = SolutionPool(problem, 0.5, cases.matchings(*shape))
+    for gradient in (
+        lambda own: DBB(own, 5).vjp(pred)[1](costs),
+        lambda own: SPOPlus(own).value_and_grad(pred, costs)[1],
+    ):
+        np.testing.assert_allclose(gradient(pool), gradient(problem))
+
+
 @pytest.mark.parametrize("share", [0, 0.3, 0.95])
 def test_the_share_holds_to_within_one_solve_and_the_rest_reach_the_solver(share):
     calls, total = [], 0

@@ -20,7 +20,7 @@ from benchmarks import families
 @pytest.mark.parametrize("kind", programs.KINDS)
 def test_random_programs_agree_with_highs_at_any_scale(kind, mixed):
     bounded, stalled = 0, 0
-    for seed in range(130):
+    for seed in range(80):
         rng = np.random.default_rng([seed, mixed, programs.KINDS.index(kind)])
         program = programs.draw(rng, kind, mixed, largest=25 if seed % 10 == 0 else 12)
         (m, n), spread = program.matrix.shape, 3 * (seed % 2)

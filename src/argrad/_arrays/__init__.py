@@ -17,6 +17,7 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     softmax(x, tau), largest(x, k), places(x)
                              on the last axis: softmax(x / tau); where the k largest are, in any
                              order; 0, 1, ... on the device of x
+    take(x, places)          x[..., places], for a vector of places that may be on the CPU
     moveaxis(x, axis, to)    torch's own fails under vmap
     quiet()                  a context in which reaching infinity gives no warning
     host_call(host, request, arrays, rank, outputs)

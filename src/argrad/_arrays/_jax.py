@@ -102,6 +102,10 @@ def largest(x: Array, k: int) -> Array:
     return jax.lax.top_k(x, k)[1].astype(int)
 
 
+def take(x: Array, places: Array) -> Array:
+    return x[..., places]
+
+
 moveaxis = jnp.moveaxis
 
 

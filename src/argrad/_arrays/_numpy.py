@@ -80,6 +80,10 @@ def largest(x: Array, k: int) -> Array:
     return np.argpartition(x, -k)[..., -k:]
 
 
+def take(x: Array, places: Array) -> Array:
+    return x.take(places, -1)
+
+
 moveaxis = np.moveaxis
 
 

@@ -163,6 +163,10 @@ def largest(x: Tensor, k: int) -> Tensor:
     return x.topk(k, sorted=False).indices
 
 
+def take(x: Tensor, places: Tensor) -> Tensor:
+    return x.gather(-1, places.to(x.device).expand(*x.shape[:-1], -1))  # quicker than indexing
+
+
 moveaxis = torch.movedim
 
 

@@ -42,7 +42,7 @@ def embed(pred: Any, fixed: Any, index: Any) -> Array:
     rest = xp.broadcast_to(backend.cast(fixed, dtype), batch + shape).reshape((*batch, size))
     # A gather does no arithmetic, so an infinite cost cannot turn a gradient into NaN.
     both = xp.concat([rest, backend.cast(pred, dtype)], axis=-1)
-    return both[..., source].reshape(batch + shape)
+    return backend.take(both, source).reshape(batch + shape)
 
 
 def _from_mask(size: int, count: int, mask: Array) -> tuple[Array]:
@@ -60,6 +60,11 @@ def _from_positions(size: int, count: int, index: Array) -> tuple[Array]:
     if not count:
         return (places,)
     index = xp.astype(index, places.dtype)
+    if xp is np and index.min() >= 0 and index.max() < size:
+        source = places.copy()
+        source[index] = size + np.arange(count)
+        if np.count_nonzero(source >= size) == count:  # else the sort below finds the twins
+            return (source,)
     order = xp.argsort(index)
     rising = index[order]
     bad = (rising < 0) | (rising >= size)

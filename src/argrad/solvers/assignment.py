@@ -9,8 +9,20 @@ import numpy as np
 from argrad._native import is_past, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
 
-_INFINITY_BITS = 0x7FF0000000000000
+_INFINITY_BITS, _MAGNITUDE = 0x7FF0000000000000, 0x7FFFFFFFFFFFFFFF
 _LONG = 1 << 16  # entries; a smaller matrix is solved within milliseconds
+
+
+@step
+def _least_reduced(row_costs: Floats, v: Floats, spare: Floats, spare_bits: Integers) -> float:
+    """The least of row_costs - v. Negative floats too sort as their bits do, once those flip."""
+    for j in range(len(v)):
+        spare[j] = row_costs[j] - v[j]
+    least = _INFINITY_BITS
+    for j in range(len(v)):
+        least = min(least, spare_bits[j] ^ (spare_bits[j] >> 63 & _MAGNITUDE))
+    spare_bits[0] = least ^ (least >> 63 & _MAGNITUDE)
+    return float(spare[0])
 
 
 @step
@@ -56,10 +68,9 @@ def _assign(costs: Floats, rows: int, n: int, reals: Floats, integers: Integers)
     for start in range(rows):
         if rows * n > _LONG and is_past(integers[-1]):
             return STALLED
-        least = np.inf
+        least = _least_reduced(costs[start * n :], v, distance, distance_bits)
         for j in range(n):
             distance[j] = np.inf
-            least = min(least, costs[start * n + j] - v[j])
         if least == np.inf:
             return Status.INFEASIBLE.value
         u[start] = least
@@ -95,9 +106,10 @@ def assignment(
     tall = rows > columns
     if tall:
         transposed = reals[5 * rows :]
-        for i in range(rows):
-            for j in range(columns):
-                transposed[j * rows + i] = costs[i * columns + j]
+        for j in range(columns):
+            line = transposed[j * rows :]
+            for i in range(rows):
+                line[i] = costs[np.uint64(i * columns + j)]
         costs = transposed
     n = max(rows, columns)
     status = _assign(costs, min(rows, columns), n, reals, integers)  # type: ignore[arg-type]

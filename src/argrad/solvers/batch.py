@@ -196,7 +196,8 @@ def _solve_quick_batch(plan_at: int, count: int, itemsize: int, batch_at: int, o
         singles = carray(pointer(batch_at), shape, np.float32)
         single_out = carray(pointer(out_at), shape, np.float32)
         return int(
-            _solve_rows(plan, singles, 1.0, data, single_out, status, memory, 0, rows, 0) == (0, rows)
+            _solve_rows(plan, singles, 1.0, data, single_out, status, memory, 0, rows, 0)
+            == (0, rows)
         )
     doubles = carray(pointer(batch_at), shape, np.float64)
     double_out = carray(pointer(out_at), shape, np.float64)

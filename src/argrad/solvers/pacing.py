@@ -33,15 +33,19 @@ def run_rows(work: Work, rows: int, ns_per_row: int, spans_per_thread: int = 32)
     size = max(1, min(fair, _LONGEST_SPAN_NS // ns_per_row))
     times, is_slow = [spent], ns_per_row >= _LONGEST_SPAN_NS
 
+    def timed(span: tuple[int, int]) -> int:
+        began = time.thread_time_ns()
+        reached = _attempt(work, *span)
+        times.append(time.thread_time_ns() - began)
+        return reached
+
+    # It must not call itself: that cycle would hold the batch until a garbage collection.
     def run(span: tuple[int, int]) -> None:
         nonlocal is_slow
-        (first, stop), began = span, time.thread_time_ns()
-        if cancellation() or not is_slow:
-            first = _attempt(work, first, stop)
-        times.append(time.thread_time_ns() - began)
-        if first < stop:
+        first = timed(span) if cancellation() or not is_slow else span[0]
+        if first < span[1]:
             is_slow = True
-            for_each(run, [(first, stop)], here=False)
+            for_each(timed, [(first, span[1])], here=False)
 
     for_each(run, [(i, min(i + size, rows)) for i in range(start, rows, size)], here=not is_slow)
     return sum(times)

@@ -104,7 +104,7 @@ def cancellation() -> Cancellation | None:
     return _this_thread.cancellation
 
 
-def for_each(work: Callable[[Task], None], tasks: Sequence[Task], *, here: bool = True) -> None:
+def for_each(work: Callable[[Task], object], tasks: Sequence[Task], *, here: bool = True) -> None:
     """Do every task, each thread taking the next. With `here`, the caller is one of the threads."""
     waiting, outer = deque(tasks), cancellation()
     shared, is_alone = outer or Cancellation(), _this_thread.is_alone
