@@ -2,9 +2,11 @@
 
 Those are ties, whole numbers, heavy tails, correlated costs, road-like graphs, rectangles and
 per-instance data. The 10x input has ten times the variables. PyEPO gets SciPy's assignment solver,
-which is many times quicker than its own Gurobi models. torch.compile sees one case of each kind.
+which is many times quicker than its own Gurobi models. Compiling takes most of the time, so
+torch.compile sees one case of each kind, and JAX sees most at the usual size only.
 """
 
+import io
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import cache, partial
@@ -24,6 +26,7 @@ from benchmarks.sweep import INTERFACES, SIZES, Case
 
 UNCOMPILED = tuple(name for name in INTERFACES if name != "torch compiled")
 COMPILED = ("DBB", "NID", "Regularized", "Perturbed", "AIMLE", "SPOPlus", "PG", "NCE", "CaVE")
+ALL_SIZES_IN_JAX = ("TopK, ratings", "DBB, assignment", "SPOPlus, assignment", "regret")
 METHODS = {
     "DBB": methods.Method(layers.DBB, "DBB", "layer", 2),
     "NID": methods.Method(layers.NID, "NID", "layer", 1),
@@ -102,9 +105,9 @@ def solving(name, size, problem, costs, peers, tolerance=1e-6, interfaces=UNCOMP
         " x ".join(map(str, costs.shape)),
         peers if "numpy" in peers else {"numpy": peers},
     )
-    arrays = (costs, *data.values())
+    arrays, call = (costs, *data.values()), solve if data else problem.solve
     return Case(
-        name, size, shape, solve, arrays, False, None, peers, interfaces, tolerance, objectives
+        name, size, shape, call, arrays, False, None, peers, interfaces, tolerance, objectives
     )
 
 
@@ -384,9 +387,12 @@ def other_cases(rng, size, rows, pick):
 
 
 def cases():
-    with redirect_stdout(None):  # Gurobi's banner would break the table
+    with redirect_stdout(io.StringIO()):  # Gurobi's banner would break the table
         gurobipy.setParam("OutputFlag", 0)
     for group in (graph_cases, choice_cases, search_cases, method_cases, other_cases):
         for place, size in enumerate(SIZES):
             rows = 1 if size == "tiny" else 32
-            yield from group(np.random.default_rng(0), size, rows, lambda *by, i=place: by[i])
+            for case in group(np.random.default_rng(0), size, rows, lambda *by, i=place: by[i]):
+                if size != "usual" and case.name not in ALL_SIZES_IN_JAX:
+                    case.interfaces = [name for name in case.interfaces if "jax" not in name]
+                yield case

@@ -56,7 +56,8 @@ def test_a_fault_gives_the_host_path_and_one_warning(device, monkeypatch, interf
         interface.call(device.there(problem.solve), COSTS)
         interface.call(device.there(other.solve), COSTS[:, None])
     assert not [warning for warning in caught if "CUDA" in str(warning.message)]
-    assert device.counts["host"] >= 2  # a repeat may take XLA's shortcut
+    # Once a trial has timed a kernel, its batches may take XLA's shortcut.
+    assert device.counts["host"] >= (2 if interface is TORCH else 1)
     assert_array_equal(found, problem.solve(COSTS))
 
 

@@ -155,9 +155,8 @@ class Problem(Host):
 
     def _per_row(self, name: str, data: dict[str, Any], rows: int) -> Any:
         """The call's data `name`, or else the constructor's."""
-        if name in data:
-            return data[name]
-        return np.broadcast_to(getattr(self, name), (rows, *self._data_shapes[name]))
+        given, shape = data.get(name, getattr(self, name)), (rows, *self._data_shapes[name])
+        return given if getattr(given, "shape", ()) == shape else np.broadcast_to(given, shape)
 
     @cached_property
     def _has_constant_sum(self) -> bool | None:
