@@ -72,10 +72,10 @@ class SolutionPool(Wrapper):
         return self._state.exact
 
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
-        rival, unmoved = (
-            data.pop(name).reshape(costs.shape) if name in data else None
-            for name in (RIVAL, UNMOVED)
-        )
+        def taken(name: str) -> Any:
+            return data.pop(name).reshape(costs.shape) if name in data else None
+
+        rival, unmoved = taken(RIVAL), taken(UNMOVED)
         answers, tags = unanswered(costs), tags_of(data, len(costs))
         costs = costs.astype(np.float64)  # so that the pool gets solutions that are not rounded
         w: Floats = np.empty(costs.shape)
