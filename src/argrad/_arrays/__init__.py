@@ -11,7 +11,7 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     to_numpy(x)
     stop_gradient(x)
     through(hard, soft)      `hard` with the derivatives of `soft`, which has its shape and dtype
-    is_editable(x, most)     whether x is a plain tensor of 1 to `most` numbers, contiguous and wide
+    is_editable(x)           whether x is a plain tensor, contiguous, wide and not empty
     editable(x, factor)      then x * factor, and a NumPy view to change that value unseen
     gradient(function, x)    of a function that returns a number; NumPy has none
     softmax(x, tau), largest(x, k), places(x)

@@ -59,7 +59,7 @@ def through(hard: Array, soft: Array) -> Array:
     return hard
 
 
-def is_editable(x: Array, most: int) -> bool:
+def is_editable(x: Array) -> bool:
     return False
 
 

@@ -126,8 +126,8 @@ def through(hard: Tensor, soft: Tensor) -> Tensor:
     return result
 
 
-def is_editable(x: Tensor, most: int) -> bool:
-    return is_plain((x,)) and is_wide(x) and x.ndim > 0 < x.numel() <= most and x.is_contiguous()
+def is_editable(x: Tensor) -> bool:
+    return is_plain((x,)) and is_wide(x) and x.ndim > 0 and x.numel() > 0 and x.is_contiguous()
 
 
 @lru_cache(maxsize=16)

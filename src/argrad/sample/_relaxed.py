@@ -171,7 +171,7 @@ def gumbel_softmax(
 def _edited_sample(given: Array, tau: Any, hard: bool, rng: Any, axis: int) -> Array:
     """For a plain tensor and one tau, with the fewest steps that torch must record. Else None."""
     backend, number = backend_of(given), tau
-    if backend.xp is np or not backend.is_editable(logits := backend.widen(given), math.inf):
+    if backend.xp is np or not backend.is_editable(logits := backend.widen(given)):
         return None
     if is_array := type(tau) not in (float, int):
         if backend_of(tau) is not backend or tau.ndim or not backend.is_plain((tau,)):
