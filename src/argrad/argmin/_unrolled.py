@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from argrad._arrays import Array
 from argrad._arrays.shapes import joint
 from argrad.argmin._arguments import convert
@@ -49,9 +47,7 @@ def unrolled_qp(
     def project(x: Array) -> Array:
         if not is_box:
             return backend.cast(qp(identity, -x, *rows, low, high), x.dtype)
-        if not clips:
-            return xp.where(x < low, low, xp.where(x > high, high, x))
-        return np.minimum(np.maximum(x, low), high) if xp is np else x.clip(*bounds)
+        return x.clip(*bounds) if clips else xp.where(x < low, low, xp.where(x > high, high, x))
 
     x = project(x)
     Q, q = _padded((Q + Q.mT) / 2, x.ndim + 1), _padded(q, x.ndim)
