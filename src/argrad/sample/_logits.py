@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of, evaluate
+from argrad._arrays import Array, backend_of, evaluate
 from argrad.errors import InputError, check_count
 from argrad.solvers.gumbel import add_shifted, mark
 
@@ -46,26 +46,12 @@ def checked_top(logits: Array) -> Array:
     xp = backend.xp
     if type(logits) is not np.ndarray:
         logits = xp.where(xp.isnan(logits), math.inf, logits)  # XLA's maximum can overlook a NaN
-    top = xp.amax(logits, -1)[..., None]
-    if backend.on_cpu(top) and not hasattr(top, "at"):  # torch pays for each call; JAX does not
-        return backend.host_call(_CHECK, "", (top,), 1, (Output((1,)),))[0]
-    return _checked(top)
-
-
-def _checked(top: Array) -> Array:
-    backend, masked, broken = backend_of(top), top[..., 0] == -math.inf, ~(top[..., 0] < math.inf)
+    top = xp.amax(logits, -1)
+    masked, broken = top == -math.inf, ~(top < math.inf)
     message = "In logits, {row} has NaN or +inf. Use finite numbers, and -inf to mask a category."
-    top = backend.refuse(top, broken, message)
+    top = backend.refuse(top[..., None], broken, message)
     message = "In logits, {row} is fully masked: all are -inf. Leave it at least one category."
     return backend.refuse(top, masked, message)
-
-
-class _Check(Host):
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        return (_checked(arrays[0]).copy(),)
-
-
-_CHECK = _Check()
 
 
 def shift(logits: Array, noise: Array = None) -> Array:
