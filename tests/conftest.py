@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import highspy
 import jax
@@ -11,6 +12,8 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_disable_most_optimizations", True)  # LLVM's; XLA's own passes still run
 torch.set_num_threads(1)
+# A shell's background job ignores Ctrl-C, which some tests send to end a long solve.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
