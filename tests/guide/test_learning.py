@@ -111,7 +111,7 @@ def test_the_table_counts_timeouts_and_wins_and_the_verdict_follows_the_ratio():
     found = Comparison(list("abc"), {"SCIP's defaults": slow, "policy": quick}, 15.99)
     defaults, policy = found.report.rows
     assert defaults[1:6] == pytest.approx((7.99, 27.97, 7, 0, 1))
-    assert policy[4:7] == (3, 0, "4 [4, 4]")
+    assert policy[4:7] == (3, 0, pytest.approx((4, 4, 4)))
     assert found.verdict == "The policy is 4x [4, 4] faster than SCIP's defaults; no optima differ."
     assert "cuts failed: why" in found.report.reading
     swapped = Comparison(list("abc"), {"SCIP's defaults": quick, "policy": slow}, 15.99)
