@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import argrad as ag
 from argrad.routing import Design, Router, generate
 from argrad.routing._instances import gather
+from argrad.routing._neural import networks
 from argrad.routing._neural.decoding import _draw, walk
 from argrad.routing._neural.environments import Nodes, set_out
 from argrad.routing._neural.networks import new_network
@@ -39,7 +40,8 @@ def routes(order):
 @pytest.mark.parametrize("n", [6, 30])  # with the table of all pairs, and without
 @pytest.mark.parametrize("problem", ["tsp", "cvrp"])
 @torch.no_grad()
-def test_scores_are_those_of_the_attention_model_as_published(problem, n):
+def test_scores_are_those_of_the_attention_model_as_published(monkeypatch, problem, n):
+    monkeypatch.setattr(networks, "_HAS_BFLOAT16", False)
     network, nodes = untrained(problem).network, Nodes.of(generate(problem, n, 2), CPU)
     layer, x = network.layers[0], network.embed(nodes.features())
 

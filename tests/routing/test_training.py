@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 import argrad as ag
 from argrad.cli import app
 from argrad.routing import SHIPPED, Design, _train, generate, load, train
+from argrad.routing._neural import decoding, networks
 from argrad.routing._neural.learner import Learner
 from argrad.routing._neural.networks import new_network
 
@@ -111,6 +112,27 @@ def test_the_command_goes_on_after_a_kill(tmp_path):
     assert figure.stat().st_size > 5000
 
 
+def test_parts_on_threads_give_the_routes_and_the_gradient_of_one_thread(monkeypatch):
+    router, instances = load("tsp20-attention"), generate("tsp", 20, 200)
+    monkeypatch.setattr(networks, "_HAS_BFLOAT16", False)
+    monkeypatch.setattr(decoding, "_draw", lambda p, _: p.argmax(-1))
+    found = []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            learner = Learner(replace(router.design, method="pomo"), router.network)
+            learner.step(instances.rows(0, 30), 0, 0)
+            found.append((router.solve(instances, **GREEDY), router.network.embed.weight.grad))
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(1)
+    np.testing.assert_array_equal(found[0][0], found[1][0])
+    assert found[0][1].abs().max() > 1e-6
+    torch.testing.assert_close(
+        found[0][1], found[1][1], rtol=1e-2, atol=1e-3 * found[0][1].abs().max()
+    )
+
+
 def test_a_budget_of_time_ends_training():
     router = train(TINY, minutes=0.002, batch=2)
     assert router.curve[-2][0] < 0.12 <= router.curve[-1][0] == router.training["seconds"]
@@ -153,7 +175,8 @@ def test_bad_settings_are_named(call, message):
         call()
 
 
-def test_files_of_version_1_open_and_resume(tmp_path):
+def test_files_of_version_1_open_and_resume(monkeypatch, tmp_path):
+    monkeypatch.setattr(networks, "_HAS_BFLOAT16", False)
     router = load(STORED / "version-1.safetensors")
     expected = json.loads((STORED / "version-1.json").read_text())
     assert router.solve(*expected["instance"], **GREEDY).tolist() == expected["order"]

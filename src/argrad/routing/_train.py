@@ -107,7 +107,7 @@ def _run(
                 next_save = log["seconds"] + CHECKPOINT_SECONDS
             on_progress(f"Step {step}, mean length {curve[-1][2]:.4g}", done)
             rate = log["rate"] * min(1, (step + 1) / _WARM_UP) * (1 - done)
-            draws = int(np.random.default_rng((log["seed"], step)).integers(2**63))
+            draws = log["seed"] << 64 | step
             learner.step(source.draw(_BATCH, step, log["batch"]), rate, draws)
             if (step + 1) % _CHALLENGE_EVERY == 0 and learner.rival is not None:
                 learner.challenge(source.draw(_CHALLENGE, step, 4 * log["batch"]))

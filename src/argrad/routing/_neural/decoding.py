@@ -9,12 +9,13 @@ from torch import Tensor
 from argrad.errors import SolverError
 from argrad.routing._instances import Instances, vehicles_used
 from argrad.routing._neural.environments import Nodes, Walkers, set_out
+from argrad.routing._neural.lanes import in_parts
 from argrad.routing._neural.networks import Network
 from argrad.solvers.answers import Integers
 
 _CLIP = 10  # of the logits, which keeps a policy exploring (Bello et al. 2017)
 _MOST_WALKERS = 256  # at once, for each view of an instance
-_PAIRS = {"cpu": 2**16, "other": 2**23}  # of a walker and a node at once; a CPU's fit its cache
+_PAIRS = 2**16  # of a walker and a node, in a part of a batch
 
 
 def walk(
@@ -43,28 +44,31 @@ def _draw(p: Tensor, rng: torch.Generator) -> Tensor:
     return ((p.cumsum(-1) - 0.9999 * mark).sign() * p.sign()).argmax(-1)
 
 
+def stream(seed: int, part: int, device: torch.device) -> torch.Generator:
+    return torch.Generator(device).manual_seed(
+        int(np.random.default_rng((seed, part)).integers(2**63))
+    )
+
+
 def device_of(network: Network) -> torch.device:
     return network.embed.weight.device
 
 
-@torch.inference_mode()
 def best_orders(
     network: Network, instances: Instances, starts: int, views: int, samples: int = 0, seed: int = 0
 ) -> Integers:
     """The shortest, by each instance's own distances, of the greedy and the sampled routes."""
     device = device_of(network)
-    rng = torch.Generator(device).manual_seed(seed)
-    rounds: list[tuple[int, torch.Generator | None]] = [(starts, None)]
-    rounds += [(min(_MOST_WALKERS, left), rng) for left in range(samples, 0, -_MOST_WALKERS)]
-    crowd = max(instances.n // 2, *(count for count, _ in rounds))  # the encoder pairs all nodes
-    step = max(1, _PAIRS.get(device.type, _PAIRS["other"]) // (views * crowd * instances.n))
+    groups = [min(_MOST_WALKERS, left) for left in range(samples, 0, -_MOST_WALKERS)]
     best = np.zeros((len(instances), instances.width), np.int64)
     shortest = np.full(len(instances), np.inf)
-    for start in range(0, len(instances), step):
-        part, here = instances.rows(start, start + step), slice(start, start + step)
-        nodes = Nodes.of(part, device).mirrored(views)
-        memory, rows = network.encode(nodes), np.arange(len(part))
-        for count, draws in rounds:
+
+    @torch.inference_mode()
+    def decode(start: int, stop: int) -> None:
+        part, here, rows = instances.rows(start, stop), slice(start, stop), np.arange(stop - start)
+        nodes, rng = Nodes.of(part, device).mirrored(views), stream(seed, start, device)
+        memory = network.encode(nodes)
+        for count, draws in [(starts, None), *((count, rng) for count in groups)]:
             found, _ = walk(network, memory, set_out(nodes, count, starts), draws)
             orders = found.view(len(part), -1, instances.width).numpy(force=True)
             lengths = part.lengths(orders)
@@ -74,6 +78,9 @@ def best_orders(
             is_better = lengths[rows, pick] < shortest[here]
             best[here][is_better] = orders[rows, pick][is_better]
             shortest[here] = np.minimum(shortest[here], lengths[rows, pick])
+
+    crowd = max(instances.n // 2, starts, *groups[:1])  # the encoder pairs all nodes
+    in_parts(decode, len(instances), _PAIRS / (views * crowd * instances.n), device)
     if np.isinf(shortest).any():
         name, index = instances.who(int(shortest.argmax()))
         raise SolverError(

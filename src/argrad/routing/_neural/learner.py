@@ -6,6 +6,7 @@ The other methods draw one, and judge it against the greedy route of the best ne
 """
 
 import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ import torch
 from argrad.errors import InputError
 from argrad.routing._design import MOST_STARTS, Design
 from argrad.routing._instances import Instances
-from argrad.routing._neural.decoding import best_orders, device_of, walk
+from argrad.routing._neural.decoding import best_orders, device_of, stream, walk
 from argrad.routing._neural.environments import Nodes, set_out
+from argrad.routing._neural.lanes import in_parts
 from argrad.routing._neural.networks import Network, set_weights, weights_of
 from argrad.solvers.answers import Floats
 from argrad.stats import paired_difference
 
-_KEPT = {"cpu": 2**23, "other": 2**28}  # numbers held for a gradient; a larger batch goes in parts
+_KEPT = 2**23  # numbers held for the gradient of a part of a batch
+_UPDATED = 2**21  # weights in a part of the optimisers
 
 
 class Learner:
@@ -34,37 +37,41 @@ class Learner:
         )
         # Muon (Jordan et al. 2024) learned faster than Adam, but is meant for inner matrices only.
         inner = {p: p.ndim == 2 and p is not network.embed.weight for p in network.parameters()}
-        self._optimizers = [
-            torch.optim.Muon(
-                [p for p in inner if inner[p]],
-                weight_decay=0,
-                momentum=0.9,
-                adjust_lr_fn="match_rms_adamw",
-            ),
-            torch.optim.Adam([p for p in inner if not inner[p]], foreach=True),
-        ]
+        muon = partial(
+            torch.optim.Muon, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw"
+        )
+        self._optimizers: list[torch.optim.Optimizer] = [muon([p]) for p in inner if inner[p]]
+        self._optimizers.append(torch.optim.Adam([p for p in inner if not inner[p]], foreach=True))
 
     def step(self, instances: Instances, rate: float, seed: int) -> None:
-        device = device_of(self.network)
-        rng = torch.Generator(device).manual_seed(seed)
-        rows = max(1, _KEPT.get(device.type, _KEPT["other"]) // self._kept_per_row)
-        self.network.zero_grad()
+        device, weights = device_of(self.network), list(self.network.parameters())
         bars = None if self.rival is None else self.greedy_lengths(self.rival, instances)[:, None]
-        for start in range(0, len(instances), rows):
-            part = instances.rows(start, start + rows)
+
+        @torch.enable_grad()
+        def gradients(start: int, stop: int) -> tuple[torch.Tensor, ...]:
+            part, rng = instances.rows(start, stop), stream(seed, start, device)
             nodes = Nodes.of(part, device)
             walkers = set_out(nodes, self.starts, self.starts)
             orders, log_chance = walk(self.network, self.network.encode(nodes), walkers, rng)
             lengths = part.lengths(orders.numpy(force=True))
-            bar = lengths.mean(1, keepdims=True) if bars is None else bars[start : start + rows]
+            bar = lengths.mean(1, keepdims=True) if bars is None else bars[start:stop]
             excess = lengths / np.where(bar > 0, bar, 1) - 1  # in no unit of length
-            weights = torch.from_numpy(excess.astype(np.float32) / len(instances)).to(device)
-            (weights * log_chance).mean(1).sum().backward()
+            shares = torch.from_numpy(excess.astype(np.float32) / len(instances)).to(device)
+            return torch.autograd.grad((shares * log_chance).mean(1).sum(), weights)
+
+        parts = in_parts(gradients, len(instances), _KEPT / self._kept_per_row, device)
+        for weight, (first, *others) in zip(weights, zip(*parts, strict=True), strict=True):
+            weight.grad = sum(others, first)
         if not torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1).isfinite():
             raise InputError(f"Training diverged at a learning rate of {rate:.3g}. Lower rate.")
-        for optimizer in self._optimizers:
-            optimizer.param_groups[0]["lr"] = rate
-            optimizer.step()
+
+        def update(start: int, stop: int) -> None:
+            for optimizer in self._optimizers[start:stop]:
+                optimizer.param_groups[0]["lr"] = rate
+                optimizer.step()
+
+        count, size = len(self._optimizers), sum(weight.numel() for weight in weights)
+        in_parts(update, count, _UPDATED * count / size, device)
 
     def greedy_lengths(self, network: Network, instances: Instances) -> Floats:
         return instances.lengths(best_orders(network, instances, self.starts, 1))

@@ -15,6 +15,8 @@ from argrad.errors import InputError
 from argrad.routing._design import Design
 from argrad.routing._neural.environments import FEATURES, Nodes, Walkers
 
+_HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+
 
 def _picker(table: Tensor) -> Callable[[Tensor], Tensor]:
     """From (rows, walkers) nodes to their entries of a (rows, n, ...) table."""
@@ -23,9 +25,16 @@ def _picker(table: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda nodes: flat.index_select(0, (offsets + nodes).flatten()).unflatten(0, nodes.shape)
 
 
+def _through(linear: nn.Linear, x: Tensor) -> Tensor:
+    """In the dtype of x."""
+    bias = None if linear.bias is None else linear.bias.to(x.dtype)
+    return nn.functional.linear(x, linear.weight.to(x.dtype), bias)
+
+
 def _by_head(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
-    """Split (rows, n, parts * width) into `parts` of (rows, heads, n, width / heads)."""
-    return x.view(*x.shape[:2], parts, heads, -1).permute(2, 0, 3, 1, 4).contiguous().unbind()
+    """Split (rows, n, parts * width) into `parts` of (rows, heads, n, width / heads) in float32."""
+    split = x.view(*x.shape[:2], parts, heads, -1).unbind(2)
+    return tuple(part.transpose(1, 2).contiguous().float() for part in split)
 
 
 def _affinities(queries: Tensor, keys: Tensor) -> Tensor:
@@ -43,12 +52,14 @@ class _Layer(nn.Module):
         self.widen, self.narrow = nn.Linear(width, design.hidden), nn.Linear(design.hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        queries, keys, values = _by_head(self.project(self.before_attention(x)), 3, self.heads)
+        queries, keys, values = _by_head(
+            _through(self.project, self.before_attention(x)), 3, self.heads
+        )
         # At these sizes torch's fused attention is slower on a CPU.
         mixed = _affinities(queries, keys).softmax(-1) @ values
-        x = x + self.combine(mixed.transpose(1, 2).flatten(2))
-        hidden = self.widen(self.before_hidden(x).flatten(0, 1)).relu_()
-        return x + self.narrow(hidden).view_as(x)  # type: ignore[no-any-return]
+        x = x + _through(self.combine, mixed.to(x.dtype).transpose(1, 2).flatten(2))
+        hidden = _through(self.widen, self.before_hidden(x).flatten(0, 1)).relu_()
+        return x + _through(self.narrow, hidden).view_as(x)
 
 
 class Attention(nn.Module):
@@ -71,13 +82,15 @@ class Attention(nn.Module):
             self.room = nn.Parameter(torch.randn(width))
 
     def encode(self, nodes: Nodes) -> Any:
-        x = self.norm(self.layers(self.embed(nodes.features())))
-        queries, keys, values, targets = _by_head(self.project(x), 4, self.heads)
+        x = self.embed(nodes.features())
+        # Where a CPU has bfloat16, its products are twice as quick, for routes as short.
+        x = self.norm(self.layers(x.bfloat16() if x.is_cpu and _HAS_BFLOAT16 else x))
+        queries, keys, values, targets = _by_head(_through(self.project, x), 4, self.heads)
         _, n, width = x.shape
         targets = targets.mT * width**-0.5
         # For few nodes, one product with a table of all pairs is quicker than two thin ones.
         factors = [values @ targets] if self.heads * n <= 4 * width else [values, targets]
-        return x, keys, _picker(_affinities(queries, keys).transpose(1, 2)), factors
+        return x.float(), keys, _picker(_affinities(queries, keys).transpose(1, 2)), factors
 
     def scorer(self, memory: Any, walkers: Walkers) -> Callable[[], Tensor]:
         x, keys, affinities_from, (*values, targets) = memory
