@@ -1,4 +1,4 @@
-"""Whole processes, with the compiled code already on disk."""
+"""The time of an import. `commands` has that of each command."""
 
 import subprocess
 import sys
@@ -14,5 +14,3 @@ def python(*arguments):
 def races():
     pyepo = {"import pyepo": {"": partial(python, "-c", "import pyepo")}}
     yield Race("python -c 'import argrad'", partial(python, "-c", "import argrad"), pyepo)
-    imports = partial(python, "-c", "import numba, scipy.special, scipy.linalg, typer, rich.table")
-    yield Race("argrad demo", partial(python, "-m", "argrad", "demo"), floor=imports)

@@ -124,7 +124,9 @@ def test_the_commands_of_the_readme_run():
     past = {"day": day, "job": job, "hours": 3 + job, "demand": demand, "profit": 1 + 6 * demand}
     pd.DataFrame(past).to_csv("past.csv", index=False)
     CliRunner().invoke(cli.app, "guide generate knapsack --count 6 --size 2 5 -o past_models")
-    (fitted,) = (found for found in results("README.md") if "summary" in found)
+    Path("stops.csv").write_text("x,y\n0,0\n3,4\n3,0\n")
+    fitted, _, routed = results("README.md")
+    assert routed["length"] == 12
     ours, *baselines = fitted["tables"]["report"]["rows"]
     for row in baselines:
         change = row["change [95% interval]"]

@@ -128,6 +128,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self._models[CHOSEN].predict(x).reshape(len(x), *self.problem.shape)
 
     def decide(self, X: Any, **data: Any) -> Floats:
+        """The best decision for each instance's predicted costs."""
         pred = self.predict(X)
         return np.asarray(self.problem.decide(pred, **self._data(data)))
 

@@ -50,6 +50,7 @@ class Policy:
         return replace(self, used=tuple(kind for kind in KINDS if kind in kinds))
 
     def with_part(self, kind: str, part: Part) -> "Policy":
+        """A copy that has this part, and uses it."""
         return replace(self, parts={**self.parts, kind: part}).using(*self.used, kind)
 
     def __str__(self) -> str:
@@ -62,6 +63,7 @@ class Policy:
         return "\n".join([*lines, f"In use: {', '.join(self.used) or _NOTHING}."])
 
     def save(self, path: PathLike) -> None:
+        """Write a file that `load` reads."""
         parts = {kind: {"label": x.label, "options": x.options} for kind, x in self.parts.items()}
         arrays = {f"{kind}/{k}": v for kind, x in self.parts.items() for k, v in x.arrays.items()}
         header = {"parts": parts, "used": self.used, "notes": dict(self.notes), "seen": self.seen}
