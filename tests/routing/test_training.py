@@ -18,6 +18,7 @@ import argrad as ag
 from argrad.cli import app
 from argrad.routing import SHIPPED, Design, _train, generate, load, train
 from argrad.routing._neural import decoding, networks
+from argrad.routing._neural import learner as learning
 from argrad.routing._neural.learner import Learner
 from argrad.routing._neural.networks import new_network
 
@@ -120,6 +121,8 @@ def test_parts_on_threads_give_the_routes_and_the_gradient_of_one_thread(monkeyp
     try:
         for threads in (1, 3):
             torch.set_num_threads(threads)
+            monkeypatch.setattr(learning, "_KEPT", 2**23 // threads**3)  # two waves of small parts
+            monkeypatch.setattr(learning, "_WAVE", 4)
             learner = Learner(replace(router.design, method="pomo"), router.network)
             learner.step(instances.rows(0, 30), 0, 0)
             found.append((router.solve(instances, **GREEDY), router.network.embed.weight.grad))

@@ -18,7 +18,7 @@ _LEAST_SHARE = 16  # a smaller share of a full part is not worth a thread
 def in_parts(
     work: Callable[[int, int], Result], rows: int, most: float, device: torch.device
 ) -> list[Result]:
-    """`work(start, stop)` for each part, in order. On a CPU a part has at `most` so many rows."""
+    """`work(start, stop)` for each part, in order. On a CPU a part has no more than `most` rows."""
     threads = torch.get_num_threads()
     is_cpu = device.type == "cpu"
     lanes = max(1, min(threads, rows, int(rows * _LEAST_SHARE / most))) if is_cpu else 1

@@ -23,6 +23,7 @@ from argrad.solvers.answers import Floats
 from argrad.stats import paired_difference
 
 _KEPT = 2**23  # numbers held for the gradient of a part of a batch
+_WAVE = 64  # parts whose gradients are held at once
 _UPDATED = 2**21  # weights in a part of the optimisers
 
 
@@ -48,7 +49,8 @@ class Learner:
         bars = None if self.rival is None else self.greedy_lengths(self.rival, instances)[:, None]
 
         @torch.enable_grad()
-        def gradients(start: int, stop: int) -> tuple[torch.Tensor, ...]:
+        def gradients(offset: int, start: int, stop: int) -> tuple[torch.Tensor, ...]:
+            start, stop = offset + start, offset + stop
             part, rng = instances.rows(start, stop), stream(seed, start, device)
             nodes = Nodes.of(part, device)
             walkers = set_out(nodes, self.starts, self.starts)
@@ -59,9 +61,13 @@ class Learner:
             shares = torch.from_numpy(excess.astype(np.float32) / len(instances)).to(device)
             return torch.autograd.grad((shares * log_chance).mean(1).sum(), weights)
 
-        parts = in_parts(gradients, len(instances), _KEPT / self._kept_per_row, device)
-        for weight, (first, *others) in zip(weights, zip(*parts, strict=True), strict=True):
-            weight.grad = sum(others, first)
+        most, total = max(1, _KEPT // self._kept_per_row), [torch.zeros_like(x) for x in weights]
+        for offset in range(0, len(instances), _WAVE * most):
+            rows = min(_WAVE * most, len(instances) - offset)
+            parts = in_parts(partial(gradients, offset), rows, most, device)
+            total = [sum(others, first) for first, *others in zip(total, *parts, strict=True)]
+        for weight, gradient in zip(weights, total, strict=True):
+            weight.grad = gradient
         if not torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1).isfinite():
             raise InputError(f"Training diverged at a learning rate of {rate:.3g}. Lower rate.")
 
