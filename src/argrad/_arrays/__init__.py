@@ -56,6 +56,7 @@ __all__ = [
     "Host",
     "Output",
     "Smooth",
+    "as_numpy",
     "backend_of",
     "evaluate",
     "find_host",
@@ -88,6 +89,12 @@ def _load_backend(x: Any) -> Any:
 
 def namespace(x: Array) -> Any:
     return backend_of(x).xp
+
+
+def as_numpy(value: Any) -> Array:
+    """Real numbers of any kind as a NumPy array, which may share their memory."""
+    backend = backend_of(value)
+    return backend.to_numpy(backend.as_array(value, value))
 
 
 def unify(operands: tuple[Any, ...], data: tuple[Any, ...] = ()) -> tuple[Any, Any, Any]:

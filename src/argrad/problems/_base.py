@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, evaluate, fused
+from argrad._arrays import Array, Attempt, Gpu, Host, Output, as_numpy, backend_of, evaluate, fused
 from argrad.errors import InputError, check_choice, check_count
 from argrad.problems._failures import settle_failures
 from argrad.problems._minimizer import Minimizer, Request, parse_request, prepare
@@ -245,8 +245,7 @@ class Problem(Host):
 
 def frozen_copy(value: Any, dtype: Any = np.float64) -> Any:
     """A read-only NumPy copy of an array of any kind."""
-    backend = backend_of(value)
-    array = np.array(backend.to_numpy(backend.as_array(value, value)), dtype=dtype, order="C")
+    array = np.array(as_numpy(value), dtype=dtype, order="C")
     array.setflags(write=False)
     return array
 

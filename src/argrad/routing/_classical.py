@@ -27,7 +27,7 @@ from argrad.routing._search import nearest_neighbour
 from argrad.routing._source import MOST_FOR_MATRIX
 from argrad.routing._tsplib import routes_of
 from argrad.solvers.answers import Floats, Integers, Status
-from argrad.solvers.threads import cancellation, for_each
+from argrad.solvers.threads import Cancellation, cancellation, for_each
 
 _MOST_COSTS = 4_000_000  # in one call of the exact solver
 
@@ -64,6 +64,19 @@ def _walk(routes: Any) -> list[int]:
     return [node for route in routes for node in (0, *route)][1:]
 
 
+def _interruptibly(work: Callable[[Cancellation], Any]) -> Any:
+    """The result of `work`, done on the pool while the caller waits, and so hears Ctrl-C."""
+    results = []
+
+    def run(_: object) -> None:
+        caller = cancellation()
+        assert caller is not None
+        results.append(work(caller))
+
+    for_each(run, [None], here=False)
+    return results[0]
+
+
 def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
     _check_fit("exact", instances, _tsp.MOST_NODES, _cvrp.MOST_NODES)
     if instances.demands is not None or instances.n <= 3 or not len(instances):
@@ -72,9 +85,7 @@ def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
     problem, tours = TSP(instances.n), []
     (a, b), size = problem.edges.T, _MOST_COSTS // len(problem.edges)
 
-    def work(_: object) -> None:
-        stop = cancellation()
-        assert stop is not None
+    def work(stop: Cancellation) -> None:
         timer = threading.Timer(min((seconds or math.inf) * len(instances), 1e9), stop.cancel)
         timer.daemon = True
         timer.start()
@@ -86,7 +97,7 @@ def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
             timer.cancel()
 
     try:
-        for_each(work, [None], here=False)
+        _interruptibly(work)
     except CancelledError:
         raise TimeLimitError(
             f"exact proved no tour optimal in {seconds:g} s. Raise seconds, or use search."
@@ -191,20 +202,6 @@ def cp_sat(instances: Instances, seconds: float | None, seed: int) -> Integers:
     return _each("cp-sat", _on_cp_sat, instances, seconds, seed)
 
 
-def _stoppable(work: Callable[[], Any], stop: Callable[[], object]) -> Any:
-    """The result of `work`, done on the pool so that Ctrl-C can `stop` it."""
-    results = []
-
-    def run(_: object) -> None:
-        caller = cancellation()
-        assert caller is not None
-        with caller.through(stop):
-            results.append(work())
-
-    for_each(run, [None], here=False)
-    return results[0]
-
-
 def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | None:
     sat, n = import_module("ortools.sat.python.cp_model"), one.n
     model, matrix = sat.CpModel(), _whole_distances(one, 24).tolist()
@@ -238,8 +235,12 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
     if one.demands is None:
         options.linearization_level, options.cp_model_presolve = 2, False
     options.catch_sigint_signal = False  # its handler swallows Ctrl-C, and then removes Python's
-    status = _stoppable(lambda: solver.solve(model), solver.stop_search)
-    if status not in (sat.OPTIMAL, sat.FEASIBLE):
+
+    def work(caller: Cancellation) -> Any:
+        with caller.through(solver.stop_search):
+            return solver.solve(model)
+
+    if _interruptibly(work) not in (sat.OPTIMAL, sat.FEASIBLE):
         return None
     chosen = [(a, b) for a, b, used in arcs if solver.value(used)]
     after, routes = dict(chosen), [[b] for a, b in chosen if a == 0]

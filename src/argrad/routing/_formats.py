@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from argrad._arrays import as_numpy
 from argrad._files import PathLike, check_writable, replacing
 from argrad._tables import FORMATS
 from argrad.errors import InputError, check_choice, require
-from argrad.routing._instances import Instances, on_host
+from argrad.routing._instances import Instances
 from argrad.routing._source import FileInstance
 from argrad.routing._tsplib import read_library, solution_text, text_of
 from argrad.solvers.answers import Integers
@@ -75,7 +76,7 @@ def one_order(instance: Instances, order: Any) -> Integers:
     """A caller's order for one instance, checked."""
     if not isinstance(instance, Instances) or len(instance) != 1:
         raise InputError("Pass one instance, as from `read`, or a batch's `.rows(i, i + 1)`.")
-    order = np.squeeze(on_host(order)).reshape(1, -1)
+    order = np.squeeze(as_numpy(order)).reshape(1, -1)
     if not order.size or (order != np.round(order)).any():
         raise InputError(f"order must be the nodes' numbers, as from `solve`, not {order[0]}.")
     return instance.checked(order.astype(np.int64), InputError)[0]  # type: ignore[no-any-return]

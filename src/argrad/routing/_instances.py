@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import backend_of
+from argrad._arrays import as_numpy, backend_of
 from argrad.errors import InfeasibleError, InputError, SolverError, check_count, index_at, row_name
 from argrad.problems._cvrp import fleet_fault
 from argrad.solvers.answers import Floats, Integers
@@ -154,13 +154,8 @@ def answer(instances: Instances, orders: Integers, like: Any) -> Any:
     return backend_of(like).as_array(orders, like)
 
 
-def on_host(value: Any) -> Any:
-    backend = backend_of(value)
-    return backend.to_numpy(backend.as_array(value, value))
-
-
 def _nodes(name: str, value: Any, width: int | None) -> Floats:
-    array = on_host(value)
+    array = as_numpy(value)
     if array.ndim < 2 or array.shape[-1] != (width or array.shape[-2]):
         raise InputError(f"{name} must be (..., nodes, {width or 'nodes'}), not {array.shape}.")
     check_count("the number of nodes", array.shape[-2], 1, MOST_NODES)
@@ -168,7 +163,7 @@ def _nodes(name: str, value: Any, width: int | None) -> Floats:
 
 
 def _spread(name: str, value: Any, shape: tuple[int, ...]) -> Floats:
-    array = on_host(value)
+    array = as_numpy(value)
     try:
         return np.broadcast_to(array, shape).astype(np.float64, order="C")
     except ValueError:

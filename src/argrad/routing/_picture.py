@@ -9,7 +9,7 @@ from argrad._files import PathLike
 from argrad.errors import InputError
 from argrad.routing._formats import inputs_of, one_order
 from argrad.routing._instances import Instances
-from argrad.routing._tsplib import routes_of
+from argrad.routing._tsplib import cycles_of
 
 
 def check_picture(instance: Instances, path: PathLike, *others: PathLike) -> None:
@@ -27,7 +27,7 @@ def draw(instance: Instances, order: Any, path: PathLike) -> None:
     check_picture(instance, path)
     assert instance.points is not None
     points, thin = instance.points[0], min(1, 15 / instance.n**0.5)
-    routes = [order] if instance.demands is None else [np.r_[0, x] for x in routes_of(order)]
+    routes = cycles_of(instance, order)
     title = f"{instance.name or 'Route'}: length {instance.lengths(order[None])[0]:.8g}"
 
     def paint(figure: Any) -> None:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from argrad._arrays import as_numpy
 from argrad._native import compiled, is_past, keep_alive, now, step
 from argrad.errors import InputError, SolverError, check_choice, check_count, check_positive
 from argrad.routing._edge_features import GRAPH, describe, edges_of
 from argrad.routing._edge_scorer import best_edges, load_scorer, logits
-from argrad.routing._instances import Instances, answer, gather, on_host, vehicles_used
+from argrad.routing._instances import Instances, answer, gather, vehicles_used
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.distances import GEO, MATRIX
 from argrad.solvers.local_search import DEEPEST, shorten
@@ -147,7 +148,7 @@ def _walks(instances: Instances) -> Integers:
 
 def _checked_start(instances: Instances, start: Any) -> Integers:
     """A row for each instance, from node 0."""
-    given = on_host(start)
+    given = as_numpy(start)
     if given.shape[:-1] != instances.batch or not given.ndim or given.dtype.kind not in "iu":
         raise InputError(
             f"start must list nodes, as integers of shape {(*instances.batch, instances.width)}, "

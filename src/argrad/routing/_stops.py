@@ -12,7 +12,7 @@ from argrad._tables.cells import Spelling, Table, fold, listing, pd, spell
 from argrad.errors import InputError
 from argrad.routing._instances import Instances
 from argrad.routing._source import EARTH_RADIUS, MOST_FOR_MATRIX, FileInstance, flat_map, from_file
-from argrad.routing._tsplib import ids_of, routes_of
+from argrad.routing._tsplib import cycles_of, ids_of
 from argrad.solvers.answers import Floats, Integers
 
 _HEADINGS = {
@@ -91,8 +91,7 @@ def _great_circles(table: Table, latitude: Floats, longitude: Floats) -> Floats:
 
 def write_stops(instance: Instances, order: Integers, path: Path) -> list[str]:
     """Returns what the user should be told."""
-    routes = [order] if instance.demands is None else [np.r_[0, x] for x in routes_of(order)]
-    routes = routes or [order[:1]]
+    routes = cycles_of(instance, order) or [order[:1]]
     nodes, sizes = np.concatenate(routes), list(map(len, routes))
     added: dict[str, Any] = {"route": np.repeat(np.arange(1, len(routes) + 1), sizes)}
     if instance.demands is None:

@@ -58,22 +58,24 @@ def train(
     rate, seed = check_positive("rate", rate), check_count("seed", seed, 0, 2**63 - 1)
     source = _Source(design, data, seed)
     settings = {"batch": batch, "rate": rate, "seed": seed, "data": source.checksum, "start": None}
-    network = networks.new_network(design, seed, device)
     if start:
-        networks.set_weights(network, weights := networks.weights_of(start.network))
-        settings["start"] = digest(weights)
-    router = Router(design, network, settings | {"steps": 0, "seconds": 0.0})
-    learner = Learner(design, network)
-    checkpoint = None if path is None else Path(f"{path}.checkpoint")
-    if path is not None and checkpoint:
+        settings["start"] = digest(networks.weights_of(start.network))
+    checkpoint = None
+    if path is not None:
         check_writable(path)
-        if checkpoint.exists():
-            with reading(checkpoint, device) as (router, state):
-                _check_same(
-                    checkpoint, asdict(design) | settings, asdict(router.design) | router.training
-                )
-                learner = Learner(design, router.network)
-                learner.restore(state)
+        checkpoint = Path(f"{path}.checkpoint")
+    if checkpoint and checkpoint.exists():
+        with reading(checkpoint, device) as (router, state):
+            found = asdict(router.design) | router.training
+            _check_same(checkpoint, asdict(design) | settings, found)
+            learner = Learner(design, router.network)
+            learner.restore(state)
+    else:
+        network = networks.new_network(design, seed, device)
+        if start:
+            networks.set_weights(network, networks.weights_of(start.network))
+        router = Router(design, network, settings | {"steps": 0, "seconds": 0.0})
+        learner = Learner(design, network)
     _run(router, learner, source, seconds, most_steps, checkpoint)
     if path is not None and checkpoint:
         router.save(path)

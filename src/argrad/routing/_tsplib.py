@@ -173,6 +173,11 @@ def routes_of(order: Integers) -> list[Integers]:
     return [x[1:] for x in np.split(order, np.flatnonzero(order == 0)) if len(x) > 1]
 
 
+def cycles_of(instance: Instances, order: Integers) -> list[Integers]:
+    """The tour, or each vehicle's route with the depot first."""
+    return [order] if instance.demands is None else [np.r_[0, x] for x in routes_of(order)]
+
+
 def ids_of(instance: Instances) -> Integers:
     is_numbered = isinstance(instance, FileInstance) and instance.table is None
     return instance.ids if is_numbered else np.arange(1, instance.n + 1)  # type: ignore[attr-defined]
