@@ -143,6 +143,20 @@ class Smooth(Host):
         raise NotImplementedError
 
 
+class Twin(Protocol):
+    """A function of array operations, with a quicker way to its value and its first gradient.
+
+    The inputs share their batch dimensions and dtype, and the result has the shape of the first.
+    """
+
+    def plain(self, *inputs: Array) -> Array:
+        """Serves all other derivatives, and arrays that are not on the CPU."""
+
+    def forward(self, *inputs: Array) -> Array: ...
+
+    def backward(self, upstream: Array, *inputs: Array) -> tuple[Array, ...]: ...
+
+
 RULE_BUILDERS: dict[str, Callable[..., Any]] = {}
 
 

@@ -19,11 +19,13 @@ from argrad._arrays._host import (
     Output,
     Rule,
     Smooth,
+    Twin,
     no_second_derivative,
 )
 from argrad._arrays._jax_call import Job, call, through_shortcut, varying_as
 from argrad._arrays._jax_call import from_numpy as from_numpy
 from argrad._arrays._jax_gpu import JaxGpu
+from argrad._arrays._jax_twin import traced_twin
 from argrad.errors import InputError
 
 xp = jnp
@@ -246,6 +248,12 @@ def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Array, ...]) 
     function = jax.custom_vjp(lambda *values: solve(values))
     function.defvjp(forward, backward, symbolic_zeros=True)
     return function(*[varying_as(inputs, x) for x in inputs])
+
+
+def with_twin(twin: Twin, inputs: tuple[Array, ...]) -> Array:
+    if _is_concrete(inputs):
+        return _on_numpy(twin.forward, *inputs)
+    return traced_twin(twin, [varying_as(inputs, x) for x in inputs])
 
 
 def repeat(body: Callable[[Any], Any], state: Any, count: int) -> Any:

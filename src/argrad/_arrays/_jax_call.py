@@ -77,7 +77,7 @@ def _shapes(x: Any, *_: Any, job: Job) -> list[Any]:
     return [jax.core.ShapedArray(result.shape, result.dtype) for result in job.results(x)]
 
 
-def _vmapped(operands: list[Array], axes: list[int | None], *, job: Job) -> Any:
+def batch_first(primitive: Any, operands: list[Array], axes: list[Any], **params: Any) -> Any:
     """Call once, with one more batch dimension."""
     pairs = list(zip(operands, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
@@ -85,7 +85,8 @@ def _vmapped(operands: list[Array], axes: list[int | None], *, job: Job) -> Any:
         jnp.broadcast_to(x, (size, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
         for x, axis in pairs
     ]
-    return _host_call.bind(*batched, job=job), [0] * len(job.outputs)
+    results = primitive.bind(*batched, **params)
+    return results, [0] * len(results)
 
 
 def _compiled(*operands: Array, job: Job) -> Any:
@@ -131,5 +132,5 @@ _host_call = Primitive("argrad_host_call")
 _host_call.multiple_results = True
 _host_call.def_impl(_eager)
 _host_call.def_abstract_eval(_shapes)
-batching.primitive_batchers[_host_call] = _vmapped
+batching.primitive_batchers[_host_call] = partial(batch_first, _host_call)
 mlir.register_lowering(_host_call, mlir.lower_fun(_compiled), cacheable=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays._host import GUARD, Array, Host, Objective, Output, Rule, Smooth
+from argrad._arrays._host import GUARD, Array, Host, Objective, Output, Rule, Smooth, Twin
 from argrad.errors import InputError
 
 xp = np
@@ -115,6 +115,10 @@ def apply(
     smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Array, ...]
 ) -> tuple[Array, ...]:
     return smooth.forward(settings, *inputs)
+
+
+def with_twin(twin: Twin, inputs: tuple[Array, ...]) -> Array:
+    return twin.forward(*inputs)
 
 
 def on_cpu(x: Array) -> bool:

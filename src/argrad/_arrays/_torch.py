@@ -27,6 +27,7 @@ from argrad._arrays._host import (
     Output,
     Rule,
     Smooth,
+    Twin,
     find_host,
     no_second_derivative,
 )
@@ -401,6 +402,30 @@ def with_gradient(objective: Objective, x: Tensor, constants: tuple[Tensor, ...]
     zeros = GeneralRule.apply(_ONCE, finite) if objective.is_curved else finite - finite.detach()
     axes = tuple(range(value.ndim, x.ndim))  # torch takes none to mean all
     return value + ((gradient * zeros).sum(axes) if axes else gradient * zeros)
+
+
+class _PlainTwin(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, twin: Twin, *inputs: Tensor) -> Tensor:
+        ctx.twin = twin
+        ctx.save_for_backward(*inputs)
+        return torch.from_numpy(twin.forward(*map(to_numpy, inputs)))
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        arrays, goes_on = (upstream, *ctx.saved_tensors), torch.is_grad_enabled()
+        is_batched = torch._C._functorch.is_legacy_batchedtensor(upstream)
+        if is_plain(arrays) and not (goes_on or is_batched):
+            return None, *map(torch.from_numpy, ctx.twin.backward(*map(to_numpy, arrays)))
+        with torch.enable_grad():
+            inputs = [x.view_as(x) for x in arrays[1:]]  # one may be made from another
+            live, result = [x for x in inputs if x.requires_grad], ctx.twin.plain(*inputs)
+        found = iter(torch.autograd.grad(result, live, upstream, create_graph=goes_on))
+        return None, *[next(found) if x.requires_grad else None for x in inputs]
+
+
+def with_twin(twin: Twin, inputs: tuple[Tensor, ...]) -> Any:
+    return _PlainTwin.apply(twin, *inputs) if is_plain(inputs) else twin.plain(*inputs)
 
 
 def _draw(function: Any, like: Tensor, rng: Any) -> Any:

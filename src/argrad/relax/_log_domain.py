@@ -3,22 +3,16 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from argrad._arrays import Array, backend_of, namespace
 from argrad.relax import _transport_host as host
-
-_RUN = 32  # iterations between looks at the scalings
-
-
-def _is_eager(*arrays: Array) -> bool:
-    backend = backend_of(arrays[0])
-    return backend.xp is np or backend.is_plain(tuple(map(backend.stop_gradient, arrays)))
 
 
 def loops_for(*arrays: Array) -> Any:
     """A backend whose loops suit these arrays. JAX would compile its own at every eager call."""
-    return backend_of(None if _is_eager(*arrays) else arrays[0])
+    backend = backend_of(arrays[0])
+    return (
+        backend_of(None) if backend.is_plain(tuple(map(backend.stop_gradient, arrays))) else backend
+    )
 
 
 def log_sum_exp(x: Array, axis: int) -> Array:
@@ -65,15 +59,11 @@ def faults(slack: float, cost: Array, *sums: Array) -> list[tuple[Array, str]]:
 
 
 def unrolled_log_plan(
-    epsilon: float, slack: float, iterations: int, cost: Array, *sums: Array
+    epsilon: float, iterations: int, slack: float, cost: Array, *sums: Array
 ) -> Array:
     """From zero potentials, fit the rows and then the columns, `iterations` times."""
     backend = backend_of(cost)
     xp = backend.xp
-    probe = -backend.stop_gradient(cost)[..., :1]  # under jit, a step on a constant is traced too
-    is_at_hand = _is_eager(probe, *sums) and backend.on_cpu(probe)
-    if is_at_hand and (found := _by_scaling(epsilon, slack, iterations, cost, *sums)) is not None:
-        return found
     for flags, message in faults(slack, *map(backend.stop_gradient, (cost, *sums))):
         cost = backend.refuse(cost, flags, message)
     a, b = full_sums(cost, *sums)
@@ -87,38 +77,3 @@ def unrolled_log_plan(
 
     start = (xp.where(low < math.inf, low, 0.0) - cost) / epsilon
     return loops_for(start, log_a, log_b).repeat(iterate, start, iterations)
-
-
-@np.errstate(all="ignore")
-def _by_scaling(epsilon: float, slack: float, iterations: int, cost: Array, *sums: Array) -> Array:
-    """The same steps as products with one matrix, which need no exp and keep only vectors.
-
-    None if a scaling leaves the range in which that loses nothing, as it does for any bad input.
-    """
-    backend = backend_of(cost)
-    xp = backend.xp
-
-    def seen(x: Array) -> Array:
-        return backend.to_numpy(backend.stop_gradient(x))
-
-    if sums:
-        one, other = (seen(x).sum(-1) for x in sums)
-        if not (abs(one - other) <= slack * one).all():
-            return None
-    a, b = full_sums(cost, *sums)
-    gaps = cost - backend.as_array(seen(cost).min(-1, keepdims=True), cost)
-    level = seen(gaps).min(-2, keepdims=True)
-    reach, v = np.finfo(level.dtype).max ** 0.25, backend.as_array(np.exp(level / -epsilon), cost)
-    log_kernel = (gaps - backend.as_array(level, cost)) / -epsilon
-    kernel = xp.exp(log_kernel)
-    a, transposed = a.mT, kernel.mT
-    for done in range(0, iterations, _RUN):
-        met: list[Array] = []
-        for _ in range(min(_RUN, iterations - done)):
-            u = a / (row_sums := v @ transposed)
-            v = b / (col_sums := u @ kernel)
-            met += row_sums, u, col_sums, v
-        sizes = seen(xp.concatenate(met, axis=-1))
-        if not 1 / reach < sizes.min(initial=1) <= sizes.max(initial=1) < reach:
-            return None
-    return log_kernel + xp.log(u).mT + xp.log(v)

@@ -90,9 +90,9 @@ class _Matcher(Host):
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
         (scores,), (method, n, m) = arrays, _parse(request)
-        answers = _kernel(method, n, m).solve(-scores.reshape(-1, n * m))
+        answers = _kernel(method, n, m).solve(scores.reshape(-1, n * m), None, -1.0)
         if answers.all_optimal:
-            if method == "exact" and np.count_nonzero(scores) < scores.size:
+            if method == "exact" and np.count_nonzero(scores == 0):
                 _avoid_zeros(scores.reshape(-1, n, m), answers.solutions.reshape(-1, n, m))
             return (answers.solutions.reshape(scores.shape),)
         row = np.argmax(answers.status != Status.OPTIMAL)

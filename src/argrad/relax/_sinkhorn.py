@@ -7,9 +7,10 @@ import numpy as np
 
 from argrad._arrays import Array, Smooth, namespace, unify
 from argrad._arrays.shapes import broadcasts
-from argrad.errors import InputError, check_count, check_positive
-from argrad.relax._log_domain import full_sums, log_sum_exp, unrolled_log_plan
+from argrad.errors import InputError, check_positive
+from argrad.relax._log_domain import full_sums, log_sum_exp
 from argrad.relax._transport_device import pull_back, solve, solve_plan
+from argrad.relax._truncated import truncated_plan, truncated_value
 
 MOST_ENTRIES = 400_000_000
 
@@ -34,7 +35,7 @@ def sinkhorn(
     backend, dtype, settings, inputs = _prepare(cost, epsilon, row_sums, col_sums, tol)
     if iterations is None:
         return backend.cast(backend.apply(_PLAN, settings, inputs)[0], dtype)
-    return backend.cast(backend.xp.exp(_unrolled(settings, inputs, iterations)), dtype)
+    return backend.cast(truncated_plan(settings, iterations, inputs), dtype)
 
 
 def entropic_cost(
@@ -52,10 +53,7 @@ def entropic_cost(
     backend, dtype, settings, inputs = _prepare(cost, epsilon, row_sums, col_sums, tol)
     if iterations is None:
         return backend.cast(backend.apply(_VALUE, settings, inputs)[0], dtype)
-    xp, log_plan = backend.xp, _unrolled(settings, inputs, iterations)
-    prices = settings[0] * (xp.where(log_plan == -math.inf, 0.0, log_plan) - 1)
-    prices = prices + xp.where(log_plan == -math.inf, 0.0, inputs[0])
-    return backend.cast(xp.sum(xp.exp(log_plan) * prices, axis=(-2, -1)), dtype)
+    return backend.cast(truncated_value(settings, iterations, inputs), dtype)
 
 
 def check_matrices(name: str, shape: tuple[int, ...]) -> None:
@@ -100,11 +98,6 @@ def _per_instance(name: str, sums: Array, cost: Array, count: int) -> Array:
             f"{(count,)} for sums that the batch shares."
         )
     return sums if own == shape else namespace(cost).broadcast_to(sums, shape)
-
-
-def _unrolled(settings: tuple[float, ...], inputs: tuple[Array, ...], iterations: int) -> Array:
-    count = check_count("iterations", iterations)
-    return unrolled_log_plan(settings[0], settings[2], count, *inputs)
 
 
 def _for_equal_totals(x: Array, y: Array, b: Array) -> tuple[Array, Array]:

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
-from typing import NoReturn
+from functools import lru_cache, partial
+from typing import Any, NoReturn
 
 import numpy as np
 
 from argrad._arrays import Array, Host, Output, backend_of
 from argrad.errors import InfeasibleError, InputError, SolverError, index_at, row_name
 from argrad.solvers.transport import state
-from argrad.solvers.transport.batches import gradients, plans, shortcut
+from argrad.solvers.transport.batches import gradients, plans, shortcut, truncated
 
 BAD_COST = "The cost of {row} has NaN or -inf. Pass finite costs, with +inf to forbid a pair."
 BAD_SUMS = "The row_sums or col_sums of {row} have an entry that is negative or not finite."
@@ -35,24 +35,45 @@ def _shaped(found: tuple[Array, ...], like: Array) -> tuple[Array, ...]:
     return matrix, x.reshape(shape[:-1]), y.reshape(shape[:-2] + shape[-1:])
 
 
-def _solve(settings: tuple[float, ...], cost: Array, *sums: Array) -> tuple[Array, ...]:
+def _checked(
+    kernel: Callable[..., tuple[Array, ...]],
+    request: Any,
+    settings: tuple[float, ...],
+    cost: Array,
+    *sums: Array,
+) -> tuple[Array, ...]:
     n, m = cost.shape[-2:]
     a, b = (sums[0].reshape(-1, n), sums[1].reshape(-1, m)) if sums else _default_sums(n, m)
-    plan, f, g, status = plans(cost.reshape(-1, n, m), a, b, *settings)
+    *found, status = kernel(cost.reshape(-1, n, m), a, b, request, *settings)
     if np.count_nonzero(status):
         row = int(status.nonzero()[0][0])
         index = index_at(row, cost.shape[:-2])
-        _fail(status[row], index, a[row % len(a)], b[row % len(b)], *settings[:2])
-    return _shaped((plan, f, g), cost)
+        infeasible = InputError if kernel is truncated else InfeasibleError
+        _fail(status[row], infeasible, index, a[row % len(a)], b[row % len(b)], *settings[:2])
+    return tuple(found)
+
+
+def _plan(kernel: Any, request: Any, settings: Any, cost: Array, *sums: Array) -> tuple[Array]:
+    plan = _checked(kernel, request, settings, cost, *sums)[0]
+    return (np.ascontiguousarray(plan).reshape(cost.shape),)
+
+
+def _solve(settings: tuple[float, ...], cost: Array, *sums: Array) -> tuple[Array, ...]:
+    return _shaped(_checked(plans, True, settings, cost, *sums), cost)
+
+
+def _retrace(settings: tuple[float, ...], upstream: Array, *inputs: Array) -> tuple[Array, ...]:
+    flat = upstream.reshape(-1, *upstream.shape[-2:])
+    return _shaped(_checked(truncated, flat, settings, *inputs), inputs[0])
 
 
 def _fail(
-    status: int, index: tuple[int, ...], a: Array, b: Array, epsilon: float, tol: float
+    status: int, infeasible: Any, index: Any, a: Array, b: Array, epsilon: float, tol: float
 ) -> NoReturn:
     error, message = {
         state.BAD_COST: (InputError, BAD_COST),
         state.BAD_SUMS: (InputError, BAD_SUMS),
-        state.INFEASIBLE: (InfeasibleError, INFEASIBLE),
+        state.INFEASIBLE: (infeasible, INFEASIBLE),
         state.UNEQUAL_TOTALS: (InputError, UNEQUAL_TOTALS),
         state.NOT_CONVERGED: (
             SolverError,
@@ -88,8 +109,10 @@ class _TransportHost(Host):
 
 _JOBS: dict[str, Callable[..., tuple[Array, ...]]] = {
     "solve": _solve,
-    "plan": lambda *arguments: _solve(*arguments)[:1],
+    "plan": partial(_plan, plans, False),
     "pull_back": _pull_back,
+    "truncate": partial(_plan, truncated, None),
+    "retrace": _retrace,
 }
 _HOST = _TransportHost()
 
@@ -100,10 +123,14 @@ def on_host(job: str, settings: tuple[float, ...], *arrays: Array) -> tuple[Arra
     "solve" takes (epsilon, tol, slack), a cost and maybe sums, and gives the plan and potentials.
     "plan" is the same with no sums, and gives the plan alone.
     "pull_back" takes (epsilon, tol), a plan and its gradient, and gives the inputs' gradients.
+    "truncate" takes (epsilon, iterations, slack), a cost and maybe sums, and gives the plan alone.
+    "retrace" takes the plan's gradient before those arrays, and gives the inputs' gradients.
     """
     if type(arrays[0]) is np.ndarray:
         return _JOBS[job](settings, *arrays)
     n, m = arrays[0].shape[-2:]
     request = " ".join([job, str(int(n)), str(int(m)), *map(repr, settings)])
-    outputs = (Output((n, m)), Output((n,)), Output((m,)))[: 1 if job == "plan" else 3]
+    outputs = (Output((n, m)), Output((n,)), Output((m,)))[
+        : 1 if job in ("plan", "truncate") else 3
+    ]
     return tuple(backend_of(arrays[0]).host_call(_HOST, request, arrays, 2, outputs))

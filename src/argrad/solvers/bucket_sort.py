@@ -1,16 +1,21 @@
 """A stable sort of finite reals by distribution into buckets, in linear time.
 
-The first pass spaces its buckets evenly in value. A crowded bucket is distributed again, evenly in
-the bits, which gains at least six bits a pass whatever the data. Insertion does the rest.
+The first pass spaces its buckets by value, and ever wider away from the median. A crowded bucket is
+distributed again, evenly in the bits, which gains at least six bits a pass whatever the data.
+Insertion does the rest. In a short list, each key just counts the smaller ones.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from argrad._native import step
+from argrad._native import lowest_bit, step
 from argrad.solvers.answers import Integers
+from argrad.solvers.memory import Reals
+from argrad.solvers.octets import if_below, load, spread, store
 
+_SHORT = 48  # at most 64
 _FEW = 32  # a bucket of no more is left to insertion
 _MOST_BUCKETS = 4096  # more would miss the cache
 _at = np.uint64  # Numba checks a signed index for wrapping round
@@ -34,7 +39,35 @@ def value_of(key: Any) -> Any:
 
 @step
 def sort_space(n: int) -> int:
-    return 2 * n + min(2 * n, _MOST_BUCKETS) + 2 * (n // _FEW) + 4
+    return 2 * n + min(2 * n, _MOST_BUCKETS) + 2 * (n // _FEW) + 32
+
+
+@step
+def _middle(x: float, y: float, z: float) -> float:
+    return max(min(x, y), min(max(x, y), z))
+
+
+@step
+def _typical(keys: Integers, origin: float, least: float) -> float:
+    """Near the median of value - origin, with those below `least` negated: from nine samples."""
+    gap, x, y, z = len(keys) // 9, 0.0, 0.0, 0.0
+    for at in range(3):
+        p = value_of(keys[at * gap]) - origin
+        q = value_of(keys[(at + 3) * gap]) - origin
+        r = value_of(keys[(at + 6) * gap]) - origin
+        x, y, z = (
+            y,
+            z,
+            _middle(-p if p < least else p, -q if q < least else q, -r if r < least else r),
+        )
+    return _middle(x, y, z)
+
+
+@step
+def _squashed(key: int, centre: float, width: float) -> float:
+    """In [-1, 1]. Written so that no rounding turns two keys round."""
+    offset = value_of(key) - centre
+    return math.copysign(1 - width / (abs(offset) + width), offset)
 
 
 @step
@@ -45,11 +78,15 @@ def _choose_buckets(keys: Integers, by_value: bool, count: int, buckets: Integer
         low, high = min(low, keys[i]), max(high, keys[i])
     if low == high:
         return False
-    least = value_of(low)
-    scale = (count - 1) / (value_of(high) - least)
-    if by_value and 0 < scale < np.inf:
+    span = value_of(high) - value_of(low)
+    if by_value and span < 1e300:
+        centre = _typical(keys, 0.0, -math.inf)
+        width = 2 * _typical(keys, centre, 0.0)
+        width = width if width > 0 else span
+        least = _squashed(low, centre, width)
+        scale = (count - 1) / (_squashed(high, centre, width) - least)
         for i in range(len(keys)):
-            buckets[i] = np.int32((value_of(keys[i]) - least) * scale)
+            buckets[i] = np.int32((_squashed(keys[i], centre, width) - least) * scale)
     else:
         scale = (count - 1) / np.float64(_at(high) - _at(low))
         for i in range(len(keys)):
@@ -96,12 +133,36 @@ def _insert(keys: Integers, order: Integers) -> None:
 
 
 @step
+def _sort_short(keys: Integers, order: Integers, space: Integers) -> None:
+    """No branch depends on the data."""
+    n = len(keys)
+    values = Reals(space.ctypes.data)
+    smaller, indices = values + (n + 8), space[2 * n + 16 :]
+    for i in range(n):
+        values[i], indices[i] = value_of(keys[i]), order[i]
+    for at in range(0, n, 8):
+        own, count = load(values, at), spread(0.0)
+        for i in range(n):
+            count = count + if_below(values[i], own, 1.0)
+        store(smaller, at, count)
+    free = -1
+    for i in range(n):
+        first = int(smaller[i])
+        place = _at(lowest_bit(free >> first << first))  # ties take their places in turn
+        free ^= 1 << np.int64(place)
+        keys[place], order[place] = key_of(values[i]), indices[i]
+
+
+@step
 def sort(keys: Integers, order: Integers, space: Integers) -> None:
     """Sorts `keys`, and `order` along with them. `space` has `sort_space(len(keys))` int64."""
     n = len(keys)
+    if n <= _SHORT:
+        _sort_short(keys, order, space)
+        return
     most = min(2 * n, _MOST_BUCKETS)
     buckets, spare, pending = space[:n], space[n : 2 * n], space[2 * n + most :]
-    pending[0], pending[1], top = 0, n, 2 if n > _FEW // 2 else 0
+    pending[0], pending[1], top = 0, n, 2
     by_value = True
     while top:
         top -= 2

@@ -10,8 +10,12 @@ a block of one gets exactly its w. Equal levels are not pooled.
 
 import math
 
+import numpy as np
+
 from argrad._native import step
 from argrad.solvers.answers import Floats, Integers
+
+_at = np.uint64  # Numba checks a signed index for wrapping round
 
 
 @step
@@ -27,24 +31,29 @@ def pool_quadratic(s: Floats, w: Floats, scale: float, starts: Integers, totals:
     while stop < n:
         first, total, stop = stop, 0.0, stop + 1
         while True:
+            origin, base = s[_at(first)], w[_at(first)]
             while stop < n:
-                level = _rounded_product(s[stop] - s[first], scale) - (w[stop] - w[first])
+                level = _rounded_product(s[_at(stop)] - origin, scale) - (w[_at(stop)] - base)
                 if total <= level * (stop - first):
                     break
                 total, stop = total + level, stop + 1
             if not blocks:
                 break
-            before, size = starts[blocks - 1], stop - first
-            level = _rounded_product(s[first] - s[before], scale) - (w[first] - w[before])
+            last = _at(blocks - 1)
+            before, size = starts[last], stop - first
+            level = _rounded_product(origin - s[_at(before)], scale) - (base - w[_at(before)])
             moved = total + _rounded_product(float(size), level)
-            if totals[blocks - 1] * size <= moved * (first - before):
+            if totals[last] * size <= moved * (first - before):
                 break
             blocks -= 1
-            first, total = before, totals[blocks] + moved
-        starts[blocks], totals[blocks] = first, total
+            first, total = before, totals[last] + moved
+        starts[_at(blocks)], totals[_at(blocks)] = first, total
         blocks += 1
     starts[blocks] = n
     for b in range(blocks):
+        if starts[b + 1] - starts[b] == 1:
+            s[_at(starts[b])] = w[_at(starts[b])]
+            continue
         block = s[starts[b] : starts[b + 1]]
         origin, lowest = block[0], w[starts[b]] - totals[b] / len(block)
         for i in range(len(block)):
@@ -56,6 +65,7 @@ def pool_quadratic(s: Floats, w: Floats, scale: float, starts: Integers, totals:
 def pool_entropic(s: Floats, w: Floats, scale: float, starts: Integers, sums: Floats) -> int:
     """Projects exp(z) in KL divergence, for w >= 0: a block shares its sum of w by softmax(z).
 
+    The entries with a w of 0 all join one block, so they may come in any order.
     `sums` holds two numbers a block: the sums of exp(z - its last z) and of w.
     """
     blocks = 0
@@ -63,7 +73,7 @@ def pool_entropic(s: Floats, w: Floats, scale: float, starts: Integers, sums: Fl
         first, mass, weight = last, 1.0, w[last]
         while blocks and weight > 0:
             below = sums[2 * blocks - 2] * math.exp((s[first - 1] - s[last]) * scale)
-            if below * weight <= sums[2 * blocks - 1] * mass:
+            if sums[2 * blocks - 1] > 0 and below * weight <= sums[2 * blocks - 1] * mass:
                 break
             blocks -= 1
             first, mass, weight = starts[blocks], mass + below, weight + sums[2 * blocks + 1]

@@ -70,11 +70,16 @@ class Reals(_Pointer[float]):
     pass
 
 
+class Singles(_Pointer[float]):
+    """Of float32. `copy` and `clear` are not for these."""
+
+
 class Ints(_Pointer[int]):
     pass
 
 
 _register(Reals, _PointerType(types.float64))
+_register(Singles, _PointerType(types.float32))
 _register(Ints, _PointerType(types.int64))
 
 

@@ -2,6 +2,9 @@
 
 Numba has no vector exp, and LLVM leaves most of a short row to scalar code. These work on any
 processor and check no bounds. A plain number stands for eight copies of itself.
+
+`load` from float32 gives sixteen floats instead. Those serve only in arithmetic, `fma`, `total`,
+`if_below`, `exp`, `store`, and rows of float32.
 """
 
 import math
@@ -18,10 +21,13 @@ BLOCK = 8
 _WORD = ir.IntType(64)
 _REALS = ir.VectorType(ir.DoubleType(), BLOCK)
 _SINGLES = ir.VectorType(ir.FloatType(), BLOCK)
+_SIXTEEN_SINGLES = ir.VectorType(ir.FloatType(), 2 * BLOCK)
 _WORDS = ir.VectorType(_WORD, BLOCK)
 _ALIGNMENT = ir.IntType(32)(4)
-_LEAST_EXPONENT = -300.0  # leaves room to multiply results without slow, subnormal numbers
-_LOG_2 = (0.693147180369123816490, 1.90821492927058770002e-10)  # the first has 32 bits
+# The bits of a fraction, the degree of the series, the least exponent, and log 2 with a short first
+# part. -300 leaves room to multiply results without slow, subnormal numbers.
+_REAL_EXP = 52, 12, -300.0, (0.693147180369123816490, 1.90821492927058770002e-10)
+_SINGLE_EXP = 23, 7, -87.0, (355 / 512, math.log(2) - 355 / 512)
 # For each byte, the places of its ones, a byte for each.
 _ONES = ir.ArrayType(_WORD, 256)(
     [
@@ -31,27 +37,40 @@ _ONES = ir.ArrayType(_WORD, 256)(
 )
 
 
-class _Octet(types.Type):  # type: ignore[misc]
-    pass
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, name: str, code: Any) -> None:
+        super().__init__(name)
+        self.code = code
 
 
-register_model(_Octet)(lambda manager, kind: models.PrimitiveModel(manager, kind, _REALS))
-_OCTET = _Octet("argrad.Octet")
+register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.code))
+_OCTET, _SIXTEEN = _Vector("argrad.Octet", _REALS), _Vector("argrad.Sixteen", _SIXTEEN_SINGLES)
+
+
+def _vector_for(*kinds: Any) -> Any:
+    is_single = any(x == _SIXTEEN or getattr(x, "dtype", None) == types.float32 for x in kinds)
+    return _SIXTEEN if is_single else _OCTET
 
 
 def _lanes(builder: Any, vector: Any, order: Any) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), BLOCK)(list(order)))
+    picks = ir.VectorType(ir.IntType(32), vector.type.count)(list(order))
+    return builder.shuffle_vector(vector, vector, picks)
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    block = ir.VectorType(value.type, BLOCK)(None)
-    return _lanes(builder, builder.insert_element(block, value, _WORD(0)), [0] * BLOCK)
+def _spread(builder: Any, value: Any, count: int = BLOCK) -> Any:
+    block = ir.VectorType(value.type, count)(None)
+    return _lanes(builder, builder.insert_element(block, value, _WORD(0)), [0] * count)
 
 
 def _emit(result: Any, kinds: tuple[Any, ...], build: Callable[..., Any]) -> Any:
+    code = _vector_for(*kinds).code
+
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        octets = [_spread(builder, x) if x.type == ir.DoubleType() else x for x in values]
-        return build(builder, *octets)
+        def vector(x: Any) -> Any:
+            return _spread(builder, builder.fptrunc(x, code.element), code.count)
+
+        is_number = (ir.DoubleType(), ir.FloatType()).__contains__
+        return build(builder, *[vector(x) if is_number(x.type) else x for x in values])
 
     return result(*kinds), generate
 
@@ -61,8 +80,12 @@ def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
+def _name(kind: Any) -> str:
+    return f"v{kind.count}{kind.element.intrinsic_name}"
+
+
 def _fma(builder: Any, *values: Any) -> Any:
-    return _call(builder, "llvm.fmuladd.v8f64", _REALS, *values)
+    return _call(builder, f"llvm.fmuladd.{_name(values[0].type)}", values[0].type, *values)
 
 
 def _lesser(builder: Any, x: Any, y: Any) -> Any:
@@ -72,11 +95,11 @@ def _lesser(builder: Any, x: Any, y: Any) -> Any:
 def _define(symbol: Any, instruction: Any) -> None:
     @intrinsic
     def operation(_context: Any, x: Any, y: Any) -> Any:
-        return _emit(_OCTET, (x, y), instruction)
+        return _emit(_vector_for(x, y), (x, y), instruction)
 
     @overload(symbol)
     def _(x, y):  # type: ignore[no-untyped-def]
-        return (lambda x, y: operation(x, y)) if _OCTET in (x, y) else None
+        return (lambda x, y: operation(x, y)) if {_OCTET, _SIXTEEN} & {x, y} else None
 
 
 _define(operator.add, ir.IRBuilder.fadd)
@@ -90,9 +113,21 @@ def spread(_context: Any, x: Any) -> Any:
 
 
 @intrinsic
+def zeros_for(_context: Any, vector: Any) -> Any:
+    """Of the kind that `load(vector, at)` gives."""
+    kind = _vector_for(vector)
+    return _emit(kind, (vector,), lambda *_: kind.code(None))
+
+
+@intrinsic
+def lane_count(_context: Any, x: Any) -> Any:
+    return _emit(types.int64, (x,), lambda _builder, x: _WORD(x.type.count))
+
+
+@intrinsic
 def fma(_context: Any, x: Any, y: Any, z: Any) -> Any:
     """x * y + z"""
-    return _emit(_OCTET, (x, y, z), _fma)
+    return _emit(_vector_for(x, y, z), (x, y, z), _fma)
 
 
 @intrinsic
@@ -105,15 +140,16 @@ def if_below(_context: Any, x: Any, y: Any, value: Any) -> Any:
     """value if x < y, else 0"""
 
     def build(builder: Any, x: Any, y: Any, value: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", x, y), value, _REALS(None))
+        return builder.select(builder.fcmp_ordered("<", x, y), value, value.type(None))
 
-    return _emit(_OCTET, (x, y, value), build)
+    return _emit(_vector_for(x, y, value), (x, y, value), build)
 
 
 def _fold(builder: Any, combine: Any, x: Any) -> Any:
-    for half in (4, 2, 1):
-        x = combine(builder, x, _lanes(builder, x, (lane ^ half for lane in range(BLOCK))))
-    return builder.extract_element(x, ir.IntType(32)(0))
+    lanes = range(x.type.count)
+    for half in (8, 4, 2, 1)[len(lanes) == BLOCK :]:
+        x = combine(builder, x, _lanes(builder, x, (lane ^ half for lane in lanes)))
+    return builder.fpext(builder.extract_element(x, ir.IntType(32)(0)), ir.DoubleType())
 
 
 @intrinsic
@@ -156,41 +192,48 @@ def list_large(_context: Any, places: Any, _first: Any, x: Any, _least: Any) -> 
 
 @intrinsic
 def exp(_context: Any, x: Any) -> Any:
-    """For x up to 700, and 0 below -300. With x = k log 2 + r, it is 2^k times a series in r."""
+    """For x up to 700, and 0 below -300; of sixteen, for x up to 87, and 0 below -87.
+
+    With x = k log 2 + r, it is 2^k times a series in r.
+    """
+    bits, degree, least, log_2 = _SINGLE_EXP if x == _SIXTEEN else _REAL_EXP
 
     def build(builder: Any, x: Any) -> Any:
-        def octet(number: float) -> Any:
-            return _REALS([number] * BLOCK)
+        count = x.type.count
+        words = ir.VectorType(ir.IntType(512 // count), count)
 
-        rounder = octet(1.5 * 2**52)  # a sum with it has k in its lowest bits
-        rounded = _fma(builder, x, octet(1 / math.log(2)), rounder)
+        def copies(number: float) -> Any:
+            return x.type([number] * count)
+
+        rounder = copies(1.5 * 2**bits)  # a sum with it has k in its lowest bits
+        rounded = _fma(builder, x, copies(1 / math.log(2)), rounder)
         k, r = builder.fsub(rounded, rounder), x
-        for part in _LOG_2:
-            r = _fma(builder, k, octet(-part), r)
-        series = octet(1 / math.factorial(12))
-        for power in range(11, -1, -1):
-            series = _fma(builder, series, r, octet(1 / math.factorial(power)))
-        exponent = builder.shl(builder.bitcast(rounded, _WORDS), _WORDS([52] * BLOCK))
-        result = builder.bitcast(builder.add(builder.bitcast(series, _WORDS), exponent), _REALS)
-        return builder.select(
-            builder.fcmp_ordered(">", x, octet(_LEAST_EXPONENT)), result, octet(0.0)
-        )
+        for part in log_2:
+            r = _fma(builder, k, copies(-part), r)
+        series = copies(1 / math.factorial(degree))
+        for power in range(degree - 1, -1, -1):
+            series = _fma(builder, series, r, copies(1 / math.factorial(power)))
+        exponent = builder.shl(builder.bitcast(rounded, words), words([bits] * count))
+        result = builder.bitcast(builder.add(builder.bitcast(series, words), exponent), x.type)
+        return builder.select(builder.fcmp_ordered(">", x, copies(least)), result, copies(0.0))
 
-    return _emit(_OCTET, (x,), build)
+    return _emit(_vector_for(x), (x,), build)
 
 
 @intrinsic
 def load(_context: Any, vector: Any, _at: Any) -> Any:
-    def build(builder: Any, vector: Any, at: Any) -> Any:
-        return builder.load(_place(builder, vector, at, _REALS), align=8)
+    kind = _vector_for(vector)
 
-    return _emit(_OCTET, (vector, types.int64), build)
+    def build(builder: Any, vector: Any, at: Any) -> Any:
+        return builder.load(_place(builder, vector, at, kind.code), align=4)
+
+    return _emit(kind, (vector, types.int64), build)
 
 
 @intrinsic
 def store(_context: Any, vector: Any, _at: Any, x: Any) -> Any:
     def build(builder: Any, vector: Any, at: Any, x: Any) -> None:
-        builder.store(x, _place(builder, vector, at, _REALS), align=8)
+        builder.store(x, _place(builder, vector, at, x.type), align=4)
 
     return _emit(types.void, (vector, types.int64, x), build)
 
@@ -200,24 +243,33 @@ def _place(builder: Any, start: Any, at: Any, kind: Any) -> Any:
     return builder.bitcast(first, kind.as_pointer())
 
 
-def _in_row(builder: Any, row: Any, at: Any, access: Callable[..., None]) -> None:
+def _in_row(builder: Any, row: Any, at: Any, count: int, access: Callable[..., None]) -> None:
     """Emit `access(place, kind, lanes)` for each case. Masks are slow on some processors."""
     matrix, is_single, first, length = cgutils.unpack_tuple(builder, row)
     left = builder.sub(length, at)
-    is_whole = builder.icmp_signed(">=", left, left.type(BLOCK))
-    lanes = builder.icmp_signed("<", _WORDS(list(range(BLOCK))), _spread(builder, left))
+    is_whole = builder.icmp_signed(">=", left, left.type(count))
+
+    def in_width(kind: Any) -> None:
+        place = _place(builder, matrix, builder.add(first, at), kind)
+        with builder.if_else(is_whole, likely=True) as (whole, part):
+            with whole:
+                access(place, kind, None)
+            with part:
+                bits = builder.sub(builder.shl(_WORD(1), left), _WORD(1))
+                lanes = ir.VectorType(ir.IntType(1), count)
+                access(place, kind, builder.bitcast(builder.trunc(bits, ir.IntType(count)), lanes))
+
+    if count != BLOCK:
+        return in_width(_SIXTEEN_SINGLES)
     with builder.if_else(is_single) as widths:
         for width, kind in zip(widths, (_SINGLES, _REALS), strict=True):
             with width:
-                place = _place(builder, matrix, builder.add(first, at), kind)
-                with builder.if_else(is_whole, likely=True) as cases:
-                    for case, mask in zip(cases, (None, lanes), strict=True):
-                        with case:
-                            access(place, kind, mask)
+                in_width(kind)
+    return None
 
 
 def _masked(name: str, kind: Any) -> str:
-    return f"llvm.masked.{name}.v8{kind.element.intrinsic_name}.p0"
+    return f"llvm.masked.{name}.{_name(kind)}.p0"
 
 
 @intrinsic
@@ -225,7 +277,7 @@ def read(_context: Any, row: Any, _at: Any, fill: Any) -> Any:
     """From a row without padding: (matrix, whether float32, first item, length). Then `fill`."""
 
     def build(builder: Any, row: Any, at: Any, fill: Any) -> Any:
-        result = cgutils.alloca_once(builder, _REALS)
+        result = cgutils.alloca_once(builder, fill.type)
 
         def access(place: Any, kind: Any, lanes: Any) -> None:
             if lanes is None:
@@ -234,25 +286,25 @@ def read(_context: Any, row: Any, _at: Any, fill: Any) -> Any:
                 x = _call(
                     builder, _masked("load", kind), kind, place, _ALIGNMENT, lanes, kind(None)
                 )
-            x = x if kind == _REALS else builder.fpext(x, _REALS)
+            x = builder.fpext(x, fill.type)
             builder.store(x if lanes is None else builder.select(lanes, x, fill), result)
 
-        _in_row(builder, row, at, access)
+        _in_row(builder, row, at, fill.type.count, access)
         return builder.load(result)
 
-    return _emit(_OCTET, (row, types.int64, fill), build)
+    return _emit(_vector_for(fill), (row, types.int64, fill), build)
 
 
 @intrinsic
 def write(_context: Any, row: Any, _at: Any, x: Any) -> Any:
     def build(builder: Any, row: Any, at: Any, x: Any) -> None:
         def access(place: Any, kind: Any, lanes: Any) -> None:
-            y = x if kind == _REALS else builder.fptrunc(x, kind)
+            y = builder.fptrunc(x, kind)
             if lanes is None:
                 builder.store(y, place, align=4)
             else:
                 _call(builder, _masked("store", kind), ir.VoidType(), y, place, _ALIGNMENT, lanes)
 
-        _in_row(builder, row, at, access)
+        _in_row(builder, row, at, x.type.count, access)
 
     return _emit(types.void, (row, types.int64, x), build)

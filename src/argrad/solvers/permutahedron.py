@@ -1,7 +1,8 @@
 """Soft sorts, ranks and top-k memberships of the rows of a batch, and their gradients.
 
-A row's `links` list its real entries in ascending order, and then its padding. The top bit marks
-the last entry of each pooled block; a padded entry is a block of its own.
+A row's `links` list its real entries in ascending order, and are -1 from there on. The top bit marks
+the last entry of each pooled block. A top-k sorts only the entries that may be members: it lists
+the others first if it is entropic, and else not at all.
 """
 
 import math
@@ -14,12 +15,16 @@ from argrad._native import compiled, step
 from argrad.solvers.answers import Floats, Integers, Status
 from argrad.solvers.bucket_sort import key_of, sort, sort_space, value_of
 from argrad.solvers.isotonic import pool_entropic, pool_quadratic, pool_soft_minima
+from argrad.solvers.memory import Ints, Reals
+from argrad.solvers.octets import if_below, least, lesser, list_large, read, spread, total
 from argrad.solvers.threads import for_each, thread_count
 
 SORT, RANK = -2, -1  # any other task is the k of a top-k
 LONGEST = _INDEX = 2**31 - 1
 LARGEST = 1e280  # of the values to sort: n * n times as much must be finite
 _LAST = -(2**31)
+_HUGE = np.finfo(np.float64).max
+_PILE = 16  # entries for each of a top-k, below which all are sorted
 _CHUNK = 32_768  # entries that take longer than waking a thread
 
 
@@ -54,24 +59,65 @@ def _run(driver: Callable[..., bool], arrays: tuple[Any, ...], *settings: Any) -
 
 
 @step
-def _load(x: Floats, task: int, keys: Integers, links: Integers) -> int:
-    """Returns the number of real entries, or -1 for an invalid row."""
-    n, limit, plain = len(x), LARGEST if task == SORT else np.inf, True
-    for j in range(n):
+def _load(x: Floats, task: int, keys: Integers, links: Integers) -> tuple[bool, bool]:
+    """Lists every entry. Returns whether all are real, and whether all are real or padding."""
+    limit, is_full, is_valid = LARGEST if task == SORT else np.inf, True, True
+    for j in range(len(x)):
         keys[j], links[j] = key_of(np.float64(x[j])), j
-        plain &= abs(x[j]) < limit
-    if plain:
-        return n
-    count = 0
-    for j in range(n):
-        if abs(x[j]) < limit:
-            keys[count], links[count] = keys[j], j
-            count += 1
-        elif x[j] == np.inf or (x[j] == -np.inf and task >= 0):
-            links[n - 1 - j + count] = j | _LAST
-        else:
-            return -1
+        is_full &= abs(x[j]) < limit
+        is_valid &= (abs(x[j]) < limit) | ((abs(x[j]) if task >= 0 else x[j]) == np.inf)
+    return is_full, is_valid
+
+
+@step
+def _part(x: Floats, start: int, stop: int) -> Any:
+    """As a row for `read`."""
+    return Reals(x.ctypes.data), x.itemsize == 4, start, stop - start
+
+
+@step
+def _gather(
+    x: Floats, low: float, high: float, keys: Integers, links: Integers, places: Ints
+) -> int:
+    """Lists and counts the entries strictly between two bounds."""
+    row, count = _part(x, 0, len(x)), 0
+    for j in range(0, len(x), 8):
+        own = read(row, j, np.inf)
+        count += list_large(places + count, j, if_below(low, own, if_below(own, high, 1.0)), 0.0)
+    for i in range(count):
+        keys[i], links[i] = key_of(np.float64(x[np.uint64(places[i])])), places[i]
     return count
+
+
+@step
+def _floor(x: Floats, k: int, entropic: bool, scale: float) -> float:
+    """No entry at or below it is among the k largest; nor a member at all, unless entropic."""
+    n, bound = len(x), np.inf
+    for pile in range(k):  # the least of k maxima
+        row, lowest = _part(x, pile * (n // k), (pile + 1) * (n // k)), spread(np.inf)
+        for j in range(0, n // k, 8):
+            own = read(row, j, -np.inf)
+            lowest = lesser(0.0 - own + if_below(_HUGE, own, np.nan), lowest)
+        bound = min(bound, -least(lowest))
+    reach = 0.0 if entropic else 1.001 / scale
+    floor, row, count = _just_below(bound - reach), _part(x, 0, n), np.inf
+    while k == 1 and not entropic and count > 8:
+        # Any entries, less the threshold, sum to 1 at most (Michelot 1986).
+        counts = sums = spread(0.0)
+        for j in range(0, n, 8):
+            own = read(row, j, np.inf)
+            is_in = if_below(floor, own, if_below(own, np.inf, 1.0))
+            counts, sums = counts + is_in, sums + if_below(0.0, is_in, own - bound)
+        if not 0 < total(counts) < 0.75 * count or not total(sums) > -np.inf:
+            break
+        count = total(counts)
+        floor = max(floor, _just_below(bound + (total(sums) - reach) / count))
+    return floor
+
+
+@step
+def _just_below(value: float) -> float:
+    return float(value_of(key_of(value) - 1)) if value and value > -np.inf else value - 5e-324
 
 
 @step
@@ -123,20 +169,41 @@ def _project_rows(
 ) -> bool:
     # Fresh memory is slow, so the sort and the pooling use the same in turn.
     keys, space = np.empty(n + 1, np.int64), np.empty(max(sort_space(n), 4 * n), np.int64)
-    reals = space.view(np.float64)
-    for at in range(0, len(x), n):
-        own_y, own_links = y[at : at + n], links[at : at + n]
-        count = _load(x[at : at + n], task, keys, own_links)
-        if count < 0:
+    return _project_each(x, y, links, task, entropic, scale, keys, space, space.view(np.float64))
+
+
+@step
+def _project_each(
+    xs: Floats,
+    ys: Floats,
+    all_links: Integers,
+    task: int,
+    entropic: bool,
+    scale: float,
+    keys: Integers,
+    space: Integers,
+    reals: Floats,
+) -> bool:
+    n, places = len(keys) - 1, Ints(space.ctypes.data)
+    for at in range(0, len(xs), n):
+        x, y, links = xs[at : at + n], ys[at : at + n], all_links[at : at + n]
+        is_full, is_valid = _load(x, task, keys, links)
+        if not is_valid:
             return False
-        sort(keys[:count], own_links[:count], space)
+        first, count = 0, n
+        floor = _floor(x, task, entropic, scale) if 0 < task <= n // _PILE else -np.inf
+        if floor > -np.inf or not is_full:
+            if entropic and floor > -np.inf:
+                first = _gather(x, -np.inf, -_just_below(-floor), keys, links, places)
+            count = first + _gather(x, floor, np.inf, keys[first:], links[first:], places)
+            y[:] = 0.0
+            links[count:] = -1
+        sort(keys[first:count], links[first:count], space)
         blocks = _pool(keys[:count], task, entropic, scale, reals, keys)
         for i in range(count):
-            own_y[np.uint32(i if task == SORT else own_links[i])] = reals[i]
-        for i in range(count, n):
-            own_y[i if task == SORT else own_links[i] & _INDEX] = 0.0
+            y[np.uint32(i if task == SORT else links[i])] = reals[i]
         for b in range(blocks):
-            own_links[keys[b + 1] - 1] |= _LAST
+            links[keys[b + 1] - 1] |= _LAST
     return True
 
 
@@ -179,32 +246,36 @@ def _pull_back_rows(
     entropic: bool,
     scale: float,
 ) -> bool:
-    for at in range(0, len(x), n):
-        row = slice(at, at + n)
-        _pull_back_row(d[row], x[row], y[row], links[row], gradient[row], task, entropic, scale)
+    _pull_back_each(d, x, y, links, gradient, n, task, entropic, scale)
     return True
 
 
 @step
-def _pull_back_row(
-    d: Floats,
-    x: Floats,
-    y: Floats,
-    links: Integers,
-    out: Floats,
+def _pull_back_each(
+    ds: Floats,
+    xs: Floats,
+    ys: Floats,
+    all_links: Integers,
+    gradient: Floats,
+    n: int,
     task: int,
     entropic: bool,
     scale: float,
 ) -> None:
-    first = 0
-    for i in range(len(links)):
-        if links[i] >= 0:
-            continue
-        if i == first:
-            j = links[i] & _INDEX
-            out[j] = d[i] if task == SORT and x[j] < np.inf else 0.0
-        elif task == SORT:
-            _pull_back_sort(d[first : i + 1], x, links[first : i + 1], entropic, out)
-        else:
-            _pull_back_rank(d, y, links[first : i + 1], entropic, scale, out)
-        first = i + 1
+    for at in range(0, len(xs), n):
+        row, first = slice(at, at + n), 0
+        d, links, out = ds[row], all_links[row], gradient[row]
+        if links[n - 1] == -1:
+            out[:] = 0.0
+        for i in range(n):
+            if links[i] >= 0:
+                continue
+            if links[i] == -1:
+                break
+            if i == first:
+                out[links[i] & _INDEX] = d[i] if task == SORT else 0.0
+            elif task == SORT:
+                _pull_back_sort(d[first : i + 1], xs[row], links[first : i + 1], entropic, out)
+            else:
+                _pull_back_rank(d, ys[row], links[first : i + 1], entropic, scale, out)
+            first = i + 1

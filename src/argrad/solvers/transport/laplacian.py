@@ -54,7 +54,7 @@ def _conjugate_gradients(s: Scaling, ridge: float, goal: float, most: int) -> bo
         for j in range(0, m, 8):
             store(p, j, fma(load(p, j), size / last, load(r, j) * load(s.diagonal, j)))
             store(s.scaled, j, load(p, j) * load(v, j))
-        there_and_back(s, s.scaled, q, False)
+        there_and_back(s, s.scaled, q, s.z, False)
         bend = spread(0.0)
         for j in range(0, m, 8):
             own = fma(load(mass, j), ridge, load(s.sums, j)) * load(p, j)

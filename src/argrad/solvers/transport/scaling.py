@@ -7,33 +7,30 @@ A cold instance is first warmed until it moves freely, and then cooled in stages
 import math
 
 from argrad._native import is_past, step
-from argrad.solvers.memory import Reals, clear, copy
-from argrad.solvers.octets import exp, load, read, store, write
-from argrad.solvers.transport.gibbs import absorb, exponentiate, survey
+from argrad.solvers.memory import Reals, address_of, clear, copy
+from argrad.solvers.octets import exp, load, store
+from argrad.solvers.transport.gibbs import REACH, absorb, exponentiate, rebase, strays, survey
 from argrad.solvers.transport.laplacian import solve_laplacian
 from argrad.solvers.transport.state import (
-    BAD_SUMS,
     INFEASIBLE,
     NOT_CONVERGED,
     SOLVED,
-    UNEQUAL_TOTALS,
     Scaling,
-    kernel_row,
     own_cost,
     there_and_back,
+    write_plan,
 )
 from argrad.solvers.transport.support import balance_blocks, cut_support
 
-NEGLIGIBLE = 1e-50  # a smaller share of the total counts as 0
 COOLING = 4.0  # the ratio of two levels
 ROUGH = 0.03  # the error at which a stage ends
 FREE = 0.1  # the misplaced mass below which an instance needs no more warmth
-_REACH = 1e20  # how far v may stray from b before it is absorbed
+_BITS = 30.0  # of the potentials that move into the cost at a time
 
 
 @step
 def _fit_rows(s: Scaling) -> None:
-    there_and_back(s, s.v, s.sums, True)
+    there_and_back(s, s.v, s.sums, s.u, True)
     error = misplaced = 0.0
     for j in range(s.m):
         s.sums[j] *= s.v[j]
@@ -53,7 +50,8 @@ def _restart(s: Scaling, level: float, momentum: float) -> None:
             s.drift[j] *= momentum
             s.g[j] += s.drift[j]
     s.level = level
-    exponentiate(s)
+    rebase(s, _BITS)
+    exponentiate(s, True)
     _fit_rows(s)
 
 
@@ -62,9 +60,9 @@ def _sweep(s: Scaling) -> None:
     has_strayed = False
     for j in range(s.m):
         if s.b[j] > 0:
-            s.y[j] = min(max(s.b[j] / s.sums[j], 1 / _REACH), _REACH)
+            s.y[j] = min(max(s.b[j] / s.sums[j], 1 / REACH), REACH)
             s.v[j] *= s.y[j]
-            has_strayed |= s.v[j] > _REACH * s.b[j] or s.b[j] > _REACH * s.v[j]
+            has_strayed |= strays(s.v[j], s.b[j])
     if has_strayed:
         _restart(s, s.level, 0.0)
     else:
@@ -137,7 +135,7 @@ def _converge(s: Scaling, goal: float, patience: int) -> int:
 def _anneal(s: Scaling, epsilon: float, tol: float) -> int:
     # Start cold. A start at the spread of the costs would let one entry of 1e30 blur all others.
     s.level, s.radius, sweeps = epsilon, 10.0, 0
-    exponentiate(s)
+    exponentiate(s, rebase(s, _BITS) or s.has_forbidden)
     _fit_rows(s)
     while s.misplaced > FREE:
         _sweep(s)
@@ -166,28 +164,15 @@ def _anneal(s: Scaling, epsilon: float, tol: float) -> int:
 
 
 @step
-def _normalise(sums: Reals, count: int, shares: Reals) -> float:
-    """Returns the total, or NaN if an entry is negative or not finite."""
-    whole = 0.0
-    for k in range(count):
-        whole += sums[k] if 0 <= sums[k] < math.inf else math.nan
-    for k in range(count):
-        shares[k] = sums[k] / whole if sums[k] > NEGLIGIBLE * whole else 0.0
-    return whole
-
-
-@step
 def transport(
     s: Scaling, a: Reals, b: Reals, epsilon: float, tol: float, f: Reals, g: Reals
 ) -> int:
-    """Puts exp((f + g - cost) / epsilon) where K points. A sum of 0 gets a potential of 0."""
+    """Puts exp((f + g - cost) / epsilon) where K points.
+
+    A sum of 0 gets a potential of 0. With a null f, the potentials are left out.
+    """
     n, m, plan, is_single = s.n, s.m, s.K, s.K_is_single
-    whole, other = _normalise(a, n, s.a), _normalise(b, m, s.b)
-    if not whole + other < math.inf:
-        return BAD_SUMS
-    if abs(whole - other) > s.slack * max(whole, other):
-        return UNEQUAL_TOTALS
-    status = survey(s)
+    status = survey(s, a, b)
     if status != SOLVED:
         return status
     if s.has_forbidden:
@@ -195,15 +180,14 @@ def transport(
         if not balance_blocks(s) or cut_support(s) < 0:
             return INFEASIBLE
     status = _anneal(s, epsilon, tol)
-    whole = other if s.is_transposed else whole
+    write_plan(s, plan, is_single, s.whole)
+    if not address_of(f):
+        return status
     clear(f, n)
     clear(g, m)
     for i in range(n):
-        row, u = kernel_row(s, i), s.u[i] * whole
-        for j in range(0, m, 8):
-            write((plan, is_single, i * m, m), j, read(row, j, 0.0) * load(s.v, j) * u)
         if s.a[i] > 0:
-            f[i] = s.row_base[i] + s.low[i] + s.lift[i] + epsilon * math.log(u)
+            f[i] = s.row_base[i] + s.low[i] + s.lift[i] + epsilon * math.log(s.u[i] * s.whole)
     for j in range(m):
         if s.b[j] > 0:
             g[j] = s.column_base[j] + s.g[j] + epsilon * math.log(s.v[j])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 from argrad._native import step
 from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear
-from argrad.solvers.octets import fma, load, read, spread, store, total, write
+from argrad.solvers.octets import fma, lane_count, load, read, store, total, write, zeros_for
 from argrad.solvers.products import padded
 
 Row = tuple[Reals, bool, int, int]  # see `read`
@@ -14,7 +15,7 @@ SOLVED, BAD_COST, BAD_SUMS, UNEQUAL_TOTALS, INFEASIBLE, NOT_CONVERGED = range(6)
 
 
 class Scaling(Struct):
-    """The plan is diag(u) K diag(v), with n rows and m <= n columns, and sums a and b of total 1.
+    """The plan is diag(u) K diag(v), with n rows and m columns, and sums a and b of total 1.
 
     K = exp((g + lift - (cost - low)) / level), in which `lift` makes each row's largest entry 1.
     Vectors are padded with zeros to whole octets.
@@ -22,9 +23,11 @@ class Scaling(Struct):
 
     n: int
     m: int
+    stride: int  # between the rows of K
     deadline_at: int
     level: float  # the epsilon of the moment
     slack: float  # by how much totals may differ, relatively, through rounding
+    whole: float  # the total of the sums as they were given
     error: float  # the largest relative error of a column sum; the rows fit exactly
     misplaced: float  # the sum of the absolute errors
     radius: float  # of a Newton step
@@ -35,14 +38,16 @@ class Scaling(Struct):
     eliminates: bool  # conjugate gradients have proved too slow
     cost: Reals
     K: Reals
-    wide_K: Reals  # for a K that outgrows float32
+    wide_K: Reals  # for a K that outgrows float32, or whose rows are aligned
     spare: Reals  # for a cost that has to be changed
-    weights: Reals  # of the graph on the columns
+    weights: Reals  # of the graph on the columns; or the records of a truncated iteration
     # One for each row.
     a: Reals
     u: Reals
     last_u: Reals
+    z: Reals
     w: Reals
+    offset: Reals
     low: Reals
     lift: Reals
     row_base: Reals  # what has been taken out of the cost
@@ -59,6 +64,7 @@ class Scaling(Struct):
     residual: Reals
     search: Reals
     scaled: Reals
+    narrow: Reals  # holds float32
     product: Reals
     diagonal: Reals
     block: Ints  # columns that finite costs connect
@@ -70,9 +76,9 @@ _FIRST_OF_ROWS, _FIRST_OF_COLUMNS, _WORDS = _FIELDS.index("a"), _FIELDS.index("b
 
 
 @lru_cache(64)
-def words_needed(n: int, m: int) -> int:
+def words_needed(n: int, m: int, weights: int) -> int:
     """At most. Few instances touch all three matrices, and the others take no real memory."""
-    return 16 + _WORDS * (n + 8) + m * (m + 8) + 2 * n * m
+    return 32 + _WORDS * (max(n, m) + 8) + 3 * n * m + weights
 
 
 @step
@@ -84,8 +90,8 @@ def fresh(address: int, n: int, m: int, deadline_at: int) -> Scaling:
         fields[field] = address_of(free)
         free = free + padded(n if field < _FIRST_OF_COLUMNS else m)
     clear(s.a, (address_of(free) - address_of(s.a)) // 8)
-    s.n, s.m, s.deadline_at = n, m, deadline_at
-    s.wide_K, s.weights, s.spare = free, free + n * m, free + n * m + m * padded(m)
+    s.n, s.m, s.stride, s.deadline_at = n, m, m, deadline_at
+    s.wide_K, s.spare, s.weights = free, free + 2 * n * m, free + padded(3 * n * m)
     return s
 
 
@@ -96,7 +102,7 @@ def cost_row(s: Scaling, i: int) -> Row:
 
 @step
 def kernel_row(s: Scaling, i: int) -> Row:
-    return s.K, s.K_is_single, i * s.m, s.m
+    return s.K, s.K_is_single, i * s.stride, s.m
 
 
 @step
@@ -109,33 +115,48 @@ def own_cost(s: Scaling) -> None:
 
 
 @step
-def there_and_back(s: Scaling, x: Reals, out: Reals, fits_rows: bool) -> None:
-    """out = K'(w Kx); or with `fits_rows`, u = a / Kx and out = K'u. K is read from memory once."""
-    n, m, a, u, w = s.n, s.m, s.a, s.u, s.w
-    K, is_single = s.K, s.K_is_single
-    clear(out, padded(m))
+def there_and_back(s: Scaling, x: Any, out: Any, z: Reals, fits_rows: bool) -> None:
+    """z = w Kx + offset, or with `fits_rows` a / Kx; and out = K'z. K is read from memory once.
+
+    For a K of float32, x and out may be `Singles`, which is twice as quick and less exact.
+    """
+    n, m, a, w, offset = s.n, s.m, s.a, s.w, s.offset
+    K, is_single, stride, zero = s.K, s.K_is_single, s.stride, zeros_for(x)
+    lanes = lane_count(zero)
+    for j in range(0, m, lanes):
+        store(out, j, zero)
     for i in range(0, n, 4):
         # Rows past the end repeat the last, and have a weight of 0.
-        k0 = K, is_single, i * m, m
-        k1 = K, is_single, min(i + 1, n - 1) * m, m
-        k2 = K, is_single, min(i + 2, n - 1) * m, m
-        k3 = K, is_single, min(i + 3, n - 1) * m, m
-        s0 = s1 = s2 = s3 = spread(0.0)
-        for j in range(0, m, 8):
+        k0 = K, is_single, i * stride, m
+        k1 = K, is_single, min(i + 1, n - 1) * stride, m
+        k2 = K, is_single, min(i + 2, n - 1) * stride, m
+        k3 = K, is_single, min(i + 3, n - 1) * stride, m
+        s0 = s1 = s2 = s3 = zero
+        for j in range(0, m, lanes):
             own = load(x, j)
-            s0 = fma(read(k0, j, 0.0), own, s0)
-            s1 = fma(read(k1, j, 0.0), own, s1)
-            s2 = fma(read(k2, j, 0.0), own, s2)
-            s3 = fma(read(k3, j, 0.0), own, s3)
+            s0 = fma(read(k0, j, zero), own, s0)
+            s1 = fma(read(k1, j, zero), own, s1)
+            s2 = fma(read(k2, j, zero), own, s2)
+            s3 = fma(read(k3, j, zero), own, s3)
         t0, t1, t2, t3 = total(s0), total(s1), total(s2), total(s3)
         if fits_rows:
             t0, t1 = a[i] / (t0 + 1e-300), a[i + 1] / (t1 + 1e-300)
             t2, t3 = a[i + 2] / (t2 + 1e-300), a[i + 3] / (t3 + 1e-300)
-            u[i], u[i + 1], u[i + 2], u[i + 3] = t0, t1, t2, t3
         else:
-            t0, t1, t2, t3 = t0 * w[i], t1 * w[i + 1], t2 * w[i + 2], t3 * w[i + 3]
+            t0, t1 = t0 * w[i] + offset[i], t1 * w[i + 1] + offset[i + 1]
+            t2, t3 = t2 * w[i + 2] + offset[i + 2], t3 * w[i + 3] + offset[i + 3]
+        z[i], z[i + 1], z[i + 2], z[i + 3] = t0, t1, t2, t3
+        for j in range(0, m, lanes):
+            own = fma(read(k0, j, zero), t0, load(out, j))
+            own = fma(read(k1, j, zero), t1, own)
+            own = fma(read(k2, j, zero), t2, own)
+            store(out, j, fma(read(k3, j, zero), t3, own))
+
+
+@step
+def write_plan(s: Scaling, plan: Reals, is_single: bool, whole: float) -> None:
+    m, v = s.m, s.v
+    for i in range(s.n):
+        row, u = kernel_row(s, i), s.u[i] * whole
         for j in range(0, m, 8):
-            own = fma(read(k0, j, 0.0), t0, load(out, j))
-            own = fma(read(k1, j, 0.0), t1, own)
-            own = fma(read(k2, j, 0.0), t2, own)
-            store(out, j, fma(read(k3, j, 0.0), t3, own))
+            write((plan, is_single, i * m, m), j, read(row, j, 0.0) * load(v, j) * u)
