@@ -27,6 +27,7 @@ AREAS = ("decisions", "smooth")
 SIZES = ("tiny", "usual", "10x")
 INTERFACES = ("numpy", "torch", "torch compiled", "jax", "jax jit")
 _SAMPLE_SECONDS = 0.03
+_TRACEABLE = ("plain", "torch", "torch's own", "multinomial")  # the peers that torch can compile
 
 
 @dataclass
@@ -52,6 +53,12 @@ class Case:
     compared: Callable = np.asarray
 
 
+def in_compiled_model(function, zero):
+    """Between two operations, so that what torch cannot trace pays for the break in the graph."""
+    torch.compiler.reset()
+    return torch.compile(lambda x, *rest: function(x + zero, *rest) + zero)
+
+
 def through(interface, function, arrays, gradient):
     """A call without arguments, which gives the function's value."""
     if interface == "numpy":
@@ -60,8 +67,7 @@ def through(interface, function, arrays, gradient):
         x, *rest = map(torch.tensor, arrays)
         x.requires_grad_(gradient)
         if interface == "torch compiled":
-            torch.compiler.reset()
-            function = torch.compile(function)
+            function = in_compiled_model(function, x.new_zeros(()))
         y = function(x, *rest)
         weights = torch.linspace(-1, 2, y.numel(), dtype=y.dtype).view(y.shape) if gradient else 0
 
@@ -115,17 +121,17 @@ def cell(case, interface, clock):
     ours = through(interface, function, case.arrays, case.gradient)
     value, peak = ours(), peak_megabytes(ours)
     took, others = seconds(ours, clock), {}
-    # Peers are not compiled by torch: most cannot be.
-    theirs = "torch" if interface == "torch compiled" else interface
     for name, peer in case.peers.get(interface.split()[0], {}).items():
-        call = through(theirs, peer, case.arrays, case.gradient)
+        if interface == "torch compiled" and name not in _TRACEABLE:
+            peer = torch.compiler.disable(peer)
+        call = through(interface, peer, case.arrays, case.gradient)
         answer = call()
         if case.tolerance is not None and function is case.function:
             both = case.compared(answer), case.compared(value)
             np.testing.assert_allclose(*both, *[case.tolerance] * 2, err_msg=name)
         others[name] = seconds(call, clock)
     if not others:
-        floor = through(theirs, lambda x, *_: x * 2, case.arrays, case.gradient)
+        floor = through(interface, lambda x, *_: x * 2, case.arrays, case.gradient)
         floor()
         return f"{as_time(took)}, {as_ratio(took / seconds(floor, clock))}x floor", peak
     name = min(others, key=others.get)

@@ -2,8 +2,7 @@
 
 Those are ties, whole numbers, heavy tails, correlated costs, road-like graphs, rectangles and
 per-instance data. The 10x input has ten times the variables. PyEPO gets SciPy's assignment solver,
-which is many times quicker than its own Gurobi models. Compiling takes most of the time, so
-torch.compile sees one case of each kind, and JAX sees most at the usual size only.
+which is many times quicker than its own Gurobi models.
 """
 
 import io
@@ -24,9 +23,6 @@ from argrad import layers, losses, problems
 from benchmarks import families, methods, models, solves, structures, tours
 from benchmarks.sweep import INTERFACES, SIZES, Case
 
-UNCOMPILED = tuple(name for name in INTERFACES if name != "torch compiled")
-COMPILED = ("DBB", "NID", "Regularized", "Perturbed", "AIMLE", "SPOPlus", "PG", "NCE", "CaVE")
-ALL_SIZES_IN_JAX = ("TopK, ratings", "DBB, assignment", "SPOPlus, assignment", "regret")
 METHODS = {
     "DBB": methods.Method(layers.DBB, "DBB", "layer", 2),
     "NID": methods.Method(layers.NID, "NID", "layer", 1),
@@ -91,7 +87,7 @@ def later(build, *arguments):
     return lambda *_: built()()
 
 
-def solving(name, size, problem, costs, peers, tolerance=1e-6, interfaces=UNCOMPILED, **data):
+def solving(name, size, problem, costs, peers, tolerance=1e-6, **data):
     """A peer may give solutions or objectives. `peers` are NumPy's, unless they name interfaces."""
 
     def solve(costs, *arrays):
@@ -107,7 +103,7 @@ def solving(name, size, problem, costs, peers, tolerance=1e-6, interfaces=UNCOMP
     )
     arrays, call = (costs, *data.values()), solve if data else problem.solve
     return Case(
-        name, size, shape, call, arrays, False, None, peers, interfaces, tolerance, objectives
+        name, size, shape, call, arrays, False, None, peers, INTERFACES, tolerance, objectives
     )
 
 
@@ -172,7 +168,7 @@ def choice_cases(rng, size, rows, pick):
     }
     tails, ratings = np.float32(rng.pareto(1.5, (rows, n))), 1.0 * rng.integers(1, 6, (rows, n))
     problem = problems.TopK(n, k)
-    yield solving("TopK, heavy tails, float32", size, problem, tails, peers, 1e-5, INTERFACES)
+    yield solving("TopK, heavy tails, float32", size, problem, tails, peers, 1e-5)
     yield solving("TopK, ratings", size, problem, ratings, peers)
 
     def ranks(values, k):
@@ -249,7 +245,7 @@ class PeerAssignment(pyepo.model.opt.optModel):
         return w.ravel(), np.vdot(w, self.costs)
 
 
-def learning(name, size, method, arrays, peers=None, interfaces=UNCOMPILED, **data):
+def learning(name, size, method, arrays, peers=None, **data):
     """`arrays` are predictions, costs and solutions."""
     key, is_layer = jax.random.key(0), isinstance(method, layers.Layer)
 
@@ -263,7 +259,7 @@ def learning(name, size, method, arrays, peers=None, interfaces=UNCOMPILED, **da
         return method.value_and_grad(pred, costs, solutions, **data)[1]
 
     shape, arrays = " x ".join(map(str, arrays[0].shape)), (*arrays, *data.values())
-    return Case(name, size, shape, call, arrays, True, on_numpy, peers or {}, interfaces)
+    return Case(name, size, shape, call, arrays, True, on_numpy, peers or {})
 
 
 def pyepo_call(method, solutions):
@@ -294,8 +290,7 @@ def method_cases(rng, size, rows, pick):
         own = [x[:4] for x in arrays] if is_slow else arrays
         # PyEPO's CaVE needs each instance's binding constraints.
         peers = {} if name == "CaVE" else {"torch": {"PyEPO": pyepo_call(method, own[2])}}
-        interfaces = INTERFACES if name in COMPILED else UNCOMPILED
-        yield learning(f"{name}, assignment", size, method.ours(problem), own, peers, interfaces)
+        yield learning(f"{name}, assignment", size, method.ours(problem), own, peers)
     pool = problems.SolutionPool(problem, 0.9, arrays[2])
     yield learning("SPOPlus, SolutionPool", size, losses.SPOPlus(pool), arrays)
     yield learning("DBB, SolutionPool", size, layers.DBB(pool), arrays)
@@ -316,7 +311,7 @@ def other_cases(rng, size, rows, pick):
     shape = pick((2, 3), (6, 10), (20, 30))
     problem, (pred, costs) = problems.Assignment(shape), rng.lognormal(0, 1.5, (2, rows, *shape))
 
-    def case(name, function, *arrays, peer=None, gradient=False, interfaces=UNCOMPILED):
+    def case(name, function, *arrays, peer=None, gradient=False, interfaces=INTERFACES):
         peers, text = {"numpy": peer or {}}, " x ".join(map(str, arrays[0].shape))
         return Case(name, size, text, function, arrays, gradient, None, peers, interfaces, 1e-6)
 
@@ -347,7 +342,7 @@ def other_cases(rng, size, rows, pick):
         return full
 
     some, peer = rng.random((rows, len(index))), {"unchecked NumPy": assigned}
-    yield case("embed", embed, some, peer=peer, gradient=True, interfaces=INTERFACES)
+    yield case("embed", embed, some, peer=peer, gradient=True)
     tour = problems.TSP(pick(5, 18, 56))
     matrix = clustered(rng, tour, rows)
     yield case("edge_costs", tour.edge_costs, matrix, gradient=True)
@@ -392,7 +387,4 @@ def cases():
     for group in (graph_cases, choice_cases, search_cases, method_cases, other_cases):
         for place, size in enumerate(SIZES):
             rows = 1 if size == "tiny" else 32
-            for case in group(np.random.default_rng(0), size, rows, lambda *by, i=place: by[i]):
-                if size != "usual" and case.name not in ALL_SIZES_IN_JAX:
-                    case.interfaces = [name for name in case.interfaces if "jax" not in name]
-                yield case
+            yield from group(np.random.default_rng(0), size, rows, lambda *by, i=place: by[i])

@@ -59,6 +59,31 @@ def test_a_rows_answer_depends_on_neither_the_batch_nor_the_threads(solved, thre
         ag.set_threads(None)
 
 
+def test_a_problem_that_has_proved_quick_still_names_a_bad_row(solved):
+    problem, costs, expected = solved
+    for _ in range(3):  # the first call may compile, and so seem slow
+        np.testing.assert_array_equal(problem.solve(np.asfortranarray(costs[:2])), expected[:2])
+    costs[1].flat[0] = np.nan
+    with pytest.raises(ag.InputError, match="row 1 has a cost of NaN"):
+        problem.solve(costs[:2])
+    np.testing.assert_array_equal(problem.solve(costs[:2], on_failure="nan")[0], expected[0])
+
+
+def test_a_problem_that_has_proved_quick_still_checks_its_data():
+    problem, values = ag.problems.TopK(3, 1), np.array([[3.0, 1, 2], [1, 2, 3]])
+    for _ in range(3):
+        assert problem.solve(values, k=np.array([2, 0])).tolist() == [[1, 0, 1], [0, 0, 0]]
+    for data, message in [
+        ({"k": np.array([1, 4])}, "row 1 has k = 4"),
+        ({"k": np.array([1.5, 1])}, "row 0 has k = 1.5"),
+        ({"k": np.array([1])}, r"k has shape \(1,\)"),
+        ({"k": np.array(["1", "2"])}, "real numbers"),
+        ({"K": np.array([1, 1])}, "no data 'K'"),
+    ]:
+        with pytest.raises(ag.InputError, match=message):
+            problem.solve(values, **data)
+
+
 def test_a_pickled_problem_gives_the_same_answers(solved):
     problem, costs, expected = solved
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(problem)).solve(costs), expected)

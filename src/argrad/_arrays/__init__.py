@@ -9,6 +9,7 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     is_wide(x)               whether x is an array of float32 or float64
     widen(x), cast(x, dtype) to float32 or float64 for computing, and back
     to_numpy(x)
+    view(x)                  a plain float32 or float64 array, not on a GPU, as NumPy's; else None
     stop_gradient(x)
     through(hard, soft)      `hard` with the derivatives of `soft`, which has its shape and dtype
     is_editable(x)           whether x is a plain tensor, contiguous, wide and not empty
@@ -18,6 +19,7 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
                              on the last axis: softmax(x / tau); where the k largest are, in any
                              order; 0, 1, ... on the device of x
     take(x, places)          x[..., places], for a vector of places that may be on the CPU
+    put(x, places, values)   a copy of x for each row of `values`, which it has at those places
     moveaxis(x, axis, to)    torch's own fails under vmap
     quiet()                  a context in which reaching infinity gives no warning
     host_call(host, request, arrays, rank, outputs)
@@ -110,6 +112,8 @@ def unify(operands: tuple[Any, ...], data: tuple[Any, ...] = ()) -> tuple[Any, A
 def evaluate(function: Callable[..., tuple[Array, ...]], *arrays: Array) -> tuple[Array, ...]:
     """Call an array-API function without a gradient, on NumPy views where that is possible."""
     backend = backend_of(arrays[0])
+    if backend is _numpy:
+        return function(*arrays)
     if backend.is_plain(arrays) and not backend.gpu_of(arrays[0]):
         results = function(*[backend.to_numpy(x) for x in arrays])
         return tuple([backend.from_numpy(result, arrays[0]) for result in results])

@@ -26,7 +26,7 @@ def _build(name: str, key: int, values: tuple[Any, ...]) -> Any:
 
 @torch.compiler.allow_in_graph
 def apply_rule(name: str, key: int, values: tuple[Any, ...], arrays: tuple[Any, ...]) -> Any:
-    return _torch.GeneralRule.apply(_build(name, key, values), *arrays)
+    return _torch.GeneralRule.apply(_build(name, key, values), *arrays)[0]
 
 
 @torch.compiler.allow_in_graph

@@ -101,9 +101,11 @@ GUARD = _Guard()
 class Rule(Protocol):
     """A function of x and its vector-Jacobian product, written over array-API arrays."""
 
-    def forward(self, x: Array, *constants: Array) -> Array: ...
+    def forward(self, x: Array, *constants: Array) -> tuple[Array, ...]:
+        """The result, and then what `backward` needs in its place, if anything."""
 
-    def backward(self, upstream: Array, y: Array, x: Array, *constants: Array) -> Array: ...
+    def backward(self, upstream: Array, last: Array, x: Array, *constants: Array) -> Array:
+        """The gradient for x, from that for the result and the last array of `forward`."""
 
     def recipe(self) -> tuple[str, Host, tuple[Any, ...]]:
         """(name, host, plain values), such that RULE_BUILDERS[name](host, *values) is this rule."""

@@ -70,6 +70,10 @@ is_plain = _is_concrete
 to_numpy = np.asarray
 
 
+def view(x: Array) -> Array | None:
+    return np.asarray(x) if is_wide(x) and _is_concrete((x,)) and not gpu_of(x) else None
+
+
 @jax.custom_jvp
 def _through(hard: Array, soft: Array) -> Array:
     return hard
@@ -104,6 +108,12 @@ def largest(x: Array, k: int) -> Array:
 
 def take(x: Array, places: Array) -> Array:
     return x[..., places]
+
+
+@jax.jit
+def put(x: Array, places: Array, values: Array) -> Array:
+    full = jnp.broadcast_to(x, values.shape[:-1] + x.shape[-1:])
+    return full.at[..., places].set(values, unique_indices=True, mode="promise_in_bounds")
 
 
 moveaxis = jnp.moveaxis
@@ -164,6 +174,10 @@ def _(_primals: Any, _tangents: Any) -> Any:
     raise no_second_derivative()
 
 
+def _all_final(results: Any, inputs: tuple[Array, ...]) -> Any:
+    return results if _is_concrete(inputs) else jax.tree.map(lambda x: _final(x, *inputs), results)
+
+
 def _run(function: Callable[..., Any], *arrays: Array) -> Any:
     """Call on NumPy views if the arrays are concrete, unless they are on a GPU."""
     if not _is_concrete(arrays) or gpu_of(arrays[0]):
@@ -177,20 +191,20 @@ def _on_numpy(function: Callable[..., Any], *arrays: Array) -> Any:
 
 def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array:
     if _is_concrete((x, *constants)):
-        return _run(rule.forward, x, *constants)
+        return _run(rule.forward, x, *constants)[0]
     operands, join = _split(constants)
 
     def run(function: Any, arrays: tuple[Array, ...], operands: tuple[Array, ...]) -> Array:
         result = _run(function, *map(stop_gradient, arrays), *join(*map(stop_gradient, operands)))
-        return result if _is_concrete(arrays) else _final(result, *arrays)
+        return _all_final(result, arrays)
 
     def forward(x: Array, *operands: Array) -> Any:
-        y = run(rule.forward, (x,), operands)
-        return y, (y, x, operands)
+        found = run(rule.forward, (x,), operands)
+        return found[0], (found[-1], x, operands)
 
     def backward(saved: Any, upstream: Array) -> Any:
-        y, x, operands = saved
-        return run(rule.backward, (upstream, y, x), operands), *[None] * len(operands)
+        last, x, operands = saved
+        return run(rule.backward, (upstream, last, x), operands), *[None] * len(operands)
 
     function = jax.custom_vjp(lambda x, *operands: forward(x, *operands)[0])
     function.defvjp(forward, backward)
@@ -221,9 +235,7 @@ def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Array, ...]) 
     def run(function: Any, arrays: Any) -> Any:
         still = tuple(map(stop_gradient, arrays))
         results = _run(function, *still) if on_cpu(arrays[0]) else function(*still)
-        if _is_concrete(arrays):
-            return results
-        return jax.tree.map(lambda x: _final(x, *arrays), results)
+        return _all_final(results, arrays)
 
     solve = partial(run, partial(smooth.forward, settings))
     if _is_concrete(inputs):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays._host import GUARD, Array, Host, Objective, Output, Rule, Smooth
+from argrad._native import compiled
 from argrad.errors import InputError
 
 xp = np
@@ -51,6 +52,10 @@ def to_numpy(x: Array) -> Array:
     return np.asarray(x)
 
 
+def view(x: Any) -> Array | None:
+    return x if type(x) is np.ndarray and x.dtype in WIDE else None
+
+
 def stop_gradient(x: Array) -> Array:
     return x
 
@@ -84,6 +89,25 @@ def take(x: Array, places: Array) -> Array:
     return x.take(places, -1)
 
 
+def put(x: Array, places: Array, values: Array) -> Array:
+    full = np.empty(values.shape[:-1] + x.shape[-1:], values.dtype)
+    full[...] = x
+    if full.dtype in WIDE:
+        _put(full.ravel(), x.shape[-1], places, values.ravel())
+    else:
+        full[..., places] = values
+    return full
+
+
+@compiled
+def _put(full: Array, size: int, places: Array, values: Array) -> None:
+    count = len(places)
+    for row in range(len(values) // max(count, 1)):
+        own, given = full[row * size :], values[row * count :]
+        for j in range(count):
+            own[np.uint32(places[j])] = given[j]
+
+
 moveaxis = np.moveaxis
 
 
@@ -104,7 +128,7 @@ def refuse(x: Array, faults: Array, message: str) -> Array:
 
 
 def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array:
-    return rule.forward(x, *constants)
+    return rule.forward(x, *constants)[0]
 
 
 def with_gradient(objective: Objective, x: Array, constants: tuple[Array, ...]) -> Array:

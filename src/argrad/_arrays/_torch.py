@@ -15,6 +15,7 @@ import array_api_compat.torch
 import numpy as np
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.utils.data._utils.collate import collate, default_collate_fn_map, default_convert
 
@@ -101,9 +102,13 @@ def gpu_of(x: Tensor) -> TorchGpu | None:
 
 def to_numpy(x: Tensor) -> Array:
     try:
-        return x.numpy()  # several times quicker, where it works
+        return (x.detach() if x.requires_grad else x).numpy()  # quicker, where it works
     except (RuntimeError, TypeError):
         return (x.float() if x.dtype is torch.bfloat16 else x).numpy(force=True)
+
+
+def view(x: Tensor) -> Array | None:
+    return to_numpy(x) if is_wide(x) and is_plain((x,)) else None
 
 
 def from_numpy(array: Array, like: Tensor) -> Tensor:
@@ -167,6 +172,11 @@ def take(x: Tensor, places: Tensor) -> Tensor:
     return x.gather(-1, places.to(x.device).expand(*x.shape[:-1], -1))  # quicker than indexing
 
 
+def put(x: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    index = places.to(values.device, torch.int64).expand(values.shape)
+    return x.expand(*values.shape[:-1], -1).scatter(-1, index, values)
+
+
 moveaxis = torch.movedim
 
 
@@ -187,9 +197,7 @@ def _serve(host: Host, request: str, arrays: Any) -> list[Tensor]:
     return [from_numpy(y, x) for y in host.run_on_host(request, *map(to_numpy, arrays))]
 
 
-# A CUDA graph would replay the copies and the launch, but neither the host's work nor its errors.
-@torch.library.custom_op("argrad::host_call", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
-def _host_op(
+def _serve_by_key(
     arrays: list[Tensor], templates: list[Tensor], key: int, request: str, rank: int
 ) -> list[Tensor]:
     host = find_host(key)
@@ -198,7 +206,19 @@ def _host_op(
     return _serve(host, request, arrays)
 
 
-@_host_op.register_fake
+# Not `custom_op`: the Python around each of its calls costs more than a batch of small solves.
+_OP = "argrad::host_call"
+torch.library.define(
+    _OP,
+    "(Tensor[] arrays, Tensor[] templates, SymInt key, str request, SymInt rank) -> Tensor[]",
+    # A CUDA graph would replay the copies and the launch, but not the host's work or its errors.
+    tags=[torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag],
+)
+torch.library.impl(_OP, "default", _disable_dynamo(_serve_by_key))
+_host_op = torch.ops.argrad.host_call.default
+
+
+@torch.library.register_fake(_OP)
 def _(
     arrays: list[Tensor], templates: list[Tensor], key: int, request: str, rank: int
 ) -> list[Tensor]:
@@ -206,7 +226,7 @@ def _(
     return [arrays[0].new_empty((*batch, *t.shape), dtype=t.dtype) for t in templates]
 
 
-@_host_op.register_vmap
+@torch.library.register_vmap(_OP)
 def _(info: Any, in_dims: Any, arrays: list[Tensor], *rest: Any) -> tuple[list[Tensor], list[int]]:
     batched = [
         x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
@@ -229,6 +249,8 @@ def host_call(
 
 
 def refuse(x: Tensor, faults: Tensor, message: str) -> Tensor:
+    if is_plain((faults,)):
+        return _numpy.refuse(x, faults.numpy(), message)  # type: ignore[no-any-return]
     (zeros,) = host_call(GUARD, message, (faults.to(x.dtype),), 0, (Output(),))
     return x + zeros.reshape(faults.shape + (1,) * (x.ndim - faults.ndim))
 
@@ -251,7 +273,7 @@ class _Final(torch.autograd.Function):
         raise no_second_derivative()
 
 
-def _pull_back(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+def _pull_back(ctx: Any, upstream: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
     arrays = (upstream, *ctx.saved_tensors)
     if is_plain(arrays):
         gradient = from_numpy(ctx.rule.backward(*map(to_numpy, arrays)), upstream)
@@ -266,27 +288,27 @@ class GeneralRule(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(rule: Rule, x: Tensor, *constants: Tensor) -> Tensor:
-        y: Tensor = rule.forward(x.detach(), *constants)
-        return y
+    def forward(rule: Rule, x: Tensor, *constants: Tensor) -> Any:
+        return rule.forward(x.detach(), *constants)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+    def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
         ctx.rule = inputs[0]
-        ctx.save_for_backward(output, *inputs[1:])
+        ctx.mark_non_differentiable(*outputs[1:])
+        ctx.save_for_backward(outputs[-1], *inputs[1:])
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
-        return _pull_back(ctx, upstream)
+    def backward(ctx: Any, *upstream: Tensor) -> Any:
+        return _pull_back(ctx, *upstream)
 
 
 class _PlainRule(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rule: Rule, *arrays: Tensor) -> Tensor:
-        y = torch.from_numpy(rule.forward(*map(to_numpy, arrays)))
+        found = [torch.from_numpy(y) for y in rule.forward(*map(to_numpy, arrays))]
         ctx.rule = rule
-        ctx.save_for_backward(y, *arrays)
-        return y
+        ctx.save_for_backward(found[-1], *arrays)
+        return found[0]
 
     backward = staticmethod(_pull_back)
 
@@ -298,7 +320,9 @@ def custom_gradient(rule: Rule, x: Tensor, constants: tuple[Tensor, ...]) -> Any
 
         name, host, values = rule.recipe()
         return apply_rule(name, host.host_key, values, arrays)
-    return (_PlainRule if is_plain(arrays) else GeneralRule).apply(rule, *arrays)
+    if is_plain(arrays):
+        return _PlainRule.apply(rule, *arrays)
+    return GeneralRule.apply(rule, *arrays)[0]
 
 
 def _save(ctx: Any, smooth: Smooth, settings: Any, inputs: Any, outputs: Any) -> None:
@@ -384,7 +408,7 @@ class _PlainValue(torch.autograd.Function):
 
 
 # The rule for x - x with only the first x live, and no second derivative.
-_ONCE = SimpleNamespace(forward=torch.zeros_like, backward=lambda upstream, *_: upstream)
+_ONCE = SimpleNamespace(forward=lambda x: (torch.zeros_like(x),), backward=lambda d, *_: d)
 
 
 def with_gradient(objective: Objective, x: Tensor, constants: tuple[Tensor, ...]) -> Any:
@@ -398,27 +422,29 @@ def with_gradient(objective: Objective, x: Tensor, constants: tuple[Tensor, ...]
     # value + gradient'(x - x), with only the first x live: every transform works on that.
     value, gradient = objective(*[array.detach() for array in (x, *constants)])
     finite = torch.where(torch.isfinite(x), x, 0.0)
-    zeros = GeneralRule.apply(_ONCE, finite) if objective.is_curved else finite - finite.detach()
+    zeros = GeneralRule.apply(_ONCE, finite)[0] if objective.is_curved else finite - finite.detach()
     axes = tuple(range(value.ndim, x.ndim))  # torch takes none to mean all
     return value + ((gradient * zeros).sum(axes) if axes else gradient * zeros)
 
 
-def _draw(function: Any, like: Tensor, rng: Any) -> Any:
+def _draw(function: Any, like: Tensor, rng: Any, dtype: torch.dtype) -> Any:
     if rng is None:
-        return function(like.shape, dtype=like.dtype, device=like.device)
+        return function(like.shape, dtype=dtype, device=like.device)
     if not isinstance(rng, torch.Generator):
         raise InputError(f"For torch tensors, rng must be a torch.Generator, not {rng!r}.")
-    return function(like.shape, generator=rng, dtype=like.dtype, device=rng.device).to(like.device)
+    return function(like.shape, generator=rng, dtype=dtype, device=rng.device).to(like.device)
 
 
 def uniform(like: Tensor, rng: Any) -> Any:
     if rng is None and _is_eager() and like.is_contiguous():
         return torch.rand_like(like)  # the same numbers, sooner
-    return _draw(torch.rand, like, rng)
+    return _draw(torch.rand, like, rng, like.dtype)
 
 
 def normal(like: Tensor, rng: Any) -> Any:
-    return _draw(torch.randn, like, rng)
+    if like.is_cpu and like.dtype is torch.float64:  # whose own draws take five times as long
+        return _draw(torch.randn, like, rng, torch.float32).double()
+    return _draw(torch.randn, like, rng, like.dtype)
 
 
 def register_collate(item_type: type, gather: Callable[[Any], tuple[Any, ...] | None]) -> None:

@@ -36,6 +36,11 @@ def _unless_forbidden(x: Array, costs: Array) -> Array:
 
 
 @register_jitable
+def _unless_invalid(x: Array, costs: Array) -> Array:
+    return _where(costs > -math.inf, x, costs)
+
+
+@register_jitable
 def _product(costs: Array, w: Array) -> Array:
     return _where(w != 0, costs, 0.0) * w
 
@@ -60,52 +65,70 @@ def _one_for_zero(total: Array) -> Array:
     return _where(total > 0, total, 1.0)
 
 
-def _named(loop: Any, term: Any) -> Any:
+@register_jitable
+def _not_negative(total: Array) -> Array:
+    return _where(~(total < 0), total, 0.0)
+
+
+def _named(loop: Any, *parts: Any) -> Any:
     """Numba names cache files and symbols after a function, so each closure needs its own name."""
-    loop.__qualname__ = f"loop{term.__name__}"
+    loop.__qualname__ = "loop" + "".join(part.__name__ for part in parts)
     return loop
 
 
 def _elementwise(term: Callable[..., Array]) -> Callable[[Array, Array], Array]:
-    def loop(x: Array, y: Array) -> Array:
-        out = np.empty(x.shape, x.dtype)
-        flat_x, flat_y, flat_out = x.ravel(), y.ravel(), out.ravel()
-        for j in range(len(flat_out)):
-            flat_out[j] = term(flat_x[j], flat_y[j])
-        return out
+    def loop(x: Array, y: Array, out: Array) -> None:
+        for j in range(len(out)):
+            out[j] = term(x[j], y[j])
 
     one_pass = compiled(_named(loop, term))
 
     def apply(x: Array, y: Array) -> Array:
-        return one_pass(x, y) if type(x) is np.ndarray else term(x, y)
+        if type(x) is not np.ndarray:
+            return term(x, y)
+        out = np.empty(x.shape, x.dtype)
+        one_pass(x.ravel(), y.ravel(), out.ravel())
+        return out
 
     return apply
 
 
 def _summed(term: Callable[..., Array], finish: Callable[..., Array] = _same) -> Any:
-    def loop(x: Array, y: Array, size: int) -> Array:
-        flat_x, flat_y = x.ravel(), y.ravel()
-        sums = np.empty(x.size // size, x.dtype)
+    def loop(x: Array, y: Array, sums: Array) -> None:
+        size, shared = len(y) // max(len(sums), 1), len(y) // max(len(x), 1)
         for row in range(len(sums)):
-            own_x, own_y, total = flat_x[row * size :], flat_y[row * size :], 0.0
+            own_x, own_y, total = x[row // shared * size :], y[row * size :], 0.0
             for j in range(size):
                 total += term(own_x[j], own_y[j])
             sums[row] = finish(total)
-        return sums
 
-    one_pass = reordering(_named(loop, term))
+    one_pass = reordering(_named(loop, term, finish))
 
     def apply(x: Array, y: Array, rank: int) -> Array:
         if type(x) is not np.ndarray:
             return finish(term(x, y).sum(tuple(range(-rank, 0))))
-        return one_pass(x, y, math.prod(x.shape[-rank:])).reshape(x.shape[:-rank])
+        sums = np.empty(y.shape[:-rank], x.dtype)
+        one_pass(x.ravel(), y.ravel(), sums.ravel())
+        return sums
 
     return apply
 
 
-# Each takes two arrays of one shape and dtype. A sum is over the last `rank` dimensions.
+# Each takes two arrays of one shape and dtype. A sum is over the last `rank` dimensions, and
+# its first array may have 1 for the dimension before those.
 subtract = _elementwise(_difference)  # an infinite cost stays as it is
 forbid = _elementwise(_unless_forbidden)  # x, with the costs that are not finite
+spoil = _elementwise(_unless_invalid)  # x, with the costs that are NaN or -inf
 dot = _summed(_product)  # an unused infinite cost counts for nothing
+excess = _summed(_product, _not_negative)  # the same, or 0 if that is more
 finite_norm = _summed(_finite_magnitude, _one_for_zero)
 fractionality = _summed(_fraction)
+
+
+def weighted_sum(weights: Array, z: Array, rank: int) -> Array:
+    """Over the last dimension of `weights`, which z has before its last `rank`."""
+    if type(z) is not np.ndarray:
+        return (weights[(..., *[None] * rank)] * z).sum(-rank - 1)
+    shape = z.shape[-rank:] if rank else ()
+    flat = np.einsum("...s,...sj->...j", weights, z.reshape(*weights.shape, math.prod(shape)))
+    return flat.reshape(weights.shape[:-1] + shape)

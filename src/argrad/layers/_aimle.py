@@ -68,13 +68,12 @@ class AIMLE(Implicit):
             raise InputError(f"step must be an AdaptiveStep, not {self.step!r}.")
 
     def _estimate(self, solve: Minimizer, c: Array, z: Array, w: Array, d: Array) -> Array:
-        xp, axis = namespace(c), -len(self.problem.shape) - 1
-        size = solve.norm(d)
+        xp, size = namespace(c), solve.norm(d)
         reach = self.step._exchange("read", size) * solve.norm(c)  # lambd itself may overflow
         changes = self._changes(solve, c, z, w, d / size * reach)
         counts = solve.total(xp.where(abs(changes) > 0, 1.0, changes)).mean(-1)  # NaN stays NaN
         zeros = self.step._exchange("update", counts).reshape(size.shape)
-        return changes.mean(axis) * (size / xp.where(reach > 0, reach, 1.0)) + zeros
+        return solve.mean(changes) * (size / xp.where(reach > 0, reach, 1.0)) + zeros
 
     def _settings(self) -> tuple[Any, ...]:
         return self.sigma, self.samples, self.two_sided, self.step.host_key

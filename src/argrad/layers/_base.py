@@ -19,8 +19,7 @@ class Layer(Method):
     ) -> Array:
         """The decisions for `pred`. Arguments are as for `Problem.solve`; `rng` draws any noise."""
         call, x, rule, constants = self._start(pred, rng, on_failure, data)
-        y = call.backend.custom_gradient(rule, x, constants)
-        return call.backend.cast(rule.decision(y), call.dtype)
+        return call.backend.cast(call.backend.custom_gradient(rule, x, constants), call.dtype)
 
     def vjp(
         self, pred: Any, *, rng: Any = None, on_failure: str = "raise", **data: Any
@@ -31,14 +30,15 @@ class Layer(Method):
         """
         call, x, rule, constants = self._start(pred, rng, on_failure, data)
         backend, x = call.backend, call.backend.stop_gradient(x)
-        y = rule.forward(x, *constants)
+        found = rule.forward(x, *constants)
 
         def pullback(upstream: Any) -> Array:
             named = {"pred": x, "the gradient": upstream}
             d = backend.cast(prepare(self.problem, named, on_failure, {}).operands[1], x.dtype)
-            return backend.cast(rule.pull(backend.stop_gradient(d), y, x, *constants), call.dtype)
+            gradient = rule.backward(backend.stop_gradient(d), found[-1], x, *constants)
+            return backend.cast(gradient, call.dtype)
 
-        return backend.cast(rule.decision(y), call.dtype), pullback
+        return backend.cast(found[0], call.dtype), pullback
 
     def _start(
         self, pred: Any, rng: Any, on_failure: str, data: dict[str, Any]
@@ -74,23 +74,15 @@ class LayerRule:
         self.layer = layer
         self.solve = solve
 
-    def forward(self, x: Array, *data: Array) -> Array:
+    def forward(self, x: Array, *data: Array) -> tuple[Array, ...]:
         solve = self.solve.with_data(data)
-        return self.layer._decide(solve, solve.lift(solve.signed(x)))
+        return (self.layer._decide(solve, solve.lift(solve.signed(x))),)
 
-    def decision(self, y: Array) -> Array:
-        """From what `forward` gave."""
-        return y
-
-    def pull(self, d: Array, y: Array, x: Array, *data: Array) -> Array:
-        """The gradient for x, from that for the decision."""
+    def backward(self, d: Array, y: Array, x: Array, *data: Array) -> Array:
         solve = self.solve.with_data(data)
         c = solve.signed(x)
         gradient = solve.through_lift(self.layer.pullback(solve, solve.lift(c), y, d), c)
         return solve.unless_failed(solve.signed(gradient), y)
-
-    def backward(self, upstream: Array, y: Array, x: Array, *constants: Array) -> Array:
-        return self.pull(upstream, y, x, *constants)
 
     def recipe(self) -> tuple[str, Problem, tuple[Any, ...]]:
         solve = self.solve

@@ -45,5 +45,4 @@ class IMLE(Implicit):
         self._set(lambd=check_positive("lambd", self.lambd))
 
     def _estimate(self, solve: Minimizer, c: Array, z: Array, w: Array, d: Array) -> Array:
-        changes = self._changes(solve, c, z, w, self.lambd * d)
-        return changes.mean(-len(self.problem.shape) - 1) / self.lambd
+        return solve.mean(self._changes(solve, c, z, w, self.lambd * d)) / self.lambd

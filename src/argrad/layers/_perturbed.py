@@ -36,7 +36,7 @@ class Perturbed(Sampling):
     def _estimate(self, solve: Minimizer, c: Array, z: Array, w: Array, d: Array) -> Array:
         xp, rank = namespace(c), len(self.problem.shape)
         moves = c < xp.inf if self.noise == "additive" else (c < xp.inf) & (c != 0)
-        scores = solve.total(xp.where(w != 0, with_axis(d, rank), 0.0) * w)
+        scores = solve.dot(with_axis(d, rank), w)
         gradient = score_gradient(scores, z, rank, self.variance_reduction) / self.sigma
         if self.noise == "multiplicative":
             gradient = gradient / xp.where(moves, c, 1.0)

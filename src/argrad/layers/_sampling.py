@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from argrad._arrays import Array, backend_of, namespace
+from argrad._arrays import Array, backend_of, fused, namespace
 from argrad.errors import check_count, check_positive
 from argrad.layers._base import Layer, LayerRule
 from argrad.problems._minimizer import Minimizer, with_axis
@@ -21,8 +21,8 @@ def score_gradient(scores: Array, z: Array, rank: int, has_baseline: bool) -> Ar
     count = scores.shape[-1]
     if has_baseline and count > 1:
         scores = scores - scores[..., :1]  # so that equal scores give exactly 0
-        scores, count = scores - scores.mean(-1)[..., None], count - 1
-    return (scores[(..., *[None] * rank)] * z).sum(-rank - 1) / count
+        scores, count = scores - scores.sum(-1)[..., None] / count, count - 1
+    return fused.weighted_sum(scores / count, z, rank)
 
 
 @dataclass(frozen=True)
@@ -58,21 +58,16 @@ class Sampling(Layer):
 
 
 class _SamplingRule(LayerRule):
-    """`forward` gives each sample's solution, so that the way back need not solve them again."""
+    """Keeps each sample's solution, so that the way back need not solve them again."""
 
-    def forward(self, x: Array, *constants: Array) -> Array:
+    def forward(self, x: Array, *constants: Array) -> tuple[Array, ...]:
         z, solve = constants[0], self.solve.with_data(constants[1:]).for_samples()
-        return solve.training(self.layer._noisy(solve, solve.lift(solve.signed(x)), z))
+        w = solve.training(self.layer._noisy(solve, solve.lift(solve.signed(x)), z))
+        return solve.mean(w), w
 
-    def decision(self, y: Array) -> Array:
-        return y.mean(-len(self.solve.problem.shape) - 1)
-
-    def pull(self, d: Array, y: Array, x: Array, *constants: Array) -> Array:
+    def backward(self, d: Array, y: Array, x: Array, *constants: Array) -> Array:
         z, solve = constants[0], self.solve.with_data(constants[1:]).for_samples()
         c = solve.signed(x)
         gradient = solve.through_lift(self.layer._estimate(solve, solve.lift(c), z, y, d), c)
         gradient = solve.signed(gradient)
-        return solve.unless_failed(gradient, self.decision(y) if solve.on_failure == "nan" else y)
-
-    def backward(self, upstream: Array, y: Array, x: Array, *constants: Array) -> Array:
-        return self.pull(upstream.sum(-len(self.solve.problem.shape) - 1), y, x, *constants)
+        return solve.unless_failed(gradient, solve.mean(y) if solve.on_failure == "nan" else y)

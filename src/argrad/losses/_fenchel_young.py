@@ -50,8 +50,7 @@ class FenchelYoung(Loss):
             q = layer._noisy(solve, lifted, *noise)
             v = solve.for_samples().training(q)
             values = solve.dot(lifted, w) - solve.dot(q, v).mean(-1)
-            v = v if layer.noise == "additive" else v * layer._factor(*noise)
-            v = v.mean(-len(self.problem.shape) - 1)
+            v = solve.mean(v if layer.noise == "additive" else v * layer._factor(*noise))
         return values, solve.through_lift(w - v, p)
 
     def _settings(self) -> tuple[Any, ...]:

@@ -89,8 +89,7 @@ class ScoreFunction(Loss):
             sampled = self._lift_data(with_axis(mean, rank) + solve.signed(self.sigma * z))
             v = each.replacing(self.predicts, sampled)(costs)
         if self.cost is None:
-            change = v - with_axis(w, axis)
-            scores = solve.total(xp.where(change != 0, costs, 0.0) * change)
+            scores = solve.dot(with_axis(c, axis), v - with_axis(w, axis))
         else:
             priced = each._also(_COSTS, solve.signed(costs))
             (scores,) = priced.ask("price", v, (Output(),), self._pricer)

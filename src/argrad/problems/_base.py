@@ -55,7 +55,7 @@ class Problem(Host):
         A row that fails raises, or is NaN with on_failure="nan". With on_failure="incumbent",
         a row that runs out of time gives the best solution found.
         """
-        if on_failure == "raise" and not data and (w := self._directly(costs)) is not None:
+        if on_failure == "raise" and (w := self._directly(costs, data)) is not None:
             return w
         backend, dtype, (costs,), solve = prepare(self, {"costs": costs}, on_failure, data)
         return backend.cast(solve(solve.signed(costs)), dtype)
@@ -75,8 +75,8 @@ class Problem(Host):
 
     def decide(self, pred: Any, *, on_failure: str = "raise", **data: Any) -> Array:
         """The decisions for predicted costs: `solve`, after lifting them to `cost_floor`."""
-        is_usual = on_failure == "raise" and not data and self.cost_floor is None
-        if is_usual and (w := self._directly(pred)) is not None:
+        is_usual = on_failure == "raise" and self.cost_floor is None
+        if is_usual and (w := self._directly(pred, data)) is not None:
             return w
         backend, dtype, (pred,), solve = prepare(self, {"pred": pred}, on_failure, data)
         return backend.cast(solve(solve.lift(solve.signed(pred))), dtype)
@@ -85,8 +85,13 @@ class Problem(Host):
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
         """Solve a flat batch. Each array in `data` has a row for each instance."""
-        answers: Answers = self._kernel.solve(costs)
+        own = self._kernel_data(data, len(costs)) if data else None
+        answers: Answers = self._kernel.solve(costs, own)
         return answers
+
+    def _kernel_data(self, data: dict[str, Any], rows: int) -> Any:
+        """From the call's data, the kernel's: a row of numbers for each instance."""
+        return np.column_stack([self._per_row(name, data, rows) for name in self._data_names])
 
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
         """`_minimize`, knowing the request. Rows after one that will raise may be left FAILED."""
@@ -136,22 +141,29 @@ class Problem(Host):
         self.__dict__.update(attributes, shape=shape, sense=sense)
         self.__dict__.update(_arguments=arguments, _data_shapes=shapes, _size=math.prod(shape))
 
-    def _directly(self, costs: Any) -> Array:
-        """Solutions for a plain array, with no copy for the sense. None unless all goes well."""
-        backend, is_numpy = backend_of(costs), type(costs) is np.ndarray
-        if not (self._is_final and backend.is_wide(costs)):
+    def _directly(self, costs: Any, data: dict[str, Any]) -> Array:
+        """Solutions for plain arrays, with no copy for the sense. None unless all goes well."""
+        x = (backend := backend_of(costs)).view(costs)
+        if x is None or not self._fits(x, data) or (kernel := self._kernel) is None:
             return None
-        if not is_numpy and (not backend.is_plain((costs,)) or backend.gpu_of(costs)):
-            return None
-        x = backend.to_numpy(costs)
-        if x.shape[-len(self.shape) :] != self.shape:
-            return None
+        own = self._kernel_data(data, len(x)) if data else None
         sign = 1.0 if self.sense == "min" else -1.0
-        answers = self._kernel.solve(x.reshape(-1, self._size), None, sign)
-        if not answers.all_optimal:
-            return None
-        w = answers.solutions.reshape(x.shape)
-        return w if is_numpy else backend.from_numpy(w, costs)
+        w = kernel.solve_if_quick(x, own, sign)
+        if w is None and self._is_final:
+            answers = kernel.solve(x.reshape(-1, self._size), own, sign)
+            w = answers.solutions.reshape(x.shape) if answers.all_optimal else None
+        return w if w is None or x is costs else backend.from_numpy(w, costs)
+
+    def _fits(self, x: Array, data: dict[str, Any]) -> bool:
+        """Whether the kernel can take these as they are: any data is a NumPy number a row."""
+        for name, given in data.items():
+            if not (self._is_final and name in self._data_names and type(given) is np.ndarray):
+                return False
+            if given.ndim != 1 or given.dtype.kind not in "fiu":
+                return False
+            if given.shape + self.shape != x.shape:
+                return False
+        return bool(x.shape[-len(self.shape) :] == self.shape)
 
     def _per_row(self, name: str, data: dict[str, Any], rows: int) -> Any:
         """The call's data `name`, or else the constructor's."""
@@ -185,6 +197,8 @@ class Problem(Host):
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
         asked, x = parse_request(request), arrays[0]
+        if self._suits_kernel(asked) and (w := self._kernel.solve_if_quick(x)) is not None:
+            return (w,)
         batch, costs, data = self._flatten(asked, arrays)
         answers = self._serve(costs, data, asked)
         solutions = answers.solutions.reshape(x.shape)
@@ -196,12 +210,11 @@ class Problem(Host):
             settle_failures(self, asked, batch, costs, data, answers)
         return (solutions,)
 
+    def _suits_kernel(self, asked: Request) -> bool:
+        return not (asked.data_ranks or asked.job in ("info", "check") or self._kernel is None)
+
     def shortcut(self, request: str) -> tuple[int, int] | None:
-        asked = parse_request(request)
-        if asked.data_ranks or asked.job in ("info", "check") or self._kernel is None:
-            return None
-        addresses: tuple[int, int] = self._kernel.shortcut()
-        return addresses
+        return self._kernel.shortcut() if self._suits_kernel(parse_request(request)) else None
 
     def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
         asked = parse_request(request)

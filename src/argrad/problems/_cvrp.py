@@ -1,5 +1,6 @@
 """Capacitated vehicle routing."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from argrad._arrays import Array, namespace
 from argrad.errors import InputError, check_count
 from argrad.problems._base import frozen_copy
-from argrad.problems._edges import EdgeProblem, read_routes
+from argrad.problems._edges import EdgeProblem, read_orders
 from argrad.problems._minimizer import Minimizer
 from argrad.solvers import subsets
-from argrad.solvers.answers import Answers, Floats, Status
+from argrad.solvers.answers import Floats, Status
 from argrad.solvers.batch import Kernel
 
 MOST_NODES = 20
@@ -64,14 +65,11 @@ class CVRP(EdgeProblem):
         """A list of customers for each route, in the order served. A batch gives nested lists."""
         solution = frozen_copy(solution)
         self._check_solution_shape(solution.shape)
-        plans = np.fromiter(read_routes(solution, self.n, most=self.n), object)
+        orders = read_orders(solution, self.n, most=self.n).tolist()
+        routes = ([list(run) for kept, run in groupby(order, bool) if kept] for order in orders)
+        plans = np.fromiter(routes, object)
         nested: list[Any] = plans.reshape(solution.shape[:-1]).tolist()
         return nested
-
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        given = [self._per_row(name, data, len(costs)) for name in self._data_names if data]
-        answers: Answers = self._kernel.solve(costs, np.column_stack(given) if data else None)
-        return answers
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         demands, capacity, vehicles = (data.get(x, getattr(self, x)) for x in self._data_names)

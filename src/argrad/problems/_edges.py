@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import Array, backend_of, evaluate, namespace
-from argrad.errors import InputError, row_name
+from argrad.errors import InputError, index_at, row_name
 from argrad.problems._base import Problem, frozen_copy
 from argrad.solvers.answers import Floats, Integers
+from argrad.solvers.walks import walk_all
 
 _ASYMMETRIC = (
     "matrix: {row} is not symmetric{where}. An edge has one cost for both directions: pass "
@@ -20,10 +21,12 @@ class EdgeProblem(Problem):
 
     n: int
     edges: Integers
+    _cells: tuple[Integers, Integers]  # of each edge in a flat matrix, there and back
 
     def _define_graph(self, arguments: tuple[Any, ...], n: int, **attributes: Any) -> None:
         edges = frozen_copy(np.column_stack(np.triu_indices(n, 1)), np.int64)
-        self._define(arguments, (len(edges),), "min", n=n, edges=edges, **attributes)
+        attributes.update(n=n, edges=edges, _cells=(edges @ [n, 1], edges @ [1, n]))
+        self._define(arguments, (len(edges),), "min", **attributes)
 
     def edge_costs(self, matrix: Any) -> Array:
         """Costs (..., m) from symmetric distances (..., n, n), of the same kind, with a gradient.
@@ -38,8 +41,8 @@ class EdgeProblem(Problem):
                 "any batch dimensions."
             )
         wide = backend.widen(matrix)
-        i, j = backend.as_array(np.stack(np.triu_indices(n, 1)), matrix)
-        there, back = wide[..., i, j], wide[..., j, i]
+        flat = wide.reshape((*wide.shape[:-2], n * n))
+        there, back = [backend.take(flat, backend.as_exact(x, flat)) for x in self._cells]
         (uneven,) = evaluate(_differ, there, back)
         if type(matrix) is np.ndarray and uneven.any():
             *index, edge = np.argwhere(uneven)[0].tolist()
@@ -62,6 +65,8 @@ class EdgeProblem(Problem):
 def _differ(a: Array, b: Array) -> tuple[Array]:
     """By more than rounding. NaN is left for `solve` to name."""
     xp = namespace(a)
+    if xp is np and not (unequal := a != b).any():
+        return (unequal,)
     finite = xp.isfinite(a) & xp.isfinite(b)
     x, y = xp.where(finite, a, 0.0) / 2, xp.where(finite, b, 0.0) / 2
     # A distance found from squared norms has an error that follows the others' size, not its own.
@@ -70,39 +75,15 @@ def _differ(a: Array, b: Array) -> tuple[Array]:
     return (xp.where(finite, abs(x - y) > rounding, (a < b) | (a > b)),)
 
 
-def read_routes(solutions: Floats, n: int, most: int) -> list[list[list[int]]]:
-    """For each row in turn, the customers of each of at most `most` routes from node 0."""
-    edges, plans = np.column_stack(np.triu_indices(n, 1)), []
-    for index in np.ndindex(solutions.shape[:-1]):
-        routes = _walk(solutions[index], edges, n)
-        if not 0 < len(routes) <= most:
-            what = "one tour" if most == 1 else "a set of routes from node 0"
-            raise InputError(
-                f"solution: {row_name(index)} is not {what} that visits each node once. Pass a "
-                "result of solve, without the rows that failed.",
-                index,
-            )
-        plans.append(routes)
-    return plans
-
-
-def _walk(solution: Floats, edges: Integers, n: int) -> list[list[int]]:
-    """Each route starts at its lower end. There are none if this is not a solution."""
-    uses = np.round(solution)
-    if not ((uses >= 0) & (uses <= 2)).all() or abs(solution - uses).max() > 1e-3:
-        return []
-    neighbours: list[list[int]] = [[] for _ in range(n)]
-    for a, b in np.repeat(edges, uses.astype(int), axis=0).tolist():
-        neighbours[a].append(b)
-        neighbours[b].append(a)
-    if any(len(pair) != 2 for pair in neighbours[1:]):
-        return []
-    routes: list[list[int]] = []
-    while neighbours[0]:
-        previous, node, route = 0, neighbours[0].pop(0), []
-        while node:
-            route.append(node)
-            previous, node = node, sum(neighbours[node]) - previous
-        neighbours[0].remove(previous)
-        routes.append(route)
-    return routes if sum(map(len, routes)) == n - 1 else []
+def read_orders(solutions: Floats, n: int, most: int) -> Integers:
+    """For each row in turn, each of at most `most` routes after a 0, and then zeros."""
+    orders, routes = walk_all(np.ascontiguousarray(solutions).reshape(-1, solutions.shape[-1]), n)
+    if (faults := (routes == 0) | (routes > most)).any():
+        index = index_at(int(faults.argmax()), solutions.shape[:-1])
+        what = "one tour" if most == 1 else "a set of routes from node 0"
+        raise InputError(
+            f"solution: {row_name(index)} is not {what} that visits each node once. Pass a "
+            "result of solve, without the rows that failed.",
+            index,
+        )
+    return orders

@@ -1,12 +1,12 @@
 """Full costs, when only some are predicted."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of, evaluate, namespace, unify
+from argrad._arrays import Array, Host, Output, backend_of, namespace, unify
+from argrad._native import compiled
 from argrad.errors import InputError
 
 
@@ -17,12 +17,12 @@ def embed(pred: Any, fixed: Any, index: Any) -> Array:
     instance. `index` is k distinct positions, in the order of `pred`, or a boolean mask of one
     instance's shape with k true entries. The result has the kind, dtype and device of `pred`.
     """
-    if isinstance(index, list | tuple | range):
+    if isinstance(index, (list, tuple, range)):
         index = np.asarray(index)
     backend, (pred, fixed), (index,) = unify((pred, fixed), (index,))
-    xp, is_mask = backend.xp, namespace(index).isdtype(index.dtype, "bool")
     if not pred.ndim or not fixed.ndim or not index.ndim:
         raise InputError("pred, fixed and index must be arrays, not single numbers.")
+    is_mask = index.dtype == namespace(index).bool
     batch, count = tuple(pred.shape[:-1]), pred.shape[-1]
     shape = tuple(index.shape if is_mask else fixed.shape[-1:])
     if tuple(fixed.shape) not in (shape, batch + shape):
@@ -35,53 +35,49 @@ def embed(pred: Any, fixed: Any, index: Any) -> Array:
             f"index has shape {tuple(index.shape)}, but pred has {count} costs for each instance. "
             "Give one position for each."
         )
-    if count and not is_mask and not namespace(index).isdtype(index.dtype, "integral"):
-        raise InputError(f"index must hold integers or booleans, not {index.dtype}.")
     size, dtype = math.prod(shape), backend.float_dtype(pred)
-    (source,) = evaluate(partial(_from_mask if is_mask else _from_positions, size, count), index)
-    rest = xp.broadcast_to(backend.cast(fixed, dtype), batch + shape).reshape((*batch, size))
-    # A gather does no arithmetic, so an infinite cost cannot turn a gradient into NaN.
-    both = xp.concat([rest, backend.cast(pred, dtype)], axis=-1)
-    return backend.take(both, source).reshape(batch + shape)
+    if len(shape) > 1:
+        index, fixed = index.reshape(size), fixed.reshape((*fixed.shape[: -len(shape)], size))
+    request, outputs = f"{count if is_mask else size}", (Output((count,), True),)
+    (places,) = backend_of(index).host_call(_PLACES, request, (index,), 1, outputs)
+    full = backend.put(backend.cast(fixed, dtype), places, backend.cast(pred, dtype))
+    return full if len(shape) == 1 else full.reshape(batch + shape)
 
 
-def _from_mask(size: int, count: int, mask: Array) -> tuple[Array]:
-    """For each variable, its place among the fixed costs followed by the predicted ones."""
-    xp, mask = namespace(mask), mask.reshape(-1)
-    marked = mask.sum() if isinstance(mask, np.ndarray) else "another number of"
-    message = f"index marks {marked} variables, but pred has {count} costs for each instance."
-    source = xp.where(mask, size - 1 + mask.cumsum(0), xp.ones_like(mask).cumsum(0) - 1)
-    return (_unless(mask.sum() != count, message, source),)
+class _Places(Host):
+    """Checked positions. The request is how many a mask must mark, or else their bound."""
+
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        index, number = arrays[0], int(request)
+        if index.dtype.kind == "b":
+            marked = index.sum(-1)
+            if (marked != number).any():
+                raise InputError(
+                    f"index marks {marked[marked != number].flat[0]} variables, but pred has "
+                    f"{number} costs for each instance."
+                )
+            return (index.nonzero()[-1].astype(np.int32).reshape(*index.shape[:-1], number),)
+        if index.size and index.dtype.kind not in "iu":
+            raise InputError(f"index must hold integers or booleans, not {index.dtype}.")
+        fault = _first_fault(index.astype(np.int64, copy=False).ravel(), index.shape[-1], number)
+        if fault >= 0:
+            raise InputError(
+                f"index has {index.flat[fault]} twice or out of range: its entries must differ, "
+                f"and be from 0 to {number - 1}."
+            )
+        return (index.astype(np.int32),)
 
 
-def _from_positions(size: int, count: int, index: Array) -> tuple[Array]:
-    xp = namespace(index)
-    places = xp.arange(size, device=getattr(index, "device", None))  # a JAX tracer has none
-    if not count:
-        return (places,)
-    index = xp.astype(index, places.dtype)
-    if xp is np and index.min() >= 0 and index.max() < size:
-        source = places.copy()
-        source[index] = size + np.arange(count)
-        if np.count_nonzero(source >= size) == count:  # else the sort below finds the twins
-            return (source,)
-    order = xp.argsort(index)
-    rising = index[order]
-    bad = (rising < 0) | (rising >= size)
-    bad = bad | xp.concat([bad[:1], rising[1:] == rising[:-1]])
-    found = rising[bad.argmax()] if isinstance(index, np.ndarray) else "a position"
-    message = (
-        f"index has {found} twice or out of range: its entries must differ, and be from 0 to "
-        f"{size - 1}."
-    )
-    slot = xp.searchsorted(rising[:-1], places)
-    return (
-        _unless(bad.any(), message, xp.where(rising[slot] == places, size + order[slot], places)),
-    )
+@compiled
+def _first_fault(rows: Array, count: int, size: int) -> int:
+    """In flat rows of `count` positions: the first that its row repeats or has no room for."""
+    for start in range(0, len(rows), max(count, 1)):
+        is_taken = np.zeros(size, np.bool_)
+        for at in range(start, start + count):
+            if not 0 <= rows[at] < size or is_taken[rows[at]]:
+                return at
+            is_taken[rows[at]] = True
+    return -1
 
 
-def _unless(fault: Array, message: str, source: Array) -> Array:
-    """`source`, or an error. A traced index is checked when the program runs."""
-    xp = namespace(source)
-    zero = backend_of(source).refuse(xp.zeros_like(fault, dtype=xp.float32), fault, message)
-    return source + xp.astype(zero, source.dtype)
+_PLACES = _Places()

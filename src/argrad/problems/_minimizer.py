@@ -162,6 +162,11 @@ class Minimizer:
         axes = tuple(range(-len(self.problem.shape), 0))
         return x.sum(axes, keepdims=keepdims)
 
+    def mean(self, x: Array) -> Array:
+        """The mean over samples, which are the last batch dimension."""
+        axis = -len(self.problem.shape) - 1
+        return x.sum(axis) / x.shape[axis]  # NumPy's `mean` is slow to start
+
     def size(self, x: Array) -> Array:
         """A positive scale for each instance: the 1-norm of its finite entries, or 1 for 0."""
         rank = len(self.problem.shape)
@@ -174,7 +179,10 @@ class Minimizer:
         return size * namespace(x).sqrt(self.size(unit * unit))
 
     def dot(self, costs: Array, w: Array) -> Array:
-        """c'w for each instance, in which an unused infinite cost counts for nothing."""
+        """c'w for each instance, in which an unused infinite cost counts for nothing.
+
+        `costs` may have 1 for the last batch dimension, to serve all the samples of w.
+        """
         return fused.dot(costs, w, len(self.problem.shape))
 
     def unless_failed(self, gradient: Array, w: Array) -> Array:

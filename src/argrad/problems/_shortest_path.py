@@ -11,7 +11,7 @@ from argrad.errors import InputError, check_count
 from argrad.problems._base import Problem, check_shape, frozen_copy
 from argrad.problems._on_gpu import TRIAL_ROWS, Trial, constant, trial_costs
 from argrad.solvers import paths
-from argrad.solvers.answers import Answers, Floats, Integers, Status
+from argrad.solvers.answers import Integers, Status
 from argrad.solvers.batch import Kernel
 
 
@@ -63,13 +63,9 @@ class ShortestPath(Problem):
             raise InputError("A grid of 1 by 1 has no arcs: give it two nodes or more.")
         return cls(_grid_arcs(rows, cols), 0, rows * cols - 1)
 
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        ends = None
-        if data:
-            given = [self._per_row(name, data, len(costs)) for name in self._data_names]
-            ends = _renumber(self._labels, self._numbers, np.array(given).T)
-        answers: Answers = self._kernel.solve(costs, ends)
-        return answers
+    def _kernel_data(self, data: dict[str, Any], rows: int) -> Any:
+        given = [self._per_row(name, data, rows) for name in self._data_names]
+        return _renumber(self._labels, self._numbers, np.array(given).T)
 
     @cached_property
     def _gpu_nodes(self) -> list[Integers]:

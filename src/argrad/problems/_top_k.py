@@ -9,7 +9,7 @@ from argrad._arrays import Array, Gpu
 from argrad.errors import check_count
 from argrad.problems._base import MOST_VARIABLES, Problem
 from argrad.problems._on_gpu import TRIAL_ROWS, Trial, trial_costs
-from argrad.solvers.answers import Answers, Floats, Status
+from argrad.solvers.answers import Status
 from argrad.solvers.batch import Kernel
 from argrad.solvers.top_k import least_k
 
@@ -29,10 +29,8 @@ class TopK(Problem):
         k = check_count("k", k, least=0, most=n)
         self._define((n, k), (n,), "max", k=k, _kernel=Kernel(least_k, n, data=[k], reals=2 * n))
 
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        own = data["k"][:, None] if data else None
-        answers: Answers = self._kernel.solve(costs, own)
-        return answers
+    def _kernel_data(self, data: dict[str, Any], rows: int) -> Any:
+        return data["k"][:, None]
 
     def _gpu_data(self, gpu: Gpu) -> Callable[[dict[str, Array]], Array]:
         return lambda data: data["k"][:, None]

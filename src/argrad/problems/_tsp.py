@@ -6,7 +6,7 @@ import numpy as np
 
 from argrad._arrays import Array, Host, Output, backend_of
 from argrad.errors import check_count
-from argrad.problems._edges import EdgeProblem, read_routes
+from argrad.problems._edges import EdgeProblem, read_orders
 from argrad.solvers import subsets
 from argrad.solvers.answers import Answers, Floats, Status
 from argrad.solvers.batch import Kernel
@@ -56,8 +56,8 @@ class TSP(EdgeProblem):
 class _Order(Host):
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
         n = int(request)
-        tours = [[0, *route] for (route,) in read_routes(arrays[0], n, most=1)]
-        return (np.array(tours, np.int32).reshape(*arrays[0].shape[:-1], n),)
+        tours = read_orders(arrays[0], n, most=1)[:, :n]
+        return (np.array(tours).reshape(*arrays[0].shape[:-1], n),)
 
 
 _ORDER = _Order()

@@ -71,10 +71,7 @@ class Kernel:
         costs = np.ascontiguousarray(costs)
 
         def work(start: int, stop: int, deadline_at: int) -> int:
-            scratch = self._scratch.__dict__
-            if not scratch:  # kept, since fresh pages can cost as much as a solve
-                scratch["memory"] = np.empty(_words(self._plan))
-            outputs = answers.solutions, answers.status, scratch["memory"]
+            outputs = answers.solutions, answers.status, self._memory()
             failures, reached = _solve_rows(
                 self._plan, costs, sign, data, *outputs, start, stop, deadline_at
             )
@@ -87,13 +84,28 @@ class Kernel:
             self._plan[_NS_PER_ROW] = 1 + spent // rows
         return answers
 
+    def solve_if_quick(self, costs: Floats, data: Floats | None = None, sign: float = 1.0) -> Any:
+        """Only the solutions, for any batch shape. None if a row fails or threads would pay."""
+        solutions = np.empty(costs.shape, costs.dtype)
+        data = self._data if data is None else np.ascontiguousarray(data, np.float64)
+        flat = costs.ravel(), solutions.ravel()
+        return solutions if _if_quick(self._plan, *flat, sign, data, self._memory()) else None
+
+    def _memory(self) -> Any:
+        """Kept for each thread, since fresh pages can cost as much as a solve."""
+        try:
+            return self._scratch.memory
+        except AttributeError:
+            self._scratch.memory = np.empty(_words(self._plan))
+            return self._scratch.memory
+
     def parts(self) -> tuple[Callable[..., int], list[int], Integers, Floats]:
         """The function, the numbers of costs, reals and integers, the table and the data."""
         return self._function, self._plan[1:4].tolist(), self._table, self._data
 
     def shortcut(self) -> tuple[int, int]:
-        """A C function that solves a quick batch without Python, and its first argument."""
-        return c_address(_solve_quick_batch, *[types.int64] * 5), self._plan.ctypes.data
+        """`solve_if_quick` as a C function, and its first argument."""
+        return c_address(_shortcut, *[types.int64] * 5), self._plan.ctypes.data
 
 
 def call_once(
@@ -183,24 +195,27 @@ def _solve_rows(
     return failures, stop
 
 
-def _solve_quick_batch(plan_at: int, count: int, itemsize: int, batch_at: int, out_at: int) -> int:
+@compiled
+def _if_quick(
+    plan: Integers, costs: Floats, solutions: Floats, sign: float, data: Floats, memory: Floats
+) -> bool:
+    """Whether it solved every row of the flat `costs`."""
+    rows = len(costs) // plan[1]
+    if not 0 < rows * plan[_NS_PER_ROW] < INLINE_NS:
+        return False
+    batch, out = costs.reshape(rows, -1), solutions.reshape(rows, -1)
+    status, began = np.empty(rows, np.int32), now()
+    outcome = _solve_rows(plan, batch, sign, data, out, status, memory, 0, rows, 0)
+    plan[_NS_PER_ROW] = 1 + (now() - began) // rows
+    return outcome == (0, rows)
+
+
+def _shortcut(plan_at: int, count: int, itemsize: int, batch_at: int, out_at: int) -> int:
     """Returns 1 if every row is optimal, and 0 to leave the batch to Python and its threads."""
     plan = carray(pointer(plan_at), 10, np.int64)
-    shape = (count // plan[1], plan[1])
-    rows = shape[0]
-    if rows * plan[_NS_PER_ROW] >= INLINE_NS:
-        return 0
-    data = carray(pointer(plan[7]), (1, plan[8]), np.float64)
-    status, memory = np.empty(rows, np.int32), np.empty(_words(plan))
+    rest = 1.0, carray(pointer(plan[7]), (1, plan[8]), np.float64), np.empty(_words(plan))
     if itemsize == 4:
-        singles = carray(pointer(batch_at), shape, np.float32)
-        single_out = carray(pointer(out_at), shape, np.float32)
-        return int(
-            _solve_rows(plan, singles, 1.0, data, single_out, status, memory, 0, rows, 0)
-            == (0, rows)
-        )
-    doubles = carray(pointer(batch_at), shape, np.float64)
-    double_out = carray(pointer(out_at), shape, np.float64)
-    return int(
-        _solve_rows(plan, doubles, 1.0, data, double_out, status, memory, 0, rows, 0) == (0, rows)
-    )
+        singles = carray(pointer(batch_at), count, np.float32)
+        return int(_if_quick(plan, singles, carray(pointer(out_at), count, np.float32), *rest))
+    doubles = carray(pointer(batch_at), count, np.float64)
+    return int(_if_quick(plan, doubles, carray(pointer(out_at), count, np.float64), *rest))
