@@ -69,24 +69,62 @@ def test_truncation_fits_the_rows_and_then_the_columns():
     close(sinkhorn(C, 1, iterations=2)[:, 0], [0.383, 0.617], atol=5e-4)
 
 
-@pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-9), (np.float32, 3e-3)])
-@pytest.mark.parametrize("epsilon", [0.3, 0.01, 3e-4])  # the last is too cold for plain scaling
-def test_truncation_takes_the_steps_of_the_log_domain(epsilon, dtype, rtol):
-    cost, a, b, upstream = instance(12, (7, 9))
-    cost[:, 0] += 2
+def steps(cost, a, b, epsilon, count):
+    """Truncated Sinkhorn in torch's own operations."""
+    log_plan, log_a, log_b = cost / -epsilon, a.log(), (b * a.sum() / b.sum()).log()
+    for _ in range(count):
+        log_plan = (log_plan.log_softmax(1) + log_a[:, None]).log_softmax(0) + log_b
+    return log_plan.exp()
 
-    def steps(cost):
-        log_plan = cost / -epsilon
-        for _ in range(40):
-            log_plan = log_plan.log_softmax(1) + torch.tensor(a).log()[:, None]
-            log_plan = log_plan.log_softmax(0) + torch.tensor(b).log()
-        return log_plan.exp() * torch.tensor(upstream)
 
-    def ours(cost):
-        return sinkhorn(cost, epsilon, a, b, iterations=40) * torch.tensor(upstream)
+@pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-9), (np.float32, 1e-5)])
+@pytest.mark.parametrize("shape", [(7, 9), (22, 37), (5, 48)])
+@pytest.mark.parametrize("epsilon", [0.3, 0.02, 3e-4])  # the last is too cold for plain scaling
+def test_truncation_takes_the_steps_of_the_log_domain(epsilon, shape, dtype, atol):
+    *arrays, upstream = instance(12, shape)
+    arrays[0][:, 0] += 2
+    arrays[0][1, 2:-2] = INF
+    arrays[1][1] *= 20  # that row cannot fit, so the scalings drift for ever
+    arrays[2] *= arrays[1].sum() / 2
+    arrays = [x.astype(np.float32).astype(float) for x in arrays]
 
-    for run, scale in ((TORCH.call, 1), (TORCH.gradient, 1 / epsilon)):
-        close(run(ours, cost.astype(dtype)), run(steps, cost), atol=rtol * scale)
+    def ours(cost, a, b):
+        return sinkhorn(cost, epsilon, a, b, iterations=count) * torch.tensor(upstream)
+
+    def theirs(cost, a, b):
+        return steps(cost, a, b, epsilon, count) * torch.tensor(upstream)
+
+    for count in (3, 70):  # noqa: B007
+        given = [x.astype(dtype) for x in arrays]
+        close(TORCH.call(ours, *given), TORCH.call(theirs, *arrays), atol=atol)
+        for pair in zip(gradients(ours, *given), gradients(theirs, *arrays), strict=True):
+            close(*pair, atol=3 * atol * max(abs(pair[1]).max(), 0.1 / epsilon))
+
+
+def test_truncation_has_every_derivative():
+    cost, a, b, upstream = instance(13, (3, 4))
+
+    def ours(cost, a=a):
+        return entropic_cost(cost, 0.3, a, iterations=2) + sinkhorn(cost, 0.3, a, iterations=2)
+
+    def theirs(cost):
+        plan = steps(cost, torch.tensor(a), torch.ones(4).double(), 0.3, 2)
+        return (plan * (cost + 0.3 * (plan.log() - 1))).sum() + plan
+
+    x, jacobian = torch.tensor(cost), torch.autograd.functional.jacobian
+    inputs = x.clone().requires_grad_(), torch.tensor(a, requires_grad=True)
+    assert torch.autograd.gradgradcheck(ours, inputs, fast_mode=True)
+    close(jacobian(ours, x, vectorize=True), first := jacobian(theirs, x))
+    close(torch.func.jvp(ours, (x,), (x,))[1], np.tensordot(first, cost))
+    second = torch.autograd.functional.hvp(lambda x: theirs(x)[0, 0], x, torch.tensor(upstream))[1]
+
+    @jax.jit
+    def in_jax(x):
+        slope = jax.grad(lambda x: jax.lax.map(ours, x[None])[0, 0, 0])
+        return jax.jvp(ours, (x,), (x,))[1], jax.grad(lambda x: (slope(x) * upstream).sum())(x)
+
+    for found, expected in zip(in_jax(cost), (np.tensordot(first, cost), second), strict=True):
+        close(found, expected)
 
 
 def test_truncation_takes_a_constant_under_jit():
@@ -213,7 +251,7 @@ def test_every_transform(interface):
     def function(a, cost, b, upstream):
         cost = cost * a[..., None]  # so that one gradient passes through both
         plans = sinkhorn(cost, 0.3, a, b)
-        if interface.name in ("torch compile(vmap)", "jax jit"):
+        if "compile" not in interface.name or interface.per_row:
             plans = plans + sinkhorn(cost, 0.3, a, b, iterations=2)
         return (plans * upstream).sum((-2, -1)) + entropic_cost(cost, 0.3, a, b)
 
@@ -355,6 +393,14 @@ def test_a_row_depends_on_itself_alone_on_any_number_of_threads(shape):
         np.testing.assert_array_equal(sinkhorn(costs, 0.01)[-1, -1], sinkhorn(costs[-1, -1], 0.01))
     finally:
         ag.set_threads(None)
+
+
+def test_a_call_that_outlasts_the_callers_patience_is_done_again_by_the_pool(monkeypatch):
+    cost = instance(14, (330, 330))[0]
+    calls = [partial(sinkhorn, cost, 0.003, iterations=count) for count in (None, 40)]
+    expected = [call() for call in calls]
+    monkeypatch.setattr("argrad.solvers.transport.batches.PATIENCE_NS", 0)
+    np.testing.assert_array_equal([call() for call in calls], expected)
 
 
 def test_a_second_derivative_raises_unless_unrolled():

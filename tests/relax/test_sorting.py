@@ -234,8 +234,33 @@ def test_memberships_are_fractions_that_sum_to_k(anywhere, regularization):
         close(found.sum(1), np.minimum(k, (x < INF).sum(1)))
 
 
-def test_the_sort_is_right_and_stable_on_awkward_data():
-    rng, n = np.random.default_rng(0), 5000
+@pytest.mark.parametrize("regularization", REGULARIZATIONS)
+@pytest.mark.parametrize("k", [1, 3])
+def test_a_top_k_of_long_rows_leaves_out_no_member(regularization, k):
+    x, d = ragged(3, 24, 67)
+    x[0], x[1], x[2, :30], x[3] = 0, x[1] / 100, -INF, np.linspace(-1.5, 0, 67)
+    f = partial(soft_topk, k=k, strength=0.7, regularization=regularization)
+    close(TORCH.gradient(lambda x, d: f(x) * d, x, d), differences(f, x, d), atol=1e-6)
+    for rows in (x, np.round(x), x.astype(np.float32)):
+        for found, row in zip(f(rows), rows.astype(float), strict=True):
+            real = np.isfinite(row)
+            close(found[real], expected("top", regularization, row[real], 0.7, k), atol=1e-7)
+            assert not found[~real].any()
+
+
+def test_a_short_sparsemax_is_the_same_under_jit():
+    x, d = ragged(4, 24, 7)
+    x[:4] = [[-INF], [1e14], [0], [0]] + np.array([0, 1, 1, 0.5, -3, 0.25, 1])
+    x[3, :2] = 1.7e308, -1.7e308
+    close(JIT.call(sparsemax, x), sparsemax(x))
+    close(*[way.gradient(lambda x, d: sparsemax(x) * d, x, d) for way in (JIT, TORCH)])
+    with JIT.raises(ag.InputError, "row 1 has NaN"):
+        JIT.call(sparsemax, np.array([[0.3, 0.1], [0.3, np.nan]]))
+
+
+@pytest.mark.parametrize("n", [9, 48, 49, 5000])
+def test_the_sort_is_right_and_stable_on_awkward_data(n):
+    rng = np.random.default_rng(0)
     signs = rng.choice([-1.0, 1.0], n)
     x = np.stack(
         [
@@ -245,6 +270,7 @@ def test_the_sort_is_right_and_stable_on_awkward_data():
             signs * 5e-324 * rng.integers(0, 50, n),
             np.append(1 + rng.integers(0, 99, n - 1) * 2.0**-52, 1e200),
             -np.arange(n),
+            np.where(rng.random(n) < 0.4, 1e9, 0) + rng.normal(size=n),
         ]
     )
     places = np.broadcast_to(np.arange(n, dtype=float), x.shape)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, evaluate
+from argrad._native import compiled
 from argrad.errors import InfeasibleError, InputError, check_choice, index_at, row_name
 from argrad.problems import Assignment
 from argrad.problems._on_gpu import trial_costs, trusted
@@ -26,14 +27,16 @@ def round_to_permutation(plan: Any, method: str = "exact") -> Array:
     backend = backend_of(plan)
     plan = backend.as_array(plan, plan)
     check_matrices("plan", plan.shape)
+    if (view := backend.view(plan)) is None:
+        return evaluate(lambda x: (_columns(matching(x, method)),), backend.widen(plan))[0]
+    columns = _columns(_match(view, method))
+    return columns if view is plan else backend.from_numpy(columns, plan)
 
-    def columns(plan: Array) -> tuple[Array]:
-        chosen = matching(plan, method)
-        if plan.shape[-2] <= plan.shape[-1]:
-            return (chosen.argmax(-1),)
-        return (backend_of(plan).xp.where(chosen.sum(-1) > 0, chosen.argmax(-1), -1),)
 
-    return evaluate(columns, backend.widen(plan))[0]
+def _columns(chosen: Array) -> Array:
+    n, m = chosen.shape[-2:]
+    columns = chosen.argmax(-1)
+    return columns if n <= m else backend_of(chosen).xp.where(chosen.sum(-1) > 0, columns, -1)
 
 
 def matching(scores: Array, method: str) -> Array:
@@ -50,6 +53,14 @@ def _kernel(method: str, n: int, m: int) -> Any:
     return Kernel(greedy_matching, n * m, table=[[n, m]], integers=2 * (n + m))
 
 
+@compiled
+def _has_zero(scores: Array) -> bool:
+    found = False
+    for j in range(len(scores)):
+        found |= scores[j] == 0
+    return found
+
+
 def _avoid_zeros(scores: Array, chosen: Array) -> None:
     """In a plan, 0 marks a forbidden pair, and some matching needs none (Birkhoff's theorem)."""
     rows = np.flatnonzero(((chosen > 0) & (scores == 0)).any((1, 2)))
@@ -64,6 +75,27 @@ def _avoid_zeros(scores: Array, chosen: Array) -> None:
     answers = _kernel("exact", n, m).solve(costs.reshape(-1, n * m))
     solved = answers.status == Status.OPTIMAL
     chosen[rows[solved]] = answers.solutions[solved].reshape(-1, n, m)
+
+
+def _match(scores: Array, method: str) -> Array:
+    n, m = scores.shape[-2:]
+    answers = _kernel(method, n, m).solve(scores.reshape(-1, n * m), None, -1.0)
+    if answers.all_optimal:
+        if method == "exact" and _has_zero(scores.ravel()):
+            _avoid_zeros(scores.reshape(-1, n, m), answers.solutions.reshape(-1, n, m))
+        return answers.solutions.reshape(scores.shape)
+    row = np.argmax(answers.status != Status.OPTIMAL)
+    index = index_at(row, scores.shape[:-2])
+    if answers.status[row] == Status.INVALID_COSTS:
+        raise InputError(
+            f"The plan of {row_name(index)} has NaN or +inf. Pass finite numbers, with -inf to "
+            "forbid a pair.",
+            index,
+        )
+    remedy = "Allow more pairs." if method == "exact" else 'Try method="exact".'
+    raise InfeasibleError(
+        f"The {method} matching of {row_name(index)} needs a pair of -inf. {remedy}", index
+    )
 
 
 def _parse(request: str) -> tuple[str, int, int]:
@@ -89,24 +121,7 @@ class _Matcher(Host):
         return attempt
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        (scores,), (method, n, m) = arrays, _parse(request)
-        answers = _kernel(method, n, m).solve(scores.reshape(-1, n * m), None, -1.0)
-        if answers.all_optimal:
-            if method == "exact" and np.count_nonzero(scores == 0):
-                _avoid_zeros(scores.reshape(-1, n, m), answers.solutions.reshape(-1, n, m))
-            return (answers.solutions.reshape(scores.shape),)
-        row = np.argmax(answers.status != Status.OPTIMAL)
-        index = index_at(row, scores.shape[:-2])
-        if answers.status[row] == Status.INVALID_COSTS:
-            raise InputError(
-                f"The plan of {row_name(index)} has NaN or +inf. Pass finite numbers, with -inf to "
-                "forbid a pair.",
-                index,
-            )
-        remedy = "Allow more pairs." if method == "exact" else 'Try method="exact".'
-        raise InfeasibleError(
-            f"The {method} matching of {row_name(index)} needs a pair of -inf. {remedy}", index
-        )
+        return (_match(arrays[0], _parse(request)[0]),)
 
 
 _MATCHER = _Matcher()

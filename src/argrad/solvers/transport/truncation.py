@@ -208,7 +208,7 @@ def truncate(
     s: Scaling, a: Reals, b: Reals, count: int, upstream: Reals, x: Reals, y: Reals
 ) -> int:
     """Puts the plan where K points. Unless `upstream` is null, it puts the gradient in the cost
-    there instead, and those in the sums in x and y, with 0 for a sum of 0.
+    there instead, and those in the sums in x and y. A sum of 0 counts through its total alone.
     """
     n, m, out, status = s.n, s.m, (s.K, s.K_is_single), survey(s, a, b)
     if status != SOLVED:
@@ -234,7 +234,7 @@ def truncate(
     _go_back(s, count, out, x, y, is_rough)
     # The plan is that of the shares, times the rows' total.
     for i in range(n):
-        x[i] = x[i] + whole if s.a[i] > 0 else 0.0
+        x[i] += whole
     for j in range(m):
-        y[j] = (y[j] - whole) * (s.whole / other) if s.b[j] > 0 else 0.0
+        y[j] = (y[j] - whole) * (s.whole / other) if other > 0 else 0.0
     return status
