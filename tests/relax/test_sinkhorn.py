@@ -102,7 +102,7 @@ def test_truncation_takes_the_steps_of_the_log_domain(epsilon, shape, dtype, ato
 
 
 def test_truncation_has_every_derivative():
-    cost, a, b, upstream = instance(13, (3, 4))
+    cost, a, _, upstream = instance(13, (3, 4))
 
     def ours(cost, a=a):
         return entropic_cost(cost, 0.3, a, iterations=2) + sinkhorn(cost, 0.3, a, iterations=2)

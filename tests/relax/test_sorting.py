@@ -250,7 +250,7 @@ def test_a_top_k_of_long_rows_leaves_out_no_member(regularization, k):
 
 def test_a_short_sparsemax_is_the_same_under_jit():
     x, d = ragged(4, 24, 7)
-    x[:4] = [[-INF], [1e14], [0], [0]] + np.array([0, 1, 1, 0.5, -3, 0.25, 1])
+    x[:4] = np.add.outer([-INF, 1e14, 0, 0], [0, 1, 1, 0.5, -3, 0.25, 1])
     x[3, :2] = 1.7e308, -1.7e308
     close(JIT.call(sparsemax, x), sparsemax(x))
     close(*[way.gradient(lambda x, d: sparsemax(x) * d, x, d) for way in (JIT, TORCH)])

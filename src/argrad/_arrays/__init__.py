@@ -32,7 +32,7 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
                              the value of an `Objective`, with the gradient that it gives
     apply(smooth, settings, inputs)
                              `smooth.forward`, with `smooth.backward` as its gradient in all inputs
-    with_twin(twin, inputs)  on the CPU: `twin.plain`, by `forward` and `backward` where they do
+    with_twin(twin, inputs)  on the CPU: `twin.plain`, by `forward` and `backward` where they serve
     on_cpu(x)                whether a host call is free of copies
     gpu_of(x)                the `Gpu` that x is on, or None
     repeat(body, state, count), repeat_while(condition, body, state)

@@ -108,4 +108,4 @@ def _checked_mask(xp: Any, mask: Array, shape: tuple[int, ...]) -> Array:
         raise InputError(f"mask must be boolean, and True for real entries, not of {mask.dtype}.")
     if not broadcasts(mask.shape, shape):
         raise InputError(f"mask of shape {tuple(mask.shape)} must broadcast to x's shape {shape}.")
-    return xp.broadcast_to(mask, shape)
+    return mask

@@ -15,7 +15,7 @@ from argrad.solvers.answers import Integers
 from argrad.solvers.memory import Reals
 from argrad.solvers.octets import if_below, load, spread, store
 
-_SHORT = 48  # at most 64
+_SHORT = 48  # keys of a short list, which has a bit of one word for each
 _FEW = 32  # a bucket of no more is left to insertion
 _MOST_BUCKETS = 4096  # more would miss the cache
 _at = np.uint64  # Numba checks a signed index for wrapping round
@@ -48,18 +48,15 @@ def _middle(x: float, y: float, z: float) -> float:
 
 
 @step
-def _typical(keys: Integers, origin: float, least: float) -> float:
-    """Near the median of value - origin, with those below `least` negated: from nine samples."""
+def _typical(keys: Integers, origin: float, is_distance: bool) -> float:
+    """Near the median value, or distance from `origin`: the middle of three middles of three."""
     gap, x, y, z = len(keys) // 9, 0.0, 0.0, 0.0
     for at in range(3):
-        p = value_of(keys[at * gap]) - origin
-        q = value_of(keys[(at + 3) * gap]) - origin
-        r = value_of(keys[(at + 6) * gap]) - origin
-        x, y, z = (
-            y,
-            z,
-            _middle(-p if p < least else p, -q if q < least else q, -r if r < least else r),
-        )
+        p, q = value_of(keys[at * gap]), value_of(keys[(at + 3) * gap])
+        r = value_of(keys[(at + 6) * gap])
+        if is_distance:
+            p, q, r = abs(p - origin), abs(q - origin), abs(r - origin)
+        x, y, z = y, z, _middle(p, q, r)
     return _middle(x, y, z)
 
 
@@ -80,8 +77,8 @@ def _choose_buckets(keys: Integers, by_value: bool, count: int, buckets: Integer
         return False
     span = value_of(high) - value_of(low)
     if by_value and span < 1e300:
-        centre = _typical(keys, 0.0, -math.inf)
-        width = 2 * _typical(keys, centre, 0.0)
+        centre = _typical(keys, 0.0, False)
+        width = 2 * _typical(keys, centre, True)
         width = width if width > 0 else span
         least = _squashed(low, centre, width)
         scale = (count - 1) / (_squashed(high, centre, width) - least)
@@ -148,9 +145,9 @@ def _sort_short(keys: Integers, order: Integers, space: Integers) -> None:
     free = -1
     for i in range(n):
         first = int(smaller[i])
-        place = _at(lowest_bit(free >> first << first))  # ties take their places in turn
-        free ^= 1 << np.int64(place)
-        keys[place], order[place] = key_of(values[i]), indices[i]
+        place = lowest_bit(free >> first << first)  # ties take their places in turn
+        free ^= 1 << place
+        keys[_at(place)], order[_at(place)] = key_of(values[i]), indices[i]
 
 
 @step

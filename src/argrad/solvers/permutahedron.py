@@ -1,8 +1,8 @@
 """Soft sorts, ranks and top-k memberships of the rows of a batch, and their gradients.
 
-A row's `links` list its real entries in ascending order, and are -1 from there on. The top bit marks
-the last entry of each pooled block. A top-k sorts only the entries that may be members: it lists
-the others first if it is entropic, and else not at all.
+A row's `links` list its real entries in ascending order, and are -1 from there on. The top bit
+marks the last entry of each pooled block. A top-k sorts only the entries that may be members: it
+lists the others first if it is entropic, and else not at all.
 """
 
 import math
@@ -70,9 +70,8 @@ def _load(x: Floats, task: int, keys: Integers, links: Integers) -> tuple[bool, 
 
 
 @step
-def _part(x: Floats, start: int, stop: int) -> Any:
-    """As a row for `read`."""
-    return Reals(x.ctypes.data), x.itemsize == 4, start, stop - start
+def _as_row(x: Floats) -> Any:
+    return Reals(x.ctypes.data), x.itemsize == 4, 0, len(x)
 
 
 @step
@@ -80,7 +79,7 @@ def _gather(
     x: Floats, low: float, high: float, keys: Integers, links: Integers, places: Ints
 ) -> int:
     """Lists and counts the entries strictly between two bounds."""
-    row, count = _part(x, 0, len(x)), 0
+    row, count = _as_row(x), 0
     for j in range(0, len(x), 8):
         own = read(row, j, np.inf)
         count += list_large(places + count, j, if_below(low, own, if_below(own, high, 1.0)), 0.0)
@@ -90,17 +89,17 @@ def _gather(
 
 
 @step
-def _floor(x: Floats, k: int, entropic: bool, scale: float) -> float:
+def _floor(row: Any, k: int, entropic: bool, scale: float) -> float:
     """No entry at or below it is among the k largest; nor a member at all, unless entropic."""
-    n, bound = len(x), np.inf
+    n, bound = row[3], np.inf
     for pile in range(k):  # the least of k maxima
-        row, lowest = _part(x, pile * (n // k), (pile + 1) * (n // k)), spread(np.inf)
+        part, lowest = (row[0], row[1], pile * (n // k), n // k), spread(np.inf)
         for j in range(0, n // k, 8):
-            own = read(row, j, -np.inf)
-            lowest = lesser(0.0 - own + if_below(_HUGE, own, np.nan), lowest)
+            own = read(part, j, -np.inf)
+            lowest = lesser(0.0 - own + if_below(_HUGE, own, np.nan), lowest)  # not padding
         bound = min(bound, -least(lowest))
     reach = 0.0 if entropic else 1.001 / scale
-    floor, row, count = _just_below(bound - reach), _part(x, 0, n), np.inf
+    floor, count = _just_below(bound - reach), np.inf
     while k == 1 and not entropic and count > 8:
         # Any entries, less the threshold, sum to 1 at most (Michelot 1986).
         counts = sums = spread(0.0)
@@ -191,7 +190,7 @@ def _project_each(
         if not is_valid:
             return False
         first, count = 0, n
-        floor = _floor(x, task, entropic, scale) if 0 < task <= n // _PILE else -np.inf
+        floor = _floor(_as_row(x), task, entropic, scale) if 0 < task <= n // _PILE else -np.inf
         if floor > -np.inf or not is_full:
             if entropic and floor > -np.inf:
                 first = _gather(x, -np.inf, -_just_below(-floor), keys, links, places)

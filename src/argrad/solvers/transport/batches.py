@@ -29,9 +29,9 @@ _NEVER_AT = ctypes.addressof(_NEVER)
 
 def plans(
     cost: Floats, a: Floats, b: Floats, potentials: bool, epsilon: float, tol: float, slack: float
-) -> tuple[Floats, ...]:
+) -> tuple[Any, ...]:
     """The plans, both potentials if asked for, and the statuses. One row of a or b serves all."""
-    if is_wide := _is_wide(cost):
+    if is_wide := cost.shape[2] > cost.shape[1]:  # Newton's system is for the shorter side
         cost, a, b = cost.swapaxes(1, 2), b, a
     status = np.empty(len(cost), np.int32)
     sums = _bytes(a, np.float64), _bytes(b, np.float64)
@@ -41,7 +41,7 @@ def plans(
 
 def gradients(plan: Floats, upstream: Floats, epsilon: float, tol: float) -> tuple[Floats, ...]:
     """In the cost, the row sums and the column sums."""
-    if _is_wide(plan):
+    if plan.shape[2] > plan.shape[1]:
         gradient, y, x = gradients(plan.swapaxes(1, 2), upstream.swapaxes(1, 2), epsilon, tol)
         return gradient.swapaxes(1, 2), x, y
     return _run(_gradients, plan, (_bytes(upstream, plan.dtype), epsilon, tol))
@@ -55,18 +55,13 @@ def truncated(
     epsilon: float,
     count: float,
     slack: float,
-) -> tuple[Floats, ...]:
+) -> tuple[Any, ...]:
     """The plans after `count` iterations or, with `upstream`, the gradients. Then the statuses."""
     status, count = np.empty(len(cost), np.int32), int(count)
     given = _bytes(cost[:0] if upstream is None else upstream, cost.dtype)
     arguments = (_bytes(a, np.float64), _bytes(b, np.float64), given, epsilon, count, slack, status)
     words = 0 if upstream is None else count * record_words(*cost.shape[1:])
     return *_run(_truncated, cost, arguments, words, 1 + count // _USUAL_ITERATIONS), status
-
-
-def _is_wide(matrices: Floats) -> bool:
-    """Newton's system is for the columns, so it may pay to transpose."""
-    return bool(matrices.shape[2] > matrices.shape[1])
 
 
 def shortcut(n: int, m: int, epsilon: float, tol: float, slack: float) -> tuple[int, int] | None:

@@ -30,7 +30,6 @@ from argrad.solvers.transport.state import (
     own_cost,
 )
 
-
 NEGLIGIBLE = 1e-50  # a smaller share of the total counts as 0
 REACH = 1e20  # how far v may stray from b before it is absorbed
 

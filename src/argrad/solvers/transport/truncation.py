@@ -36,6 +36,7 @@ from argrad.solvers.transport.state import (
 
 _SAFE = 1e10  # float32 has room for a product of three numbers within this factor of 1
 _SHORT = 16  # rows of no more gain nothing by float32
+_LONG = 4096  # and a sum of more terms would lose too many digits
 
 
 def record_words(n: int, m: int) -> int:
@@ -91,7 +92,7 @@ def _iterate(s: Scaling, count: int, keeps_records: bool) -> bool:
     for j in range(0, s.m, 8):
         store(s.v, j, exp(read((s.v, False, 0, s.m), j, -math.inf)))
     rebase(s, math.inf)
-    is_rough = s.m > _SHORT
+    is_rough = _SHORT < s.m <= _LONG and s.n <= _LONG
     for t in range(count):
         if has_strayed:
             absorb(s)
