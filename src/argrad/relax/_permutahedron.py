@@ -11,8 +11,6 @@ from argrad.relax import _merging
 from argrad.relax._padding import checked
 from argrad.solvers import permutahedron
 
-_FEW = 16  # entries of a sparsemax, whose pairs XLA compares sooner than it calls the host
-
 
 class _Projection(Smooth):
     """Along the last axis. The settings are (task, entropic, strength)."""
@@ -21,11 +19,7 @@ class _Projection(Smooth):
         (x,) = inputs
         if backend_of(x).on_cpu(x):
             row = tuple(x.shape[-1:])
-            if (
-                settings == (1, False, 1.0)
-                and namespace(x).__name__ == "jax.numpy"
-                and row[0] <= _FEW
-            ):
+            if settings == (1, False, 1.0) and _is_tiny_for_xla(x):
                 return (_sparsemax_by_pairs(checked(x, 1)),)
             return self._on_host(settings, inputs, Output(row), Output(row, integer=True))
         return _merging.project(checked(x, settings[0]), *settings)
@@ -50,6 +44,11 @@ class _Projection(Smooth):
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
         task, entropic, strength = request.split()
         return _compiled(arrays, int(task), entropic == "1", float(strength))
+
+
+def _is_tiny_for_xla(x: Array) -> bool:
+    """Then XLA compares all pairs in a row sooner than it calls the host."""
+    return bool(namespace(x).__name__ == "jax.numpy" and x.shape[-1] <= 16 and x.size <= 1024)
 
 
 def _sparsemax_by_pairs(x: Array) -> Array:

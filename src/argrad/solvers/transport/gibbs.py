@@ -92,11 +92,6 @@ def survey(s: Scaling, a: Reals, b: Reals) -> int:
 
 
 @step
-def strays(v: float, b: float) -> bool:
-    return (v > REACH * b) | (b > REACH * v)
-
-
-@step
 def absorb(s: Scaling) -> None:
     for j in range(s.m):
         if s.b[j] > 0:

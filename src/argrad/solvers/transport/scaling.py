@@ -9,7 +9,7 @@ import math
 from argrad._native import is_past, step
 from argrad.solvers.memory import Reals, address_of, clear, copy
 from argrad.solvers.octets import exp, load, store
-from argrad.solvers.transport.gibbs import REACH, absorb, exponentiate, rebase, strays, survey
+from argrad.solvers.transport.gibbs import REACH, absorb, exponentiate, rebase, survey
 from argrad.solvers.transport.laplacian import solve_laplacian
 from argrad.solvers.transport.state import (
     INFEASIBLE,
@@ -62,7 +62,7 @@ def _sweep(s: Scaling) -> None:
         if s.b[j] > 0:
             s.y[j] = min(max(s.b[j] / s.sums[j], 1 / REACH), REACH)
             s.v[j] *= s.y[j]
-            has_strayed |= strays(s.v[j], s.b[j])
+            has_strayed |= s.v[j] > REACH * s.b[j] or s.b[j] > REACH * s.v[j]
     if has_strayed:
         _restart(s, s.level, 0.0)
     else:

@@ -25,7 +25,7 @@ from argrad.solvers.octets import (
     zeros_for,
 )
 from argrad.solvers.products import padded
-from argrad.solvers.transport.gibbs import absorb, exponentiate, rebase, strays, survey
+from argrad.solvers.transport.gibbs import REACH, absorb, exponentiate, rebase, survey
 from argrad.solvers.transport.state import (
     SOLVED,
     Scaling,
@@ -35,7 +35,7 @@ from argrad.solvers.transport.state import (
 )
 
 _SAFE = 1e10  # float32 has room for a product of three numbers within this factor of 1
-_SHORT = 16  # rows of no more gain nothing by float32
+_SHORT = 32  # rows of no more gain nothing by float32
 _LONG = 4096  # and a sum of more terms would lose too many digits
 
 
@@ -73,14 +73,27 @@ def _multiply(s: Scaling, x: Reals, z: Reals, fits_rows: bool, is_rough: bool) -
 
 
 @step
+def _ratio(x: Any, y: Any) -> Any:
+    return if_below(0.0, y, x / y)
+
+
+@step
+def _outside(x: Any, reach: float) -> Any:
+    """0 if x is within this factor of 1, and else 1."""
+    return 1.0 - if_below(1 / reach, x, if_below(x, reach, 1.0))
+
+
+@step
 def _fit_columns(s: Scaling) -> tuple[bool, bool]:
     """Whether float32 can hold the scalings, and whether they have strayed."""
-    b, v, sums, is_safe, has_strayed = s.b, s.v, s.sums, True, False
-    for j in range(s.m):
-        v[j] = own = b[j] / sums[j] if sums[j] > 0 else 0.0
-        is_safe &= (b[j] == 0) | ((own < _SAFE) & (own > 1 / _SAFE) & (sums[j] > 1 / _SAFE**2))
-        has_strayed |= strays(own, b[j])
-    return is_safe, has_strayed
+    unsafe = strayed = spread(0.0)
+    for j in range(0, s.m, 8):
+        b, sums = load(s.b, j), load(s.sums, j)
+        v = _ratio(b, sums)
+        store(s.v, j, v)
+        unsafe = unsafe + if_below(0.0, b, _outside(v, _SAFE))
+        strayed = strayed + if_below(0.0, b, _outside(sums, REACH))
+    return total(unsafe + strayed) == 0, total(strayed) > 0
 
 
 @step
@@ -121,7 +134,7 @@ def _iterate(s: Scaling, count: int, keeps_records: bool) -> bool:
 
 @step
 def _start_back(s: Scaling, upstream: Reals, gradient: Reals, is_single: bool) -> None:
-    """The gradient gets -P upstream, 0 wherever the plan P is. Its sums go to z and y, negated."""
+    """The gradient gets -P upstream, for the plan P; z and y get the sums of P upstream."""
     m, v, y = s.m, s.v, s.y
     clear(y, padded(m))
     for i in range(s.n):
@@ -136,25 +149,26 @@ def _start_back(s: Scaling, upstream: Reals, gradient: Reals, is_single: bool) -
 
 
 @step
-def _step_back(s: Scaling, t: int, x: Reals, y: Reals, is_rough: bool) -> None:
-    """Turns a record into its factors, and adds to the gradients x and y in the sums.
+def _step_back(s: Scaling, t: int, is_rough: bool) -> None:
+    """Turns a record into its factors, and adds to the gradients in a and b: last_u and residual.
 
     s.z and s.y are the gradients in log u and log v. The first is 0 but for the last iteration.
     """
     (u, right), (left, before) = _record(s, t, 0), _record(s, t, 1)
-    a, b, w, offset, in_u, in_v, sums = s.a, s.b, s.w, s.offset, s.z, s.y, s.sums
-    for j in range(s.m):
-        slope = in_v[j] / b[j] if b[j] > 0 else 0.0
-        right[j] *= slope
-        y[j] += slope
-    for i in range(s.n):
-        share = u[i] / a[i] if a[i] > 0 else 0.0
-        w[i], offset[i], in_u[i] = -share * u[i], share * in_u[i], 0.0
+    for j in range(0, s.m, 8):
+        slope = _ratio(load(s.y, j), load(s.b, j))
+        store(right, j, load(right, j) * slope)
+        store(s.residual, j, load(s.residual, j) + slope)
+    for i in range(0, s.n, 8):
+        share = _ratio(load(u, i), load(s.a, i))
+        store(s.w, i, 0.0 - share * load(u, i))
+        store(s.offset, i, share * load(s.z, i))
+        store(s.z, i, spread(0.0))
     _multiply(s, right, left, False, is_rough)
-    for i in range(s.n):
-        x[i] += left[i] / u[i] if u[i] > 0 else 0.0
-    for j in range(s.m):
-        in_v[j] = -before[j] * sums[j]
+    for i in range(0, s.n, 8):
+        store(s.last_u, i, load(s.last_u, i) + _ratio(load(left, i), load(u, i)))
+    for j in range(0, s.m, 8):
+        store(s.y, j, 0.0 - load(before, j) * load(s.sums, j))
 
 
 @step
@@ -178,10 +192,10 @@ def _add_products(
 
 
 @step
-def _go_back(s: Scaling, count: int, out: Any, x: Reals, y: Reals, is_rough: bool) -> None:
+def _go_back(s: Scaling, count: int, out: Any, is_rough: bool) -> None:
     n, m, stop, stride = s.n, s.m, count, 3 * (padded(s.n) + padded(s.m))
     for t in range(count - 1, -1, -1):
-        _step_back(s, t, x, y, is_rough)
+        _step_back(s, t, is_rough)
         if t % 16 == 15 and is_past(s.deadline_at):
             return
         if not _record(s, t, 2)[0][0]:
@@ -226,16 +240,16 @@ def truncate(
     _start_back(s, upstream, *out)
     whole = largest = other = 0.0
     for i in range(n):
-        x[i], whole = 0.0, whole + s.z[i]
+        whole += s.z[i]
         largest = max(largest, abs(s.z[i]) / s.a[i]) if s.a[i] > 0 else largest
     for j in range(m):
-        y[j], other = 0.0, other + b[j]
+        other += b[j]
         largest = max(largest, abs(s.y[j]) / s.b[j]) if s.b[j] > 0 else largest
     is_rough &= 1 / _SAFE < largest < _SAFE and 1 / _SAFE < s.whole / s.level < _SAFE
-    _go_back(s, count, out, x, y, is_rough)
+    _go_back(s, count, out, is_rough)
     # The plan is that of the shares, times the rows' total.
     for i in range(n):
-        x[i] += whole
+        x[i] = s.last_u[i] + whole
     for j in range(m):
-        y[j] = (y[j] - whole) * (s.whole / other) if other > 0 else 0.0
+        y[j] = (s.residual[j] - whole) * (s.whole / other) if other > 0 else 0.0
     return status
