@@ -26,7 +26,7 @@ from benchmarks.harness import as_ratio, as_time
 AREAS = ("decisions", "smooth")
 SIZES = ("tiny", "usual", "10x")
 INTERFACES = ("numpy", "torch", "torch compiled", "jax", "jax jit")
-_SAMPLE_SECONDS = 0.03
+_SAMPLE_SECONDS = 0.006
 _TRACEABLE = ("plain", "torch", "torch's own", "multinomial")  # the peers that torch can compile
 
 
@@ -55,7 +55,6 @@ class Case:
 
 def in_compiled_model(function, zero):
     """Between two operations, so that what torch cannot trace pays for the break in the graph."""
-    torch.compiler.reset()
     return torch.compile(lambda x, *rest: function(x + zero, *rest) + zero)
 
 
@@ -89,17 +88,18 @@ def through(interface, function, arrays, gradient):
     return lambda: jax.block_until_ready(run(*given))[0]
 
 
-def seconds(call, clock):
-    """The least of three samples, or of fewer for a slow call."""
-    samples, spent = [], 0.0
-    while len(samples) < 3 and spent < 0.5:
-        began, count = clock(), 0
-        while not count or clock() - began < _SAMPLE_SECONDS / 3:
-            call()
-            count += 1
-        spent += (took := clock() - began)
-        samples.append(took / count)
-    return min(samples)
+def seconds(calls, clock):
+    """For each, the least of five samples taken in turn, or of fewer for a slow call."""
+    least, spent = dict.fromkeys(calls, np.inf), dict.fromkeys(calls, 0.0)
+    for name in list(calls) * 5:
+        if spent[name] < 0.3:
+            began, count = clock(), 0
+            while not count or clock() - began < _SAMPLE_SECONDS:
+                calls[name]()
+                count += 1
+            spent[name] += (took := clock() - began)
+            least[name] = min(least[name], took / count)
+    return least
 
 
 def kilobytes(name):
@@ -118,9 +118,10 @@ def peak_megabytes(call):
 def cell(case, interface, clock):
     """Its text, and the call's peak memory."""
     function = case.on_numpy if interface == "numpy" and case.on_numpy else case.function
+    torch.compiler.reset()
     ours = through(interface, function, case.arrays, case.gradient)
     value, peak = ours(), peak_megabytes(ours)
-    took, others = seconds(ours, clock), {}
+    calls = {}
     for name, peer in case.peers.get(interface.split()[0], {}).items():
         if interface == "torch compiled" and name not in _TRACEABLE:
             peer = torch.compiler.disable(peer)
@@ -129,11 +130,14 @@ def cell(case, interface, clock):
         if case.tolerance is not None and function is case.function:
             both = case.compared(answer), case.compared(value)
             np.testing.assert_allclose(*both, *[case.tolerance] * 2, err_msg=name)
-        others[name] = seconds(call, clock)
-    if not others:
-        floor = through(interface, lambda x, *_: x * 2, case.arrays, case.gradient)
-        floor()
-        return f"{as_time(took)}, {as_ratio(took / seconds(floor, clock))}x floor", peak
+        calls[name] = call
+    if not calls:
+        calls["floor"] = through(interface, lambda x, *_: x * 2, case.arrays, case.gradient)
+        calls["floor"]()
+    others = seconds(calls | {"ours": ours}, clock)
+    took = others.pop("ours")
+    if "floor" in others:
+        return f"{as_time(took)}, {as_ratio(took / others['floor'])}x floor", peak
     name = min(others, key=others.get)
     verdict = f"{as_ratio(others[name] / took)}x {name}"
     return f"{as_time(took)}, {verdict if others[name] >= took else f'**{verdict}**'}", peak

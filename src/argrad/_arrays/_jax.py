@@ -106,8 +106,9 @@ def largest(x: Array, k: int) -> Array:
     return jax.lax.top_k(x, k)[1].astype(int)
 
 
+@jax.jit
 def take(x: Array, places: Array) -> Array:
-    return x[..., places]
+    return x.at[..., places].get(mode="promise_in_bounds")
 
 
 @jax.jit

@@ -54,7 +54,7 @@ def through_shortcut(shortcut: tuple[int, int] | None) -> Any:
 
 def from_numpy(array: Array, like: Array) -> Array:
     devices = like.devices() if getattr(like, "committed", False) else ()
-    return jax.device_put(array, next(iter(devices)) if len(devices) == 1 else None)
+    return jax.device_put(array, *devices) if len(devices) == 1 else jnp.asarray(array)
 
 
 def varying_as(arrays: Iterable[Array], result: Array) -> Array:

@@ -10,8 +10,8 @@ from argrad.problems._minimizer import Minimizer, with_axis
 
 
 def like_samples(x: Array, samples: int, rank: int) -> Array:
-    """x, repeated along a new dimension before its last `rank`."""
-    batch = x.ndim - rank
+    """x, repeated along a new dimension before its last `rank`, with no gradient."""
+    x, batch = backend_of(x).stop_gradient(x), x.ndim - rank
     shape = (*x.shape[:batch], samples, *x.shape[batch:])
     return namespace(x).broadcast_to(with_axis(x, rank), shape)
 
