@@ -42,6 +42,7 @@ PROBLEMS = {
     "grid": lambda: grid(4),
     "assignment": lambda: (ag.problems.Assignment(4), cases.matchings(4, 4)),
     "tall assignment": lambda: (ag.problems.Assignment((4, 2)), cases.matchings(4, 2)),
+    "wide assignment": lambda: (ag.problems.Assignment((3, 5)), cases.matchings(3, 5)),
     "top k": lambda: (ag.problems.TopK(7, 3), k_subsets(7, 3)),
     "knapsack": lambda: (cases.small_knapsack(), cases.packings(cases.WEIGHTS, cases.CAPACITY)),
     "integer milp": lambda: (cases.knapsack_milp(), cases.packings(cases.WEIGHTS, cases.CAPACITY)),
@@ -123,7 +124,7 @@ def test_data_reaches_explicit_constraints():
         (ag.problems.TopK(120, 1), {"k": np.array([1, 40, 60, 9])}),
     ],
 )
-def test_a_large_face_by_the_qp_is_that_by_the_solver_alone(problem, data):
+def test_a_large_face_by_newtons_method_is_that_by_the_solver_alone(problem, data):
     rng = np.random.default_rng(0)
     pred, d = rng.uniform(size=(2, 4, *problem.shape))
     pred = (pred.T * [100, 0.3, 0.05, 0.05]).T
@@ -136,6 +137,36 @@ def test_a_large_face_by_the_qp_is_that_by_the_solver_alone(problem, data):
         right, other = Regularized(hidden).vjp(pred[row])
         np.testing.assert_allclose(w[row], right, atol=1e-10)
         np.testing.assert_allclose(gradient[row], other(d[row]), atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["grid", "wide assignment", "top k"])
+def test_a_row_that_newtons_method_leaves_is_mixed_from_solutions(name):
+    problem, points = build(name)
+    pred = np.random.default_rng(0).normal(size=(4, *problem.shape))
+    pred.reshape(4, -1)[::2, 1] = np.inf if problem.sense == "min" else -np.inf
+    wild = np.nan_to_num(pred, posinf=1e200, neginf=-1e200)
+    results = [Regularized(problem).vjp(own) for own in (pred, wild)]
+    np.testing.assert_allclose(*[[w, pullback(points[:4])] for w, pullback in results], atol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["grid", "assignment", "wide assignment", "top k"])
+def test_a_cost_that_all_solutions_share_rounds_nothing_away(name):
+    problem, _ = build(name)
+    pred = np.random.default_rng(0).integers(2**10, size=(8, *problem.shape)) / 2**10
+    layer = Regularized(problem)
+    np.testing.assert_allclose(layer(pred + 2**36), layer(pred), atol=1e-12)
+
+
+def test_equal_costs_on_a_large_grid_give_the_currents_of_a_resistor_network():
+    problem = ag.problems.ShortestPath.grid(25, 25)
+    ends = np.eye(625)[problem.arcs]
+    incidence = ends[:, 1, 1:] - ends[:, 0, 1:]
+    pred, d = np.ones(problem.shape), np.random.default_rng(0).normal(size=problem.shape)
+    demands = np.column_stack([np.eye(624)[-1], d @ incidence])
+    currents, across = (incidence @ np.linalg.solve(incidence.T @ incidence, demands)).T
+    w, pullback = Regularized(problem).vjp(pred)
+    np.testing.assert_allclose(w, currents, atol=1e-12)
+    np.testing.assert_allclose(pullback(d), across - d, atol=1e-10)
 
 
 def test_an_unbounded_lp_has_a_regularised_answer_and_an_integer_one_raises():
@@ -229,9 +260,13 @@ def test_the_strength_must_be_positive(strength):
         Regularized(cases.diamond(), strength)
 
 
-def test_a_row_is_the_same_alone_and_in_a_batch_on_threads():
-    layer = Regularized(ag.problems.SpanningTree(np.argwhere(np.tri(12, k=-1))), 3)
-    pred = np.random.default_rng(0).uniform(size=(200, 66))
+@pytest.mark.parametrize(
+    "problem",
+    [ag.problems.SpanningTree(np.argwhere(np.tri(12, k=-1))), ag.problems.Assignment((6, 11))],
+)
+def test_a_row_is_the_same_alone_and_in_a_batch_on_threads(problem):
+    layer = Regularized(problem, 3)
+    pred = np.random.default_rng(0).uniform(size=(200, *problem.shape))
     ag.set_threads(2)
     try:
         w, pullback = layer.vjp(pred)

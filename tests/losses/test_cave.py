@@ -14,11 +14,19 @@ def expected(generators, p):
     return 1 - nnls(generators.T, -p)[1] / np.linalg.norm(p)
 
 
-@pytest.mark.parametrize("rows", [40, 2000], ids=["in compiled turns", "in Python's"])
-def test_random_predictions_on_the_standard_grid(rows):
-    problem = ag.problems.ShortestPath.grid(5, 5)
-    paths = cases.simple_paths(problem.arcs, 0, 24)
-    p, c = np.random.default_rng(0).normal(size=(2, rows, 40))
+GRID = ag.problems.ShortestPath.grid(5, 5)
+TRIPLES = cases.subsets(7)[cases.subsets(7).sum(1) == 3]
+
+
+def hidden(problem):
+    """The same problem, known through its solver alone."""
+    return ag.problems.Oracle(problem.solve, problem.shape, problem.sense, batched=True)
+
+
+@pytest.mark.parametrize("problem", [GRID, hidden(GRID)], ids=["as a network", "by its solver"])
+def test_random_predictions_on_the_standard_grid(problem):
+    paths = cases.simple_paths(GRID.arcs, 0, 24)
+    p, c = np.random.default_rng(0).normal(size=(2, 40, 40))
     values, gradients = CaVE(problem, 0, reduction="none").value_and_grad(p, None, problem.solve(c))
 
     def solve(costs):
@@ -38,6 +46,62 @@ def test_on_a_graph_with_cycles_the_cone_holds_no_negative_cost():
     right = [expected(np.vstack([paths - w[i], np.eye(7)]), p[i]) for i in range(200)]
     assert CaVE(problem, 0, reduction="none")(p, solutions=w) == pytest.approx(right, abs=1e-9)
     assert max(abs(right[i] - expected(paths - w[i], p[i])) for i in range(200)) > 1e-3
+
+
+@pytest.mark.parametrize("margin", [0, 0.4])
+@pytest.mark.parametrize(
+    ("problem", "points"),
+    [
+        (ag.problems.Assignment(4), cases.matchings(4, 4)),
+        (ag.problems.Assignment((3, 5)), cases.matchings(3, 5)),
+        (ag.problems.Assignment((5, 2)), cases.matchings(5, 2)),
+        (ag.problems.TopK(7, 3), TRIPLES),
+        (cases.small_knapsack(), cases.packings(cases.WEIGHTS, cases.CAPACITY)),
+        (cases.diamond((1, 2), (2, 1), (0, 3), (3, 0), (1, 1)), None),
+    ],
+)
+def test_the_cone_is_that_of_all_allowed_solutions(problem, points, margin):
+    is_floored, sign = points is None, 1 if problem.sense == "min" else -1
+    points = cases.simple_paths(problem.arcs, 0, 3) if is_floored else points
+    points = points.reshape(len(points), -1)
+    p, c = np.random.default_rng(0).lognormal(0, 1.5, (2, 20, points.shape[1]))
+    p[::2, 1] = c[::2, 1] = np.inf
+    pred, costs = (sign * x.reshape(20, *problem.shape) for x in (p, c))
+    w = problem.solve(costs)
+    values = CaVE(problem, margin, reduction="none")(pred, solutions=w)
+    for value, own, best in zip(values, p, w.reshape(20, -1), strict=True):
+        kept = own < np.inf
+        edges = (points[~points[:, ~kept].any(1)] - best)[:, kept]
+        edges = np.vstack([edges, is_floored * np.eye(kept.sum())])
+        own, axis = own[kept], 1 - 2 * best[kept]
+        x = own / np.linalg.norm(own) - margin * axis / np.linalg.norm(axis)
+        assert value == pytest.approx(expected(edges, x), abs=1e-9)
+
+
+def test_on_a_terrain_the_margin_does_not_take_a_cost_below_zero():
+    problem, cells = ag.problems.TerrainPath(3), np.argwhere(np.ones((3, 3)))
+    moves = np.argwhere(abs(cells[:, None] - cells).max(2) == 1)
+    paths = np.eye(9)[0] + cases.simple_paths(moves, 0, 8) @ np.eye(9)[moves[:, 1]]
+    p, c = np.random.default_rng(0).lognormal(0, 1.5, (2, 30, 3, 3))
+    w = problem.solve(c)
+    values = CaVE(problem, 0.4, reduction="none")(p, solutions=w)
+    for value, own, best in zip(values, p.reshape(30, 9), w.reshape(30, 9), strict=True):
+        x = own / np.linalg.norm(own) - 0.4 * (1 - 2 * best) / 3
+        assert value == pytest.approx(expected(np.vstack([paths - best, np.eye(9)]), x), abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "problem", [ag.problems.Assignment((9, 14)), ag.problems.ShortestPath.grid(17, 17)]
+)
+def test_a_large_cone_by_newtons_method_is_that_by_the_solver_alone(problem):
+    p, c = np.random.default_rng(0).lognormal(0, 1, (2, 3, *problem.shape))
+    p[0] = c[0]
+    ours, right = (
+        CaVE(own, 0.01).value_and_grad(p, solutions=problem.solve(c))
+        for own in (problem, hidden(problem))
+    )
+    assert ours[0] == pytest.approx(right[0], abs=1e-10)
+    assert ours[1] == pytest.approx(right[1], abs=1e-10)
 
 
 def test_for_a_linear_program_it_is_the_cone_of_the_binding_constraints():

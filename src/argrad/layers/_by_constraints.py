@@ -6,7 +6,7 @@ import numpy as np
 
 from argrad.argmin._on_host import Solved, fits_kernel
 from argrad.errors import SolverError
-from argrad.problems import MILP, Assignment, Problem, ShortestPath, TopK
+from argrad.problems import Problem
 from argrad.problems._minimizer import Request
 from argrad.problems._wrapper import fill, innermost
 from argrad.solvers.answers import Answer, Answers, Floats, Status
@@ -15,43 +15,8 @@ from argrad.solvers.quadratic.programs import Pattern
 _MOST_SEARCHES = 200
 
 
-def _flows(problem: Any, data: dict[str, Any]) -> Any:
-    """With no negative cycle, no optimal flow has a cycle, so it is a mix of paths."""
-    from scipy import sparse
-
-    labels, ends = np.unique(problem.arcs, return_inverse=True)
-    n = len(problem.arcs)
-    A = sparse.csr_array((np.tile([1.0, -1.0], n), (ends.ravel(), np.arange(2 * n) // 2)))
-    source, target = (
-        np.equal.outer(data.get(name, getattr(problem, name)), labels)
-        for name in ("source", "target")
-    )
-    return A, 1.0 * source - target, 1.0 * source - target, np.zeros(n), np.full(n, np.inf)
-
-
-def _matchings(problem: Any, data: dict[str, Any]) -> Any:
-    from scipy import sparse
-
-    (height, width), n = problem.shape, problem._size
-    row, column = np.divmod(np.arange(n), width)
-    A = sparse.csr_array((np.ones(2 * n), (np.r_[row, height + column], np.tile(np.arange(n), 2))))
-    is_full = np.repeat([height <= width, width <= height], [height, width])
-    return A, np.where(is_full, 1, -np.inf), np.ones(len(is_full)), np.zeros(n), np.full(n, np.inf)
-
-
-def _choices(problem: Any, data: dict[str, Any]) -> Any:
-    from scipy import sparse
-
-    k, ones = np.asarray(data.get("k", problem.k), float)[..., None], np.ones(problem.shape)
-    return sparse.csr_array(ones[None]), k, k, 0 * ones, ones
-
-
-# For each problem whose hull is known: its matrix, the sides of its rows, and its bounds.
-WRITTEN_OUT: dict[type, Any] = {ShortestPath: _flows, Assignment: _matchings, TopK: _choices}
-
-
 class ByConstraints:
-    """For a MILP without integers, or a problem in WRITTEN_OUT."""
+    """For a MILP without integers."""
 
     def __init__(
         self, problem: Problem, costs: Floats, strength: float, data: dict[str, Any], asked: Request
@@ -78,10 +43,7 @@ class ByConstraints:
     def _solve(self, problem: Any, y: Floats, forbidden: Any, data: dict[str, Any]) -> Solved:
         from scipy import sparse
 
-        if isinstance(problem, MILP):
-            A, (below, above, lower, upper) = problem.matrix, problem._bounds(data)
-        else:
-            A, below, above, lower, upper = WRITTEN_OUT[type(problem)](problem, data)
+        A, (below, above, lower, upper) = problem.matrix, problem._bounds(data)
         if forbidden.any():
             lower = np.where(forbidden, np.maximum(lower, 0), lower)
             upper = np.where(forbidden, np.minimum(upper, 0), upper)

@@ -1,20 +1,19 @@
-"""The nearest point of a hull that is known through the problem's solver alone."""
+"""The nearest point of a hull that is known through the problem's solver."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from argrad.errors import SolverError
-from argrad.layers._by_constraints import WRITTEN_OUT, ByConstraints
+from argrad.layers._networks import network_of
 from argrad.problems import Oracle, Problem
 from argrad.problems._minimizer import Request
 from argrad.problems._wrapper import fill, innermost
 from argrad.solvers.answers import Answer, Answers, Floats, Integers, Status
 from argrad.solvers.corral import DONE, DOUBTFUL, OPEN, Corrals
+from argrad.solvers.hurry import hurry
 
 _MOST_BYTES = 2**32
-_FEW_TURNS = (32, 96)  # cost about as much as a small QP, and as a large one
 _DOUBTFUL = (
     "its answers are not the best corners of a polytope, so the feasible set is curved or the "
     "solver inexact. Use ConvexLayer for a curved set, and DBB for a heuristic"
@@ -22,7 +21,13 @@ _DOUBTFUL = (
 
 
 class Turns:
-    """Drives a batch of corrals. Each turn is one call of the solver, for all rows still open."""
+    """Drives a batch of corrals. Each turn is one call of the solver, for all rows still open.
+
+    The turns grow with the dimension of the face. So where the problem is a network, a row that
+    takes many goes to Newton's method, and comes back only if that does not settle it.
+    """
+
+    _corrals: Corrals
 
     def __init__(
         self,
@@ -31,25 +36,55 @@ class Turns:
         asked: Request,
         answers: Answers,
         forbidden: Any,
-        corrals: Corrals,
     ) -> None:
         self._problem, self._data, self._asked = problem, data, asked
-        self.answers, self._forbidden, self._corrals = answers, forbidden, corrals
+        self.answers, self._forbidden = answers, forbidden
+        self._network, self._patience = network_of(problem)
 
-    def _question(self, rows: Integers) -> Floats:
-        """A new array of the costs to solve."""
+    def _start_corrals(self) -> Corrals:
         raise NotImplementedError
 
-    def _take_turns(self, step: Callable[[Integers, Floats], None], most: int) -> None:
-        for _ in range(most):
-            (rows,) = (self._corrals.state == OPEN).nonzero()
-            if not len(rows) or self._corrals.nbytes > _MOST_BYTES / 3:  # growing triples it
-                break
-            step(*self._vertices(rows))
+    def _by_network(self, rows: Any) -> Any:
+        """Which of these rows it has settled. `rows` may be a slice of all."""
+        raise NotImplementedError
 
-    def _finish(self, step: Callable[[Integers, Floats], None]) -> None:
+    def _solve(self) -> Any:
+        """Which rows the network has settled. For the rest there are corrals."""
+        at_once = self._network and not self._patience
+        by_network = self._by_network(slice(None)) if at_once else None
+        if by_network is not None and by_network.all():
+            return by_network
+        self._corrals = corrals = self._start_corrals()
+        if by_network is None:
+            by_network = np.zeros(len(corrals.state), bool)
+        if not self.answers.all_optimal:
+            corrals.state[np.isnan(self.answers.solutions[:, 0])] = DONE
+        if self._patience:
+            self._take_turns(self._patience)
+            if len(rows := np.flatnonzero(corrals.state == OPEN)):
+                by_network[rows] = self._by_network(rows)
+        corrals.state[by_network] = DONE
+        self._finish()
+        return by_network
+
+    def _take_turns(self, left: int) -> None:
+        corrals, is_plain = self._corrals, not self._data and self._forbidden is None
+        shortcut = self._problem.shortcut("solve\nraise") if is_plain else None
+        while left > 0 and corrals.nbytes < _MOST_BYTES / 3:  # growing triples it
+            (rows,) = (corrals.state == OPEN).nonzero()
+            if not len(rows):
+                break
+            if shortcut and (taken := hurry(corrals, shortcut, left)):
+                left -= taken
+            else:
+                corrals.answer(*self._vertices(rows))
+                shortcut, left = None, left - 1
+
+    def _finish(self) -> None:
         most = 1000 + 200 * self._problem._size
-        self._take_turns(step, most)
+        self._take_turns(most)
+        if not self._corrals.state.any():
+            return
         self._give_up(DOUBTFUL, _DOUBTFUL)
         self._give_up(
             OPEN,
@@ -58,7 +93,7 @@ class Turns:
         )
 
     def _vertices(self, rows: Integers) -> tuple[Integers, Floats]:
-        costs = self._question(rows)
+        costs = self._corrals.question(rows)
         if self._forbidden is not None:
             costs[self._forbidden[rows]] = np.inf
         data = {name: x[rows] for name, x in self._data.items()}
@@ -83,53 +118,49 @@ class Turns:
 
 
 class BySolver(Turns):
-    """The turns grow with the dimension of the face.
-
-    So where the hull's constraints are known, a row that takes many goes to the QP.
-    """
-
     def __init__(
         self, problem: Problem, costs: Floats, strength: float, data: dict[str, Any], asked: Request
     ) -> None:
-        self._strength = strength
         kept = {name: np.array(x) for name, x in data.items()}  # it outlives the call
-        answers = problem._serve(costs, dict(data), asked)
-        failed = np.isnan(answers.solutions[:, 0])
-        forbidden = None if np.isfinite(costs).all() else costs == np.inf
-        with np.errstate(over="ignore"):
-            y = np.where(np.isfinite(costs), costs / strength, 0.0)
-        first = np.ascontiguousarray(np.nan_to_num(answers.solutions))
-        corrals = Corrals(y, first, isinstance(innermost(problem), Oracle))
-        super().__init__(problem, kept, asked, answers, forbidden, corrals)
-        corrals.state[failed] = DONE
-        self._by_qp, self._slow = None, np.zeros(0, np.int64)
-        if type(innermost(problem)) in WRITTEN_OUT:
-            self._take_turns(corrals.improve, int(np.clip(problem._size // 2, *_FEW_TURNS)))
-            self._slow = slow = np.flatnonzero(corrals.state == OPEN)
-            corrals.state[slow] = DONE
-        self._finish(corrals.improve)
-        np.copyto(answers.solutions, corrals.w, where=~np.isnan(answers.solutions))
-        if len(self._slow):
-            own = {name: x[slow] for name, x in data.items()}
-            self._by_qp = ByConstraints(problem, costs[slow], strength, own, asked)
-            fill(answers, slow, self._by_qp.answers)
+        super().__init__(problem, kept, asked, problem._serve(costs, dict(data), asked), None)
+        self._costs, self._strength = costs, strength
+        self._flows: Any = None
+        self._is_flow = self._solve()
+        self._is_mixed, self.nbytes = hasattr(self, "_corrals"), 3 * costs.nbytes
+        if self._is_mixed:
+            own = ~(np.isnan(self.answers.solutions) | self._is_flow[:, None])
+            np.copyto(self.answers.solutions, self._corrals.w, where=own)
+            self.nbytes += self._corrals.nbytes
 
-    @property
-    def nbytes(self) -> int:
-        return self._corrals.nbytes + (self._by_qp.nbytes if self._by_qp else 0)
+    def _start_corrals(self) -> Corrals:
+        costs, first = self._costs, np.array(self.answers.solutions, order="C")
+        if not (is_finite := np.isfinite(costs)).all():
+            self._forbidden, costs = costs == np.inf, np.where(is_finite, costs, 0.0)
+        if not self.answers.all_optimal:
+            first[np.isnan(first)] = 0.0
+        with np.errstate(over="ignore"):
+            y = np.divide(costs, self._strength, order="C")
+        is_oracle = isinstance(innermost(self._problem), Oracle)
+        return Corrals(y, first, self._strength, self._problem.cost_floor, is_oracle)
+
+    def _by_network(self, rows: Any) -> Any:
+        w, network = self.answers.solutions, self._network
+        flows, is_settled = network.nearest(self._costs[rows], self._strength, w[rows])
+        w[rows] = np.where(is_settled[:, None], flows[:, : network.size], w[rows])
+        self._flows = rows, flows
+        return is_settled
 
     def along_face(self, d: Floats) -> Floats:
-        is_own = ~np.isnan(self.answers.solutions[:, 0])
-        is_own[self._slow] = False
-        self._corrals.start_projection(np.flatnonzero(is_own), d)
-        self._finish(self._corrals.explore)
-        along = d - self._corrals.rest
-        if self._by_qp:
-            along[self._slow] = self._by_qp.along_face(d[self._slow])
+        along = np.empty(d.shape)
+        if self._flows:
+            rows, flows = self._flows
+            along[rows], is_settled = self._network.along_face(flows, d[rows])
+            if not is_settled.all():
+                for row in np.arange(len(d))[rows][~is_settled & self._is_flow[rows]].tolist():
+                    self.answers.record(row, Answer(Status.FAILED))
+        if self._is_mixed:
+            (own,) = (~(np.isnan(self.answers.solutions[:, 0]) | self._is_flow)).nonzero()
+            self._corrals.start_projection(own, d)
+            self._finish()
+            np.subtract(d, self._corrals.face[0], along, where=~self._is_flow[:, None])
         return along
-
-    def _question(self, rows: Integers) -> Floats:
-        costs = self._strength * self._corrals.asked[rows]
-        if self._problem.cost_floor is not None:  # only a tilt can go below it
-            np.maximum(costs, self._problem.cost_floor, out=costs)
-        return costs

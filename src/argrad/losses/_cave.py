@@ -10,10 +10,9 @@ from argrad.layers._by_solver import Turns
 from argrad.losses._on_host import Batch, HostLoss
 from argrad.problems import Problem
 from argrad.problems._minimizer import Call
-from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.cone import Cones
+from argrad.solvers.answers import Floats
+from argrad.solvers.cone import Cones, directions
 
-_HURRIED_TURNS, _HURRIED_NUMBERS = 62, 2**22
 _NOISE = 1e-7
 _TOO_COARSE = (
     "solutions: {row} has fractions in half precision, which is too coarse to tell which "
@@ -53,11 +52,11 @@ class CaVE(HostLoss):
         return call._replace(operands=(*call.operands[:-1], checked))
 
     def _on_host(self, batch: Batch) -> tuple[Floats, Floats]:
-        unit, length = _direction(batch.p)
+        unit, length = directions(batch.p)
         axis = (1 - 2 * batch.w) * (batch.w * batch.w == batch.w).all(1, keepdims=True)
         axis = axis if batch.forbidden is None else axis * ~batch.forbidden
-        x, size = _direction(unit - self.margin * _direction(axis)[0])
-        q = _Projection(self.problem, batch, x).cones.nearest
+        x, size = directions(unit - self.margin * directions(axis)[0])
+        q = _Projection(self.problem, batch, x, unit).nearest
         cosine = np.sqrt(_dots(q, q))
         # At a right angle or more, the loss is 1 and flat.
         slope = (cosine * x - q / np.maximum(cosine, _NOISE)) * ((cosine > _NOISE) / size)
@@ -68,24 +67,21 @@ def _dots(x: Floats, y: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", x, y)[:, None])
 
 
-def _direction(x: Floats) -> tuple[Floats, Floats]:
-    """Each row over its length, and that length. A row of zeros stays, with a length of 1."""
-    largest = abs(x).max(1, keepdims=True)  # x * x may overflow
-    largest[largest == 0] = 1.0
-    x = x / largest
-    rest = np.sqrt(np.maximum(_dots(x, x), 1.0))
-    return x / rest, largest * rest
-
-
 class _Projection(Turns):
-    def __init__(self, problem: Problem, batch: Batch, unit: Floats) -> None:
-        asked, data, forbidden = batch.asked._replace(job="solve"), batch.data, batch.forbidden
-        self.cones = cones = Cones(unit, batch.w, problem.cost_floor is not None)
-        super().__init__(problem, data, asked, batch.answers, forbidden, cones)
-        shortcut = None if data or forbidden is not None else problem.shortcut("solve\nraise")
-        if shortcut and unit.size * _HURRIED_TURNS <= _HURRIED_NUMBERS:
-            cones.hurry(shortcut, _HURRIED_TURNS)
-        self._finish(cones.answer)
+    def __init__(self, problem: Problem, batch: Batch, x: Floats, unit: Floats) -> None:
+        asked = batch.asked._replace(job="solve")
+        super().__init__(problem, batch.data, asked, batch.answers, batch.forbidden)
+        self._w, self._x, self._unit, self.nearest = batch.w, x, unit, np.empty(x.shape)
+        if not (by_network := self._solve()).all():
+            q = self._corrals.question(np.arange(len(x)))
+            np.copyto(self.nearest, q, where=~by_network[:, None])
 
-    def _question(self, rows: Integers) -> Floats:
-        return self.cones.question(rows)
+    def _start_corrals(self) -> Cones:
+        return Cones(self._x, self._w, self._problem.cost_floor)
+
+    def _by_network(self, rows: Any) -> Any:
+        x, p, best = self._x[rows], self._unit[rows], self.answers.solutions[rows]
+        if self._forbidden is not None:
+            x, p = np.where(self._forbidden[rows], np.inf, (x, p))
+        self.nearest[rows], is_settled = self._network.nearest_costs(x, self._w[rows], p, best)
+        return is_settled

@@ -2,11 +2,10 @@
 
 This is the minimum-norm-point method (Wolfe, 1976). Each row keeps a corral: affinely independent
 vertices V, whose mix `weights` is w, with the edges V[i + 1] - V[0] factored as R[i] @ Q. The
-caller solves for `asked`, a batch at a time, and hands back the vertices.
+caller solves the `question`, a batch at a time, and hands back the vertices.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,48 +19,56 @@ DONE, OPEN, DOUBTFUL = 0, 1, 2
 _NOISE = 1e-9  # a vertex this near to the corral's span, for its size, lies in it
 _NEAR = 1e-4  # solutions this near to each other are those of a curved set
 _FIRST_TILT = 1e-3
-_INLINE_WORK = 300_000
+INLINE_WORK = 300_000
 
 
 class Corrals:
-    """A batch of them. `y` is finite, and 0 where a variable is forbidden."""
+    """A batch of them. `y` is finite, and 0 where a variable is forbidden.
 
-    def __init__(self, y: Floats, first: Floats, is_untrusted: bool) -> None:
+    The solver is asked for `scale` times y + w, lifted to `floor`.
+    """
+
+    def __init__(
+        self, y: Floats, first: Floats, scale: float, floor: float | None, is_untrusted: bool
+    ) -> None:
         rows, n = y.shape
         self.y, self.w, self.asked = y, first.copy(), y + first
         self.state, self.edges = np.full(rows, OPEN), np.zeros(rows, np.int64)
+        self.scale, self.floor = scale, -np.inf if floor is None else float(floor)
+        self.face: tuple[Floats, ...] = ()  # the rest of d, its tilts and its first sizes
         self._near = _NEAR * is_untrusted
         self._V, self._Q = first.reshape(rows, 1, n), np.zeros((rows, 1, n))
         self._R, self._weights = np.zeros((rows, 1, 1)), np.ones((rows, 1))
 
-    def improve(self, rows: Integers, vertices: Floats) -> None:
-        """Take the best vertex for each row's `asked`. A row is DONE once that gains nothing."""
-        self._each(improve_row, rows, vertices, lambda: (self._V, self._R, self._weights))
+    def question(self, rows: Integers) -> Floats:
+        """A new array of the costs to solve."""
+        return question(self.asked, rows, self.scale, self.floor)
 
-    def start_projection(self, rows: Integers, d: Floats) -> None:
-        """From here on, `explore` leaves in `rest` the part of d across the face that holds w.
-
-        With ties, w can lie in a corral that spans less than that face. So the costs are tilted
-        both ways along the rest of d, and each vertex that still ties adds its edge to Q.
-        """
-        self.rest = d.copy()
-        self._tilts = _FIRST_TILT * (abs(self.y + self.w).max(1) + abs(self.w).max(1) + 1e-300)
-        self._sizes = np.sqrt((d * d).sum(1))
-        self.explore(rows, self.w[:0])
-
-    def explore(self, rows: Integers, vertices: Floats) -> None:
-        self._each(_explore, rows, vertices, lambda: (self._V, self.rest, self._tilts, self._sizes))
-
-    def _each(self, step: Any, rows: Integers, vertices: Floats, more: Callable[[], Any]) -> None:
-        if (needed := int(self.edges.max(initial=0)) + 2) > self._Q.shape[1]:
-            self._grow(min(2 * needed + 12, self.y.shape[1] + 2))
-        own = (self.y, self.w, self.asked, self.state, self.edges, self._Q, self._near, *more())
-        if vertices.size * needed < _INLINE_WORK or thread_count() == 1:
+    def answer(self, rows: Integers, vertices: Floats) -> None:
+        """Take the best vertex for each row's question. A row is DONE once that gains nothing."""
+        step, own = explore_rows if self.face else improve_rows, (*self.arrays(), *self.face)
+        if vertices.size * self._Q.shape[1] < INLINE_WORK or thread_count() == 1:
             step(rows, vertices, *own)
         else:
             width = -(-len(rows) // (2 * thread_count()))
             spans = [slice(start, start + width) for start in range(0, len(rows), width)]
             for_each(lambda span: step(rows[span], vertices[span], *own), spans)
+
+    def start_projection(self, rows: Integers, d: Floats) -> None:
+        """From here on, answers leave in `face[0]` the part of d across the face that holds w.
+
+        With ties, w can lie in a corral that spans less than that face. So the costs are tilted
+        both ways along the rest of d, and each vertex that still ties adds its edge to Q.
+        """
+        self.face = (d.copy(), np.empty(len(d)), np.empty(len(d)))
+        self.answer(rows, self.w[:0])
+
+    def arrays(self) -> tuple[Any, ...]:
+        """What the compiled steps take, with room for one more vertex at least."""
+        if (needed := int(self.edges.max(initial=0)) + 2) > self._Q.shape[1]:
+            self._grow(min(2 * needed + 12, self.y.shape[1] + 2))
+        rows = (self.y, self.w, self.asked, self.state, self.edges)
+        return (*rows, self._Q, self._near, self._V, self._R, self._weights)
 
     def _grow(self, room: int) -> None:
         (rows, n), old = self.y.shape, self._Q.shape[1]
@@ -74,6 +81,15 @@ class Corrals:
     @property
     def nbytes(self) -> int:
         return int(2 * self._V.nbytes + self._R.nbytes)
+
+
+@compiled
+def question(asked: Floats, rows: Integers, scale: float, floor: float) -> Floats:
+    costs = np.empty((len(rows), asked.shape[1]))
+    for i in range(len(rows)):
+        for j in range(asked.shape[1]):
+            costs[i, j] = max(scale * asked[rows[i], j], floor)
+    return costs
 
 
 @compiled
@@ -173,7 +189,7 @@ def _aim(y: Floats, base: Floats, Q: Floats, R: Floats, k: int, slope: Floats, a
 
 
 @compiled
-def improve_row(
+def improve_rows(
     rows: Integers,
     vertices: Floats,
     y: Floats,
@@ -227,7 +243,7 @@ def improve_row(
 
 
 @compiled
-def _explore(
+def explore_rows(
     rows: Integers,
     vertices: Floats,
     y: Floats,
@@ -238,6 +254,8 @@ def _explore(
     Qs: Floats,
     near: float,
     Vs: Floats,
+    _Rs: Floats,
+    _mixes: Floats,
     rest: Floats,
     tilts: Floats,
     sizes: Floats,
@@ -260,6 +278,12 @@ def _explore(
                 tilts[r] = -tilts[r]
             else:
                 state[r] = DONE
+        else:
+            slope = size = 0.0
+            for j in range(y.shape[1]):
+                slope, size = max(slope, abs(y[r, j] + w[r, j])), max(size, abs(w[r, j]))
+            tilts[r] = _FIRST_TILT * (slope + size + 1e-300)
+            sizes[r] = math.sqrt(_dot(rest[r], rest[r]))
         left = _strip(rest[r], Q, edges[r], parts)
         if not left > 1e-14 * sizes[r]:
             state[r] = DONE
