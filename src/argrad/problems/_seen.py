@@ -1,11 +1,13 @@
 """The memory of a `SolutionPool`."""
 
 import hashlib
+import math
 from typing import Any
 
 import numpy as np
 
 from argrad.solvers.answers import Floats, Integers
+from argrad.solvers.cheapest import cheapest
 from argrad.solvers.rivals import KINDS, compare, keys_of
 
 MOST_SOLUTIONS, MOST_NUMBERS = 2**16, 2**23
@@ -35,13 +37,13 @@ class Seen:
         return len(self.places)
 
     def add(self, solutions: Floats, tags: Integers) -> None:
-        solutions = np.ascontiguousarray(solutions + 0.0, np.float64)  # -0.0 is 0.0
+        solutions = np.ascontiguousarray(solutions, np.float64)
         for row, key in enumerate(keys_of(solutions, tags).tolist()):
             place = self.places.get(key)
             if place is None:
                 self.places[key] = place = self._make_room()
-                self.solutions[place], self.tags[place] = solutions[row], tags[row]
-                self.keys[place] = key
+                self.solutions[place] = solutions[row] + 0.0  # -0.0 is 0.0
+                self.tags[place], self.keys[place] = tags[row], key
             self.touch(place)
 
     def _make_room(self) -> int:
@@ -78,23 +80,15 @@ class Seen:
 
     def best(self, costs: Floats, tags: Integers) -> Integers:
         """For each row, the place of the cheapest solution that it may use, or -1."""
-        places = np.full(len(costs), -1)
-        if not len(self):
-            return places
-        solutions, block = self.solutions[: len(self)], _SCORES_AT_ONCE // len(self)
-        for start in range(0, len(costs), block):
-            rows = slice(start, start + block)
-            finite = np.isfinite(costs[rows])
-            with np.errstate(over="ignore", invalid="ignore"):
-                scores = np.where(finite, costs[rows], 0.0) @ solutions.T
-            usable = (tags[rows, None] == self.tags[: len(self)]) & np.isfinite(scores)
-            if not finite.all():
-                forbidden = ~finite.all(axis=0)
-                usable &= (1.0 - finite[:, forbidden]) @ abs(solutions[:, forbidden]).T == 0
-                usable &= (costs[rows] > -np.inf).all(axis=1, keepdims=True)
-            cheapest = np.where(usable, scores, np.inf).argmin(axis=1)
-            places[rows] = np.where(usable.any(axis=1), cheapest, -1)
-        return places
+        count = len(self.places)
+        if len(costs) > (block := _SCORES_AT_ONCE // max(count, 1)):
+            spans = [slice(start, start + block) for start in range(0, len(costs), block)]
+            return np.concatenate([self.best(costs[rows], tags[rows]) for rows in spans])
+        with np.errstate(over="ignore", invalid="ignore"):
+            is_finite = math.isfinite(np.vdot(costs, costs))
+            finite = costs if is_finite else np.where(np.isfinite(costs), costs, 0.0)
+            scores = finite @ self.solutions[:count].T
+        return cheapest(scores, costs, tags, self.solutions, self.tags)
 
 
 def tags_of(data: dict[str, Any], rows: int) -> Integers:

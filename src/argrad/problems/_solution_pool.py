@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import fused
 from argrad.errors import InputError, check_count
 from argrad.problems._base import Problem, frozen_copy
-from argrad.problems._failures import unanswered
 from argrad.problems._minimizer import RIVAL, UNMOVED, Request, prepare
 from argrad.problems._seen import Seen, tags_of
 from argrad.problems._wrapper import Wrapper, fill
 from argrad.solvers.answers import Answers, Floats, Integers, Status
+from argrad.solvers.cheapest import hold_rivals, to_change
+
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 @dataclass
@@ -73,27 +74,26 @@ class SolutionPool(Wrapper):
 
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
         def taken(name: str) -> Any:
-            return data.pop(name).reshape(costs.shape) if name in data else None
+            x = data.pop(name, None)
+            return x if x is None else _wide(x).reshape(costs.shape)
 
-        rival, unmoved = taken(RIVAL), taken(UNMOVED)
-        answers, tags = unanswered(costs), tags_of(data, len(costs))
-        costs = costs.astype(np.float64)  # so that the pool gets solutions that are not rounded
-        w: Floats = np.empty(costs.shape)
-        pooled = np.zeros(len(costs), bool)
+        rival, unmoved, dtype = taken(RIVAL), taken(UNMOVED), costs.dtype
+        costs = _wide(costs)  # so that the pool gets solutions that are not rounded
+        answers, tags, pooled = Answers(costs), tags_of(data, len(costs)), _NO_ROWS
         if asked.job in ("training", "perturbed"):
-            pooled = self._answer_some(costs, tags, w)
-            answers.status[pooled] = Status.OPTIMAL
-        if (rows := np.flatnonzero(~pooled)).size:
+            pooled = self._answer_some(costs, tags, answers)
+        if len(pooled) < len(costs):
+            (rows,) = (np.bincount(pooled, minlength=len(costs)) == 0).nonzero()
             part = self.problem._serve(costs[rows], {k: x[rows] for k, x in data.items()}, asked)
             fill(answers, rows, part)
-            w[rows], found = part.solutions, np.isfinite(part.solutions).all(axis=1)
+            found = slice(None) if part.all_optimal else np.isfinite(part.solutions).all(axis=1)
             with self._lock:
                 self._state.seen.add(part.solutions[found], tags[rows[found]])
         if unmoved is not None:
-            w = self._change(unmoved.astype(np.float64), costs, tags, rival, w)
+            self._change(unmoved, costs, tags, rival, answers.solutions)
         elif rival is not None:
-            w = np.where(pooled[:, None], _better(costs, rival, w), w)
-        answers.solutions[:] = w
+            hold_rivals(costs, rival, answers.solutions, pooled)
+        answers.solutions = answers.solutions.astype(dtype, copy=False)
         return answers
 
     def _explore(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
@@ -112,38 +112,36 @@ class SolutionPool(Wrapper):
         with self._lock:
             return self._state.seen.compare(kind, setting, (*rows, tags), forbidden)
 
-    def _answer_some(self, costs: Floats, tags: Integers, w: Floats) -> Any:
-        """Fill in w for as many rows as bring the pool's count to its share, and say which."""
+    def _answer_some(self, costs: Floats, tags: Integers, answers: Answers) -> Integers:
+        """Answer as many rows as bring the pool's count to its share, and say which."""
         with self._lock:
-            state = self._state
-            places = state.seen.best(costs, tags)
+            state, rows = self._state, _NO_ROWS
             # Random rounding, or else batches of one would fall in step with the share.
             due = int(self.share * (state.pooled + state.exact + len(costs)) + state.rng.random())
-            rows = state.rng.permutation(np.flatnonzero(places >= 0))[: max(due - state.pooled, 0)]
-            w[rows] = state.seen.solutions[places[rows]]
-            state.seen.touch(places[rows])
+            if due > state.pooled:
+                places = state.seen.best(costs, tags)
+                (rows,) = (places >= 0).nonzero()
+                state.rng.shuffle(rows)
+                rows = rows[: due - state.pooled]
+                answers.solutions[rows] = state.seen.solutions[places := places[rows]]
+                answers.status.fill(Status.OPTIMAL.value)
+                state.seen.touch(places)
             state.pooled += len(rows)
             state.exact += len(costs) - len(rows)
-        return np.bincount(rows, minlength=len(costs)) > 0
+        return rows
 
     def _change(
         self, costs: Floats, moved: Floats, tags: Integers, before: Floats, after: Floats
-    ) -> Floats:
-        """The best for `moved` less the best for `costs`, both out of the pool, before and after.
+    ) -> None:
+        """Make `after` the best for `moved` less the best for `costs`, both out of the same set.
 
         `after - before` would not do. An exact answer beats a pooled one even if the costs have not
         moved, and that gradient would always favour what is in the pool.
         """
-        ends = []
         with self._lock:
             seen = self._state.seen
-            for own in (moved, costs):
-                best = _better(own, before, after)
-                places = seen.best(own, tags)
-                rows = np.flatnonzero(places >= 0)
-                best[rows] = _better(own[rows], best[rows], seen.solutions[places[rows]])
-                ends.append(best)
-        return np.where(np.isnan(after), np.nan, ends[0] - ends[1])
+            new, old = (moved, seen.best(moved, tags)), (costs, seen.best(costs, tags))
+            to_change(new, old, before, after, seen.solutions)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
@@ -153,7 +151,6 @@ class SolutionPool(Wrapper):
         self.__dict__["_state"] = state
 
 
-def _better(costs: Floats, holder: Floats, challenger: Floats) -> Floats:
-    """For each row, the holder, unless the challenger costs less."""
-    wins = fused.dot(costs, challenger - holder, 1) < 0
-    return np.where(wins[:, None], challenger, holder.astype(np.float64))
+def _wide(x: Any) -> Floats:
+    """A compiled function is made anew for each dtype and layout, and for a read-only array."""
+    return np.array(x, np.float64, order="C", copy=None if x.flags.writeable else True)

@@ -10,7 +10,6 @@ import numpy as np
 
 from argrad._native import compiled, reordering
 from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.products import array_dot
 
 KINDS = ("mean", "most", "pairwise", "pointwise", "listwise")
 _MEAN, _MOST, _PAIRWISE, _POINTWISE, _LISTWISE = range(len(KINDS))
@@ -101,6 +100,32 @@ def _touch_all(wanted: Integers, keys: Integers, last_used: Integers, clock: int
 
 
 @reordering
+def _objectives(x: Floats, solutions: Floats, places: Integers, k: int, out: Floats) -> None:
+    """Four at a time, which share the loads of x. `places` and `out` are padded for that."""
+    for i in range(0, k, 4):
+        s, t, u, v = places[i], places[i + 1], places[i + 2], places[i + 3]
+        a = b = c = d = 0.0
+        for j in range(len(x)):
+            a, b = a + x[j] * solutions[s, j], b + x[j] * solutions[t, j]
+            c, d = c + x[j] * solutions[u, j], d + x[j] * solutions[v, j]
+        out[i], out[i + 1], out[i + 2], out[i + 3] = a, b, c, d
+
+
+@compiled
+def _add_mix(
+    out: Floats, slopes: Floats, solutions: Floats, places: Integers, k: int, base: Floats
+) -> None:
+    """out += the sum of slope (solution - base), likewise."""
+    for i in range(0, k, 4):
+        s, t, u, v = places[i], places[i + 1], places[i + 2], places[i + 3]
+        a, b, c, d = slopes[i], slopes[i + 1], slopes[i + 2], slopes[i + 3]
+        if a or b or c or d:
+            for j in range(len(out)):
+                pair = a * (solutions[s, j] - base[j]) + b * (solutions[t, j] - base[j])
+                out[j] += pair + c * (solutions[u, j] - base[j]) + d * (solutions[v, j] - base[j])
+
+
+@compiled
 def compare(
     kind: int,
     setting: float,
@@ -123,8 +148,9 @@ def compare(
     ):
         return np.empty(0), np.empty((0, n))
     values, gradient = np.empty(len(p)), np.zeros(p.shape)
-    places, predicted = np.empty(count + 1, np.int64), np.empty(count + 1)
-    true, slopes = np.empty(count + 1), np.empty(count + 1)
+    places, predicted = np.zeros(count + 4, np.int64), np.empty(count + 4)
+    own = np.empty(4, np.int64)
+    true, slopes, origin = np.empty(count + 4), np.empty(count + 4), np.zeros(n)
     for r in range(len(p)):
         k = 1
         for place in range(count):
@@ -132,14 +158,12 @@ def compare(
                 if len(forbidden) and (forbidden[r] * solutions[place]).any():
                     continue
                 places[k], k = place, k + 1
-        own_p, own_c, own_gradient = p[r], c[r], gradient[r]
-        predicted[0], true[0] = array_dot(own_p, w[r], n), array_dot(own_c, w[r], n)
-        for i in range(1, k):
-            place, of_p, of_c = places[i], 0.0, 0.0
-            for j in range(n):
-                of_p += own_p[j] * solutions[place, j]
-                of_c += own_c[j] * solutions[place, j]
-            predicted[i], true[i] = of_p, of_c
+        own[0] = own[1] = own[2] = own[3] = r
+        _objectives(p[r], w, own, 1, predicted)  # summed as a rival's, for ties
+        _objectives(p[r], solutions, places[1:], k - 1, predicted[1:])
+        if kind >= _POINTWISE:
+            _objectives(c[r], w, own, 1, true)
+            _objectives(c[r], solutions, places[1:], k - 1, true[1:])
         if kind == _MEAN:
             values[r] = _mean_lead(predicted[:k], slopes[:k])
         elif kind == _MOST:
@@ -151,12 +175,9 @@ def compare(
         else:
             values[r] = _listwise(predicted[:k], true[:k], setting, slopes[:k])
         # Except pointwise, the slopes sum to 0, and what all solutions share cancels exactly.
-        base = 0.0 if kind == _POINTWISE else 1.0
-        for i in range(1, k):
-            place, slope = places[i], slopes[i]
-            if slope != 0:
-                for j in range(n):
-                    own_gradient[j] += slope * (solutions[place, j] - base * w[r, j])
-        for j in range(n):
-            own_gradient[j] += (1 - base) * slopes[0] * w[r, j]
+        slopes[k] = slopes[k + 1] = slopes[k + 2] = 0.0
+        base = origin if kind == _POINTWISE else w[r]
+        _add_mix(gradient[r], slopes[1:], solutions, places[1:], k - 1, base)
+        for j in range(n * (kind == _POINTWISE)):
+            gradient[r, j] += slopes[0] * w[r, j]
     return values, gradient
