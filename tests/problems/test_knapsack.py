@@ -70,6 +70,18 @@ def test_agrees_with_highs(kind, resources, items):
         )
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_most_items_that_are_enumerated_agree_with_pairing_the_halves(kind):
+    rng = np.random.default_rng(0)
+    for items in (20, 22):
+        weights, capacity, values = instance(rng, kind, 2, items)
+        half, sums = cases.subsets(items // 2), np.vstack([values, weights])
+        first, second = (part @ half.T for part in np.hsplit(sums, 2))
+        gain, *loads = first[:, :, None] + second[:, None]
+        fits = (loads[0] <= capacity[0] + 1e-14) & (loads[1] <= capacity[1] + 1e-14)
+        check(Knapsack(weights, capacity), values, gain[fits].max())
+
+
 @pytest.mark.parametrize("digits", [0, 2, 15])
 def test_searches_that_need_several_passes_agree_with_highs(digits):
     rng = np.random.default_rng(digits)

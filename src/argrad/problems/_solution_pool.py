@@ -16,7 +16,7 @@ from argrad.problems._wrapper import Wrapper, fill
 from argrad.solvers.answers import Answers, Floats, Integers, Status
 from argrad.solvers.cheapest import hold_rivals, to_change
 
-_NO_ROWS = np.zeros(0, np.int64)
+_NO_ROWS: Integers = np.zeros(0, np.int64)
 
 
 @dataclass

@@ -35,7 +35,7 @@ class Corrals:
         self.y, self.w, self.asked = y, first.copy(), y + first
         self.state, self.edges = np.full(rows, OPEN), np.zeros(rows, np.int64)
         self.scale, self.floor = scale, -np.inf if floor is None else float(floor)
-        self.face: tuple[Floats, ...] = ()  # the rest of d, its tilts and its first sizes
+        self.face: tuple[Any, ...] = ()  # the rest of d, its tilts and its first sizes
         self._near = _NEAR * is_untrusted
         self._V, self._Q = first.reshape(rows, 1, n), np.zeros((rows, 1, n))
         self._R, self._weights = np.zeros((rows, 1, 1)), np.ones((rows, 1))

@@ -60,14 +60,17 @@ class Network:
         """The nearest costs to x for which w is optimal. `best` solves p, which is near x."""
         return self._run(_CONE, 1.0, x, p, best, w)
 
-    def _run(self, job: int, unit: float, *given: Floats) -> Settled:
-        rows, arrays = len(given[0]), tuple([np.ascontiguousarray(x) for x in given])
+    def _run(
+        self, job: int, unit: float, costs: Floats, guides: Floats, best: Floats, w: Floats
+    ) -> Settled:
+        rows = len(costs)
+        costs, guides, best, w = map(np.ascontiguousarray, (costs, guides, best, w))
         out = np.zeros((rows, self._graph[0].shape[1] if job == _HULL else self.size))
         is_settled, settings = np.zeros(rows, bool), (job, unit, self._most, self._is_floored)
 
         def work(start: int, stop: int, deadline_at: int) -> int:
-            span = (start, stop, deadline_at)
-            return _rows(*settings, *self._graph, *arrays, out, is_settled, *span)
+            arrays = (costs, guides, best, w, out, is_settled)
+            return _rows(*settings, *self._graph, *arrays, start, stop, deadline_at)
 
         self._ns_per_row[job] = 1 + run_rows(work, rows, self._ns_per_row[job]) // max(rows, 1)
         return out, is_settled
@@ -347,7 +350,7 @@ def _rows(
     room = 4 * arcs + 2 * nodes + min(200 * arcs, _MOST_LINKS)
     own = 1 + _FLOW_WORDS + _LAPLACIAN_WORDS
     memory = np.empty(own + 9 * arcs + (4 + WORDS_PER_NODE) * nodes + 2 * room, np.int64)
-    at, memory[0] = np.int64(memory.ctypes.data), now() + PATIENCE_NS
+    at, memory[0] = np.int64(memory.ctypes.data).item(), now() + PATIENCE_NS
     deadline_at, f, net = deadline_at or at, _Flow(at + 8), Laplacian(at + 8 + 8 * _FLOW_WORDS)
     f.nodes, f.size, f.arcs, f.tails = nodes, size, arcs, Ints(ends.ctypes.data)
     f.heads, f.first, f.met = f.tails + arcs, Ints(first.ctypes.data), Ints(met.ctypes.data)

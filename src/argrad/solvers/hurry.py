@@ -17,8 +17,8 @@ _NO_FACE = (_NO_ROWS, np.zeros(0), np.zeros(0))
 def hurry(corrals: Corrals, shortcut: tuple[int, int], most: int) -> int:
     """Returns the turns taken: none if threads would pay, or if the solver needs Python."""
     solutions = corrals.solutions if isinstance(corrals, Cones) else _NO_ROWS
-    arrays = (solutions, corrals.arrays(), corrals.face or _NO_FACE)
-    return _hurry(*shortcut, most, corrals.scale, corrals.floor, *arrays)
+    own, face = corrals.arrays(), corrals.face or _NO_FACE
+    return _hurry(*shortcut, most, corrals.scale, corrals.floor, solutions, own, face)
 
 
 @compiled

@@ -16,7 +16,8 @@ import numpy as np
 from argrad._native import compiled, is_past, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
 
-_FEW = 12  # this many free items are quicker to enumerate than to branch on
+_TINY, _FEW = 6, 12  # this many free items need no LP; are quicker to enumerate than to branch on
+_SEVERAL, _TRIES = 24, 4096  # this many are too, unless that takes more tries, as with ties
 _FEASIBLE = 1e-9  # rows are scaled to a capacity of 1
 _MOST_STACK = 1 << 25  # numbers in the stack of bases
 _FIRST_STEPS = 200_000  # of the plain search, about a millisecond
@@ -39,10 +40,12 @@ class _Tree(NamedTuple):
     y: Floats
     vector: Floats
     best: Floats
-    record: Floats  # the cost of `best`; the least gain that counts; the work left
+    record: Floats  # the cost of `best`; the least gain; the work left; the most to enumerate
     rooms: Floats  # for the enumeration
+    wastes: Floats
     losses: Floats
     choices: Integers
+    order: Integers
 
 
 class _Node(NamedTuple):
@@ -191,14 +194,35 @@ def _fix(tree: _Tree, node: _Node, count: int, place: int, take: bool) -> bool:
 
 
 @step
-def _enumerate(tree: _Tree, node: _Node, count: int, bound: float, fixed_cost: float) -> None:
-    """Try the subsets of the free items, adding up what each choice loses against the bound."""
-    m, k = len(node.b), len(node.room)
-    items, rooms, losses, choices = tree.free[m:count], tree.rooms, tree.losses, tree.choices
-    for i in range(k):
-        rooms[0, i] = node.room[i]
+def _prepare(tree: _Tree, node: _Node, items: Integers) -> None:
+    """Put first the items that the LP is surest of, and start `rooms` and `wastes`."""
+    for f in range(len(items)):
+        j, place = tree.free[len(node.b) + f], f
+        while place and abs(tree.d[items[place - 1]]) < abs(tree.d[j]):
+            items[place], place = items[place - 1], place - 1
+        items[place] = j
+    for i in range(len(node.room)):
+        tree.rooms[0, i] = node.room[i]
+    for i in range(len(node.b)):
+        least = node.b[i]
+        for j in items:
+            least -= tree.A[j, i]
+        tree.wastes[0, i] = tree.d[i] * (least if tree.d[i] > 0 else node.b[i] - tree.width[i])
+
+
+@step
+def _enumerate(tree: _Tree, node: _Node, count: int, bound: float, fixed_cost: float) -> bool:
+    """Try the subsets of the free items, adding up what each choice loses against the bound.
+
+    A slack loses too, once the items left cannot bring it to its bound: that is a positive waste.
+    False if it gives up.
+    """
+    m, k, d, wastes = len(node.b), len(node.room), tree.d, tree.wastes
+    items, rooms, losses, choices = tree.order[: count - m], tree.rooms, tree.losses, tree.choices
+    _prepare(tree, node, items)
     losses[0, 0], losses[0, 1], choices[0], depth = fixed_cost + bound, fixed_cost, 2, 0
-    while depth >= 0:
+    tries = _TRIES if len(items) > _FEW else 4 << _FEW
+    while depth >= 0 and tries:
         if depth == len(items):
             if losses[depth, 1] < tree.record[0]:
                 _keep(tree, count, items, losses[depth, 1])
@@ -207,10 +231,15 @@ def _enumerate(tree: _Tree, node: _Node, count: int, bound: float, fixed_cost: f
             depth -= 1
         else:
             choices[depth] -= 1
-            j, take = items[depth], choices[depth]
-            loss = losses[depth, 0] + max(tree.d[j] if take else -tree.d[j], 0.0)
-            tree.record[2] -= k
-            if loss < tree.record[0] - tree.record[1]:
+            j = items[depth]
+            take = choices[depth] ^ (d[j] > 0)  # the LP's choice first
+            loss = total = losses[depth, 0] + (1 - choices[depth]) * abs(d[j])
+            for i in range(m):
+                waste = wastes[depth, i] + max(-d[i] if take else d[i], 0.0) * tree.A[j, i]
+                wastes[depth + 1, i], total = waste, total + max(waste, 0.0)
+            tree.record[2], tries = tree.record[2] - k - m, tries - 1
+            # A waste need not leave the least gain: any find under an aim ends the passes.
+            if loss < tree.record[0] - tree.record[1] and total < tree.record[0]:
                 tightest = 0.0
                 for i in range(k):
                     rooms[depth + 1, i] = room = rooms[depth, i] - take * tree.weights[j, i]
@@ -219,6 +248,7 @@ def _enumerate(tree: _Tree, node: _Node, count: int, bound: float, fixed_cost: f
                     cost = losses[depth, 1] + take * tree.c[j]
                     depth += 1
                     losses[depth, 0], losses[depth, 1], choices[depth] = loss, cost, 2
+    return depth < 0
 
 
 @step
@@ -227,7 +257,7 @@ def _keep(tree: _Tree, count: int, items: Integers, cost: float) -> None:
     for f in range(count, len(tree.free)):
         tree.best[tree.free[f]] = tree.taken[tree.free[f]]
     for depth in range(len(items)):
-        tree.best[items[depth]] = tree.choices[depth]
+        tree.best[items[depth]] = tree.choices[depth] ^ (tree.d[items[depth]] > 0)
 
 
 @step
@@ -271,7 +301,7 @@ def _search(tree: _Tree, stack: _Node, node: _Node, pending: Floats, deadline_at
     while tree.record[2] > 0 and not is_past(deadline_at):
         if alive:
             cutoff = tree.record[0] - tree.record[1] - fixed_cost
-            tiny = len(tree.free) - m <= _FEW  # the slack basis gives a bound that will do
+            tiny = len(tree.free) - m <= _TINY  # the slack basis gives a bound that will do
             bound = _price(tree, node, count) if tiny else _solve_lp(tree, node, count, cutoff)
             alive = bound < cutoff
             for f in range(count - 1, m - 1, -1):  # fix by reduced cost
@@ -282,9 +312,10 @@ def _search(tree: _Tree, stack: _Node, node: _Node, pending: Floats, deadline_at
                     fixed_cost += tree.c[j] * tree.taken[j]
                     bound -= tree.c[j] * tree.taken[j]
                     cutoff -= tree.c[j] * tree.taken[j]
-            if alive and count - m <= _FEW:
-                _enumerate(tree, node, count, bound, fixed_cost)
-                alive = False
+            if alive and count - m <= tree.record[3]:
+                alive = not _enumerate(tree, node, count, bound, fixed_cost)
+                if alive:
+                    tree.record[3] = max(_FEW, count - m - 2)
         if alive:
             depth += 1
             width, slack = tree.width[m - 1], np.floor(tree.x[m - 1] + _FEASIBLE)
@@ -381,12 +412,14 @@ def _plant(costs: Floats, capacity: Floats, weights: Floats, items: Integers) ->
         for i in range(k):
             given[m + f, i] = weights[i * len(costs) + items[f]]
             A[m + f, i] = given[m + f, i] / capacity[i] if capacity[i] else 0.0
-    record = np.zeros(3)
+    record = np.zeros(4)
+    record[3] = _SEVERAL
     rounding = max(n, 32) * 2.0**-50 * max(1.0, n / 8)
     record[1] = max(rounding, whole / largest - rounding)
     return _Tree(
         *(A, given, c, width, x, taken, d, np.arange(m + n), alpha, ratio, short[0], short[1]),
-        *(best, record, np.zeros((_FEW + 1, k)), np.zeros((_FEW + 1, 2)), np.arange(_FEW + 1)),
+        *(best, record, np.zeros((_SEVERAL + 1, k)), np.zeros((_SEVERAL + 1, m))),
+        *(np.zeros((_SEVERAL + 1, 2)), np.arange(_SEVERAL + 1), np.arange(_SEVERAL)),
     )
 
 
