@@ -169,6 +169,13 @@ def test_equal_costs_on_a_large_grid_give_the_currents_of_a_resistor_network():
     np.testing.assert_allclose(pullback(d), across - d, atol=1e-10)
 
 
+def test_thousands_of_tied_items_share_the_choice_evenly():
+    pred = np.random.default_rng(0).integers(3, size=(6, 30_000)) * 1.0
+    tied = pred == 2
+    w = Regularized(ag.problems.TopK(30_000, 900))(pred)
+    np.testing.assert_allclose(w, tied * 900 / tied.sum(1, keepdims=True), atol=1e-13)
+
+
 def test_an_unbounded_lp_has_a_regularised_answer_and_an_integer_one_raises():
     np.testing.assert_allclose(Regularized(MILP(None, (np.zeros(2), np.inf)), 2)([-3, 1]), [1.5, 0])
     with pytest.raises(ag.UnboundedError):

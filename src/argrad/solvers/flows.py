@@ -93,6 +93,7 @@ class _Flow(Struct):
     rise: Reals  # of the tension, in a whole step
     free: Ints
     demand: Reals
+    lack: Reals  # the demand that is not met
     potential: Reals  # or the step in it
     y: Reals
     queue: Ints
@@ -150,11 +151,11 @@ def _clip(x: float, lower: float, upper: float) -> float:
 
 @step
 def _shortfall(f: _Flow) -> tuple[float, int]:
-    """Set `flow` and `free`, and in `potential` what each node lacks.
+    """Set `flow`, `free` and `lack`, which is in `potential` too.
 
     Returns the most that one lacks, allowing for the rounding at a hub, and how many arcs are free.
     """
-    lack, free, flow, excess, lower, upper = f.potential, f.free, f.flow, f.rise, f.lower, f.upper
+    lack, free, flow, excess, lower, upper = f.lack, f.free, f.flow, f.rise, f.lower, f.upper
     centre, gain, tension, busy, count = f.centre, f.gain, f.tension, 0, 0
     for j in range(f.arcs):
         wish = centre[j] + gain[j] * tension[j]
@@ -164,29 +165,33 @@ def _shortfall(f: _Flow) -> tuple[float, int]:
         free[busy] = j
         busy += (excess[j] <= _AT_BOUND) | (flow[j] != 0)
     copy(lack, f.demand, f.nodes)
+    clear(f.potential, f.nodes)
     for i in range(busy):
         j = free[i]
-        lack[f.heads[j]] -= flow[j]
-        lack[f.tails[j]] += flow[j]
+        head, tail, coarse = f.heads[j], f.tails[j], (flow[j] + 2.0**30) - 2.0**30
+        lack[head] -= coarse  # these add exactly, even at a hub
+        lack[tail] += coarse
+        f.potential[head] -= flow[j] - coarse
+        f.potential[tail] += flow[j] - coarse
         free[count] = j
         count += excess[j] <= _AT_BOUND
     most = 0.0
     for v in range(f.nodes):
+        f.potential[v] = lack[v] = lack[v] + f.potential[v]
         most = max(most, abs(lack[v]) / (8 + f.first[v + 1] - f.first[v]))
     return 8 * most, count
 
 
-@reordering
+@step
 def _rises(f: _Flow) -> tuple[float, float]:
     """For the step in `potential`. Returns the dual's slope along it, and its largest entry."""
     slope = most = 0.0
-    move, heads, tails, rise, flow = f.potential, f.heads, f.tails, f.rise, f.flow
+    move, heads, tails, rise = f.potential, f.heads, f.tails, f.rise
     for v in range(f.nodes):
-        slope += move[v] * f.demand[v]
+        slope += move[v] * f.lack[v]
         most = max(most, abs(move[v]))
     for j in range(f.arcs):
         rise[j] = move[heads[j]] - move[tails[j]]
-        slope -= rise[j] * flow[j]
     return slope, most
 
 
@@ -349,7 +354,7 @@ def _rows(
     nodes, size, arcs = len(first) - 1, costs.shape[1], ends.shape[1]
     room = 4 * arcs + 2 * nodes + min(200 * arcs, _MOST_LINKS)
     own = 1 + _FLOW_WORDS + _LAPLACIAN_WORDS
-    memory = np.empty(own + 9 * arcs + (4 + WORDS_PER_NODE) * nodes + 2 * room, np.int64)
+    memory = np.empty(own + 9 * arcs + (5 + WORDS_PER_NODE) * nodes + 2 * room, np.int64)
     at, memory[0] = np.int64(memory.ctypes.data).item(), now() + PATIENCE_NS
     deadline_at, f, net = deadline_at or at, _Flow(at + 8), Laplacian(at + 8 + 8 * _FLOW_WORDS)
     f.nodes, f.size, f.arcs, f.tails = nodes, size, arcs, Ints(ends.ctypes.data)
@@ -359,9 +364,9 @@ def _rows(
     f.centre, f.gain, f.flow = Reals(at + 3 * span), Reals(at + 4 * span), Reals(at + 5 * span)
     f.rise, f.y, f.free = Reals(at + 6 * span), Reals(at + 7 * span), Ints(at + 8 * span)
     at, span = at + 9 * span, 8 * nodes
-    f.demand, f.potential = Reals(at), Reals(at + span)
-    f.queue, f.is_queued = Ints(at + 2 * span), Ints(at + 3 * span)
-    lay_out(net, nodes, room, at + 4 * span)
+    f.demand, f.lack, f.potential = Reals(at), Reals(at + span), Reals(at + 2 * span)
+    f.queue, f.is_queued = Ints(at + 3 * span), Ints(at + 4 * span)
+    lay_out(net, nodes, room, at + 5 * span)
     for row in range(start, stop):
         own_w, own_out = Reals(w[row].ctypes.data), Reals(out[row].ctypes.data)
         guide, own_best = Reals(guides[row].ctypes.data), Reals(best[row].ctypes.data)
