@@ -19,6 +19,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 import argrad as ag
 from benchmarks.harness import as_ratio, as_time
@@ -155,6 +156,7 @@ def main():
     if wanted.cpu:
         ag.set_threads(1)
         torch.set_num_threads(1)
+        threadpool_limits(1)  # idle BLAS threads spin
     clock = time.process_time if wanted.cpu else time.perf_counter
     print(f"| function | input | {' | '.join(INTERFACES)} | peak MB |\n|---|---|{'--:|' * 6}")
     for area in wanted.areas:
