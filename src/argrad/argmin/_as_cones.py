@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from argrad.argmin._affine import Affine, Selection
+from argrad.argmin._as_qp import AsQP
 from argrad.argmin._canonical import Canonical
-from argrad.errors import InputError, require
+from argrad.errors import DerivativeError, InputError, require
 from argrad.solvers.answers import Floats, Status
 
 _STATUS = {
@@ -94,6 +95,27 @@ class AsCones:
 
         weakref.finalize(pull, self._idle.append, (key, solver))  # till then it serves `pull`
         return self._outputs(x), status, pull, 50 * (P.nbytes + A.nbytes)
+
+
+class AsSOCP:
+    """Second-order cones, by the kernel of sparse QPs. Moreau takes a batch that is in doubt."""
+
+    def __init__(self, form: Canonical, general: AsCones) -> None:
+        self._own, self._general = AsQP(form), general
+        self.in_matrices = self._own.in_matrices
+
+    def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
+        x, status, own_pull, nbytes = self._own.solve(values, rows, precision)
+        if (status != Status.OPTIMAL.value).any():
+            return self._general.solve(values, rows, precision)
+
+        def pull(*arguments: Any) -> None:
+            try:
+                own_pull(*arguments)
+            except DerivativeError:
+                self._general.solve(values, rows, precision)[2](*arguments)
+
+        return x, status, pull, nbytes
 
 
 def _largest(x: Floats) -> Any:

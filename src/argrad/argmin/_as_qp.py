@@ -2,6 +2,8 @@
 
 A row with one variable becomes a bound. CVXPY writes sum_squares(Fx + g) as t'Dt / 2 + r't with
 t = Fx + g, and such a t is put back in: Q gains F'DF, and q gains F'(Dg + r).
+
+Second-order cones go after the equalities, each with a spare row and variable for the kernel.
 """
 
 from collections.abc import Callable
@@ -27,10 +29,11 @@ class AsQP:
         defining, t, pivots = _squares(form, P, A, is_fixed)
         bounding, bounded, slopes = _bounds(form, A, is_fixed)
         left, height = n - len(t), n + m - len(t) - len(bounding)
-        is_sparse = not fits_kernel(left, height, len(A.row) + len(P.row))
+        is_sparse = bool(form.cones) or not fits_kernel(left, height, len(A.row) + len(P.row))
         if is_sparse or _is_ill_conditioned(A, defining, np.setdiff1d(np.arange(n), t), starts):
             defining, t, pivots = defining[:0], t[:0], pivots[:0]
-        x = np.setdiff1d(np.arange(n), t)
+        spares, linear = np.arange(len(form.cones)), m - sum(form.cones)
+        x, self._cones = np.r_[np.setdiff1d(np.arange(n), t), n + 1 + spares], form.cones
 
         def matrix(terms: Terms, rows: Integers, factors: Any = 1.0) -> Affine:
             return Affine(terms.block(rows, x, factors), (len(rows), len(x)), starts, is_sparse)
@@ -45,8 +48,8 @@ class AsQP:
             found.constant[np.setdiff1d(np.arange(len(x)), places)] = otherwise
             return found
 
-        eq = np.setdiff1d(np.arange(form.equalities), defining)
-        ub = np.setdiff1d(np.arange(form.equalities, m), bounding)
+        eq = np.r_[np.setdiff1d(np.arange(form.equalities), defining), linear:m, m + spares]
+        ub = np.setdiff1d(np.arange(form.equalities, linear), bounding)
         arguments = (
             *(matrix(P, x), vector(q, x, zero)),
             *(matrix(A, ub, -1), vector(A, ub, last), matrix(A, eq, -1), vector(A, eq, last)),
@@ -67,7 +70,9 @@ class AsQP:
         if len(t) and not squares[0].parameters + squares[2].parameters:
             self._gram = _gram(squares[0].constant, squares[2].constant)
         self._has_hidden = len(x) > len(np.unique(form.outputs.indices))
-        self._outputs = Selection(form.outputs[:, x])
+        outputs = form.outputs[:, x[x < n]]
+        outputs.resize((outputs.shape[0], len(x)))
+        self._outputs = Selection(outputs)
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
         """The variables, each row's status, the pullback, and the bytes that it holds."""
@@ -77,7 +82,7 @@ class AsQP:
             with np.errstate(invalid="ignore"):  # the solver reports what is not finite
                 arrays[0] = arrays[0] + (_gram(F, D) if self._gram is None else self._gram)
                 arrays[1] = arrays[1] + _times(F.mT, D * g + r)
-        solved = Solved(arrays, rows, self._patterns, precision)
+        solved = Solved(arrays, rows, self._patterns, precision, self._cones)
 
         def pull(upstream: Floats, gradients: list[Any], index_of: Callable[[int], Any]) -> None:
             found = solved.pull(self._outputs.pull(upstream), index_of, self._has_hidden)
@@ -122,7 +127,8 @@ def _bounds(form: Canonical, A: Terms, is_fixed: Any) -> tuple[Any, Any, Any]:
     """For each variable and side, one row that bounds it; that variable; and its coefficient."""
     is_slope = A.column < form.n
     is_single = np.bincount(A.row[is_slope], minlength=form.m) == 1
-    found = A.only(is_slope & is_single[A.row] & is_fixed & (A.row >= form.equalities))
+    is_single[: form.equalities] = is_single[form.m - sum(form.cones) :] = False
+    found = A.only(is_slope & is_single[A.row] & is_fixed)
     found = found.only(np.unique(2 * found.column + (found.weight > 0), return_index=True)[1])
     return found.row, found.column, found.weight
 

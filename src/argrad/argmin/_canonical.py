@@ -36,6 +36,8 @@ class Canonical:
         self.n, dims = int(program.x.size), data["dims"]
         self.m = program.A.shape[0] // (self.n + 1) if program.A is not None else 0
         self.equalities, self.is_qp = int(dims.zero), dims.zero + dims.nonneg == self.m
+        is_socp = dims.zero + dims.nonneg + sum(dims.soc) == self.m
+        self.cones = tuple(map(int, dims.soc)) if is_socp else ()  # if all are of second order
         self.starts = np.cumsum([0, *(p.size for p in parameters)])
         self._theta = self._parameter_map(parameters, chain.compose_param_id_map())
         renamed = chain.compose_var_id_map()

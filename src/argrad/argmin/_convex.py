@@ -40,7 +40,7 @@ class ConvexLayer(Smooth):
 
     def __init__(self, problem: Any, parameters: Sequence[Any], variables: Sequence[Any]) -> None:
         # These import SciPy, which is slow.
-        from argrad.argmin._as_cones import AsCones
+        from argrad.argmin._as_cones import AsCones, AsSOCP
         from argrad.argmin._as_qp import AsQP
         from argrad.argmin._attributes import Declared
         from argrad.argmin._canonical import Canonical, checked_copy
@@ -48,7 +48,8 @@ class ConvexLayer(Smooth):
         own = checked_copy(problem, parameters, variables)
         form = Canonical(own, parameters, variables, "CLARABEL")
         self.is_qp = form.is_qp
-        self._program = AsQP(form) if form.is_qp else AsCones(own, [*parameters], [*variables])
+        program: Any = AsQP(form) if form.is_qp else AsCones(own, [*parameters], [*variables])
+        self._program = AsSOCP(form, program) if form.cones else program
         self._declared = [Declared(parameter) for parameter in parameters]
         self._shapes = [tuple(variable.shape) for variable in variables]
         self._size, self._recent = sum(map(math.prod, self._shapes)), Recent()

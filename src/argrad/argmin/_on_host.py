@@ -23,11 +23,18 @@ class Solved:
     """Arguments of `qp` by their places, in float64, each with one batch dimension or none."""
 
     def __init__(
-        self, arrays: dict[int, Any], rows: int, patterns: dict[int, Pattern], precision: int = 53
+        self,
+        arrays: dict[int, Any],
+        rows: int,
+        patterns: dict[int, Pattern],
+        precision: int = 53,
+        cones: tuple[int, ...] = (),
     ) -> None:
         n, first, rest = (arrays[i].shape[-1] if i in arrays else 0 for i in (1, 3, 5))
         keeps_hessian = rows == 1 or arrays[0].ndim + (0 in patterns) == 3
-        layout = Layout(n, first, first + rest, precision, int(not patterns), int(keeps_hessian))
+        layout = Layout(
+            n, first, first + rest, precision, int(not patterns), int(keeps_hessian), cones
+        )
         self._programs = Programs(layout, (rows,), arrays, patterns)
         self._records, status = self._programs.solve(False)
         self.status = np.full(rows, Status.OPTIMAL.value) if status is None else status
@@ -83,7 +90,7 @@ class Solved:
         strong = {3: y[:, :first] > 0, 6: y[:, m:] < 0, 7: y[:, m:] > 0}
         for i in strong.keys() & arrays.keys():
             arrays[i] = np.where(strong[i], arrays[i], -np.inf if i == 6 else np.inf)
-        loose = Solved(arrays, len(rows), own.patterns, own.layout.precision)
+        loose = Solved(arrays, len(rows), own.patterns, own.layout.precision, own.layout.cones)
         found, still_flat = loose._pairs(upstream[rows])
         is_better = loose.status == Status.OPTIMAL.value
         is_better[still_flat] = False

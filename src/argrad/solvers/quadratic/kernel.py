@@ -5,44 +5,32 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
-from argrad._native import compiled, is_past, keep_alive, now, step
+from argrad._native import compiled, is_past, keep_alive, step
 from argrad.solvers.answers import STALLED, Integers, Status
-from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
-from argrad.solvers.pacing import PATIENCE_NS
+from argrad.solvers.memory import Reals, address_of, clear, copy
 from argrad.solvers.products import add_multiple, largest, padded
 from argrad.solvers.quadratic.active_set import minimize
 from argrad.solvers.quadratic.adjoint import pull_back
 from argrad.solvers.quadratic.factors import factor_hessian, load_hessian
+from argrad.solvers.quadratic.plan import (
+    A_EQ,
+    A_UB,
+    B_EQ,
+    B_UB,
+    HESSIAN,
+    LINEAR,
+    LOWER,
+    UPPER,
+    QPBatch,
+    address,
+    allocate,
+    argument,
+    write_gradients,
+)
 from argrad.solvers.quadratic.state import BY_KERNEL, BY_SPARSE, HEAD, NOT_UNIQUE, QPWork
 
 _OPTIMAL, _INVALID = Status.OPTIMAL.value, Status.INVALID_DATA.value
-_Q, _LINEAR, _A_UB, _B_UB, _A_EQ, _B_EQ, _LOWER, _UPPER = range(8)
-
-
-class QPBatch(Struct):
-    """Three words follow for each argument: its address, its instances, and which serves a row."""
-
-    n: int
-    inequalities: int
-    m: int
-    precision: int  # of the data as given, in bits
-    keeps_hessian: int  # whether a record holds W
-    width: int
-    records: Reals
-    status: Ints
-    gradients: Reals
-
-
-_ARGUMENTS, _WORK_WORDS = QPBatch.words(), QPWork.words()
-
-
-@step
-def _argument(batch: QPBatch, which: int, row: int, size: int) -> Reals:
-    words = Ints(address_of(batch)) + (_ARGUMENTS + 3 * which)
-    place = Ints(words[2])[row] if words[2] else min(row, words[1] - 1)
-    return Reals(words[0]) + place * size
+_WORK_WORDS = QPWork.words()
 
 
 @step
@@ -66,14 +54,14 @@ def _load_rows(s: QPWork, given: Reals, first: int, count: int) -> bool:
 @step
 def _load_sides(s: QPWork, batch: QPBatch, row: int) -> int:
     n, m, first = s.n, s.m, batch.inequalities
-    b_ub, b_eq = _argument(batch, _B_UB, row, first), _argument(batch, _B_EQ, row, m - first)
+    b_ub, b_eq = argument(batch, B_UB, row, first), argument(batch, B_EQ, row, m - first)
     for p in range(first):
         s.low[p], s.high[p] = -math.inf, b_ub[p] / s.norm[p]
     for p in range(first, m):
         s.low[p] = s.high[p] = b_eq[p - first] / s.norm[p]
-    copy(s.low + m, _argument(batch, _LOWER, row, n), n)
-    copy(s.high + m, _argument(batch, _UPPER, row, n), n)
-    copy(s.q, _argument(batch, _LINEAR, row, n), n)
+    copy(s.low + m, argument(batch, LOWER, row, n), n)
+    copy(s.high + m, argument(batch, UPPER, row, n), n)
+    copy(s.q, argument(batch, LINEAR, row, n), n)
     valid, ordered = True, True
     for p in range(m + n):
         valid &= (s.low[p] < math.inf) & (s.high[p] > -math.inf)
@@ -138,63 +126,27 @@ def _save(s: QPWork, batch: QPBatch, record: Reals, gain: float) -> None:
             L[i * stride + j] = s.L[i * stride + j] * norm
 
 
-@step
-def _spread_gradients(first: Reals, record: Reals, dq: Reals, v: Reals, n: int, m: int) -> None:
-    """Two rows, laid out so that the gradient in a matrix is a product of two slices:
-
-    dq     x / 2   y   gradient in lower
-    -x   -dq / 2   v   gradient in upper
-    """
-    second, x, y = first + (m + 3 * n), record + HEAD, record + (HEAD + n)
-    for j in range(n):
-        first[j], first[n + j], second[j], second[n + j] = dq[j], x[j] / 2, -x[j], -dq[j] / 2
-        bound = second if y[2 * m + n + j] > 0 else first
-        bound[2 * n + m + j] = v[m + j]
-    copy(first + 2 * n, y, m)
-    copy(second + 2 * n, v, m)
-
-
 @compiled
-def spread_gradients(out: int, record: int, dq: int, n: int, m: int) -> None:
-    """From addresses, with v after dq."""
-    _spread_gradients(Reals(out), Reals(record), Reals(dq), Reals(dq) + n, n, m)
-
-
-@compiled
-def address(array: Any) -> int:
-    """Several times quicker than `ctypes` in Python."""
-    return int(np.int64(array.ctypes.data))
-
-
-@compiled
-def _new_work(batch: QPBatch, sizes: Integers) -> tuple[QPWork, Any]:
-    words = 2 * _WORK_WORDS
-    for size in sizes:
-        words += size
-    memory = np.empty(words, np.int64)
-    start = address(memory)
-    clear(Ints(start), words)
-    at = (start + 8 * _WORK_WORDS + 63) // 64 * 64
-    for field in range(len(sizes)):
-        memory[field] = at
-        at += 8 * sizes[field]
-    s = QPWork(start)
+def _new_work(batch: QPBatch, sizes: Integers, deadline_at: int) -> tuple[QPWork, Any]:
+    memory, deadline_at = allocate(_WORK_WORDS, sizes, deadline_at)
+    s = QPWork(address(memory))
     s.n, s.m, s.stride, s.rounding = batch.n, batch.m, padded(batch.n), 0.5**batch.precision
+    s.deadline_at = deadline_at
     return s, memory
 
 
 @compiled
 def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_at: int) -> int:
-    """Returns the first row left unfinished. The default deadline is a caller's patience."""
+    """Returns the first row left unfinished."""
     batch = QPBatch(plan.ctypes.data)
-    s, memory = _new_work(batch, sizes)
-    memory[-1] = now() + PATIENCE_NS
-    s.deadline_at = deadline_at or address(memory) + 8 * (len(memory) - 1)
+    s, memory = _new_work(batch, sizes, deadline_at)
     n, first, rest = s.n, batch.inequalities, s.m - batch.inequalities
     held, convexity, finite = (0, 0, 0), _OPTIMAL, True
     for row in range(start, stop):
-        Q = _argument(batch, _Q, row, n * n)
-        A_ub, A_eq = _argument(batch, _A_UB, row, first * n), _argument(batch, _A_EQ, row, rest * n)
+        if batch.status[row] == _OPTIMAL:  # by the sparse kernel
+            continue
+        Q = argument(batch, HESSIAN, row, n * n)
+        A_ub, A_eq = argument(batch, A_UB, row, first * n), argument(batch, A_EQ, row, rest * n)
         needed = (address_of(Q), address_of(A_ub), address_of(A_eq))
         if needed[0] != held[0]:
             s.epoch += 1
@@ -221,16 +173,16 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
 
 
 @compiled
-def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, _deadline_at: int) -> int:
+def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_at: int) -> int:
     """With g in the place of q, write the gradients of each row that the kernel solved."""
     batch = QPBatch(plan.ctypes.data)
-    s, memory = _new_work(batch, sizes)
+    s, memory = _new_work(batch, sizes, deadline_at)
     n, m, stride, held = s.n, s.m, s.stride, 0
     for row in range(start, stop):
         record, out = batch.records + row * batch.width, batch.gradients + row * 2 * (m + 3 * n)
         if record[0] != BY_KERNEL:
             continue
-        s.k, Q = int(record[1]), _argument(batch, _Q, row, n * n)
+        s.k, Q = int(record[1]), argument(batch, HESSIAN, row, n * n)
         working = record + (HEAD + n + 2 * (m + n))
         s.L = working + stride
         if batch.keeps_hessian:
@@ -247,7 +199,7 @@ def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, _deadline_
             s.inverse[i] = 1 / s.L[i * stride + i]
         for vector in (s.z, s.move, s.residual, s.spare):  # the last row's g may have been NaN
             clear(vector, stride)
-        copy(s.q, _argument(batch, _LINEAR, row, n), n)
+        copy(s.q, argument(batch, LINEAR, row, n), n)
         batch.status[row] = _OPTIMAL if pull_back(s) else NOT_UNIQUE
         clear(s.activity, m + n)
         for i in range(s.k):
@@ -255,6 +207,6 @@ def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, _deadline_
             s.activity[p] = s.r[i]
             if p >= m:
                 s.x[p - m] = 0.0
-        _spread_gradients(out, record, s.x, s.activity, n, m)
+        write_gradients(out, record, s.x, s.activity, n, m)
     keep_alive(memory)
     return stop

@@ -1,4 +1,4 @@
-"""A batch of quadratic programs: the kernel first where it fits, and the sparse path after it."""
+"""A batch of quadratic programs: the dense or the sparse kernel, and Clarabel for what is left."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -9,11 +9,13 @@ import numpy as np
 
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
 from argrad.solvers.pacing import run_rows
-from argrad.solvers.quadratic.kernel import address, pull_rows, solve_rows, spread_gradients
+from argrad.solvers.quadratic import kernel, sparse_kernel
+from argrad.solvers.quadratic.ordering import analyse, guess_ns
+from argrad.solvers.quadratic.plan import address, spread_gradients
 from argrad.solvers.quadratic.state import (
+    BY_KERNEL,
     BY_SPARSE,
     HEAD,
-    NOT_UNIQUE,
     UNSOLVED,
     record_width,
     work_sizes,
@@ -22,6 +24,7 @@ from argrad.solvers.threads import for_each
 
 NAMES = ("Q", "q", "A_ub", "b_ub", "A_eq", "b_eq", "lower", "upper")
 MATRICES = (0, 2, 4)
+ALWAYS_DENSE = 64  # variables
 _OPTIMAL = Status.OPTIMAL.value
 
 
@@ -40,8 +43,9 @@ class Layout(NamedTuple):
     inequalities: int
     m: int
     precision: int  # bits, of the coarsest argument
-    dense: int  # whether the kernel is used
+    dense: int  # whether the dense kernel may be used
     keeps_hessian: int
+    cones: tuple[int, ...] = ()  # see `analyse`; only the sparse kernel takes them
 
     @property
     def width(self) -> int:
@@ -66,6 +70,12 @@ def _absent(n: int) -> tuple[list[Floats], list[int]]:
     """What stands in for each argument, and the words of all those in a plan."""
     arrays: list[Floats] = [np.zeros(0)] * 6 + [np.full(n, -np.inf), np.full(n, np.inf)]
     return arrays, [word for array in arrays for word in (address(array), 1, 0)]
+
+
+@lru_cache(8)
+def _probe(n: int, m: int) -> Floats:
+    """A right-hand side that has no pattern: for the variables, and then for the constraints."""
+    return np.sin(np.arange(1.0, m + 2 * n + 1) ** 2)
 
 
 class Programs:
@@ -110,17 +120,22 @@ class Programs:
     def solve(self, stop_early: bool) -> tuple[Floats, Integers | None]:
         """Records, and statuses unless all are optimal. `stop_early` ends at the first failure."""
         layout = self.layout
-        records, status = np.empty((self.rows, layout.width)), np.empty(self.rows, np.int64)
-        if layout.dense:
+        records, status = np.empty((self.rows, layout.width)), np.zeros(self.rows, np.int64)
+        outputs = (records, status, status)
+        is_tried = self._run_sparse(sparse_kernel.solve_rows, outputs, layout.dense)
+        if layout.dense and not (is_tried and (status == _OPTIMAL).all()):
             cost = 500 + layout.n * (layout.n + layout.m) * (8 + layout.n // 12)
-            self._run(solve_rows, self.arrays, (records, status, status), cost)
-        else:
+            self._run(kernel.solve_rows, self.arrays, outputs, cost)
+        elif not is_tried:
             status[:] = STALLED
         failed = status != _OPTIMAL
         if not np.count_nonzero(failed):
             return records, None
         x, y, side = layout.parts(records)
-        records[failed, 0], x[failed], y[failed], side[failed] = UNSOLVED, np.nan, np.nan, 0
+        records[failed, :HEAD], x[failed], y[failed], side[failed] = UNSOLVED, np.nan, np.nan, 0
+
+        if layout.cones:
+            return records, status
 
         def solve_sparse(row: int) -> None:
             from argrad.solvers.quadratic import sparse
@@ -134,51 +149,51 @@ class Programs:
         return records, None if (status == _OPTIMAL).all() else status
 
     def are_singular(self, records: Floats) -> Any:
-        """Whether each KKT system fails for a right-hand side that has no pattern."""
-        n, m = self.layout.n, self.layout.m
-        probe = np.sin(np.arange(1.0, m + 2 * n + 1) ** 2)
-        probed = Programs(self.layout, self.batch, self.arrays | {1: probe[:n]}, self.patterns)
+        """Whether each KKT system fails for the probe."""
+        g = _probe(self.layout.n, self.layout.m)[: self.layout.n]
+        probed = Programs(self.layout, self.batch, self.arrays | {1: g}, self.patterns)
         singular = np.zeros(self.rows, bool)
-        singular[probed.pull_back(records, probe[n:])[1]] = True
+        singular[probed.pull_back(records, True)[1]] = True
         return singular
 
-    def pull_back(self, records: Floats, shifts: Floats | None = None) -> tuple[Floats, list[int]]:
-        """With g in the place of q: what `spread_gradients` writes, and the rows that have none.
+    def pull_back(self, records: Floats, probes: bool = False) -> tuple[Floats, list[int]]:
+        """With g in the place of q: what `write_gradients` writes, and the rows that have none.
 
-        `shifts` move the active inequalities, where those may be dependent.
+        If it `probes`, it also moves the active inequalities, where those may be dependent.
         """
         n, m = self.layout.n, self.layout.m
         gradients, status = np.zeros((self.rows, 2, m + 3 * n)), np.zeros(self.rows, np.int64)
-        if self.layout.dense:
-            self._run(pull_rows, (0, 1), (records, status, gradients), 300 + n * n)
+        outputs, is_small = (records, status, gradients), self.layout.dense and n <= ALWAYS_DENSE
+        if is_small or (records[:, 0] == BY_KERNEL).any():
+            self._run(kernel.pull_rows, (0, 1), outputs, 300 + n * n)
+        if not is_small and (records[:, 0] == BY_SPARSE).any():
+            self._run_sparse(sparse_kernel.pull_rows, outputs, probes, speed=8)
         flat = []
         for row in (status != _OPTIMAL).nonzero()[0].tolist():
-            if records[row, 0] == BY_SPARSE:
+            if records[row, 0] == BY_SPARSE and not self.layout.cones:
                 from argrad.solvers.quadratic import sparse
 
-                found = sparse.pull_back(
-                    self.instance(row), self.layout.parts(records[row])[2], shifts
-                )
+                side, shifts = self.layout.parts(records[row])[2], _probe(n, m)[n:]
+                found = sparse.pull_back(self.instance(row), side, shifts if probes else None)
                 if found is None:
                     flat.append(row)
                 else:
                     out, record = address(gradients[row]), address(records[row])
                     spread_gradients(out, record, address(found), n, m)
-            elif status[row] == NOT_UNIQUE:
+            elif records[row, 0] != UNSOLVED:
                 flat.append(row)
         return gradients, flat
 
-    def _flat(self, which: int, kept: list[Any]) -> tuple[int, int, int]:
+    def _flat(self, which: int, array: Any, rank: int, kept: list[Any]) -> tuple[int, int, int]:
         """An argument's words in a plan, with its memory `kept`. No instance is copied per row."""
-        array, rank = self.arrays[which], 2 if which in MATRICES else 1
-        if pattern := self.patterns.get(which):
+        if rank == 2 and (pattern := self.patterns.get(which)):
             entries, array = array, np.zeros(array.shape[:-1] + pattern.shape)
             places: Any = (..., pattern.rows, pattern.columns)
             np.add.at(array, places, entries)
-        elif rank == 1 and (not array.ndim or array.shape[-1] == 1):
+        elif which not in MATRICES and (not array.ndim or array.shape[-1] == 1):
             array = np.full((*array.shape[:-1], self.layout.length(which)), array)
         if 0 in array.strides:
-            array = array[tuple(slice(None if step else 1) for step in array.strides[:-rank])]
+            array = _once(array, rank)
         array = np.ascontiguousarray(array, np.float64)
         kept.append(array)
         count = math.prod(array.shape[:-rank])
@@ -188,18 +203,57 @@ class Programs:
         kept.append(np.broadcast_to(places, self.batch).flatten())
         return address(array), count, address(kept[-1])
 
+    def _plan(self, arrays: dict[int, Any], outputs: Any, extras: Any = (0, 0)) -> list[Any]:
+        """The words of a `QPBatch`, and then all that they point to."""
+        absent, words = _absent(self.layout.n)
+        words, kept = words.copy(), [absent, outputs]
+        for which, array in arrays.items():
+            rank = 2 if which in MATRICES and not extras[0] else 1
+            words[3 * which : 3 * which + 3] = self._flat(which, array, rank, kept)
+        head = (*self.layout[:4], self.layout.keeps_hessian, outputs[0].strides[0] // 8, *extras)
+        return [np.array([*head, *map(address, outputs), *words]), kept]
+
     def _run(
         self, function: Callable[..., int], needed: Iterable[int], outputs: Any, ns_per_row: int
     ) -> None:
-        rows, layout = self.rows, self.layout
-        if not rows:
-            return
-        absent, words = _absent(layout.n)
-        words, kept = words.copy(), [absent, outputs]
-        for which in needed:
-            words[3 * which : 3 * which + 3] = self._flat(which, kept)
-        head = (*layout[:4], layout.keeps_hessian, outputs[0].strides[0] // 8)
-        plan = np.array([*head, *map(address, outputs), *words])
-        held = (plan, work_sizes(layout.n, layout.m), kept)
-        # Each span factors what its rows share, so there are few.
-        run_rows(lambda *span: function(*held[:2], *span), rows, ns_per_row, spans_per_thread=1)
+        if self.rows:
+            held = self._plan({which: self.arrays[which] for which in needed}, outputs)
+            sizes = work_sizes(self.layout.n, self.layout.m)
+            # Each span factors what its rows share, so there are few.
+            run_rows(lambda *span: function(held[0], sizes, *span), self.rows, ns_per_row, 1)
+
+    def _run_sparse(
+        self, function: Callable[..., int], outputs: Any, probes: int, speed: int = 1
+    ) -> bool:
+        """False, with nothing done, if the factors would be too full to pay."""
+        n, first, m = self.layout[:3]
+        if not self.rows or (self.layout.dense and n <= ALWAYS_DENSE):
+            return False
+        # It must promise half the time that the dense kernel takes when most constraints bind.
+        most_ns = n * n * (n + 75) / 10 - 25_000 if self.layout.dense else math.inf
+        arrays, places, entries = dict(self.arrays), [], 0
+        for which in MATRICES:
+            if which in self.patterns:
+                places.append(self.patterns[which][:2])
+                continue
+            matrices = _once(arrays.get(which, np.zeros((0, n))), 2)
+            batch = tuple(range(matrices.ndim - 2))
+            entries += np.count_nonzero(matrices[(0,) * len(batch)] != 0) // (1 if which else 2)
+            if guess_ns(n + m, entries, 0) > most_ns:
+                return False
+            places.append(np.divmod(np.flatnonzero((matrices != 0).any(batch)), n))
+            arrays[which] = matrices[(..., *places[-1])]
+        analysis = analyse(n, first, m, places, self.layout.cones)
+        if not analysis or analysis.ns_per_row > most_ns:
+            return False
+        probe, sizes = _probe(n, m), sparse_kernel.work_sizes(n + m, analysis)
+        extras = (analysis.graph.address, address(probe) if probes else 0)
+        held = (*self._plan(arrays, outputs, extras), analysis, probe)
+        cost = analysis.ns_per_row // speed
+        run_rows(lambda *span: function(held[0], sizes, *span), self.rows, cost, 4)
+        return True
+
+
+def _once(array: Any, rank: int) -> Any:
+    """Without the repeats of a broadcast."""
+    return array[tuple(slice(None if step else 1) for step in array.strides[:-rank])]

@@ -8,14 +8,10 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from argrad.solvers.answers import Floats
+from argrad.solvers.quadratic.ordering import UNPIVOTED
 
 # The regularisation, and how to factor. A quasi-definite matrix needs no pivoting, which saves
 # fill; pivoting allows the far smaller regularisation that an ill-conditioned system needs.
-UNPIVOTED = {
-    "permc_spec": "MMD_AT_PLUS_A",
-    "diag_pivot_thresh": 0,
-    "options": {"SymmetricMode": True},
-}
 _METHODS: tuple[tuple[float, dict[str, Any]], ...] = ((3e-8, UNPIVOTED), (1e-12, {}))
 
 

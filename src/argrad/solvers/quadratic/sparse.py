@@ -15,14 +15,14 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse.linalg import splu
 
 from argrad.solvers.answers import Floats, Status
-from argrad.solvers.quadratic.saddle import UNPIVOTED, Saddle, size
-from argrad.solvers.quadratic.state import NOISE, NOT_CONVEX
+from argrad.solvers.quadratic.ordering import UNPIVOTED
+from argrad.solvers.quadratic.saddle import Saddle, size
+from argrad.solvers.quadratic.state import FAR, NOISE, NOT_CONVEX
 from argrad.solvers.threads import Cancellation, cancellation
 
 Point = tuple[Floats, Floats, Floats]  # x, y and side, as in a record
 # Of each attempt. The first also does without Clarabel's safeguards.
 _TOLERANCES = (1e-10, 1e-11, 1e-13)
-_FAR = 1e8  # a bound this many times the typical one is left to the polish
 
 
 class _Scaled(NamedTuple):
@@ -172,9 +172,7 @@ def _interior_point(
     """With a guess at the active set: where the multiplier is larger than the slack."""
     (m, n), weight, fixed = A.shape, max(size(q), 1.0), low == high
     rows = sparse.vstack((A, sparse.eye_array(n, format="csr")), "csr")
-    kinds = [
-        np.flatnonzero(kind) for kind in (fixed, ~fixed & (high < _FAR), ~fixed & (low > -_FAR))
-    ]
+    kinds = [np.flatnonzero(kind) for kind in (fixed, ~fixed & (high < FAR), ~fixed & (low > -FAR))]
     places, signs = np.concatenate(kinds), np.repeat([1.0, 1.0, -1.0], list(map(len, kinds)))
     b = np.where(signs > 0, high[places], -low[places])
     cones = [clarabel.ZeroConeT(len(kinds[0])), clarabel.NonnegativeConeT(len(b) - len(kinds[0]))]

@@ -4,9 +4,10 @@ Constraints are numbered: the rows of A_ub, those of A_eq, then one for each var
 read low <= a'x <= high. A multiplier y is positive at `high` and negative at `low`, so that
 Qx + q + A'y = 0. A record is a row of reals:
 
-    route, size of the working set, x, y, side (+1 or -1 where a constraint counts as active)
+    route, a number, x, y, side (+1 or -1 where a constraint counts as active)
 
-and, from the kernel, the working set with its factors.
+From the dense kernel, that number is the size of the working set, which follows with its factors.
+From the sparse kernel it is the factor on the objective, and else 0.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from argrad.solvers.products import padded
 UNSOLVED, BY_KERNEL, BY_SPARSE = 0, 1, 2  # routes
 NOT_CONVEX, NOT_UNIQUE = -1, -2  # beside the numbers of `Status`
 HEAD = 2  # the place of x in a record
+FAR = 1e8  # a bound this many times the typical one is left to the polish
 NOISE = 1e-13  # a curvature or a residual of this relative size is none
 
 
