@@ -174,7 +174,7 @@ def _minimize(s: SparseWork, batch: QPBatch, row: int) -> bool:
         return False
     lower, upper = argument(batch, LOWER, row, n), argument(batch, UPPER, row, n)
     x, y, record[0] = record + HEAD, record + (HEAD + n), BY_SPARSE
-    record[1] = gain
+    record[1] = gain / s.weight
     copy(y + (m + n), s.side, m + n)
     for p in range(m):
         y[p] = s.y[p] * s.scales[p] / gain
@@ -213,12 +213,12 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
 
 
 @step
-def _restore_cones(s: SparseWork, batch: QPBatch, row: int, record: Reals) -> None:
+def _restore_cones(s: SparseWork, batch: QPBatch, row: int, record: Reals, gain: float) -> None:
     """Their blocks of K at the answer."""
     n, m = batch.n, s.m
     _load_sides(s, batch, row)
     for p in range(m):
-        s.point[p] = record[HEAD + n + p] * record[1] / s.scales[p]
+        s.point[p] = record[HEAD + n + p] * gain / s.scales[p]
     for j in range(n):
         s.point[m + j] = record[HEAD + j] / s.scales[m + j]
     settle(s)
@@ -230,7 +230,7 @@ def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_a
     batch = QPBatch(plan.ctypes.data)
     memory, deadline_at = allocate(_WORK_WORDS, sizes, deadline_at)
     s, held, n, m = SparseWork(address(memory)), np.int64(-1), batch.n, batch.m
-    s.graph, s.m, s.weight = KKTGraph(batch.graph), m, 1.0
+    s.graph, s.m = KKTGraph(batch.graph), m
     for row in range(start, stop):
         record, out = batch.records + row * batch.width, batch.gradients + row * 2 * (m + 3 * n)
         if is_past(deadline_at):
@@ -241,9 +241,10 @@ def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_a
         if not _is_shared(s, batch, row, held):
             _load_matrices(s, batch, row)
             held = row
-        gain, s.side = record[1] or s.gain or 1.0, record + (HEAD + m + 2 * n)
+        gain, s.side = s.gain or record[1] or 1.0, record + (HEAD + m + 2 * n)
+        s.weight = gain / (record[1] or gain)
         if s.graph.cones:
-            _restore_cones(s, batch, row, record)
+            _restore_cones(s, batch, row, record, gain)
         size = _load_costs(s, batch, row, gain)
         clear(s.point, m + n)
         clear(s.target, m)

@@ -7,7 +7,7 @@ Qx + q + A'y = 0. A record is a row of reals:
     route, a number, x, y, side (+1 or -1 where a constraint counts as active)
 
 From the dense kernel, that number is the size of the working set, which follows with its factors.
-From the sparse kernel it is the factor on the objective, and else 0.
+From the sparse kernel it is a usual ratio of x to y, and else 0.
 """
 
 from __future__ import annotations
