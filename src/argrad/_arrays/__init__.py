@@ -32,6 +32,9 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
                              the value of an `Objective`, with the gradient that it gives
     apply(smooth, settings, inputs)
                              `smooth.forward`, with `smooth.backward` as its gradient in all inputs
+    hasten(general, quick, inputs)
+                             `general(*inputs)`, with all its derivatives; where the first will do,
+                             `quick(wanted, *views)` gives that value and its pullback, in NumPy
     on_cpu(x)                whether a host call is free of copies
     gpu_of(x)                the `Gpu` that x is on, or None
     repeat(body, state, count), repeat_while(condition, body, state)

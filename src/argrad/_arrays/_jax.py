@@ -260,6 +260,12 @@ def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Array, ...]) 
     return function(*[varying_as(inputs, x) for x in inputs])
 
 
+def hasten(general: Any, quick: Any, inputs: tuple[Array, ...]) -> Array:
+    if _is_concrete(inputs) and not gpu_of(inputs[0]):
+        return _on_numpy(lambda *views: _numpy.hasten(general, quick, views), *inputs)
+    return general(*inputs)
+
+
 def repeat(body: Callable[[Any], Any], state: Any, count: int) -> Any:
     return jax.lax.fori_loop(0, count, lambda _, state: body(state), state)
 

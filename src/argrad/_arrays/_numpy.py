@@ -141,6 +141,10 @@ def apply(
     return smooth.forward(settings, *inputs)
 
 
+def hasten(general: Any, quick: Any, inputs: tuple[Array, ...]) -> Array:
+    return quick((False,) * len(inputs), *inputs)[0]
+
+
 def on_cpu(x: Array) -> bool:
     return True
 

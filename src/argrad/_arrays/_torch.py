@@ -7,7 +7,8 @@ Both are slow to dispatch, so plain tensors on the CPU take a short way, through
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any
 
@@ -388,6 +389,40 @@ def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Tensor, ...])
         return _PlainSmooth.apply(smooth, settings, *inputs)
     # vmap would take a bare tuple for several arguments.
     return GeneralSmooth.apply(smooth, SimpleNamespace(values=settings), *inputs)
+
+
+class _Hastened(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, general: Any, quick: Any, *inputs: Tensor) -> Tensor:
+        y, ctx.pull_back = quick(*map(to_numpy, inputs))
+        ctx.general = general
+        ctx.save_for_backward(*inputs)
+        return torch.from_numpy(y)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        inputs, wanted, goes_on = (
+            ctx.saved_tensors,
+            ctx.needs_input_grad[2:],
+            torch.is_grad_enabled(),
+        )
+        is_batched = torch._C._functorch.is_legacy_batchedtensor(upstream)
+        if is_plain((upstream,)) and not goes_on and not is_batched:
+            found = map(torch.from_numpy, compress(ctx.pull_back(to_numpy(upstream)), wanted))
+        else:
+            with torch.enable_grad():
+                own = [x.view_as(x) for x in inputs]  # one input may be made from another
+                y, sources = ctx.general(*own), list(compress(own, wanted))
+            options = {"create_graph": goes_on, "materialize_grads": True}
+            found = iter(torch.autograd.grad(y, sources, upstream, **options))  # type: ignore
+        return None, None, *[next(found) if is_wanted else None for is_wanted in wanted]
+
+
+def hasten(general: Any, quick: Any, inputs: tuple[Tensor, ...]) -> Any:
+    if not is_plain(inputs):
+        return general(*inputs)
+    wanted = tuple([x.requires_grad and torch.is_grad_enabled() for x in inputs])
+    return _Hastened.apply(general, partial(quick, wanted), *inputs)
 
 
 class _PlainValue(torch.autograd.Function):

@@ -120,7 +120,7 @@ def _settings(shapes: Any, sparse: Any, input_count: int, precision: int) -> Any
     digits = "".join([str(which) for which, _ in shapes[:input_count]])
     for which, shape in sparse:
         named[which] = named[which][:-1] + shape
-    (n, first, m), batch = _check_shapes({i: named[i] for i in _ORDER if i in named})
+    (n, first, m), batch = check_shapes({i: named[i] for i in _ORDER if i in named})
     dense = n <= (MOST_SPARSE if sparse else MOST_DENSE)
     keeps_hessian = math.prod(named[0][:-2]) > 1 or math.prod(batch) == 1
     layout = (n, first, m, precision, 1 if dense else 0, 1 if keeps_hessian else 0)
@@ -183,7 +183,7 @@ def _convert(given: dict[int, Any]) -> tuple[Any, dict[int, Array], dict[int, Ar
     return backend, inputs, constants, dtype, precision
 
 
-def _check_shapes(shapes: dict[int, tuple[int, ...]]) -> Any:
+def check_shapes(shapes: dict[int, tuple[int, ...]]) -> Any:
     """(variables, inequalities, all rows), and the shape of the batch."""
     for one, other in ((2, 3), (3, 2), (4, 5), (5, 4)):
         if one in shapes and other not in shapes:

@@ -1,13 +1,16 @@
 """Projected gradient on a quadratic program, differentiated through its steps."""
 
 import math
+from functools import partial
 from typing import Any
 
-from argrad._arrays import Array
-from argrad._arrays.shapes import joint
+import numpy as np
+
+from argrad._arrays import Array, Host, Output, backend_of
 from argrad.argmin._arguments import convert
-from argrad.argmin._qp import qp
-from argrad.errors import InputError, check_count
+from argrad.argmin._box_steps import box_steps, suits
+from argrad.argmin._qp import check_shapes, qp
+from argrad.errors import check_count
 
 
 def unrolled_qp(
@@ -31,54 +34,83 @@ def unrolled_qp(
     given = [x for x in rows if hasattr(x, "__dlpack__")]  # they, too, may set the backend
     bounds = (-math.inf if lower is None else lower, math.inf if upper is None else upper)
     backend, (q, Q, low, high, *_), dtype = convert((q, Q, *bounds, *given))
-    xp, still = backend.xp, backend.stop_gradient
-    # A program that 0 solves at once, and that fails if the shapes, numbers or curvature are bad.
-    faults = xp.where(xp.isfinite(q), 0.0, still(q))
-    width = _widths(still(low), still(high))
-    x = 0 * qp(still(Q), faults, lower=-width, upper=width)
+    xp, is_box = backend.xp, all(row is None for row in rows)
+    (n, _, _), batch = check_shapes({1: q.shape, 0: Q.shape, 6: low.shape, 7: high.shape})
+    rank, Q = len(batch) + 1, (Q + Q.mT) / 2
+    checked = (
+        xp.broadcast_to(q, (*batch, n)) if q.shape[:-1] != batch else q,
+        _padded(Q, rank + 1),
+    )
+    checked += (_padded(low, rank), _padded(high, rank))
+    (x,) = backend.host_call(
+        _CHECK, "", tuple(map(backend.stop_gradient, checked)), 1, (Output((n,)),)
+    )
 
-    identity = xp.eye(x.shape[-1], dtype=x.dtype, device=getattr(x, "device", None))
-    is_box = all(row is None for row in rows)
+    identity = xp.eye(n, dtype=x.dtype, device=getattr(x, "device", None))
     # A clip is one operation for four, but at a tie JAX's would halve the gradient.
     clips = all(type(bound) in (int, float) for bound in bounds) and not hasattr(x, "at")
-    if is_box:
-        low, high = _padded(low, x.ndim), _padded(high, x.ndim)
 
-    def project(x: Array) -> Array:
+    def project(x: Array, low: Array, high: Array) -> Array:
         if not is_box:
             return backend.cast(qp(identity, -x, *rows, low, high), x.dtype)
         return x.clip(*bounds) if clips else xp.where(x < low, low, xp.where(x > high, high, x))
 
-    x = project(x)
-    Q, q = _padded((Q + Q.mT) / 2, x.ndim + 1), _padded(q, x.ndim)
+    def general(x: Array, M: Array, pull: Array, *box: Array) -> Array:
+        def step(x: Array) -> Array:
+            return project(
+                (x @ M if M.ndim == 2 else (x[..., None, :] @ M)[..., 0, :]) + pull, *box
+            )
+
+        return backend.repeat(step, x, steps)
+
+    box = checked[2:] if is_box else (low, high)
+    x = project(x, *box)
+    Q = Q.reshape(n, n) if math.prod(Q.shape[:-2]) == 1 else _padded(Q, x.ndim + 1)
     L = curvature(xp, Q)
-    M, pull = _padded(identity, Q.ndim) - Q / L, q / -L[..., 0]
-    is_shared = math.prod(M.shape[:-2]) == 1
-    M = M.reshape(M.shape[-2:]) if is_shared else M
+    M, pull = _padded(identity, Q.ndim) - Q / L, _padded(q, x.ndim) / -_padded(L[..., 0], x.ndim)
+    if is_box and suits(x, M, steps):
+        x = backend.hasten(general, partial(box_steps, steps), (x, M, pull, *box))
+    else:
+        x = general(x, M, pull, *box)
+    return backend.cast(x, dtype)
 
-    def step(x: Array) -> Array:
-        return project((x @ M if is_shared else (x[..., None, :] @ M)[..., 0, :]) + pull)
 
-    return backend.cast(backend.repeat(step, x, steps), dtype)
+class _Check(Host):
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        """Zeros in the shape of q, unless its numbers, those of Q or the bounds are bad."""
+        q, Q, low, high = arrays
+        if not (np.isfinite(q).all() and (low < high).all() and _is_definite(Q)):
+            with np.errstate(invalid="ignore"):
+                width = high - low
+            # A program that 0 solves at once, and whose errors name the row and the cause.
+            qp(Q, np.where(np.isfinite(q), 0.0, q), lower=-width, upper=width)
+        return (np.zeros(q.shape, q.dtype),)
+
+
+_CHECK = _Check()
+
+
+def _is_definite(Q: Array) -> bool:
+    """False where it is in doubt."""
+    with np.errstate(all="ignore"):
+        if (abs(Q).sum(-1) - 2 * Q.diagonal(0, -2, -1) <= 0).all():
+            return True
+        try:
+            return bool(np.isfinite(np.linalg.cholesky(Q)).all())
+        except np.linalg.LinAlgError:
+            return False
 
 
 def _padded(x: Array, rank: int) -> Array:
-    return x.reshape((1,) * (rank - x.ndim) + tuple(x.shape))
-
-
-def _widths(low: Array, high: Array) -> Array:
-    rank = max(low.ndim, high.ndim)
-    shapes = [tuple(_padded(x, rank).shape) for x in (low, high)]
-    if joint(shapes[0], shapes[1]) is None:
-        raise InputError(f"lower and upper do not broadcast: they have shapes {shapes}.")
-    return _padded(high, rank) - _padded(low, rank)
+    return x if x.ndim == rank else x.reshape((1,) * (rank - x.ndim) + tuple(x.shape))
 
 
 def curvature(xp: Any, Q: Array) -> Array:
-    """The 8-norm of Q's eigenvalues: smooth, and at most n ** (1 / 8) times the largest."""
-    size = xp.max(abs(Q), axis=(-2, -1), keepdims=True)
+    """The 8-norm of the eigenvalues of Q = Q': smooth, at most n ** (1 / 8) times the largest."""
+    size = xp.max(abs(backend_of(Q).stop_gradient(Q)), axis=(-2, -1), keepdims=True)
     is_flat = size == 0
-    size = xp.where(is_flat, 1.0, size)
-    square = (Q / size) @ (Q / size)
-    power = xp.sum((square @ square) ** 2, axis=(-2, -1), keepdims=True)
-    return size * xp.where(is_flat, 1.0, power) ** 0.125
+    size = size + is_flat
+    power = Q / size
+    for _ in range(2):
+        power = power @ power.mT  # NumPy sees the symmetry, and does half the work
+    return size * (xp.sum(power * power, axis=(-2, -1), keepdims=True) + is_flat) ** 0.125
