@@ -9,6 +9,7 @@ from interfaces import ALL, JIT, NUMPY, SHARDED, TORCH, on
 
 import argrad as ag
 from argrad.argmin import ConvexLayer
+from argrad.solvers.quadratic import programs
 
 RNG = np.random.default_rng(0)
 G, TALL, SQUARE = RNG.normal(size=(5, 4)), RNG.normal(size=(6, 4)), RNG.normal(size=(4, 4))
@@ -81,6 +82,24 @@ def ball():
     return cp.Minimize(cp.sum_squares(x - 3 * p)), [cp.norm(A @ x) <= radius], [x]
 
 
+def groups():
+    """Cones at their tips, on their edges and slack, among linear rows."""
+    x, p, weight = cp.Variable(12), cp.Parameter(12), cp.Parameter(nonneg=True)
+    norms = cp.sum(cp.norm(cp.reshape(x, (2, 6), order="F"), axis=0))
+    limits = [cp.norm(x) <= 99, cp.sum_squares(G @ x[:4] - 0.1) <= 1, x >= -0.3, x[4] == x[6]]
+    return cp.Minimize(cp.sum_squares(x - p) + (1 + weight) * norms), limits, [x]
+
+
+def risk_limit():
+    w, mean = cp.Variable(4, nonneg=True), cp.Parameter(4)
+    return cp.Maximize(mean @ w), [cp.sum(w) == 1, cp.norm(w - 0.2) <= 0.4], [w]
+
+
+def total_variation():
+    x, p = cp.Variable(90), cp.Parameter(90)
+    return cp.Minimize(cp.sum_squares(x - p) + cp.norm1(cp.diff(x))), [cp.sum(x) == 0], [x]
+
+
 def entropy():
     x, p = cp.Variable(4), cp.Parameter(4)
     return cp.Maximize(p @ x + cp.sum(cp.entr(x))), [cp.sum(x) == 1], [x]
@@ -92,7 +111,8 @@ def semidefinite():
 
 
 QPS = [least_squares, every_argument, portfolio, slack_norms, tight_norms, matrices, bounded]
-QPS += [linear, long_chain]
+QPS += [linear, long_chain, total_variation]
+SOCPS = [ball, groups, risk_limit]
 
 
 def build(form):
@@ -111,7 +131,7 @@ def draw(parameter, rng, batch=()):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("form", [*QPS, ball, entropy, semidefinite])
+@pytest.mark.parametrize("form", [*QPS, *SOCPS, entropy, semidefinite])
 @pytest.mark.parametrize("shared", [0, 1])
 def test_values_are_cvxpys_and_gradients_are_finite_differences(form, shared):
     (problem, variables, layer), rng = build(form), np.random.default_rng(shared)
@@ -133,7 +153,7 @@ def test_values_are_cvxpys_and_gradients_are_finite_differences(form, shared):
     sum(
         (x * torch.tensor(d)).sum() for x, d in zip(layer(*tensors), weights, strict=True)
     ).backward()
-    h, tolerance = (1e-6, 1e-6) if layer.is_qp else (1e-3, 1e-2)
+    h, tolerance = (1e-6, 1e-6) if form in QPS + SOCPS else (1e-3, 1e-2)
     for i, p in enumerate(parameters):
         move = draw(p, rng, batches[i])
         ends = [layer(*values[:i], values[i] + t * move, *values[i + 1 :]) for t in (h, -h)]
@@ -170,10 +190,26 @@ def test_every_transform(interface):
 def test_a_cone_has_its_closed_form_gradient(interface):
     layer, norms = projection(cone=True), np.linalg.norm(POINTS, axis=1)
     gradient = interface.gradient(lambda radius, p: layer(p, radius)[0], RADII, POINTS)
-    np.testing.assert_allclose(gradient, POINTS.sum(1) / norms * (norms > RADII), atol=1e-4)
+    np.testing.assert_allclose(gradient, POINTS.sum(1) / norms * (norms > RADII), atol=1e-12)
 
 
-def test_a_cone_solver_is_used_again_only_after_its_gradient():
+@pytest.mark.parametrize("margin", [1e-5, -1e-5])
+def test_the_gradient_of_a_ball_is_exact_near_its_edge(margin):
+    layer, way = projection(cone=True), np.array([0.6, 0.8, 0])
+    jacobian = torch.func.jacrev(lambda p: layer(p, 1.0)[0])(torch.tensor(way * (1 + margin)))
+    right = (np.eye(3) - np.outer(way, way)) / (1 + margin) if margin > 0 else np.eye(3)
+    np.testing.assert_allclose(jacobian, right, atol=1e-9)
+
+
+def test_a_cone_program_with_many_minimisers_still_has_some_gradient():
+    x, p = cp.Variable(3), cp.Parameter(2)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x[:2] - p)), [cp.norm(x) <= 9])
+    layer = ConvexLayer(problem, [p], [x])
+    np.testing.assert_allclose(TORCH.gradient(lambda p: layer(p)[0], np.ones(2)), 1, atol=1e-3)
+
+
+def test_a_cone_solver_is_used_again_only_after_its_gradient(monkeypatch):
+    monkeypatch.setattr(programs, "analyse", lambda *_: None)  # so that Moreau gets it
     layer, points = projection(cone=True), torch.tensor(POINTS)
     norms = np.linalg.norm(POINTS, axis=1)
     for _ in range(2):
@@ -243,9 +279,9 @@ def test_slack_constraints_leave_the_gradient_alone_at_their_kinks():
 @pytest.mark.parametrize("scale", [1e-10, 1e-5, 1e10])
 def test_a_cone_at_any_scale(scale):
     layer, p = projection(cone=True), scale * np.array([3.0, 4, 0])
-    np.testing.assert_allclose(layer(p, scale)[0] / scale, [0.6, 0.8, 0], atol=1e-5)
+    np.testing.assert_allclose(layer(p, scale)[0] / scale, [0.6, 0.8, 0], atol=1e-10)
     gradient = TORCH.gradient(lambda p: layer(p, scale)[0][0], p)
-    np.testing.assert_allclose(gradient, [0.128, -0.096, 0], atol=1e-4)
+    np.testing.assert_allclose(gradient, [0.128, -0.096, 0], atol=1e-10)
 
 
 def test_an_infinite_bound_is_none_and_an_unbounded_row_raises():

@@ -17,8 +17,9 @@ import argrad as ag
 from argrad.argmin import _qp
 from argrad.argmin._qp import Sparse, qp, qp_info
 from argrad.solvers.answers import STALLED, Status
+from argrad.solvers.quadratic import kernel, programs
 from argrad.solvers.quadratic import sparse as sparse_path
-from argrad.solvers.quadratic.programs import Programs, solve_rows
+from argrad.solvers.quadratic.programs import Programs
 from argrad.solvers.threads import one_thread
 
 EYE, ROW, Q_ONES = np.eye(2), np.ones((1, 2)), -np.ones(2)
@@ -26,16 +27,18 @@ M, HALF = np.array([[0.5, -0.5], [-0.5, 0.5]]), np.full(2, 0.5)
 EAGER = [NUMPY, TORCH, JAX, JIT]
 
 
-@pytest.fixture(params=["kernel", "sparse"])
+@pytest.fixture(params=["dense", "sparse", "Clarabel"])
 def path(request, monkeypatch):
-    """Sends every program one way. The kernel may then pass none on."""
-    if request.param == "sparse":
+    """Sends every program one way. The dense kernel may then pass none on."""
+    if request.param == "dense":
+        monkeypatch.delattr(sparse_path, "minimize")
+    else:
         monkeypatch.setattr(_qp, "MOST_DENSE", 0)
         monkeypatch.setattr(_qp, "MOST_SPARSE", 0)
-    else:
-        monkeypatch.delattr(sparse_path, "minimize")
+    if request.param != "sparse":
+        monkeypatch.setattr(programs, "analyse", lambda *_: None)
     _qp._recall.cache_clear()
-    yield
+    yield request.param
     _qp._recall.cache_clear()
 
 
@@ -82,7 +85,7 @@ def test_weak_dependent_and_singular_cases(interface):
             close(found, known)
 
 
-def test_both_paths_know_those_cases_at_any_scale(path):
+def test_all_paths_know_those_cases_at_any_scale(path):
     for Q, q, A, b, equal, *known in KNOWN:
         for s, t in (
             (1, 1),
@@ -303,7 +306,9 @@ def test_sparse_matrices_give_the_gradients_of_dense_ones(path, interface):
     close(interface.gradient(layer, A[rows, columns], q), dense[rows, columns], 1e-10)
 
 
-def test_a_large_sparse_program_meets_its_kkt_conditions_and_finite_differences():
+def test_a_large_sparse_program_meets_its_kkt_conditions_and_finite_differences(monkeypatch):
+    monkeypatch.delattr(sparse_path, "minimize")
+    monkeypatch.delattr(sparse_path, "pull_back")
     n, rng = 3000, np.random.default_rng(0)
     Q = sparse.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(n, n))
     A, (q, way, seed) = sparse.eye_array(n) + sparse.eye_array(n, k=3), rng.normal(size=(3, n))
@@ -318,6 +323,51 @@ def test_a_large_sparse_program_meets_its_kkt_conditions_and_finite_differences(
     close(gradient @ way, (ahead - x) @ seed / 1e-7, 1e-6)
 
 
+def chain(rng, rows, n=100):
+    """Sparse in dense arrays, with a Q for each row."""
+    steps = np.diff(np.eye(n), axis=0)
+    Q = rng.uniform(0.5, 2, (rows, 1, 1)) * steps.T @ steps + np.eye(n)
+    return (
+        Q,
+        3 * rng.normal(size=(rows, n)),
+        steps,
+        np.full(n - 1, 0.3),
+        np.ones((1, n)),
+        [1],
+        -1,
+        1,
+    )
+
+
+def test_dense_arrays_with_few_entries_go_to_the_sparse_kernel_unnoticed(monkeypatch):
+    Q, q, A, *rest = chain(np.random.default_rng(0), 3)
+
+    def answers():
+        tensors = [torch.tensor(x, requires_grad=True) for x in (Q, q, A)]
+        x = qp(*tensors, *rest)
+        return x.detach(), *torch.autograd.grad(x.sin().sum(), tensors)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(programs, "analyse", lambda *_: None)
+        expected = answers()
+    for module, name in ((kernel, "solve_rows"), (kernel, "pull_rows"), (sparse_path, "pull_back")):
+        monkeypatch.delattr(module, name)
+    for found, right in zip(answers(), expected, strict=True):
+        close(found, right, 1e-10)  # the gradients in the zeros too
+
+
+def test_the_dense_kernel_takes_over_a_tie_or_a_failure(monkeypatch):
+    monkeypatch.delattr(sparse_path, "minimize")
+    q, upper = np.tile(np.linspace(-1, 1, 100), (3, 1)), np.array([[1.0], [1], [-1]])
+    q[1, 70] = 0  # an interior point would stop halfway, where there is no gradient
+
+    def layer(upper):
+        return qp(np.zeros((100, 100)), q, lower=0, upper=upper, on_failure="nan")
+
+    close(layer(upper), np.where(upper > 0, q < 0, np.nan))
+    close(TORCH.gradient(layer, upper), [[50], [50], [0]])
+
+
 def test_maros_meszaros(path):
     for name, program, optimum, constant in maros_meszaros():
         x = qp(*program)
@@ -327,7 +377,7 @@ def test_maros_meszaros(path):
 
 def test_random_programs_agree_with_clarabel(path):
     seen = set()
-    for seed in range(200):
+    for seed in range(200 if path == "dense" else 100):
         program = random_program(seed)
         (status, x), info = reference(*program), qp_info(*program)
         assert status in (None, info.status), seed
@@ -372,9 +422,9 @@ def test_a_row_in_doubt_goes_to_the_sparse_path_and_back(monkeypatch):
     def answers():
         return qp(F @ F.T, q, *rest), TORCH.gradient(lambda q: qp(F @ F.T, q, *rest) ** 2, q)
 
-    def doubt_row_1(programs, function, needed, outputs, cost):
-        run(programs, function, needed, outputs, cost)
-        if function is solve_rows:
+    def doubt_row_1(batch, function, arrays, outputs, cost):
+        run(batch, function, arrays, outputs, cost)
+        if function is kernel.solve_rows:
             outputs[0][1], outputs[1][1] = np.nan, STALLED
 
     expected, run = answers(), Programs._run

@@ -63,6 +63,21 @@ def test_a_box_has_second_derivatives():
     np.testing.assert_allclose(hessian, right, atol=1e-12)
 
 
+@pytest.mark.parametrize("own", [Q, Q[0], Q[:1], Q[:2, None]], ids=["own", "shared", "1", "2x1"])
+def test_the_compiled_steps_are_those_that_torch_would_take(own):
+    def f(Q, q, lower, upper):
+        return unrolled_qp(Q, q, lower=lower, upper=upper, steps=7)
+
+    arguments = [
+        torch.tensor(x, requires_grad=True) for x in (own, Q_BATCH, np.array(0.05), BOX[1])
+    ]
+    right, pull_back = torch.func.vjp(f, *arguments)  # a transform takes the general way
+    x, weights = f(*arguments), right.detach().cos()
+    torch.testing.assert_close(x, right, atol=1e-14, rtol=0)
+    torch.testing.assert_close(torch.autograd.grad(x, arguments, weights), pull_back(weights))
+    assert torch.autograd.gradcheck(f, arguments, fast_mode=True, check_batched_grad=True)
+
+
 def test_jax_does_not_unroll_the_steps():
     def length(steps):
         return len(str(jax.make_jaxpr(lambda q: unrolled_qp(Q, q, steps=steps))(Q_BATCH)))
@@ -86,6 +101,7 @@ def test_scale_and_dtype_change_nothing(interface, scale, dtype):
     ("change", "error", "text"),
     [
         ({"Q": Q * [[[1]], [[-1]], [[1]]]}, ag.InputError, "row 1 .* not positive semidefinite"),
+        ({"Q": Q + np.diag([np.inf, 0, 0, 0])}, ag.InputError, "row 0 has inf in Q"),
         ({"q": Q_BATCH * [[1], [np.nan], [1]]}, ag.InputError, "row 1 has nan in q"),
         ({"lower": [[0], [2], [0]], "upper": 1}, ag.InfeasibleError, "row 1"),
         ({"A_eq": np.ones((1, 4)), "b_eq": [9], "upper": 1}, ag.InfeasibleError, "row 0"),

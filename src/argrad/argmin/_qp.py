@@ -1,18 +1,18 @@
 """The minimiser of a convex quadratic program, with exact gradients in all its data."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of
+from argrad._arrays import Array, backend_of, evaluate
 from argrad.argmin._arguments import joint_batch
 from argrad.argmin._qp_rule import QuadraticRule
 from argrad.errors import InputError, check_choice
 from argrad.solvers.quadratic.programs import MATRICES, NAMES, Pattern
 
-# The most variables that the compiled method takes, with a sparse matrix and with none.
+# The most variables that the dense kernel takes, with a sparse matrix and with none.
 MOST_SPARSE, MOST_DENSE = 150, 1200
 _ORDER = (1, 0, 2, 3, 4, 5, 6, 7)  # q is the rule's first input
 _PLAIN = QuadraticRule({}, {})
@@ -80,24 +80,27 @@ def qp_info(
 ) -> QPInfo:
     """What `qp` finds, with no gradient. It never raises for a row: one that fails holds NaN."""
     rule, settings, inputs, dtype = _prepare((Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper))
+    x, ub, eq, below, above, status, *active, degenerate = evaluate(
+        partial(_describe, rule, settings), *inputs
+    )
+    x, *multipliers = [backend_of(x).cast(y, dtype) for y in (x, ub, eq, below, above)]
+    return QPInfo(x, status, Constraints(*multipliers), Constraints(*active), degenerate)
+
+
+def _describe(rule: QuadraticRule, settings: Any, *inputs: Array) -> tuple[Array, ...]:
     backend, (first, m) = backend_of(inputs[0]), settings[2:4]
-    still = tuple([backend.stop_gradient(x) for x in inputs])
-    x, y, status, side, degenerate = backend.apply(rule, ("info", *settings), still)
-    y, where = backend.cast(y, dtype), backend.xp.where
-    bounds = y[..., m:]
+    x, y, status, side, degenerate = backend.apply(rule, ("info", *settings), inputs)
+    bounds, rows, ends, where = y[..., m:], side[..., :m] != 0, side[..., m:], backend.xp.where
     signed = (where(bounds >= 0, 0.0, -bounds), where(bounds <= 0, 0.0, bounds))
-    multipliers = Constraints(y[..., :first], y[..., first:m], *signed)
-    rows = side[..., :m] != 0
-    active = Constraints(rows[..., :first], rows[..., first:], side[..., m:] < 0, side[..., m:] > 0)
-    return QPInfo(backend.cast(x, dtype), status, multipliers, active, degenerate != 0)
+    active = (rows[..., :first], rows[..., first:], ends < 0, ends > 0)
+    return x, y[..., :first], y[..., first:m], *signed, status, *active, degenerate != 0
 
 
 def _prepare(arguments: tuple[Any, ...]) -> tuple[QuadraticRule, Any, tuple[Array, ...], Any]:
     """The rule, its settings after the job, its inputs, and the dtype of the result."""
     given = {which: arguments[which] for which in _ORDER if arguments[which] is not None}
-    for which in (0, 1):
-        if which not in given:
-            raise InputError(f"{NAMES[which]} must be an array, not None. It may hold zeros.")
+    if 0 not in given or 1 not in given:
+        raise InputError(f"{NAMES[0 in given]} must be an array, not None. It may hold zeros.")
     patterns = {}
     for which in MATRICES:
         if isinstance(arguments[which], Sparse) or hasattr(arguments[which], "tocoo"):

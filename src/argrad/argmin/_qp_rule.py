@@ -65,26 +65,21 @@ class QuadraticRule(Smooth):
         self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
     ) -> tuple[Array, ...]:
         upstream, *inputs, _, records = arrays
-        backend, (_, given, (n, first, m, *_)) = backend_of(upstream), _read(settings)
-        back, places = _way_back(settings)
+        backend, n, (back, places, parts) = backend_of(upstream), settings[2], _way_back(settings)
         (pairs,) = self.forward(back, upstream, *[inputs[i] for i in places], records)
-        edges = (n, 2 * n, 2 * n + first, 2 * n + m, 3 * n + m)
-        gradients: list[Array] = [None] * len(given)
-        for i, which in enumerate(given):
-            if wanted[i]:
-                part = (
-                    slice(0, n) if which == 1 else slice(edges[which // 2], edges[which // 2 + 1])
-                )
-                shape, pattern = inputs[i].shape, self.patterns.get(which)
-                if pattern:
-                    terms = pairs[..., part][..., pattern.rows] * pairs[..., pattern.columns]
-                    gradient = sum_to(terms.sum(-2), shape)
-                elif which in MATRICES:
-                    grouped = _group(backend.xp, pairs, shape[:-2])
-                    gradient = grouped[..., part].mT @ grouped[..., :n]
-                else:
-                    gradient = sum_to(pairs[..., int(which not in (1, 6)), part], shape)
-                gradients[i] = backend.cast(gradient, inputs[i].dtype)
+        gradients: list[Array] = []
+        for x, is_wanted, (which, index) in zip(inputs, wanted, parts, strict=True):
+            if not is_wanted:
+                gradient = None
+            elif which not in MATRICES:
+                gradient = sum_to(pairs[index], x.shape)
+            elif pattern := self.patterns.get(which):
+                terms = pairs[index][..., pattern.rows] * pairs[..., pattern.columns]
+                gradient = sum_to(terms.sum(-2), x.shape)
+            else:
+                grouped = _group(backend.xp, pairs, x.shape[:-2])
+                gradient = grouped[index].mT @ grouped[..., :n]
+            gradients.append(backend.cast(gradient, x.dtype) if is_wanted else None)
         return tuple(gradients)
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
@@ -92,8 +87,10 @@ class QuadraticRule(Smooth):
 
     def _serve(self, job: str, given: Any, layout: Layout, arrays: Any) -> tuple[Array, ...]:
         batch, dtype = arrays[0].shape[:-1], arrays[0].dtype
-        named = dict(zip(given, arrays, strict=False))
-        programs = Programs(layout, batch, self.constants | named, self.patterns)
+        named = self.constants.copy()
+        for i, which in enumerate(given):
+            named[which] = arrays[i]
+        programs = Programs(layout, batch, named, self.patterns)
         if job == "back":
             results: Any = (_pull_back(programs, arrays[-1]).astype(dtype, copy=False),)
         else:
@@ -118,10 +115,19 @@ def _read(settings: str | tuple[Any, ...]) -> tuple[str, tuple[int, ...], Layout
 
 
 @lru_cache(256)
-def _way_back(settings: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int]]:
-    """The settings of the adjoint solve, and the places of the inputs that it may need."""
-    places = [i for i, digit in enumerate(settings[1]) if int(digit) in MATRICES]
-    return ("back", "1" + "".join([settings[1][i] for i in places]), *settings[2:]), places
+def _way_back(settings: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int], list[Any]]:
+    """The settings of the adjoint solve, and the places of the inputs that it may need.
+
+    Last, for each input, its place in NAMES and the index of its part of the pairs.
+    """
+    _, given, (n, first, m, *_) = _read(settings)
+    edges, parts = (n, 2 * n, 2 * n + first, 2 * n + m, 3 * n + m), []
+    for which in given:
+        part = slice(0, n) if which == 1 else slice(*edges[which // 2 : which // 2 + 2])
+        row = () if which in MATRICES else (int(which not in (1, 6)),)
+        parts.append((which, (..., *row, part)))
+    places = [i for i, which in enumerate(given) if which in MATRICES]
+    return ("back", "1" + "".join([settings[1][i] for i in places]), *settings[2:]), places, parts
 
 
 def _outputs(job: str, layout: Layout) -> tuple[Output, ...]:
@@ -136,11 +142,12 @@ def _outputs(job: str, layout: Layout) -> tuple[Output, ...]:
 def _group(xp: Any, pairs: Array, own: tuple[int, ...]) -> Array:
     """Stack the pairs of the rows that share a matrix, so that one product sums over them."""
     *batch, _, width = pairs.shape
+    if not own:
+        return pairs.reshape((2 * math.prod(batch), width))
     shared = list(range(len(batch) - len(own)))
-    if own:
-        shared += [axis for axis, size in enumerate(own, len(shared)) if size != batch[axis]]
-        kept = [axis for axis in range(len(batch)) if axis not in shared]
-        pairs = xp.permute_dims(pairs, (*kept, *shared, len(batch), len(batch) + 1))
+    shared += [axis for axis, size in enumerate(own, len(shared)) if size != batch[axis]]
+    kept = [axis for axis in range(len(batch)) if axis not in shared]
+    pairs = xp.permute_dims(pairs, (*kept, *shared, len(batch), len(batch) + 1))
     return pairs.reshape((*own, 2 * math.prod([batch[axis] for axis in shared]), width))
 
 

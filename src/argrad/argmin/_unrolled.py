@@ -107,8 +107,9 @@ def _padded(x: Array, rank: int) -> Array:
 
 def curvature(xp: Any, Q: Array) -> Array:
     """The 8-norm of the eigenvalues of Q = Q': smooth, at most n ** (1 / 8) times the largest."""
-    size = xp.max(abs(backend_of(Q).stop_gradient(Q)), axis=(-2, -1), keepdims=True)
-    is_flat = size == 0
+    backend = backend_of(Q)
+    size = xp.max(abs(backend.stop_gradient(Q)), axis=(-2, -1), keepdims=True)
+    is_flat = backend.cast(size == 0, size.dtype)
     size = size + is_flat
     power = Q / size
     for _ in range(2):

@@ -118,11 +118,12 @@ def _recentre(s: SparseWork) -> None:
 
 @step
 def approach(s: SparseWork, tolerance: float, is_new: bool) -> bool:
-    """Go on from `inner` to within the tolerance, or until stuck. False if out of time."""
+    """Go on from `inner` to within the tolerance. False if that cannot be had, or not in time."""
     size, sides, point, move, aim = s.graph.size, s.sides, s.point, s.move, s.aim
     slack, dual, d_slack, d_dual = s.slack, s.dual, s.d_slack, s.d_dual
     pairs, degree = s.pairs, sides + s.graph.cones
     copy(point, s.inner, size)
+    is_lost = False
     for count in range(_MOST_STEPS):
         error, mean = _linearise(s), 0.0
         for j in range(pairs):
@@ -130,12 +131,10 @@ def approach(s: SparseWork, tolerance: float, is_new: bool) -> bool:
             mean += slack[j] * dual[j]
         mean /= max(degree, 1)
         reach = max(min(largest(point + s.m, size - s.m), s.span), 1e-4 * s.unit)
-        is_near = mean <= tolerance * s.weight * s.span * reach
-        if is_past(s.deadline_at):
-            return False
-        if not is_new and (not error < math.inf or (is_near and error <= 100 * tolerance)):
-            break
-        if count == _MOST_STEPS - 1 or (degree and mean <= 1e-6 * tolerance * s.weight * reach**2):
+        is_near = mean <= tolerance * s.weight * s.span * reach and error <= 100 * tolerance
+        is_spent = degree > 0 and mean <= 1e-6 * tolerance * s.weight * reach**2
+        is_lost = count == _MOST_STEPS - 1 or not error < math.inf or is_past(s.deadline_at)
+        if not is_new and (is_near or is_spent or is_lost):
             break
         factor(s)
         length = 1 / max(_direction(s), 1.0)
@@ -160,7 +159,7 @@ def approach(s: SparseWork, tolerance: float, is_new: bool) -> bool:
             _recentre(s)
             is_new = False
     copy(s.inner, point, size)
-    return True
+    return not is_lost
 
 
 @step

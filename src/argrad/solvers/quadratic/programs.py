@@ -1,7 +1,7 @@
 """A batch of quadratic programs: the dense or the sparse kernel, and Clarabel for what is left."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ NAMES = ("Q", "q", "A_ub", "b_ub", "A_eq", "b_eq", "lower", "upper")
 MATRICES = (0, 2, 4)
 ALWAYS_DENSE = 64  # variables
 _OPTIMAL = Status.OPTIMAL.value
+_OPTIMAL_BYTES, _DOUBLE = np.int64(_OPTIMAL).tobytes(), np.dtype(np.float64)
 
 
 class Pattern(NamedTuple):
@@ -122,16 +123,18 @@ class Programs:
         layout = self.layout
         records, status = np.empty((self.rows, layout.width)), np.zeros(self.rows, np.int64)
         outputs = (records, status, status)
-        is_tried = self._run_sparse(sparse_kernel.solve_rows, outputs, layout.dense)
-        if layout.dense and not (is_tried and (status == _OPTIMAL).all()):
+        is_small = layout.dense and layout.n <= ALWAYS_DENSE
+        is_tried = not is_small and self._run_sparse(
+            sparse_kernel.solve_rows, outputs, layout.dense
+        )
+        if layout.dense and not (is_tried and _are_optimal(status)):
             cost = 500 + layout.n * (layout.n + layout.m) * (8 + layout.n // 12)
             self._run(kernel.solve_rows, self.arrays, outputs, cost)
         elif not is_tried:
             status[:] = STALLED
-        failed = status != _OPTIMAL
-        if not np.count_nonzero(failed):
+        if _are_optimal(status):
             return records, None
-        x, y, side = layout.parts(records)
+        failed, (x, y, side) = status != _OPTIMAL, layout.parts(records)
         records[failed, :HEAD], x[failed], y[failed], side[failed] = UNSOLVED, np.nan, np.nan, 0
 
         if layout.cones:
@@ -146,7 +149,7 @@ class Programs:
                     records[row, 0], (x[row], y[row], side[row]) = BY_SPARSE, point
 
         for_each(solve_sparse, np.flatnonzero(status == STALLED).tolist(), here=False)
-        return records, None if (status == _OPTIMAL).all() else status
+        return records, None if _are_optimal(status) else status
 
     def are_singular(self, records: Floats) -> Any:
         """Whether each KKT system fails for the probe."""
@@ -165,11 +168,13 @@ class Programs:
         gradients, status = np.zeros((self.rows, 2, m + 3 * n)), np.zeros(self.rows, np.int64)
         outputs, is_small = (records, status, gradients), self.layout.dense and n <= ALWAYS_DENSE
         if is_small or (records[:, 0] == BY_KERNEL).any():
-            self._run(kernel.pull_rows, (0, 1), outputs, 300 + n * n)
+            self._run(
+                kernel.pull_rows, {0: self.arrays[0], 1: self.arrays[1]}, outputs, 300 + n * n
+            )
         if not is_small and (records[:, 0] == BY_SPARSE).any():
             self._run_sparse(sparse_kernel.pull_rows, outputs, probes, speed=8)
         flat = []
-        for row in (status != _OPTIMAL).nonzero()[0].tolist():
+        for row in () if _are_optimal(status) else np.flatnonzero(status != _OPTIMAL).tolist():
             if records[row, 0] == BY_SPARSE and not self.layout.cones:
                 from argrad.solvers.quadratic import sparse
 
@@ -192,9 +197,7 @@ class Programs:
             np.add.at(array, places, entries)
         elif which not in MATRICES and (not array.ndim or array.shape[-1] == 1):
             array = np.full((*array.shape[:-1], self.layout.length(which)), array)
-        if 0 in array.strides:
-            array = _once(array, rank)
-        array = np.ascontiguousarray(array, np.float64)
+        array = np.ascontiguousarray(_once(array, rank) if 0 in array.strides else array, _DOUBLE)
         kept.append(array)
         count = math.prod(array.shape[:-rank])
         if count == 1 or count == self.rows:
@@ -211,13 +214,13 @@ class Programs:
             rank = 2 if which in MATRICES and not extras[0] else 1
             words[3 * which : 3 * which + 3] = self._flat(which, array, rank, kept)
         head = (*self.layout[:4], self.layout.keeps_hessian, outputs[0].strides[0] // 8, *extras)
-        return [np.array([*head, *map(address, outputs), *words]), kept]
+        return [np.array([*head, *map(address, outputs), *words], np.int64), kept]
 
     def _run(
-        self, function: Callable[..., int], needed: Iterable[int], outputs: Any, ns_per_row: int
+        self, function: Callable[..., int], arrays: dict[int, Any], outputs: Any, ns_per_row: int
     ) -> None:
         if self.rows:
-            held = self._plan({which: self.arrays[which] for which in needed}, outputs)
+            held = self._plan(arrays, outputs)
             sizes = work_sizes(self.layout.n, self.layout.m)
             # Each span factors what its rows share, so there are few.
             run_rows(lambda *span: function(held[0], sizes, *span), self.rows, ns_per_row, 1)
@@ -227,7 +230,7 @@ class Programs:
     ) -> bool:
         """False, with nothing done, if the factors would be too full to pay."""
         n, first, m = self.layout[:3]
-        if not self.rows or (self.layout.dense and n <= ALWAYS_DENSE):
+        if not self.rows:
             return False
         # It must promise half the time that the dense kernel takes when most constraints bind.
         most_ns = n * n * (n + 75) / 10 - 25_000 if self.layout.dense else math.inf
@@ -252,6 +255,10 @@ class Programs:
         cost = analysis.ns_per_row // speed
         run_rows(lambda *span: function(held[0], sizes, *span), self.rows, cost, 4)
         return True
+
+
+def _are_optimal(status: Integers) -> bool:
+    return status.tobytes() == _OPTIMAL_BYTES * len(status)  # a ufunc costs as much as a solve
 
 
 def _once(array: Any, rank: int) -> Any:

@@ -165,13 +165,12 @@ def _minimize(s: SparseWork, batch: QPBatch, row: int) -> bool:
     s.unit, s.weight = min(s.unit, size or s.span), max(size / s.span, 1.0)
     begin(s)
     for attempt in range(3):
-        if not approach(s, _TOLERANCES[attempt], attempt == 0):
-            return False
+        goes_on = approach(s, _TOLERANCES[attempt], attempt == 0) and attempt < 2
         guess(s)
         if polish(s, _ROUNDS[attempt]):
             break
-    else:
-        return False
+        if not goes_on:
+            return False
     lower, upper = argument(batch, LOWER, row, n), argument(batch, UPPER, row, n)
     x, y, record[0] = record + HEAD, record + (HEAD + n), BY_SPARSE
     record[1] = gain / s.weight
