@@ -14,8 +14,8 @@ _MOST_PRODUCTS = 2e9  # Ctrl-C waits for the compiled loop
 
 def suits(x: Array, M: Array, steps: int) -> bool:
     """Whether all rows share M or each has its own, and the work is neither none nor long."""
-    is_regular = M.ndim == 2 or M.shape[:-1] == x.shape
-    return is_regular and 0 < steps * math.prod(x.shape) * (x.shape[-1] + 16) < _MOST_PRODUCTS
+    is_regular: bool = M.ndim == 2 or M.shape[:-1] == x.shape
+    return is_regular and 0 < steps * int(math.prod(x.shape) * (x.shape[-1] + 16)) < _MOST_PRODUCTS
 
 
 def box_steps(

@@ -111,7 +111,8 @@ class QuadraticRule(Smooth):
 @lru_cache(256)
 def _read(settings: str | tuple[Any, ...]) -> tuple[str, tuple[int, ...], Layout]:
     job, given, *layout = settings.split() if isinstance(settings, str) else settings
-    return job, tuple(map(int, given)), Layout(*map(int, layout))
+    numbers: list[Any] = list(map(int, layout))
+    return job, tuple(map(int, given)), Layout(*numbers)
 
 
 @lru_cache(256)

@@ -37,14 +37,10 @@ def unrolled_qp(
     xp, is_box = backend.xp, all(row is None for row in rows)
     (n, _, _), batch = check_shapes({1: q.shape, 0: Q.shape, 6: low.shape, 7: high.shape})
     rank, Q = len(batch) + 1, (Q + Q.mT) / 2
-    checked = (
-        xp.broadcast_to(q, (*batch, n)) if q.shape[:-1] != batch else q,
-        _padded(Q, rank + 1),
-    )
-    checked += (_padded(low, rank), _padded(high, rank))
-    (x,) = backend.host_call(
-        _CHECK, "", tuple(map(backend.stop_gradient, checked)), 1, (Output((n,)),)
-    )
+    whole = q if q.shape[:-1] == batch else xp.broadcast_to(q, (*batch, n))
+    padded = (_padded(low, rank), _padded(high, rank))
+    checked = tuple([backend.stop_gradient(x) for x in (whole, _padded(Q, rank + 1), *padded)])
+    (x,) = backend.host_call(_CHECK, "", checked, 1, (Output((n,)),))
 
     identity = xp.eye(n, dtype=x.dtype, device=getattr(x, "device", None))
     # A clip is one operation for four, but at a tie JAX's would halve the gradient.
@@ -57,17 +53,16 @@ def unrolled_qp(
 
     def general(x: Array, M: Array, pull: Array, *box: Array) -> Array:
         def step(x: Array) -> Array:
-            return project(
-                (x @ M if M.ndim == 2 else (x[..., None, :] @ M)[..., 0, :]) + pull, *box
-            )
+            moved = x @ M if M.ndim == 2 else (x[..., None, :] @ M)[..., 0, :]
+            return project(moved + pull, *box)
 
         return backend.repeat(step, x, steps)
 
-    box = checked[2:] if is_box else (low, high)
+    box = padded if is_box else (low, high)
     x = project(x, *box)
-    Q = Q.reshape(n, n) if math.prod(Q.shape[:-2]) == 1 else _padded(Q, x.ndim + 1)
+    Q = Q.reshape(n, n) if math.prod(Q.shape[:-2]) == 1 else _padded(Q, rank + 1)
     L = curvature(xp, Q)
-    M, pull = _padded(identity, Q.ndim) - Q / L, _padded(q, x.ndim) / -_padded(L[..., 0], x.ndim)
+    M, pull = _padded(identity, Q.ndim) - Q / L, _padded(q, rank) / -_padded(L[..., 0], rank)
     if is_box and suits(x, M, steps):
         x = backend.hasten(general, partial(box_steps, steps), (x, M, pull, *box))
     else:

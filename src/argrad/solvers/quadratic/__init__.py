@@ -1,1 +1,1 @@
-"""Convex quadratic programs: a compiled active-set method, and a path for sparse ones."""
+"""Convex quadratic programs: a dense kernel, a sparse one, and Clarabel behind them."""

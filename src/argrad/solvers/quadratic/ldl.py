@@ -47,7 +47,7 @@ class SparseWork(Struct):
     aim: Reals
     graph: KKTGraph
     m: int
-    sides: int
+    sides: int  # that have a bound
     pairs: int  # the sides, and the rows of the cones
     offset: int
     deadline_at: int
@@ -74,6 +74,11 @@ def _subtract(z: Reals, factor: float, L: Reals, below: Ints, at: int, end: int)
     """z -= factor times part of a column, by blocks where its places follow each other."""
     while at + BLOCK <= end:
         place = below[at]
+        if below[end - 1] - place < end - at:  # to the end: a long column's places stay unread
+            while at + BLOCK <= end:
+                store(z, place, fma(-factor, load(L, at), load(z, place)))
+                at, place = at + BLOCK, place + BLOCK
+            break
         if below[at + BLOCK - 1] - place < BLOCK:
             store(z, place, fma(-factor, load(L, at), load(z, place)))
         else:

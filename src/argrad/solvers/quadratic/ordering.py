@@ -19,7 +19,7 @@ UNPIVOTED = {  # SuperLU's options for a symmetric matrix
     "diag_pivot_thresh": 0,
     "options": {"SymmetricMode": True},
 }
-_WIDEST = 600  # products for an entry of the factor: beyond that, supernodes are quicker
+_WIDEST = 350  # products for an entry of the factor: beyond that, supernodes are quicker
 
 
 class KKTGraph(Struct):
@@ -61,13 +61,14 @@ def analyse(
 
     `cones` has the lengths of those that end A_eq, before their spare rows.
     """
+    counts = tuple([len(rows) for rows, _ in places])
+    if counts[0] / 2 + counts[1] + counts[2] > 2 * _WIDEST * (n + m):
+        return None  # even with no fill, and the same number in each column
     ends = np.concatenate([part[end] for end in (0, 1) for part in places], dtype=np.int64)
-    return _analyse(
-        n + m, first, m, tuple([len(rows) for rows, _ in places]), cones, ends.tobytes()
-    )
+    return _analyse(n + m, first, m, counts, cones, ends.tobytes())
 
 
-@lru_cache(8)
+@lru_cache(16)
 def _analyse(
     size: int, first: int, m: int, counts: tuple[int, ...], cones: tuple[int, ...], ends: bytes
 ) -> Analysis | None:
@@ -79,7 +80,7 @@ def _analyse(
     heads = rows + np.repeat((m, 0, first), counts), np.arange(*cone_starts[[0, -1]]).repeat(2)
     nodes = np.array([np.concatenate(heads), np.r_[columns + m, spares.ravel()]])
     is_edge = nodes[0] != nodes[1]
-    order = _minimum_degree(size, *nodes[:, is_edge])
+    order = _minimum_degree(size, nodes[:, is_edge])
     places = np.argsort(order)[nodes[:, is_edge]]
     keys, edge = np.unique(places.max(0) * size + places.min(0), return_inverse=True)
     later, earlier = np.divmod(keys, size)
@@ -116,18 +117,22 @@ def _analyse(
     return Analysis(graph, len(keys), fill, guess_ns(size, fill, products))
 
 
-def _minimum_degree(size: int, heads: Integers, tails: Integers) -> Integers:
+def _minimum_degree(size: int, ends: Integers) -> Integers:
     """SuperLU's, which comes only with a factorisation: here one that drops all it can."""
     from scipy import sparse
     from scipy.sparse.linalg import spilu
 
-    # A node with very many neighbours would take quadratic time, and belongs at the end.
-    is_hub = np.bincount(np.r_[heads, tails], minlength=size) > 10 * size**0.5
-    kept = ~is_hub[heads] & ~is_hub[tails]
-    entries = np.r_[np.full(kept.sum(), 1e-9), np.ones(size)]
-    matrix = sparse.csc_array((entries, (np.r_[heads[kept], :size], np.r_[tails[kept], :size])))
+    # A hub would take quadratic time, and belongs at the end. Its neighbours must still feel it,
+    # so it leaves a stand-in for each block of them.
+    is_hub = np.bincount(ends.ravel(), minlength=size) > 10 * size**0.5
+    ends = ends[:, ~is_hub[ends].all(0)]
+    at_hub = is_hub[ends]
+    names, stand_ins = np.unique((ends * size + ends[::-1] // 256)[at_hub], return_inverse=True)
+    ends[at_hub], count = size + stand_ins, size + len(names)
+    entries = np.r_[np.full(ends.shape[1], 1e-9), np.ones(count)]
+    matrix = sparse.csc_array((entries, (np.r_[ends[0], :count], np.r_[ends[1], :count])))
     places = spilu(matrix, drop_tol=1, fill_factor=1, **UNPIVOTED).perm_c
-    return np.argsort(places + size * is_hub)
+    return np.argsort(places[:size] + count * is_hub)
 
 
 @compiled

@@ -241,7 +241,9 @@ class Programs:
                 continue
             matrices = _once(arrays.get(which, np.zeros((0, n))), 2)
             batch = tuple(range(matrices.ndim - 2))
-            entries += np.count_nonzero(matrices[(0,) * len(batch)] != 0) // (1 if which else 2)
+            entries += int(np.count_nonzero(matrices[(0,) * len(batch)] != 0)) // (
+                1 if which else 2
+            )
             if guess_ns(n + m, entries, 0) > most_ns:
                 return False
             places.append(np.divmod(np.flatnonzero((matrices != 0).any(batch)), n))

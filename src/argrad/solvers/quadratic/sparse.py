@@ -1,4 +1,4 @@
-"""Large, sparse or doubtful programs: Clarabel's interior point, polished to the exact active set.
+"""Programs that the kernels leave: Clarabel's interior point, polished to the exact active set.
 
 An instance is the list of its eight arguments, with sparse matrices. Clarabel's verdicts are not
 trusted: an optimum must pass its KKT conditions, and HiGHS proves that there is none.

@@ -94,9 +94,9 @@ def _load_matrices(s: SparseWork, batch: QPBatch, row: int) -> bool:
 
 
 @step
-def _is_shared(s: SparseWork, batch: QPBatch, row: int, held: int) -> bool:
-    is_same = held >= 0
-    for which in range(0, 6 * is_same, 2):
+def _is_shared(batch: QPBatch, row: int, held: int) -> bool:
+    is_same = True
+    for which in range(0, 6, 2):
         mine, theirs = argument(batch, which, row, 1), argument(batch, which, held, 1)
         is_same &= address_of(mine) == address_of(theirs)
     return is_same
@@ -196,10 +196,10 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
     """Returns the first row left unfinished."""
     batch = QPBatch(plan.ctypes.data)
     memory, deadline_at = allocate(_WORK_WORDS, sizes, deadline_at)
-    s, held, is_convex = SparseWork(address(memory)), np.int64(-1), False
+    s, held, is_convex = SparseWork(address(memory)), start, False
     s.graph, s.m, s.deadline_at = KKTGraph(batch.graph), batch.m, deadline_at
     for row in range(start, stop):
-        if not _is_shared(s, batch, row, held):
+        if row == start or not _is_shared(batch, row, held):
             is_convex = _load_matrices(s, batch, row) and _is_convex(s, 0.5**batch.precision)
             held = row
         is_solved = is_convex and _load_sides(s, batch, row) and _minimize(s, batch, row)
@@ -228,18 +228,18 @@ def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_a
     """With g in the place of q, write the gradients of each row whose system has a solution."""
     batch = QPBatch(plan.ctypes.data)
     memory, deadline_at = allocate(_WORK_WORDS, sizes, deadline_at)
-    s, held, n, m = SparseWork(address(memory)), np.int64(-1), batch.n, batch.m
+    s, held, n, m = SparseWork(address(memory)), start, batch.n, batch.m
     s.graph, s.m = KKTGraph(batch.graph), m
     for row in range(start, stop):
         record, out = batch.records + row * batch.width, batch.gradients + row * 2 * (m + 3 * n)
         if is_past(deadline_at):
             stop = row
             break
-        if record[0] != BY_SPARSE:
-            continue
-        if not _is_shared(s, batch, row, held):
+        if row == start or not _is_shared(batch, row, held):
             _load_matrices(s, batch, row)
             held = row
+        if record[0] != BY_SPARSE:
+            continue
         gain, s.side = s.gain or record[1] or 1.0, record + (HEAD + m + 2 * n)
         s.weight = gain / (record[1] or gain)
         if s.graph.cones:
