@@ -358,14 +358,14 @@ def test_dense_arrays_with_few_entries_go_to_the_sparse_kernel_unnoticed(monkeyp
 
 def test_the_dense_kernel_takes_over_a_tie_or_a_failure(monkeypatch):
     monkeypatch.delattr(sparse_path, "minimize")
-    q, upper = np.tile(np.linspace(-1, 1, 100), (3, 1)), np.array([[1.0], [1], [-1]])
-    q[1, 70] = 0  # an interior point would stop halfway, where there is no gradient
+    q, upper = np.tile(np.linspace(-1, 1, 200), (3, 1)), np.array([[1.0], [1], [-1]])
+    q[1, 170] = 0  # an interior point would stop halfway, where there is no gradient
 
     def layer(upper):
-        return qp(np.zeros((100, 100)), q, lower=0, upper=upper, on_failure="nan")
+        return qp(np.zeros((200, 200)), q, lower=0, upper=upper, on_failure="nan")
 
     close(layer(upper), np.where(upper > 0, q < 0, np.nan))
-    close(TORCH.gradient(layer, upper), [[50], [50], [0]])
+    close(TORCH.gradient(layer, upper), [[100], [100], [0]])
 
 
 def test_maros_meszaros(path):

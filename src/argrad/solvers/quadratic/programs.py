@@ -232,8 +232,8 @@ class Programs:
         n, first, m = self.layout[:3]
         if not self.rows:
             return False
-        # It must promise half the time that the dense kernel takes when most constraints bind.
-        most_ns = n * n * (n + 75) / 10 - 25_000 if self.layout.dense else math.inf
+        # It must halve the dense kernel's time, supposing that all rows and some bounds bind.
+        most_ns = n * min(n, m + n / 4) * (n + 75) / 10 - 25_000 if self.layout.dense else math.inf
         arrays, places, entries = dict(self.arrays), [], 0
         for which in MATRICES:
             if which in self.patterns:
