@@ -208,6 +208,20 @@ def test_a_cone_program_with_many_minimisers_still_has_some_gradient():
     np.testing.assert_allclose(TORCH.gradient(lambda p: layer(p)[0], np.ones(2)), 1, atol=1e-3)
 
 
+@pytest.mark.parametrize("odd", [-1.0, 9.0], ids=["infeasible", "many minimisers"])
+def test_a_row_of_cones_stays_exact_beside_one_that_goes_to_moreau(odd):
+    x, p, radius = cp.Variable(3), cp.Parameter(2), cp.Parameter()
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x[:2] - p)), [cp.norm(x) <= radius])
+    layer = ConvexLayer(problem, [p, radius], [x])
+    points = torch.tensor([[3.0, 4.0]] * 3, dtype=torch.float64, requires_grad=True)
+    (found,) = layer(points, np.array([1.0, odd, 2.0]), on_failure="nan")
+    (found[:, 0] + found[:, 2]).sum().backward()
+    np.testing.assert_allclose(found[::2].detach(), [[0.6, 0.8, 0], [1.2, 1.6, 0]], atol=1e-11)
+    np.testing.assert_allclose(points.grad[::2], [[0.128, -0.096], [0.256, -0.192]], atol=1e-11)
+    np.testing.assert_allclose(points.grad[1], [odd > 0, 0], atol=1e-3)
+    assert found[1].isnan().all() == (odd < 0)
+
+
 def test_a_cone_solver_is_used_again_only_after_its_gradient(monkeypatch):
     monkeypatch.setattr(programs, "analyse", lambda *_: None)  # so that Moreau gets it
     layer, points = projection(cone=True), torch.tensor(POINTS)

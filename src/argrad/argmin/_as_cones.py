@@ -7,7 +7,6 @@ has no solution. So its context is used here without them, on NumPy arrays.
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +15,8 @@ import numpy as np
 from argrad.argmin._affine import Affine, Selection
 from argrad.argmin._as_qp import AsQP
 from argrad.argmin._canonical import Canonical
-from argrad.errors import DerivativeError, InputError, require
+from argrad.argmin._on_host import OnFlat
+from argrad.errors import InputError, require
 from argrad.solvers.answers import Floats, Status
 
 _STATUS = {
@@ -83,7 +83,7 @@ class AsCones:
         status = np.array([_STATUS.get(code.name, Status.FAILED) for code in solver.info.status])
         status[~valid[:, 0]] = Status.INVALID_DATA
 
-        def pull(upstream: Floats, gradients: list[Any], index_of: Callable[[int], Any]) -> None:
+        def pull(upstream: Floats, gradients: list[Any], on_flat: OnFlat | None = None) -> None:
             found = solver.backward(unit * self._outputs.pull(upstream))
             dP, dq, dA, db = (
                 np.reshape(found[key], (rows, -1)) for key in ("dP_values", "dq", "dA_values", "db")
@@ -98,7 +98,7 @@ class AsCones:
 
 
 class AsSOCP:
-    """Second-order cones, by the kernel of sparse QPs. Moreau takes a batch that is in doubt."""
+    """Second-order cones, by the kernel of sparse QPs. Moreau takes the rows that are in doubt."""
 
     def __init__(self, form: Canonical, general: AsCones) -> None:
         self._own, self._general = AsQP(form), general
@@ -106,16 +106,34 @@ class AsSOCP:
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
         x, status, own_pull, nbytes = self._own.solve(values, rows, precision)
-        if (status != Status.OPTIMAL.value).any():
-            return self._general.solve(values, rows, precision)
 
-        def pull(*arguments: Any) -> None:
-            try:
-                own_pull(*arguments)
-            except DerivativeError:
-                self._general.solve(values, rows, precision)[2](*arguments)
+        def in_general(some: Any) -> Any:
+            part = [value[some] if len(value) > 1 else value for value in values]
+            return self._general.solve(part, len(some), precision)
+
+        (doubtful,) = (status != Status.OPTIMAL.value).nonzero()
+        if len(doubtful):
+            x[doubtful], status[doubtful], doubtful_pull, more = in_general(doubtful)
+            nbytes += more
+
+        def pull(upstream: Floats, gradients: list[Any], on_flat: OnFlat) -> None:
+            flat: list[int] = []
+            own_pull(upstream, gradients, flat.extend)
+            if flat:
+                _replace(gradients, flat, in_general(flat)[2], upstream)
+            if len(doubtful):
+                _replace(gradients, doubtful, doubtful_pull, upstream)
 
         return x, status, pull, nbytes
+
+
+def _replace(gradients: list[Any], rows: Any, pull: Any, upstream: Floats) -> None:
+    """Put in the gradients that `pull` gives for these rows alone."""
+    found = [None if whole is None else np.zeros_like(whole[rows]) for whole in gradients]
+    pull(upstream[rows], found)
+    for whole, part in zip(gradients, found, strict=True):
+        if whole is not None:
+            whole[rows] = part
 
 
 def _largest(x: Floats) -> Any:

@@ -6,14 +6,13 @@ t = Fx + g, and such a t is put back in: Q gains F'DF, and q gains F'(Dg + r).
 Second-order cones go after the equalities, each with a spare row and variable for the kernel.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from argrad.argmin._affine import Affine, Selection, Terms
 from argrad.argmin._canonical import Canonical
-from argrad.argmin._on_host import Solved, fits_kernel
+from argrad.argmin._on_host import OnFlat, Solved, fits_kernel
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.quadratic.programs import MATRICES
 
@@ -84,8 +83,8 @@ class AsQP:
                 arrays[1] = arrays[1] + _times(F.mT, D * g + r)
         solved = Solved(arrays, rows, self._patterns, precision, self._cones)
 
-        def pull(upstream: Floats, gradients: list[Any], index_of: Callable[[int], Any]) -> None:
-            found = solved.pull(self._outputs.pull(upstream), index_of, self._has_hidden)
+        def pull(upstream: Floats, gradients: list[Any], on_flat: OnFlat) -> None:
+            found = solved.pull(self._outputs.pull(upstream), on_flat, self._has_hidden)
             for which, argument in self._arguments.items():
                 for factors in found[which] if which in MATRICES else [(found[which],)]:
                     argument.pull(gradients, *factors)

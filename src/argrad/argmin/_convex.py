@@ -34,8 +34,8 @@ class ConvexLayer(Smooth):
     """The optimal `variables` of a CVXPY problem, as a function of its `parameters`.
 
     The problem must follow CVXPY's DPP rules, and have no integers. It is compiled here, once. If
-    it reduces to a quadratic program (`is_qp`), the gradient is that of `qp`; other cones go
-    through cvxpylayers.
+    it reduces to a quadratic program (`is_qp`), the gradient is that of `qp`. So it is with
+    second-order cones; other cones go through cvxpylayers.
     """
 
     def __init__(self, problem: Any, parameters: Sequence[Any], variables: Sequence[Any]) -> None:
@@ -123,7 +123,7 @@ class ConvexLayer(Smooth):
                 gradients: list[Any] = [None] * len(inputs)
                 for i, result in zip(places, results, strict=True):
                     gradients[i] = result[: len(tried)]
-                pull(upstream, gradients, partial(_index, batch, tried))
+                pull(upstream, gradients, partial(_refuse_flat, batch, tried))
                 if np.count_nonzero(solved) < rows:
                     for result in results:
                         kept, result[:] = result[: len(tried)][solved], 0.0
@@ -180,6 +180,15 @@ def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
 
 def _index(batch: tuple[int, ...], tried: Any, row: int) -> tuple[int, ...]:
     return errors.index_at(tried[row], batch)
+
+
+def _refuse_flat(batch: tuple[int, ...], tried: Any, rows: list[int]) -> None:
+    index = _index(batch, tried, rows[0])
+    raise errors.DerivativeError(
+        f"{errors.row_name(index)} has many minimisers, and the loss differs among them, so it has "
+        "no gradient. Add a little sum_squares(x) to the objective.",
+        index,
+    )
 
 
 def _flat(x: Array, batch: tuple[int, ...], is_in_matrix: bool) -> Floats:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from argrad import errors
 from argrad.argmin._qp import MOST_DENSE, MOST_SPARSE
 from argrad.solvers.answers import Floats, Status
 from argrad.solvers.quadratic.programs import MATRICES, Layout, Pattern, Programs
+
+OnFlat = Callable[[list[int]], None]  # gets the rows whose loss differs among many minimisers
 
 _MOST_ENTRIES = 5_000_000
 
@@ -42,7 +43,7 @@ class Solved:
         self.nbytes = self._records.nbytes + sum([x.nbytes for x in arrays.values()])
 
     def pull(
-        self, upstream: Floats, index_of: Callable[[int], Any] | None = None, loosely: bool = False
+        self, upstream: Floats, on_flat: OnFlat | None = None, loosely: bool = False
     ) -> list[Any]:
         """For each vector its gradient; for a matrix, two pairs whose outer products sum to that.
 
@@ -52,12 +53,8 @@ class Solved:
         pairs, flat = self._pairs(upstream)
         if loosely:
             flat = self._loosen(upstream, pairs, flat)
-        if index_of and flat:
-            raise errors.DerivativeError(
-                f"{errors.row_name(index_of(flat[0]))} has many minimisers, and the loss differs "
-                "among them, so it has no gradient. Add a little sum_squares(x) to the objective.",
-                index_of(flat[0]),
-            )
+        if on_flat and flat:
+            on_flat(flat)
         u, v = pairs[:, 0], pairs[:, 1]
         gradients: list[Any] = []
         for part in (slice(n, 2 * n), slice(2 * n, 2 * n + first), slice(2 * n + first, 2 * n + m)):
