@@ -5,7 +5,8 @@ TSPLIB files under ARGRAD_DATA, and needs elkai, whose licence allows non-commer
 """
 
 import argparse
-import sys
+import csv
+import os
 import time
 from functools import partial
 from pathlib import Path
@@ -99,17 +100,13 @@ def against_lkh(groups, setting):
 
 
 def tsplib(repeats, _largest):
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    import public_data
-
+    folder = Path(os.environ["ARGRAD_DATA"], "tsplib")
+    with (folder / "optima.csv").open() as listing:
+        optima = {row["file"]: float(row["optimum"]) for row in csv.DictReader(listing)}
     groups = []
     for name in FILES:
-        file = public_data.routing("tsplib", f"{name}.tsp")
-        if file["EDGE_WEIGHT_TYPE"] == "EUC_2D":
-            instance = gather(file["NODE_COORD"].reshape(-1, 3)[:, 1:], rule=EUC_2D)
-        else:
-            instance = gather(distances=file["distances"])
-        groups.append((name, [(instance, seed) for seed in range(repeats)], file["optimum"]))
+        instance = ag.routing.read(folder / f"{name}.tsp")
+        groups.append((name, [(instance, seed) for seed in range(repeats)], optima[f"{name}.tsp"]))
     against_lkh(groups, f"Gaps to the published optima, as means of {repeats} seeds.")
 
 

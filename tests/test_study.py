@@ -59,7 +59,7 @@ def test_all_gives_each_table_and_a_folder_of_figures(monkeypatch):
         costs = " | ".join(f"{row[rounding]:.4f}" for row in rows if row["n"] == 100)
         assert f"| {rounding} rounding | {costs} |" in PAGE
     refused = CliRunner().invoke(cli.app, "study all --figure new/figures/study-argmin.png")
-    assert "cannot be a folder" in str(refused.exception)
+    assert "--figure must name a folder" in str(refused.exception)
 
 
 def test_the_figure_goes_where_it_is_asked_for():

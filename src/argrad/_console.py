@@ -9,14 +9,12 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Protocol
-
-from rich import box
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Column, Table
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from argrad.errors import ArgradError
+
+if TYPE_CHECKING:  # Rich is loaded only for a table or a terminal
+    from rich.table import Table
 
 OnProgress = Callable[[str, float], None]  # gets what is being done, and the share that is finished
 _PLAIN: dict[str, Any] = {"highlight": False, "markup": False, "emoji": False}
@@ -59,8 +57,11 @@ class Report(NamedTuple):
         styles = self.columns.values()
         return [[_cell(*pair) for pair in zip(row, styles, strict=True)] for row in self.rows]
 
-    def parts(self) -> tuple[str, Table, str]:
+    def parts(self) -> tuple[str, "Table", str]:
         """For a Rich console."""
+        from rich import box
+        from rich.table import Column, Table
+
         first, *others = map(printable, self.columns)
         columns = [Column(heading, justify="right", overflow="fold") for heading in others]
         style: dict[str, Any] = {"pad_edge": False, "collapse_padding": True}
@@ -146,7 +147,11 @@ def _all_to_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
-def _rendered(parts: tuple[str | Table, ...], file: Any, width: int | None) -> str:
+def _rendered(parts: tuple[Any, ...], file: Any, width: int | None) -> str:
+    if width == _UNLIMITED and len(parts) == 1:  # a note
+        return f"{parts[0]}\n"
+    from rich.console import Console
+
     console = Console(file=file, width=width, force_jupyter=False, **_PLAIN)
     with console.capture() as captured:
         for part in parts:
@@ -179,9 +184,17 @@ def _for_json(value: Any) -> Any:
 @contextmanager
 def progress(wanted: bool = True) -> Iterator[OnProgress]:
     """A bar on a terminal or in a notebook, which goes when the work ends."""
+    is_forced = "FORCE_COLOR" in os.environ or "TTY_COMPATIBLE" in os.environ
+    is_piped = not (sys.stderr and sys.stderr.isatty()) and "IPython" not in sys.modules
+    if not wanted or (is_piped and not is_forced):
+        yield lambda doing, done: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
     errors = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    is_seen = wanted and (errors.is_terminal or errors.is_jupyter)
+    is_seen = errors.is_terminal or errors.is_jupyter
     with Progress(*columns, console=errors, transient=True, disable=not is_seen) as bar:
         task = bar.add_task("Loading", total=1.0)
         yield lambda doing, done: bar.update(task, description=printable(doing), completed=done)

@@ -55,6 +55,20 @@ def check_writable(path: PathLike, *inputs: PathLike) -> None:
         raise _unwritable(path, "its folder is missing or read-only")
 
 
+def checked_folder(folder: PathLike, name: str) -> Path:
+    """It is made if need be, so that a bad one is refused before any work."""
+    try:
+        (path := Path(folder).resolve()).mkdir(parents=True, exist_ok=True)
+    except (OSError, TypeError) as error:
+        reason = getattr(error, "strerror", None) or "it is not a path"
+        raise InputError(
+            f"{name} must name a folder, but {folder} cannot be one: {reason}."
+        ) from error
+    if not os.access(path, os.W_OK):
+        raise _unwritable(folder, "it is read-only")
+    return path
+
+
 def _unwritable(path: PathLike, reason: object) -> InputError:
     return InputError(f"{path} cannot be written: {reason}. Choose another path.")
 

@@ -3,12 +3,11 @@
 import uuid
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from argrad._files import PathLike, check_writable, reading_archive, write_archive
+from argrad._files import PathLike, checked_folder, reading_archive, write_archive
 from argrad.errors import InputError
 
 _KIND, VERSION = "piece", 1
@@ -23,7 +22,7 @@ class Pieces:
 
     def __init__(self, folder: PathLike | None, job: str, types: Sequence[type] = ()) -> None:
         self._job, self._types = job, {cls.__name__: cls for cls in (tuple, list, *types)}
-        self._folder = None if folder is None else checked_folder(folder) / job
+        self._folder = None if folder is None else checked_folder(folder, "checkpoint") / job
 
     def __iter__(self) -> Iterator[Any]:
         for path in sorted(self._folder.glob("[!.]*.piece")) if self._folder else ():
@@ -43,7 +42,7 @@ class Pieces:
             return
         found: dict[int, tuple[str, Any]] = {}  # by id, so that a shared array is written once
         header = {"job": self._job, "piece": _encoded(piece, found)}
-        path = checked_folder(self._folder) / f"{uuid.uuid4().hex}.piece"
+        path = checked_folder(self._folder, "checkpoint") / f"{uuid.uuid4().hex}.piece"
         write_archive(path, _KIND, VERSION, header, dict(found.values()))
 
     def _decoded(self, x: Any, arrays: dict[str, Any]) -> Any:
@@ -66,16 +65,3 @@ def _encoded(x: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
     if isinstance(x, tuple | list):
         return {type(x).__name__: [_encoded(member, arrays) for member in x]}
     return x.item() if isinstance(x, np.generic) else x
-
-
-def checked_folder(folder: PathLike) -> Path:
-    """It is made if need be, so that a bad one is refused before any work."""
-    try:
-        (path := Path(folder).resolve()).mkdir(parents=True, exist_ok=True)
-    except (OSError, TypeError) as error:
-        reason = getattr(error, "strerror", None) or "it is not a path"
-        raise InputError(
-            f"checkpoint must name a folder, but {folder} cannot be one: {reason}."
-        ) from error
-    check_writable(path / "new.piece")
-    return path

@@ -205,7 +205,12 @@ for extras, line in [
     ("routing", "route compare tours --router exact"),
     ("routing tables", "route compare known --router exact"),
     ("routing tables", "route solve stops.csv -o plan.csv --capacity 10 --router pyvrp"),
+    ("routing tables", "route solve tours/a.tsp -o a.csv"),
+    ("routing plot", "route solve tours/a.tsp -o a.tour --picture a.png"),
+    ("routing tables plot", "route solve stops.csv -o a.csv --capacity 10 --picture a.png"),
+    ("routing plot", "route compare tours --router exact --figure a.png"),
     ("routing torch", TRAIN),
+    ("routing torch plot", f"{TRAIN} --figure a.png"),
 ]:
     FEATURES[f"argrad {line}"] = set(extras.split()), partial(command, line)
 

@@ -17,6 +17,7 @@ from argrad.cli._options import (
     Json,
     Scheduler,
     Sheet,
+    check_extras,
     figure_of,
     options_of,
     save_figure,
@@ -115,6 +116,7 @@ def fit(
     """
     check_choice("--sense", sense, ("min", "max", None))
     check_writable(path, table, problem)
+    check_extras(plot=figure, cluster=scheduler, tables=True)
     if figure:
         plot.check(figure, table, problem, path)
         if not test_fraction:

@@ -11,8 +11,8 @@ import argrad
 from argrad import plot
 from argrad._cluster import connected
 from argrad._console import output, progress
-from argrad._files import check_writable, replacing
-from argrad.cli._options import Checkpoint, Json, Scheduler, figure_of, make_folder, save_figure
+from argrad._files import check_writable, checked_folder, replacing
+from argrad.cli._options import Checkpoint, Json, Scheduler, check_extras, figure_of, save_figure
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -59,7 +59,7 @@ def generate(
         with progress() as on_progress:
             problems = argrad.guide.generate(family, count, seed, size)
             stem = "{}-{}x{}-{}".format(family, *(size or FAMILIES[family][1]), seed)
-            make_folder(folder)
+            checked_folder(folder, "--output")
             files = []
             for place, problem in enumerate(problems):
                 files.append(folder / f"{stem}-{place:03}.mps")
@@ -86,9 +86,10 @@ def learn(
     It needs 6 instances or more, and time for a few hundred solves:
       argrad guide learn past -o fast.policy --minutes 10
     """
-    from argrad.guide._instances import _ENDINGS
+    from argrad.guide._instances import files_in
 
-    check_writable(path, *(x for x in folder.glob("*") if x.name.lower().endswith(_ENDINGS)))
+    check_extras(cluster=scheduler, scip=True)
+    check_writable(path, *files_in(folder))
     wanted = [kind.strip() for kind in parts.split(",")]
     with output(as_json) as show, connected(scheduler) as executor:
         policy = argrad.guide.learn(
@@ -152,6 +153,7 @@ def compare(
 
     The exit status is 1 if two answers cannot both be right.
     """
+    check_extras(plot=figure, cluster=scheduler, scip=True)
     if figure:
         plot.check(figure, policy)
     with output(as_json) as show, connected(scheduler) as executor:

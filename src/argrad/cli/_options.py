@@ -1,6 +1,7 @@
 """Options that several commands have, and what is done with them."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,10 @@ from typer import Option
 
 from argrad import plot
 from argrad._console import Show
-from argrad.errors import InputError
+from argrad.errors import require
+
+_LIBRARIES = {"plot": "matplotlib", "tables": "pyarrow", "routing": "vrplib", "scip": "pyscipopt"}
+_LIBRARIES |= {"torch": "torch", "cluster": "distributed"}
 
 
 def options_of(panel: str) -> Any:
@@ -40,6 +44,13 @@ Checkpoint = Annotated[
 ]
 
 
+def check_extras(**wanted: object) -> None:
+    """Name in one message several extras that are wanted and missing. One alone names itself."""
+    missing = [extra for extra in wanted if wanted[extra] and not find_spec(_LIBRARIES[extra])]
+    if len(missing) > 1:
+        require(_LIBRARIES[missing[0]], ",".join(sorted(missing)))
+
+
 def figure_of(subject: str) -> Any:
     return Option(metavar="FILE", help=f"Draw {subject}: .png, .svg or .pdf.")
 
@@ -49,11 +60,3 @@ def save_figure(draw: Callable[[Any], None], path: Path | None, show: Show) -> N
     if path:
         plot.save(draw, path)
         show(f"The figure is in {path}.", figure=path)
-
-
-def make_folder(path: Path) -> Path:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{path} cannot be a folder: {error.strerror}.") from error
-    return path

@@ -10,8 +10,9 @@ import argrad
 from argrad import plot
 from argrad._console import output, progress
 from argrad._files import check_writable
+from argrad._tables import FORMATS
 from argrad.cli import _route_train
-from argrad.cli._options import Decimal, Encoding, Json, Sheet, figure_of, save_figure
+from argrad.cli._options import Decimal, Encoding, Json, Sheet, check_extras, figure_of, save_figure
 
 app = typer.Typer(no_args_is_help=True, help="Find tours, and routes for vehicles.")
 app.add_typer(_route_train.app)
@@ -60,6 +61,8 @@ def solve(
       argrad route solve stops.csv -o plan.csv --capacity 40
     """
     check_writable(path, file, router)
+    has_table = {file.suffix.lower(), path.suffix.lower()} & FORMATS.keys() - {".txt"}
+    check_extras(plot=picture, tables=has_table, routing=True)
     with output(as_json) as show:
         with progress() as on_progress:
             from argrad.routing import _formats, _instances, _picture, _routers
@@ -111,6 +114,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Measure the gap and the time of each router, on your own instances."""
+    check_extras(plot=figure, routing=True)
     if figure:
         plot.check(figure, *router or ())
     reading: dict[str, Any] = {"capacity": capacity, "vehicles": vehicles, "sheet": sheet}

@@ -10,7 +10,7 @@ from typer import Option
 import argrad
 from argrad import plot
 from argrad._console import Report, output
-from argrad.cli._options import Json, figure_of, save_figure
+from argrad.cli._options import Json, check_extras, figure_of, save_figure
 
 app = typer.Typer()
 
@@ -56,12 +56,15 @@ def train(
     It needs the extras torch and routing:
       argrad route train -o tsp50.safetensors --size 50 --minutes 30
     """
+    from argrad.routing._train import checkpoint_of
+
+    check_extras(plot=figure, torch=True, routing=True)
     if figure:
         plot.check(figure, path)
     with output(as_json) as show:
         routing = argrad.routing
         design = routing.Design(problem.value, size, method.value, width, layers, heads, hidden)
-        if (checkpoint := Path(f"{path}.checkpoint")).exists():
+        if (checkpoint := checkpoint_of(path)).exists():
             show(f"Going on from {checkpoint}.")
         router = routing.train(
             design,

@@ -12,7 +12,8 @@ from typer import Argument, Option
 from argrad import plot, studies
 from argrad._cluster import connected
 from argrad._console import output, progress
-from argrad.cli._options import Json, Scheduler, make_folder
+from argrad._files import checked_folder
+from argrad.cli._options import Json, Scheduler
 
 app = typer.Typer()
 
@@ -94,7 +95,7 @@ def _figures(names: tuple[str, ...], wanted: Path | None) -> dict[str, Path]:
     if wanted and len(names) == 1:
         paths = {names[0]: wanted}
     else:
-        folder = make_folder(wanted or Path())
+        checked_folder(folder := wanted or Path(), "--figure")
         paths = {name: folder / f"study-{name}.png" for name in names}
     for path in paths.values():
         plot.check(path)

@@ -1,16 +1,23 @@
 """Datasets of costs with their optimal decisions, and the standard synthetic data."""
 
-from argrad.data._dataset import DecisionDataset
-from argrad.data._generators import (
-    Synthetic,
-    cvrp,
-    knapsack,
-    portfolio,
-    shortest_path,
-    spanning_tree,
-    tsp,
-)
-from argrad.data._terrain import terrain
+from typing import TYPE_CHECKING
+
+from argrad._lazy import on_first_use
+
+if TYPE_CHECKING:
+    from argrad.data._dataset import DecisionDataset
+    from argrad.data._generators import (
+        Synthetic,
+        cvrp,
+        knapsack,
+        portfolio,
+        shortest_path,
+        spanning_tree,
+        tsp,
+    )
+    from argrad.data._terrain import terrain
+else:
+    __getattr__, __dir__ = on_first_use(__name__)
 
 __all__ = [
     "DecisionDataset",

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from argrad import problems
 from argrad._digest import Opaque, digest
-from argrad._files import PathLike
-from argrad._pieces import Pieces, checked_folder
+from argrad._files import PathLike, checked_folder
+from argrad._pieces import Pieces
 from argrad.errors import InputError
-from argrad.problems import Oracle, Parallel, Problem, SolutionPool, Status
+from argrad.problems import Oracle, Parallel, Problem, Status
 from argrad.problems._base import check_problem
 from argrad.problems._failures import unanswered, will_raise
 from argrad.problems._minimizer import Request
@@ -32,15 +33,15 @@ def resumable(problem: Problem, checkpoint: PathLike | None) -> Problem:
     """For solves that raise on a failure. A row is known by its problem, its costs and its data."""
     if checkpoint is None:
         return problem
-    return rewrapped(problem, lambda inner: _Kept(inner, checked_folder(checkpoint)))
+    return rewrapped(problem, lambda inner: _Kept(inner, checked_folder(checkpoint, "checkpoint")))
 
 
 def rewrapped(problem: Problem, wrap: Callable[[Problem], Problem]) -> Problem:
     """A pool stays outermost, and goes on collecting solutions."""
     check_problem(problem)
-    if not isinstance(problem, SolutionPool):
+    if not isinstance(problem, problems.SolutionPool):
         return wrap(problem)
-    twin = SolutionPool(wrap(problem.problem), problem.share)
+    twin = problems.SolutionPool(wrap(problem.problem), problem.share)
     vars(twin).update(_state=problem._state, _lock=problem._lock)
     return twin
 

@@ -94,7 +94,7 @@ def _from_arrays(prefix: str, arrays: Mapping[str, Any], example: Any, size: int
         forest = Forest(*map(own.__getitem__, Forest._fields))
         forest = forest.checked(frame.width, len(frame.center))
     model = Model(frame, weights[:2], weights[2:], forest)
-    with np.errstate(all="ignore"):
-        if not frame.power > 0 or model.predict(example).shape != (1, size):
+    with np.errstate(all="ignore"):  # the forest has had its own check
+        if not frame.power > 0 or model._replace(forest=None).predict(example).shape != (1, size):
             raise ValueError(f"the {prefix} does not fit its problem")
     return model

@@ -24,14 +24,19 @@ def instance(given: MILP | PathLike) -> MILP:
     return problem
 
 
+def files_in(folder: PathLike) -> list[Path]:
+    if not Path(folder).is_dir():
+        raise InputError(f"{folder} is not a folder. Name one that holds MPS or LP files.")
+    named = sorted(x for x in Path(folder).iterdir() if x.name.lower().endswith(_ENDINGS))
+    if not (files := [x for x in named if not x.name.startswith(".")]):
+        raise InputError(f"{folder} has no file that ends in {', '.join(_ENDINGS)}.")
+    return files
+
+
 def distinct(given: Instances, most: int | None = None) -> dict[str, tuple[str, MILP]]:
     """By digest, each instance's name and model. Of over `most`, some from all along the list."""
     if isinstance(given, str | os.PathLike):
-        if not Path(given).is_dir():
-            raise InputError(f"{given} is not a folder. Name one that holds MPS or LP files.")
-        files = sorted(x for x in Path(given).iterdir() if x.name.lower().endswith(_ENDINGS))
-        if not (listed := list[MILP | PathLike](x for x in files if not x.name.startswith("."))):
-            raise InputError(f"{given} has no file that ends in {', '.join(_ENDINGS)}.")
+        listed: list[MILP | PathLike] = [*files_in(given)]
     elif isinstance(given, Iterable):
         listed = list(given)
     else:

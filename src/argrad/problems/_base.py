@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from argrad._arrays import Array, Attempt, Gpu, Host, Output, as_numpy, backend_of, evaluate, fused
+from argrad._arrays import Array, Attempt, Gpu, Host, Output, as_numpy, backend_of, evaluate
 from argrad.errors import InputError, check_choice, check_count
 from argrad.problems._failures import settle_failures
 from argrad.problems._minimizer import Minimizer, Request, parse_request, prepare
@@ -106,6 +106,8 @@ class Problem(Host):
 
     def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
         """A check for each instance, cheap enough for every training step: by default, 0 or 1."""
+        from argrad._arrays import fused  # which needs Numba
+
         return fused.fractionality(w, w, len(self.shape)) <= 1e-3
 
     def _data_shape(

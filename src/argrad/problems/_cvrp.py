@@ -12,6 +12,7 @@ from argrad.problems._minimizer import Minimizer
 from argrad.solvers import subsets
 from argrad.solvers.answers import Answers, Floats, Status
 from argrad.solvers.batch import Kernel
+from argrad.solvers.fleet import fleet_fault
 
 MOST_NODES = 20
 
@@ -90,22 +91,3 @@ class CVRP(EdgeProblem):
         xp, depot = namespace(w), w[..., : self.n - 1]
         once = xp.concat([xp.where(depot > 1.5, depot - 1, depot), w[..., self.n - 1 :]], axis=-1)
         return super()._may_be_solutions(once, solve)
-
-
-def fleet_fault(demands: Floats, capacity: float, vehicles: float) -> str:
-    if demands[0] != 0:
-        return f"has a demand of {demands[0]} at node 0, the depot: put the depot's 0 first."
-    if (bad := ~((demands >= 0) & (demands < np.inf))).any():
-        node = bad.argmax()
-        return f"has a demand of {demands[node]} at node {node}: it must be finite, and 0 or more."
-    if not capacity >= 0:
-        return f"has a capacity of {capacity}, which must be 0 or more."
-    if not (1 <= vehicles < np.inf and vehicles % 1 == 0):
-        return f"has {vehicles} vehicles, which must be a whole number, 1 or more."
-    if float(demands.max()) > subsets.with_slack(capacity):
-        node = demands.argmax()
-        return (
-            f"is infeasible: node {node} has a demand of {demands[node]}, above the capacity of "
-            f"{capacity}. Raise the capacity, or split that node in two."
-        )
-    return ""

@@ -192,15 +192,23 @@ def _objective(costs: Any, offset: Any, shape: tuple[int, ...]) -> Floats | None
 
 def _stack(constraints: Any, variables: int) -> tuple[Any, Floats, Floats]:
     from scipy import sparse
-    from scipy.optimize import LinearConstraint
+
+    def block(a: Any, lower: Any = -np.inf, upper: Any = np.inf, _keep_feasible: Any = 0) -> Any:
+        """What a LinearConstraint makes of these; scipy.optimize is slow to import."""
+        if (a := a if sparse.issparse(a) else np.atleast_2d(a).astype(float)).ndim != 2:
+            raise ValueError(f"A has shape {a.shape}")
+        sides = [np.atleast_1d(side).astype(float) for side in (lower, upper)]
+        if any(side.shape not in ((1,), a.shape[:1]) for side in sides):
+            raise ValueError(f"A has {a.shape[0]} rows, but its sides {[x.shape for x in sides]}")
+        return sparse.csr_array(a), [np.broadcast_to(side, a.shape[:1]) for side in sides]
 
     def convert(one: Any) -> Any:
-        return one if isinstance(one, LinearConstraint) else LinearConstraint(*one)
+        return block(one.A, one.lb, one.ub) if hasattr(one, "lb") else block(*one)
 
     def readings() -> Any:
         """Three things are one (A, lower, upper) if they can be, as in SciPy."""
-        if isinstance(constraints, LinearConstraint):
-            return [constraints]
+        if hasattr(constraints, "lb"):
+            return [convert(constraints)]
         if constraints is not None and len(constraints) == 3:
             try:
                 return [convert(constraints)]
@@ -209,16 +217,16 @@ def _stack(constraints: Any, variables: int) -> tuple[Any, Floats, Floats]:
         return [convert(one) for one in constraints or ()]
 
     try:
-        blocks = readings() or [LinearConstraint(np.empty((0, variables)))]
-        matrix = sparse.vstack([sparse.csr_array(block.A) for block in blocks], format="csr")
-    except (TypeError, ValueError) as error:
+        matrices, sides = zip(*readings() or [block(np.empty((0, variables)))], strict=True)
+        matrix = sparse.vstack(matrices, format="csr") if matrices[1:] else matrices[0]
+    except (AttributeError, TypeError, ValueError) as error:
         raise InputError(
             "constraints must be a LinearConstraint, a tuple (A, lower, upper) or a list of those, "
             f"all over the same variables: {error}"
         ) from error
     if not np.isfinite(matrix.data).all():
         raise InputError("The constraint matrix must be finite, but holds NaN or an infinity.")
-    lower, upper = np.concatenate([(block.lb, block.ub) for block in blocks], axis=1)
+    lower, upper = np.concatenate(sides, axis=1)
     matrix = matrix.astype(np.float64)
     matrix.sum_duplicates()
     matrix.data.setflags(write=False)

@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,8 +13,10 @@ import numpy as np
 from argrad._arrays import Array, Gpu, backend_of, namespace
 from argrad.errors import require
 from argrad.solvers.answers import Floats
-from argrad.solvers.batch import Kernel
 from argrad.solvers.cuda.batch import MOST_WORDS, Launch, Sizes
+
+if TYPE_CHECKING:
+    from argrad.solvers.batch import Kernel
 
 Trial = tuple[Floats, Any]  # costs, and data as `GpuKernel.solve` takes it
 TRIAL_ROWS = 6
@@ -25,7 +27,7 @@ _has_failed = False  # after one fault, no kernel is trusted
 
 
 class GpuKernel:
-    def __init__(self, kernel: Kernel, gpu: Gpu) -> None:
+    def __init__(self, kernel: "Kernel", gpu: Gpu) -> None:
         self.gpu, self._sizes = gpu, Sizes.of(kernel)
         self._function, _, table, data = kernel.parts()
         self._table, self._data = constant(table), constant(data)
@@ -47,7 +49,7 @@ def constant(array: Any) -> Any:
     return np.frombuffer(array.tobytes() or bytes(8), np.int32)
 
 
-def trusted(kernel: Kernel, gpu: Gpu, trials: Callable[[], list[Trial]]) -> GpuKernel | None:
+def trusted(kernel: "Kernel", gpu: Gpu, trials: Callable[[], list[Trial]]) -> GpuKernel | None:
     """The kernel on this device, or None if the work must be done in another way."""
     global _has_failed
     if _has_failed or os.environ.get("ARGRAD_CUDA") == "0":
@@ -76,7 +78,7 @@ def trusted(kernel: Kernel, gpu: Gpu, trials: Callable[[], list[Trial]]) -> GpuK
     return found
 
 
-def _compare(kernel: Kernel, on_gpu: GpuKernel, trials: list[Trial]) -> None:
+def _compare(kernel: "Kernel", on_gpu: GpuKernel, trials: list[Trial]) -> None:
     for costs, data in trials:
         for dtype in (np.float32, np.float64):
             x = on_gpu.gpu.commit(costs.astype(dtype))

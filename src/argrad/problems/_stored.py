@@ -5,19 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from argrad import problems
 from argrad.errors import InputError
-from argrad.problems._assignment import Assignment
 from argrad.problems._base import Problem, check_problem
-from argrad.problems._cvrp import CVRP
-from argrad.problems._knapsack import Knapsack
 from argrad.problems._milp import MILP
 from argrad.problems._partial import Partial
-from argrad.problems._portfolio import Portfolio
-from argrad.problems._shortest_path import ShortestPath
-from argrad.problems._spanning_tree import SpanningTree
-from argrad.problems._terrain_path import TerrainPath
-from argrad.problems._top_k import TopK
-from argrad.problems._tsp import TSP
 from argrad.problems._wrapper import innermost
 
 _PREFIX = "problem."  # of the arrays' names, which share an archive with others
@@ -26,18 +18,18 @@ _MILP_PARTS = (
     *("time_limit", "gap", "costs", "offset"),
 )
 # The class, and a name for each number or array that makes it.
-_KINDS: dict[str, tuple[type[Problem], tuple[str, ...]]] = {
-    "assignment": (Assignment, ("shape",)),
-    "cvrp": (CVRP, ("demands", "capacity", "vehicles")),
-    "knapsack": (Knapsack, ("weights", "capacity", "time_limit")),
-    "milp": (MILP, _MILP_PARTS),
-    "partial": (Partial, ("index", "unit")),  # after the parts of its MILP
-    "portfolio": (Portfolio, ("covariance", "risk")),
-    "shortest path": (ShortestPath, ("arcs", "source", "target")),
-    "spanning tree": (SpanningTree, ("edges",)),
-    "terrain path": (TerrainPath, ("shape",)),
-    "top k": (TopK, ("n", "k")),
-    "tsp": (TSP, ("n",)),
+_KINDS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "assignment": ("Assignment", ("shape",)),
+    "cvrp": ("CVRP", ("demands", "capacity", "vehicles")),
+    "knapsack": ("Knapsack", ("weights", "capacity", "time_limit")),
+    "milp": ("MILP", _MILP_PARTS),
+    "partial": ("Partial", ("index", "unit")),  # after the parts of its MILP
+    "portfolio": ("Portfolio", ("covariance", "risk")),
+    "shortest path": ("ShortestPath", ("arcs", "source", "target")),
+    "spanning tree": ("SpanningTree", ("edges",)),
+    "terrain path": ("TerrainPath", ("shape",)),
+    "top k": ("TopK", ("n", "k")),
+    "tsp": ("TSP", ("n",)),
 }
 
 
@@ -45,8 +37,8 @@ def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
     """A header for JSON, and arrays named "problem.*". A wrapper is stored as what it wraps."""
     check_problem(problem)
     problem = innermost(problem)
-    kind = next((kind for kind, (cls, _) in _KINDS.items() if type(problem) is cls), None)
-    if kind is None:
+    kind = next((kind for kind, (name, _) in _KINDS.items() if name == type(problem).__name__), "")
+    if not kind or type(problem) is not _class_of(kind):
         raise InputError(
             f"{problem!r} cannot be stored: it is code, and a stored file holds only data. State "
             "it as a MILP or another built-in problem."
@@ -67,7 +59,7 @@ def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Problem:
     """The problem that `describe` took apart. Other arrays are ignored."""
     if header["kind"] not in _KINDS:
         raise InputError(f"The stored problem is a {header['kind']!r}. Upgrade argrad to read it.")
-    cls, names = _KINDS[header["kind"]]
+    cls, (_, names) = _class_of(header["kind"]), _KINDS[header["kind"]]
     values: list[Any] = [
         arrays.get(_PREFIX + name) if name in ("time_limit", "costs") else arrays[_PREFIX + name]
         for name in names
@@ -76,6 +68,11 @@ def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Problem:
     if cls is Partial:
         values.insert(0, rebuild(header["whole"], arrays))
     return _milp(header, *values) if cls is MILP else cls(*values)
+
+
+def _class_of(kind: str) -> type[Problem]:
+    """By name, so that no other kind is imported."""
+    return Partial if kind == "partial" else getattr(problems, _KINDS[kind][0])
 
 
 def _plain(value: Any) -> Any:

@@ -1,16 +1,23 @@
 """Tours and vehicle routes: neural construction, and a search with learned candidate edges."""
 
-from argrad.routing._compare import compare
-from argrad.routing._comparison import Comparison
-from argrad.routing._design import Design
-from argrad.routing._formats import read, write
-from argrad.routing._generate import generate
-from argrad.routing._instances import Instances
-from argrad.routing._picture import draw
-from argrad.routing._router import SHIPPED, Router, load
-from argrad.routing._routers import solve
-from argrad.routing._search import nearest_neighbour, search
-from argrad.routing._train import train
+from typing import TYPE_CHECKING
+
+from argrad._lazy import on_first_use
+
+if TYPE_CHECKING:
+    from argrad.routing._compare import compare
+    from argrad.routing._comparison import Comparison
+    from argrad.routing._design import Design
+    from argrad.routing._formats import read, write
+    from argrad.routing._generate import generate
+    from argrad.routing._instances import Instances
+    from argrad.routing._picture import draw
+    from argrad.routing._router import SHIPPED, Router, load
+    from argrad.routing._routers import solve
+    from argrad.routing._search import nearest_neighbour, search
+    from argrad.routing._train import train
+else:
+    __getattr__, __dir__ = on_first_use(__name__)
 
 __all__ = [
     "SHIPPED",

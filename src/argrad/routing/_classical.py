@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from argrad import problems, routing
 from argrad.errors import (
     ArgradError,
     InfeasibleError,
@@ -21,12 +22,11 @@ from argrad.errors import (
     TimeLimitError,
     require,
 )
-from argrad.problems import CVRP, TSP, _cvrp, _tsp
 from argrad.routing._instances import Instances
-from argrad.routing._search import nearest_neighbour
 from argrad.routing._source import MOST_FOR_MATRIX
 from argrad.routing._tsplib import routes_of
 from argrad.solvers.answers import Floats, Integers, Status
+from argrad.solvers.distances import between
 from argrad.solvers.threads import Cancellation, cancellation, for_each
 
 _MOST_COSTS = 4_000_000  # in one call of the exact solver
@@ -78,20 +78,22 @@ def _interruptibly(work: Callable[[Cancellation], Any]) -> Any:
 
 
 def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
+    from argrad.problems import _cvrp, _tsp
+
     _check_fit("exact", instances, _tsp.MOST_NODES, _cvrp.MOST_NODES)
     if instances.demands is not None or instances.n <= 3 or not len(instances):
         return _each("exact", _best_plan, instances, seconds, seed)
-    TSP(3).solve(np.zeros(3))  # so that no compiling counts against the time
-    problem, tours = TSP(instances.n), []
-    (a, b), size = problem.edges.T, _MOST_COSTS // len(problem.edges)
+    problems.TSP(3).solve(np.zeros(3))  # so that no compiling counts against the time
+    problem, tours = problems.TSP(instances.n), []
+    (a, b), size = problem.edges.T[:, None], _MOST_COSTS // len(problem.edges)
 
     def work(stop: Cancellation) -> None:
         timer = threading.Timer(min((seconds or math.inf) * len(instances), 1e9), stop.cancel)
         timer.daemon = True
         timer.start()
         try:
-            for rows in np.array_split(range(len(instances)), -(-len(instances) // size)):
-                costs = np.array([instances.matrix(row)[a, b] for row in rows])
+            for start in range(0, len(instances), size):
+                costs = between(instances.rule, instances.data[start : start + size], a, b)
                 tours.append(problem.tour(problem.solve(costs)))
         finally:
             timer.cancel()
@@ -108,7 +110,7 @@ def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
 def _best_plan(one: Instances, seconds: float | None, seed: int) -> list[int] | None:
     assert one.demands is not None
     assert one.capacity is not None
-    problem = CVRP(one.demands[0], one.capacity[0], min(one.vehicles or one.n, one.n))
+    problem = problems.CVRP(one.demands[0], one.capacity[0], min(one.vehicles or one.n, one.n))
     found = problem.solve_info(problem.edge_costs(one.matrix()))
     return None if found.status == Status.INFEASIBLE else _walk(problem.routes(found.solutions))
 
@@ -121,7 +123,7 @@ def _whole_distances(one: Instances, bits: int) -> Integers:
     toll[0] *= one.demands is None
     matrix += toll + toll[:, None]
     np.fill_diagonal(matrix, 0)
-    if matrix.max() > 2**bits or (matrix % 1).any():
+    if matrix.max() > 2**bits or (matrix != np.rint(matrix)).any():
         matrix = np.rint(np.ldexp(matrix, bits - math.frexp(matrix.max())[1]))
     return matrix.astype(np.int64)
 
@@ -209,7 +211,7 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
     lengths = [matrix[a][b] for a, b, _ in arcs]
     model.minimize(sat.LinearExpr.weighted_sum([used for *_, used in arcs], lengths))
     # Left to itself, it spends a short limit without finding any route.
-    first = nearest_neighbour(replace(one, vehicles=None)).ravel().tolist()
+    first = routing.nearest_neighbour(replace(one, vehicles=None)).ravel().tolist()
     taken = set(pairwise([*first, 0]))
     for a, b, used in arcs:
         model.add_hint(used, (a, b) in taken)

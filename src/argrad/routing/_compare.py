@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from argrad import routing
 from argrad._console import progress
 from argrad._files import PathLike
 from argrad._tables import FORMATS
@@ -21,7 +22,6 @@ from argrad.routing._generate import generate
 from argrad.routing._instances import Instances, gather
 from argrad.routing._router import SHIPPED, Router
 from argrad.routing._routers import CLASSICAL, model_of, searched
-from argrad.routing._search import search
 from argrad.routing._tsplib import read_solution
 from argrad.solvers.answers import Floats
 from argrad.solvers.threads import one_thread
@@ -152,7 +152,7 @@ def _decodings(name: str, model: Router, seed: int, taken: Any) -> dict[str, Con
     if model.method == "pomo":  # only it was trained to start anywhere
         ways["multi-start"] = way(symmetries=1)
     ways["8 symmetries"] = way(starts=None if model.method == "pomo" else 1, symmetries=8)
-    ways["polished"] = lambda x, seconds: search(x, start=greedy(x, seconds), seed=seed)
+    ways["polished"] = lambda x, seconds: routing.search(x, start=greedy(x, seconds), seed=seed)
     return {f"{name}, {how}": contestant for how, contestant in ways.items()}
 
 

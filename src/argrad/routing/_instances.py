@@ -13,10 +13,9 @@ import numpy as np
 
 from argrad._arrays import as_numpy, backend_of
 from argrad.errors import InfeasibleError, InputError, SolverError, check_count, index_at, row_name
-from argrad.problems._cvrp import fleet_fault
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.distances import EUCLIDEAN, MATRIX, cycle_lengths, matrix_of
-from argrad.solvers.subsets import with_slack
+from argrad.solvers.fleet import fleet_fault, with_slack
 
 MOST_NODES = 1_000_000
 LARGEST = 1e150  # of a coordinate or a distance, so that its square is finite
@@ -68,7 +67,7 @@ class Instances:
     def lengths(self, orders: Integers) -> Floats:
         """Of orders that are known to be valid: (rows, width), or (rows, ..., width)."""
         walks = orders.reshape(len(self), math.prod(orders.shape[1:-1]), orders.shape[-1])
-        found = cycle_lengths(self.rule, self.data, np.ascontiguousarray(walks, np.int64))
+        found = cycle_lengths(self.rule, self.data, walks.astype(np.int64, copy=False))
         return found.reshape(orders.shape[:-1])
 
     def who(self, row: int) -> tuple[str, tuple[int, ...]]:

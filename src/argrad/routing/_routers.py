@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from argrad import routing
 from argrad.errors import InputError, TimeLimitError, check_count, check_positive
 from argrad.routing import _classical
 from argrad.routing._instances import Instances, answer, gather
 from argrad.routing._router import SHIPPED, Router, load
-from argrad.routing._search import nearest_neighbour, search
 from argrad.solvers.answers import Integers
 
 _MOST_FOR_EXACT = {"tsp": 200, "cvrp": 16}  # nodes, for which "auto" tries it
@@ -18,12 +18,12 @@ _EXACT_SECONDS = 1.0
 
 
 def searched(instances: Instances, seconds: float | None, seed: int, **options: Any) -> Any:
-    start = None if instances.demands is None else nearest_neighbour(instances)
-    return search(instances, start=start, seconds=seconds, seed=seed, **options)
+    start = None if instances.demands is None else routing.nearest_neighbour(instances)
+    return routing.search(instances, start=start, seconds=seconds, seed=seed, **options)
 
 
 CLASSICAL: dict[str, Callable[[Instances, float | None, int], Any]] = {
-    "nearest-neighbour": lambda instances, seconds, seed: nearest_neighbour(instances),
+    "nearest-neighbour": lambda instances, seconds, seed: routing.nearest_neighbour(instances),
     "search": searched,
     "exact": _classical.exact,
     "pyvrp": _classical.pyvrp,
@@ -73,7 +73,7 @@ def routed(
         orders = model_of(router).solve(instances, seed=seed)
     if polish:
         start = orders.reshape(*instances.batch, orders.shape[-1])
-        orders = search(instances, start=start, seconds=seconds, seed=seed)
+        orders = routing.search(instances, start=start, seconds=seconds, seed=seed)
     return orders.reshape(len(instances), orders.shape[-1]), str(router)
 
 

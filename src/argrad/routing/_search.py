@@ -14,10 +14,10 @@ from argrad.routing._edge_scorer import best_edges, load_scorer, logits
 from argrad.routing._instances import Instances, answer, gather, vehicles_used
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.distances import GEO, MATRIX
+from argrad.solvers.fleet import with_slack
 from argrad.solvers.local_search import DEEPEST, shorten
 from argrad.solvers.nearby import Space, nearest_walk, neighbours, space_of, weigh
 from argrad.solvers.pacing import PATIENCE_NS, run_rows
-from argrad.solvers.subsets import with_slack
 
 MOST_SEARCHED = 250_000
 MOST_ON_THE_GLOBE = 5000  # GEO's distances are dear, and so go into a matrix

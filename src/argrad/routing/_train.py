@@ -63,7 +63,7 @@ def train(
     checkpoint = None
     if path is not None:
         check_writable(path)
-        checkpoint = Path(f"{path}.checkpoint")
+        checkpoint = checkpoint_of(path)
     if checkpoint and checkpoint.exists():
         with reading(checkpoint, device) as (router, state):
             found = asdict(router.design) | router.training
@@ -81,6 +81,10 @@ def train(
         router.save(path)
         checkpoint.unlink(missing_ok=True)
     return router
+
+
+def checkpoint_of(path: PathLike) -> Path:
+    return Path(f"{path}.checkpoint")
 
 
 def _run(

@@ -25,6 +25,7 @@ _RULES = ("EUC_2D", "CEIL_2D", "ATT", "GEO", "MAN_2D", "MAX_2D")
 _TRIANGLES = [
     f"{a}_{b}{c}" for a in ("UPPER", "LOWER") for b in ("", "DIAG_") for c in ("ROW", "COL")
 ]
+_FREE_TEXT = re.compile(r"(COMMENT|NAME)\b")
 _KNOWN = {
     *("NAME", "TYPE", "DIMENSION", "CAPACITY", "VEHICLES", "EDGE_WEIGHT_TYPE"),
     *("EDGE_WEIGHT_FORMAT", "NODE_COORD_TYPE", "DISPLAY_DATA_TYPE", "NODE_COORD_SECTION"),
@@ -46,6 +47,15 @@ def text_of(path: Path) -> str:
     return content.decode("utf-8-sig", errors="replace")  # only comments leave ASCII
 
 
+def _finite(text: str) -> Floats | None:
+    """In runs of lines: as words, a whole matrix would take ten times its memory."""
+    with suppress(ValueError):
+        runs = (x[0].split() for x in re.finditer(r"(?s).{1,65536}\S*", text))
+        found = np.concatenate([np.array(words, float) for words in runs] or [[]])
+        return found if np.isfinite(found).all() else None
+    return None
+
+
 class _File:
     """`parts` has the text of each key and section."""
 
@@ -54,7 +64,7 @@ class _File:
         vrplib = require("vrplib.parse.parse_vrplib", "routing")
         lines = vrplib.text2lines(text_of(path).upper())
         # Free text is left out: vrplib would stop at a name such as GEOFF.
-        lines = [line for line in lines if not re.match(r"(COMMENT|NAME)\b", line)]
+        lines = [line for line in lines if not _FREE_TEXT.match(line)]
         try:
             keys, sections = vrplib.group_specifications_and_sections(lines)
         except (RuntimeError, ValueError):
@@ -80,15 +90,9 @@ class _File:
         return word
 
     def numbers(self, name: str, count: int | None = None) -> Floats:
-        lines = []
-        for line in self.text(name).splitlines():
-            values = np.array([np.nan])
-            with suppress(ValueError):
-                values = np.array(line.split(), float)
-            if not np.isfinite(values).all():
-                self.refuse(f"{name} has {line[:60]!r}, which is not all numbers. Correct it.")
-            lines.append(values)
-        found = np.concatenate(lines)
+        if (found := _finite(self.text(name))) is None:
+            line = next(x for x in self.text(name).splitlines() if _finite(x) is None)
+            self.refuse(f"{name} has {line[:60]!r}, which is not all numbers. Correct it.")
         if count is not None and len(found) != count:
             self.refuse(f"{name} has {len(found):,} numbers, where {count:,} are due. Correct it.")
         return found
@@ -163,8 +167,7 @@ def read_library(path: Path, capacity: float | None, vehicles: int | None) -> Fi
     reading = f"Distances are {rule}."
     found = from_file(path, ids[order], reading, points, demands, capacity, vehicles, **how)
     if rule == "GEO":
-        whole = np.trunc(found.data[0])  # the digits after the point are minutes
-        return replace(found, points=flat_map(*(whole + (found.data[0] - whole) * 5 / 3).T)[None])
+        return replace(found, points=flat_map(*distances.in_degrees(found.data[0]).T)[None])
     return found
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from argrad._native import compiled, lowest_bit, step
 from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.distances import GEO, MATRIX, between, in_the_plane
+from argrad.solvers.distances import GEO, MATRIX, in_degrees, in_the_plane, on_the_globe
 from argrad.solvers.memory import Ints, Reals, Struct, clear
 
 # For a plain literal as an argument, Numba would compile a second copy of the function.
@@ -20,6 +20,7 @@ _ONE: Any = np.int64(1)
 ANYWHERE: Any = np.int64(4)  # the other sides of a node are its quadrants
 _MOST_FOUND = 32
 _STACK = 64
+_in_degrees, _in_the_plane, _on_the_globe = step(in_degrees), step(in_the_plane), step(on_the_globe)
 
 
 class Space(Struct):
@@ -62,7 +63,16 @@ def distance(s: Space, a: int, b: int) -> float:
     d = s.data
     if s.rule == MATRIX:
         return d[a * s.n + b]
-    return in_the_plane(s.rule, d[2 * a] - d[2 * b], d[2 * a + 1] - d[2 * b + 1])
+    return _in_the_plane(s.rule, d[2 * a] - d[2 * b], d[2 * a + 1] - d[2 * b + 1])
+
+
+@step
+def _apart(rule: int, data: Floats, a: int, b: int) -> Any:
+    """Under MATRIX or GEO."""
+    if rule == MATRIX:
+        return data[a, b]
+    north, east = _in_degrees(data[a, 0]), _in_degrees(data[a, 1])
+    return (a != b) * _on_the_globe(north, east, _in_degrees(data[b, 0]), _in_degrees(data[b, 1]))
 
 
 @step
@@ -95,7 +105,7 @@ def space_of(rule: int, data: Floats, nodes: Integers) -> tuple[Floats, Integers
         names[a] = a
         if s.rule == MATRIX:
             for b in range(a + 1):
-                s.data[a * n + b] = s.data[b * n + a] = between(rule, data, nodes[a], nodes[b])
+                s.data[a * n + b] = s.data[b * n + a] = _apart(rule, data, nodes[a], nodes[b])
         else:
             s.data[2 * a], s.data[2 * a + 1] = data[nodes[a], 0], data[nodes[a], 1]
     for box in range(1, 1 if s.rule == MATRIX else 2 * s.leaves):
@@ -178,7 +188,7 @@ def find(s: Space, node: int, count: int, side: int, room: float) -> None:
         if box != home:
             c, x, y = s.corners + 4 * box, s.data[2 * node], s.data[2 * node + 1]
             left, low, right, high = c[0] - x, c[1] - y, c[2] - x, c[3] - y
-            gap = in_the_plane(s.rule, max(left, -right, 0.0), max(low, -high, 0.0))
+            gap = _in_the_plane(s.rule, max(left, -right, 0.0), max(low, -high, 0.0))
             if gap >= s.found_at[count - 1] or s.lightest[box] > room:
                 continue
             if not _reaches(side, left, low, right, high):

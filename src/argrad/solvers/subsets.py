@@ -5,12 +5,13 @@ for each edge, in the order of np.triu_indices(n, 1). `table` is [[n]].
 """
 
 from math import comb
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from argrad._native import bit_count, compiled, lowest_bit, step
 from argrad.solvers.answers import Floats, Integers, Status
+from argrad.solvers.fleet import with_slack
 from argrad.solvers.memory import Reals
 from argrad.solvers.octets import BLOCK, lesser, load, spread, store
 
@@ -288,10 +289,7 @@ def _check_fleet(demands: Floats, capacity: float, vehicles: float) -> int:
     return Status.OPTIMAL.value if largest <= capacity else Status.INFEASIBLE.value
 
 
-@compiled
-def with_slack(capacity: Any) -> Any:
-    """Rounding must not keep 0.1 + 0.2 out of 0.3, and slack must not let whole numbers in."""
-    return capacity + np.minimum(capacity * 2.0**-47, 0.25)
+_with_slack = compiled(with_slack)
 
 
 def vehicle_routes(
@@ -299,7 +297,7 @@ def vehicle_routes(
 ) -> int:
     """The cheapest routes. `data` is (demands..., capacity, vehicles). Scratch: `fleet_scratch`."""
     n = int(table[0, 0])
-    capacity, sets = with_slack(data[n]), 1 << (n - 1)
+    capacity, sets = _with_slack(data[n]), 1 << (n - 1)
     status = _check_fleet(data[:n], capacity, data[n + 1])
     if status != Status.OPTIMAL.value:
         return status

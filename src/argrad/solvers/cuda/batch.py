@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from argrad.solvers.batch import Kernel
+if TYPE_CHECKING:
+    from argrad.solvers.batch import Kernel
 
 WARP = 32
 MOST_WORDS = 1 << 16  # of memory for one instance: a device's thread is too slow for more
@@ -22,7 +23,7 @@ class Sizes(NamedTuple):
     data: int
 
     @classmethod
-    def of(cls, kernel: Kernel) -> Self:
+    def of(cls, kernel: "Kernel") -> Self:
         _, (costs, reals, integers), table, data = kernel.parts()
         return cls(costs, reals, integers, len(table), table.shape[1], data.size)
 

@@ -1,16 +1,19 @@
 """Any linear program: the compiled search if it is small enough, and HiGHS where that stalls."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Status, are_valid
-from argrad.solvers.batch import Kernel
-from argrad.solvers.linear.branching import pseudocosts
-from argrad.solvers.linear.prepare import Preparation, is_small
 from argrad.solvers.program import Program
+
+if TYPE_CHECKING:  # a program that goes to another solver needs no Numba
+    from argrad.solvers.batch import Kernel
+    from argrad.solvers.linear.prepare import Preparation
 
 # A search counts its work rather than its seconds, so that answers repeat. It is sure of the first
 # allowance, and earns the second as it closes a share of its tree.
@@ -28,7 +31,7 @@ class LinearSolver:
         typical: Floats | None = None,
         time_limit: float | None = None,
         gap: float = 0.0,
-        rule: Callable[[int], int] = pseudocosts,
+        rule: Callable[[int], int] | None = None,
     ) -> None:
         self.program, self._gap, self._rule = program, gap, rule
         self._time_limit = np.inf if time_limit is None else time_limit
@@ -42,6 +45,9 @@ class LinearSolver:
 
     def _prepared(self, varying: bool) -> Preparation | None:
         def prepare() -> Preparation | None:
+            from argrad.solvers.linear.branching import pseudocosts
+            from argrad.solvers.linear.prepare import Preparation, is_small
+
             if not is_small(self.program):
                 return None
             # The search is exact, so it is of little use to those who ask for a gap.
@@ -49,7 +55,8 @@ class LinearSolver:
             # With many integers, a closed share of the tree promises less.
             promise = _MANY_INTEGERS / max(int(self.program.integer.sum()), _MANY_INTEGERS)
             work = seconds * _WORK_PER_SECOND * (1, promise)
-            return Preparation(self.program, self._directions, varying, work, self._rule)
+            rule = self._rule or pseudocosts
+            return Preparation(self.program, self._directions, varying, work, rule)
 
         prepared: Preparation | None = self._once(("search", varying), prepare)
         return prepared
