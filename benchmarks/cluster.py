@@ -82,7 +82,8 @@ def overhead(loopback):
             return np.array([time.process_time(), client.run_on_scheduler(time.process_time)])
 
         # A row for each task, however quick.
-        vars(problem)["_span"], before = (1e-12, 1e-12), clocks()
+        problem._pace.shortest = problem._pace.longest = 1e-12
+        before = clocks()
         seconds_of(problem, TASKS)
         ours, schedulers = (clocks() - before) / TASKS
     cost, task = max(ours, schedulers), CLUSTER_TASK_SECONDS[1]

@@ -23,7 +23,7 @@ import torch
 import argrad as ag
 from benchmarks.harness import as_ratio, as_time
 
-AREAS = ("decisions", "smooth")
+AREAS = ("decisions", "smooth", "jobs")
 SIZES = ("tiny", "usual", "10x")
 INTERFACES = ("numpy", "torch", "torch compiled", "jax", "jax jit")
 _SAMPLE_SECONDS = 0.03

@@ -1,7 +1,6 @@
 """Optimal solutions that are kept on disk as they come, and never solved twice."""
 
 import hashlib
-import math
 import threading
 import time
 from collections.abc import Callable
@@ -18,8 +17,9 @@ from argrad.errors import InputError
 from argrad.problems import Oracle, Parallel, Problem, Status
 from argrad.problems._base import check_problem
 from argrad.problems._failures import unanswered, will_raise
+from argrad.problems._handout import Handout, Pace
 from argrad.problems._minimizer import Request
-from argrad.problems._parallel import TASK_SECONDS, OnPart, paced
+from argrad.problems._parallel import TASK_SECONDS, OnPart
 from argrad.problems._stored import describe
 from argrad.problems._wrapper import Wrapper, fill, innermost
 from argrad.solvers.answers import Answers, Floats
@@ -121,27 +121,23 @@ def _in_parts(
     """As `Parallel` does it, but here. No thread waits for another's slow row."""
     threads = thread_count() if is_data(problem) else 1
     least = _LEAST_BATCH if getattr(problem, "batched", False) else 1
-    most = max(min(_MOST_COSTS // problem._size, math.ceil(len(costs) / threads)), least)
-    start, end, taking = 0, len(costs), threading.Lock()
+    out = Handout(costs, data, asked, Pace(TASK_SECONDS[1], TASK_SECONDS[1]))
+    taking, most = threading.Lock(), min(_MOST_COSTS // problem._size, -(-len(costs) // threads))
 
     def drain(_: int) -> None:
-        nonlocal start, end
-        pace, count = math.inf, least
+        rows = range(0)
         while True:
             with taking:
-                rows, start = range(start, min(start + count, end)), start + count
-            if not rows:
-                return
-            began, own = time.perf_counter(), {name: x[rows] for name, x in data.items()}
+                if not (rows := out.next_rows(threads, least, min(4 * len(rows), most))):
+                    return
+            began = time.perf_counter()
             with one_thread():
-                part = problem._serve(costs[rows], own, asked)
-            pace = paced(pace, time.perf_counter() - began, len(rows))
-            count = max(min(int(TASK_SECONDS[1] / pace), 4 * count, most), least)
+                part = problem._serve(*out.task(rows))
+            with taking:
+                out.finish(rows, part, time.perf_counter() - began)
             on_part(rows, part)
-            if will_raise(asked, part).any():
-                end = 0  # the rows before these are all taken, so the first failure is found
 
     try:
         for_each(drain, range(threads))
     finally:
-        end = 0
+        out.end = 0

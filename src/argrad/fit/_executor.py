@@ -8,7 +8,6 @@ from argrad.data._labels import is_data, rewrapped
 from argrad.errors import InputError
 from argrad.problems import Parallel, Problem
 from argrad.problems._minimizer import Request
-from argrad.problems._parallel import paced
 from argrad.solvers.answers import Answers, Floats
 
 
@@ -16,11 +15,11 @@ class _IfSlow(Parallel):
     """Training solves thousands of small batches, and a quick one is done before it can travel."""
 
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
-        if not len(costs) or self._pace[0] * len(costs) > self._span[0]:
+        if not len(costs) or self._pace.row * len(costs) > self._pace.shortest:
             return super()._serve(costs, data, asked)
         began = time.perf_counter()
         answers = self.problem._serve(costs, data, asked)
-        self._pace[0] = paced(self._pace[0], time.perf_counter() - began, len(costs))
+        self._pace.note(time.perf_counter() - began, len(costs))
         return answers
 
 

@@ -106,7 +106,7 @@ class Problem(Host):
 
     def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
         """A check for each instance, cheap enough for every training step: by default, 0 or 1."""
-        from argrad._arrays import fused  # which needs Numba
+        import argrad._arrays.fused as fused  # here, since it loads Numba
 
         return fused.fractionality(w, w, len(self.shape)) <= 1e-3
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, fused, namespace, unify
+from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, namespace, unify
 from argrad.errors import ArgradError, InputError, check_choice, row_name
 
 if TYPE_CHECKING:
@@ -165,6 +165,8 @@ class Minimizer:
     def size(self, x: Array) -> Array:
         """A positive scale for each instance: the 1-norm of its finite entries, or 1 for 0."""
         rank = len(self.problem.shape)
+        import argrad._arrays.fused as fused
+
         return fused.finite_norm(x, x, rank)[(..., *[None] * rank)]
 
     def norm(self, x: Array) -> Array:
@@ -175,6 +177,8 @@ class Minimizer:
 
     def dot(self, costs: Array, w: Array) -> Array:
         """c'w for each instance, in which an unused infinite cost counts for nothing."""
+        import argrad._arrays.fused as fused
+
         return fused.dot(costs, w, len(self.problem.shape))
 
     def unless_failed(self, gradient: Array, w: Array) -> Array:

@@ -1,6 +1,5 @@
 """Any problem, solved on the workers of an Executor."""
 
-import math
 import os
 import uuid
 import weakref
@@ -13,7 +12,8 @@ from argrad._cluster import Cluster, WorkersDied
 from argrad._spread import Running, checked_executor, size_of
 from argrad.errors import ArgradError, InputError, SolverError
 from argrad.problems._base import Problem
-from argrad.problems._failures import origin, unanswered, will_raise
+from argrad.problems._failures import origin, unanswered
+from argrad.problems._handout import Handout, Pace
 from argrad.problems._minimizer import Request
 from argrad.problems._worker import Task, unpack, work
 from argrad.problems._wrapper import Wrapper, fill
@@ -34,10 +34,9 @@ class Parallel(Wrapper):
 
     executor: Executor
     _runner: Executor
-    _span: tuple[float, float]
     _key: str
     _process: int
-    _pace: list[float]  # the seconds that a row takes, which never affect an answer
+    _pace: Pace
 
     def __init__(self, problem: Problem, executor: Executor) -> None:
         if isinstance(problem, Wrapper):
@@ -50,10 +49,9 @@ class Parallel(Wrapper):
             problem,
             executor=executor,
             _runner=runner,
-            _span=CLUSTER_TASK_SECONDS if isinstance(runner, Cluster) else TASK_SECONDS,
             _key=uuid.uuid4().hex,
             _process=os.getpid(),
-            _pace=[math.inf],
+            _pace=Pace(*(CLUSTER_TASK_SECONDS if isinstance(runner, Cluster) else TASK_SECONDS)),
         )
 
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
@@ -71,25 +69,21 @@ class Parallel(Wrapper):
         self, costs: Floats, data: dict[str, Any], asked: Request, on_part: OnPart
     ) -> None:
         """Hands over the answers of each task as they come."""
-        start, end, running = 0, len(costs), Running[range](self._runner)
+        out, running = Handout(costs, data, asked, self._pace), Running[range](self._runner)
 
         def submit(rows: range, pickled: bytes | None = None) -> None:
-            # Copies, since a task may outlive this call and the memory that a framework lent it.
-            own = {name: x.take(rows, 0) for name, x in data.items()}
-            task = Task(self.problem, self._key, pickled, costs.take(rows, 0), own, asked)
+            task = Task(self.problem, self._key, pickled, *out.task(rows))
             _through_executor(running.submit, rows, work, task)
 
         with running:
             _through_executor(self._publish)
-            while start < end or any(rows.start < end for rows in running.values()):
+            while out.start < out.end or any(rows.start < out.end for rows in running.values()):
                 workers = size_of(self._runner)
                 # A process pool cannot cancel what it has queued, so there only short tasks queue.
-                may_queue = isinstance(self._runner, Cluster) or self._pace[0] < self._span[1]
-                while start < end and len(running) < workers * (1 + may_queue):
-                    count = self._task_rows(len(costs), end - start, workers)
-                    submit(rows := range(start, min(end, start + count)))
-                    start = rows.stop
-                if not (done := _through_executor(running.next_done)) or done[0].start >= end:
+                may_queue = isinstance(self._runner, Cluster) or self._pace.row < self._pace.longest
+                while out.start < out.end and len(running) < workers * (1 + may_queue):
+                    submit(out.next_rows(workers))
+                if not (done := _through_executor(running.next_done)) or done[0].start >= out.end:
                     continue
                 rows, future = done
                 try:
@@ -99,16 +93,8 @@ class Parallel(Wrapper):
                 if result is None:
                     submit(rows, self._pickled)
                     continue
-                on_part(rows, part := self._receive(*result))
-                if not part.all_optimal and will_raise(asked, part).any():
-                    end = rows.stop  # an earlier row may yet fail, and is the one to report
-
-    def _task_rows(self, rows: int, left: int, workers: int) -> int:
-        """Tasks shrink as the batch runs out, so that the workers finish together."""
-        shortest, longest = (seconds / self._pace[0] for seconds in self._span)
-        # All tasks pass through this thread, so the more workers, the longer they must be.
-        wanted = max(left / (2 * workers), shortest * max(workers / 8, 1))
-        return max(1, int(min(wanted, longest, math.ceil(rows / workers))))
+                on_part(rows, part := self._receive(result[0]))
+                out.finish(rows, part, result[1])
 
     def _publish(self) -> None:
         """Once. A cluster's workers then fetch the problem from its scheduler."""
@@ -116,7 +102,7 @@ class Parallel(Wrapper):
             withdraw = self._runner.share(self._key, self._pickled)
             vars(self)["_withdrawal"] = weakref.finalize(self, withdraw)
 
-    def _receive(self, part: Any, seconds: float) -> Answers:
+    def _receive(self, part: Any) -> Answers:
         if not isinstance(part, Answers):
             if isinstance(error := unpack(part), ArgradError):
                 raise error
@@ -125,7 +111,6 @@ class Parallel(Wrapper):
                 + origin(error)
             ) from error
         part.causes = {row: unpack(cause) for row, cause in part.causes.items()}
-        self._pace[0] = paced(self._pace[0], seconds, len(part.status))
         return part
 
     @cached_property
@@ -147,11 +132,6 @@ class Parallel(Wrapper):
         return self  # a copy of a model keeps its workers
 
     __copy__ = __deepcopy__
-
-
-def paced(before: float, seconds: float, rows: int) -> float:
-    """The seconds for a row. A few quick rows must not make for one huge task: it falls slowly."""
-    return max(seconds / rows, before / 2 if before < math.inf else 0.0, 1e-9)
 
 
 def _through_executor(call: Callable[..., Any], *arguments: Any) -> Any:
