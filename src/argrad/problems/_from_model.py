@@ -1,6 +1,7 @@
 """A MILP from a model of another library. None is imported before one of its models arrives."""
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -53,19 +54,17 @@ def _of_gurobi(model: Any) -> Parts:
         refuse(f"the {kind} constraint {general.GenConstrName}")
     if model.Params.LazyConstraints:
         refuse("lazy constraints from a callback (LazyConstraints=1)", "Add them all, and unset it")
-    names, kinds, lower, upper, costs = (
-        np.array(model.getAttr(key, model.getVars()))
-        for key in ("VarName", "VType", "LB", "UB", "Obj")
+    names, types, lower, upper, costs, senses, rhs = map(
+        model.getAttr, ("VarName", "VType", "LB", "UB", "Obj", "Sense", "RHS")
     )
-    for name, kind in zip(names, kinds, strict=True):
-        if kind in "SN":
-            refuse(f"the semi-{'continuous' if kind == 'S' else 'integer'} variable {name}")
-    senses, rhs = (model.getAttr(key, model.getConstrs()) for key in ("Sense", "RHS"))
-    binary = np.isin(kinds, "B")
+    for kind, word in {"S": "continuous", "N": "integer"}.items():
+        if kind in types:
+            refuse(f"the semi-{word} variable {names[types.index(kind)]}")
+    kinds, (lower, upper) = np.array(types, "U1"), np.array([lower, upper])
     return Parts(
-        names.tolist(),
-        np.where(binary, [np.maximum(lower, 0), np.minimum(upper, 1)], [lower, upper]),
-        ~np.isin(kinds, "C"),
+        names,
+        np.where(kinds == "B", [np.maximum(lower, 0), np.minimum(upper, 1)], [lower, upper]),
+        kinds != "C",
         model.getA() if rhs else matrix_of([], len(names)),
         _sides(rhs, senses, at_most="<", at_least=">"),
         model.ModelSense < 0,
@@ -74,11 +73,15 @@ def _of_gurobi(model: Any) -> Parts:
     )
 
 
+@cache
+def _usual_parameters() -> frozenset[str]:
+    return frozenset(import_module("pyscipopt").Model().getParams())
+
+
 def _of_scip(model: Any) -> Parts:
     """The original problem, whatever presolving has made of it."""
     # A plug-in needs no constraint to change the feasible set, but it always has parameters.
-    usual = import_module("pyscipopt").Model().getParams()
-    for key in model.getParams().keys() - usual.keys():
+    for key in model.getParams().keys() - _usual_parameters():
         group, _, rest = key.partition("/")
         if group in _SCIP_PLUGINS:
             refuse(f"the {_SCIP_PLUGINS[group]} plug-in {rest.rpartition('/')[0]}")
@@ -92,10 +95,10 @@ def _of_scip(model: Any) -> Parts:
         if not row.isChecked():
             refuse(f"the constraint {row.name} with check=False", "Remove it, or have it checked")
         members = model.getConsVars(row) or []
-        for x in members:
-            if x.getIndex() not in column:
-                refuse(f"the negated variable {x.name} in {row.name}", "Write it as 1 - x")
-        places = [column[x.getIndex()] for x in members]
+        places: list[Any] = [column.get(x.getIndex()) for x in members]
+        if None in places:
+            name = members[places.index(None)].name
+            refuse(f"the negated variable {name} in {row.name}", "Write it as 1 - x")
         rows.append(zip(places, model.getConsVals(row) or [], strict=True))
     return Parts(
         [x.name for x in variables],

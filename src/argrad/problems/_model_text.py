@@ -2,6 +2,7 @@
 
 import re
 from difflib import get_close_matches
+from operator import itemgetter
 from typing import NoReturn
 
 import numpy as np
@@ -55,18 +56,19 @@ class Text:
                 "Correct it, or rename the variable."
             )
         binary = [name in self.binaries for name in parts.names]
-        lower, upper = parts.bounds
+        lower, upper = bounds = np.array(parts.bounds)
         return parts._replace(
-            names=[self.restore(name) for name in parts.names],
-            bounds=np.where(binary, [np.maximum(lower, 0), np.minimum(upper, 1)], parts.bounds),
+            names=self.restore("\n".join(parts.names)).split("\n")[: len(parts.names)],
+            bounds=np.where(binary, [np.maximum(lower, 0), np.minimum(upper, 1)], bounds),
             maximize=parts.maximize or self.maximize,
         )
 
 
 _LP_TYPES = "binaries binary bin generals general gen integers integer semi-continuous semis semi"
-_LP_HEADING = rf"^[ \t]*({_LP_TYPES.replace(' ', '|')}|bounds?|sos|end)(?!\S)"
+# A pattern that starts with a plain character is searched for many times faster.
+_LP_HEADING = rf"\n[ \t]*({_LP_TYPES.replace(' ', '|')}|bounds?|sos|end)(?!\S)"
 _LP_EXTRA = (
-    r"(?:^[ \t]*|^[ \t]*m[a-z]+ +)(lazy +constraints|user +cuts|general +constraints?|genconstrs"
+    r"\n[ \t]*(?:m[a-z]+ +)?(lazy +constraints|user +cuts|general +constraints?|genconstrs"
     r"|pwlobj|multi-objectives|scenario(?= +\w+ *$))(?: +\w+)?[ \t]*$"
 )
 
@@ -74,19 +76,20 @@ _LP_EXTRA = (
 def lp_text(content: str) -> Text:
     text, flags = Text(), re.IGNORECASE | re.MULTILINE
     content = re.sub(r"\\.*", "", content)
-    if extra := re.search(_LP_EXTRA, content, flags):
+    if extra := re.search(_LP_EXTRA, "\n" + content, flags):
         refuse(_UNSUPPORTED[extra[1].upper().replace(" ", "")])
     # Gurobi writes names such as x[0,1], where HiGHS sees a quadratic term.
-    text.content = re.sub(r"(?<=\w)(\[[^\s\]^*]*\])+", lambda x: text.alias(x[0]), content)
-    model, *rest = re.split(_LP_HEADING, text.content, flags=flags)
+    index = r"[^\s\]^*]*\]"
+    text.content = re.sub(rf"\[(?<=\w\[){index}(\[{index})*", lambda x: text.alias(x[0]), content)
+    model, *rest = re.split(_LP_HEADING, "\n" + text.content, flags=flags)
     # A decimal comma or a closing semicolon makes a name, and so does a variable called "gen".
-    text.doubtful.update(
-        re.findall(r"(?<=\d),\d[^\s+<>=-]*|(?<![^\s+-])[^\s+-]*;(?!\S)", content), rest[::2]
-    )
+    text.doubtful.update(re.findall(r",(?<=\d,)\d[^\s+<>=-]*", content), rest[::2])
+    if ";" in content:
+        text.doubtful.update(re.findall(r"(?<![^\s+-])[^\s+-]*;(?!\S)", content))
     for heading, body in zip(rest[::2], rest[1::2], strict=True):
         if heading.lower().startswith("bin"):
             text.binaries.update(body.split())  # HiGHS would let their bounds pass 0 and 1
-        for word in re.findall(r"^[A-Za-z-]{6,}$", body, flags):
+        for word in re.findall(r"\n([A-Za-z-]{6,})$", body, flags):
             if get_close_matches(word.lower(), _LP_TYPES.split(), cutoff=0.8) and word not in model:
                 text.doubtful.add(word)
     return text
@@ -97,6 +100,9 @@ _MPS_TITLED = ("NAME", "OBJSENSE", "QCMATRIX", "QSECTION", "CSECTION")  # follow
 _MPS_SENSES = {
     stem + ending: stem == "MAX" for stem in ("MAX", "MIN") for ending in ("", "IMIZE", "IMISE")
 }
+_MPS_BARE = ("FR", "MI", "PL", "BV")  # bounds without a number
+_USUAL_BOUNDS = {(x, 3) for x in _MPS_BARE} | {(x, 4) for x in ("UP", "LO", "FX", "UI", "LI")}
+_RUN = re.compile(r"(?: .*\n){1,200}|.*\n")  # of indented lines, or one other
 # The fields of the fixed format, in which names may hold spaces.
 _FIXED_ROW = re.compile(r" (..) (.{8}) *")
 _FIXED_ENTRY = re.compile(r" (..) (.{8})  (.{8})  (.{12})   (.{8})  (.{12}) *")
@@ -116,22 +122,57 @@ class _MPSText(Text):
         self.columns: set[str] = set()
         self.sets: dict[str, str] = {}
         self.spaced = False
-        lines = []
-        for self.number, self.line in enumerate(content.split("\n"), 1):
-            words = self.line.split()
-            if self.line.startswith("*SENSE:") and "OBJSENSE" not in self.sections:
-                self.set_sense(self.line[7:])  # PuLP states it in this comment only
-            elif not words or self.line.startswith("*"):
-                continue
-            elif words[0].upper() == "ENDATA" and len(words) == 1:
-                self.sections.append("ENDATA")
-            elif self.is_heading(words):
-                lines.append(self.heading(words))
-            elif "ENDATA" not in self.sections:  # notes may follow it
-                lines.append(self.entry(words))
+        lines, self.number = [], 0
+        for run in _RUN.finditer(content + "\n"):
+            given = run[0][:-1].split("\n")
+            if usual := self.usual(given):
+                lines.append(usual)
+                self.number += len(given)
+            else:
+                lines += map(self.one_line, given)
         if "ENDATA" not in self.sections:
             raise InputError("It ends before ENDATA: it is cut short, or not an MPS file.")
         self.content = "\n".join(["NAME", *filter(None, lines), "ENDATA\n"])
+
+    def usual(self, lines: list[str]) -> str:
+        """What `one_line` makes of many lines of the bulk of a file, or "" if any needs a look."""
+        section = self.sections[-1] if "ROWS" in self.sections else ""
+        if section not in ("COLUMNS", "BOUNDS") or self.spaced or self.objective:
+            return ""
+        entries = list(map(str.split, lines))
+        if lines[0][:1] != " " or min(lengths := set(map(len, entries))) < 3:
+            return ""
+        first, second, third, last_but_one = (map(itemgetter(i), entries) for i in (0, 1, 2, -2))
+        names = set(first if section == "COLUMNS" else third)
+        if not set(map(str.upper, names)).isdisjoint(_MPS_TITLED):
+            return ""
+        if section == "COLUMNS":
+            if not (lengths <= {3, 5} and self.rows >= {*second, *last_but_one}):
+                return ""
+            self.columns |= names
+        else:
+            sets = {*second, self.sets.get(section, entries[0][1])}
+            kinds = set(zip(first, map(len, entries), strict=True))
+            if not (kinds <= _USUAL_BOUNDS and names <= self.columns and len(sets) == 1):
+                return ""
+            self.sets[section], alias = sets.pop(), self.alias("set")
+            for words in entries:
+                words[1] = alias
+        return " " + "\n ".join(map(" ".join, entries))
+
+    def one_line(self, line: str) -> str:
+        self.number, self.line, words = self.number + 1, line, line.split()
+        if line.startswith("*SENSE:") and "OBJSENSE" not in self.sections:
+            self.set_sense(line[7:])  # PuLP states it in this comment only
+        elif not words or line.startswith("*"):
+            pass
+        elif words[0].upper() == "ENDATA" and len(words) == 1:
+            self.sections.append("ENDATA")
+        elif self.is_heading(words):
+            return self.heading(words)
+        elif "ENDATA" not in self.sections:  # notes may follow it
+            return self.entry(words)
+        return ""
 
     def fail(self, complaint: str) -> NoReturn:
         raise InputError(f"Line {self.number}, {self.line.strip()[:80]!r}, {complaint}.")
@@ -222,7 +263,7 @@ class _MPSText(Text):
 
     def bound(self, words: list[str]) -> list[str]:
         kind, *rest = words
-        length = 1 if kind.upper() in ("FR", "MI", "PL", "BV") else 2
+        length = 1 if kind.upper() in _MPS_BARE else 2
         # The name of the set may be missing, and so may a number that the kind has no use for.
         if len(rest) > 2 or (len(rest) > length and rest[1] in self.columns):
             self.one_set(rest.pop(0))

@@ -1,6 +1,7 @@
 """A model of another library or a file, taken apart into what a MILP needs."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -51,19 +52,27 @@ def _limits(pair: Any) -> Any:
     from argrad.solvers.program import limits
 
     lower, upper = (
-        np.array([none if x is None else x for x in side], dtype=float)
+        np.array([none if x is None else x for x in side] if _has_none(side) else side, float)
         for side, none in zip(pair, (-np.inf, np.inf), strict=True)
     )
     return limits(lower, upper)
+
+
+def _has_none(side: Any) -> bool:
+    return not isinstance(side, np.ndarray) and None in side
 
 
 def matrix_of(rows: Sequence[Terms], width: int) -> Any:
     """Terms that repeat a column add up."""
     from scipy import sparse
 
-    entries = [(i, j, value) for i, terms in enumerate(rows) for j, value in terms]
-    i, j, values = np.array(entries, dtype=float).reshape(-1, 3).T
-    return sparse.csr_array((values, (i.astype(int), j.astype(int))), shape=(len(rows), width))
+    flat, starts = list[float](), [0]
+    for terms in rows:
+        flat += chain.from_iterable(terms)
+        starts.append(len(flat) // 2)
+    entries = np.array(flat[1::2], float), np.array(flat[::2], int), starts
+    (matrix := sparse.csr_array(entries, shape=(len(rows), width))).sum_duplicates()
+    return matrix
 
 
 def refuse(what: str, remedy: str = "Remove it, or restate it with linear constraints") -> NoReturn:
@@ -83,15 +92,15 @@ def of_highs(highs: Any) -> Parts:
     lp = highs.getLp()
     given, a = lp.col_names_ or [""] * lp.num_col_, lp.a_matrix_
     names = [name or f"c{j}" for j, name in enumerate(given)]
-    kinds = [kind.name for kind in lp.integrality_] or ["kContinuous"] * lp.num_col_
-    for name, kind in zip(names, kinds, strict=True):
-        if kind.startswith("kSemi"):
-            refuse(f"the semi-{kind[5:].lower()} variable {name}")
+    kinds = np.array(list(map(int, integrality := lp.integrality_)) or [0] * lp.num_col_)
+    for j in np.flatnonzero(kinds > 1):  # neither continuous nor plainly integer
+        if (kind := integrality[j].name).startswith("kSemi"):
+            refuse(f"the semi-{kind[5:].lower()} variable {names[j]}")
     layout = sparse.csc_array if a.format_.name == "kColwise" else sparse.csr_array
     return Parts(
         names,
         (lp.col_lower_, lp.col_upper_),
-        [kind != "kContinuous" for kind in kinds],
+        kinds > 0,
         layout((a.value_, a.index_, a.start_), shape=(lp.num_row_, lp.num_col_), dtype=float),
         (lp.row_lower_, lp.row_upper_),
         lp.sense_.name == "kMaximize",

@@ -66,14 +66,14 @@ def _parts(path: Path) -> Parts:
         parts = text.amend(of_highs(_load(text, kind)))
     except InputError as error:
         raise InputError(text.restore(str(error))) from None
-    for variable, lower, upper in zip(parts.names, *parts.bounds, strict=True):
-        if "\ufffd" in variable:
-            raise InputError(f"The name {variable} is not UTF-8. Save the file as UTF-8.")
-        if upper < lower == 0:
-            raise InputError(
-                f"{variable} has the upper bound {upper:g}, below the default lower bound of 0. "
-                "Solvers differ on what that means: state its lower bound."
-            )
+    for variable in (x for x in parts.names if "\ufffd" in x):
+        raise InputError(f"The name {variable} is not UTF-8. Save the file as UTF-8.")
+    lower, upper = parts.bounds
+    for j in np.flatnonzero((upper < 0) & (lower == 0)):
+        raise InputError(
+            f"{parts.names[j]} has the upper bound {upper[j]:g}, below the default lower bound of "
+            "0. Solvers differ on what that means: state its lower bound."
+        )
     return parts
 
 
@@ -84,10 +84,13 @@ def _load(text: Text, kind: str) -> Any:
     for option, value in _OPTIONS.items():
         highs.setOptionValue(option, value)
     highs.cbLogging.subscribe(lambda event: log.append(event.message))
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, f"model.{kind}")
-        copy.write_text(text.content, encoding="utf-8")
-        failed = highs.readModel(str(copy)) == highspy.HighsStatus.kError
+    handle, copy = tempfile.mkstemp(f".{kind}")
+    try:
+        with open(handle, "w", encoding="utf-8") as file:
+            file.write(text.content)
+        failed = highs.readModel(copy) == highspy.HighsStatus.kError
+    finally:
+        Path(copy).unlink()
     complaints = [x for x in log if x.startswith(("ERROR", "WARNING")) and not _HARMLESS.search(x)]
     if failed or complaints:
         first = next((x for x in complaints if x.startswith("ERROR")), "".join(complaints[:1]))
@@ -97,13 +100,13 @@ def _load(text: Text, kind: str) -> Any:
 
 
 def _without_constant(parts: Parts) -> Parts:
-    bounds = np.array(parts.bounds)
     one = np.array([name in _CONSTANTS for name in parts.names], dtype=bool)
+    if not one.any():
+        return parts
+    bounds = np.array(parts.bounds)
     # It is held by its bounds, or by a row of its own.
     own_row = (np.array(parts.sides) == 1).all(axis=0) & (abs(parts.matrix).sum(axis=1) == 1)
     one &= (bounds == 1).all(axis=0) | ((parts.matrix == 1).T @ own_row)
-    if not one.any():
-        return parts
     return parts._replace(
         names=[name for name, gone in zip(parts.names, one, strict=True) if not gone],
         bounds=bounds[:, ~one],
