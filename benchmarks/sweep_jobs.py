@@ -79,7 +79,11 @@ def models(rng, pick, folder):
 
     x = cp.Variable(n, bounds=[0, 5])
     rows = [problem.matrix @ x <= problem.rhs]
-    convex, highs, scip = cp.Problem(cp.Minimize(problem.costs @ x), rows), on_highs(mps), on_scip(mps)
+    convex, highs, scip = (
+        cp.Problem(cp.Minimize(problem.costs @ x), rows),
+        on_highs(mps),
+        on_scip(mps),
+    )
     gurobi, abstract = readers["Gurobi"](str(mps)), in_pyomo(problem)
     _, lp = pulp.LpProblem.fromMPS(str(mps))
     exports = {
@@ -87,7 +91,7 @@ def models(rng, pick, folder):
         "highspy": (highs, lambda: highs.getLp().a_matrix_.value_),
         "PySCIPOpt": (scip, lambda: [scip.getValsLinear(row) for row in scip.getConss()]),
         "gurobipy": (gurobi, lambda: (gurobi.getA(), gurobi.getAttr("VarName"))),
-        "Pyomo": (abstract, lambda: LinearStandardFormCompiler().write(abstract, mixed_form=True)),
+        "Pyomo": (abstract, lambda: LinearStandardFormCompiler().write(abstract)),
         "PuLP": (lp, lp.toDict),
     }
     for name, (model, export) in exports.items():
@@ -163,7 +167,12 @@ def route_files(rng, pick, folder):
         length = np.linalg.norm(points[order] - points[np.roll(order, 1)], axis=1).round().sum()
         vrplib.write_solution(out, routes, {"Cost": length})
 
-    yield "routing.write", f"{n} stops", partial(routing.write, one, order, out), {"vrplib": written}
+    yield (
+        "routing.write",
+        f"{n} stops",
+        partial(routing.write, one, order, out),
+        {"vrplib": written},
+    )
     if pick(False, True, False):
         line = partial(plot.save, lambda x: x.subplots().plot(*points[order].T), folder / "a.png")
         draw = partial(routing.draw, one, order, folder / "a.png")

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which loads `special` on first use
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
 from argrad.errors import InputError
 
@@ -45,8 +45,8 @@ def paired_difference(a: ArrayLike, b: ArrayLike) -> PairedDifference:
     mean, error = float(np.mean(a - b)), float(np.std(a - b, ddof=1) / np.sqrt(a.size))
     if error == 0:
         return PairedDifference(mean, mean, mean, float(mean == 0))
-    reach = error * float(special.stdtrit(a.size - 1, 0.975))
-    p_value = 2 * float(special.stdtr(a.size - 1, -abs(mean) / error))
+    reach = error * float(scipy.special.stdtrit(a.size - 1, 0.975))
+    p_value = 2 * float(scipy.special.stdtr(a.size - 1, -abs(mean) / error))
     return PairedDifference(mean, mean - reach, mean + reach, p_value)
 
 

@@ -21,7 +21,7 @@ inf = np.inf
 def size(request, monkeypatch):
     """Each test runs on the compiled search, and on HiGHS."""
     if request.param == "large":
-        monkeypatch.setattr("argrad.solvers.linear.solver.is_small", lambda _: False)
+        monkeypatch.setattr("argrad.solvers.linear.prepare.is_small", lambda _: False)
     return request.param
 
 
@@ -209,6 +209,8 @@ def test_the_names_are_shown():
         ({"constraints": ([[1, np.nan]], 0, 1)}, "must be finite"),
         ({"constraints": ([[1, 1]], np.nan, 1)}, "entry 0 of the constraints"),
         ({"constraints": [([1, 1], 0, 1), ([1], 0, 1)]}, "same variables"),
+        ({"constraints": [([[1, 1]], [0, 0], 1)]}, "A has 1 rows, but its sides"),
+        ({"constraints": [(np.ones((1, 1, 2)), 0, 1)]}, "A has shape"),
         ({"constraints": 5}, "must be a LinearConstraint"),
         ({"bounds": ([0, 0, 0], 1)}, "2 variables"),
         ({"bounds": (0, [1, np.nan])}, "entry 1 of the bounds"),

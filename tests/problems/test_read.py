@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import argrad as ag
-from argrad.problems import _read
+from argrad.problems import _model_text, _read
 
 MPS = """NAME          T
 ROWS
@@ -182,3 +182,26 @@ own.readModel("a.lp")
 assert own.run() == highspy.HighsStatus.kOk"""
     code = code.replace('"a.lp"', repr(str(tmp_path / "a.lp")))
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, timeout=60)
+
+
+def test_runs_of_lines_are_read_as_each_line_would_be(monkeypatch):
+    """Whatever is wrong with one line of a run, the text and the message stay the same."""
+
+    def outcome(text):
+        try:
+            return _model_text.mps_text(text).content
+        except ag.InputError as error:
+            return str(error)
+
+    rng, texts = np.random.default_rng(0), []
+    words = ["", "x", "z", "c1", "c9", "name", "BV", "up", "other", "1 2", "ENDATA"]
+    for _ in range(400):
+        lines = MPS.replace("ENDATA", " MI bnd y\n LO bnd x 1\nENDATA").split("\n")
+        own = lines[place := rng.choice([6, 7, 8, 13, 14, 15])].split()
+        own[rng.integers(len(own))] = rng.choice(words)
+        lines[place] = " " + "  ".join(own)
+        texts.append("\n".join(lines))
+    together = list(map(outcome, texts))
+    assert 50 < sum(x.startswith("NAME") for x in together) < 350
+    monkeypatch.setattr(_model_text._MPSText, "usual", lambda *_: "")
+    assert together == list(map(outcome, texts))

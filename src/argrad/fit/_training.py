@@ -20,6 +20,7 @@ Gradient = Callable[[Rows, Floats], Floats]  # for the outputs z of some rows
 
 _HIDDEN = 64
 _LEAST_STEPS = 12  # between two looks at the validation rows
+_LEAST_BATCH = 4  # rows: a step costs as much for one
 
 
 def gradient_for(
@@ -82,7 +83,7 @@ def trained(
             for array in backward(part, own, d.astype(part[0].dtype, copy=False))
         ]
 
-    batch = min(max(len(rows) // _LEAST_STEPS, 1), 64)
+    batch = min(max(len(rows) // _LEAST_STEPS, _LEAST_BATCH), 64)
     size = step / math.sqrt(frame.width + 1)
     for means in descend(weights, gradient_of, len(rows), batch, lambda _: size, rng):
         yield start._replace(linear=means[:2], network=means[2:])

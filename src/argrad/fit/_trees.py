@@ -14,6 +14,7 @@ from argrad.fit._training import Builder, gradient_for
 from argrad.solvers.threads import thread_count
 
 _ROUNDS = 10  # of LightGBM, between two looks at the validation rows
+_FEW = 10_000  # costs, whose forest is grown before threads have started
 _MANY = 50_000  # rows, which cost as much to bin as to boost, and each `fit` bins them again
 
 
@@ -34,7 +35,7 @@ def blind_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -> It
             max_leaf_nodes=min(max(40_000 // residuals.shape[1], 32), 512),  # bounds the file
             max_features=min(0.8, 2 / np.sqrt(inputs.shape[1])),
             max_samples=10_000 if len(inputs) > 10_000 else None,
-            n_jobs=thread_count(),
+            n_jobs=thread_count() if residuals.size > _FEW else 1,
             random_state=seed,
         )
         grown = of_random_forest(forest.fit(inputs, residuals, given))

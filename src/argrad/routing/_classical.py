@@ -83,23 +83,27 @@ def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
     _check_fit("exact", instances, _tsp.MOST_NODES, _cvrp.MOST_NODES)
     if instances.demands is not None or instances.n <= 3 or not len(instances):
         return _each("exact", _best_plan, instances, seconds, seed)
-    problems.TSP(3).solve(np.zeros(3))  # so that no compiling counts against the time
+    if seconds:
+        problems.TSP(3).solve(np.zeros(3))  # so that no compiling counts against the time
     problem, tours = problems.TSP(instances.n), []
     (a, b), size = problem.edges.T[:, None], _MOST_COSTS // len(problem.edges)
 
-    def work(stop: Cancellation) -> None:
-        timer = threading.Timer(min((seconds or math.inf) * len(instances), 1e9), stop.cancel)
+    def solve_all() -> None:
+        for start in range(0, len(instances), size):
+            costs = between(instances.rule, instances.data[start : start + size], a, b)
+            tours.append(problem.tour(problem.solve(costs)))
+
+    def within(seconds: float, stop: Cancellation) -> None:
+        timer = threading.Timer(min(seconds * len(instances), 1e9), stop.cancel)
         timer.daemon = True
         timer.start()
         try:
-            for start in range(0, len(instances), size):
-                costs = between(instances.rule, instances.data[start : start + size], a, b)
-                tours.append(problem.tour(problem.solve(costs)))
+            solve_all()
         finally:
             timer.cancel()
 
     try:
-        _interruptibly(work)
+        _interruptibly(partial(within, seconds)) if seconds else solve_all()
     except CancelledError:
         raise TimeLimitError(
             f"exact proved no tour optimal in {seconds:g} s. Raise seconds, or use search."

@@ -124,7 +124,8 @@ class _Source:
     """Instances that depend on the seed and the step alone, so that resuming changes nothing."""
 
     def __init__(self, design: Design, data: Any, seed: int) -> None:
-        self._design, self._seed, self._held = design, seed, 5000 // design.size
+        self._design, self._seed = design, seed
+        self._held = min(5000 // design.size, 400_000 // design.size**2)  # decoding is quadratic
         self._data = given = None if data is None else gather(data)
         self.checksum = None
         if given is not None:
