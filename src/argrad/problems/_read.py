@@ -69,7 +69,7 @@ def _parts(path: Path) -> Parts:
     for variable in (x for x in parts.names if "\ufffd" in x):
         raise InputError(f"The name {variable} is not UTF-8. Save the file as UTF-8.")
     lower, upper = parts.bounds
-    for j in np.flatnonzero((upper < 0) & (lower == 0)):
+    for j in np.flatnonzero((upper < 0) & (lower == 0)).tolist():
         raise InputError(
             f"{parts.names[j]} has the upper bound {upper[j]:g}, below the default lower bound of "
             "0. Solvers differ on what that means: state its lower bound."

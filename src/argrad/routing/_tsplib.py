@@ -51,7 +51,7 @@ def _finite(text: str) -> Floats | None:
     """In runs of lines: as words, a whole matrix would take ten times its memory."""
     with suppress(ValueError):
         runs = (x[0].split() for x in re.finditer(r"(?s).{1,65536}\S*", text))
-        found = np.concatenate([np.array(words, float) for words in runs] or [[]])
+        found = np.concatenate([np.zeros(0), *(np.array(words, float) for words in runs)])
         return found if np.isfinite(found).all() else None
     return None
 

@@ -63,7 +63,7 @@ def distance(s: Space, a: int, b: int) -> float:
     d = s.data
     if s.rule == MATRIX:
         return d[a * s.n + b]
-    return _in_the_plane(s.rule, d[2 * a] - d[2 * b], d[2 * a + 1] - d[2 * b + 1])
+    return _in_the_plane(s.rule, d[2 * a] - d[2 * b], d[2 * a + 1] - d[2 * b + 1])  # type: ignore[no-any-return]
 
 
 @step
