@@ -51,6 +51,10 @@ def to_numpy(x: Array) -> Array:
     return np.asarray(x)
 
 
+def view(x: Any) -> Array | None:
+    return x if type(x) is np.ndarray and x.dtype in WIDE else None
+
+
 def stop_gradient(x: Array) -> Array:
     return x
 
@@ -84,6 +88,18 @@ def take(x: Array, places: Array) -> Array:
     return x.take(places, -1)
 
 
+def put(x: Array, places: Array, values: Array) -> Array:
+    full = np.empty(values.shape[:-1] + x.shape[-1:], values.dtype)
+    full[...] = x
+    if full.dtype in WIDE:
+        import argrad._arrays.fused as fused  # here, since it loads Numba
+
+        fused.put_rows(full.ravel(), x.shape[-1], places, values.ravel())
+    else:
+        full[..., places] = values
+    return full
+
+
 moveaxis = np.moveaxis
 
 
@@ -104,7 +120,7 @@ def refuse(x: Array, faults: Array, message: str) -> Array:
 
 
 def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array:
-    return rule.forward(x, *constants)
+    return rule.forward(x, *constants)[0]
 
 
 def with_gradient(objective: Objective, x: Array, constants: tuple[Array, ...]) -> Array:
