@@ -89,6 +89,7 @@ def learn(
     from argrad.guide._instances import files_in
 
     check_extras(cluster=scheduler, scip=True)
+    check_writable(path)  # whatever is wrong with the folder
     check_writable(path, *files_in(folder))
     wanted = [kind.strip() for kind in parts.split(",")]
     with output(as_json) as show, connected(scheduler) as executor:
