@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 import argrad as ag
 from benchmarks.harness import as_ratio, as_time
 
-AREAS = ("decisions", "smooth")
+AREAS = ("decisions", "smooth", "jobs")
 SIZES = ("tiny", "usual", "10x")
 INTERFACES = ("numpy", "torch", "torch compiled", "jax", "jax jit")
 _SAMPLE_SECONDS = 0.006

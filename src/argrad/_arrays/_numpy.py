@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays._host import GUARD, Array, Host, Objective, Output, Rule, Smooth
-from argrad._native import compiled
 from argrad.errors import InputError
 
 xp = np
@@ -93,19 +92,12 @@ def put(x: Array, places: Array, values: Array) -> Array:
     full = np.empty(values.shape[:-1] + x.shape[-1:], values.dtype)
     full[...] = x
     if full.dtype in WIDE:
-        _put(full.ravel(), x.shape[-1], places, values.ravel())
+        import argrad._arrays.fused as fused  # here, since it loads Numba
+
+        fused.put_rows(full.ravel(), x.shape[-1], places, values.ravel())
     else:
         full[..., places] = values
     return full
-
-
-@compiled
-def _put(full: Array, size: int, places: Array, values: Array) -> None:
-    count = len(places)
-    for row in range(len(values) // max(count, 1)):
-        own, given = full[row * size :], values[row * count :]
-        for j in range(count):
-            own[np.uint32(places[j])] = given[j]
 
 
 moveaxis = np.moveaxis
