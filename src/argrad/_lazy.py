@@ -1,13 +1,11 @@
 """Namespaces that import a member on its first use, so that a job loads only what it needs."""
 
-import re
+import ast
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-_IMPORT = re.compile(r"^    from (argrad\S*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 def on_first_use(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
@@ -16,8 +14,10 @@ def on_first_use(package: str) -> tuple[Callable[[str], Any], Callable[[], list[
     Those lines say where each member is, so type checkers and Python cannot disagree.
     """
     own = vars(sys.modules[package])
-    lines = _IMPORT.findall(Path(own["__file__"]).read_text("utf-8"))
-    homes = {name: home for home, names in lines for name in re.findall(r"\w+", names)}
+    tree = ast.parse(Path(own["__file__"]).read_bytes())
+    lines = [line for block in tree.body if isinstance(block, ast.If) for line in block.body]
+    imports = [line for line in lines if isinstance(line, ast.ImportFrom)]
+    homes = {alias.name: str(line.module) for line in imports for alias in line.names}
 
     def member(name: str) -> Any:
         if name not in homes:

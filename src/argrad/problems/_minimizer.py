@@ -169,9 +169,9 @@ class Minimizer:
 
     def size(self, x: Array) -> Array:
         """A positive scale for each instance: the 1-norm of its finite entries, or 1 for 0."""
-        rank = len(self.problem.shape)
-        import argrad._arrays.fused as fused
+        import argrad._arrays.fused as fused  # here and in `dot`, since it loads Numba
 
+        rank = len(self.problem.shape)
         return fused.finite_norm(x, x, rank)[(..., *[None] * rank)]
 
     def norm(self, x: Array) -> Array:
