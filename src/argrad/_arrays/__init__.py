@@ -11,12 +11,17 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     to_numpy(x)
     stop_gradient(x)
     through(hard, soft)      `hard` with the derivatives of `soft`, which has its shape and dtype
-    is_editable(x)           whether x is a plain tensor, contiguous, wide and not empty
-    editable(x, factor)      then x * factor, and a NumPy view to change that value unseen
+    softmax_at(p, z)         p, with the derivatives in z of a softmax(z + constant) of that value
+    takes_pullback(inputs)   whether all are plain tensors; only then is there
+    with_pullback(y, saved, pullback, inputs)
+                             the NumPy array y as a tensor, with derivatives of any order. From the
+                             gradients for y and for `saved`, either of which may be None,
+                             pullback(of_y, of_saved, saved, *inputs[1:]) gives those of the inputs
     gradient(function, x)    of a function that returns a number; NumPy has none
     softmax(x, tau), largest(x, k), places(x)
                              on the last axis: softmax(x / tau); where the k largest are, in any
                              order; 0, 1, ... on the device of x
+    pick(x, index)           each row's entries at that row's indices
     take(x, places)          x[..., places], for a vector of places that may be on the CPU
     moveaxis(x, axis, to)    torch's own fails under vmap
     quiet()                  a context in which reaching infinity gives no warning
@@ -34,7 +39,8 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     gpu_of(x)                the `Gpu` that x is on, or None
     repeat(body, state, count), repeat_while(condition, body, state)
                              loops that JAX does not unroll; only the first has a gradient
-    uniform(like, rng)       draws from [0, 1)
+    uniform(like, rng, shape=like.shape)
+                             draws from [0, 1)
     normal(like, rng)        standard normal draws
 """
 

@@ -88,7 +88,18 @@ def gradient(function: Callable[[Array], Array], x: Array) -> Array:
     return jax.grad(function)(x)
 
 
-is_editable, quiet = _numpy.is_editable, nullcontext
+takes_pullback, quiet = _numpy.takes_pullback, nullcontext
+
+
+@jax.custom_jvp
+def softmax_at(p: Array, z: Array) -> Array:
+    return p
+
+
+@softmax_at.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    p, change = softmax_at(*primals), tangents[1]
+    return p, p * (change - (p * change).sum(-1, keepdims=True))
 
 
 @jax.jit  # one dispatch for an eager call
@@ -100,6 +111,10 @@ def softmax(x: Array, tau: float) -> Array:
 
 def largest(x: Array, k: int) -> Array:
     return jax.lax.top_k(x, k)[1].astype(int)
+
+
+def pick(x: Array, index: Array) -> Array:
+    return jnp.take_along_axis(x, index, -1, mode="promise_in_bounds")
 
 
 def take(x: Array, places: Array) -> Array:
@@ -278,8 +293,8 @@ def _key(rng: Any) -> Array:
     return rng
 
 
-def uniform(like: Array, rng: Any) -> Array:
-    return jax.random.uniform(_key(rng), like.shape, like.dtype)
+def uniform(like: Array, rng: Any, shape: tuple[int, ...] | None = None) -> Array:
+    return jax.random.uniform(_key(rng), shape or like.shape, like.dtype)
 
 
 def normal(like: Array, rng: Any) -> Array:

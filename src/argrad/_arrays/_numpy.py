@@ -59,7 +59,7 @@ def through(hard: Array, soft: Array) -> Array:
     return hard
 
 
-def is_editable(x: Array) -> bool:
+def takes_pullback(inputs: tuple[Array, ...]) -> bool:
     return False
 
 
@@ -78,6 +78,10 @@ def softmax(x: Array, tau: float) -> Array:
 
 def largest(x: Array, k: int) -> Array:
     return np.argpartition(x, -k)[..., -k:]
+
+
+def pick(x: Array, index: Array) -> Array:
+    return np.take_along_axis(x, index, -1)
 
 
 def take(x: Array, places: Array) -> Array:
@@ -143,8 +147,8 @@ def _stream(rng: Any) -> Any:
     return np.random if rng is None else rng
 
 
-def uniform(like: Array, rng: Any) -> Array:
-    return _stream(rng).random(like.shape)
+def uniform(like: Array, rng: Any, shape: tuple[int, ...] | None = None) -> Array:
+    return _stream(rng).random(shape or like.shape)
 
 
 def normal(like: Array, rng: Any) -> Array:

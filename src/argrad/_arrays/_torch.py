@@ -7,7 +7,7 @@ Both are slow to dispatch, so plain tensors on the CPU take a short way, through
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache, lru_cache
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -126,20 +126,44 @@ def through(hard: Tensor, soft: Tensor) -> Tensor:
     return result
 
 
-def is_editable(x: Tensor) -> bool:
-    return is_plain((x,)) and is_wide(x) and x.ndim > 0 and x.numel() > 0 and x.is_contiguous()
+def softmax_at(p: Tensor, z: Tensor) -> Tensor:
+    finite = torch.where(torch.isfinite(z), z, 0.0)
+    return (p.log() + (finite - finite.detach())).softmax(-1)
 
 
-@lru_cache(maxsize=16)
-def _constant(value: float, dtype: torch.dtype) -> Tensor:
-    """A Python number is converted anew at each use, in the backward pass too."""
-    with torch.inference_mode(False):
-        return torch.scalar_tensor(value, dtype=dtype, device="cpu")
+class _Pulled(torch.autograd.Function):
+    """What it saves is an output too, so a recorded backward pass leads back here."""
+
+    @staticmethod
+    def forward(ctx: Any, given: tuple[Any, ...], x: Tensor, *rest: Tensor) -> Any:
+        y, saved, ctx.pullback = given
+        saved = torch.from_numpy(saved)
+        ctx.save_for_backward(saved, *rest)
+        ctx.set_materialize_grads(False)
+        return cast(torch.from_numpy(y), float_dtype(x)), saved
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor | None, more: Tensor | None) -> Any:
+        saved = ctx.saved_tensors
+        upstream = upstream if upstream is None else cast(upstream, saved[0].dtype)
+        if (
+            upstream is None
+            or more is not None
+            or torch.is_grad_enabled()
+            or torch._C._functorch.is_legacy_batchedtensor(upstream)
+            or not is_plain((upstream,))
+        ):
+            return None, *ctx.pullback(upstream, more, *saved)
+        found = ctx.pullback(to_numpy(upstream), None, *[x.numpy() for x in saved])
+        return None, *[torch.from_numpy(np.asarray(x)) for x in found]
 
 
-def editable(x: Tensor, factor: float) -> tuple[Tensor, Array]:
-    product = x * _constant(factor, x.dtype)
-    return product, product.detach().numpy()
+takes_pullback = is_plain
+_apply_pulled = super(torch.autograd.Function, _Pulled).apply  # past the checks for transforms
+
+
+def with_pullback(y: Array, saved: Array, pullback: Any, inputs: tuple[Tensor, ...]) -> Any:
+    return _apply_pulled((y, saved, pullback), *inputs)[0]
 
 
 def gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -161,6 +185,10 @@ def softmax(x: Tensor, tau: float) -> Tensor:
 
 def largest(x: Tensor, k: int) -> Tensor:
     return x.topk(k, sorted=False).indices
+
+
+def pick(x: Tensor, index: Tensor) -> Tensor:
+    return x.gather(-1, index)
 
 
 def take(x: Tensor, places: Tensor) -> Tensor:
@@ -403,22 +431,20 @@ def with_gradient(objective: Objective, x: Tensor, constants: tuple[Tensor, ...]
     return value + ((gradient * zeros).sum(axes) if axes else gradient * zeros)
 
 
-def _draw(function: Any, like: Tensor, rng: Any) -> Any:
+def _draw(function: Any, like: Tensor, rng: Any, shape: tuple[int, ...]) -> Any:
     if rng is None:
-        return function(like.shape, dtype=like.dtype, device=like.device)
+        return function(shape, dtype=like.dtype, device=like.device)
     if not isinstance(rng, torch.Generator):
         raise InputError(f"For torch tensors, rng must be a torch.Generator, not {rng!r}.")
-    return function(like.shape, generator=rng, dtype=like.dtype, device=rng.device).to(like.device)
+    return function(shape, generator=rng, dtype=like.dtype, device=rng.device).to(like.device)
 
 
-def uniform(like: Tensor, rng: Any) -> Any:
-    if rng is None and _is_eager() and like.is_contiguous():
-        return torch.rand_like(like)  # the same numbers, sooner
-    return _draw(torch.rand, like, rng)
+def uniform(like: Tensor, rng: Any, shape: tuple[int, ...] | None = None) -> Any:
+    return _draw(torch.rand, like, rng, shape or like.shape)
 
 
 def normal(like: Tensor, rng: Any) -> Any:
-    return _draw(torch.randn, like, rng)
+    return _draw(torch.randn, like, rng, like.shape)
 
 
 def register_collate(item_type: type, gather: Callable[[Any], tuple[Any, ...] | None]) -> None:

@@ -14,37 +14,61 @@ import numpy as np
 from argrad._arrays import Array, backend_of
 from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count
-from argrad.sample._gumbel import to_gumbel, uniforms_for
-from argrad.sample._logits import frozen, one_hot, pull_softmax, read, shift, winner
+from argrad.sample._logits import frozen, moved, one_hot, pull_softmax, read
+from argrad.sample._race import Job, race, randomness
+from argrad.solvers.gumbel import AGAIN
 
 _MOST_ENTRIES = 2**28
+# A call of f gets so many entries, which stay in the cache, but at least so many vectors.
+_ENTRIES, _VECTORS = 2**18, 1024
 Arguments = ParamSpec("Arguments")
 Function = Callable[[Array], Array]
 
 
-class _Mean(NamedTuple):
-    """A value with the derivatives of slopes'softmax(logits); if None, it is that product."""
+class _Exact(NamedTuple):
+    """table'softmax(logits)"""
 
     logits: Array
-    shifted: Array
-    value: Array | None
-    slopes: Array
+    table: Array
+    dtype: Any
+
+    def attached(self) -> Array:
+        backend = backend_of(self.logits)
+        return backend.cast((self.table * backend.softmax(self.logits, 1.0)).sum(-1), self.dtype)
+
+    def with_gradient(self) -> tuple[Array, Array]:
+        backend = backend_of(self.logits)
+        gradient = pull_softmax(backend.softmax(backend.stop_gradient(self.logits), 1.0), self.table)
+        return self.attached(), backend.cast(gradient, self.dtype)
+
+
+class _Sampled(NamedTuple):
+    """A value with the derivatives of the mean of gain * p(D) / the present p(D), over draws D.
+
+    That weight makes every order of derivative unbiased.
+    """
+
+    logits: Array
+    value: Array
+    index: Array  # of the draws, on the last axis
+    draws: Array
+    gains: Array
     dtype: Any
 
     def attached(self) -> Array:
         backend, value = backend_of(self.logits), self.value
-        if value is None or type(self.logits) is not np.ndarray:
-            p = backend.softmax(backend.through(self.shifted, self.logits), 1.0)
-            product = (self.slopes * p).sum(-1)
-            value = product if value is None else backend.through(value, product)
+        if type(self.logits) is not np.ndarray:
+            p = backend.pick(backend.softmax(self.logits, 1.0), self.index)
+            weights = moved(self.gains, 0, -1) / (backend.stop_gradient(p) * len(self.gains))
+            value = backend.through(value, (weights * p).sum(-1))
         return backend.cast(value, self.dtype)
 
     def with_gradient(self) -> tuple[Array, Array]:
-        backend = backend_of(self.logits)
-        p = backend.softmax(self.shifted, 1.0)
-        value = (self.slopes * p).sum(-1) if self.value is None else self.value
-        gradient = pull_softmax(p, self.slopes)
-        return backend.cast(value, self.dtype), backend.cast(gradient, self.dtype)
+        backend, gains = backend_of(self.logits), self.gains / len(self.gains)
+        p = backend.softmax(backend.stop_gradient(self.logits), 1.0)
+        gradient = backend.xp.einsum("s...,s...n->...n", gains, self.draws)
+        gradient -= p * gains.sum(0)[..., None]
+        return backend.cast(self.value, self.dtype), backend.cast(gradient, self.dtype)
 
 
 class Estimator(Protocol[Arguments]):
@@ -56,7 +80,7 @@ class Estimator(Protocol[Arguments]):
         """The value of each row, and its gradient in that row's logits."""
 
 
-def _estimator(mean: Callable[Arguments, _Mean]) -> Estimator[Arguments]:
+def _estimator(mean: Callable[Arguments, _Exact | _Sampled]) -> Estimator[Arguments]:
     @wraps(mean)
     def value(*args: Any, **kwargs: Any) -> Array:
         return mean(*args, **kwargs).attached()
@@ -87,17 +111,33 @@ def expectation(f: Function, logits: Array) -> Any:
             f"To list every category for logits of shape {tuple(logits.shape)} takes more than "
             f"{_MOST_ENTRIES} numbers. Pass fewer rows at a time, or use reinforce."
         )
-    shifted, draws = frozen(_every_category, logits)
-    table = backend.moveaxis(_values(f, draws, dtype), 0, -1)
-    return _Mean(logits, shifted, None, table, dtype)
+    (index,), rows = frozen(_every_category, logits), max(math.prod(logits.shape[:-1]), 1)
+    count = n = logits.shape[-1]
+    if rows * n * n > _ENTRIES and (type(logits) is np.ndarray or backend.is_plain((logits,))):
+        count = max(_ENTRIES // n, _VECTORS, rows) // rows
+    parts = [
+        _values(f, frozen(_one_hots, logits, part)[0], dtype)
+        for part in ([index] if count >= n else [index[i : i + count] for i in range(0, n, count)])
+    ]
+    table = backend.xp.concat(parts) if len(parts) > 1 else parts[0]
+    return _Exact(logits, moved(table, 0, -1), dtype)
 
 
-def _every_category(logits: Array) -> tuple[Array, Array]:
-    backend, shifted = backend_of(logits), shift(logits)
+def _every_category(logits: Array) -> tuple[Array]:
+    """f may be undefined for a masked category, so a fixed draw stands in, with weight 0."""
+    backend, job = backend_of(logits), Job(AGAIN, 1)
+    halves = backend.xp.full(randomness(job, logits), 0.5, dtype=logits.dtype, device=_device(logits))
     places = backend.places(logits).reshape((1,) * (logits.ndim - 1) + (-1,))
-    # f may be undefined for a masked category, so the likeliest stands in, with weight 0.
-    index = backend.xp.where(logits == -math.inf, shifted.argmax(-1)[..., None], places)
-    return shifted, one_hot(backend.moveaxis(index, -1, 0), logits)
+    index = backend.xp.where(logits == -math.inf, race(job, logits, halves)[0], places)
+    return (moved(index, -1, 0),)
+
+
+def _device(x):
+    return getattr(x, "device", None)
+
+
+def _one_hots(logits: Array, index: Array) -> tuple[Array]:
+    return (one_hot(index, logits),)
 
 
 @_estimator
@@ -114,22 +154,26 @@ def reinforce(
     if isinstance(baseline, str):
         check_choice("a baseline that is no number", baseline, ["leave-one-out"])
         check_count("with a leave-one-out baseline, samples", samples, 2)
-    shifted, draws, chances = frozen(_draw, logits, uniforms_for(logits, samples, rng))
+    job = Job(AGAIN, samples)
+
+    def draw(logits: Array, uniforms: Array) -> tuple[Array, Array]:
+        index = race(job, logits, uniforms)[0]
+        return index, one_hot(moved(index, -1, 0), logits)
+
+    index, draws = frozen(draw, logits, backend.uniform(logits, rng, randomness(job, logits)))
     values = gains = _values(f, draws, dtype)
-    held = backend.stop_gradient(values)
-    value = held.mean(0)
+    value, others = frozen(_means, values)
     if isinstance(baseline, str):
-        gains = values - (value[None] * samples - held) / (samples - 1)
+        gains = values - others
     elif baseline is not None:
         gains = values - _given_baseline(baseline, logits)[None]
-    # Weighting f by p(D) / its present value makes every order of derivative unbiased.
-    return _Mean(logits, shifted, value, (draws * (gains / chances)[..., None]).mean(0), dtype)
+    return _Sampled(logits, value, index, draws, gains, dtype)
 
 
-def _draw(logits: Array, uniforms: Array) -> tuple[Array, Array, Array]:
-    shifted = shift(logits)
-    draws = winner(to_gumbel(uniforms, logits) + shifted[None])
-    return shifted, draws, (draws * backend_of(logits).softmax(shifted, 1.0)[None]).sum(-1)
+def _means(values: Array) -> tuple[Array, Array]:
+    """Over all draws, and for each over the others."""
+    total = values.sum(0)
+    return total / len(values), (total[None] - values) / max(len(values) - 1, 1)
 
 
 def _given_baseline(baseline: Any, logits: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from argrad._arrays import Array, backend_of, evaluate
 from argrad.errors import InputError, check_count
-from argrad.solvers.gumbel import add_shifted, mark
+from argrad.solvers.gumbel import mark
 
 
 def read(logits: Any, axis: int = -1) -> tuple[Any, Array, Any]:
@@ -17,7 +17,7 @@ def read(logits: Any, axis: int = -1) -> tuple[Any, Array, Any]:
     logits = backend.as_array(logits, logits)
     if axis != -1 and logits.ndim:
         axis = check_count("axis", axis, -logits.ndim, logits.ndim - 1)
-        logits = backend.moveaxis(logits, axis, -1)
+        logits = moved(logits, axis, -1)
     if not logits.ndim or not logits.shape[-1]:
         raise InputError(
             f"logits need an axis of at least one category, but have shape {tuple(logits.shape)}."
@@ -25,10 +25,20 @@ def read(logits: Any, axis: int = -1) -> tuple[Any, Array, Any]:
     return backend, backend.widen(logits), backend.float_dtype(logits)
 
 
+def moved(x: Array, axis: int, to: int) -> Array:
+    if axis == to:
+        return x
+    if x.ndim == 2 and (axis - to) % 2:
+        return x.T  # several times sooner
+    return backend_of(x).moveaxis(x, axis, to)
+
+
 def restore(x: Array, dtype: Any, axis: int) -> Array:
     """Undo `read`."""
-    backend = backend_of(x)
-    return backend.cast(x if axis == -1 else backend.moveaxis(x, -1, axis), dtype)
+    if x.dtype != dtype and type(x) is np.ndarray and dtype == np.float16:
+        # NumPy is slow to flag each underflow, so a sum rounds the small numbers first.
+        x = np.where(abs(x) < 2**-14, x + 0.75 - 0.75, x)
+    return backend_of(x).cast(moved(x, -1, axis), dtype)
 
 
 def frozen(function: Callable[..., tuple[Array, ...]], logits: Array, *rest: Array) -> Any:
@@ -54,18 +64,20 @@ def checked_top(logits: Array) -> Array:
     return backend.refuse(top, masked, message)
 
 
-def shift(logits: Array, noise: Array = None) -> Array:
-    """The checked logits, moved so that the largest is 0, since huge ones would swallow the noise.
+def shift(logits: Array) -> Array:
+    """The checked logits, moved so that the largest is 0: huge ones would swallow the noise."""
+    with backend_of(logits).quiet():
+        return logits - checked_top(logits)
 
-    They are added to `noise`, whose memory may be used for that.
-    """
-    if type(logits) is np.ndarray:
-        out = np.zeros(logits.shape, logits.dtype) if noise is None else noise
-        if not add_shifted(logits.ravel(), logits.shape[-1], out.ravel()):
-            checked_top(logits)
-        return out
-    shifted = logits - checked_top(logits)
-    return shifted if noise is None else noise + shifted
+
+def tempered(scores: Array, tau: Any = 1.0) -> Array:
+    """softmax(scores / tau) for scores of shape (*batch, terms, n), with no gradient."""
+    backend = backend_of(scores)
+    if isinstance(tau, float):
+        return backend.softmax(scores, tau)
+    with backend.quiet():
+        scores = scores - backend.xp.amax(scores, -1)[..., None]
+        return backend.softmax(scores / (tau[..., None] if tau.ndim else tau), 1.0)
 
 
 def one_hot(index: Array, like: Array) -> Array:
@@ -78,11 +90,6 @@ def one_hot(index: Array, like: Array) -> Array:
     if like.shape[-1] <= 2**24:  # exact in float32, which XLA compares more quickly
         index, places = backend.cast(index, like.dtype), backend.cast(places, like.dtype)
     return backend.cast(index[..., None] == places, like.dtype)
-
-
-def winner(scores: Array) -> Array:
-    """The largest score of each row, as a one-hot vector."""
-    return one_hot(scores.argmax(-1), scores)
 
 
 def pull_softmax(probabilities: Array, upstream: Array) -> Array:

@@ -64,15 +64,18 @@ def bias_and_spread(
             lambda x: checked(estimator(f, x, rng=rng), copies.shape[:-1]).sum(), copies
         )
     value, exact, found = (backend.to_numpy(x).astype(float) for x in (value, exact, found))
-    if not (np.isfinite(found).all() and np.isfinite(exact).all()):
+    centred = found.reshape(estimates, -1)
+    with np.errstate(invalid="ignore"):
+        mean = centred.mean(0)
+    if not (np.isfinite(mean).all() and np.isfinite(exact).all()):
         which = "An estimate" if np.isfinite(exact).all() else "The exact gradient"
         raise InputError(f"{which} has NaN or inf. Check that f and its gradient are finite.")
-    errors = found.reshape(estimates, -1) - exact.ravel()
-    mean, norm = errors.mean(0), float(np.linalg.norm(exact))
-    bias, spread = float(np.linalg.norm(mean)), float(np.linalg.norm(errors.std(0, ddof=1)))
+    centred -= mean
+    bias, norm, scatter = (float(np.linalg.norm(x)) for x in (mean - exact.ravel(), exact, centred))
+    spread = scatter / (estimates - 1) ** 0.5
     rounding = 4 * eps * (norm + float(np.linalg.norm(value))) + is_half * norm / 128
-    p_value = 1.0 if bias <= rounding else _chance_of(bias, errors - mean)
-    mse = float((errors**2).sum(1).mean())
+    p_value = 1.0 if bias <= rounding else _chance_of(bias, centred)
+    mse = bias**2 + scatter**2 / estimates
     return Measurement(bias, spread, spread / estimates**0.5, mse, p_value, norm)
 
 
@@ -85,8 +88,8 @@ def _chance_of(bias: float, centred: Array) -> float:
     from scipy import special
 
     count = len(centred)
-    short = (centred if count < centred.shape[1] else centred.T) / bias
-    gram = short @ short.T / (count * (count - 1))  # whose eigenvalues are the weights
+    short = centred if count < centred.shape[1] else centred.T
+    gram = short @ short.T / (count * (count - 1) * bias**2)  # its eigenvalues are the weights
     first, second, third = (float(x.sum()) for x in (gram.diagonal(), gram**2, gram @ gram * gram))
     if first < 1e-6:
         return 0.0

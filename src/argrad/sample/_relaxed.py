@@ -11,68 +11,169 @@ import numpy as np
 from argrad._arrays import Array, backend_of, unify
 from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_count
-from argrad.sample._gumbel import perturbed, to_gumbel, uniforms_for
-from argrad.sample._logits import frozen, pull_softmax, read, restore, shift, winner
-from argrad.solvers.gumbel import gumbels, write_scores, write_winners
+from argrad.sample._logits import frozen, moved, one_hot, pull_softmax, read, restore
+from argrad.sample._race import Job, race, randomness
+from argrad.solvers.gumbel import GIVEN, MIDPOINT, RELAXED, pull
 
-_SMALL = 1024  # entries; for more, NumPy's logarithm makes up for its calls
-_UNDERFLOW = 800  # a score that is so many times tau below the best weighs exactly 0
-_LEAST_NOISE = -5.0  # below that of LEAST_UNIFORM
 _COLDEST, _HOTTEST = 1e-15, 1e15  # the derivative in tau stays within float32
 _TAU = "tau must be a positive number from 1e-15 to 1e15"
 Arguments = ParamSpec("Arguments")
 Pullback = Callable[[Array], Array]
 
 
-class _Draw(NamedTuple):
-    """A sample with the derivatives of the sum of weight * softmax(scores / tau) over its terms.
-
-    Scores count as the logits plus a constant. If they have one more axis, it is averaged over.
-    With no `hard`, the sample is that sum itself.
-    """
-
+class _Call(NamedTuple):
+    job: Job
     logits: Array
-    hard: Array | None
-    terms: list[tuple[float, Array, Any]]  # weight, scores, tau
-    dtype: Any
+    tau: Any
+    rng: Any
     axis: int
 
-    def sample(self) -> Array:
-        logits, hard, terms, dtype, axis = self
-        if hard is not None and type(logits) is np.ndarray:
-            return restore(hard, dtype, axis)
-        backend, soft = backend_of(logits), None
-        for weight, scores, tau in terms:
-            if scores is logits:
-                part = _softmax(logits, tau)
-            elif scores.ndim == logits.ndim:
-                part = _softmax(backend.through(scores, logits), tau)
-            else:
-                copies = backend.xp.broadcast_to(logits, scores.shape)
-                part = _softmax(backend.through(scores, copies), tau).mean(0)
-            part = part if weight == 1 else weight * part
-            soft = part if soft is None else soft + part
-        return restore(soft if hard is None else backend.through(hard, soft), dtype, axis)
 
-    def vjp(self) -> tuple[Array, Pullback]:
-        backend, sample = backend_of(self.logits), self.sample()
+class _Terms(NamedTuple):
+    """A sample has the derivatives of a sum of weight * softmax((logits + constant) / tau).
 
-        def pullback(upstream: Array) -> Array:
-            upstream = backend.as_array(upstream, sample)
-            if upstream.shape != sample.shape:
-                raise InputError(
-                    f"The gradient must have the sample's shape {tuple(sample.shape)}, not "
-                    f"{tuple(upstream.shape)}."
-                )
-            upstream, total = backend.cast(read(upstream, self.axis)[1], self.logits.dtype), 0
-            for weight, scores, tau in self.terms:
-                scores = backend.stop_gradient(scores)
-                own = upstream if scores.ndim == upstream.ndim else upstream[None]
-                part = pull_softmax(_softmax(scores, tau), own)
-                total = total + (part if own is upstream else part.mean(0)) * (weight / tau)
-            return restore(total, self.dtype, self.axis)
+    The methods take the values of these softmaxes, as `chances` of shape (*batch, terms, n).
+    """
 
-        return sample, pullback
+    first: float  # the first term's weight
+    rest: float  # that of each other; if the two differ, there are two terms
+    tau: Any
+
+    def weigh(self, terms: Array, count: int) -> Array:
+        """Each of `count` terms times its weight."""
+        if self.first == self.rest:
+            return terms if count == 1 else self.rest * terms
+        first, rest = self.first * terms[..., :1, :], self.rest * terms[..., -1:, :]
+        return backend_of(terms).xp.concat([first, rest], axis=-2)
+
+    def traced(self, chances: Array, logits: Array) -> Array:
+        """The sum, for a framework to differentiate in the logits and in tau."""
+        backend, tau = backend_of(logits), self.tau
+        if isinstance(tau, float):
+            change = (logits if tau == 1 else logits / tau)[..., None, :]
+        else:  # -inf would put 0 * inf into tau's gradient
+            moves = backend.through(backend.xp.zeros_like(logits), logits)[..., None, :]
+            tau = _for_terms(tau)
+            change = (moves + _logs(chances) * backend.stop_gradient(tau)) / tau
+        return _total(self.weigh(backend.softmax_at(chances, change), chances.shape[-2]))
+
+    def pull(self, chances: Array, upstream: Array, more: Array = None) -> Array:
+        """Each term's gradient for the logits, from those for the sample and for the chances."""
+        if upstream is not None:
+            upstream = self.weigh(upstream[..., None, :], chances.shape[-2])
+            more = upstream if more is None else more + upstream
+        return pull_softmax(chances, more) / _for_terms(self.tau)
+
+    def gradient(self, chances: Array, upstream: Array) -> Array:
+        """The sum of those, for the sample alone."""
+        if type(chances) is not np.ndarray:
+            return _total(self.pull(chances, upstream))
+        out, is_number = np.empty(upstream.shape, chances.dtype), isinstance(self.tau, float)
+        tau = self.tau if is_number else 1.0
+        weights = self.first / tau, self.rest / tau
+        pull(chances.ravel(), upstream.ravel(), out.shape[-1], *weights, out.ravel())
+        return out if is_number else out / self.tau
+
+
+def _total(terms: Array) -> Array:
+    return terms[..., 0, :] if terms.shape[-2] == 1 else terms.sum(-2)
+
+
+def _for_terms(tau: Any) -> Any:
+    return tau if isinstance(tau, float) or not tau.ndim else tau[..., None]
+
+
+def _logs(chances: Array) -> Array:
+    """The scores of a softmax, over tau and up to a constant."""
+    xp = backend_of(chances).xp
+    return xp.log(chances + xp.finfo(chances.dtype).tiny)
+
+
+def _terms(job: Job, tau: Any) -> _Terms:
+    if job.kind == MIDPOINT:
+        return _Terms(2.0, -0.5, 1.0)
+    return _Terms(1 / job.terms, 1 / job.terms, tau)
+
+
+def _value(job: Job, logits: Array, uniforms: Array, tau: Any) -> tuple[Array, Array]:
+    """The sample and its chances, which share no memory."""
+    index, chances = race(job, logits, uniforms, tau)
+    return one_hot(index[..., 0], logits) if job.k else +chances[..., 0, :], chances
+
+
+def _draw(call: _Call) -> tuple[Array, _Terms, Array, Any]:
+    """The sample, its terms and their chances, and the dtype of a result."""
+    job = call.job
+    backend, logits, dtype, tau = _read(call.logits, call.tau, call.axis)
+    uniforms = backend.uniform(logits, call.rng, randomness(job, logits))
+    if isinstance(tau, float):
+        sample, chances = frozen(lambda x, u: _value(job, x, u, tau), logits, uniforms)
+    else:
+        held = backend.stop_gradient(tau)
+        sample, chances = frozen(lambda *arrays: _value(job, *arrays), logits, uniforms, held)
+    terms = _terms(job, tau)
+    if not (_is_fixed(logits) and (isinstance(terms.tau, float) or _is_fixed(terms.tau))):
+        sample = backend.through(sample, terms.traced(chances, logits))
+    return restore(sample, dtype, call.axis), terms, chances, dtype
+
+
+def _vjp(call: _Call) -> tuple[Array, Pullback]:
+    sample, terms, chances, dtype = _draw(call)
+    backend = backend_of(sample)
+
+    def pullback(upstream: Array) -> Array:
+        upstream = backend.as_array(upstream, sample)
+        if upstream.shape != sample.shape:
+            raise InputError(
+                f"The gradient must have the sample's shape {tuple(sample.shape)}, not "
+                f"{tuple(upstream.shape)}."
+            )
+        upstream = backend.cast(read(upstream, call.axis)[1], chances.dtype)
+        return restore(terms.gradient(chances, upstream), dtype, call.axis)
+
+    return sample, pullback
+
+
+def _sample(call: _Call) -> Array:
+    """Plain tensors take the way of NumPy arrays, and are one step for torch to record."""
+    job, given, given_tau, rng, axis = call
+    backend, is_array = backend_of(given), not isinstance(given_tau, (float, int))
+    inputs = (given, given_tau) if is_array else (given,)
+    if not backend.takes_pullback(inputs):
+        return _draw(call)[0]
+    like = backend.widen(given.detach())
+    _, logits, _, tau = _read(backend.to_numpy(like), _as_numpy(given_tau), axis)
+    uniforms = backend.uniform(like, rng, randomness(job, logits)).numpy()
+    (sample, chances), terms = _value(job, logits, uniforms, tau), _terms(job, tau)
+
+    def pullback(upstream: Array, more: Array, chances: Array, *learned: Array) -> Any:
+        upstream = upstream if upstream is None else moved(upstream, axis, -1)
+        if type(chances) is np.ndarray and not learned:
+            return (moved(terms.gradient(chances, upstream), -1, axis),)
+        if upstream is None and more is None:
+            return (None,) * (1 + len(learned))
+        own, tau = backend_of(chances), terms.tau
+        if learned:
+            tau = own.cast(learned[0], chances.dtype)
+            tau = moved(tau, axis, -1) if math.prod(tau.shape) > 1 else tau.reshape(())
+        elif not isinstance(tau, float):
+            tau = own.as_array(tau, chances)
+        each = _terms(job, tau).pull(chances, upstream, more)
+        if not learned:
+            return (moved(_total(each), -1, axis),)
+        rows = -(each * _logs(chances)).sum((-2, -1))[..., None]
+        of_tau = moved(rows, -1, axis) if tau.ndim else rows.sum().reshape(learned[0].shape)
+        return moved(_total(each), -1, axis), of_tau
+
+    is_learned = is_array and given_tau.requires_grad and job.kind != MIDPOINT
+    sample = np.ascontiguousarray(moved(sample, -1, axis))
+    return backend.with_pullback(sample, chances, pullback, inputs[: 1 + is_learned])
+
+
+def _as_numpy(tau: Any) -> Any:
+    if isinstance(tau, (float, int)):
+        return tau
+    return float(tau.item()) if tau.numel() == 1 else backend_of(tau).to_numpy(tau.detach())
 
 
 class Sampler(Protocol[Arguments]):
@@ -82,22 +183,13 @@ class Sampler(Protocol[Arguments]):
         """The sample, and the function that takes its gradient to that of the logits."""
 
 
-def _sampler(draw: Callable[Arguments, _Draw]) -> Sampler[Arguments]:
-    @wraps(draw)
+def _sampler(call: Callable[Arguments, _Call]) -> Sampler[Arguments]:
+    @wraps(call)
     def sample(*args: Any, **kwargs: Any) -> Array:
-        return draw(*args, **kwargs).sample()
+        return _sample(call(*args, **kwargs))
 
-    return _with_vjp(draw)(sample)
-
-
-def _with_vjp(
-    draw: Callable[..., _Draw],
-) -> Callable[[Callable[Arguments, Array]], Sampler[Arguments]]:
-    def add(sample: Callable[Arguments, Array]) -> Sampler[Arguments]:
-        vars(sample)["vjp"] = lambda *args, **kwargs: draw(*args, **kwargs).vjp()
-        return cast(Sampler[Arguments], sample)
-
-    return add
+    vars(sample)["vjp"] = lambda *args, **kwargs: _vjp(call(*args, **kwargs))
+    return cast(Sampler[Arguments], sample)
 
 
 def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
@@ -129,81 +221,21 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
     return backend, logits, dtype, tau
 
 
-def _is_fixed(tau: Array) -> bool:
+def _is_fixed(x: Array) -> bool:
     """Whether its value is at hand, and needs no gradient."""
-    is_known = type(tau) is np.ndarray or backend_of(tau).is_plain((tau,))
-    return is_known and not getattr(tau, "requires_grad", False)
+    is_known = type(x) is np.ndarray or backend_of(x).is_plain((x,))
+    return is_known and not getattr(x, "requires_grad", False)
 
 
-def _softmax(scores: Array, tau: Any) -> Array:
-    backend = backend_of(scores)
-    if isinstance(tau, float):
-        return backend.softmax(scores, tau)
-    if tau.ndim:
-        tau = tau.reshape((1,) * (scores.ndim - tau.ndim) + tuple(tau.shape))
-    if type(scores) is np.ndarray:
-        return backend.softmax(scores, tau)
-    scores = scores - backend.xp.amax(backend.stop_gradient(scores), -1)[..., None]
-    floor = -_UNDERFLOW * backend.stop_gradient(tau)  # -inf would put 0 * inf into tau's gradient
-    return backend.softmax(scores.clip(min=floor) / tau, 1.0)
-
-
-def _gumbel_softmax(
-    logits: Array, tau: Any = 1.0, hard: bool = False, rng: Any = None, *, axis: int = -1
-) -> _Draw:
-    backend, logits, dtype, tau = _read(logits, tau, axis)
-    found = frozen(_hard_scores if hard else _scores, logits, backend.uniform(logits, rng))
-    return _Draw(logits, found[1] if hard else None, [(1, found[0], tau)], dtype, axis)
-
-
-@_with_vjp(_gumbel_softmax)
+@_sampler
 def gumbel_softmax(
     logits: Array, tau: Any = 1.0, hard: bool = False, rng: Any = None, *, axis: int = -1
-) -> Array:
+) -> Any:
     """softmax((logits + Gumbel noise) / tau) (Jang et al. 2017; Maddison et al. 2017).
 
     With `hard`, the sample is the one-hot argmax of that, and keeps its gradient.
     """
-    sample = _edited_sample(logits, tau, hard, rng, axis)
-    return _gumbel_softmax(logits, tau, hard, rng, axis=axis).sample() if sample is None else sample
-
-
-def _edited_sample(given: Array, tau: Any, hard: bool, rng: Any, axis: int) -> Array:
-    """For a plain tensor and one tau, with the fewest steps that torch must record. Else None."""
-    backend, number = backend_of(given), tau
-    if backend.xp is np or not backend.is_editable(logits := backend.widen(given)):
-        return None
-    if is_array := type(tau) not in (float, int):
-        if backend_of(tau) is not backend or tau.ndim or not backend.is_plain((tau,)):
-            return None
-        number = tau.item()
-    if not _COLDEST <= number <= _HOTTEST:
-        return None
-    is_learned, x, step = is_array and tau.requires_grad, logits.detach().numpy(), 1
-    draws = backend.uniform(logits, rng).numpy()
-    if axis != -1:
-        axis = check_count("axis", axis, -x.ndim, x.ndim - 1) % x.ndim
-        step, draws = math.prod(x.shape[axis + 1 :]), draws.reshape(-1, x.shape[axis])
-    if is_noise := x.size > _SMALL:
-        draws = gumbels(draws, x.dtype)
-    factor, floor = 1.0 if is_learned else 1 / number, _LEAST_NOISE - _UNDERFLOW * number
-    scores, view = backend.editable(logits, factor)
-    if not write_scores(x, draws, is_noise, step, floor, factor, view):
-        return None
-    sample = (scores / tau if is_learned else scores).softmax(axis)
-    if hard:
-        sample, view = backend.editable(sample, 1.0)
-        write_winners(draws, step, view)
-    return sample if logits is given else backend.cast(sample, backend.float_dtype(given))
-
-
-def _scores(logits: Array, uniforms: Array) -> tuple[Array]:
-    return (perturbed(logits, uniforms),)
-
-
-def _hard_scores(logits: Array, uniforms: Array) -> tuple[Array, Array]:
-    scores = perturbed(logits, uniforms)
-    return scores, winner(scores)
+    return _Call(Job(RELAXED, 1 if hard else 0, 1), logits, tau, rng, axis)
 
 
 @_sampler
@@ -214,23 +246,7 @@ def gumbel_rao(
 
     That is the mean gradient of `gumbel_softmax` over `samples` noises that give this same draw.
     """
-    _, logits, dtype, tau = _read(logits, tau, axis)
-    uniforms = uniforms_for(logits, 1 + check_count("samples", samples), rng)
-    scores, hard = frozen(conditional_scores, logits, uniforms)
-    return _Draw(logits, hard, [(1, scores, tau)], dtype, axis)
-
-
-def conditional_scores(logits: Array, uniforms: Array) -> tuple[Array, Array]:
-    """The first uniforms make a draw; each of the rest, logits + noise given it, less the winner's.
-
-    The winner's is a Gumbel of its own, and the others are Gumbels truncated there.
-    """
-    xp, shifted, noise = backend_of(logits).xp, shift(logits), to_gumbel(uniforms, logits)
-    hard, noise = winner(shifted + noise[0]), noise[1:]
-    top = (noise * hard[None]).sum(-1) + xp.log(xp.exp(shifted).sum(-1))[None]
-    lead = shifted[None] + noise - top[..., None]
-    truncated = lead.clip(max=0.0) - xp.log1p(xp.exp(-abs(lead)))  # -log(1 + exp(-lead))
-    return truncated * (1 - hard[None]), hard
+    return _Call(Job(GIVEN, 1, check_count("samples", samples)), logits, tau, rng, axis)
 
 
 @_sampler
@@ -240,14 +256,4 @@ def reinmax(logits: Array, tau: Any = 1.0, rng: Any = None, *, axis: int = -1) -
     The Jacobian is 2 J((D + softmax(logits / tau)) / 2) - J(softmax(logits)) / 2, where J(p) is
     that of a softmax with the value p. At tau = 1 it is unbiased for a quadratic function of D.
     """
-    backend, logits, dtype, tau = _read(logits, tau, axis)
-
-    def draw(logits: Array, uniforms: Array, tau: Any = tau) -> tuple[Array, ...]:
-        own, shifted = backend_of(logits), shift(logits)
-        hard = winner(shifted + to_gumbel(uniforms, logits))
-        with own.quiet():
-            return hard, own.xp.log(hard + _softmax(shifted, tau))
-
-    held = () if isinstance(tau, float) else (backend.stop_gradient(tau),)
-    hard, midpoint = frozen(draw, logits, backend.uniform(logits, rng), *held)
-    return _Draw(logits, hard, [(2, midpoint, 1.0), (-0.5, logits, 1.0)], dtype, axis)
+    return _Call(Job(MIDPOINT, 1, 2), logits, tau, rng, axis)

@@ -1,118 +1,377 @@
-"""Steps of a Gumbel draw, in few passes. Arrays are in C order, with n categories a row."""
+"""Draws from softmax(x) for rows of logits, in float64 whatever their dtype.
 
+With costs c = -x, Gumbel noise makes a race c + log(E) of exponential variables E. A draw that
+needs no noise for each category goes down a binary tree of sums of the weights exp(-c) instead
+(Wong and Easton 1980). A row's random numbers come from its own seed, so no batch changes them.
+Each step serves a block of rows: one short row is a single chain, for which the processor waits.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numba import types
 
-from argrad._native import compiled
+from argrad._native import c_address, call_address, compiled, keep_alive, reordering, step
 from argrad.solvers.answers import Floats, Integers
+from argrad.solvers.memory import Ints, Reals, Struct, address_of
+from argrad.solvers.octets import (
+    GAMMA,
+    exp,
+    first,
+    fma,
+    if_below,
+    least,
+    lesser,
+    load,
+    log,
+    pair_sums,
+    read,
+    spread,
+    store,
+    total,
+    uniforms,
+    write,
+)
+from argrad.solvers.products import padded
 
-LEAST_UNIFORM = 1e-30  # added to a draw, which can be 0; too small to change any other
-_FEW = 256  # for more, NumPy's vector logarithm makes up for its five calls
+# Each job gives a row k indices, and `terms` vectors of chances.
+AGAIN = 0  # draws with replacement
+IN_TURN = 1  # draws without
+RELAXED = 2  # softmax((x + noise) / tau), and with k = 1 its argmax
+GIVEN = 3  # a draw, and that softmax for noises that give this draw
+MIDPOINT = 4  # a draw D, then (D + softmax(x / tau)) / 2 and softmax(x)
 
-
-def gumbels(uniforms: Floats, dtype: Any) -> Floats:
-    """-log(-log(uniforms)), as a new array in C order."""
-    noise = np.empty(uniforms.shape, dtype)
-    if noise.size <= _FEW:
-        _fill_gumbels(uniforms.ravel(), noise.ravel())
-        return noise
-    logs = np.add(uniforms, LEAST_UNIFORM, noise if uniforms.dtype == dtype else None)
-    np.negative(np.log(logs, logs), noise)
-    return np.negative(np.log(noise, noise), noise)
-
-
-@compiled
-def _fill_gumbels(uniforms: Floats, noise: Floats) -> None:
-    for j in range(len(noise)):
-        noise[j] = -np.log(uniforms[j] + np.float32(LEAST_UNIFORM))
-        noise[j] = -np.log(noise[j])
-
-
-@compiled
-def add_shifted(x: Floats, n: int, out: Floats) -> bool:
-    """Add x, less its rows' maxima, to `out`. False for a bad row."""
-    valid = True
-    for at in range(0, len(x), n):
-        row, own, top = x[at : at + n], out[at : at + n], x[at]
-        for j in range(n):
-            top = row[j] if row[j] > top else top
-        for j in range(n):
-            gap = row[j] - top
-            own[j] += gap
-            valid &= gap <= 0  # a NaN, or an infinite maximum, leaves a NaN
-    return valid
+HEAD = 4  # a packed row has n, tau and two uniforms before its logits
+_NO_TAUS = np.empty(0)
+_BLOCK = 512  # entries
+_FAINT = 1e-100  # beside a smaller sum, the weights that exp has made 0 would count
 
 
-@compiled
-def write_scores(
-    x: Floats, draws: Floats, is_noise: bool, step: int, floor: float, factor: float, out: Floats
-) -> bool:
-    """max(shifted x + noise, floor) * factor, in one call. False for a bad row.
+class Race(Struct):
+    """A block of rows, each padded to `width`."""
 
-    `draws` are rows of noise or else of uniforms, and get used up. In x and `out`, which have any
-    shape, the entries of a row are `step` apart.
+    rows: int
+    n: int
+    width: int
+    k: int
+    keys: Ints  # of each row's next random number
+    index: Ints
+    taus: Reals
+    lanes: Reals  # 0 to 7
+    lows: Reals
+    sums: Reals
+    costs: Reals
+    times: Reals
+    trees: Reals  # node i has the children 2i and 2i + 1, and the weights start at `width`
+    out: Reals
+    stride: int
+    is_single: bool
+
+
+_WORDS = Race.words()
+
+
+@step
+def _next(s: Race, row: int, count: int) -> int:
+    """The state from which `count` new random numbers follow."""
+    key = s.keys[row]
+    s.keys[row] = key + count * GAMMA
+    return key
+
+
+@step
+def _read(s: Race, x: Reals, stride: int) -> bool:
+    """False for a NaN, +inf or a fully masked row."""
+    good, valid = spread(0.0), True
+    for row in range(s.rows):
+        given, c = (x, s.is_single, row * stride, s.n), s.costs + row * s.width
+        low = spread(math.inf)
+        for j in range(0, s.width, 8):
+            cost = 0.0 - read(given, j, -math.inf)
+            store(c, j, cost)
+            good, low = good + if_below(-math.inf, cost, 1.0), lesser(cost, low)
+        s.lows[row] = least(low)
+        valid &= s.lows[row] < math.inf
+    return bool(valid and total(good) == s.rows * s.width)
+
+
+@step
+def _weigh(s: Race, costs: Reals, is_tempered: bool, start: int, stop: int) -> None:
+    """The weights of a softmax of -costs, with a largest of 1, and their sums."""
+    width = s.width
+    for row in range(start, stop):
+        c, low = costs + row * width, spread(math.inf)
+        for j in range(0, width, 8):
+            low = lesser(load(c, j), low)
+        s.sums[row] = least(low)
+    for row in range(start, stop):
+        c, w, low = costs + row * width, s.trees + (2 * row + 1) * width, s.sums[row]
+        factor, mass = 1 / s.taus[row] if is_tempered else 1.0, spread(0.0)
+        for j in range(0, width, 8):
+            weight = exp((low - load(c, j)) * factor)
+            store(w, j, weight)
+            mass = mass + weight
+        s.sums[row] = total(mass)
+
+
+@step
+def _grow(s: Race, start: int, stop: int) -> None:
+    _weigh(s, s.costs, False, start, stop)
+    for row in range(start, stop):
+        tree = s.trees + 2 * row * s.width
+        for i in range(s.width - 8, 0, -8):
+            store(tree, i, pair_sums(load(tree, 2 * i), load(tree, 2 * i + 8)))
+        for i in range(7, 0, -1):
+            tree[i] = tree[2 * i] + tree[2 * i + 1]
+
+
+@step
+def _descend(s: Race, turn: int) -> None:
+    """One draw for each row, a level at a time. Whatever the rounding, it never has weight 0."""
+    width, k, index, trees, left_over = s.width, s.k, s.index + turn, s.trees, s.times
+    for row in range(s.rows):
+        index[row * k] = 1
+        left_over[row] = first(uniforms(_next(s, row, 1))) * trees[2 * row * width + 1]
+    level = 1
+    while level < width:
+        for row in range(s.rows):
+            tree, node = trees + 2 * row * width, index[row * k]
+            if node < width:
+                left, right = tree[2 * node], tree[2 * node + 1]
+                is_right = (left_over[row] >= left) & (right > 0)
+                left_over[row] -= left * is_right
+                index[row * k] = 2 * node + is_right
+        level *= 2
+    for row in range(s.rows):
+        index[row * k] -= width
+
+
+@step
+def _remove(s: Race, turn: int) -> bool:
+    """Mask what was drawn. False if that leaves a row nothing."""
+    for row in range(s.rows):
+        tree, drawn = s.trees + 2 * row * s.width, s.index[row * s.k + turn]
+        node, mass = s.width + drawn, 0.0
+        s.costs[row * s.width + drawn], tree[node] = math.inf, 0.0
+        while node > 1:  # summed anew, since a difference would lose the small weights
+            mass += tree[node ^ 1]
+            node >>= 1
+            tree[node] = mass
+        if mass < _FAINT:
+            _grow(s, row, row + 1)
+            if tree[1] == 0:
+                return False
+    return True
+
+
+@step
+def _exponentials(s: Race) -> None:
+    width = s.width
+    for row in range(s.rows):
+        key, times = _next(s, row, width), s.times + row * width
+        for j in range(0, width, 8):
+            store(times, j, 0.0 - log(uniforms(key + j * GAMMA)))
+
+
+@step
+def _finish_times(s: Race) -> None:
+    """c + log(times), with the least cost moved to 0: huge ones would swallow the noise."""
+    width = s.width
+    for row in range(s.rows):
+        c, times, low = s.costs + row * width, s.times + row * width, s.lows[row]
+        for j in range(0, width, 8):
+            store(times, j, load(c, j) - low + log(load(times, j)))
+
+
+@step
+def _condition(s: Race, weights: Reals, sums: Reals) -> None:
+    """Given that i wins, j takes E_i + E_j / p_j (Paulus et al. 2021). This is w_j times that."""
+    width = s.width
+    for row in range(s.rows):
+        times, w, winner = s.times + row * width, weights + 2 * row * width, s.index[row]
+        quickest, times[winner] = times[winner], 0.0
+        for j in range(0, width, 8):
+            store(times, j, fma(load(times, j), sums[row], quickest * load(w, j)))
+
+
+@step
+def _winners(s: Race) -> None:
+    for row in range(s.rows):
+        times, low, place = s.times + row * s.width, spread(math.inf), spread(math.inf)
+        for j in range(0, s.width, 8):
+            low = lesser(load(times, j), low)
+        best = least(low)
+        for j in range(0, s.width, 8):
+            later = if_below(best, load(times, j), math.inf)
+            place = lesser(load(s.lanes, 0) + later + float(j), place)
+        s.index[row] = int(least(place))
+
+
+@step
+def _write(s: Race, term: int) -> None:
+    for row in range(s.rows):
+        out = s.out, s.is_single, row * s.stride + term * s.n, s.n
+        w, factor = s.trees + (2 * row + 1) * s.width, 1 / s.sums[row]
+        for j in range(0, s.n, 8):
+            write(out, j, load(w, j) * factor)
+
+
+@step
+def _serve(s: Race, job: int, terms: int, spare: Reals) -> bool:
+    rows, width, trees, sums = s.rows, s.width, s.trees, s.sums
+    if job != RELAXED:
+        _grow(s, 0, rows)
+        for turn in range(s.k):
+            _descend(s, turn)
+            if job == IN_TURN and turn + 1 < s.k and not _remove(s, turn):
+                return False
+    if job == MIDPOINT:
+        _write(s, 1)
+        _weigh(s, s.costs, True, 0, rows)
+        for row in range(rows):
+            trees[(2 * row + 1) * width + s.index[row]] += sums[row]
+            sums[row] *= 2
+        _write(s, 0)
+        return True
+    s.sums, s.trees = spare, spare + rows  # which keeps the weights of the draw
+    for term in range(terms):
+        _exponentials(s)
+        if job == GIVEN:
+            _condition(s, trees + width, sums)
+        _finish_times(s)
+        _weigh(s, s.times, True, 0, rows)
+        _write(s, term)
+    if job == RELAXED and s.k:
+        _winners(s)
+    s.sums, s.trees = sums, trees
+    return True
+
+
+def _race(
+    job: int, k: int, terms: int, rows: int, n: int, size: int,
+    x: int, x_stride: int, heads: int, index: int, out: int, out_stride: int,
+) -> int:  # fmt: skip
+    """Numbers have `size` bytes, but `heads` has tau and two uniforms for each row in float64."""
+    width = padded(n)
+    block = min(max(_BLOCK // width, 1), rows)
+    memory = np.empty(_WORDS + 16 + (6 * width + 5) * block)
+    s, free = Race(memory.ctypes.data), Reals((memory.ctypes.data + 8 * _WORDS + 63) // 64 * 64)
+    s.n, s.width, s.k, s.stride, s.is_single = n, width, k, out_stride, size == 4
+    s.lanes, s.costs, s.times = free, free + 8, free + 8 + block * width
+    s.trees, free = s.times + block * width, s.times + 3 * block * width
+    s.taus, s.lows, s.sums = free, free + block, free + 2 * block
+    s.keys, valid = Ints(address_of(free + 3 * block)), True
+    for lane in range(8):
+        s.lanes[lane] = lane
+    for start in range(0, rows, block):
+        s.rows, s.index = min(block, rows - start), Ints(index) + start * k
+        s.out = Reals(out + start * out_stride * size)
+        for row in range(s.rows):
+            head = Reals(heads) + 3 * (start + row)
+            s.taus[row], s.keys[row] = head[0], int(head[1] * 2.0**62) ^ int(head[2] * 2.0**38)
+        valid = valid and _read(s, Reals(x + start * x_stride * size), x_stride)
+        valid = valid and _serve(s, job, terms, free + 4 * block)
+    keep_alive(memory)
+    return int(valid)
+
+
+@cache
+def _kernel() -> int:
+    """Called by its address, so that no caller compiles it again."""
+    return c_address(_race, *[types.int64] * 12)
+
+
+def race(
+    job: int, k: int, terms: int, x: Floats, seeds: Floats, tau: Any
+) -> tuple[Integers, Floats] | None:
+    """Indices (*batch, k) and chances (*batch, terms, n), or None if a row is bad or too short.
+
+    A row has two uniforms as its seeds. tau is a float, or broadcasts to (*batch, 1).
     """
-    n, flat, scores, found = draws.shape[-1], x.reshape(-1), draws.reshape(-1), out.reshape(-1)
-    if not is_noise:
-        _fill_gumbels(scores, scores)
-    if step == 1:
-        valid = add_shifted(flat, n, scores)
-        for j in range(len(found)):
-            found[j] = max(scores[j], floor) * factor
-        return valid
-    for at in range(0, len(flat), n * step):
-        for j in range(n):
-            for i in range(step):
-                found[at + i * n + j] = flat[at + j * step + i]
-    valid = add_shifted(found, n, scores)
-    for at in range(0, len(flat), n * step):
-        for j in range(n):
-            for i in range(step):
-                found[at + j * step + i] = max(scores[at + i * n + j], floor) * factor
-    return valid
+    batch, n, taus = x.shape[:-1], x.shape[-1], _NO_TAUS
+    index, chances = np.empty((*batch, k), np.int64), np.empty((*batch, terms, n), x.dtype)
+    if not isinstance(tau, float):
+        tau, taus = 0.0, np.broadcast_to(tau, (*batch, 1)).astype(float).ravel()
+    flat = x.ravel(), seeds.ravel(), taus, index.ravel(), chances.ravel()
+    is_valid = not x.size or _call(_kernel(), job, k, terms, n, tau, *flat)
+    return (index, chances) if is_valid else None
 
 
 @compiled
-def write_winners(scores: Floats, step: int, out: Floats) -> None:
-    """Each row's largest score as a one-hot vector, laid out as by `write_scores`."""
-    n, flat, found = scores.shape[-1], scores.reshape(-1), out.reshape(-1)
-    found[:] = 0
-    for row in range(len(flat) // n):
-        own, best, top = flat[row * n :], 0, flat[row * n]
-        for j in range(n):
-            if own[j] > top:
-                best, top = j, own[j]
-        found[(row // step * n + best) * step + row % step] = 1
+def _call(
+    kernel: int, job: int, k: int, terms: int, n: int, tau: float,
+    x: Floats, seeds: Floats, taus: Floats, index: Integers, out: Floats,
+) -> int:  # fmt: skip
+    heads = np.empty(len(x) // n * 3)
+    for row in range(len(x) // n):
+        heads[3 * row] = taus[row] if len(taus) else tau
+        heads[3 * row + 1], heads[3 * row + 2] = seeds[2 * row], seeds[2 * row + 1]
+    inputs = np.int64(x.ctypes.data), n, np.int64(heads.ctypes.data)
+    outputs = np.int64(index.ctypes.data), np.int64(out.ctypes.data), terms * n
+    valid = call_address(kernel, (job, k, terms, len(x) // n, n, x.itemsize, *inputs, *outputs))
+    keep_alive(heads)
+    return int(valid)
+
+
+def packed_width(k: int, terms: int, n: int) -> int:
+    return max(k, HEAD) + max(terms, 1) * n
+
+
+def shortcut(job: int, k: int, terms: int) -> tuple[int, int]:
+    """For `Host.shortcut`: from packed rows, to rows that start with the indices and chances."""
+    return c_address(_race_packed, *[types.int64] * 5), _plan(job, k, terms).ctypes.data
+
+
+@cache
+def _plan(job: int, k: int, terms: int) -> Integers:
+    return np.array([_kernel(), job, k, terms, packed_width(k, terms, 0)], np.int64)
+
+
+def _race_packed(plan_at: int, count: int, size: int, given: int, out: int) -> int:
+    plan = Ints(plan_at)
+    k, terms, n = plan[2], plan[3], int(_item(given, size, 0))
+    width = plan[4] + max(terms, 1) * n
+    rows = count // width
+    heads, index = np.empty(3 * rows), np.empty(rows * k, np.int64)
+    for j in range(3 * rows):
+        heads[j] = _item(given, size, j // 3 * width + 1 + j % 3)
+    inputs = given + HEAD * size, width, np.int64(heads.ctypes.data)
+    outputs = np.int64(index.ctypes.data), out + k * size, width
+    valid = call_address(plan[0], (plan[1], k, terms, rows, n, size, *inputs, *outputs))
+    for row in range(rows):
+        for j in range(k):
+            place = Reals(out), size == 4, row * width + j, 1
+            write(place, 0, spread(float(index[row * k + j])))
+    keep_alive(heads)
+    return int(valid)
+
+
+@step
+def _item(address: int, size: int, at: int) -> float:
+    return float(first(read((Reals(address), size == 4, at, 1), 0, 0.0)))
+
+
+@reordering
+def pull(chances: Floats, upstream: Floats, n: int, one: float, other: float, out: Floats) -> None:
+    """For each row, the pullback of a sum of softmaxes: the first times `one`, the rest `other`."""
+    terms = len(chances) // max(len(out), 1)
+    for row in range(len(out) // n):
+        g, total = upstream[row * n :], out[row * n :]
+        for term in range(terms):
+            p, mean = chances[(row * terms + term) * n :], out.dtype.type(0)
+            weight = out.dtype.type(other if term else one)
+            for j in range(n):
+                mean += p[j] * g[j]
+            for j in range(n):
+                part = weight * p[j] * (g[j] - mean)
+                total[j] = total[j] + part if term else part
 
 
 @compiled
 def mark(index: Integers, n: int, zeros: Floats) -> None:
     for row in range(len(index)):
         zeros[row * n + index[row]] = 1
-
-
-@compiled
-def top_rows(x: Floats, noise: Floats, n: int, index: Integers) -> bool:
-    """By insertion, the places of each row's largest x + noise. False for a bad or too short row.
-
-    Differences are compared, and not sums, in which a huge x would swallow its noise.
-    """
-    k, valid = index.shape[1], True
-    for row in range(len(index)):
-        own, extra, best, count = x[row * n : row * n + n], noise[row * n :], index[row], 0
-        last, its_noise = -np.inf, 0.0
-        for j in range(n):
-            value, lift = np.float64(own[j]), np.float64(extra[j])
-            valid &= bool(value < np.inf)
-            if value - last > its_noise - lift:
-                count = min(count + 1, k)
-                place = count - 1
-                while place and value - own[best[place - 1]] > extra[best[place - 1]] - lift:
-                    best[place] = best[place - 1]
-                    place -= 1
-                best[place] = j
-                if count == k:
-                    last, its_noise = own[best[k - 1]], extra[best[k - 1]]
-        valid &= count == k
-    return valid

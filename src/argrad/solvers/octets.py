@@ -1,4 +1,4 @@
-"""Eight floats in vector registers, with arithmetic and an exponential.
+"""Eight floats in vector registers, with arithmetic, exp, log and random numbers.
 
 Numba has no vector exp, and LLVM leaves most of a short row to scalar code. These work on any
 processor and check no bounds. A plain number stands for eight copies of itself.
@@ -22,6 +22,8 @@ _WORDS = ir.VectorType(_WORD, BLOCK)
 _ALIGNMENT = ir.IntType(32)(4)
 _LEAST_EXPONENT = -300.0  # leaves room to multiply results without slow, subnormal numbers
 _LOG_2 = (0.693147180369123816490, 1.90821492927058770002e-10)  # the first has 32 bits
+_ROOT_HALF = 0x3FE6A09E667F3BCD  # the bits of the root of 1/2
+GAMMA = 0x9E3779B97F4A7C15 - 2**64  # what each random number adds to the state
 # For each byte, the places of its ones, a byte for each.
 _ONES = ir.ArrayType(_WORD, 256)(
     [
@@ -177,6 +179,46 @@ def exp(_context: Any, x: Any) -> Any:
         )
 
     return _emit(_OCTET, (x,), build)
+
+
+@intrinsic
+def log(_context: Any, x: Any) -> Any:
+    """To 8 digits, for a normal x > 0. With x = 2^k m and m near 1, a series in (m-1) / (m+1)."""
+
+    def build(builder: Any, x: Any) -> Any:
+        bits = builder.bitcast(x, _WORDS)
+        k = builder.ashr(builder.sub(bits, _WORDS([_ROOT_HALF] * BLOCK)), _WORDS([52] * BLOCK))
+        m = builder.bitcast(builder.sub(bits, builder.shl(k, _WORDS([52] * BLOCK))), _REALS)
+        one = _REALS([1.0] * BLOCK)
+        ratio = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
+        square, series = builder.fmul(ratio, ratio), _REALS([2 / 9] * BLOCK)
+        for power in range(7, 0, -2):
+            series = _fma(builder, series, square, _REALS([2 / power] * BLOCK))
+        k = builder.sitofp(builder.trunc(k, ir.VectorType(ir.IntType(32), BLOCK)), _REALS)
+        return _fma(builder, k, _REALS([math.log(2)] * BLOCK), builder.fmul(series, ratio))
+
+    return _emit(_OCTET, (x,), build)
+
+
+@intrinsic
+def uniforms(_context: Any, _state: Any) -> Any:
+    """The next eight numbers of SplitMix64 (Steele et al., 2014), strictly between 0 and 1."""
+
+    def build(builder: Any, state: Any) -> Any:
+        steps = _WORDS([(lane + 1) * GAMMA % 2**64 for lane in range(BLOCK)])
+        x = builder.add(_spread(builder, state), steps)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            x = builder.xor(x, builder.lshr(x, _WORDS([shift] * BLOCK)))
+            x = builder.mul(x, _WORDS([factor] * BLOCK))
+        x = builder.or_(builder.lshr(x, _WORDS([12] * BLOCK)), _WORDS([1023 << 52] * BLOCK))
+        return builder.fsub(builder.bitcast(x, _REALS), _REALS([1 - 2**-53] * BLOCK))
+
+    return _emit(_OCTET, (types.int64,), build)
+
+
+@intrinsic
+def first(_context: Any, x: Any) -> Any:
+    return _emit(types.float64, (x,), lambda builder, x: builder.extract_element(x, _WORD(0)))
 
 
 @intrinsic
