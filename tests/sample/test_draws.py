@@ -14,9 +14,10 @@ from scipy import special, stats
 
 import argrad as ag
 from argrad._arrays import _numpy, _torch
-from argrad.sample import _gumbel
-from argrad.sample._gumbel import gumbel_noise, to_gumbel
-from argrad.sample._relaxed import conditional_scores
+from argrad.sample import _race
+from argrad.sample._gumbel import gumbel_noise
+from argrad.sample._race import Job, race, randomness, to_gumbel
+from argrad.solvers.gumbel import GIVEN
 
 S, INF = ag.sample, np.inf
 EAGER = [NUMPY, TORCH, JAX]
@@ -37,14 +38,26 @@ MEANS = [lambda x, rng: S.reinforce(first, x, rng=rng), lambda x, rng: S.expecta
 EVERY = [S.gumbel_max, lambda x, rng: S.gumbel_topk(x, 1, rng), *SAMPLERS.values(), *MEANS]
 
 
+@pytest.fixture
+def by_arrays(monkeypatch):
+    """As on a GPU."""
+    monkeypatch.setattr(_race, "_MOST_CATEGORIES", 0)
+
+
+@pytest.fixture(params=["kernel", "arrays"])
+def each_way(request):
+    if request.param == "arrays":
+        request.getfixturevalue("by_arrays")
+
+
 def draw(interface, function, logits, **options):
     rng = seeded(interface.framework)
     return interface.call(lambda x: function(x, rng=rng, **options), logits)
 
 
-def test_the_reference_uniforms_let_the_last_category_win(monkeypatch):
+def test_the_reference_uniforms_let_the_last_category_win(monkeypatch, by_arrays):
     logits, uniforms = np.array([1.0, 0, -1]), np.array([0.086, 0.237, 0.801])
-    monkeypatch.setattr(_numpy, "uniform", lambda *_: uniforms)
+    monkeypatch.setattr(_numpy, "uniform", lambda x, _, shape=3: uniforms.reshape(shape))
     np.testing.assert_allclose(gumbel_noise(logits, None), [-0.90, -0.36, 1.51], atol=0.005)
     assert S.gumbel_max(logits) == 2
     assert S.gumbel_softmax(logits, hard=True).tolist() == [0, 0, 1]
@@ -65,7 +78,7 @@ def test_noise_is_standard_gumbel_in_at_least_single_precision(interface, dtype)
 
 
 @on(EAGER)
-def test_g1_frequencies_follow_the_softmax_and_a_masked_entry_is_exactly_zero(interface):
+def test_g1_frequencies_follow_the_softmax_and_a_masked_entry_is_exactly_zero(interface, each_way):
     logits = np.tile(G1, (1000, 1))
     assert_frequencies(counts(draw(interface, S.gumbel_max, logits), 3), [0.25, 0, 0.75])
     for name, sampler in SAMPLERS.items():
@@ -82,7 +95,7 @@ def test_g1_frequencies_follow_the_softmax_and_a_masked_entry_is_exactly_zero(in
 
 @on(EAGER)
 @pytest.mark.parametrize("offset", [0.0, 1e10, -1e30])
-def test_top_k_draws_each_ordered_pair_as_often_as_drawing_in_turn(interface, offset):
+def test_top_k_draws_each_ordered_pair_as_often_as_drawing_in_turn(interface, offset, each_way):
     logits = np.array([0.5, -INF, 0, -1, 1]) if not offset else np.array([0, -INF, 0, 0, 0])
     p = special.softmax(logits)
     pairs = itertools.product(range(5), repeat=2)
@@ -93,7 +106,7 @@ def test_top_k_draws_each_ordered_pair_as_often_as_drawing_in_turn(interface, of
 
 @on(EAGER)
 @pytest.mark.parametrize("k", [3, 5])
-def test_top_k_is_fair_within_groups_of_very_different_size(interface, k):
+def test_top_k_is_fair_within_groups_of_very_different_size(interface, k, each_way):
     index = draw(
         interface, S.gumbel_topk, np.tile(np.float32([-1e9, 1, -1e9, 0, -1e9]), (6000, 1)), k=k
     )
@@ -101,15 +114,60 @@ def test_top_k_is_fair_within_groups_of_very_different_size(interface, k):
     assert_frequencies(counts(index[:, 2], 5), np.array([1, 0, 1, 0, 1]) / 3)
 
 
-@on([NUMPY, TORCH, JIT])
-def test_top_k_draws_the_same_by_insertion_and_by_sorting(interface, monkeypatch):
-    rng = np.random.default_rng(0)
-    logits = np.float32(rng.normal(size=(50, 40)) + rng.choice([0, -1e9, -INF, 1e30], (50, 40)))
-    inserted = draw(interface, S.gumbel_topk, logits, k=20)
-    monkeypatch.setattr(_gumbel, "_MOST_INSERTED", 0)
-    np.testing.assert_array_equal(
-        draw(interface, S.gumbel_topk, logits, k=20), inserted, strict=True
+@pytest.mark.parametrize("n", [2, 8, 9, 23, 130, 700])
+def test_rows_of_any_length_follow_their_softmax(n):
+    rng = np.random.default_rng(n)
+    logits = np.where(np.arange(n) % 5 == 3, -INF, rng.uniform(-1, 1, n)).astype(np.float32)
+    rows, p = np.broadcast_to(logits, (max(4000, 20 * n), n)), special.softmax(np.float64(logits))
+    assert_frequencies(counts(S.gumbel_max(rows, rng), n), p)
+    assert_frequencies(counts(SAMPLERS["hard"](rows, rng).argmax(-1), n), p)
+    odds = p / (1 - p)
+    assert_frequencies(counts(S.gumbel_topk(rows, 2, rng)[:, 1], n), p * (odds.sum() - odds))
+
+
+def test_the_draws_of_one_row_and_of_neighbouring_rows_are_independent():
+    seen, p = [], special.softmax([0.0, 1, -1])
+    S.reinforce(
+        lambda y: seen.append(y) or first(y),
+        np.tile([0, 1, -1], (6000, 1)),
+        2,
+        None,
+        seeded("numpy"),
     )
+    index = seen[0].argmax(-1)
+    for one, other in (index, index[0].reshape(-1, 2).T):
+        assert_frequencies(counts(3 * one + other, 9), np.outer(p, p).ravel())
+
+
+@on([NUMPY, TORCH])
+def test_the_noise_of_a_sample_is_logistic_far_into_both_tails(interface):
+    y = draw(interface, S.gumbel_softmax, np.zeros((300_000, 2), np.float32))
+    edges = np.array([-INF, -10, -8, -5, -1, 0, 1, 5, 8, 10, INF])
+    found = np.histogram(np.log(y[:, 0] / y[:, 1]), edges)[0]
+    assert_frequencies(found, np.diff(stats.logistic.cdf(edges)))
+
+
+@pytest.mark.parametrize("k", [40, 300])
+def test_top_k_of_logits_that_lie_far_apart_sorts_them(k):
+    logits = np.random.default_rng(0).permutation(900).reshape(3, 300) * 150.0
+    np.testing.assert_array_equal(S.gumbel_topk(logits, k), np.argsort(-logits)[:, :k])
+
+
+def test_a_key_gives_the_same_draws_with_and_without_jit():
+    def run(x):
+        key = seeded("jax")
+        return [function(x, key) for function in EVERY] + [S.gumbel_topk(x, 6, key)]
+
+    x = jnp.asarray(np.random.default_rng(0).normal(size=(2, 40, 11)), np.float32)
+    for found, expected in zip(jax.jit(run)(x), run(x), strict=True):
+        assert found.dtype == expected.dtype
+        np.testing.assert_allclose(found, expected, 1e-6)
+
+
+def test_a_half_precision_sample_is_the_rounded_one():
+    logits = np.random.default_rng(0).normal(0, 4, (200, 30)).astype(np.float16)
+    y, wide = (S.gumbel_softmax(x, rng=seeded("numpy")) for x in (logits, np.float32(logits)))
+    np.testing.assert_array_equal(y, wide.astype(np.float16), strict=True)
 
 
 def test_top_k_under_a_vmap_of_the_keys_alone():
@@ -117,12 +175,13 @@ def test_top_k_under_a_vmap_of_the_keys_alone():
     np.testing.assert_array_equal(jax.jit(jax.vmap(top))(keys), [top(key) for key in keys])
 
 
-def test_conditional_gumbels_are_those_that_rejection_would_keep():
+def test_conditional_gumbels_are_those_that_rejection_would_keep(each_way):
     rng, logits = np.random.default_rng(0), np.array([0.5, 0, -1, 1])
-    scores, hard = conditional_scores(np.tile(logits, (8000, 1)), rng.random((2, 8000, 4)))
+    job, rows = Job(GIVEN, 1, 2), np.tile(logits, (8000, 1))
+    index, chances = race(job, rows, rng.random(randomness(job, rows)))
     free = logits + rng.gumbel(size=(40_000, 4))
     for k in range(4):
-        ours, kept = scores[0, hard[:, k] == 1], free[free.argmax(1) == k]
+        ours, kept = np.log(chances[index[:, 0] == k, 1]), free[free.argmax(1) == k]
         assert (ours.argmax(1) == k).all()
         for i, j in itertools.combinations(range(4), 2):
             edges = np.quantile(kept[:, i] - kept[:, j], [0.2, 0.4, 0.6, 0.8])
@@ -138,7 +197,7 @@ def test_g4_half_precision_draws_a_rare_category_as_often_as_it_should(interface
 
 
 @on(EAGER)
-def test_huge_logits_neither_overflow_nor_swallow_the_noise(interface):
+def test_huge_logits_neither_overflow_nor_swallow_the_noise(interface, each_way):
     logits = np.tile(np.float32([3e38, -3e38, 3e38, 0]), (1000, 1))
     assert_frequencies(counts(draw(interface, S.gumbel_max, logits), 4), [0.5, 0, 0.5, 0])
     assert (draw(interface, S.gumbel_topk, logits, k=4)[:, 2:] == [3, 1]).all()
@@ -151,7 +210,7 @@ def test_huge_logits_neither_overflow_nor_swallow_the_noise(interface):
 @on([NUMPY, TORCH])
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16, np.float32, np.int64])
 @pytest.mark.parametrize("shape", [(1,), (3,), (0, 3), (2, 2, 200)])
-def test_results_keep_the_batch_shape_and_the_dtype(interface, dtype, shape):
+def test_results_keep_the_batch_shape_and_the_dtype(interface, dtype, shape, each_way):
     logits, wanted = np.ones(shape, dtype), np.float64 if dtype is np.int64 else dtype
     assert draw(interface, S.gumbel_max, logits).shape == shape[:-1]
     assert draw(interface, S.gumbel_topk, logits, k=1).shape == (*shape[:-1], 1)

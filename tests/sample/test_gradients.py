@@ -107,6 +107,15 @@ def test_draws_and_gradients_under_every_transform(interface):
         assert not found[..., 2].any()
 
 
+def splitmix_uniforms(seeds, n):
+    """Each row's first n numbers, as in Steele et al. 2014."""
+    states = np.uint64(seeds[..., :1] * 2.0**62) ^ np.uint64(seeds[..., 1:] * 2.0**38)
+    z = states + np.arange(1, n + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9
+    z = (z ^ z >> 27) * 0x94D049BB133111EB
+    return (((z ^ z >> 31) >> 12) + 0.5) / 2**52
+
+
 @pytest.mark.parametrize(("rows", "axis"), [(3, -1), (3, 0), (200, -1), (200, 1)])
 @pytest.mark.parametrize("hard", [False, True])
 @pytest.mark.parametrize("kind", ["number", "tensor", "learned", "strided", "half"])
@@ -116,8 +125,9 @@ def test_gumbel_softmax_is_the_plain_expression_with_the_same_noise(rows, axis, 
     x = {"strided": x.mT.contiguous().mT, "half": x.half()}.get(kind, x).requires_grad_()
     tau = torch.tensor(0.7, requires_grad=kind == "learned")
     moved = x.float().clip(min=-1e3).movedim(axis, -1)
-    uniforms = torch.rand(moved.shape, generator=seeded("torch"))
-    soft = ((moved - (-uniforms.log()).log()) / tau).softmax(-1).movedim(-1, axis)
+    seeds = torch.rand((*moved.shape[:-1], 2), generator=seeded("torch")).numpy()
+    noise = -np.log(-np.log(splitmix_uniforms(seeds, moved.shape[-1])))
+    soft = ((moved + torch.tensor(noise).float()) / tau).softmax(-1).movedim(-1, axis)
     y = S.gumbel_softmax(x, 0.7 if kind == "number" else tau, hard, seeded("torch"), axis=axis)
     torch.testing.assert_close(y, (soft == soft.amax(axis, True) if hard else soft).to(x.dtype))
     inputs, upstream = (x, tau)[: 1 + tau.requires_grad], upstream.to(x.dtype)
@@ -156,6 +166,45 @@ def test_two_orders_of_derivative_in_both_modes_agree_with_finite_differences():
 
     differences = np.subtract(derivatives(1e-5), derivatives(-1e-5)) / 2e-5
     np.testing.assert_allclose(derivatives(0.0)[1:], differences[:2], 1e-6)
+
+
+@pytest.mark.parametrize(("sampler", "options"), SAMPLERS)
+@pytest.mark.parametrize("tau", [0.6, [[0.6]], [[0.5, 1.0, 2.0]]], ids=["number", "one", "each"])
+@pytest.mark.parametrize("is_learned", [False, True])
+def test_eager_torch_and_a_transform_agree_on_two_orders(sampler, options, tau, is_learned):
+    x, upstream = torch.randn(2, 4, 3, dtype=float, generator=seeded("torch"))
+    x[2, 1] = -np.inf
+    tau = torch.tensor(tau, dtype=float)
+
+    def loss(x, given):
+        y = sampler(x, given if is_learned else tau, axis=0, rng=seeded("torch"), **options)
+        return (y * upstream).sum() ** 2 + given.sum() ** 2
+
+    def norm(gradients):
+        return sum((gradient**2).sum() for gradient in gradients)
+
+    first = torch.func.grad(loss, (0, 1))
+    second = torch.func.grad(lambda *inputs: norm(first(*inputs)), (0, 1))
+    inputs = x.clone().requires_grad_(), tau.clone().requires_grad_()
+    torch.testing.assert_close(torch.autograd.grad(loss(*inputs), inputs), first(x, tau))
+    recorded = torch.autograd.grad(loss(*inputs), inputs, create_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(norm(recorded), inputs), second(x, tau))
+
+
+@pytest.mark.parametrize(("sampler", "options"), SAMPLERS)
+def test_batched_gradients_and_a_later_edit_of_the_logits_leave_the_jacobian(sampler, options):
+    def run(x):
+        logits = x + 0
+        y = sampler(logits, 0.5, rng=seeded("torch"), **options)
+        logits[0] = -np.inf
+        return y
+
+    x = torch.tensor(LOGITS)
+    expected = torch.func.jacfwd(run, randomness="same")(x)
+    for vectorize in (False, True):
+        torch.testing.assert_close(
+            torch.autograd.functional.jacobian(run, x, vectorize=vectorize), expected
+        )
 
 
 @on([TORCH, JIT])
@@ -272,6 +321,20 @@ def test_each_row_meets_its_own_data_and_f_never_meets_a_masked_category():
     np.testing.assert_allclose(gradient, p * (table - value[..., None]))
     sampled = S.reinforce(lambda y: 1 / (y * data).sum(-1), logits, 4000, rng=seeded("numpy"))
     np.testing.assert_allclose(sampled, value, atol=0.015)
+
+
+@on([NUMPY, TORCH, JIT])
+def test_many_categories_reach_f_in_parts_and_none_is_masked(interface):
+    logits, data = np.random.default_rng(0).uniform(1, 2, (2, 30, 110))
+    logits[:, ::7], data[:, ::7] = -np.inf, 0
+    p, table = special.softmax(logits, -1), 1 / np.where(data > 0, data, 1)
+
+    def mean(x, data):
+        return S.expectation.value_and_grad(lambda y: 1 / (y * data[None]).sum(-1), x)
+
+    value, gradient = interface.call(mean, logits, data)
+    np.testing.assert_allclose(value, (p * table).sum(-1))
+    np.testing.assert_allclose(gradient, p * (table - value[:, None]), atol=1e-15)
 
 
 @on([NUMPY, TORCH, JAX, JIT, *[one for one in ALL if one.name == "torch func.grad"]])

@@ -12,12 +12,15 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     view(x)                  a plain float32 or float64 array, not on a GPU, as NumPy's; else None
     stop_gradient(x)
     through(hard, soft)      `hard` with the derivatives of `soft`, which has its shape and dtype
-    softmax_at(p, z)         p, with the derivatives in z of a softmax(z + constant) of that value
-    takes_pullback(inputs)   whether all are plain tensors; only then is there
+    softmax_at(p, x, tau)    softmax((x + constant) / tau), for the constant that makes it p
+    on_numpy(x)              a plain tensor, widened, as NumPy's; else None. For those there are:
+    uniform_on_numpy(like, rng, shape)
+                             `uniform` for such an array, valid until the thread's next call
     with_pullback(y, saved, pullback, inputs)
                              the NumPy array y as a tensor, with derivatives of any order. From the
                              gradients for y and for `saved`, either of which may be None,
-                             pullback(of_y, of_saved, saved, *inputs[1:]) gives those of the inputs
+                             pullback(of_y, of_saved, saved, *inputs[1:]) gives those of the inputs.
+                             If `saved` is None, y is saved
     gradient(function, x)    of a function that returns a number; NumPy has none
     softmax(x, tau), largest(x, k), places(x)
                              on the last axis: softmax(x / tau); where the k largest are, in any

@@ -92,18 +92,23 @@ def gradient(function: Callable[[Array], Array], x: Array) -> Array:
     return jax.grad(function)(x)
 
 
-takes_pullback, quiet = _numpy.takes_pullback, nullcontext
+on_numpy, quiet = _numpy.on_numpy, nullcontext
 
 
-@jax.custom_jvp
-def softmax_at(p: Array, z: Array) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def softmax_at(p: Array, x: Array, tau: float) -> Array:
     return p
 
 
 @softmax_at.defjvp
-def _(primals: Any, tangents: Any) -> Any:
-    p, change = softmax_at(*primals), tangents[1]
-    return p, p * (change - (p * change).sum(-1, keepdims=True))
+def _(tau: float, primals: Any, tangents: Any) -> Any:
+    p = softmax_at(primals[0], primals[1], tau)
+    return p, _push_softmax(p, tangents[1], tau)
+
+
+@jax.jit
+def _push_softmax(p: Array, change: Array, tau: float) -> Array:
+    return p * (change - (p * change).sum(-1, keepdims=True)) / tau
 
 
 @jax.jit  # one dispatch for an eager call

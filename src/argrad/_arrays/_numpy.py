@@ -64,8 +64,8 @@ def through(hard: Array, soft: Array) -> Array:
     return hard
 
 
-def takes_pullback(inputs: tuple[Array, ...]) -> bool:
-    return False
+def on_numpy(x: Array) -> None:
+    return None
 
 
 def quiet() -> Any:
@@ -86,7 +86,8 @@ def largest(x: Array, k: int) -> Array:
 
 
 def pick(x: Array, index: Array) -> Array:
-    return np.take_along_axis(x, index, -1)
+    starts = np.arange(0, x.size, x.shape[-1]).reshape((*x.shape[:-1], 1))
+    return x.take(index + starts)  # sooner than take_along_axis
 
 
 def take(x: Array, places: Array) -> Array:

@@ -7,7 +7,8 @@ Both are slow to dispatch, so plain tensors on the CPU take a short way, through
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, lru_cache
+from threading import get_ident
 from types import SimpleNamespace
 from typing import Any
 
@@ -37,6 +38,7 @@ from argrad.errors import InputError
 xp = array_api_compat.torch
 repeat, repeat_while = _numpy.repeat, _numpy.repeat_while
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_MOST_SCRATCH = 2**13  # entries
 
 
 def as_array(value: Any, like: Tensor) -> Tensor:
@@ -131,40 +133,51 @@ def through(hard: Tensor, soft: Tensor) -> Tensor:
     return result
 
 
-def softmax_at(p: Tensor, z: Tensor) -> Tensor:
-    finite = torch.where(torch.isfinite(z), z, 0.0)
-    return (p.log() + (finite - finite.detach())).softmax(-1)
+def softmax_at(p: Tensor, x: Tensor, tau: float) -> Tensor:
+    finite = torch.where(torch.isfinite(x), x, 0.0)
+    return (p.log() + (finite - finite.detach()) / tau).softmax(-1)
 
 
 class _Pulled(torch.autograd.Function):
-    """What it saves is an output too, so a recorded backward pass leads back here."""
+    """What it saves is an output, so a recorded backward pass leads back here."""
 
     @staticmethod
     def forward(ctx: Any, given: tuple[Any, ...], x: Tensor, *rest: Tensor) -> Any:
         y, saved, ctx.pullback = given
+        y = torch.from_numpy(y)
+        if saved is None:
+            ctx.save_for_backward(y, *rest)
+            return (y,)
         saved = torch.from_numpy(saved)
         ctx.save_for_backward(saved, *rest)
         ctx.set_materialize_grads(False)
-        return cast(torch.from_numpy(y), float_dtype(x)), saved
+        return cast(y, float_dtype(x)), saved
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor | None, more: Tensor | None) -> Any:
-        saved = ctx.saved_tensors
-        upstream = upstream if upstream is None else cast(upstream, saved[0].dtype)
+    def backward(ctx: Any, upstream: Tensor | None, more: Tensor | None = None) -> Any:
+        saved, *rest = ctx.saved_tensors
+        if upstream is not None:
+            upstream = cast(upstream, saved.dtype)
+        elif more is None:
+            return (None,) * (2 + len(rest))
         if (
-            upstream is None
-            or more is not None
+            more is not None
             or torch.is_grad_enabled()
             or torch._C._functorch.is_legacy_batchedtensor(upstream)
             or not is_plain((upstream,))
         ):
-            return None, *ctx.pullback(upstream, more, *saved)
-        found = ctx.pullback(to_numpy(upstream), None, *[x.numpy() for x in saved])
-        return None, *[torch.from_numpy(np.asarray(x)) for x in found]
+            return None, *ctx.pullback(upstream, more, saved, *rest)
+        found = ctx.pullback(to_numpy(upstream), None, saved.numpy(), *map(to_numpy, rest))
+        return None, *map(torch.from_numpy, found)
 
 
-takes_pullback = is_plain
 _apply_pulled = super(torch.autograd.Function, _Pulled).apply  # past the checks for transforms
+
+
+def on_numpy(x: Tensor) -> Array | None:
+    if type(x) not in _PLAIN_TYPES or not on_cpu(x) or not _is_eager():
+        return None
+    return to_numpy(x if x.dtype is torch.float32 else widen(x.detach()))
 
 
 def with_pullback(y: Array, saved: Array, pullback: Any, inputs: tuple[Tensor, ...]) -> Any:
@@ -466,6 +479,25 @@ def _draw(function: Any, like: Tensor, rng: Any, dtype: torch.dtype, shape: Any 
 
 def uniform(like: Tensor, rng: Any, shape: tuple[int, ...] | None = None) -> Any:
     return _draw(torch.rand, like, rng, like.dtype, shape)
+
+
+@lru_cache(maxsize=16)
+def _scratch(shape: tuple[int, ...], dtype: Any, _thread: int) -> tuple[Tensor, Array]:
+    array = np.empty(shape, dtype)
+    with torch.inference_mode(False):
+        return torch.from_numpy(array), array
+
+
+def uniform_on_numpy(like: Array, rng: Any, shape: tuple[int, ...]) -> Array:
+    if like.size > _MOST_SCRATCH or not (rng is None or _is_cpu_generator(rng)):
+        return uniform(torch.from_numpy(np.empty(0, like.dtype)), rng, shape).numpy()
+    tensor, array = _scratch(shape, like.dtype, get_ident())  # a new tensor costs more than a draw
+    tensor.uniform_(generator=rng)
+    return array
+
+
+def _is_cpu_generator(rng: Any) -> bool:
+    return isinstance(rng, torch.Generator) and rng.device.type == "cpu"
 
 
 def normal(like: Tensor, rng: Any) -> Any:

@@ -6,7 +6,7 @@ each. So data of shape (*batch, n) or (*batch,) that f closes over lines up by b
 
 import math
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple, ParamSpec, Protocol, cast
 
 import numpy as np
@@ -14,61 +14,41 @@ import numpy as np
 from argrad._arrays import Array, backend_of
 from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count
-from argrad.sample._logits import frozen, moved, one_hot, pull_softmax, read
-from argrad.sample._race import Job, race, randomness
+from argrad.sample._logits import frozen, is_fixed, moved, one_hot, pull_softmax, read
+from argrad.sample._race import Job, drawn, race, randomness
 from argrad.solvers.gumbel import AGAIN
 
 _MOST_ENTRIES = 2**28
 # A call of f gets so many entries, which stay in the cache, but at least so many vectors.
 _ENTRIES, _VECTORS = 2**18, 1024
+_SURVEY = Job(AGAIN, 1, 1)
 Arguments = ParamSpec("Arguments")
 Function = Callable[[Array], Array]
 
 
-class _Exact(NamedTuple):
-    """table'softmax(logits)"""
+class _Mean(NamedTuple):
+    """A value with the derivatives of slopes'softmax(logits); if None, it is that product."""
 
     logits: Array
-    table: Array
+    p: Array  # that softmax with no gradient, perhaps as NumPy's
+    value: Array | None
+    slopes: Array
     dtype: Any
 
     def attached(self) -> Array:
-        backend = backend_of(self.logits)
-        return backend.cast((self.table * backend.softmax(self.logits, 1.0)).sum(-1), self.dtype)
+        logits, p, value, slopes, dtype = self
+        backend = backend_of(logits)
+        if type(logits) is np.ndarray:
+            return backend.cast(np.vecdot(slopes, p) if value is None else value, dtype)
+        product = (slopes * backend.softmax(logits, 1.0)).sum(-1)
+        return backend.cast(product if value is None else backend.through(value, product), dtype)
 
     def with_gradient(self) -> tuple[Array, Array]:
         backend = backend_of(self.logits)
-        gradient = pull_softmax(backend.softmax(backend.stop_gradient(self.logits), 1.0), self.table)
-        return self.attached(), backend.cast(gradient, self.dtype)
-
-
-class _Sampled(NamedTuple):
-    """A value with the derivatives of the mean of gain * p(D) / the present p(D), over draws D.
-
-    That weight makes every order of derivative unbiased.
-    """
-
-    logits: Array
-    value: Array
-    index: Array  # of the draws, on the last axis
-    draws: Array
-    gains: Array
-    dtype: Any
-
-    def attached(self) -> Array:
-        backend, value = backend_of(self.logits), self.value
-        if type(self.logits) is not np.ndarray:
-            p = backend.pick(backend.softmax(self.logits, 1.0), self.index)
-            weights = moved(self.gains, 0, -1) / (backend.stop_gradient(p) * len(self.gains))
-            value = backend.through(value, (weights * p).sum(-1))
-        return backend.cast(value, self.dtype)
-
-    def with_gradient(self) -> tuple[Array, Array]:
-        backend, gains = backend_of(self.logits), self.gains / len(self.gains)
-        p = backend.softmax(backend.stop_gradient(self.logits), 1.0)
-        gradient = backend.xp.einsum("s...,s...n->...n", gains, self.draws)
-        gradient -= p * gains.sum(0)[..., None]
-        return backend.cast(self.value, self.dtype), backend.cast(gradient, self.dtype)
+        p = backend.as_array(self.p, self.logits)
+        value = (self.slopes * p).sum(-1) if self.value is None else self.value
+        gradient = pull_softmax(p, self.slopes)
+        return backend.cast(value, self.dtype), backend.cast(gradient, self.dtype)
 
 
 class Estimator(Protocol[Arguments]):
@@ -80,7 +60,7 @@ class Estimator(Protocol[Arguments]):
         """The value of each row, and its gradient in that row's logits."""
 
 
-def _estimator(mean: Callable[Arguments, _Exact | _Sampled]) -> Estimator[Arguments]:
+def _estimator(mean: Callable[Arguments, _Mean]) -> Estimator[Arguments]:
     @wraps(mean)
     def value(*args: Any, **kwargs: Any) -> Array:
         return mean(*args, **kwargs).attached()
@@ -111,33 +91,42 @@ def expectation(f: Function, logits: Array) -> Any:
             f"To list every category for logits of shape {tuple(logits.shape)} takes more than "
             f"{_MOST_ENTRIES} numbers. Pass fewer rows at a time, or use reinforce."
         )
-    (index,), rows = frozen(_every_category, logits), max(math.prod(logits.shape[:-1]), 1)
-    count = n = logits.shape[-1]
-    if rows * n * n > _ENTRIES and (type(logits) is np.ndarray or backend.is_plain((logits,))):
-        count = max(_ENTRIES // n, _VECTORS, rows) // rows
-    parts = [
-        _values(f, frozen(_one_hots, logits, part)[0], dtype)
-        for part in ([index] if count >= n else [index[i : i + count] for i in range(0, n, count)])
-    ]
+    x = logits if type(logits) is np.ndarray else backend.on_numpy(logits)
+    if x is None:
+        draws, p = frozen(_listed, logits)
+        return _Mean(logits, p, None, moved(_values(f, draws, dtype), 0, -1), dtype)
+    (index, p), n, parts = _categories(x), x.shape[-1], []
+    count = max(max(_ENTRIES // n, _VECTORS) // max(x.size // n, 1), 1)
+    for start in range(0, n, count):
+        draws = one_hot(index[start : start + count], x)
+        parts.append(_values(f, draws if x is logits else backend.from_numpy(draws, logits), dtype))
     table = backend.xp.concat(parts) if len(parts) > 1 else parts[0]
-    return _Exact(logits, moved(table, 0, -1), dtype)
+    return _Mean(logits, p, None, moved(table, 0, -1), dtype)
 
 
-def _every_category(logits: Array) -> tuple[Array]:
-    """f may be undefined for a masked category, so a fixed draw stands in, with weight 0."""
-    backend, job = backend_of(logits), Job(AGAIN, 1)
-    halves = backend.xp.full(randomness(job, logits), 0.5, dtype=logits.dtype, device=_device(logits))
+def _categories(logits: Array) -> tuple[Array, Array]:
+    """An index for each category and row, and the chances.
+
+    f may be undefined for a masked category, so a fixed draw stands in, with weight 0.
+    """
+    backend, shape = backend_of(logits), randomness(_SURVEY, logits)
+    xp = backend.xp
+    if type(logits) is np.ndarray:
+        zeros = np.zeros(shape, logits.dtype)
+    else:
+        zeros = xp.broadcast_to(xp.zeros_like(logits[..., :1]).reshape((*shape[:-1], 1)), shape)
+    other, chances = race(_SURVEY, logits, zeros)
     places = backend.places(logits).reshape((1,) * (logits.ndim - 1) + (-1,))
-    index = backend.xp.where(logits == -math.inf, race(job, logits, halves)[0], places)
-    return (moved(index, -1, 0),)
+    return moved(xp.where(logits == -math.inf, other, places), -1, 0), chances[..., 0, :]
 
 
-def _device(x):
-    return getattr(x, "device", None)
-
-
-def _one_hots(logits: Array, index: Array) -> tuple[Array]:
-    return (one_hot(index, logits),)
+def _listed(logits: Array) -> tuple[Array, Array]:
+    backend, (index, p) = backend_of(logits), _categories(logits)
+    if type(logits) is np.ndarray or not backend.on_cpu(logits):
+        return one_hot(index, logits), p
+    # XLA can fuse this arithmetic into f, where it would store the result of a comparison.
+    places = backend.cast(backend.places(logits), logits.dtype).reshape((1,) * logits.ndim + (-1,))
+    return (1 - abs(backend.cast(index, logits.dtype)[..., None] - places)).clip(min=0.0), p
 
 
 @_estimator
@@ -154,26 +143,34 @@ def reinforce(
     if isinstance(baseline, str):
         check_choice("a baseline that is no number", baseline, ["leave-one-out"])
         check_count("with a leave-one-out baseline, samples", samples, 2)
-    job = Job(AGAIN, samples)
-
-    def draw(logits: Array, uniforms: Array) -> tuple[Array, Array]:
-        index = race(job, logits, uniforms)[0]
-        return index, one_hot(moved(index, -1, 0), logits)
-
-    index, draws = frozen(draw, logits, backend.uniform(logits, rng, randomness(job, logits)))
-    values = gains = _values(f, draws, dtype)
-    value, others = frozen(_means, values)
-    if isinstance(baseline, str):
-        gains = values - others
-    elif baseline is not None:
-        gains = values - _given_baseline(baseline, logits)[None]
-    return _Sampled(logits, value, index, draws, gains, dtype)
+    draws, p, chosen = drawn(Job(AGAIN, samples, 1), logits, rng, _draws)
+    values = _values(f, draws, dtype)
+    arrays: tuple[Array, ...] = (values, draws, chosen)
+    if baseline is not None and not isinstance(baseline, str):
+        arrays += (_given_baseline(baseline, logits),)
+    slopes = partial(_slopes, isinstance(baseline, str))
+    value, found = frozen(slopes, *arrays) if is_fixed(values) else slopes(*arrays)
+    return _Mean(logits, p, value, found, dtype)
 
 
-def _means(values: Array) -> tuple[Array, Array]:
-    """Over all draws, and for each over the others."""
-    total = values.sum(0)
-    return total / len(values), (total[None] - values) / max(len(values) - 1, 1)
+def _draws(index: Array, chances: Array) -> tuple[Array, Array, Array]:
+    """One-hot vectors, the softmax, and each draw's chance."""
+    p = chances[..., 0, :]
+    return one_hot(moved(index, -1, 0), p), p, moved(backend_of(p).pick(p, index), -1, 0)
+
+
+def _slopes(
+    leaves_out: bool, values: Array, draws: Array, chosen: Array, given: Array = None
+) -> tuple[Array, Array]:
+    """Weighting f by p(D) / its present value makes every order of derivative unbiased."""
+    count, held = len(values), backend_of(values).stop_gradient(values)
+    total = held.sum(0)
+    if leaves_out:
+        values = values - (total[None] - held) / (count - 1)
+    weights = (values if given is None else values - given[None]) / (chosen * count)
+    if type(draws) is np.ndarray:
+        return total / count, np.einsum("s...,s...n->...n", weights, draws)
+    return total / count, (draws * weights[..., None]).sum(0)
 
 
 def _given_baseline(baseline: Any, logits: Array) -> Array:

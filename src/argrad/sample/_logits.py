@@ -14,6 +14,8 @@ from argrad.solvers.gumbel import mark
 def read(logits: Any, axis: int = -1) -> tuple[Any, Array, Any]:
     """The backend, the logits in float32 or float64 with `axis` last, and a result's dtype."""
     backend = backend_of(logits)
+    if axis == -1 and backend.is_wide(logits) and logits.ndim and logits.shape[-1]:
+        return backend, logits, logits.dtype
     logits = backend.as_array(logits, logits)
     if axis != -1 and logits.ndim:
         axis = check_count("axis", axis, -logits.ndim, logits.ndim - 1)
@@ -39,6 +41,12 @@ def restore(x: Array, dtype: Any, axis: int) -> Array:
         # NumPy is slow to flag each underflow, so a sum rounds the small numbers first.
         x = np.where(abs(x) < 2**-14, x + 0.75 - 0.75, x)
     return backend_of(x).cast(moved(x, -1, axis), dtype)
+
+
+def is_fixed(x: Array) -> bool:
+    """Whether its value is at hand, and needs no gradient."""
+    is_known = type(x) is np.ndarray or backend_of(x).is_plain((x,))
+    return is_known and not getattr(x, "requires_grad", False)
 
 
 def frozen(function: Callable[..., tuple[Array, ...]], logits: Array, *rest: Array) -> Any:
@@ -77,7 +85,11 @@ def tempered(scores: Array, tau: Any = 1.0) -> Array:
         return backend.softmax(scores, tau)
     with backend.quiet():
         scores = scores - backend.xp.amax(scores, -1)[..., None]
-        return backend.softmax(scores / (tau[..., None] if tau.ndim else tau), 1.0)
+        return backend.softmax(scores / for_terms(tau), 1.0)
+
+
+def for_terms(tau: Any) -> Any:
+    return tau if isinstance(tau, float) or not tau.ndim else tau[..., None]
 
 
 def one_hot(index: Array, like: Array) -> Array:

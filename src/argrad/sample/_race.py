@@ -1,16 +1,16 @@
 """Runs a job of `solvers.gumbel`: by its kernel on the CPU, and elsewhere by array operations."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from argrad._arrays import Array, Host, Output, backend_of
-from argrad.sample._logits import checked_top, one_hot, shift, tempered
+from argrad.sample._logits import checked_top, frozen, one_hot, shift, tempered
 from argrad.solvers import gumbel
 from argrad.solvers.gumbel import AGAIN, GIVEN, HEAD, IN_TURN, MIDPOINT, RELAXED
 
-_LEAST_UNIFORM = 1e-30  # added to a draw, which can be 0; too small to change any other
 _MOST_IN_TURN = 256  # each turn can take a pass over a row of logits that lie far apart
 _MOST_CATEGORIES = 2**24  # a packed row holds indices as floats
 
@@ -28,6 +28,18 @@ def randomness(job: Job, logits: Array) -> tuple[int, ...]:
     if is_small and (type(logits) is np.ndarray or backend_of(logits).on_cpu(logits)):
         return (*shape[:-1], 2)
     return (*shape[:-1], k if kind == AGAIN else 1 + terms if kind == GIVEN else 1, shape[-1])
+
+
+def drawn(job: Job, logits: Array, rng: Any, finish: Callable[..., tuple[Array, ...]]) -> Any:
+    """finish(index, chances) for a new `race`, on NumPy views where that is possible."""
+    backend = backend_of(logits)
+    if type(logits) is np.ndarray:
+        return finish(*race(job, logits, backend.uniform(logits, rng, randomness(job, logits))))
+    if (x := backend.on_numpy(logits)) is not None:
+        found = finish(*race(job, x, backend.uniform_on_numpy(x, rng, randomness(job, x))))
+        return [backend.from_numpy(array, logits) for array in found]
+    uniforms = backend.uniform(logits, rng, randomness(job, logits))
+    return frozen(lambda *arrays: finish(*race(job, *arrays)), logits, uniforms)
 
 
 def race(job: Job, logits: Array, uniforms: Array, tau: Any = 1.0) -> tuple[Array, Array]:
@@ -69,9 +81,10 @@ _PACKED = _Packed()
 
 def to_gumbel(uniforms: Array, like: Array) -> Array:
     """-log(-log(uniforms)) in the dtype of `like`, and never infinite."""
-    backend = backend_of(uniforms)
-    times = backend.cast(-backend.xp.log(uniforms + _LEAST_UNIFORM), like.dtype)
-    return -backend.xp.log(times)
+    if type(uniforms) is np.ndarray:
+        return gumbel.gumbels(uniforms, like.dtype)
+    xp = backend_of(uniforms).xp
+    return -xp.log(-xp.log(uniforms + gumbel.LEAST_UNIFORM))
 
 
 def _by_arrays(job: Job, logits: Array, noise: Array, tau: Any) -> tuple[Array, Array]:
@@ -83,7 +96,7 @@ def _by_arrays(job: Job, logits: Array, noise: Array, tau: Any) -> tuple[Array, 
     scores = shifted + noise
     index = scores[..., : job.k, :].argmax(-1)
     if job.kind == AGAIN:
-        return index, noise[..., :0, :]
+        return index, tempered(shifted) if job.terms else noise[..., :0, :]
     if job.kind == RELAXED:
         return index, tempered(scores, tau)
     hard = one_hot(index, logits)

@@ -4,121 +4,44 @@ import math
 from collections.abc import Callable
 from functools import wraps
 from numbers import Real
-from typing import Any, NamedTuple, ParamSpec, Protocol, cast
+from typing import Any, ParamSpec, Protocol, cast
 
 import numpy as np
 
 from argrad._arrays import Array, backend_of, unify
 from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_count
-from argrad.sample._logits import frozen, moved, one_hot, pull_softmax, read, restore
+from argrad.sample._logits import frozen, is_fixed, moved, one_hot, read, restore
 from argrad.sample._race import Job, race, randomness
-from argrad.solvers.gumbel import GIVEN, MIDPOINT, RELAXED, pull
+from argrad.sample._terms import gradient, logs, pull_terms, traced
+from argrad.solvers.gumbel import GIVEN, MIDPOINT, RELAXED
 
 _COLDEST, _HOTTEST = 1e-15, 1e15  # the derivative in tau stays within float32
 _TAU = "tau must be a positive number from 1e-15 to 1e15"
 Arguments = ParamSpec("Arguments")
 Pullback = Callable[[Array], Array]
+_Call = tuple[Job, Array, Any, Any, int]  # with the logits, tau, rng and axis
+_SOFT, _HARD, _REINMAX = Job(RELAXED, 0, 1), Job(RELAXED, 1, 1), Job(MIDPOINT, 1, 2)
 
 
-class _Call(NamedTuple):
-    job: Job
-    logits: Array
-    tau: Any
-    rng: Any
-    axis: int
+def _draw(job: Job, logits: Array, tau: Any, rng: Any, axis: int) -> tuple[Array, Array, Any, Any]:
+    """The sample, the chances of its terms, tau, and the dtype of a result."""
+    backend, logits, dtype, tau = _read(logits, tau, axis)
+
+    def draw(logits: Array, uniforms: Array, tau: Any = tau) -> tuple[Array, Array]:
+        index, chances = race(job, logits, uniforms, tau)
+        return one_hot(index[..., 0], logits) if job.k else chances[..., 0, :], chances
+
+    held = () if isinstance(tau, float) else (backend.stop_gradient(tau),)
+    uniforms = backend.uniform(logits, rng, randomness(job, logits))
+    sample, chances = frozen(draw, logits, uniforms, *held)
+    if not (is_fixed(logits) and (not held or is_fixed(tau))):
+        sample = backend.through(sample, traced(job, chances, logits, tau))
+    return restore(sample, dtype, axis), chances, tau, dtype
 
 
-class _Terms(NamedTuple):
-    """A sample has the derivatives of a sum of weight * softmax((logits + constant) / tau).
-
-    The methods take the values of these softmaxes, as `chances` of shape (*batch, terms, n).
-    """
-
-    first: float  # the first term's weight
-    rest: float  # that of each other; if the two differ, there are two terms
-    tau: Any
-
-    def weigh(self, terms: Array, count: int) -> Array:
-        """Each of `count` terms times its weight."""
-        if self.first == self.rest:
-            return terms if count == 1 else self.rest * terms
-        first, rest = self.first * terms[..., :1, :], self.rest * terms[..., -1:, :]
-        return backend_of(terms).xp.concat([first, rest], axis=-2)
-
-    def traced(self, chances: Array, logits: Array) -> Array:
-        """The sum, for a framework to differentiate in the logits and in tau."""
-        backend, tau = backend_of(logits), self.tau
-        if isinstance(tau, float):
-            change = (logits if tau == 1 else logits / tau)[..., None, :]
-        else:  # -inf would put 0 * inf into tau's gradient
-            moves = backend.through(backend.xp.zeros_like(logits), logits)[..., None, :]
-            tau = _for_terms(tau)
-            change = (moves + _logs(chances) * backend.stop_gradient(tau)) / tau
-        return _total(self.weigh(backend.softmax_at(chances, change), chances.shape[-2]))
-
-    def pull(self, chances: Array, upstream: Array, more: Array = None) -> Array:
-        """Each term's gradient for the logits, from those for the sample and for the chances."""
-        if upstream is not None:
-            upstream = self.weigh(upstream[..., None, :], chances.shape[-2])
-            more = upstream if more is None else more + upstream
-        return pull_softmax(chances, more) / _for_terms(self.tau)
-
-    def gradient(self, chances: Array, upstream: Array) -> Array:
-        """The sum of those, for the sample alone."""
-        if type(chances) is not np.ndarray:
-            return _total(self.pull(chances, upstream))
-        out, is_number = np.empty(upstream.shape, chances.dtype), isinstance(self.tau, float)
-        tau = self.tau if is_number else 1.0
-        weights = self.first / tau, self.rest / tau
-        pull(chances.ravel(), upstream.ravel(), out.shape[-1], *weights, out.ravel())
-        return out if is_number else out / self.tau
-
-
-def _total(terms: Array) -> Array:
-    return terms[..., 0, :] if terms.shape[-2] == 1 else terms.sum(-2)
-
-
-def _for_terms(tau: Any) -> Any:
-    return tau if isinstance(tau, float) or not tau.ndim else tau[..., None]
-
-
-def _logs(chances: Array) -> Array:
-    """The scores of a softmax, over tau and up to a constant."""
-    xp = backend_of(chances).xp
-    return xp.log(chances + xp.finfo(chances.dtype).tiny)
-
-
-def _terms(job: Job, tau: Any) -> _Terms:
-    if job.kind == MIDPOINT:
-        return _Terms(2.0, -0.5, 1.0)
-    return _Terms(1 / job.terms, 1 / job.terms, tau)
-
-
-def _value(job: Job, logits: Array, uniforms: Array, tau: Any) -> tuple[Array, Array]:
-    """The sample and its chances, which share no memory."""
-    index, chances = race(job, logits, uniforms, tau)
-    return one_hot(index[..., 0], logits) if job.k else +chances[..., 0, :], chances
-
-
-def _draw(call: _Call) -> tuple[Array, _Terms, Array, Any]:
-    """The sample, its terms and their chances, and the dtype of a result."""
-    job = call.job
-    backend, logits, dtype, tau = _read(call.logits, call.tau, call.axis)
-    uniforms = backend.uniform(logits, call.rng, randomness(job, logits))
-    if isinstance(tau, float):
-        sample, chances = frozen(lambda x, u: _value(job, x, u, tau), logits, uniforms)
-    else:
-        held = backend.stop_gradient(tau)
-        sample, chances = frozen(lambda *arrays: _value(job, *arrays), logits, uniforms, held)
-    terms = _terms(job, tau)
-    if not (_is_fixed(logits) and (isinstance(terms.tau, float) or _is_fixed(terms.tau))):
-        sample = backend.through(sample, terms.traced(chances, logits))
-    return restore(sample, dtype, call.axis), terms, chances, dtype
-
-
-def _vjp(call: _Call) -> tuple[Array, Pullback]:
-    sample, terms, chances, dtype = _draw(call)
+def _vjp(job: Job, logits: Array, tau: Any, rng: Any, axis: int) -> tuple[Array, Pullback]:
+    sample, chances, tau, dtype = _draw(job, logits, tau, rng, axis)
     backend = backend_of(sample)
 
     def pullback(upstream: Array) -> Array:
@@ -128,52 +51,58 @@ def _vjp(call: _Call) -> tuple[Array, Pullback]:
                 f"The gradient must have the sample's shape {tuple(sample.shape)}, not "
                 f"{tuple(upstream.shape)}."
             )
-        upstream = backend.cast(read(upstream, call.axis)[1], chances.dtype)
-        return restore(terms.gradient(chances, upstream), dtype, call.axis)
+        upstream = backend.cast(read(upstream, axis)[1], chances.dtype)
+        return restore(gradient(job, chances, upstream, tau), dtype, axis)
 
-    return sample, pullback
+    return sample if job.k else sample * 1, pullback  # an edit of it must not reach the chances
 
 
-def _sample(call: _Call) -> Array:
+def _sample(job: Job, given: Array, given_tau: Any, rng: Any, axis: int) -> Array:
     """Plain tensors take the way of NumPy arrays, and are one step for torch to record."""
-    job, given, given_tau, rng, axis = call
-    backend, is_array = backend_of(given), not isinstance(given_tau, (float, int))
-    inputs = (given, given_tau) if is_array else (given,)
-    if not backend.takes_pullback(inputs):
-        return _draw(call)[0]
-    like = backend.widen(given.detach())
-    _, logits, _, tau = _read(backend.to_numpy(like), _as_numpy(given_tau), axis)
-    uniforms = backend.uniform(like, rng, randomness(job, logits)).numpy()
-    (sample, chances), terms = _value(job, logits, uniforms, tau), _terms(job, tau)
+    backend, tau, is_learned = backend_of(given), given_tau, False
+    logits = backend.on_numpy(given)
+    if logits is not None and not isinstance(tau, (float, int)):
+        if backend.is_plain((tau,)):
+            is_learned = tau.requires_grad and job.kind != MIDPOINT
+            tau = float(tau.item()) if tau.numel() == 1 else backend.to_numpy(tau).copy()
+        else:
+            logits = None
+    if logits is None:
+        return _draw(job, given, given_tau, rng, axis)[0]
+    if not (type(tau) is float and _COLDEST <= tau <= _HOTTEST and axis == -1 and logits.size > 1):
+        _, logits, _, tau = _read(logits, tau, axis)
+    uniforms = backend.uniform_on_numpy(logits, rng, randomness(job, logits))
+    index, chances = race(job, logits, uniforms, tau)
+    sample = one_hot(index[..., 0], logits) if job.k else chances[..., 0, :]
+    if axis != -1:
+        sample = np.ascontiguousarray(moved(sample, -1, axis))
+    is_saved = not job.k and backend.is_wide(given)  # the sample is its own chances
 
-    def pullback(upstream: Array, more: Array, chances: Array, *learned: Array) -> Any:
-        upstream = upstream if upstream is None else moved(upstream, axis, -1)
-        if type(chances) is np.ndarray and not learned:
-            return (moved(terms.gradient(chances, upstream), -1, axis),)
-        if upstream is None and more is None:
-            return (None,) * (1 + len(learned))
-        own, tau = backend_of(chances), terms.tau
-        if learned:
-            tau = own.cast(learned[0], chances.dtype)
-            tau = moved(tau, axis, -1) if math.prod(tau.shape) > 1 else tau.reshape(())
-        elif not isinstance(tau, float):
-            tau = own.as_array(tau, chances)
-        each = _terms(job, tau).pull(chances, upstream, more)
-        if not learned:
-            return (moved(_total(each), -1, axis),)
-        rows = -(each * _logs(chances)).sum((-2, -1))[..., None]
-        of_tau = moved(rows, -1, axis) if tau.ndim else rows.sum().reshape(learned[0].shape)
-        return moved(_total(each), -1, axis), of_tau
+    def pullback(upstream: Array, more: Array, chances: Array, learned: Array = None) -> Any:
+        if axis != -1:
+            upstream = upstream if upstream is None else moved(upstream, axis, -1)
+            chances = moved(chances, axis, -1) if is_saved else chances
+        chances = chances[..., None, :] if is_saved else chances
+        if learned is None and type(chances) is np.ndarray:
+            return (moved(gradient(job, chances, upstream, tau), -1, axis),)
+        own, is_one = backend_of(chances), isinstance(tau, float)
+        if learned is None:
+            live = tau if is_one else own.as_array(tau, chances)
+        else:
+            live = own.cast(
+                learned.reshape(()) if is_one else moved(learned, axis, -1), chances.dtype
+            )
+        each = pull_terms(job, chances, upstream, more, live)
+        of_logits = moved(each.sum(-2), -1, axis)
+        if learned is None:
+            return (of_logits,)
+        rows = -(each * logs(chances)).sum((-2, -1))[..., None]
+        return of_logits, rows.sum()[None].reshape(learned.shape) if is_one else moved(
+            rows, -1, axis
+        )
 
-    is_learned = is_array and given_tau.requires_grad and job.kind != MIDPOINT
-    sample = np.ascontiguousarray(moved(sample, -1, axis))
-    return backend.with_pullback(sample, chances, pullback, inputs[: 1 + is_learned])
-
-
-def _as_numpy(tau: Any) -> Any:
-    if isinstance(tau, (float, int)):
-        return tau
-    return float(tau.item()) if tau.numel() == 1 else backend_of(tau).to_numpy(tau.detach())
+    inputs = (given, given_tau) if is_learned else (given,)
+    return backend.with_pullback(sample, None if is_saved else chances, pullback, inputs)
 
 
 class Sampler(Protocol[Arguments]):
@@ -186,9 +115,9 @@ class Sampler(Protocol[Arguments]):
 def _sampler(call: Callable[Arguments, _Call]) -> Sampler[Arguments]:
     @wraps(call)
     def sample(*args: Any, **kwargs: Any) -> Array:
-        return _sample(call(*args, **kwargs))
+        return _sample(*call(*args, **kwargs))
 
-    vars(sample)["vjp"] = lambda *args, **kwargs: _vjp(call(*args, **kwargs))
+    vars(sample)["vjp"] = lambda *args, **kwargs: _vjp(*call(*args, **kwargs))
     return cast(Sampler[Arguments], sample)
 
 
@@ -197,12 +126,12 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
     if isinstance(tau, (float, Real)):
         if not _COLDEST <= cast(float, tau) <= _HOTTEST:
             raise InputError(f"{_TAU}, not {tau!r}.")
-        return *read(logits, axis), tau if isinstance(tau, float) else float(tau)
+        return *read(logits, axis), tau if type(tau) is float else float(tau)
     if tau is None or isinstance(tau, str):
         raise InputError(f"{_TAU}, not {tau!r}.")
     _, (logits, tau), _ = unify((logits, tau))
     given = tuple(tau.shape)
-    if math.prod(given) == 1 and _is_fixed(tau):
+    if math.prod(given) == 1 and is_fixed(tau):
         return _read(logits, float(tau.item()), axis)
     backend, logits, dtype = read(logits, axis)
     if math.prod(given) == 1:
@@ -221,12 +150,6 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
     return backend, logits, dtype, tau
 
 
-def _is_fixed(x: Array) -> bool:
-    """Whether its value is at hand, and needs no gradient."""
-    is_known = type(x) is np.ndarray or backend_of(x).is_plain((x,))
-    return is_known and not getattr(x, "requires_grad", False)
-
-
 @_sampler
 def gumbel_softmax(
     logits: Array, tau: Any = 1.0, hard: bool = False, rng: Any = None, *, axis: int = -1
@@ -235,7 +158,7 @@ def gumbel_softmax(
 
     With `hard`, the sample is the one-hot argmax of that, and keeps its gradient.
     """
-    return _Call(Job(RELAXED, 1 if hard else 0, 1), logits, tau, rng, axis)
+    return _HARD if hard else _SOFT, logits, tau, rng, axis
 
 
 @_sampler
@@ -246,7 +169,7 @@ def gumbel_rao(
 
     That is the mean gradient of `gumbel_softmax` over `samples` noises that give this same draw.
     """
-    return _Call(Job(GIVEN, 1, check_count("samples", samples)), logits, tau, rng, axis)
+    return Job(GIVEN, 1, check_count("samples", samples)), logits, tau, rng, axis
 
 
 @_sampler
@@ -256,4 +179,4 @@ def reinmax(logits: Array, tau: Any = 1.0, rng: Any = None, *, axis: int = -1) -
     The Jacobian is 2 J((D + softmax(logits / tau)) / 2) - J(softmax(logits)) / 2, where J(p) is
     that of a softmax with the value p. At tau = 1 it is unbiased for a quadratic function of D.
     """
-    return _Call(Job(MIDPOINT, 1, 2), logits, tau, rng, axis)
+    return _REINMAX, logits, tau, rng, axis

@@ -39,16 +39,36 @@ from argrad.solvers.octets import (
 from argrad.solvers.products import padded
 
 # Each job gives a row k indices, and `terms` vectors of chances.
-AGAIN = 0  # draws with replacement
+AGAIN = 0  # draws with replacement, and with one term softmax(x)
 IN_TURN = 1  # draws without
 RELAXED = 2  # softmax((x + noise) / tau), and with k = 1 its argmax
 GIVEN = 3  # a draw, and that softmax for noises that give this draw
 MIDPOINT = 4  # a draw D, then (D + softmax(x / tau)) / 2 and softmax(x)
 
 HEAD = 4  # a packed row has n, tau and two uniforms before its logits
+LEAST_UNIFORM = 1e-30  # added to a draw, which can be 0; too small to change any other
+_FEW = 256  # for more, NumPy's vector logarithm makes up for its five calls
 _NO_TAUS = np.empty(0)
 _BLOCK = 512  # entries
 _FAINT = 1e-100  # beside a smaller sum, the weights that exp has made 0 would count
+
+
+def gumbels(uniforms: Floats, dtype: Any) -> Floats:
+    """-log(-log(uniforms)), as a new array in C order."""
+    noise = np.empty(uniforms.shape, dtype)
+    if noise.size <= _FEW:
+        _fill_gumbels(uniforms.ravel(), noise.ravel())
+        return noise
+    logs = np.add(uniforms, LEAST_UNIFORM, noise if uniforms.dtype == dtype else None)
+    np.negative(np.log(logs, logs), noise)
+    return np.negative(np.log(noise, noise), noise)
+
+
+@compiled
+def _fill_gumbels(uniforms: Floats, noise: Floats) -> None:
+    for j in range(len(noise)):
+        noise[j] = -np.log(uniforms[j] + np.float32(LEAST_UNIFORM))
+        noise[j] = -np.log(noise[j])
 
 
 class Race(Struct):
@@ -229,6 +249,9 @@ def _serve(s: Race, job: int, terms: int, spare: Reals) -> bool:
             _descend(s, turn)
             if job == IN_TURN and turn + 1 < s.k and not _remove(s, turn):
                 return False
+    if job == AGAIN and terms:
+        _write(s, 0)
+        return True
     if job == MIDPOINT:
         _write(s, 1)
         _weigh(s, s.costs, True, 0, rows)
