@@ -126,8 +126,9 @@ def pick(x: Array, index: Array) -> Array:
     return jnp.take_along_axis(x, index, -1, mode="promise_in_bounds")
 
 
+@jax.jit
 def take(x: Array, places: Array) -> Array:
-    return x[..., places]
+    return x.at[..., places].get(mode="promise_in_bounds")
 
 
 @jax.jit

@@ -121,6 +121,7 @@ def _categories(logits: Array) -> tuple[Array, Array]:
 
 
 def _listed(logits: Array) -> tuple[Array, Array]:
+    """All vectors at once: in a trace, each call of f would be compiled, or make new layers."""
     backend, (index, p) = backend_of(logits), _categories(logits)
     if type(logits) is np.ndarray or not backend.on_cpu(logits):
         return one_hot(index, logits), p
@@ -138,7 +139,7 @@ def reinforce(
     gradient = mean((f(D) - baseline) (D - softmax(logits))). The baseline is a number, one for each
     row, or "leave-one-out": the mean of f over the row's other draws (Kool et al. 2019).
     """
-    backend, logits, dtype = read(logits)
+    _, logits, dtype = read(logits)
     samples = check_count("samples", samples)
     if isinstance(baseline, str):
         check_choice("a baseline that is no number", baseline, ["leave-one-out"])

@@ -85,24 +85,29 @@ def _sample(job: Job, given: Array, given_tau: Any, rng: Any, axis: int) -> Arra
         chances = chances[..., None, :] if is_saved else chances
         if learned is None and type(chances) is np.ndarray:
             return (moved(gradient(job, chances, upstream, tau), -1, axis),)
-        own, is_one = backend_of(chances), isinstance(tau, float)
-        if learned is None:
-            live = tau if is_one else own.as_array(tau, chances)
-        else:
-            live = own.cast(
-                learned.reshape(()) if is_one else moved(learned, axis, -1), chances.dtype
-            )
-        each = pull_terms(job, chances, upstream, more, live)
-        of_logits = moved(each.sum(-2), -1, axis)
-        if learned is None:
-            return (of_logits,)
-        rows = -(each * logs(chances)).sum((-2, -1))[..., None]
-        return of_logits, rows.sum()[None].reshape(learned.shape) if is_one else moved(
-            rows, -1, axis
-        )
+        return _pull_all(job, upstream, more, chances, tau, learned, axis)
 
     inputs = (given, given_tau) if is_learned else (given,)
     return backend.with_pullback(sample, None if is_saved else chances, pullback, inputs)
+
+
+def _pull_all(
+    job: Job, upstream: Array, more: Array, chances: Array, tau: Any, learned: Array, axis: int
+) -> tuple[Array, ...]:
+    """The gradients for the logits and for a learned tau, by operations that torch can record."""
+    backend, is_one = backend_of(chances), isinstance(tau, float)
+    if learned is not None:
+        tau = backend.cast(
+            learned.reshape(()) if is_one else moved(learned, axis, -1), chances.dtype
+        )
+    elif not is_one:
+        tau = backend.as_array(tau, chances)
+    each = pull_terms(job, chances, upstream, more, tau)
+    of_logits = moved(each.sum(-2), -1, axis)
+    if learned is None:
+        return (of_logits,)
+    rows = -(each * logs(chances)).sum((-2, -1))[..., None]
+    return of_logits, rows.sum()[None].reshape(learned.shape) if is_one else moved(rows, -1, axis)
 
 
 class Sampler(Protocol[Arguments]):
