@@ -13,6 +13,7 @@ from scipy import special
 
 import argrad as ag
 from argrad._arrays import namespace
+from argrad.sample import _race
 
 S = ag.sample
 LOGITS, VALUES = np.array([1.0, 0, -np.inf, -1]), np.array([1.0, -2, 7, 3])
@@ -218,6 +219,18 @@ def test_a_masked_category_leaves_the_gradient_of_tau_alone(interface):
     )
     assert found == pytest.approx(expected, rel=1e-5)
     assert found != 0
+
+
+@pytest.mark.parametrize(("sampler", "options"), SAMPLERS[2:])
+def test_array_operations_give_the_gradients_of_the_kernel(sampler, options, monkeypatch):
+    def joint():
+        y, pullback = sampler.vjp(logits, np.full((8000, 1), 0.7), rng=seeded("numpy"), **options)
+        return y[:, :, None] * pullback(np.broadcast_to(VALUES, y.shape))[:, None]
+
+    logits = np.tile(LOGITS, (8000, 1))
+    compiled = joint()
+    monkeypatch.setattr(_race, "_MOST_CATEGORIES", 0)
+    assert_same_mean(joint(), compiled)
 
 
 def test_an_annealed_number_for_tau_compiles():

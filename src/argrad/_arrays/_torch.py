@@ -154,7 +154,7 @@ class _Pulled(torch.autograd.Function):
         return cast(y, float_dtype(x)), saved
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor | None, more: Tensor | None = None) -> Any:
+    def backward(ctx: Any, upstream: Any, more: Any = None) -> Any:
         saved, *rest = ctx.saved_tensors
         if upstream is not None:
             upstream = cast(upstream, saved.dtype)

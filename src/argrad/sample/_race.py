@@ -12,7 +12,7 @@ from argrad.solvers import gumbel
 from argrad.solvers.gumbel import AGAIN, GIVEN, HEAD, IN_TURN, MIDPOINT, RELAXED
 
 _MOST_IN_TURN = 256  # each turn can take a pass over a row of logits that lie far apart
-_MOST_CATEGORIES = 2**24  # a packed row holds indices as floats
+_MOST_CATEGORIES = 2**19  # for more, the kernel's scratch space is new memory at each call
 
 
 class Job(NamedTuple):

@@ -36,7 +36,8 @@ def _draw(job: Job, logits: Array, tau: Any, rng: Any, axis: int) -> tuple[Array
     uniforms = backend.uniform(logits, rng, randomness(job, logits))
     sample, chances = frozen(draw, logits, uniforms, *held)
     if not (is_fixed(logits) and (not held or is_fixed(tau))):
-        sample = backend.through(sample, traced(job, chances, logits, tau))
+        soft = traced(job, chances, logits, tau)
+        sample = backend.through(sample, soft) if job.k else soft
     return restore(sample, dtype, axis), chances, tau, dtype
 
 

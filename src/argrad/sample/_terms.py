@@ -34,14 +34,15 @@ def logs(chances: Array) -> Array:
 def traced(job: Job, chances: Array, logits: Array, tau: Any) -> Array:
     """The sum, for a framework to differentiate in the logits and in tau."""
     backend, (first, rest, tau) = backend_of(logits), _weights(job, tau)
-    if isinstance(tau, float):
-        terms = backend.softmax_at(chances, logits[..., None, :], tau)
-    else:  # -inf would put 0 * inf into tau's gradient
+    if not isinstance(tau, float):  # -inf would put 0 * inf into tau's gradient
         moves, tau = backend.through(backend.xp.zeros_like(logits), logits), for_terms(tau)
         scores = moves[..., None, :] + logs(chances) * backend.stop_gradient(tau)
         terms = backend.softmax_at(chances, scores / tau, 1.0)
-    terms = _weighted(first, rest, terms)
-    return terms.sum(-2) if job.terms > 1 else terms.squeeze(-2)
+    elif job.terms == 1:
+        return backend.softmax_at(chances.squeeze(-2), logits, tau)
+    else:
+        terms = backend.softmax_at(chances, logits[..., None, :], tau)
+    return _weighted(first, rest, terms).sum(-2)
 
 
 def pull_terms(job: Job, chances: Array, upstream: Array, more: Array, tau: Any) -> Array:
