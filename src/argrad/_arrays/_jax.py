@@ -92,7 +92,23 @@ def gradient(function: Callable[[Array], Array], x: Array) -> Array:
     return jax.grad(function)(x)
 
 
-is_editable, quiet = _numpy.is_editable, nullcontext
+on_numpy, quiet = _numpy.on_numpy, nullcontext
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def softmax_at(p: Array, x: Array, tau: float) -> Array:
+    return p
+
+
+@softmax_at.defjvp
+def _(tau: float, primals: Any, tangents: Any) -> Any:
+    p = softmax_at(primals[0], primals[1], tau)
+    return p, _push_softmax(p, tangents[1], tau)
+
+
+@jax.jit
+def _push_softmax(p: Array, change: Array, tau: float) -> Array:
+    return p * (change - (p * change).sum(-1, keepdims=True)) / tau
 
 
 @jax.jit  # one dispatch for an eager call
@@ -104,6 +120,10 @@ def softmax(x: Array, tau: float) -> Array:
 
 def largest(x: Array, k: int) -> Array:
     return jax.lax.top_k(x, k)[1].astype(int)
+
+
+def pick(x: Array, index: Array) -> Array:
+    return jnp.take_along_axis(x, index, -1, mode="promise_in_bounds")
 
 
 @jax.jit
@@ -297,8 +317,8 @@ def _key(rng: Any) -> Array:
     return rng
 
 
-def uniform(like: Array, rng: Any) -> Array:
-    return jax.random.uniform(_key(rng), like.shape, like.dtype)
+def uniform(like: Array, rng: Any, shape: tuple[int, ...] | None = None) -> Array:
+    return jax.random.uniform(_key(rng), shape or like.shape, like.dtype)
 
 
 def normal(like: Array, rng: Any) -> Array:

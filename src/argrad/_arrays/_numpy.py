@@ -63,8 +63,8 @@ def through(hard: Array, soft: Array) -> Array:
     return hard
 
 
-def is_editable(x: Array) -> bool:
-    return False
+def on_numpy(x: Array) -> None:
+    return None
 
 
 def quiet() -> Any:
@@ -82,6 +82,11 @@ def softmax(x: Array, tau: float) -> Array:
 
 def largest(x: Array, k: int) -> Array:
     return np.argpartition(x, -k)[..., -k:]
+
+
+def pick(x: Array, index: Array) -> Array:
+    starts = np.arange(0, x.size, x.shape[-1]).reshape((*x.shape[:-1], 1))
+    return x.take(index + starts)  # sooner than take_along_axis
 
 
 def take(x: Array, places: Array) -> Array:
@@ -163,8 +168,8 @@ def _stream(rng: Any) -> Any:
     return np.random if rng is None else rng
 
 
-def uniform(like: Array, rng: Any) -> Array:
-    return _stream(rng).random(like.shape)
+def uniform(like: Array, rng: Any, shape: tuple[int, ...] | None = None) -> Array:
+    return _stream(rng).random(shape or like.shape)
 
 
 def normal(like: Array, rng: Any) -> Array:
