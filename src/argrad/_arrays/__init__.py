@@ -12,12 +12,20 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     view(x)                  a plain float32 or float64 array, not on a GPU, as NumPy's; else None
     stop_gradient(x)
     through(hard, soft)      `hard` with the derivatives of `soft`, which has its shape and dtype
-    is_editable(x)           whether x is a plain tensor, contiguous, wide and not empty
-    editable(x, factor)      then x * factor, and a NumPy view to change that value unseen
+    softmax_at(p, x, tau)    softmax((x + constant) / tau), for the constant that makes it p
+    on_numpy(x)              a plain tensor, widened, as NumPy's; else None. For those there are:
+    uniform_on_numpy(like, rng, shape)
+                             `uniform` for such an array, valid until the thread's next call
+    with_pullback(y, saved, pullback, inputs)
+                             the NumPy array y as a tensor, with derivatives of any order. From the
+                             gradients for y and for `saved`, either of which may be None,
+                             pullback(of_y, of_saved, saved, *inputs[1:]) gives those of the inputs.
+                             If `saved` is None, y is saved
     gradient(function, x)    of a function that returns a number; NumPy has none
     softmax(x, tau), largest(x, k), places(x)
                              on the last axis: softmax(x / tau); where the k largest are, in any
                              order; 0, 1, ... on the device of x
+    pick(x, index)           each row's entries at that row's indices
     take(x, places)          x[..., places], for a vector of places that may be on the CPU
     put(x, places, values)   a copy of x for each row of `values`, which it has at those places
     moveaxis(x, axis, to)    torch's own fails under vmap
@@ -32,12 +40,16 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
                              the value of an `Objective`, with the gradient that it gives
     apply(smooth, settings, inputs)
                              `smooth.forward`, with `smooth.backward` as its gradient in all inputs
-    with_twin(twin, inputs)  on the CPU: `twin.plain`, by `forward` and `backward` where they serve
+    hasten(general, quick, inputs)
+                             `general(*inputs)`, with all its derivatives; where the first will do,
+                             `quick(wanted, *views)` gives that value and its pullback, in NumPy
+    with_twin(twin, inputs)  the same for a `Twin` on the CPU, and under JAX's transforms too
     on_cpu(x)                whether a host call is free of copies
     gpu_of(x)                the `Gpu` that x is on, or None
     repeat(body, state, count), repeat_while(condition, body, state)
                              loops that JAX does not unroll; only the first has a gradient
-    uniform(like, rng)       draws from [0, 1)
+    uniform(like, rng, shape=like.shape)
+                             draws from [0, 1)
     normal(like, rng)        standard normal draws
 """
 

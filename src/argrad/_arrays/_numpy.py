@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays._host import GUARD, Array, Host, Objective, Output, Rule, Smooth, Twin
-from argrad._native import compiled
 from argrad.errors import InputError
 
 xp = np
@@ -64,8 +63,8 @@ def through(hard: Array, soft: Array) -> Array:
     return hard
 
 
-def is_editable(x: Array) -> bool:
-    return False
+def on_numpy(x: Array) -> None:
+    return None
 
 
 def quiet() -> Any:
@@ -85,6 +84,11 @@ def largest(x: Array, k: int) -> Array:
     return np.argpartition(x, -k)[..., -k:]
 
 
+def pick(x: Array, index: Array) -> Array:
+    starts = np.arange(0, x.size, x.shape[-1]).reshape((*x.shape[:-1], 1))
+    return x.take(index + starts)  # sooner than take_along_axis
+
+
 def take(x: Array, places: Array) -> Array:
     return x.take(places, -1)
 
@@ -93,19 +97,12 @@ def put(x: Array, places: Array, values: Array) -> Array:
     full = np.empty(values.shape[:-1] + x.shape[-1:], values.dtype)
     full[...] = x
     if full.dtype in WIDE:
-        _put(full.ravel(), x.shape[-1], places, values.ravel())
+        import argrad._arrays.fused as fused  # here, since it loads Numba
+
+        fused.put_rows(full.ravel(), x.shape[-1], places, values.ravel())
     else:
         full[..., places] = values
     return full
-
-
-@compiled
-def _put(full: Array, size: int, places: Array, values: Array) -> None:
-    count = len(places)
-    for row in range(len(values) // max(count, 1)):
-        own, given = full[row * size :], values[row * count :]
-        for j in range(count):
-            own[np.uint32(places[j])] = given[j]
 
 
 moveaxis = np.moveaxis
@@ -141,6 +138,10 @@ def apply(
     return smooth.forward(settings, *inputs)
 
 
+def hasten(general: Any, quick: Any, inputs: tuple[Array, ...]) -> Array:
+    return quick((False,) * len(inputs), *inputs)[0]
+
+
 def with_twin(twin: Twin, inputs: tuple[Array, ...]) -> Array:
     return twin.forward(*inputs)
 
@@ -171,8 +172,8 @@ def _stream(rng: Any) -> Any:
     return np.random if rng is None else rng
 
 
-def uniform(like: Array, rng: Any) -> Array:
-    return _stream(rng).random(like.shape)
+def uniform(like: Array, rng: Any, shape: tuple[int, ...] | None = None) -> Array:
+    return _stream(rng).random(shape or like.shape)
 
 
 def normal(like: Array, rng: Any) -> Array:

@@ -7,7 +7,9 @@ Both are slow to dispatch, so plain tensors on the CPU take a short way, through
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import compress
+from threading import get_ident
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,6 +40,7 @@ from argrad.errors import InputError
 xp = array_api_compat.torch
 repeat, repeat_while = _numpy.repeat, _numpy.repeat_while
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_MOST_SCRATCH = 2**13  # entries
 
 
 def as_array(value: Any, like: Tensor) -> Tensor:
@@ -132,20 +135,55 @@ def through(hard: Tensor, soft: Tensor) -> Tensor:
     return result
 
 
-def is_editable(x: Tensor) -> bool:
-    return is_plain((x,)) and is_wide(x) and x.ndim > 0 and x.numel() > 0 and x.is_contiguous()
+def softmax_at(p: Tensor, x: Tensor, tau: float) -> Tensor:
+    finite = torch.where(torch.isfinite(x), x, 0.0)
+    return (p.log() + (finite - finite.detach()) / tau).softmax(-1)
 
 
-@lru_cache(maxsize=16)
-def _constant(value: float, dtype: torch.dtype) -> Tensor:
-    """A Python number is converted anew at each use, in the backward pass too."""
-    with torch.inference_mode(False):
-        return torch.scalar_tensor(value, dtype=dtype, device="cpu")
+class _Pulled(torch.autograd.Function):
+    """What it saves is an output, so a recorded backward pass leads back here."""
+
+    @staticmethod
+    def forward(ctx: Any, given: tuple[Any, ...], x: Tensor, *rest: Tensor) -> Any:
+        y, saved, ctx.pullback = given
+        y = torch.from_numpy(y)
+        if saved is None:
+            ctx.save_for_backward(y, *rest)
+            return (y,)
+        saved = torch.from_numpy(saved)
+        ctx.save_for_backward(saved, *rest)
+        ctx.set_materialize_grads(False)
+        return cast(y, float_dtype(x)), saved
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Any, more: Any = None) -> Any:
+        saved, *rest = ctx.saved_tensors
+        if upstream is not None:
+            upstream = cast(upstream, saved.dtype)
+        elif more is None:
+            return (None,) * (2 + len(rest))
+        if (
+            more is not None
+            or torch.is_grad_enabled()
+            or torch._C._functorch.is_legacy_batchedtensor(upstream)
+            or not is_plain((upstream,))
+        ):
+            return None, *ctx.pullback(upstream, more, saved, *rest)
+        found = ctx.pullback(to_numpy(upstream), None, saved.numpy(), *map(to_numpy, rest))
+        return None, *map(torch.from_numpy, found)
 
 
-def editable(x: Tensor, factor: float) -> tuple[Tensor, Array]:
-    product = x * _constant(factor, x.dtype)
-    return product, product.detach().numpy()
+_apply_pulled = super(torch.autograd.Function, _Pulled).apply  # past the checks for transforms
+
+
+def on_numpy(x: Tensor) -> Array | None:
+    if type(x) not in _PLAIN_TYPES or not on_cpu(x) or not _is_eager():
+        return None
+    return to_numpy(x if x.dtype is torch.float32 else widen(x.detach()))
+
+
+def with_pullback(y: Array, saved: Array, pullback: Any, inputs: tuple[Tensor, ...]) -> Any:
+    return _apply_pulled((y, saved, pullback), *inputs)[0]
 
 
 def gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -167,6 +205,10 @@ def softmax(x: Tensor, tau: float) -> Tensor:
 
 def largest(x: Tensor, k: int) -> Tensor:
     return x.topk(k, sorted=False).indices
+
+
+def pick(x: Tensor, index: Tensor) -> Tensor:
+    return x.gather(-1, index)
 
 
 def take(x: Tensor, places: Tensor) -> Tensor:
@@ -391,6 +433,47 @@ def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Tensor, ...])
     return GeneralSmooth.apply(smooth, SimpleNamespace(values=settings), *inputs)
 
 
+class _Hastened(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, general: Any, quick: Any, *inputs: Tensor) -> Tensor:
+        y, ctx.pull_back = quick(*map(to_numpy, inputs))
+        ctx.general = general
+        ctx.save_for_backward(*inputs)
+        return torch.from_numpy(y)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        inputs, wanted, goes_on = (
+            ctx.saved_tensors,
+            ctx.needs_input_grad[2:],
+            torch.is_grad_enabled(),
+        )
+        is_batched = torch._C._functorch.is_legacy_batchedtensor(upstream)
+        if is_plain((upstream,)) and not goes_on and not is_batched:
+            found = map(torch.from_numpy, compress(ctx.pull_back(to_numpy(upstream)), wanted))
+        else:
+            with torch.enable_grad():
+                own = [x.view_as(x) for x in inputs]  # one input may be made from another
+                y, sources = ctx.general(*own), list(compress(own, wanted))
+            options = {"create_graph": goes_on, "materialize_grads": True}
+            found = iter(torch.autograd.grad(y, sources, upstream, **options))  # type: ignore
+        return None, None, *[next(found) if is_wanted else None for is_wanted in wanted]
+
+
+def hasten(general: Any, quick: Any, inputs: tuple[Tensor, ...]) -> Any:
+    if not is_plain(inputs):
+        return general(*inputs)
+    wanted = tuple([x.requires_grad and torch.is_grad_enabled() for x in inputs])
+    return _Hastened.apply(general, partial(quick, wanted), *inputs)
+
+
+def with_twin(twin: Twin, inputs: tuple[Tensor, ...]) -> Any:
+    def quick(_wanted: Any, *views: Array) -> Any:
+        return twin.forward(*views), lambda upstream: twin.backward(upstream, *views)
+
+    return hasten(twin.plain, quick, inputs)
+
+
 class _PlainValue(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, objective: Objective, x: Tensor, constants: tuple[Tensor, ...]) -> Tensor:
@@ -428,42 +511,36 @@ def with_gradient(objective: Objective, x: Tensor, constants: tuple[Tensor, ...]
     return value + ((gradient * zeros).sum(axes) if axes else gradient * zeros)
 
 
-class _PlainTwin(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, twin: Twin, *inputs: Tensor) -> Tensor:
-        ctx.twin = twin
-        ctx.save_for_backward(*inputs)
-        return torch.from_numpy(twin.forward(*map(to_numpy, inputs)))
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
-        arrays, goes_on = (upstream, *ctx.saved_tensors), torch.is_grad_enabled()
-        is_batched = torch._C._functorch.is_legacy_batchedtensor(upstream)
-        if is_plain(arrays) and not (goes_on or is_batched):
-            return None, *map(torch.from_numpy, ctx.twin.backward(*map(to_numpy, arrays)))
-        with torch.enable_grad():
-            inputs = [x.view_as(x) for x in arrays[1:]]  # one may be made from another
-            live, result = [x for x in inputs if x.requires_grad], ctx.twin.plain(*inputs)
-        found = iter(torch.autograd.grad(result, live, upstream, create_graph=goes_on))
-        return None, *[next(found) if x.requires_grad else None for x in inputs]
-
-
-def with_twin(twin: Twin, inputs: tuple[Tensor, ...]) -> Any:
-    return _PlainTwin.apply(twin, *inputs) if is_plain(inputs) else twin.plain(*inputs)
-
-
-def _draw(function: Any, like: Tensor, rng: Any, dtype: torch.dtype) -> Any:
+def _draw(function: Any, like: Tensor, rng: Any, dtype: torch.dtype, shape: Any = None) -> Any:
     if rng is None:
-        return function(like.shape, dtype=dtype, device=like.device)
+        return function(shape or like.shape, dtype=dtype, device=like.device)
     if not isinstance(rng, torch.Generator):
         raise InputError(f"For torch tensors, rng must be a torch.Generator, not {rng!r}.")
-    return function(like.shape, generator=rng, dtype=dtype, device=rng.device).to(like.device)
+    drawn = function(shape or like.shape, generator=rng, dtype=dtype, device=rng.device)
+    return drawn.to(like.device)
 
 
-def uniform(like: Tensor, rng: Any) -> Any:
-    if rng is None and _is_eager() and like.is_contiguous():
-        return torch.rand_like(like)  # the same numbers, sooner
-    return _draw(torch.rand, like, rng, like.dtype)
+def uniform(like: Tensor, rng: Any, shape: tuple[int, ...] | None = None) -> Any:
+    return _draw(torch.rand, like, rng, like.dtype, shape)
+
+
+@lru_cache(maxsize=16)
+def _scratch(shape: tuple[int, ...], dtype: Any, _thread: int) -> tuple[Tensor, Array]:
+    array = np.empty(shape, dtype)
+    with torch.inference_mode(False):
+        return torch.from_numpy(array), array
+
+
+def uniform_on_numpy(like: Array, rng: Any, shape: tuple[int, ...]) -> Array:
+    if like.size > _MOST_SCRATCH or not (rng is None or _is_cpu_generator(rng)):
+        return uniform(torch.from_numpy(np.empty(0, like.dtype)), rng, shape).numpy()
+    tensor, array = _scratch(shape, like.dtype, get_ident())  # a new tensor costs more than a draw
+    tensor.uniform_(generator=rng)
+    return array
+
+
+def _is_cpu_generator(rng: Any) -> bool:
+    return isinstance(rng, torch.Generator) and rng.device.type == "cpu"
 
 
 def normal(like: Tensor, rng: Any) -> Any:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from argrad import errors
 from argrad.argmin._qp import MOST_DENSE, MOST_SPARSE
 from argrad.solvers.answers import Floats, Status
 from argrad.solvers.quadratic.programs import MATRICES, Layout, Pattern, Programs
+
+OnFlat = Callable[[list[int]], None]  # gets the rows whose loss differs among many minimisers
 
 _MOST_ENTRIES = 5_000_000
 
@@ -23,11 +24,18 @@ class Solved:
     """Arguments of `qp` by their places, in float64, each with one batch dimension or none."""
 
     def __init__(
-        self, arrays: dict[int, Any], rows: int, patterns: dict[int, Pattern], precision: int = 53
+        self,
+        arrays: dict[int, Any],
+        rows: int,
+        patterns: dict[int, Pattern],
+        precision: int = 53,
+        cones: tuple[int, ...] = (),
     ) -> None:
         n, first, rest = (arrays[i].shape[-1] if i in arrays else 0 for i in (1, 3, 5))
         keeps_hessian = rows == 1 or arrays[0].ndim + (0 in patterns) == 3
-        layout = Layout(n, first, first + rest, precision, int(not patterns), int(keeps_hessian))
+        layout = Layout(
+            n, first, first + rest, precision, int(not patterns), int(keeps_hessian), cones
+        )
         self._programs = Programs(layout, (rows,), arrays, patterns)
         self._records, status = self._programs.solve(False)
         self.status = np.full(rows, Status.OPTIMAL.value) if status is None else status
@@ -35,7 +43,7 @@ class Solved:
         self.nbytes = self._records.nbytes + sum([x.nbytes for x in arrays.values()])
 
     def pull(
-        self, upstream: Floats, index_of: Callable[[int], Any] | None = None, loosely: bool = False
+        self, upstream: Floats, on_flat: OnFlat | None = None, loosely: bool = False
     ) -> list[Any]:
         """For each vector its gradient; for a matrix, two pairs whose outer products sum to that.
 
@@ -45,12 +53,8 @@ class Solved:
         pairs, flat = self._pairs(upstream)
         if loosely:
             flat = self._loosen(upstream, pairs, flat)
-        if index_of and flat:
-            raise errors.DerivativeError(
-                f"{errors.row_name(index_of(flat[0]))} has many minimisers, and the loss differs "
-                "among them, so it has no gradient. Add a little sum_squares(x) to the objective.",
-                index_of(flat[0]),
-            )
+        if on_flat and flat:
+            on_flat(flat)
         u, v = pairs[:, 0], pairs[:, 1]
         gradients: list[Any] = []
         for part in (slice(n, 2 * n), slice(2 * n, 2 * n + first), slice(2 * n + first, 2 * n + m)):
@@ -83,7 +87,7 @@ class Solved:
         strong = {3: y[:, :first] > 0, 6: y[:, m:] < 0, 7: y[:, m:] > 0}
         for i in strong.keys() & arrays.keys():
             arrays[i] = np.where(strong[i], arrays[i], -np.inf if i == 6 else np.inf)
-        loose = Solved(arrays, len(rows), own.patterns, own.layout.precision)
+        loose = Solved(arrays, len(rows), own.patterns, own.layout.precision, own.layout.cones)
         found, still_flat = loose._pairs(upstream[rows])
         is_better = loose.status == Status.OPTIMAL.value
         is_better[still_flat] = False

@@ -63,7 +63,7 @@ def train(
     checkpoint = None
     if path is not None:
         check_writable(path)
-        checkpoint = Path(f"{path}.checkpoint")
+        checkpoint = checkpoint_of(path)
     if checkpoint and checkpoint.exists():
         with reading(checkpoint, device) as (router, state):
             found = asdict(router.design) | router.training
@@ -81,6 +81,10 @@ def train(
         router.save(path)
         checkpoint.unlink(missing_ok=True)
     return router
+
+
+def checkpoint_of(path: PathLike) -> Path:
+    return Path(f"{path}.checkpoint")
 
 
 def _run(
@@ -120,7 +124,8 @@ class _Source:
     """Instances that depend on the seed and the step alone, so that resuming changes nothing."""
 
     def __init__(self, design: Design, data: Any, seed: int) -> None:
-        self._design, self._seed, self._held = design, seed, 5000 // design.size
+        self._design, self._seed = design, seed
+        self._held = min(5000 // design.size, 400_000 // design.size**2)  # decoding is quadratic
         self._data = given = None if data is None else gather(data)
         self.checksum = None
         if given is not None:

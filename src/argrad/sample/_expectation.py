@@ -6,7 +6,7 @@ each. So data of shape (*batch, n) or (*batch,) that f closes over lines up by b
 
 import math
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple, ParamSpec, Protocol, cast
 
 import numpy as np
@@ -14,10 +14,14 @@ import numpy as np
 from argrad._arrays import Array, backend_of
 from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count
-from argrad.sample._gumbel import to_gumbel, uniforms_for
-from argrad.sample._logits import frozen, one_hot, pull_softmax, read, shift, winner
+from argrad.sample._logits import frozen, is_fixed, moved, one_hot, pull_softmax, read
+from argrad.sample._race import Job, drawn, race, randomness
+from argrad.solvers.gumbel import AGAIN
 
 _MOST_ENTRIES = 2**28
+# A call of f gets so many entries, which stay in the cache, but at least so many vectors.
+_ENTRIES, _VECTORS = 2**18, 1024
+_SURVEY = Job(AGAIN, 1, 1)
 Arguments = ParamSpec("Arguments")
 Function = Callable[[Array], Array]
 
@@ -26,22 +30,22 @@ class _Mean(NamedTuple):
     """A value with the derivatives of slopes'softmax(logits); if None, it is that product."""
 
     logits: Array
-    shifted: Array
+    p: Array  # that softmax with no gradient, perhaps as NumPy's
     value: Array | None
     slopes: Array
     dtype: Any
 
     def attached(self) -> Array:
-        backend, value = backend_of(self.logits), self.value
-        if value is None or type(self.logits) is not np.ndarray:
-            p = backend.softmax(backend.through(self.shifted, self.logits), 1.0)
-            product = (self.slopes * p).sum(-1)
-            value = product if value is None else backend.through(value, product)
-        return backend.cast(value, self.dtype)
+        logits, p, value, slopes, dtype = self
+        backend = backend_of(logits)
+        if type(logits) is np.ndarray:
+            return backend.cast(np.vecdot(slopes, p) if value is None else value, dtype)
+        product = (slopes * backend.softmax(logits, 1.0)).sum(-1)
+        return backend.cast(product if value is None else backend.through(value, product), dtype)
 
     def with_gradient(self) -> tuple[Array, Array]:
         backend = backend_of(self.logits)
-        p = backend.softmax(self.shifted, 1.0)
+        p = backend.as_array(self.p, self.logits)
         value = (self.slopes * p).sum(-1) if self.value is None else self.value
         gradient = pull_softmax(p, self.slopes)
         return backend.cast(value, self.dtype), backend.cast(gradient, self.dtype)
@@ -87,17 +91,43 @@ def expectation(f: Function, logits: Array) -> Any:
             f"To list every category for logits of shape {tuple(logits.shape)} takes more than "
             f"{_MOST_ENTRIES} numbers. Pass fewer rows at a time, or use reinforce."
         )
-    shifted, draws = frozen(_every_category, logits)
-    table = backend.moveaxis(_values(f, draws, dtype), 0, -1)
-    return _Mean(logits, shifted, None, table, dtype)
+    x = logits if type(logits) is np.ndarray else backend.on_numpy(logits)
+    if x is None:
+        draws, p = frozen(_listed, logits)
+        return _Mean(logits, p, None, moved(_values(f, draws, dtype), 0, -1), dtype)
+    (index, p), n, parts = _categories(x), x.shape[-1], []
+    count = max(max(_ENTRIES // n, _VECTORS) // max(x.size // n, 1), 1)
+    for start in range(0, n, count):
+        draws = one_hot(index[start : start + count], x)
+        parts.append(_values(f, draws if x is logits else backend.from_numpy(draws, logits), dtype))
+    table = backend.xp.concat(parts) if len(parts) > 1 else parts[0]
+    return _Mean(logits, p, None, moved(table, 0, -1), dtype)
 
 
-def _every_category(logits: Array) -> tuple[Array, Array]:
-    backend, shifted = backend_of(logits), shift(logits)
+def _categories(logits: Array) -> tuple[Array, Array]:
+    """An index for each category and row, and the chances.
+
+    f may be undefined for a masked category, so a fixed draw stands in, with weight 0.
+    """
+    backend, shape = backend_of(logits), randomness(_SURVEY, logits)
+    xp = backend.xp
+    if type(logits) is np.ndarray:
+        zeros = np.zeros(shape, logits.dtype)
+    else:
+        zeros = xp.broadcast_to(xp.zeros_like(logits[..., :1]).reshape((*shape[:-1], 1)), shape)
+    other, chances = race(_SURVEY, logits, zeros)
     places = backend.places(logits).reshape((1,) * (logits.ndim - 1) + (-1,))
-    # f may be undefined for a masked category, so the likeliest stands in, with weight 0.
-    index = backend.xp.where(logits == -math.inf, shifted.argmax(-1)[..., None], places)
-    return shifted, one_hot(backend.moveaxis(index, -1, 0), logits)
+    return moved(xp.where(logits == -math.inf, other, places), -1, 0), chances[..., 0, :]
+
+
+def _listed(logits: Array) -> tuple[Array, Array]:
+    """All vectors at once: in a trace, each call of f would be compiled, or make new layers."""
+    backend, (index, p) = backend_of(logits), _categories(logits)
+    if type(logits) is np.ndarray or not backend.on_cpu(logits):
+        return one_hot(index, logits), p
+    # XLA can fuse this arithmetic into f, where it would store the result of a comparison.
+    places = backend.cast(backend.places(logits), logits.dtype).reshape((1,) * logits.ndim + (-1,))
+    return (1 - abs(backend.cast(index, logits.dtype)[..., None] - places)).clip(min=0.0), p
 
 
 @_estimator
@@ -109,27 +139,39 @@ def reinforce(
     gradient = mean((f(D) - baseline) (D - softmax(logits))). The baseline is a number, one for each
     row, or "leave-one-out": the mean of f over the row's other draws (Kool et al. 2019).
     """
-    backend, logits, dtype = read(logits)
+    _, logits, dtype = read(logits)
     samples = check_count("samples", samples)
     if isinstance(baseline, str):
         check_choice("a baseline that is no number", baseline, ["leave-one-out"])
         check_count("with a leave-one-out baseline, samples", samples, 2)
-    shifted, draws, chances = frozen(_draw, logits, uniforms_for(logits, samples, rng))
-    values = gains = _values(f, draws, dtype)
-    held = backend.stop_gradient(values)
-    value = held.mean(0)
-    if isinstance(baseline, str):
-        gains = values - (value[None] * samples - held) / (samples - 1)
-    elif baseline is not None:
-        gains = values - _given_baseline(baseline, logits)[None]
-    # Weighting f by p(D) / its present value makes every order of derivative unbiased.
-    return _Mean(logits, shifted, value, (draws * (gains / chances)[..., None]).mean(0), dtype)
+    draws, p, chosen = drawn(Job(AGAIN, samples, 1), logits, rng, _draws)
+    values = _values(f, draws, dtype)
+    arrays: tuple[Array, ...] = (values, draws, chosen)
+    if baseline is not None and not isinstance(baseline, str):
+        arrays += (_given_baseline(baseline, logits),)
+    slopes = partial(_slopes, isinstance(baseline, str))
+    value, found = frozen(slopes, *arrays) if is_fixed(values) else slopes(*arrays)
+    return _Mean(logits, p, value, found, dtype)
 
 
-def _draw(logits: Array, uniforms: Array) -> tuple[Array, Array, Array]:
-    shifted = shift(logits)
-    draws = winner(to_gumbel(uniforms, logits) + shifted[None])
-    return shifted, draws, (draws * backend_of(logits).softmax(shifted, 1.0)[None]).sum(-1)
+def _draws(index: Array, chances: Array) -> tuple[Array, Array, Array]:
+    """One-hot vectors, the softmax, and each draw's chance."""
+    p = chances[..., 0, :]
+    return one_hot(moved(index, -1, 0), p), p, moved(backend_of(p).pick(p, index), -1, 0)
+
+
+def _slopes(
+    leaves_out: bool, values: Array, draws: Array, chosen: Array, given: Array = None
+) -> tuple[Array, Array]:
+    """Weighting f by p(D) / its present value makes every order of derivative unbiased."""
+    count, held = len(values), backend_of(values).stop_gradient(values)
+    total = held.sum(0)
+    if leaves_out:
+        values = values - (total[None] - held) / (count - 1)
+    weights = (values if given is None else values - given[None]) / (chosen * count)
+    if type(draws) is np.ndarray:
+        return total / count, np.einsum("s...,s...n->...n", weights, draws)
+    return total / count, (draws * weights[..., None]).sum(0)
 
 
 def _given_baseline(baseline: Any, logits: Array) -> Array:

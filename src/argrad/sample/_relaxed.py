@@ -4,75 +4,111 @@ import math
 from collections.abc import Callable
 from functools import wraps
 from numbers import Real
-from typing import Any, NamedTuple, ParamSpec, Protocol, cast
+from typing import Any, ParamSpec, Protocol, cast
 
 import numpy as np
 
 from argrad._arrays import Array, backend_of, unify
 from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_count
-from argrad.sample._gumbel import perturbed, to_gumbel, uniforms_for
-from argrad.sample._logits import frozen, pull_softmax, read, restore, shift, winner
-from argrad.solvers.gumbel import gumbels, write_scores, write_winners
+from argrad.sample._logits import frozen, is_fixed, moved, one_hot, read, restore
+from argrad.sample._race import Job, race, randomness
+from argrad.sample._terms import gradient, logs, pull_terms, traced
+from argrad.solvers.gumbel import GIVEN, MIDPOINT, RELAXED
 
-_SMALL = 1024  # entries; for more, NumPy's logarithm makes up for its calls
-_UNDERFLOW = 800  # a score that is so many times tau below the best weighs exactly 0
-_LEAST_NOISE = -5.0  # below that of LEAST_UNIFORM
 _COLDEST, _HOTTEST = 1e-15, 1e15  # the derivative in tau stays within float32
 _TAU = "tau must be a positive number from 1e-15 to 1e15"
 Arguments = ParamSpec("Arguments")
 Pullback = Callable[[Array], Array]
+_Call = tuple[Job, Array, Any, Any, int]  # with the logits, tau, rng and axis
+_SOFT, _HARD, _REINMAX = Job(RELAXED, 0, 1), Job(RELAXED, 1, 1), Job(MIDPOINT, 1, 2)
 
 
-class _Draw(NamedTuple):
-    """A sample with the derivatives of the sum of weight * softmax(scores / tau) over its terms.
+def _draw(job: Job, logits: Array, tau: Any, rng: Any, axis: int) -> tuple[Array, Array, Any, Any]:
+    """The sample, the chances of its terms, tau, and the dtype of a result."""
+    backend, logits, dtype, tau = _read(logits, tau, axis)
 
-    Scores count as the logits plus a constant. If they have one more axis, it is averaged over.
-    With no `hard`, the sample is that sum itself.
-    """
+    def draw(logits: Array, uniforms: Array, tau: Any = tau) -> tuple[Array, Array]:
+        index, chances = race(job, logits, uniforms, tau)
+        return one_hot(index[..., 0], logits) if job.k else chances[..., 0, :], chances
 
-    logits: Array
-    hard: Array | None
-    terms: list[tuple[float, Array, Any]]  # weight, scores, tau
-    dtype: Any
-    axis: int
+    held = () if isinstance(tau, float) else (backend.stop_gradient(tau),)
+    uniforms = backend.uniform(logits, rng, randomness(job, logits))
+    sample, chances = frozen(draw, logits, uniforms, *held)
+    if not (is_fixed(logits) and (not held or is_fixed(tau))):
+        soft = traced(job, chances, logits, tau)
+        sample = backend.through(sample, soft) if job.k else soft
+    return restore(sample, dtype, axis), chances, tau, dtype
 
-    def sample(self) -> Array:
-        logits, hard, terms, dtype, axis = self
-        if hard is not None and type(logits) is np.ndarray:
-            return restore(hard, dtype, axis)
-        backend, soft = backend_of(logits), None
-        for weight, scores, tau in terms:
-            if scores is logits:
-                part = _softmax(logits, tau)
-            elif scores.ndim == logits.ndim:
-                part = _softmax(backend.through(scores, logits), tau)
-            else:
-                copies = backend.xp.broadcast_to(logits, scores.shape)
-                part = _softmax(backend.through(scores, copies), tau).mean(0)
-            part = part if weight == 1 else weight * part
-            soft = part if soft is None else soft + part
-        return restore(soft if hard is None else backend.through(hard, soft), dtype, axis)
 
-    def vjp(self) -> tuple[Array, Pullback]:
-        backend, sample = backend_of(self.logits), self.sample()
+def _vjp(job: Job, logits: Array, tau: Any, rng: Any, axis: int) -> tuple[Array, Pullback]:
+    sample, chances, tau, dtype = _draw(job, logits, tau, rng, axis)
+    backend = backend_of(sample)
 
-        def pullback(upstream: Array) -> Array:
-            upstream = backend.as_array(upstream, sample)
-            if upstream.shape != sample.shape:
-                raise InputError(
-                    f"The gradient must have the sample's shape {tuple(sample.shape)}, not "
-                    f"{tuple(upstream.shape)}."
-                )
-            upstream, total = backend.cast(read(upstream, self.axis)[1], self.logits.dtype), 0
-            for weight, scores, tau in self.terms:
-                scores = backend.stop_gradient(scores)
-                own = upstream if scores.ndim == upstream.ndim else upstream[None]
-                part = pull_softmax(_softmax(scores, tau), own)
-                total = total + (part if own is upstream else part.mean(0)) * (weight / tau)
-            return restore(total, self.dtype, self.axis)
+    def pullback(upstream: Array) -> Array:
+        upstream = backend.as_array(upstream, sample)
+        if upstream.shape != sample.shape:
+            raise InputError(
+                f"The gradient must have the sample's shape {tuple(sample.shape)}, not "
+                f"{tuple(upstream.shape)}."
+            )
+        upstream = backend.cast(read(upstream, axis)[1], chances.dtype)
+        return restore(gradient(job, chances, upstream, tau), dtype, axis)
 
-        return sample, pullback
+    return sample if job.k else sample * 1, pullback  # an edit of it must not reach the chances
+
+
+def _sample(job: Job, given: Array, given_tau: Any, rng: Any, axis: int) -> Array:
+    """Plain tensors take the way of NumPy arrays, and are one step for torch to record."""
+    backend, tau, is_learned = backend_of(given), given_tau, False
+    logits = backend.on_numpy(given)
+    if logits is not None and not isinstance(tau, (float, int)):
+        if backend.is_plain((tau,)):
+            is_learned = tau.requires_grad and job.kind != MIDPOINT
+            tau = float(tau.item()) if tau.numel() == 1 else backend.to_numpy(tau).copy()
+        else:
+            logits = None
+    if logits is None:
+        return _draw(job, given, given_tau, rng, axis)[0]
+    if not (type(tau) is float and _COLDEST <= tau <= _HOTTEST and axis == -1 and logits.size > 1):
+        _, logits, _, tau = _read(logits, tau, axis)
+    uniforms = backend.uniform_on_numpy(logits, rng, randomness(job, logits))
+    index, chances = race(job, logits, uniforms, tau)
+    sample = one_hot(index[..., 0], logits) if job.k else chances[..., 0, :]
+    if axis != -1:
+        sample = np.ascontiguousarray(moved(sample, -1, axis))
+    is_saved = not job.k and backend.is_wide(given)  # the sample is its own chances
+
+    def pullback(upstream: Array, more: Array, chances: Array, learned: Array = None) -> Any:
+        if axis != -1:
+            upstream = upstream if upstream is None else moved(upstream, axis, -1)
+            chances = moved(chances, axis, -1) if is_saved else chances
+        chances = chances[..., None, :] if is_saved else chances
+        if learned is None and type(chances) is np.ndarray:
+            return (moved(gradient(job, chances, upstream, tau), -1, axis),)
+        return _pull_all(job, upstream, more, chances, tau, learned, axis)
+
+    inputs = (given, given_tau) if is_learned else (given,)
+    return backend.with_pullback(sample, None if is_saved else chances, pullback, inputs)
+
+
+def _pull_all(
+    job: Job, upstream: Array, more: Array, chances: Array, tau: Any, learned: Array, axis: int
+) -> tuple[Array, ...]:
+    """The gradients for the logits and for a learned tau, by operations that torch can record."""
+    backend, is_one = backend_of(chances), isinstance(tau, float)
+    if learned is not None:
+        tau = backend.cast(
+            learned.reshape(()) if is_one else moved(learned, axis, -1), chances.dtype
+        )
+    elif not is_one:
+        tau = backend.as_array(tau, chances)
+    each = pull_terms(job, chances, upstream, more, tau)
+    of_logits = moved(each.sum(-2), -1, axis)
+    if learned is None:
+        return (of_logits,)
+    rows = -(each * logs(chances)).sum((-2, -1))[..., None]
+    return of_logits, rows.sum()[None].reshape(learned.shape) if is_one else moved(rows, -1, axis)
 
 
 class Sampler(Protocol[Arguments]):
@@ -82,22 +118,13 @@ class Sampler(Protocol[Arguments]):
         """The sample, and the function that takes its gradient to that of the logits."""
 
 
-def _sampler(draw: Callable[Arguments, _Draw]) -> Sampler[Arguments]:
-    @wraps(draw)
+def _sampler(call: Callable[Arguments, _Call]) -> Sampler[Arguments]:
+    @wraps(call)
     def sample(*args: Any, **kwargs: Any) -> Array:
-        return draw(*args, **kwargs).sample()
+        return _sample(*call(*args, **kwargs))
 
-    return _with_vjp(draw)(sample)
-
-
-def _with_vjp(
-    draw: Callable[..., _Draw],
-) -> Callable[[Callable[Arguments, Array]], Sampler[Arguments]]:
-    def add(sample: Callable[Arguments, Array]) -> Sampler[Arguments]:
-        vars(sample)["vjp"] = lambda *args, **kwargs: draw(*args, **kwargs).vjp()
-        return cast(Sampler[Arguments], sample)
-
-    return add
+    vars(sample)["vjp"] = lambda *args, **kwargs: _vjp(*call(*args, **kwargs))
+    return cast(Sampler[Arguments], sample)
 
 
 def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
@@ -105,12 +132,12 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
     if isinstance(tau, (float, Real)):
         if not _COLDEST <= cast(float, tau) <= _HOTTEST:
             raise InputError(f"{_TAU}, not {tau!r}.")
-        return *read(logits, axis), tau if isinstance(tau, float) else float(tau)
+        return *read(logits, axis), tau if type(tau) is float else float(tau)
     if tau is None or isinstance(tau, str):
         raise InputError(f"{_TAU}, not {tau!r}.")
     _, (logits, tau), _ = unify((logits, tau))
     given = tuple(tau.shape)
-    if math.prod(given) == 1 and _is_fixed(tau):
+    if math.prod(given) == 1 and is_fixed(tau):
         return _read(logits, float(tau.item()), axis)
     backend, logits, dtype = read(logits, axis)
     if math.prod(given) == 1:
@@ -129,81 +156,15 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
     return backend, logits, dtype, tau
 
 
-def _is_fixed(tau: Array) -> bool:
-    """Whether its value is at hand, and needs no gradient."""
-    is_known = type(tau) is np.ndarray or backend_of(tau).is_plain((tau,))
-    return is_known and not getattr(tau, "requires_grad", False)
-
-
-def _softmax(scores: Array, tau: Any) -> Array:
-    backend = backend_of(scores)
-    if isinstance(tau, float):
-        return backend.softmax(scores, tau)
-    if tau.ndim:
-        tau = tau.reshape((1,) * (scores.ndim - tau.ndim) + tuple(tau.shape))
-    if type(scores) is np.ndarray:
-        return backend.softmax(scores, tau)
-    scores = scores - backend.xp.amax(backend.stop_gradient(scores), -1)[..., None]
-    floor = -_UNDERFLOW * backend.stop_gradient(tau)  # -inf would put 0 * inf into tau's gradient
-    return backend.softmax(scores.clip(min=floor) / tau, 1.0)
-
-
-def _gumbel_softmax(
-    logits: Array, tau: Any = 1.0, hard: bool = False, rng: Any = None, *, axis: int = -1
-) -> _Draw:
-    backend, logits, dtype, tau = _read(logits, tau, axis)
-    found = frozen(_hard_scores if hard else _scores, logits, backend.uniform(logits, rng))
-    return _Draw(logits, found[1] if hard else None, [(1, found[0], tau)], dtype, axis)
-
-
-@_with_vjp(_gumbel_softmax)
+@_sampler
 def gumbel_softmax(
     logits: Array, tau: Any = 1.0, hard: bool = False, rng: Any = None, *, axis: int = -1
-) -> Array:
+) -> Any:
     """softmax((logits + Gumbel noise) / tau) (Jang et al. 2017; Maddison et al. 2017).
 
     With `hard`, the sample is the one-hot argmax of that, and keeps its gradient.
     """
-    sample = _edited_sample(logits, tau, hard, rng, axis)
-    return _gumbel_softmax(logits, tau, hard, rng, axis=axis).sample() if sample is None else sample
-
-
-def _edited_sample(given: Array, tau: Any, hard: bool, rng: Any, axis: int) -> Array:
-    """For a plain tensor and one tau, with the fewest steps that torch must record. Else None."""
-    backend, number = backend_of(given), tau
-    if backend.xp is np or not backend.is_editable(logits := backend.widen(given)):
-        return None
-    if is_array := type(tau) not in (float, int):
-        if backend_of(tau) is not backend or tau.ndim or not backend.is_plain((tau,)):
-            return None
-        number = tau.item()
-    if not _COLDEST <= number <= _HOTTEST:
-        return None
-    is_learned, x, step = is_array and tau.requires_grad, logits.detach().numpy(), 1
-    draws = backend.uniform(logits, rng).numpy()
-    if axis != -1:
-        axis = check_count("axis", axis, -x.ndim, x.ndim - 1) % x.ndim
-        step, draws = math.prod(x.shape[axis + 1 :]), draws.reshape(-1, x.shape[axis])
-    if is_noise := x.size > _SMALL:
-        draws = gumbels(draws, x.dtype)
-    factor, floor = 1.0 if is_learned else 1 / number, _LEAST_NOISE - _UNDERFLOW * number
-    scores, view = backend.editable(logits, factor)
-    if not write_scores(x, draws, is_noise, step, floor, factor, view):
-        return None
-    sample = (scores / tau if is_learned else scores).softmax(axis)
-    if hard:
-        sample, view = backend.editable(sample, 1.0)
-        write_winners(draws, step, view)
-    return sample if logits is given else backend.cast(sample, backend.float_dtype(given))
-
-
-def _scores(logits: Array, uniforms: Array) -> tuple[Array]:
-    return (perturbed(logits, uniforms),)
-
-
-def _hard_scores(logits: Array, uniforms: Array) -> tuple[Array, Array]:
-    scores = perturbed(logits, uniforms)
-    return scores, winner(scores)
+    return _HARD if hard else _SOFT, logits, tau, rng, axis
 
 
 @_sampler
@@ -214,23 +175,7 @@ def gumbel_rao(
 
     That is the mean gradient of `gumbel_softmax` over `samples` noises that give this same draw.
     """
-    _, logits, dtype, tau = _read(logits, tau, axis)
-    uniforms = uniforms_for(logits, 1 + check_count("samples", samples), rng)
-    scores, hard = frozen(conditional_scores, logits, uniforms)
-    return _Draw(logits, hard, [(1, scores, tau)], dtype, axis)
-
-
-def conditional_scores(logits: Array, uniforms: Array) -> tuple[Array, Array]:
-    """The first uniforms make a draw; each of the rest, logits + noise given it, less the winner's.
-
-    The winner's is a Gumbel of its own, and the others are Gumbels truncated there.
-    """
-    xp, shifted, noise = backend_of(logits).xp, shift(logits), to_gumbel(uniforms, logits)
-    hard, noise = winner(shifted + noise[0]), noise[1:]
-    top = (noise * hard[None]).sum(-1) + xp.log(xp.exp(shifted).sum(-1))[None]
-    lead = shifted[None] + noise - top[..., None]
-    truncated = lead.clip(max=0.0) - xp.log1p(xp.exp(-abs(lead)))  # -log(1 + exp(-lead))
-    return truncated * (1 - hard[None]), hard
+    return Job(GIVEN, 1, check_count("samples", samples)), logits, tau, rng, axis
 
 
 @_sampler
@@ -240,14 +185,4 @@ def reinmax(logits: Array, tau: Any = 1.0, rng: Any = None, *, axis: int = -1) -
     The Jacobian is 2 J((D + softmax(logits / tau)) / 2) - J(softmax(logits)) / 2, where J(p) is
     that of a softmax with the value p. At tau = 1 it is unbiased for a quadratic function of D.
     """
-    backend, logits, dtype, tau = _read(logits, tau, axis)
-
-    def draw(logits: Array, uniforms: Array, tau: Any = tau) -> tuple[Array, ...]:
-        own, shifted = backend_of(logits), shift(logits)
-        hard = winner(shifted + to_gumbel(uniforms, logits))
-        with own.quiet():
-            return hard, own.xp.log(hard + _softmax(shifted, tau))
-
-    held = () if isinstance(tau, float) else (backend.stop_gradient(tau),)
-    hard, midpoint = frozen(draw, logits, backend.uniform(logits, rng), *held)
-    return _Draw(logits, hard, [(2, midpoint, 1.0), (-0.5, logits, 1.0)], dtype, axis)
+    return _REINMAX, logits, tau, rng, axis
