@@ -23,8 +23,8 @@ class Assignment(Problem):
             assignment,
             size,
             table=[[rows, columns]],
-            reals=5 * longer + size * (rows > columns),
-            integers=4 * longer,
+            reals=7 * longer + 40 + size * (rows > columns),
+            integers=3 * longer,
         )
         self._define(((rows, columns),), (rows, columns), "min", _kernel=kernel)
 

@@ -1,98 +1,95 @@
 """Linear assignment by shortest augmenting paths (Jonker and Volgenant 1987; Crouse 2016).
 
-u and v are the row and column potentials. Each scan of the columns is free of branches, so it
-compiles to vector instructions. `table` is [[rows, columns]].
+u and v are the row and column potentials. Each scan of the columns is free of branches, and
+takes whole octets. `table` is [[rows, columns]].
 """
 
 import numpy as np
 
 from argrad._native import is_past, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
+from argrad.solvers.memory import Reals
+from argrad.solvers.octets import BLOCK, if_below, least, lesser, load, spread, store
 
-_INFINITY_BITS, _MAGNITUDE = 0x7FF0000000000000, 0x7FFFFFFFFFFFFFFF
 _LONG = 1 << 16  # entries; a smaller matrix is solved within milliseconds
 
 
 @step
-def _least_reduced(row_costs: Floats, v: Floats, spare: Floats, spare_bits: Integers) -> float:
-    """The least of row_costs - v. Negative floats too sort as their bits do, once those flip."""
-    for j in range(len(v)):
-        spare[j] = row_costs[j] - v[j]
-    least = _INFINITY_BITS
-    for j in range(len(v)):
-        least = min(least, spare_bits[j] ^ (spare_bits[j] >> 63 & _MAGNITUDE))
-    spare_bits[0] = least ^ (least >> 63 & _MAGNITUDE)
-    return float(spare[0])
-
-
-@step
 def _relax(
-    row_costs: Floats, offset: float, v: Floats, distance: Floats, came_from: Integers, row: int
-) -> None:
-    for j in range(len(v)):
-        length = abs(offset + row_costs[j] - v[j])  # negative by rounding only
-        shorter = length < distance[j]
-        distance[j] = length if shorter else distance[j]
-        came_from[j] = row if shorter else came_from[j]
+    costs: Reals,
+    at: int,
+    offset: float,
+    v: Reals,
+    distance: Reals,
+    came_from: Reals,
+    row: float,
+    width: int,
+) -> float:
+    """Returns the least distance. Past the row's end v is -inf, so that no length is shorter."""
+    nearest = spread(np.inf)
+    for j in range(0, width, BLOCK):
+        length, known = (load(costs, at + j) + offset) - load(v, j), load(distance, j)
+        before = load(came_from, j)
+        store(came_from, j, before + if_below(length, known, row - before))
+        known = lesser(length, known)
+        store(distance, j, known)
+        nearest = lesser(known, nearest)
+    return float(least(nearest))
 
 
 @step
-def _nearest(distance_bits: Integers, owner: Integers) -> int:
-    """The nearest column, a free one if tied; -1 if none is in reach.
-
-    Floats from 0 up sort as their bits do, and a minimum of integers vectorises.
-    """
-    n = len(owner)
-    least = _INFINITY_BITS
-    for j in range(n):
-        least = min(least, distance_bits[j])
-    if least == _INFINITY_BITS:
-        return -1
-    first = 2 * n
-    for j in range(n):
-        place = j + n if owner[j] >= 0 else j
-        first = min(first, place if distance_bits[j] == least else 2 * n)
-    return first - n if first >= n else first
+def _nearest(distance: Reals, reach: float, turn: Reals, width: int) -> int:
+    """The first turn among the columns at that distance."""
+    first = spread(np.inf)
+    for j in range(0, width, BLOCK):
+        first = lesser(load(turn, j) + if_below(reach, load(distance, j), np.inf), first)
+    return int(least(first))
 
 
 @step
 def _assign(costs: Floats, rows: int, n: int, reals: Floats, integers: Integers) -> int:
     """For rows <= n columns. Leaves the row of each column in integers[:n]."""
-    u, v, open_v = reals[:n], reals[n : 2 * n], reals[2 * n : 3 * n]
-    distance, settled_at = reals[3 * n : 4 * n], reals[4 * n : 5 * n]
-    owner, column_of = integers[:n], integers[n : 2 * n]
-    came_from, settled = integers[2 * n : 3 * n], integers[3 * n : 4 * n]
-    distance_bits = distance.view(np.int64)
+    width = (n + BLOCK - 1) // BLOCK * BLOCK
+    matrix, open_v = Reals(costs.ctypes.data), Reals(reals.ctypes.data)
+    distance, came_from = Reals(reals[width:].ctypes.data), Reals(reals[2 * width :].ctypes.data)
+    turn = Reals(reals[3 * width :].ctypes.data)  # in a tie: a free column's number, else n more
+    u, v, settled_at = reals[4 * width :], reals[4 * width + n :], reals[4 * width + 2 * n :]
+    owner, column_of, settled = integers[:n], integers[n : 2 * n], integers[2 * n : 3 * n]
+    for j in range(width):
+        open_v[j], turn[j], came_from[j] = 0.0 if j < n else -np.inf, j, 0.0
     for j in range(n):
-        v[j], open_v[j], owner[j] = 0.0, 0.0, -1
+        v[j], owner[j] = 0.0, -1
     for start in range(rows):
         if rows * n > _LONG and is_past(integers[-1]):
             return STALLED
-        least = _least_reduced(costs[start * n :], v, distance, distance_bits)
-        for j in range(n):
-            distance[j] = np.inf
-        if least == np.inf:
-            return Status.INFEASIBLE.value
-        u[start] = least
-        row, reach, count = start, 0.0, 0
-        while row >= 0:
-            _relax(costs[row * n : row * n + n], reach - u[row], open_v, distance, came_from, row)
-            column = _nearest(distance_bits, owner)
-            if column < 0:
+        for j in range(0, width, BLOCK):
+            store(distance, j, spread(np.inf))
+        row, offset, count, u[start] = start, 0.0, 0, 0.0
+        while True:
+            reach = _relax(matrix, row * n, offset, open_v, distance, came_from, float(row), width)
+            if reach == np.inf:
                 return Status.INFEASIBLE.value
-            reach = distance[column]
+            column = _nearest(distance, reach, turn, width)
+            if column < n:
+                break
+            if not count:  # measured from here, the size of the first row's costs takes no digits
+                for j in range(0, width, BLOCK):
+                    store(distance, j, load(distance, j) - reach)
+                u[start], reach = reach, 0.0
+            column -= n
             settled[count], settled_at[count] = column, reach
             distance[column], open_v[column] = np.inf, -np.inf  # out of every later scan
             row, count = owner[column], count + 1
+            offset = reach - u[row]
         u[start] += reach
+        turn[column], row = column + n, -1
         for s in range(count):
             j = settled[s]
             v[j] -= reach - settled_at[s]
             open_v[j] = v[j]
-            if owner[j] >= 0:
-                u[owner[j]] += reach - settled_at[s]
+            u[owner[j]] += reach - settled_at[s]
         while row != start:
-            row = came_from[column]
+            row = int(came_from[column])
             owner[column] = row
             column_of[row], column = column, column_of[row]
     return Status.OPTIMAL.value
@@ -101,11 +98,11 @@ def _assign(costs: Floats, rows: int, n: int, reals: Floats, integers: Integers)
 def assignment(
     costs: Floats, _: Floats, table: Integers, matching: Floats, reals: Floats, integers: Integers
 ) -> int:
-    """Scratch, for a longer side n: 5 n reals (and the matrix, if it is tall), 4 n integers."""
+    """Scratch, for a longer side n: 7 n + 40 reals (and the matrix, if tall), 3 n integers."""
     rows, columns = np.int64(table[0, 0]), np.int64(table[0, 1])
     tall = rows > columns
     if tall:
-        transposed = reals[5 * rows :]
+        transposed = reals[7 * rows + 32 :]
         for j in range(columns):
             line = transposed[j * rows :]
             for i in range(rows):

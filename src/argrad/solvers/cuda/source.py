@@ -47,6 +47,8 @@ _STAND_INS: dict[str, Any] = {
     "Reals": _reals,
     "spread": lambda x: x,
     "lesser": lambda x, y: x if x < y else y,
+    "least": lambda x: x,
+    "if_below": lambda x, y, value: value if x < y else 0.0,
     "load": lambda vector, at: vector[at],
     "store": _store,
     "view": view,
