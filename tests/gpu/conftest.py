@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from contextlib import nullcontext
 
+import backends
 import jax
 import numba
 import numpy as np
@@ -70,8 +71,8 @@ def device(monkeypatch):
     device, start, run_on_host = Device(), driver.start, Problem.run_on_host
     if device.is_simulated:
         for backend, gpu in _SIMULATED.items():
-            monkeypatch.setattr(backend, "on_cpu", lambda x: False)
-            monkeypatch.setattr(backend, "gpu_of", lambda x, gpu=gpu: gpu)
+            backends.replace(monkeypatch, backend, "on_cpu", lambda x: False)
+            backends.replace(monkeypatch, backend, "gpu_of", lambda x, gpu=gpu: gpu)
     else:
         assert torch.cuda.is_available()
         assert jax.default_backend() != "cpu"

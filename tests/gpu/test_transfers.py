@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import contextmanager
 from functools import partial
 
+import backends
 import numpy as np
 import pytest
 import torch
@@ -45,10 +46,12 @@ def transfers(monkeypatch):
     def count():
         counts = Counter()
         with monkeypatch.context() as patch, Operations(counts):
-            patch.setattr(_torch, "_is_eager", lambda: True)  # in spite of the mode
-            patch.setattr(_torch, "to_numpy", counting(counts, "down", _torch.to_numpy))
+            backends.replace(patch, _torch, "is_eager", lambda: True)  # in spite of the mode
+            backends.replace(patch, _torch, "to_numpy", counting(counts, "down", _torch.to_numpy))
             for backend in (_torch, _jax):
-                patch.setattr(backend, "from_numpy", counting(counts, "up", backend.from_numpy))
+                backends.replace(
+                    patch, backend, "from_numpy", counting(counts, "up", backend.from_numpy)
+                )
             yield counts
 
     return count

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import backends
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -415,7 +416,7 @@ def host_jobs(monkeypatch):
     """Pretend that the arrays are on a device, and list what reaches the host all the same."""
     jobs, on_host = [], _transport_device.on_host
     for backend in (_jax, _torch):
-        monkeypatch.setattr(backend, "on_cpu", lambda x: False)
+        backends.replace(monkeypatch, backend, "on_cpu", lambda x: False)
     monkeypatch.setattr(_transport_device, "on_host", lambda *x: jobs.append(x[0]) or on_host(*x))
     return jobs
 

@@ -2,6 +2,7 @@
 
 from functools import cache, partial
 
+import backends
 import numpy as np
 import pytest
 from interfaces import ALL, JIT, NUMPY, TORCH, USUAL, on
@@ -67,7 +68,7 @@ def test_ragged_rows_follow_the_paper_under_every_transform(interface):
 
 
 def test_the_same_on_a_device(monkeypatch):
-    monkeypatch.setattr(_torch, "on_cpu", lambda x: False)
+    backends.replace(monkeypatch, _torch, "on_cpu", lambda x: False)
     np.testing.assert_allclose(TORCH.call(everything, X, D), oracle(X) * D, atol=1e-7)
     np.testing.assert_allclose(TORCH.gradient(everything, X, D), differences(), atol=1e-6)
 

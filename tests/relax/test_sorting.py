@@ -6,6 +6,7 @@ import runpy
 from functools import partial
 from pathlib import Path
 
+import backends
 import jax
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ close = partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-9)
 @pytest.fixture
 def device(monkeypatch):
     for backend in (_numpy, _torch, _jax):
-        monkeypatch.setattr(backend, "on_cpu", lambda x: False)
+        backends.replace(monkeypatch, backend, "on_cpu", lambda x: False)
     for kernel in ("project", "pull_back"):
         monkeypatch.delattr(f"argrad.solvers.permutahedron.{kernel}")
 

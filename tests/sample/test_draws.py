@@ -3,6 +3,7 @@
 import itertools
 import pickle
 
+import backends
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -300,7 +301,7 @@ def test_off_the_cpu_arrays_stay_and_a_bad_row_is_still_an_error(monkeypatch):
     learned = [lambda x, _: S.gumbel_softmax(x, torch.ones((), device="meta"))]
     for function in EVERY[2:] + learned:
         assert torch.autograd.grad(function(logits, None).sum(), logits)[0].is_meta
-    monkeypatch.setattr(_torch, "on_cpu", lambda _: False)
+    backends.replace(monkeypatch, _torch, "on_cpu", lambda _: False)
     logits = to_torch(np.array([G1, [-INF] * 3, [0, INF, 0]]))
     for function in EVERY:
         with pytest.raises(ag.InputError, match="row 2"):

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from argrad._arrays import _torch
+from argrad._arrays import _torch_rules
 from argrad._arrays._host import RULE_BUILDERS, find_host
 
 
@@ -26,15 +26,15 @@ def _build(name: str, key: int, values: tuple[Any, ...]) -> Any:
 
 @torch.compiler.allow_in_graph
 def apply_rule(name: str, key: int, values: tuple[Any, ...], arrays: tuple[Any, ...]) -> Any:
-    return _torch.GeneralRule.apply(_build(name, key, values), *arrays)[0]
+    return _torch_rules.GeneralRule.apply(_build(name, key, values), *arrays)[0]
 
 
 @torch.compiler.allow_in_graph
 def apply_objective(name: str, key: int, values: tuple[Any, ...], x: Any, constants: Any) -> Any:
-    return _torch.with_gradient(_build(name, key, values), x, constants)
+    return _torch_rules.with_gradient(_build(name, key, values), x, constants)
 
 
 @torch.compiler.allow_in_graph
 def apply_smooth(key: int, settings: tuple[Any, ...], inputs: tuple[Any, ...]) -> Any:
     held = SimpleNamespace(values=_plain(*settings))
-    return _torch.GeneralSmooth.apply(find_host(*_plain(key)), held, *inputs)
+    return _torch_rules.GeneralSmooth.apply(find_host(*_plain(key)), held, *inputs)
