@@ -29,19 +29,8 @@ from benchmarks.transport import ott_plan
 KEY, STREAM, TOL = jax.random.key(0), np.random.default_rng(0), 1e-4
 
 
-def case(name, size, function, *arrays, compiles=False, jit=True, long=False, **options):
-    """Compiling takes most of the time, so eager JAX and torch.compile see only the usual size.
-
-    A `long` chain of operations skips eager JAX, which compiles each, and jit at the tiny size.
-    """
-    wanted = {
-        "torch compiled": size == "usual" and compiles,
-        "jax": size == "usual" and jit and not long,
-        "jax jit": jit and not (long and size == "tiny"),
-    }
-    interfaces = ("numpy", "torch", *filter(wanted.get, wanted))
-    shape = " x ".join(map(str, arrays[0].shape))
-    return Case(name, size, shape, function, arrays, interfaces=interfaces, **options)
+def case(name, size, function, *arrays, **options):
+    return Case(name, size, " x ".join(map(str, arrays[0].shape)), function, arrays, **options)
 
 
 def everywhere(function, name="plain"):
@@ -124,7 +113,7 @@ def sampling(size, rows, n):
     peers = everywhere(lambda x, tau: softmax((x + noise(x)) / tau))
     peers["torch"] = {"torch's own": own}
     ours, tau = drawn(sample.gumbel_softmax), np.array(0.5, np.float32)
-    yield case("gumbel_softmax, tau an array", size, ours, x, tau, peers=peers, compiles=True)
+    yield case("gumbel_softmax, tau an array", size, ours, x, tau, peers=peers)
     peers = {
         "torch": {"torch's own": partial(own, tau=0.5, hard=True, dim=0)},
         "jax": {"plain": lambda x: plain_jax(x.T, 0.5, True, KEY).T},
@@ -133,18 +122,18 @@ def sampling(size, rows, n):
     yield case("gumbel_softmax, hard, axis 0", size, ours, x.T.copy(), peers=peers)
     ours, peers = drawn(sample.gumbel_softmax, 0.5), {"torch's own": partial(own, tau=0.5)}
     half = x.astype(np.float16)
-    yield case("gumbel_softmax, float16", size, ours, half, peers={"torch": peers}, jit=False)
+    yield case("gumbel_softmax, float16", size, ours, half, peers={"torch": peers})
     peers = everywhere(lambda x: (x + noise(x)).argmax(-1))
     peers["torch"]["multinomial"] = lambda x: x.softmax(-1).multinomial(1)
     yield case("gumbel_max", size, drawn(sample.gumbel_max), x, gradient=False, peers=peers)
     ours, peers = drawn(sample.gumbel_topk, 4), everywhere(plain_topk)
     yield case("gumbel_topk, 4", size, ours, x, gradient=False, peers=peers)
     ours, peers = drawn(sample.gumbel_rao, 0.5, 8), trained(plain_rao)
-    yield case("gumbel_rao, 8 samples", size, ours, finite, peers=peers, long=True)
+    yield case("gumbel_rao, 8 samples", size, ours, finite, peers=peers)
     ours, peers = drawn(sample.reinmax, 1.5), trained(plain_reinmax)
-    yield case("reinmax", size, ours, finite, peers=peers, compiles=True, long=True)
+    yield case("reinmax", size, ours, finite, peers=peers)
     ours = drawn(partial(sample.reinforce, score), 4, "leave-one-out")
-    yield case("reinforce, 4 samples", size, ours, x, peers=trained(plain_reinforce), long=True)
+    yield case("reinforce, 4 samples", size, ours, x, peers=trained(plain_reinforce))
 
     def plain_mean(x, target):
         xp = namespace(x)
@@ -154,7 +143,7 @@ def sampling(size, rows, n):
     def mean(x, target):
         return sample.expectation(partial(score, target=target), x)
 
-    options = {"peers": everywhere(plain_mean), "tolerance": 1e-4, "compiles": True}
+    options = {"peers": everywhere(plain_mean), "tolerance": 1e-4}
     yield case("expectation", size, mean, x, softmax(finite), **options)
     peers = trained(lambda soft, hard: hard + (soft - still(soft)))
     arrays = finite, finite.round()
@@ -167,7 +156,14 @@ def sampling(size, rows, n):
         found = sample.bias_and_spread(estimator, score, x, 200, stream(x))
         return namespace(x).asarray(found.bias)
 
-    yield case("bias_and_spread", size, measure, x[: rows // 8], gradient=False, jit=False)
+    yield case(
+        "bias_and_spread",
+        size,
+        measure,
+        x[: rows // 8],
+        gradient=False,
+        interfaces=("numpy", "torch", "jax"),
+    )
 
 
 def plain_sparsemax(x):
@@ -194,16 +190,14 @@ def sorting(size, rows, n):
     def masked(x, mask):
         return relax.soft_sort(x, mask=mask)
 
-    yield case("soft_sort, masked", size, masked, heavy, mask, peers=theirs(padded), compiles=True)
+    yield case("soft_sort, masked", size, masked, heavy, mask, peers=theirs(padded))
     ours = partial(relax.soft_topk, k=3, regularization="entropic")
     yield case("soft_topk, entropic", size, ours, heavy)
     simplex = jax.vmap(optax.projections.projection_simplex)
     peers = {"torch": {"plain": plain_sparsemax}, "jax": {"optax": simplex}}
     yield case("sparsemax", size, relax.sparsemax, heavy, peers=peers, tolerance=1e-3)
     ours = partial(relax.soft_rank, strength=0.01, method="transport")
-    yield case(
-        "soft_rank, transport", size, ours, heavy[: rows // 8, : int(10 * n**0.5)], long=True
-    )
+    yield case("soft_rank, transport", size, ours, heavy[: rows // 8, : int(10 * n**0.5)])
 
 
 def matching(size, n, m):
@@ -228,7 +222,7 @@ def matching(size, n, m):
     fast = {"lse_mode": False, "threshold": TOL, "implicit_diff": None, "max_iterations": 100}
     peers["jax"] = {"OTT": jax.jit(lambda cost, *sums: ott_plan(cost, 0.02, *sums, **fast))}
     plan = partial(ours, relax.sinkhorn, tol=TOL)
-    yield case("sinkhorn", size, plan, *arrays, peers=peers, tolerance=1e-4, compiles=True)
+    yield case("sinkhorn", size, plan, *arrays, peers=peers, tolerance=1e-4)
     peers = {"numpy": {"POT": pot_value}, "torch": {"POT": pot_value}}
     value = partial(ours, relax.entropic_cost, tol=TOL)
     yield case("entropic_cost", size, value, *arrays, peers=peers, tolerance=1e-3)
@@ -241,7 +235,7 @@ def matching(size, n, m):
         return u[:, None] * kernel * v
 
     steps = partial(ours, relax.sinkhorn, iterations=20)
-    options = {"peers": everywhere(plain_steps), "tolerance": 1e-4, "long": True}
+    options = {"peers": everywhere(plain_steps), "tolerance": 1e-4}
     yield case("sinkhorn, 20 iterations", size, steps, *arrays, **options)
 
     logits = rng.standard_t(3, (8, n // 2, n // 2)).astype(np.float32)
@@ -254,7 +248,7 @@ def matching(size, n, m):
         return relax.gumbel_sinkhorn(x, hard=True, rng=stream(x), tol=TOL)
 
     peers = {"torch": {"POT": pot_draw}}
-    yield case("gumbel_sinkhorn, hard", size, permutation, logits, peers=peers, compiles=True)
+    yield case("gumbel_sinkhorn, hard", size, permutation, logits, peers=peers)
 
     def assign(plans):
         found = [scipy.optimize.linear_sum_assignment(x, True)[1] for x in np.asarray(plans)]
@@ -284,7 +278,7 @@ def programs(size, rows, n):
 
     peers = {"torch": {"proxsuite": prox}, "jax": {"qpax": jax.jit(interior)}}
     solve = partial(ours, argmin.qp)
-    yield case("qp", size, solve, *arrays, peers=peers, tolerance=0.05, compiles=True)
+    yield case("qp", size, solve, *arrays, peers=peers, tolerance=0.05)
     yield case("qp_info", size, lambda *x: ours(argmin.qp_info, *x).x, *arrays, gradient=False)
 
     def plain_steps(q, Q):
@@ -301,7 +295,7 @@ def programs(size, rows, n):
         return argmin.unrolled_qp(Q, q, lower=-1, upper=1, steps=50)
 
     peers = everywhere(plain_steps)
-    yield case("unrolled_qp, 50 steps", size, unrolled, *arrays[:2], peers=peers, long=True)
+    yield case("unrolled_qp, 50 steps", size, unrolled, *arrays[:2], peers=peers)
 
     x, q = cp.Variable(n), cp.Parameter(n)
     forms = {
@@ -314,7 +308,7 @@ def programs(size, rows, n):
         # Moreau's other method gives zeros for the longest total variation.
         theirs = CvxpyLayer(problem, [q], [x], "MOREAU", solver_args={"solver": "ipm"})
         peers = {"torch": {"cvxpylayers": lambda q, f=theirs: f(q)[0]}}
-        options = {"peers": peers, "tolerance": 1e-2, "compiles": name != "a ball"}
+        options = {"peers": peers, "tolerance": 1e-2}
         yield case(f"ConvexLayer, {name}", size, lambda q, f=layer: f(q)[0], arrays[0], **options)
 
 

@@ -19,7 +19,6 @@ from wrapped import assert_same_outcomes
 
 import argrad as ag
 from argrad.problems import Oracle, Parallel, SolutionPool, Status, _worker
-from argrad.problems._handout import Pace
 from argrad.solvers.answers import Answer, Answers
 from argrad.solvers.threads import thread_count
 
@@ -294,14 +293,3 @@ def test_ctrl_c_reaches_the_caller_during_a_row_and_no_other_row_starts(kind, tm
 def test_bad_arguments_are_named(threads, call, message):
     with pytest.raises(ag.InputError, match=message):
         call(threads)
-
-
-def test_a_batch_is_shared_out_unless_it_is_done_before_it_could_travel():
-    pace = Pace(0.005, 0.2)
-    assert pace.task_rows(32, 32, workers=2) == 1  # nothing is known yet
-    pace.note(32e-6, 32)
-    assert pace.task_rows(32, 32, workers=2) >= 32
-    pace.note(32e-4, 32)
-    assert pace.task_rows(32, 32, workers=2) == 16
-    pace.note(1.0, 1)
-    assert pace.task_rows(32, 32, workers=2) == 1

@@ -23,8 +23,7 @@ class Pace:
         shortest, longest = self.shortest / self.row, self.longest / self.row
         # All tasks pass through one thread, so the more workers, the longer they must be.
         wanted = max(left / (2 * workers), shortest * max(workers / 8, 1))
-        share = max(math.ceil(rows / workers), shortest / 10)  # less is done before it can travel
-        return max(1, int(min(wanted, longest, share)))
+        return max(1, int(min(wanted, longest, math.ceil(rows / workers))))
 
 
 class Handout:
