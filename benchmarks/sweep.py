@@ -135,7 +135,9 @@ def cell(case, interface, clock):
     if not calls:
         calls["floor"] = through(interface, lambda x, *_: x * 2, case.arrays, case.gradient)
         calls["floor"]()
+    gc.disable()  # compiling leaves garbage that takes longer to collect than all the samples
     others = seconds(calls | {"ours": ours}, clock)
+    gc.enable()
     took = others.pop("ours")
     if "floor" in others:
         return f"{as_time(took)}, {as_ratio(took / others['floor'])}x floor", peak

@@ -259,6 +259,11 @@ def matching(size, n, m):
     yield case("round_to_permutation", size, ours, plans, gradient=False, peers=peers)
 
 
+@jax.jit  # or else each eager call would compile the loop
+def jax_steps(x, Q, q):
+    return jax.lax.fori_loop(0, 50, lambda _, x: (x - x @ Q - q).clip(-1, 1), x)
+
+
 def programs(size, rows, n):
     """A banded Q with a condition of up to 4e4, equality rows and a box."""
     rng = np.random.default_rng(0)
@@ -286,7 +291,7 @@ def programs(size, rows, n):
         bound = abs(Q).sum(-1).max()
         Q, q = Q / bound, q / bound
         if xp is jnp:
-            return jax.lax.fori_loop(0, 50, lambda _, x: (x - x @ Q - q).clip(-1, 1), x)
+            return jax_steps(x, Q, q)
         for _ in range(50):
             x = (x - x @ Q - q).clip(-1, 1)
         return x

@@ -46,8 +46,9 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     with_twin(twin, inputs)  the same for a `Twin` on the CPU, and under JAX's transforms too
     on_cpu(x)                whether a host call is free of copies
     gpu_of(x)                the `Gpu` that x is on, or None
-    repeat(body, state, count), repeat_while(condition, body, state)
-                             loops that JAX does not unroll; only the first has a gradient
+    repeat(body, state, count, *fixed), repeat_while(condition, body, state)
+                             loops that JAX does not unroll; only the first has a gradient. A body
+                             that takes `fixed` arrays must hold none, and is compiled once
     uniform(like, rng, shape=like.shape)
                              draws from [0, 1)
     normal(like, rng)        standard normal draws

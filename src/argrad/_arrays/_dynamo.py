@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from argrad._arrays import _torch_rules
+from argrad._arrays import _torch_rules, _torch_through
 from argrad._arrays._host import RULE_BUILDERS, find_host
 
 
@@ -22,6 +22,16 @@ def _plain(*values: Any) -> tuple[Any, ...]:
 
 def _build(name: str, key: int, values: tuple[Any, ...]) -> Any:
     return RULE_BUILDERS[name](find_host(*_plain(key)), *_plain(*values))
+
+
+@torch.compiler.allow_in_graph
+def opaque(name: str, *arguments: Any) -> Any:
+    return getattr(_torch_through, name)(*_plain(*arguments))
+
+
+@torch.compiler.allow_in_graph
+def apply_twin(name: str, values: tuple[Any, ...], inputs: tuple[Any, ...]) -> Any:
+    return _torch_rules.with_twin(RULE_BUILDERS[name](_plain(*values)), inputs)
 
 
 @torch.compiler.allow_in_graph

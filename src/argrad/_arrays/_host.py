@@ -158,6 +158,9 @@ class Twin(Protocol):
 
     def backward(self, upstream: Array, *inputs: Array) -> tuple[Array, ...]: ...
 
+    def recipe(self) -> tuple[str, tuple[Any, ...]]:
+        """(name, plain values), such that RULE_BUILDERS[name](values) is this twin."""
+
 
 RULE_BUILDERS: dict[str, Callable[..., Any]] = {}
 

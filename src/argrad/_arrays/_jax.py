@@ -295,8 +295,15 @@ def with_twin(twin: Twin, inputs: tuple[Array, ...]) -> Array:
     return traced_twin(twin, [varying_as(inputs, x) for x in inputs])
 
 
-def repeat(body: Callable[[Any], Any], state: Any, count: int) -> Any:
-    return jax.lax.fori_loop(0, count, lambda _, state: body(state), state)
+def _loop(body: Callable[..., Any], state: Any, count: int, *fixed: Array) -> Any:
+    return jax.lax.fori_loop(0, count, lambda _, state: body(state, *fixed), state)
+
+
+_cached_loop = jax.jit(_loop, static_argnums=(0, 2))
+
+
+def repeat(body: Callable[..., Any], state: Any, count: int, *fixed: Array) -> Any:
+    return (_cached_loop if fixed else _loop)(body, state, count, *fixed)
 
 
 repeat_while = jax.lax.while_loop

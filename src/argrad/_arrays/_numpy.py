@@ -154,9 +154,9 @@ def gpu_of(x: Array) -> None:
     return None
 
 
-def repeat(body: Callable[[Any], Any], state: Any, count: int) -> Any:
+def repeat(body: Callable[..., Any], state: Any, count: int, *fixed: Array) -> Any:
     for _ in range(count):
-        state = body(state)
+        state = body(state, *fixed)
     return state
 
 

@@ -26,11 +26,12 @@ from argrad._arrays._torch_rules import hasten as hasten
 from argrad._arrays._torch_rules import with_gradient as with_gradient
 from argrad._arrays._torch_rules import with_pullback as with_pullback
 from argrad._arrays._torch_rules import with_twin as with_twin
+from argrad._arrays._torch_through import softmax_at as softmax_at
+from argrad._arrays._torch_through import through as through
 from argrad._arrays._torch_views import cast as cast
 from argrad._arrays._torch_views import float_dtype as float_dtype
 from argrad._arrays._torch_views import from_numpy as from_numpy
 from argrad._arrays._torch_views import gpu_of as gpu_of
-from argrad._arrays._torch_views import is_eager
 from argrad._arrays._torch_views import is_plain as is_plain
 from argrad._arrays._torch_views import is_wide as is_wide
 from argrad._arrays._torch_views import on_cpu as on_cpu
@@ -60,22 +61,6 @@ def as_exact(value: Any, like: Tensor) -> Tensor:
 
 def stop_gradient(x: Tensor) -> Tensor:
     return x.detach()
-
-
-def through(hard: Tensor, soft: Tensor) -> Tensor:
-    if not is_eager():
-        finite = torch.where(torch.isfinite(soft), soft, 0.0)
-        return hard + (finite - finite.detach())
-    if not soft.requires_grad:
-        return hard
-    result = soft.clone()
-    result.detach().copy_(hard)  # autograd has seen only the clone
-    return result
-
-
-def softmax_at(p: Tensor, x: Tensor, tau: float) -> Tensor:
-    finite = torch.where(torch.isfinite(x), x, 0.0)
-    return (p.log() + (finite - finite.detach()) / tau).softmax(-1)
 
 
 def gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

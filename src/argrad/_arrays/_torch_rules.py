@@ -17,7 +17,15 @@ from argrad._arrays._host import (
     Twin,
     no_second_derivative,
 )
-from argrad._arrays._torch_views import cast, float_dtype, from_numpy, is_plain, to_numpy
+from argrad._arrays._torch_through import live_zeros
+from argrad._arrays._torch_views import (
+    cast,
+    float_dtype,
+    from_numpy,
+    is_plain,
+    is_transformed,
+    to_numpy,
+)
 
 
 class _Pulled(torch.autograd.Function):
@@ -196,23 +204,22 @@ def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Tensor, ...])
 
 
 class _Hastened(torch.autograd.Function):
+    """`quick` takes tensors, and gives the value and its pullback."""
+
     @staticmethod
-    def forward(ctx: Any, general: Any, quick: Any, *inputs: Tensor) -> Tensor:
-        y, ctx.pull_back = quick(*map(to_numpy, inputs))
+    def forward(ctx: Any, general: Any, quick: Any, *inputs: Tensor) -> Any:
+        y, ctx.pull_back = quick(*inputs)
         ctx.general = general
         ctx.save_for_backward(*inputs)
-        return torch.from_numpy(y)
+        return y
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        inputs, wanted, goes_on = (
-            ctx.saved_tensors,
-            ctx.needs_input_grad[2:],
-            torch.is_grad_enabled(),
-        )
-        is_batched = torch._C._functorch.is_legacy_batchedtensor(upstream)
-        if is_plain((upstream,)) and not goes_on and not is_batched:
-            found = map(torch.from_numpy, compress(ctx.pull_back(to_numpy(upstream)), wanted))
+        inputs, wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        goes_on = torch.is_grad_enabled()
+        is_batched = torch._C._functorch.is_legacy_batchedtensor(upstream) or is_transformed()
+        if not (goes_on or is_batched) and (gradients := ctx.pull_back(upstream, *inputs)):
+            found = compress(gradients, wanted)
         else:
             with torch.enable_grad():
                 own = [x.view_as(x) for x in inputs]  # one input may be made from another
@@ -226,14 +233,36 @@ def hasten(general: Any, quick: Any, inputs: tuple[Tensor, ...]) -> Any:
     if not is_plain(inputs):
         return general(*inputs)
     wanted = tuple([x.requires_grad and torch.is_grad_enabled() for x in inputs])
-    return _Hastened.apply(general, partial(quick, wanted), *inputs)
+    return _Hastened.apply(general, partial(_on_views, partial(quick, wanted)), *inputs)
+
+
+def _on_views(quick: Any, *inputs: Tensor) -> Any:
+    y, pull_back = quick(*map(to_numpy, inputs))
+
+    def on_tensors(upstream: Tensor, *_: Tensor) -> Any:
+        found = pull_back(to_numpy(upstream)) if is_plain((upstream,)) else ()
+        return [d if d is None else torch.from_numpy(d) for d in found]
+
+    return torch.from_numpy(y), on_tensors
 
 
 def with_twin(twin: Twin, inputs: tuple[Tensor, ...]) -> Any:
-    def quick(_wanted: Any, *views: Array) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        from argrad._arrays._dynamo import apply_twin
+
+        return apply_twin(*twin.recipe(), inputs)
+    if is_transformed():
+        return twin.plain(*inputs)
+
+    def quick(*given: Tensor) -> Any:
+        return twin.forward(*given), twin.backward
+
+    def on_views(_wanted: Any, *views: Array) -> Any:
         return twin.forward(*views), lambda upstream: twin.backward(upstream, *views)
 
-    return hasten(twin.plain, quick, inputs)
+    if is_plain(inputs):
+        return hasten(twin.plain, on_views, inputs)
+    return _Hastened.apply(twin.plain, quick, *inputs)
 
 
 class _PlainValue(torch.autograd.Function):
@@ -267,7 +296,6 @@ def with_gradient(objective: Objective, x: Tensor, constants: tuple[Tensor, ...]
         return _PlainValue.apply(objective, x, constants)
     # value + gradient'(x - x), with only the first x live: every transform works on that.
     value, gradient = objective(*[array.detach() for array in (x, *constants)])
-    finite = torch.where(torch.isfinite(x), x, 0.0)
-    zeros = GeneralRule.apply(_ONCE, finite)[0] if objective.is_curved else finite - finite.detach()
+    zeros = GeneralRule.apply(_ONCE, live_zeros(x))[0] if objective.is_curved else live_zeros(x)
     axes = tuple(range(value.ndim, x.ndim))  # torch takes none to mean all
     return value + ((gradient * zeros).sum(axes) if axes else gradient * zeros)

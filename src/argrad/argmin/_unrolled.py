@@ -49,14 +49,12 @@ def unrolled_qp(
     def project(x: Array, low: Array, high: Array) -> Array:
         if not is_box:
             return backend.cast(qp(identity, -x, *rows, low, high), x.dtype)
-        return x.clip(*bounds) if clips else xp.where(x < low, low, xp.where(x > high, high, x))
+        return x.clip(*bounds) if clips else _clipped(x, low, high)
 
     def general(x: Array, M: Array, pull: Array, *box: Array) -> Array:
-        def step(x: Array) -> Array:
-            moved = x @ M if M.ndim == 2 else (x[..., None, :] @ M)[..., 0, :]
-            return project(moved + pull, *box)
-
-        return backend.repeat(step, x, steps)
+        if is_box and not clips:
+            return backend.repeat(_box_step, x, steps, M, pull, *box)
+        return backend.repeat(lambda x: project(_times(x, M) + pull, *box), x, steps)
 
     box = padded if is_box else (low, high)
     x = project(x, *box)
@@ -68,6 +66,19 @@ def unrolled_qp(
     else:
         x = general(x, M, pull, *box)
     return backend.cast(x, dtype)
+
+
+def _times(x: Array, M: Array) -> Array:
+    return x @ M if M.ndim == 2 else (x[..., None, :] @ M)[..., 0, :]
+
+
+def _clipped(x: Array, low: Array, high: Array) -> Array:
+    xp = backend_of(x).xp
+    return xp.where(x < low, low, xp.where(x > high, high, x))
+
+
+def _box_step(x: Array, M: Array, pull: Array, low: Array, high: Array) -> Array:
+    return _clipped(_times(x, M) + pull, low, high)
 
 
 class _Check(Host):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from argrad._arrays import Array, backend_of, namespace
+from argrad._arrays import RULE_BUILDERS, Array, backend_of, namespace
 from argrad.errors import check_count
 from argrad.relax._log_domain import safe_log, unrolled_log_plan
 from argrad.relax._transport_host import on_host
@@ -36,6 +36,9 @@ class _Plan:
     def backward(self, upstream: Array, *inputs: Array) -> tuple[Array, ...]:
         return on_host("retrace", self.settings, upstream, *inputs)[: len(inputs)]
 
+    def recipe(self) -> tuple[str, tuple[float, ...]]:
+        return type(self).__name__, self.settings
+
 
 class _Terms(_Plan):
     """P (cost + epsilon (log P - 1)), entry by entry."""
@@ -58,3 +61,6 @@ class _Terms(_Plan):
         slopes = self._slopes(inputs[0], safe_log(plan), plan > 0)
         gradient, *others = super().backward(upstream * slopes, *inputs)
         return gradient + upstream * plan, *others
+
+
+RULE_BUILDERS.update(_Plan=_Plan, _Terms=_Terms)

@@ -1,0 +1,67 @@
+"""Values that are known already, given the derivatives of an expression.
+
+Under a transform that is a plain expression, on which all work. A compiled graph would compute it
+for nothing, and so gets a rule.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from argrad._arrays._torch_views import is_eager, is_transformed
+
+
+def live_zeros(x: Tensor) -> Tensor:
+    """x - x, with only the first x live."""
+    if not is_transformed():
+        return _Through.apply(torch.zeros_like(x), x)  # type: ignore[no-any-return]
+    finite = torch.where(torch.isfinite(x), x, 0.0)
+    return finite - finite.detach()
+
+
+class _Through(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, hard: Tensor, soft: Tensor) -> Tensor:
+        return hard.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        return None, upstream
+
+
+def through(hard: Tensor, soft: Tensor) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        from argrad._arrays._dynamo import opaque
+
+        return opaque("through", hard, soft)
+    if not is_eager():
+        return hard + live_zeros(soft)
+    if not soft.requires_grad:
+        return hard
+    result = soft.clone()
+    result.detach().copy_(hard)  # autograd has seen only the clone
+    return result
+
+
+class _Softmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, p: Tensor, x: Tensor, tau: float) -> Tensor:
+        p, ctx.tau = p.clone(), tau
+        ctx.save_for_backward(p)  # an output, so a recorded backward pass leads back here
+        return p
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        (p,) = ctx.saved_tensors
+        return None, p * (upstream - (p * upstream).sum(-1, keepdim=True)) / ctx.tau, None
+
+
+def softmax_at(p: Tensor, x: Tensor, tau: float) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        from argrad._arrays._dynamo import opaque
+
+        return opaque("softmax_at", p, x, tau)
+    if not is_transformed():
+        return _Softmax.apply(p, x.expand_as(p), tau)
+    return (p.log() + live_zeros(x) / tau).softmax(-1)
