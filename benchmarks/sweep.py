@@ -56,7 +56,12 @@ class Case:
 
 def in_compiled_model(function, zero):
     """Between two operations, so that what torch cannot trace pays for the break in the graph."""
-    return torch.compile(lambda x, *rest: function(x + zero, *rest) + zero)
+
+    def model(x, *rest):
+        return function(x + zero, *rest) + zero
+
+    model.__code__ = model.__code__.replace()  # or one contestant may get another's graph
+    return torch.compile(model)
 
 
 def through(interface, function, arrays, gradient):
