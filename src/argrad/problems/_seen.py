@@ -1,13 +1,13 @@
 """The memory of a `SolutionPool`."""
 
 import hashlib
-import math
 from typing import Any
 
 import numpy as np
 
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.cheapest import cheapest
+from argrad.solvers.products import is_finite_dot
 from argrad.solvers.rivals import KINDS, compare, keys_of
 
 MOST_SOLUTIONS, MOST_NUMBERS = 2**16, 2**23
@@ -85,7 +85,7 @@ class Seen:
             spans = [slice(start, start + block) for start in range(0, len(costs), block)]
             return np.concatenate([self.best(costs[rows], tags[rows]) for rows in spans])
         with np.errstate(over="ignore", invalid="ignore"):
-            is_finite = math.isfinite(np.vdot(costs, costs))
+            is_finite = is_finite_dot(costs, costs)
             finite = costs if is_finite else np.where(np.isfinite(costs), costs, 0.0)
             scores = finite @ self.solutions[:count].T
         return cheapest(scores, costs, tags, self.solutions, self.tags)
