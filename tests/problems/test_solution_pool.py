@@ -110,6 +110,18 @@ def test_a_forbidden_variable_is_never_used_and_nan_is_an_error():
     assert layer.problem.solutions.tolist() == [UPPER, LOWER]
 
 
+@pytest.mark.parametrize("rows", [1, 64, 150])
+def test_each_row_gets_the_cheapest_solution_that_avoids_its_forbidden_variables(rows):
+    rng = np.random.default_rng(rows)
+    known = rng.normal(size=(40, 11)) * (rng.random((40, 11)) < rng.random((40, 1)))
+    known[0] = 0
+    pred, forbidden = rng.normal(size=(rows, 11)), rng.random((rows, 11)) < 0.1
+    scores = np.where(forbidden @ (known != 0).T, inf, pred @ known.T)
+    pool = SolutionPool(Oracle(np.zeros_like, 11), 1, known)
+    w = NID(pool)(np.where(forbidden, inf, pred))
+    np.testing.assert_array_equal(w, known[scores.argmin(1)])
+
+
 def test_failed_rows_and_overflowed_gradients_are_as_without_a_pool():
     pred = [[1, 1, 2, 2], [nan, 1, 1, 1], [1, 1, 2, 2], [inf, 1, 2, 2]]
     upstream = [[nan, 0, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0]]

@@ -1,5 +1,6 @@
 """Losses that need arrays whose sizes only the host knows, and so are written in NumPy."""
 
+import math
 from ast import literal_eval
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +15,7 @@ from argrad.problems._failures import settle_failures
 from argrad.problems._minimizer import Agent, Minimizer, Request, parse_request
 from argrad.problems._wrapper import fill
 from argrad.solvers.answers import Answers, Floats
-from argrad.solvers.products import is_finite_dot
+from argrad.solvers.products import array_dot
 
 _parse_recipe = lru_cache(maxsize=64)(literal_eval)
 
@@ -64,7 +65,8 @@ class HostLoss(Loss):
         c = p if arrays[-2] is x else arrays[-2].reshape(p.shape).astype(np.float64, "C")
         answers = self._first_solve(p, data, asked)
         batch = Batch(p, c, w, None, data, asked, answers)
-        if answers.all_optimal and is_finite_dot(p, w):
+        # 0 * inf is NaN. BLAS would wake its threads, which fight a framework's for milliseconds.
+        if answers.all_optimal and math.isfinite(array_dot(p.ravel(), w.ravel(), p.size)):
             values, gradient = self._on_host(batch)
         else:
             settle_failures(problem, asked, shape, p, data, answers)

@@ -7,11 +7,9 @@ import numpy as np
 
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.cheapest import cheapest
-from argrad.solvers.products import is_finite_dot
 from argrad.solvers.rivals import KINDS, compare, keys_of
 
 MOST_SOLUTIONS, MOST_NUMBERS = 2**16, 2**23
-_SCORES_AT_ONCE = 2**20
 _NOTHING = np.zeros((0, 0))
 
 
@@ -80,15 +78,7 @@ class Seen:
 
     def best(self, costs: Floats, tags: Integers) -> Integers:
         """For each row, the place of the cheapest solution that it may use, or -1."""
-        count = len(self.places)
-        if len(costs) > (block := _SCORES_AT_ONCE // max(count, 1)):
-            spans = [slice(start, start + block) for start in range(0, len(costs), block)]
-            return np.concatenate([self.best(costs[rows], tags[rows]) for rows in spans])
-        with np.errstate(over="ignore", invalid="ignore"):
-            is_finite = is_finite_dot(costs, costs)
-            finite = costs if is_finite else np.where(np.isfinite(costs), costs, 0.0)
-            scores = finite @ self.solutions[:count].T
-        return cheapest(scores, costs, tags, self.solutions, self.tags)
+        return cheapest(costs, tags, self.solutions[: len(self)], self.tags)
 
 
 def tags_of(data: dict[str, Any], rows: int) -> Integers:

@@ -4,31 +4,52 @@ from typing import Any
 
 import numpy as np
 
-from argrad._native import compiled, reordering
+from argrad._native import compiled, reordering, step
 from argrad.solvers.answers import Floats, Integers
+
+_ROWS_AT_ONCE = 64
 
 
 @compiled
-def cheapest(
-    scores: Floats, costs: Floats, tags: Integers, solutions: Floats, pool_tags: Integers
-) -> Integers:
-    """For each row, the first best solution that it may use, or -1. `scores` leave out +inf."""
-    places = np.empty(len(costs), np.int64)
-    for row in range(len(costs)):
-        own, is_valid, forbids = costs[row], True, False
-        for j in range(len(own)):
-            is_valid &= own[j] > -np.inf
-            forbids |= own[j] == np.inf
-        places[row], least = -1, np.inf
-        for place in range(scores.shape[1] * is_valid):
-            score = scores[row, place]
-            if -np.inf < score < least and pool_tags[place] == tags[row]:
-                is_barred = False
-                for j in range(len(own) * forbids):
-                    is_barred |= (own[j] == np.inf) & (solutions[place, j] != 0)
-                if not is_barred:
-                    places[row], least = place, score
+def cheapest(costs: Floats, tags: Integers, solutions: Floats, pool_tags: Integers) -> Integers:
+    """For each row, the first best solution that has its tag and a finite cost, or -1.
+
+    Solutions are mostly zeros, which are skipped. BLAS would also wake its threads, and they
+    fight a framework's for milliseconds.
+    """
+    places, used = np.full(len(costs), -1), np.empty(costs.shape[1], np.int64)
+    for start in range(0, len(costs), _ROWS_AT_ONCE):
+        block, own_tags = costs[start : start + _ROWS_AT_ONCE], tags[start:]
+        columns, scores, least = block.T.copy(), np.empty(len(block)), np.full(len(block), np.inf)
+        for row in range(len(block)):
+            is_valid = True
+            for j in range(block.shape[1]):
+                is_valid &= block[row, j] > -np.inf
+            least[row] = np.inf if is_valid else -np.inf
+        for place in range(len(solutions)):
+            _score(columns, solutions[place], used, scores)
+            for row in range(len(block)):
+                if -np.inf < scores[row] < least[row] and pool_tags[place] == own_tags[row]:
+                    places[start + row], least[row] = place, scores[row]
     return places
+
+
+@step
+def _score(columns: Floats, w: Floats, used: Integers, scores: Floats) -> None:
+    count = 0
+    for j in range(len(w)):
+        used[count] = j
+        count += w[j] != 0
+    scores[:] = 0.0
+    for i in range(0, count - 3, 4):
+        j, k, m, n = used[i], used[i + 1], used[i + 2], used[i + 3]
+        a, b, c, d = w[j], w[k], w[m], w[n]
+        s, t, u, v = columns[j], columns[k], columns[m], columns[n]
+        for row in range(len(scores)):
+            scores[row] += (a * s[row] + b * t[row]) + (c * u[row] + d * v[row])
+    for j in used[count - count % 4 : count]:
+        for row in range(len(scores)):
+            scores[row] += w[j] * columns[j, row]
 
 
 @reordering

@@ -3,8 +3,6 @@
 These are too small for BLAS or for LLVM's loops, so the sums are kept in registers by hand.
 """
 
-import math
-
 from argrad._native import reordering, step
 from argrad.solvers.answers import Floats
 from argrad.solvers.memory import Reals
@@ -92,11 +90,6 @@ def array_dot(x: Floats, y: Floats, count: int) -> float:
     for j in range(count):
         total += x[j] * y[j]
     return total
-
-
-def is_finite_dot(x: Floats, y: Floats) -> bool:
-    """0 * inf is NaN here. BLAS would wake its threads, which then fight a framework's."""
-    return math.isfinite(array_dot(x.ravel(), y.ravel(), x.size))
 
 
 @step
