@@ -232,6 +232,8 @@ def fault(use, lacking):
 if __name__ == "__main__":
     INSTALLED = set(sys.argv[1:]) - {"--hide"}
     tries_core = len(sys.argv) == 1 or len(INSTALLED) > 1
+    if "routing" in INSTALLED:
+        INSTALLED.add("plot")  # PyVRP brings Matplotlib
     if "--hide" in sys.argv:
         sys.meta_path[sys.meta_path.index(PathFinder)] = WithoutExtras
     write_inputs()
