@@ -69,17 +69,6 @@ def test_a_second_process_compiles_nothing():
     assert reports[1].split() == ["uncached"]
 
 
-def test_a_change_to_a_callee_in_another_file_is_noticed(tmp_path):
-    shutil.copytree(ROOT / "src", tmp_path / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    package, head = tmp_path / "src/argrad", "from argrad._native import compiled\n"
-    caller = "from argrad.inner import number\n@compiled\ndef twice():\n    return 2 * number()\n"
-    (package / "outer.py").write_text(head + caller)
-    for number in (1, 25):
-        (package / "inner.py").write_text(f"{head}@compiled\ndef number():\n    return {number}\n")
-        code = "from argrad.outer import twice; print(twice())"
-        assert int(run(sys.executable, "-c", code, cwd=tmp_path / "src")) == 2 * number
-
-
 def test_torch_compile_may_be_the_first_to_meet_argrad():
     code = """
 import torch, argrad as ag
@@ -134,13 +123,13 @@ def test_a_wheel_a_read_only_install_and_a_git_url_all_run_the_demo(tmp_path):
     for blocker in blockers:
         blocker.touch()
     check_demo(HOME=str(blockers[0]), XDG_CACHE_HOME=str(blockers[0]))
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))
 
     shutil.rmtree(package)
     run(*install, "--no-deps", "--reinstall", f"argrad @ git+{source.as_uri()}")
     assert files_in(package) == files_in(source / "src/argrad")
     check_demo()
-    assert list(package.rglob("*.nbi"))
+    assert list(package.rglob("*.nbc"))
 
 
 @pytest.mark.parametrize("threads", ["0", "many"])

@@ -97,7 +97,7 @@ def clock_of_time_limits():
 
     from argrad._native import now  # a C function of Python's, which 3.13 replaced
 
-    assert time.monotonic_ns() <= njit(lambda: now())() <= time.monotonic_ns()
+    assert time.perf_counter_ns() <= njit(lambda: now())() <= time.perf_counter_ns()
 
 
 @needs()

@@ -167,7 +167,7 @@ def _run(kernel: Callable[..., int], instances: Instances, rest: tuple[Any, ...]
         check_count("the number of nodes under the rule GEO", n, 1, MOST_ON_THE_GLOBE)
 
     def work(start: int, stop: int, deadline_at: int) -> int:
-        patience = np.array([time.monotonic_ns() + PATIENCE_NS])
+        patience = np.array([time.perf_counter_ns() + PATIENCE_NS])
         return kernel(rule, instances.data, *rest, start, stop, deadline_at or patience.ctypes.data)
 
     run_rows(work, len(instances), ns + n * n * {MATRIX: 5, GEO: 30}.get(rule, 0))

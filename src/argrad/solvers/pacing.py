@@ -1,5 +1,6 @@
 """Where the rows of a batch run: on the caller's thread, shared with the pool, or on the pool."""
 
+import sys
 import time
 from collections.abc import Callable
 
@@ -10,6 +11,8 @@ INLINE_NS = 300_000
 # Ctrl-C waits for the caller's thread, so that leaves what takes longer than this to the pool.
 PATIENCE_NS = 250_000_000
 _LONGEST_SPAN_NS = PATIENCE_NS // 5
+# A thread's own clock leaves out its waits for a core, but on Windows it ticks every 15.6 ms.
+_busy_ns = time.perf_counter_ns if sys.platform == "win32" else time.thread_time_ns
 
 Work = Callable[[int, int, int], int]
 
@@ -34,9 +37,9 @@ def run_rows(work: Work, rows: int, ns_per_row: int, spans_per_thread: int = 32)
     times, is_slow = [spent], ns_per_row >= _LONGEST_SPAN_NS
 
     def timed(span: tuple[int, int]) -> int:
-        began = time.thread_time_ns()
+        began = _busy_ns()
         reached = _attempt(work, *span)
-        times.append(time.thread_time_ns() - began)
+        times.append(_busy_ns() - began)
         return reached
 
     # It must not call itself: that cycle would hold the batch until a garbage collection.

@@ -17,6 +17,8 @@ from typing import TypeVar
 from argrad.errors import check_count
 
 Task = TypeVar("Task")
+Result = TypeVar("Result")
+_WAKING = 0.1  # seconds
 
 _chosen: int | None = None
 
@@ -104,6 +106,14 @@ def cancellation() -> Cancellation | None:
     return _this_thread.cancellation
 
 
+def result_of(future: Future[Result]) -> Result:
+    """Wakes up as it waits, since on Windows Ctrl-C cannot interrupt a wait for a lock."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(_WAKING)
+    return future.result()
+
+
 def for_each(work: Callable[[Task], object], tasks: Sequence[Task], *, here: bool = True) -> None:
     """Do every task, each thread taking the next. With `here`, the caller is one of the threads."""
     waiting, outer = deque(tasks), cancellation()
@@ -136,7 +146,7 @@ def for_each(work: Callable[[Task], object], tasks: Sequence[Task], *, here: boo
             help_out()
         for helper in helpers:
             if not (here and helper.cancel()):
-                helper.result()
+                result_of(helper)
     except BaseException:
         waiting.clear()
         shared.cancel()

@@ -106,9 +106,9 @@ def _run(
         work(0, rows, _NEVER_AT)
         return out, x, y
     if rows == 1 and _PATIENT_ENTRIES <= size < _HOPEFUL_ENTRIES and not cancellation():
-        deadline = ctypes.c_int64(time.monotonic_ns() + PATIENCE_NS)
+        deadline = ctypes.c_int64(time.perf_counter_ns() + PATIENCE_NS)
         work(0, 1, ctypes.addressof(deadline))
-        if time.monotonic_ns() <= deadline.value:
+        if time.perf_counter_ns() <= deadline.value:
             return out, x, y
     fair = max(rows * size // (4 * thread_count()), _INLINE_ENTRIES // 2)
     chunk = max(1, min(fair, _PATIENT_ENTRIES) // size)

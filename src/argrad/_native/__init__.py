@@ -6,56 +6,34 @@ chosen at run time is called by its address.
 
 import ctypes
 import sys
-import zlib
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from argrad._native.cache import cached_c_function, cached_function
+
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-@cache
-def _imported_source(module: str) -> int:
-    """A checksum of the files of ours that `module` imports names from, and of theirs in turn."""
-    homes = {str(getattr(value, "__module__", "")) for value in vars(sys.modules[module]).values()}
-    checksum = 0
-    for home in sorted(home for home in homes - {module} if home.startswith("argrad.")):
-        source = Path(str(sys.modules[home].__file__)).read_bytes()
-        checksum = zlib.crc32(source, checksum ^ _imported_source(home))
-    return checksum
-
-
-def _cached(decorator: Any, function: Any, *signature: Any, **options: Any) -> Any:
-    # Numba watches a function's own file only, but names its cache after the function.
-    function.__qualname__ += f"_{_imported_source(function.__module__):08x}"
-    options["error_model"] = "numpy"
-    try:
-        return decorator(*signature, cache=True, **options)(function)
-    except RuntimeError:  # Numba found no folder that it may write to
-        return decorator(*signature, **options)(function)
+_OPTIONS = {"error_model": "numpy"}  # a division by zero raises nothing
 
 
 def compiled(function: Function) -> Function:
     """Compile on first call, to run without the GIL."""
-    return cast(Function, _cached(numba.njit, function, nogil=True))
+    return cast(Function, cached_function(function, nogil=True, **_OPTIONS))
 
 
 def reordering(function: Function) -> Function:
     """Like `compiled`, but free to add in any order, so that a sum vectorises."""
-    return cast(Function, _cached(numba.njit, function, nogil=True, fastmath={"reassoc"}))
+    return cast(Function, cached_function(function, nogil=True, fastmath={"reassoc"}, **_OPTIONS))
 
 
 def step(function: Function) -> Function:
     """Compile a part of a kernel that allocates nothing, and so need not count references."""
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, _cached(numba.njit, function, **options))
+    return cast(Function, cached_function(function, **options, **_OPTIONS))
 
 
 @compiled
@@ -69,7 +47,7 @@ _c_functions: dict[Callable[..., Any], Any] = {}  # the machine code lives as lo
 def c_address(function: Callable[..., Any], *argument_types: Any) -> int:
     """Compile `function`, which returns an integer, for `call_address` or for a C caller."""
     if function not in _c_functions:
-        c_function = _cached(numba.cfunc, function, types.int64(*argument_types))
+        c_function = cached_c_function(function, types.int64(*argument_types), **_OPTIONS)
         _c_functions.setdefault(function, c_function)
     return int(_c_functions[function].address)
 
@@ -109,9 +87,10 @@ def bit_count(_context: Any, _bits: Any) -> Any:
     return types.int64(types.int64), lambda _c, builder, _s, v: builder.ctpop(v[0])
 
 
-# The clock behind `time.monotonic_ns`. It needs no GIL, and writes to its first argument.
+# The clock behind `time.perf_counter_ns`: on Windows, before Python 3.13, the monotonic one ticks
+# every 15.6 ms. It needs no GIL, and writes to its first argument.
 _CLOCK = (
-    "PyTime_MonotonicRaw" if sys.version_info >= (3, 13) else "_PyTime_GetMonotonicClockWithInfo"
+    "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounterWithInfo"
 )
 binding.add_symbol("argrad_clock", ctypes.cast(ctypes.pythonapi[_CLOCK], ctypes.c_void_p).value)
 
@@ -126,7 +105,7 @@ def _read_clock(builder: Any) -> Any:
 
 @intrinsic
 def now(_context: Any) -> Any:
-    """In compiled code, `time.monotonic_ns()`."""
+    """In compiled code, `time.perf_counter_ns()`."""
     return types.int64(), lambda _context, builder, _signature, _values: _read_clock(builder)
 
 
