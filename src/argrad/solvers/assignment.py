@@ -5,9 +5,11 @@ takes whole octets. `table` is [[rows, columns]].
 """
 
 import numpy as np
+from numba import carray
 
-from argrad._native import is_past, step
+from argrad._native import is_past, pointer, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
+from argrad.solvers.bounds_checks import CHECKS_BOUNDS
 from argrad.solvers.memory import Reals
 from argrad.solvers.octets import BLOCK, if_below, least, lesser, load, spread, store
 
@@ -108,6 +110,8 @@ def assignment(
             for i in range(rows):
                 line[i] = costs[np.uint64(i * columns + j)]
         costs = transposed
+    elif CHECKS_BOUNDS:  # a scan reads on into the solution and the scratch, which follow the costs
+        costs = carray(pointer(costs.ctypes.data), len(costs) + BLOCK - 1, np.float64)
     n = max(rows, columns)
     status = _assign(costs, min(rows, columns), n, reals, integers)  # type: ignore[arg-type]
     if status != Status.OPTIMAL.value:

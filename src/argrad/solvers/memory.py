@@ -1,7 +1,7 @@
 """Pointers and structures for kernels with much state.
 
 Numba passes an array as seven words and a tuple by value, and compiles both slowly. These are one
-word each. Nothing checks an index, and nothing here keeps memory alive.
+word each. Nothing here keeps memory alive, and only `bounds_checks` checks an index.
 """
 
 import ctypes
@@ -25,6 +25,8 @@ from numba.extending import (
     register_model,
     type_callable,
 )
+
+from argrad.solvers.bounds_checks import checked, handle_of, real_address, unchecked_pointer
 
 Item = TypeVar("Item", int, float)
 _WORD = ir.IntType(64)
@@ -54,7 +56,7 @@ def _register(cls: type, numba_type: Any) -> None:
 
     @lower_builtin(cls, types.Integer)
     def from_address(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(numba_type))
+        return unchecked_pointer(builder, values[0], context.get_value_type(numba_type))
 
 
 class _Pointer(Generic[Item]):
@@ -110,7 +112,7 @@ class Struct:
             place, kind = list(cls._fields).index(name), cls._fields[name]
             if kind in ("Reals", "Ints"):
                 kept[name] = np.ascontiguousarray(value, float if kind == "Reals" else np.int64)
-                words[place] = kept[name].ctypes.data
+                words[place] = handle_of(kept[name])
             elif isinstance(value, Packed):
                 kept[name], words[place] = value, value.address
             else:
@@ -127,14 +129,14 @@ class Struct:
 
 
 def read_array(address: int, count: int, dtype: Any) -> Any:
-    return np.frombuffer(ctypes.string_at(address, 8 * int(count)), dtype)
+    return np.frombuffer(ctypes.string_at(real_address(address), 8 * int(count)), dtype)
 
 
 class Packed:
     """A structure in memory that lives as long as this object, with all that it points to."""
 
     def __init__(self, words: Any, kept: dict[str, Any]) -> None:
-        self.address: int = words.ctypes.data
+        self.address = handle_of(words)
         self.halves = (self.address % 2**32, self.address >> 32)  # for the table of a kernel
         self._memory = (words, kept)
 
@@ -153,7 +155,7 @@ def _field(context: Any, builder: Any, struct: Any, value: Any, name: str) -> tu
         builder.bitcast(value, _WORD.as_pointer()), [_WORD(list(fields).index(name))]
     )
     kind = _TYPES[fields[name]]
-    return builder.bitcast(word, context.get_data_type(kind).as_pointer()), kind
+    return builder.bitcast(checked(builder, word), context.get_data_type(kind).as_pointer()), kind
 
 
 @lower_getattr_generic(_StructType)
@@ -182,6 +184,16 @@ def _skip(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
     return builder.gep(values[0], [values[1]])
 
 
+@lower_builtin(operator.getitem, _PointerType, types.Integer)
+def _get_item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.load(checked(builder, _skip(context, builder, signature, values)))
+
+
+@lower_builtin(operator.setitem, _PointerType, types.Integer, types.Any)
+def _set_item(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    builder.store(values[2], checked(builder, _skip(context, builder, signature, values)))
+
+
 @intrinsic
 def address_of(_context: Any, thing: Any) -> Any:
     """Of a pointer or a structure."""
@@ -193,7 +205,8 @@ def copy(_context: Any, target: Any, _source: Any, _count: Any) -> Any:
     """Copy items between two places that may overlap."""
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        cgutils.raw_memmove(builder, *values, 8)
+        size = builder.mul(values[2], _WORD(8))
+        cgutils.raw_memmove(builder, *(checked(builder, x, size) for x in values[:2]), size, 1)
 
     return types.void(target, target, types.int64), generate
 
@@ -201,6 +214,7 @@ def copy(_context: Any, target: Any, _source: Any, _count: Any) -> Any:
 @intrinsic
 def clear(_context: Any, target: Any, _count: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        cgutils.memset(builder, values[0], builder.mul(values[1], _WORD(8)), 0)
+        size = builder.mul(values[1], _WORD(8))
+        cgutils.memset(builder, checked(builder, values[0], size), size, 0)
 
     return types.void(target, types.int64), generate

@@ -1,7 +1,7 @@
 """Eight floats in vector registers, with arithmetic, exp, log and random numbers.
 
 Numba has no vector exp, and LLVM leaves most of a short row to scalar code. These work on any
-processor and check no bounds. A plain number stands for eight copies of itself.
+processor. Only `bounds_checks` checks an index. A plain number stands for eight copies of itself.
 
 `load` from float32 gives sixteen floats instead. Those serve only in arithmetic, `fma`, `total`,
 `if_below`, `exp`, `store`, and rows of float32.
@@ -16,6 +16,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+
+from argrad.solvers.bounds_checks import checked
 
 BLOCK = 8
 _WORD = ir.IntType(64)
@@ -281,9 +283,9 @@ def store(_context: Any, vector: Any, _at: Any, x: Any) -> Any:
     return _emit(types.void, (vector, types.int64, x), build)
 
 
-def _place(builder: Any, start: Any, at: Any, kind: Any) -> Any:
+def _place(builder: Any, start: Any, at: Any, kind: Any, size: Any = None) -> Any:
     first = builder.gep(builder.bitcast(start, kind.element.as_pointer()), [at])
-    return builder.bitcast(first, kind.as_pointer())
+    return checked(builder, builder.bitcast(first, kind.as_pointer()), size)
 
 
 def _in_row(builder: Any, row: Any, at: Any, count: int, access: Callable[..., None]) -> None:
@@ -293,7 +295,10 @@ def _in_row(builder: Any, row: Any, at: Any, count: int, access: Callable[..., N
     is_whole = builder.icmp_signed(">=", left, left.type(count))
 
     def in_width(kind: Any) -> None:
-        place = _place(builder, matrix, builder.add(first, at), kind)
+        lanes = builder.select(builder.icmp_signed(">", left, _WORD(0)), left, _WORD(0))
+        lanes = builder.select(is_whole, _WORD(count), lanes)
+        size = builder.mul(lanes, _WORD(8 if kind == _REALS else 4))
+        place = _place(builder, matrix, builder.add(first, at), kind, size)
         with builder.if_else(is_whole, likely=True) as (whole, part):
             with whole:
                 access(place, kind, None)
