@@ -6,6 +6,7 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     as_array(value, like)    an array of this backend
     as_exact(value, like)    the same for problem data, which must not be rounded on the way
     float_dtype(x)           the dtype of a result: that of x, or the widest float for integers
+    widest(x)                float64, or float32 where the device or the framework's mode has none
     is_wide(x)               whether x is an array of float32 or float64
     widen(x), cast(x, dtype) to float32 or float64 for computing, and back
     to_numpy(x)

@@ -44,6 +44,10 @@ def float_dtype(x: Array) -> Any:
     return jax.dtypes.canonicalize_dtype(_numpy.float_dtype(x))
 
 
+def widest(x: Array) -> Any:
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
 def is_wide(x: Array) -> bool:
     return x.dtype in _numpy.WIDE
 

@@ -26,7 +26,11 @@ as_exact = as_array
 
 
 def float_dtype(x: Array) -> Any:
-    return np.float64 if x.dtype.kind in "iub" else x.dtype
+    return WIDE[1] if x.dtype.kind in "iub" else x.dtype
+
+
+def widest(x: Array) -> Any:
+    return WIDE[1]
 
 
 def is_wide(x: Any) -> bool:

@@ -39,6 +39,7 @@ from argrad._arrays._torch_views import on_numpy as on_numpy
 from argrad._arrays._torch_views import to_numpy as to_numpy
 from argrad._arrays._torch_views import view as view
 from argrad._arrays._torch_views import widen as widen
+from argrad._arrays._torch_views import widest as widest
 from argrad.errors import InputError
 
 xp = array_api_compat.torch
@@ -47,7 +48,10 @@ _MOST_SCRATCH = 2**13  # entries
 
 
 def as_array(value: Any, like: Tensor) -> Tensor:
-    return value if isinstance(value, Tensor) else as_exact(value, like).to(like.device)
+    if isinstance(value, Tensor):
+        return value
+    x = as_exact(value, like)
+    return (cast(x, widest(like)) if x.dtype is torch.float64 else x).to(like.device)
 
 
 def as_exact(value: Any, like: Tensor) -> Tensor:

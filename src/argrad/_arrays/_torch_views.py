@@ -17,7 +17,12 @@ PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def float_dtype(x: Tensor) -> torch.dtype:
-    return x.dtype if x.is_floating_point() else torch.float64
+    return x.dtype if x.is_floating_point() else widest(x)
+
+
+def widest(x: Tensor) -> torch.dtype:
+    """Apple's MPS has no float64, nor have most other accelerators."""
+    return torch.float64 if x.is_cpu or x.is_cuda or x.dtype is torch.float64 else torch.float32
 
 
 def is_wide(x: Tensor) -> bool:
@@ -29,7 +34,7 @@ def widen(x: Tensor) -> Tensor:
         return x
     if x.is_complex():
         raise InputError(f"Expected an array of real numbers, not of {x.dtype}.")
-    return x.float() if x.is_floating_point() else x.double()
+    return x.float() if x.is_floating_point() else x.to(widest(x))
 
 
 def cast(x: Tensor, dtype: torch.dtype) -> Tensor:

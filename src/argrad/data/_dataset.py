@@ -13,7 +13,8 @@ from argrad.data._labels import resumable
 from argrad.errors import InputError, check_count
 from argrad.problems import Problem
 from argrad.problems._base import check_problem, frozen_copy
-from argrad.problems._minimizer import prepare
+from argrad.problems._minimizer import Minimizer, prepare
+from argrad.problems._precision import FLOAT32_INTEGERS, holds, lost_in
 
 
 class DecisionDataset:
@@ -52,7 +53,7 @@ class DecisionDataset:
         self.problem = problem
         self.features = _stored(features, dtype) if features.dtype.kind == "f" else features.copy()
         self.costs = _stored(costs, dtype)
-        self.solutions = _stored(solutions, dtype)
+        self.solutions = _stored(solutions, _holding(solve, solutions, self.costs.dtype.name))
         self.objectives = _stored(solve.dot(costs, solutions)[:, None], dtype)
         self.data = dict(zip(data, solve.data, strict=True))
 
@@ -82,6 +83,15 @@ class DecisionDataset:
             return [self[index] for index in indices]  # a subclass may change each item
         register_collate(_Item, _gather)
         return _Items(self, indices)
+
+
+def _holding(solve: Minimizer, solutions: Any, dtype: str) -> str:
+    """`dtype`, or a wider one if that would round their integers."""
+    if (integers := solve.problem._integers) is None:
+        return dtype
+    is_wide_enough = holds(dtype, min(solve.largest(), FLOAT32_INTEGERS))
+    choices = (dtype if is_wide_enough else "float32", "float32", "float64")
+    return next(x for x in choices if not lost_in(x, solutions, integers).any())
 
 
 def _stored(array: Any, dtype: Any) -> Any:

@@ -19,7 +19,7 @@ class Layer(Method):
     ) -> Array:
         """The decisions for `pred`. Arguments are as for `Problem.solve`; `rng` draws any noise."""
         call, x, rule, constants = self._start(pred, rng, on_failure, data)
-        return call.backend.cast(call.backend.custom_gradient(rule, x, constants), call.dtype)
+        return call.decision(call.backend.custom_gradient(rule, x, constants))
 
     def vjp(
         self, pred: Any, *, rng: Any = None, on_failure: str = "raise", **data: Any
@@ -38,7 +38,7 @@ class Layer(Method):
             gradient = rule.backward(backend.stop_gradient(d), found[-1], x, *constants)
             return backend.cast(gradient, call.dtype)
 
-        return backend.cast(found[0], call.dtype), pullback
+        return call.decision(found[0]), pullback
 
     def _start(
         self, pred: Any, rng: Any, on_failure: str, data: dict[str, Any]

@@ -62,11 +62,11 @@ class Hull(Agent):
         if not found.answers.all_optimal:
             settle_failures(problem, asked, batch, costs, data, found.answers)
             result[np.isnan(found.answers.solutions)] = np.nan
-        with np.errstate(over="ignore"):  # loss scaling expects an infinity
-            result = result.astype(c.dtype).reshape(c.shape)
         if d is None:
             self._recent.keep(key, found, found.nbytes + 8 * costs.nbytes)
-        return (result,)
+            return (np.array(problem._like(c, result)),)
+        with np.errstate(over="ignore"):  # loss scaling expects an infinity
+            return (result.astype(c.dtype).reshape(c.shape),)
 
 
 def _method(problem: Problem) -> Callable[..., Nearest]:

@@ -12,9 +12,11 @@ from argrad.errors import InputError, check_choice, check_count
 from argrad.problems._failures import settle_failures
 from argrad.problems._minimizer import Minimizer, Request, parse_request, prepare
 from argrad.problems._on_gpu import GpuKernel, Trial, trial_costs, trusted, whole_numbers
+from argrad.problems._precision import FLOAT32_INTEGERS, HALF_PRECISION, check_held
 from argrad.solvers.answers import Answers, Floats, Status
 
 MOST_VARIABLES = 100_000_000
+_SOLVES = ("solve", "training", "perturbed")
 
 
 class SolveInfo(NamedTuple):
@@ -47,22 +49,26 @@ class Problem(Host):
     _is_final = False  # whether no other solver takes over from that kernel
     _suits_gpu = False  # whether that kernel never stalls, and needs only its scratch space
     _is_pooled = False  # whether a training solve may give less than the optimum
+    _integers: Any = None  # a mask of the entries not to round; None if no entry can be large
+    _largest = 0.0  # by the bounds, up to which size a solution's dtype must hold all integers
+    _has_known_bounds = True  # if not, each solution in half precision is checked
 
     def solve(self, costs: Any, *, on_failure: str = "raise", **data: Any) -> Array:
         """Optimal solutions, of the kind, shape and dtype of `costs`, and with no gradient.
 
+        A dtype that cannot hold an integer of the solution is widened, or else is an error.
         `data` overrides arrays of the constructor, for the whole batch or for each instance.
         A row that fails raises, or is NaN with on_failure="nan". With on_failure="incumbent",
         a row that runs out of time gives the best solution found.
         """
         if on_failure == "raise" and (w := self._directly(costs, data)) is not None:
             return w
-        backend, dtype, (costs,), solve = prepare(self, {"costs": costs}, on_failure, data)
-        return backend.cast(solve(solve.signed(costs)), dtype)
+        _, _, (costs,), solve = call = prepare(self, {"costs": costs}, on_failure, data)
+        return call.decision(solve(solve.signed(costs)))
 
     def solve_info(self, costs: Any, **data: Any) -> SolveInfo:
         """Like `solve`, with the objective, status and gap of each row. Never raises for a row."""
-        backend, dtype, operands, solve = prepare(self, {"costs": costs}, "raise", data)
+        backend, _, operands, solve = call = prepare(self, {"costs": costs}, "raise", data)
 
         def info(costs: Array, *data: Array) -> tuple[Array, ...]:
             outputs = (Output(self.shape), Output(integer=True), Output())
@@ -70,16 +76,16 @@ class Problem(Host):
             return w, solve.dot(costs, w), status, gap
 
         w, objectives, status, gap = evaluate(info, *operands, *solve.data)
-        cast = backend.cast
-        return SolveInfo(cast(w, dtype), cast(objectives, dtype), status, cast(gap, dtype))
+        w, cast = call.decision(w), backend.cast
+        return SolveInfo(w, cast(objectives, w.dtype), status, cast(gap, w.dtype))
 
     def decide(self, pred: Any, *, on_failure: str = "raise", **data: Any) -> Array:
         """The decisions for predicted costs: `solve`, after lifting them to `cost_floor`."""
         is_usual = on_failure == "raise" and self.cost_floor is None
         if is_usual and (w := self._directly(pred, data)) is not None:
             return w
-        backend, dtype, (pred,), solve = prepare(self, {"pred": pred}, on_failure, data)
-        return backend.cast(solve(solve.lift(solve.signed(pred))), dtype)
+        _, _, (pred,), solve = call = prepare(self, {"pred": pred}, on_failure, data)
+        return call.decision(solve(solve.lift(solve.signed(pred))))
 
     # What a kind of problem fills in.
 
@@ -96,6 +102,10 @@ class Problem(Host):
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
         """`_minimize`, knowing the request. Rows after one that will raise may be left FAILED."""
         return self._minimize(costs, data)
+
+    def _largest_with(self, data: dict[str, Array]) -> float:
+        """`_largest`, with any bounds in the call's data."""
+        return self._largest
 
     def _gpu_data(self, gpu: Gpu) -> Callable[[dict[str, Array]], Array] | None:
         """A function from the call's data, an int32 a row, to the kernel's; None for the host."""
@@ -165,7 +175,8 @@ class Problem(Host):
                 return False
             if given.shape + self.shape != x.shape:
                 return False
-        return bool(x.shape[-len(self.shape) :] == self.shape)
+        is_wide_enough = self._largest <= FLOAT32_INTEGERS or x.itemsize == 8
+        return bool(is_wide_enough and x.shape[-len(self.shape) :] == self.shape)
 
     def _per_row(self, name: str, data: dict[str, Any], rows: int) -> Any:
         """The call's data `name`, or else the constructor's."""
@@ -202,18 +213,33 @@ class Problem(Host):
         if self._suits_kernel(asked) and (w := self._kernel.solve_if_quick(x)) is not None:
             return (w,)
         batch, costs, data = self._flatten(asked, arrays)
+        if asked.job in HALF_PRECISION:
+            check_held(asked.job, x, self._integers, len(self.shape))
+            return (np.zeros(batch, x.dtype),)
+        if self._integers is not None:
+            costs = costs.astype(np.float64, copy=False)  # and so are the answers
         answers = self._serve(costs, data, asked)
-        solutions = answers.solutions.reshape(x.shape)
         if asked.job == "info":
             gap = np.where(answers.status == Status.OPTIMAL, 0.0, np.inf).astype(x.dtype)
             gap[list(answers.gaps)] = list(answers.gaps.values())
-            return solutions, answers.status.reshape(batch), gap.reshape(batch)
+            return (
+                self._like(x, answers.solutions),
+                answers.status.reshape(batch),
+                gap.reshape(batch),
+            )
         if not answers.all_optimal:
             settle_failures(self, asked, batch, costs, data, answers)
-        return (solutions,)
+        return (self._like(x, answers.solutions),)
+
+    def _like(self, x: Floats, solutions: Floats) -> Floats:
+        """Flat solutions in the shape and dtype of x, which must hold their integers."""
+        solutions = solutions.reshape(x.shape)
+        if solutions.dtype != x.dtype and self._integers is not None:
+            check_held(x.dtype.name, solutions, self._integers, len(self.shape))
+        return solutions.astype(x.dtype, copy=False)
 
     def _suits_kernel(self, asked: Request) -> bool:
-        return not (asked.data_ranks or asked.job in ("info", "check") or self._kernel is None)
+        return asked.job in _SOLVES and not asked.data_ranks and self._kernel is not None
 
     def shortcut(self, request: str) -> tuple[int, int] | None:
         return self._kernel.shortcut() if self._suits_kernel(parse_request(request)) else None

@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from argrad._arrays import Array, Output
+from argrad._arrays import Array, Output, as_numpy, backend_of
 from argrad.errors import InputError, check_positive
 from argrad.problems._base import Problem, check_shape, frozen_copy
 from argrad.problems._minimizer import Minimizer, parse_request
+from argrad.problems._precision import FLOAT32_INTEGERS
 from argrad.solvers.answers import Answers, Floats, Status
 
 if TYPE_CHECKING:
     from argrad.solvers.linear.solver import LinearSolver
     from argrad.solvers.program import Program
+
+_NO_LIMIT = 1e20  # as for solvers and file formats
 
 
 class MILP(Problem):
@@ -112,11 +115,21 @@ class MILP(Problem):
             offset=float(offset),
             names=names,
             _solver=LinearSolver(program, typical, time_limit, gap),
+            _integers=kinds == 1,
+            _largest=_largest(np.array([lower, upper]), kinds == 1),
         )
 
     @property
     def _kernel(self) -> Any:
         return self._solver.kernel
+
+    def _largest_with(self, data: dict[str, Array]) -> float:
+        largest = self._largest
+        for x in [data[name] for name in ("lower", "upper") if name in data]:
+            is_known = type(x) is np.ndarray or backend_of(x).is_plain((x,))
+            own = _largest(as_numpy(x), self._integers) if is_known else FLOAT32_INTEGERS
+            largest = max(largest, own)
+        return largest
 
     def _bounds(self, data: dict[str, Any]) -> list[Floats]:
         """Row lower, row upper, lower and upper, with this data, which may be a batch."""
@@ -175,6 +188,13 @@ class MILP(Problem):
             f"<MILP: {self.sense} over {self._size} variables{shown and f' ({shown})'}, "
             f"{int(self.integrality.sum())} of them integer, with {len(self.rhs)} constraints>"
         )
+
+
+def _largest(bounds: Floats, integers: Any) -> float:
+    """A variable that is continuous or has no bound asks for float32 at most."""
+    sizes = abs(bounds.astype(np.float64))
+    is_counted = integers & (sizes < _NO_LIMIT)
+    return float(np.where(is_counted, sizes, np.fmin(sizes, FLOAT32_INTEGERS)).max(initial=0.0))
 
 
 def _objective(costs: Any, offset: Any, shape: tuple[int, ...]) -> Floats | None:

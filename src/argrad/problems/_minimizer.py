@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, namespace, unify
 from argrad.errors import ArgradError, InputError, check_choice, row_name
+from argrad.problems._precision import FLOAT32_INTEGERS, holds, name_of
 
 if TYPE_CHECKING:
     from argrad.problems._base import Problem
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 class Request(NamedTuple):
     """What a host call asks of a problem. It travels as text, which a torch graph can hold."""
 
-    job: str  # "solve", "training", "perturbed", "info" or "check"
+    job: str  # "solve", "training", "perturbed", "info", "check", or a dtype to fit into
     on_failure: str
     data_ranks: tuple[tuple[str, int], ...]
 
@@ -93,6 +94,11 @@ class Minimizer:
 
     def _named_ranks(self) -> tuple[tuple[str, int], ...]:
         return parse_request(self.request("")).data_ranks
+
+    def largest(self) -> float:
+        """Up to which size the dtype of a solution must hold every integer."""
+        names = [name for name, _ in self._named_ranks()] if self.data else []
+        return self.problem._largest_with(dict(zip(names, self.data, strict=True)))
 
     def replacing(self, name: str, x: Array) -> Minimizer:
         """With x for the data `name`."""
@@ -213,6 +219,16 @@ class Call(NamedTuple):
     operands: tuple[Array, ...]  # all float32, or all float64
     solve: Minimizer
 
+    def decision(self, w: Array) -> Array:
+        """Solutions in the dtype of the results, unless the bounds ask for a wider one."""
+        problem = self.solve.problem
+        if w.dtype == self.dtype or not holds(self.dtype, self.solve.largest()):
+            return w
+        if not problem._has_known_bounds:
+            (zeros,) = self.solve.ask(name_of(self.dtype), w, (Output(),))
+            w = w + zeros[(..., *[None] * len(problem.shape))]  # or a compiler drops the call
+        return self.backend.cast(w, self.dtype)
+
 
 def _are_ready(arrays: tuple[Any, ...], shape: tuple[int, ...]) -> bool:
     """The usual training step, whose arrays need nothing done to them."""
@@ -225,12 +241,27 @@ def _are_ready(arrays: tuple[Any, ...], shape: tuple[int, ...]) -> bool:
     return True
 
 
+def _widened(name: str, x: Array, rank: int) -> Array:
+    """Integer costs are exact. Where there is no float64, float32 must not change them."""
+    backend = backend_of(x)
+    wide = backend.widen(x)
+    if wide.dtype.itemsize == 8 or backend.float_dtype(x) == x.dtype or x.dtype.itemsize < 4:
+        return wide
+    message = (
+        f"{name}: {{row}} has an integer that float32 cannot hold, and here there is no float64. "
+        "Cast it to float32 if rounding will do, or use the CPU (in JAX, with jax_enable_x64)."
+    )
+    faults = (backend.cast(wide, x.dtype) != x).sum(tuple(range(-rank, 0))) > 0
+    return backend.refuse(wide, faults, message)
+
+
 def prepare(
     problem: Problem, operands: dict[str, Any], on_failure: str, data: dict[str, Any]
 ) -> Call:
     """Check the arguments of a call. Each of `operands` is a batch of the problem's shape."""
     given = tuple(operands.values())
-    if on_failure == "raise" and not data and _are_ready(given, problem.shape):
+    is_usual = on_failure == "raise" and not data and problem._largest <= FLOAT32_INTEGERS
+    if is_usual and _are_ready(given, problem.shape):
         return Call(backend_of(given[0]), given[0].dtype, given, Minimizer(problem, "raise", ""))
     check_choice("on_failure", on_failure, ("raise", "nan", "incumbent"))
     backend, arrays, data_arrays = unify(given, tuple(data.values()))
@@ -253,12 +284,11 @@ def prepare(
         ranks += f"\n{name}:{len(own)}"
         is_full = array.ndim == len(batch + own)  # broadcasting costs more than a small solve
         batched.append(array if is_full else namespace(array).broadcast_to(array, batch + own))
-    wide = [backend.widen(array) for array in arrays]
+    solve = Minimizer(problem, on_failure, ranks, tuple(batched))
+    wide = [_widened(*pair, len(problem.shape)) for pair in zip(operands, arrays, strict=True)]
     # Predicted and true costs keep their precision; solutions do not add any.
     common = wide[0 if len(wide) == 1 or wide[0].dtype.itemsize == 8 else 1].dtype
-    return Call(
-        backend,
-        backend.float_dtype(arrays[0]),
-        tuple([backend.cast(array, common) for array in wide]),
-        Minimizer(problem, on_failure, ranks, tuple(batched)),
-    )
+    if common.itemsize < 8 and problem._integers is not None and solve.largest() > FLOAT32_INTEGERS:
+        common = backend.widest(wide[0])
+    cast = tuple([backend.cast(array, common) for array in wide])
+    return Call(backend, backend.float_dtype(arrays[0]), cast, solve)

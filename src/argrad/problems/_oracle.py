@@ -32,6 +32,8 @@ class Oracle(Problem):
     solve_one: Callable[..., Any]
     batched: bool
     version: str | None
+    _integers = True  # any whole number that it returns may be meant as an integer
+    _has_known_bounds = False
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from argrad._arrays import Array
 from argrad.problems._base import Problem, frozen_copy
 from argrad.problems._milp import MILP
 from argrad.problems._minimizer import Minimizer
+from argrad.problems._precision import FLOAT32_INTEGERS
 from argrad.solvers.answers import Answers, Floats, Integers, Status
 
 
@@ -34,6 +35,8 @@ class Partial(Problem):
             index=index,
             unit=unit,
             _kept=kept,
+            _integers=np.append(whole._integers[index], [False] * bool(kept.any())) == 1,
+            _largest=max(whole._largest, FLOAT32_INTEGERS),
         )
 
     def whole_costs(self, costs: Floats, sign: float = 1.0) -> Floats:

@@ -7,6 +7,8 @@ from argrad.problems._base import Problem, check_problem
 from argrad.problems._minimizer import EVERY_ROW, Minimizer
 from argrad.solvers.answers import Answers, Floats, Status
 
+_SHARED = ("cost_floor", "_integers", "_largest", "_has_known_bounds")
+
 
 class Wrapper(Problem):
     """Takes all but `_serve` from `problem`, public attributes included."""
@@ -15,11 +17,14 @@ class Wrapper(Problem):
 
     def _wrap(self, problem: Problem, **attributes: Any) -> None:
         check_problem(problem)
-        attributes.update(problem=problem, cost_floor=problem.cost_floor)
+        attributes.update({name: getattr(problem, name) for name in _SHARED}, problem=problem)
         self._define((), problem.shape, problem.sense, **attributes)
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
         return self._serve(costs, data, EVERY_ROW)
+
+    def _largest_with(self, data: dict[str, Array]) -> float:
+        return self.problem._largest_with(data)
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         return self.problem._explain(status, data)

@@ -199,7 +199,7 @@ def _solve_rows(
 def _if_quick(
     plan: Integers, costs: Floats, solutions: Floats, sign: float, data: Floats, memory: Floats
 ) -> bool:
-    """Whether it solved every row of the flat `costs`."""
+    """Whether it solved every row of the flat `costs`, and float32 has rounded no integer."""
     rows = len(costs) // plan[1]
     if not 0 < rows * plan[_NS_PER_ROW] < INLINE_NS:
         return False
@@ -207,7 +207,11 @@ def _if_quick(
     status, began = np.empty(rows, np.int32), now()
     outcome = _solve_rows(plan, batch, sign, data, out, status, memory, 0, rows, 0)
     plan[_NS_PER_ROW] = 1 + (now() - began) // rows
-    return outcome == (0, rows)
+    may_be_rounded = False
+    if solutions.itemsize == 4:
+        for j in range(len(solutions)):
+            may_be_rounded |= abs(solutions[j]) >= np.float32(2**24)
+    return outcome == (0, rows) and not may_be_rounded
 
 
 def _shortcut(plan_at: int, count: int, itemsize: int, batch_at: int, out_at: int) -> int:

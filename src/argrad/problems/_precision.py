@@ -1,0 +1,42 @@
+"""Keeps the integers of a solution from being rounded to the dtype of its costs."""
+
+from typing import Any
+
+import numpy as np
+
+from argrad.errors import InputError, row_name
+from argrad.solvers.answers import Floats
+
+# The bits of the significand, and the largest number.
+_FORMATS = {"bfloat16": (8, 3.38e38), "float16": (11, 65504.0), "float32": (24, 3.4e38)}
+FLOAT32_INTEGERS = 2**24  # it holds all up to this
+HALF_PRECISION = ("bfloat16", "float16")
+
+
+def name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def holds(dtype: Any, largest: float) -> bool:
+    """Whether a float dtype has every integer up to `largest`."""
+    return bool(largest <= 2 ** _FORMATS.get(name_of(dtype), (53, 0))[0])
+
+
+def lost_in(dtype: str, w: Floats, integers: Any = True) -> Any:
+    """Which entries overflow in `dtype`, or are whole numbers among `integers` that it rounds."""
+    bits, most = _FORMATS.get(dtype, (53, np.inf))
+    if not (is_large := abs(w) > 2**bits).any():
+        return is_large
+    digits = np.frexp(w)[0] * 2.0**bits
+    return (integers & (w == np.rint(w)) & (digits != np.rint(digits))) | (abs(w) > most)
+
+
+def check_held(dtype: str, w: Floats, integers: Any, rank: int) -> None:
+    if (lost := lost_in(dtype, w, integers)).any():
+        place = tuple(np.argwhere(lost)[0].tolist())
+        raise InputError(
+            f"The solution of {row_name(place[:-rank])} has {w[place]:.17g} at "
+            f"{list(place[-rank:])}, which {dtype} cannot hold. Pass the costs in float64 (in JAX, "
+            "with jax_enable_x64).",
+            place[:-rank],
+        )
