@@ -178,6 +178,18 @@ def test_format_order_and_spelling_change_nothing():
         np.testing.assert_array_equal(prepared(name).labels["y"], clean.labels["y"])
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_both_commands_take_a_table_from_excel_and_answer_in_kind(encoding):
+    past = load("past.csv").replace("a", "Crème")
+    past.to_csv("past.csv", sep=";", decimal=",", encoding=encoding, index=False)
+    run(f"fit {LONG} {PACK} -o m {QUICK}")
+    run("decide m past.csv -o out.csv")
+    assert Path("out.csv").read_bytes().startswith("day;job;decision".encode(encoding))
+    got = pd.read_csv("out.csv", sep=";", encoding=encoding, dtype={"job": str})
+    best = cases.best(cases.packings(HOURS, 8), past.profit.to_numpy().reshape(DAYS, 4), "max")
+    assert (got.job.tolist(), got.decision.tolist()) == (past.job.tolist(), best.ravel().tolist())
+
+
 def test_nothing_leaks_from_ids_targets_or_held_out_rows():
     past = load("past.csv")
     past["day"], past["w"] = np.repeat(np.arange(DAYS), 4), np.repeat(1 + np.arange(DAYS), 4)
@@ -266,7 +278,7 @@ def test_a_fault_of_the_table_is_named(change, message):
         (f"{LONG} {PACK} --weight 1 --capacity hours", r"row \d+: .* must be the same throughout"),
         (f"{LONG} {PACK} --feature profit", "would leak"),
         (f"{LONG} {PACK} --ignore wether", "row 1: there is no column 'wether'"),
-        (f"{LONG} {PACK} --time weather", "row 2: .* not a date"),
+        (f"{LONG} {PACK} --time weather", "row 2: .* neither a date nor a period"),
         (f"{LONG} {PACK} --figure m", "would overwrite"),
         (f"{LONG} {PACK} --figure m.docx", "ending of m.docx"),
         (f"{LONG} {PACK} -o past.csv", "would overwrite"),

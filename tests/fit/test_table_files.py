@@ -107,7 +107,8 @@ def test_dates_in_doubt_or_at_odds_are_named(read):
         ("id,xs\na,1", "row 1: there is no column 'x'. Did you mean 'xs'"),
         ("id,x\n", "no rows"),
         ("", "is empty"),
-        ("id,x\né,1".encode("cp1252"), "--encoding"),
+        ("id,x\nŤ,1".encode("cp1250"), "--encoding"),
+        (b"\xef\xbb\xbfid,x\n\xe9,1", "not utf-8 text"),
         ("id,x\na,1".encode("utf-16-le"), "--encoding"),
     ],
 )
@@ -120,8 +121,46 @@ def test_a_fault_is_named_with_its_row(read, text, message):
         use(read(text))
 
 
+@pytest.mark.parametrize(
+    ("start", "encoding", "separator"),
+    [
+        *(("", "utf-8", ","), ("\ufeff", "utf-8", ";"), ("", "cp1252", ";")),
+        *(
+            ("\ufeff", "utf-16-le", "\t"),
+            ("\ufeff", "utf-16-be", ","),
+            ("sep=|\r\n", "cp1252", "|"),
+        ),
+    ],
+)
+def test_text_needs_no_option_and_is_written_as_it_came(read, tmp_path, start, encoding, separator):
+    content = (start + "id,x\r\nCafé \u2013 5 €,1\r\nGröße,2\r\n".replace(",", separator)).encode(
+        encoding
+    )
+    table = read(content)
+    assert list(table.text("id")) == ["Café \u2013 5 €", "Größe"]
+    assert ("cp1252, which gives 'Café" in "".join(table.notes)) == (encoding == "cp1252")
+    files.write(pd.DataFrame(table.cells), tmp_path / "out.csv", table)
+    assert (tmp_path / "out.csv").read_bytes() == content
+
+
+def test_an_accent_that_the_table_lacked_still_shows_in_excel(read, tmp_path):
+    frame, path = pd.DataFrame({"id": ["Łé"], "x": [0.5]}), tmp_path / "out.csv"
+    files.write(frame, tmp_path / "t.xlsx")
+    workbook = files.read(tmp_path / "t.xlsx", ["id"], Spelling())
+    for source in (workbook, read("id,x\na,1"), read("id\tx\na\t1".encode("utf-16"), "t.txt")):
+        files.write(frame, path, source)
+        assert path.read_bytes() == "id,x\r\nŁé,0.5\r\n".encode("utf-8-sig")
+    with pytest.raises(InputError, match=r"has no 'Ł'\. Write \.xlsx"):
+        files.write(frame, path, read("id,x\né,1".encode("cp1252")))
+
+
+def test_a_long_table_loses_no_row_between_runs_of_text(read):
+    table = read("id,x\r\n" + "".join(f'"{"a" * 999}\nb",{i}\r\n' for i in range(2500)))
+    assert table.numbers("x").tolist() == list(range(2500))
+
+
 def test_encodings_damage_and_limits(read, monkeypatch):
-    assert list(read("id,x\né,1".encode("cp1252"), encoding="cp1252").text("id")) == ["é"]
+    assert list(read("id,x\nŁ,1".encode("cp1250"), encoding="cp1250").text("id")) == ["Ł"]
     for name in ("t.xlsx", "t.parquet"):
         with pytest.raises(InputError, match="damaged"):
             read("id,x\na,1", name)
@@ -172,9 +211,9 @@ def test_ids_come_back_as_they_were(suffix, tmp_path):
         assert list(as_text(table.cells[name])) == list(as_text(frame[name]))
 
 
-def test_text_never_becomes_a_formula(tmp_path):
+def test_text_never_becomes_a_formula(read, tmp_path):
     frame = pd.DataFrame({"=A1": ["=1+1", "@x", " -2+3", "-2"], "n": np.arange(4) - 0.5})
-    assert files.write(frame, tmp_path / "t.csv", ";", ",") == 4
+    assert files.write(frame, tmp_path / "t.csv", read("id;x\na;0,5")) == 4
     assert list(csv.reader((tmp_path / "t.csv").read_text().splitlines(), delimiter=";")) == [
         *(["'=A1", "n"], ["'=1+1", "-0,5"], ["'@x", "0,5"], ["' -2+3", "1,5"], ["-2", "2,5"])
     ]

@@ -11,7 +11,7 @@ import vrplib
 
 import argrad as ag
 from argrad import routing
-from argrad.routing import _stops, _tsplib
+from argrad.routing import _solutions, _stops, _tsplib
 
 TOUR = "TYPE : TSP\nDIMENSION : 3\nEDGE_WEIGHT_TYPE : EUC_2D\nNODE_COORD_SECTION\n"
 TOUR += "1 0 0\n2 1.2 1.2\n3 0 2.5\nEOF\n"
@@ -56,7 +56,7 @@ def test_published_solutions_have_the_published_lengths(name, solutions):
         np.testing.assert_array_equal(instance.matrix()[apart], expected["distances"][apart])
         best = path.with_suffix(".opt.tour" if name == "tsplib" else ".sol")
         if best.exists():
-            order = _tsplib.read_solution(instance, best)
+            order = _solutions.read_solution(instance, best)
             assert instance.lengths(order[None]) == expected["optimum"]
             solutions -= 1
     assert solutions == 0
@@ -109,7 +109,7 @@ def test_nodes_go_by_their_ids_and_the_depot_comes_first(read, tmp_path):
     assert (instance.demands.tolist(), instance.vehicles) == ([[0, 4, 10, 3]], 2)
     routing.write(instance, [0, 1, 3, 0, 2, 0], tmp_path / "a.sol")
     assert vrplib.read_solution(tmp_path / "a.sol") == {"routes": [[0, 3], [1]], "cost": 22}
-    assert _tsplib.read_solution(instance, tmp_path / "a.sol").tolist() == [0, 1, 3, 0, 2]
+    assert _solutions.read_solution(instance, tmp_path / "a.sol").tolist() == [0, 1, 3, 0, 2]
     routing.write(instance, [0, 1, 3, 0, 2], tmp_path / "a.csv")
     assert pd.read_csv(tmp_path / "a.csv")["node"].tolist() == [3, 1, 4, 3, 2]
     changed = read(FLEET, capacity=20, vehicles=1)
@@ -139,7 +139,7 @@ def test_a_tour_file_has_the_ids_and_the_length(tmp_path):
         ("VEHICLES", "CAPACITY", "CAPACITY is there twice"),
         ("CAPACITY : 10", "", "CAPACITY is missing"),
         ("VEHICLES : 2", "VEHICLES : 2.5", "VEHICLES must be an integer"),
-        ("EUC_2D", "EUC_3D", "EUC_3D is not supported"),
+        ("EUC_2D", "SPECIAL", "SPECIAL is not supported"),
         ("3\n-1", "3\n1\n-1", "DEPOT_SECTION has '3 1'"),
         ("3\n-1", "5\n-1", "DEPOT_SECTION has '5'"),
         ("DIMENSION : 4", "DIMENSION : 5", "12 numbers, where 15 are due"),

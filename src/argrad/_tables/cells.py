@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from argrad._tables import periods
+from argrad._tables.text import Dialect
 from argrad.errors import InputError, require
 from argrad.solvers.answers import Floats, Integers
 
@@ -30,10 +32,11 @@ _NO_VALUE = "|n/?a|nan|null|none|[-+]?inf(inity)?|[-?.\u2013\u2014]|#.*[a!?]"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"((,? |t)\d{1,2}:\d\d.*)?"
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)\b"
+_END = r"/\d{4}-\d\d-\d\d$"  # of an interval, which is how pandas writes a week
 _DATE = (
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_DAY_AND_MONTH[1:]}|([a-z]+,? )?"
     rf"(\d\d?(\.|st|nd|rd|th)?[- ]?{_MONTH}|{_MONTH} \d\d?(st|nd|rd|th)?)"
-    rf",?[- ]?(\d{{4}}|\d\d)){_TIME}"
+    rf",?[- ]?(\d{{4}}|\d\d))({_END}|{_TIME})"
 )
 _ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d:?\d\d)$"
 
@@ -43,7 +46,7 @@ class Spelling:
     """What a file may leave in doubt. None is for the file to show."""
 
     sheet: str | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
     decimal: str | None = None  # "." or ","
     dates: str | None = None  # "dmy" or "mdy"
     headings: tuple[str, ...] = ()  # for a file that starts with this many numbers, and no header
@@ -93,9 +96,14 @@ class Table:
     cells: dict[str, Any]
     rows: Integers
     header_row: int | None
-    separator: str | None
+    dialect: Dialect | None  # of a text file
     spelling: Spelling
     _parsed: dict[str, Floats] = field(default_factory=dict)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of how the file was read."""
+        return [self.dialect.note] if self.dialect and self.dialect.note else []
 
     def refuse(self, place: Any, fault: str) -> NoReturn:
         raise InputError(f"{self.name}, row {self.rows[place]}: {fault}")
@@ -155,7 +163,7 @@ class Table:
         sample = sample[~sample.str.fullmatch(_NO_VALUE)]
         if sample.isin(_TRUTH).all():
             return "number"
-        if sample.str.fullmatch(_DATE).mean() > 0.5:
+        if sample.str.fullmatch(_DATE).mean() > 0.5 or periods.are_seasonal(text):
             return "date"
         bare = _bare(sample)
         is_number = bare.str.fullmatch("|".join(_NUMBER.values())).mean() > 0.5
@@ -214,10 +222,16 @@ class Table:
         if any((votes := _votes(sample)).values()):
             return max(votes, key=votes.__getitem__)
         has_comma = sample.str.fullmatch(r"[-+]?[0-9]+,[0-9]+").any()
-        return "." if self.separator == "," and not has_comma else None
+        return "." if self.dialect and self.dialect.separator == "," and not has_comma else None
+
+    def moments(self, column: str) -> Any:
+        """Values in the order of time."""
+        if self.kind(column) == "number" and not periods.are_disguised(self.text(column)):
+            return self.numbers(column)
+        return self.dates(column, local=False)
 
     def dates(self, column: str, *, local: bool = True) -> Any:
-        """As datetime64: the time on the wall, or else the instant."""
+        """As datetime64: the time on the wall, or else the instant. A period is its first day."""
         whole = self.text(column)
         if self._holds_serials(column):
             seconds = np.round(86400 * _floats(whole.str.replace(",", ".")))
@@ -225,7 +239,14 @@ class Table:
         codes, distinct = pd.factorize(whole)
         text = pd.Series(distinct)
         is_date = text.str.lower().str.fullmatch(_DATE).to_numpy()
-        self._check(column, whole, is_date[codes], "which is not a date. Write it as 2024-12-31.")
+        if not is_date.all():
+            if is_date.mean() > 0.5 and not periods.are_all(text):
+                fault = "which is not a date. Write it as 2024-12-31."
+                self._check(column, whole, is_date[codes], fault)
+            days, fault = periods.first_days(distinct)
+            self._check(column, whole, ~np.isnat(days)[codes], fault)
+            return days[codes]
+        text = text.str.replace(_END, "", regex=True)
         if local:
             text = text.str.replace(_ZONE, r"\1", regex=True)
         if (is_short := text.str.match(_DAY_AND_MONTH)).any():

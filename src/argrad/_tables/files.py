@@ -1,6 +1,5 @@
 """Tables from and to CSV, TSV, Excel and Parquet files."""
 
-import codecs
 import csv
 import itertools
 import re
@@ -10,6 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import date, time, timedelta
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ import numpy as np
 from argrad._files import replacing
 from argrad._tables import FORMATS
 from argrad._tables.cells import Spelling, Table, as_text, fold, listing, pattern, pd, spell
+from argrad._tables.text import USUAL, Dialect, decoded, lines_of
 from argrad.errors import ArgradError, InputError, require
 
 MOST_BYTES = 2**31  # unpacked, for a workbook
@@ -35,6 +36,8 @@ def format_of(path: Path, *, to_write: bool = False) -> str:
     suffix = path.suffix.lower()
     if suffix not in FORMATS or (to_write and suffix == ".xlsm"):
         raise InputError(f"{path}: a table's name must end in .csv, .tsv, .xlsx or .parquet.")
+    if FORMATS[suffix] == "excel":
+        require("openpyxl", "tables")
     return FORMATS[suffix]
 
 
@@ -48,11 +51,6 @@ def read(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
         raise
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {spelling.encoding} text. Save it as CSV UTF-8, or name its encoding, "
-            "as in --encoding cp1252 or --encoding utf-16."
-        ) from error
     except (
         *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError),
         *(LookupError, SyntaxError, TypeError, ValueError),
@@ -75,11 +73,8 @@ def _check_size(path: Path, size: int, most: int, unit: str) -> None:
 
 
 def _read_text(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
-    try:
-        is_utf8 = codecs.lookup(spelling.encoding).name == "utf-8"
-        file = path.open(encoding="utf-8-sig" if is_utf8 else spelling.encoding, newline="")
-    except LookupError:
-        raise InputError(f"There is no encoding {spelling.encoding!r}. Try cp1252.") from None
+    encodings = (spelling.encoding,) if spelling.encoding else USUAL
+    text, dialect = decoded(path, path.read_bytes(), encodings, "tables")
 
     def rows(lines: Any, separator: str, strict: bool) -> Rows:
         reader, ended = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
@@ -94,16 +89,15 @@ def _read_text(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
                 message = f"{path}, row {ended + 1}: {error}. Is a quote left open?"
                 raise InputError(message) from error
 
-    with file:
-        top = list(itertools.islice(file, _TOP))
-        if "\0" in "".join(top):
-            raise UnicodeError
-        headers = {mark: _header(rows(top, mark, False), wanted, spelling) for mark in ",;\t| "}
-        if headers[" "][2]:  # spaces part bare numbers only
-            del headers[" "]
-        separator = max(headers, key=headers.__getitem__)
-        every = rows(itertools.chain(top, file), separator, True)
-        return _collect(path, every, headers[separator][2], separator, spelling)
+    top = list(itertools.islice(lines := lines_of(text), _TOP))
+    headers = {mark: _header(rows(top, mark, False), wanted, spelling) for mark in ",;\t| "}
+    if headers[" "][2]:  # spaces part bare numbers only
+        del headers[" "]
+    separator = max(headers, key=headers.__getitem__)
+    every = rows(itertools.chain(top, lines), separator, True)
+    has_hint = top[0].strip('"\r\n') == f"sep={separator}"
+    dialect = replace(dialect, separator=separator, has_hint=has_hint)
+    return _collect(path, every, headers[separator][2], dialect, spelling)
 
 
 def _check_quotes(path: Path, row: int, cells: list[str], separator: str) -> None:
@@ -189,7 +183,9 @@ def _headings(path: Path, cells: list[Any], where: str = "") -> list[str]:
     return headings
 
 
-def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spelling) -> Table:
+def _collect(
+    path: Path, rows: Rows, start: int, dialect: Dialect | None, spelling: Spelling
+) -> Table:
     """From row -`start` on. Empty rows, repeats of the header and unnamed columns are left out."""
     rows = itertools.chain([(0, list(spelling.headings))], rows)
     header_row, header = next(((row, cells) for row, cells in rows if row == -start), (0, []))
@@ -199,6 +195,7 @@ def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spell
     last = max(place for place, heading in enumerate(headings) if heading)
     parts: list[list[Any]] = [[] for _ in headings]
     numbers: list[int] = []
+    separator = dialect.separator if dialect else None
 
     def kept() -> Iterator[list[Any]]:
         for row, cells in rows:
@@ -220,7 +217,7 @@ def _collect(path: Path, rows: Rows, start: int, separator: Any, spelling: Spell
             part.append(pd.Series(chunk[place::width], dtype="str" if separator else object))
     named = [(name, part) for name, part in zip(headings, parts, strict=True) if name and part]
     columns = {name: _joined(part) for name, part in named}
-    return Table(str(path), columns, np.array(numbers), header_row, separator, spelling)
+    return Table(str(path), columns, np.array(numbers), header_row, dialect, spelling)
 
 
 def _is_blank(cells: list[Any]) -> bool:
@@ -231,8 +228,11 @@ def _joined(parts: list[Any]) -> Any:
     return pd.concat(parts, ignore_index=True).infer_objects()
 
 
-def write(frame: Any, path: Path, separator: str | None = None, mark: str | None = None) -> int:
-    """Returns how many cells got an apostrophe, without which a spreadsheet would run them."""
+def write(frame: Any, path: Path, source: Table | None = None) -> int:
+    """Text is saved as the `source` was.
+
+    Returns how many cells got an apostrophe, without which a spreadsheet would run them.
+    """
     kind, guarded = format_of(path, to_write=True), 0
     with replacing(path) as unfinished:
         if kind == "parquet":
@@ -243,11 +243,7 @@ def write(frame: Any, path: Path, separator: str | None = None, mark: str | None
         elif kind == "excel":
             _write_excel(frame, path, unfinished)
         else:
-            if path.suffix.lower() == ".tsv":
-                separator = "\t"
-            elif separator != ";":
-                separator, mark = ",", "."
-            guarded = _write_text(frame, unfinished, separator, mark or ".")
+            guarded = _write_text(frame, path, unfinished, source)
     return guarded
 
 
@@ -265,7 +261,15 @@ def free_name(name: str, taken: Any) -> str:
     return free_name(f"{name}_", taken) if name in taken else name
 
 
-def _write_text(frame: Any, path: Path, separator: str, mark: str) -> int:
+def _write_text(frame: Any, path: Path, unfinished: Path, source: Table | None) -> int:
+    dialect, decimal = Dialect(), None
+    if source and source.dialect:
+        dialect, decimal = source.dialect, source.mark
+    elif source and format_of(Path(source.name)) == "excel":
+        dialect = Dialect(has_bom=None)
+    dialect = dialect.saved_as(path.suffix.lower(), decimal)
+    separator = dialect.separator
+    mark = "." if separator == "," else decimal or ("," if separator == ";" else ".")
     columns, guarded = [], 0
     for name, cells in frame.items():
         text = as_text(cells)
@@ -275,8 +279,18 @@ def _write_text(frame: Any, path: Path, separator: str, mark: str) -> int:
         is_risky = text.str.match(_FORMULA) & ~text.str.fullmatch(r"[-+]?[0-9.,]+(e[-+]?[0-9]+)?")
         columns.append(text.where(~is_risky, "'" + text))
         guarded += int(is_risky.sum())
+    if (has_bom := dialect.has_bom) is None:
+        has_bom = not all(text.str.isascii().all() for text in columns)
     whole = pd.concat(columns, axis=1, ignore_index=True)
-    whole.to_csv(path, sep=separator, header=False, index=False, lineterminator="\r\n")
+    try:
+        with unfinished.open("w", encoding=dialect.encoding, newline="") as file:
+            file.write("\ufeff" * has_bom + f"sep={separator}\r\n" * dialect.has_hint)
+            whole.to_csv(file, sep=separator, header=False, index=False, lineterminator="\r\n")
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{path}: {dialect.encoding}, the table's encoding, has no "
+            f"{error.object[error.start]!r}. Write .xlsx instead, or save the table as CSV UTF-8."
+        ) from error
     return guarded
 
 

@@ -9,6 +9,7 @@ from argrad import plot
 from argrad._cluster import connected
 from argrad._console import output, progress
 from argrad._files import check_writable
+from argrad._tables.suffixes import check_suffix
 from argrad.cli._options import (
     Checkpoint,
     Dates,
@@ -59,7 +60,7 @@ def fit(
     feature: Annotated[Texts, _column("COL", "Use only these features. Repeat.")] = None,
     categorical: Annotated[Texts, _column("COL", "Its numbers are codes. Repeat.")] = None,
     time: Annotated[
-        Text, _column("COL", "Dates or numbers: hold out the latest instances, not random ones.")
+        Text, _column("COL", "Dates, periods or numbers: hold out the latest instances.")
     ] = None,
     sample_weight: Annotated[Text, _column("COL", "How much an instance counts.")] = None,
     weight: Annotated[
@@ -93,7 +94,7 @@ def fit(
     scheduler: Scheduler = None,
     checkpoint: Checkpoint = None,
     sheet: Sheet = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     decimal: Decimal = None,
     dates: Dates = None,
     as_json: Json = False,
@@ -116,6 +117,7 @@ def fit(
     """
     check_choice("--sense", sense, ("min", "max", None))
     check_writable(path, table, problem)
+    check_suffix(path, "a model, for argrad decide", ".model", ".zip")
     check_extras(plot=figure, cluster=scheduler, tables=True)
     if figure:
         plot.check(figure, table, problem, path)
@@ -152,7 +154,7 @@ def decide(
     table: Annotated[Path, typer.Argument(help="The instances to decide.")],
     path: Annotated[Path, _file("TABLE", "A .csv, .tsv, .xlsx or .parquet.", "--output", "-o")],
     sheet: Sheet = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     decimal: Decimal = None,
     dates: Dates = None,
     as_json: Json = False,
@@ -177,7 +179,7 @@ def decide(
         show(*notes, output=path)
 
 
-def _spelling(sheet: Text, encoding: str, decimal: Text, dates: Text) -> Any:
+def _spelling(sheet: Text, encoding: Text, decimal: Text, dates: Text) -> Any:
     check_choice("--decimal", decimal, (".", ",", None))
     check_choice("--dates", dates, ("dmy", "mdy", None))
     require("pyarrow", "tables")

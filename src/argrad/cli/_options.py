@@ -26,7 +26,9 @@ def options_of(panel: str) -> Any:
 
 _reading = options_of("If a table leaves a doubt")
 Sheet = Annotated[str | None, _reading("NAME", "The sheet of a workbook.")]
-Encoding = Annotated[str, _reading("NAME", "Of a CSV or TSV file, such as cp1252 or utf-16.")]
+Encoding = Annotated[
+    str | None, _reading("NAME", "Of text that is not UTF-8, UTF-16 or cp1252, such as cp1250.")
+]
 Decimal = Annotated[str | None, _reading(".|,", "The decimal mark, for numbers such as 1,234.")]
 Dates = Annotated[str | None, _reading("dmy|mdy", "The order in dates such as 01/02/2024.")]
 

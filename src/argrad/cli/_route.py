@@ -19,6 +19,14 @@ app.add_typer(_route_train.app)
 
 Capacity = Annotated[float | None, Option(help="Of each vehicle, in place of the file's.")]
 Vehicles = Annotated[int | None, Option(help="The most vehicles, in place of the file's.")]
+Rounding = Annotated[
+    bool | None,
+    Option(
+        "--rounding/--no-rounding",
+        help="Round distances to integers, as TSPLIB does.",
+        show_default="yes; an error if the nodes are too close for it",
+    ),
+]
 Seed = Annotated[int, Option(min=0, help="Picks the random choices.")]
 _ROUTERS = (
     "exact, search, pyvrp, nearest-neighbour, lkh, cp-sat, a shipped model such as tsp20 or "
@@ -48,9 +56,10 @@ def solve(
     ] = False,
     capacity: Capacity = None,
     vehicles: Vehicles = None,
+    rounding: Rounding = None,
     seed: Seed = 0,
     sheet: Sheet = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     decimal: Decimal = None,
     as_json: Json = False,
 ) -> None:
@@ -67,8 +76,9 @@ def solve(
         with progress() as on_progress:
             from argrad.routing import _formats, _instances, _picture, _routers
 
-            spelling: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "decimal": decimal}
-            instance = _formats.read(file, capacity=capacity, vehicles=vehicles, **spelling)
+            reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "decimal": decimal}
+            reading |= {"capacity": capacity, "vehicles": vehicles, "rounding": rounding}
+            instance = _formats.read(file, **reading)
             _formats.check_output(instance, path)
             if picture:
                 _picture.check_picture(instance, picture, path, router)
@@ -107,9 +117,10 @@ def compare(
     figure: Annotated[Path | None, figure_of("gap against time")] = None,
     capacity: Capacity = None,
     vehicles: Vehicles = None,
+    rounding: Rounding = None,
     seed: Seed = 0,
     sheet: Sheet = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     decimal: Decimal = None,
     as_json: Json = False,
 ) -> None:
@@ -118,7 +129,7 @@ def compare(
     if figure:
         plot.check(figure, *router or ())
     reading: dict[str, Any] = {"capacity": capacity, "vehicles": vehicles, "sheet": sheet}
-    reading |= {"encoding": encoding, "decimal": decimal}
+    reading |= {"encoding": encoding, "decimal": decimal, "rounding": rounding}
     with output(as_json) as show:
         found = argrad.routing.compare(folder, router, seconds=seconds, seed=seed, **reading)
         show(found.report, best=found.best, failures=found.failures)

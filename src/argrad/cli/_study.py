@@ -13,6 +13,7 @@ from argrad import plot, studies
 from argrad._cluster import connected
 from argrad._console import output, progress
 from argrad._files import checked_folder
+from argrad._tables.suffixes import check_suffix
 from argrad.cli._options import Json, Scheduler
 
 app = typer.Typer()
@@ -95,7 +96,9 @@ def _figures(names: tuple[str, ...], wanted: Path | None) -> dict[str, Path]:
     if wanted and len(names) == 1:
         paths = {names[0]: wanted}
     else:
-        checked_folder(folder := wanted or Path(), "--figure")
+        if not (folder := wanted or Path()).is_dir():
+            check_suffix(folder, "a folder of figures")
+        checked_folder(folder, "--figure")
         paths = {name: folder / f"study-{name}.png" for name in names}
     for path in paths.values():
         plot.check(path)

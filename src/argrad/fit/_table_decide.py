@@ -47,9 +47,8 @@ def decide(model: Path, path: Path, output: Path, spelling: Spelling) -> list[st
         raise _table_problems.reworded(error, recipe, grid) from error
     w = w.astype(np.int64) if (w % 1 == 0).all() and abs(w).max() < 2**53 else w + 0.0
     frame = (_long if layout["item"] else _wide)(grid, w, others)
-    mark = table.mark if table.separator == ";" else None
-    notes += files.guard_notes(files.write(frame, output, table.separator, mark))
-    return [*notes, f"Decisions for {len(w):,} instances are in {output}."]
+    notes += files.guard_notes(files.write(frame, output, table))
+    return [*table.notes, *notes, f"Decisions for {len(w):,} instances are in {output}."]
 
 
 def _long(grid: Grid, w: Floats, others: list[str]) -> Any:

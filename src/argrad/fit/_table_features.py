@@ -40,7 +40,10 @@ def learn(
                 feature["means"] = _means(values, target, len(levels))[known].tolist()
                 feature["usual"] = float(target.mean())
         elif kind == "date":
-            feature["parts"] = [i for i, part in enumerate(_calendar(values)) if np.ptp(part)]
+            # The weekday on which a month or a quarter starts is noise.
+            first = 7 * (values == values.astype("datetime64[M]")).all()
+            parts = enumerate(_calendar(values))
+            feature["parts"] = [i for i, part in parts if i >= first and np.ptp(part)]
         by_instance, by_item = (values != values[:1]).any(), (values != values[:, :1]).any()
         if by_instance or by_item:
             found.append((feature, by_instance, by_item))

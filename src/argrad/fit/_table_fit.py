@@ -85,6 +85,7 @@ def prepare(
     problem = _table_problems.build(recipe, grid, model, labels[:training])
     data = _table_problems.own_data(recipe, grid, problem)
     notes = [
+        *table.notes,
         f"{path}: {len(labels):,} instances of {len(grid.items):,} items, of which "
         f"{len(labels) - training:,} instances are held out"
         f"{', the latest' if columns.time else ' at random'}.",
@@ -171,10 +172,7 @@ def _split(grid: Grid, time: str | None, fraction: float, seed: int) -> tuple[Gr
     if time is None:
         order = np.random.default_rng(seed).permutation(count)
     else:
-        table, column = grid.table, grid.table.find(time)
-        is_number = table.kind(column) == "number"
-        values = table.numbers(column) if is_number else table.dates(column, local=False)
-        moments = values[grid.places].min(axis=1)
+        moments = grid.table.moments(grid.table.find(time))[grid.places].min(axis=1)
         order = np.argsort(moments, stable=True)
         if training < count:  # one moment is never on both sides
             training = int(np.searchsorted(moments[order], moments[order[training]]))

@@ -23,8 +23,8 @@ from argrad.errors import (
     require,
 )
 from argrad.routing._instances import Instances
+from argrad.routing._solutions import routes_of
 from argrad.routing._source import MOST_FOR_MATRIX
-from argrad.routing._tsplib import routes_of
 from argrad.solvers.answers import Floats, Integers, Status
 from argrad.solvers.distances import between
 from argrad.solvers.threads import Cancellation, cancellation, for_each

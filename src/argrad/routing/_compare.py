@@ -22,7 +22,7 @@ from argrad.routing._generate import generate
 from argrad.routing._instances import Instances, gather
 from argrad.routing._router import SHIPPED, Router
 from argrad.routing._routers import CLASSICAL, model_of, searched
-from argrad.routing._tsplib import read_solution
+from argrad.routing._solutions import read_solution
 from argrad.solvers.answers import Floats
 from argrad.solvers.threads import one_thread
 
@@ -82,7 +82,7 @@ def _folder(folder: Path, reading: dict[str, Any]) -> tuple[list[Instances], Flo
         raise InputError(f"{folder} is not a folder. Name one that holds instance files.")
     every = sorted(x for x in folder.iterdir() if not x.name.startswith((".", "~$")))
     paths = [x for x in every if x.name.lower().endswith(_ENDINGS) and x.name.lower() != _OPTIMA]
-    by_name = {x.name.lower(): x for x in every}
+    by_name = {x.name.lower().removesuffix(".gz"): x for x in every}
     if not 0 < len(paths) <= MOST_FILES:
         raise InputError(
             f"{folder} must have 1 to {MOST_FILES:,} files that end in {', '.join(_ENDINGS)}, but "
@@ -91,9 +91,11 @@ def _folder(folder: Path, reading: dict[str, Any]) -> tuple[list[Instances], Flo
     optima = _optima(by_name[_OPTIMA]) if _OPTIMA in by_name else {}
     batches, known = list[Instances](read(path, **reading) for path in paths), []
     for path, one in zip(paths, batches, strict=True):
-        stem = Path(name := path.name.removesuffix(".gz")).stem
+        stem = Path(name := path.stem if path.suffix.lower() == ".gz" else path.name).stem
         solution = by_name.get(stem.lower() + (".opt.tour" if one.demands is None else ".sol"))
-        length = optima.get(path.name, optima.get(name, optima.get(stem, np.nan)))
+        length = next(
+            (optima[x] for x in map(str.lower, (path.name, name, stem)) if x in optima), np.nan
+        )
         if np.isnan(length) and solution:
             length = one.lengths(read_solution(one, solution)[None])[0]
         known.append(length)
@@ -106,7 +108,7 @@ def _optima(path: Path) -> dict[str, float]:
 
     table = files.read(path, ["file", "optimum"], cells.Spelling())
     names, lengths = table.text(table.find("file")), table.numbers(table.find("optimum"))
-    return dict(zip(names, lengths.tolist(), strict=True))
+    return dict(zip(names.str.lower(), lengths.tolist(), strict=True))
 
 
 def _contestants(

@@ -1,6 +1,5 @@
 """Instances from files and solutions to files, in the format that the name's ending says."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,12 @@ import numpy as np
 from argrad._arrays import as_numpy
 from argrad._files import PathLike, check_writable, replacing
 from argrad._tables import FORMATS
+from argrad._tables.suffixes import check_suffix
 from argrad.errors import InputError, check_choice, require
 from argrad.routing._instances import Instances
+from argrad.routing._solutions import solution_text
 from argrad.routing._source import FileInstance
-from argrad.routing._tsplib import read_library, solution_text, text_of
+from argrad.routing._tsplib import Parts, is_library, read_library, text_of
 from argrad.solvers.answers import Integers
 
 
@@ -21,20 +22,26 @@ def read(
     *,
     capacity: float | None = None,
     vehicles: int | None = None,
+    rounding: bool | None = None,
     sheet: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     decimal: str | None = None,
 ) -> FileInstance:
     """One instance, from a TSPLIB or CVRPLIB file or from a table of stops.
 
-    `capacity` and `vehicles` take the place of the file's own. The other options are for tables.
+    `capacity` and `vehicles` take the place of the file's own. TSPLIB rounds distances to
+    integers: `rounding=False` does without that, and True keeps it even for nodes too close to
+    bear it. `sheet` and `decimal` are for tables.
     Node i is called `.ids[i]` in the file; the depot becomes node 0.
     """
     check_choice("decimal", decimal, (".", ",", None))
     suffix = (path := Path(path)).suffix.lower()
-    may_be_either = suffix == ".txt" and encoding == "utf-8"
-    if suffix not in FORMATS or (may_be_either and re.search("(?i)_SECTION", text_of(path))):
-        return read_library(path, capacity, vehicles)
+    if suffix not in FORMATS or suffix == ".txt":
+        text = text_of(path, encoding)
+        if suffix != ".txt" or is_library(text):
+            return read_library(Parts(path, text), capacity, vehicles, rounding)
+    if rounding:
+        raise InputError(f"{path} is a table, whose distances are never rounded. Drop --rounding.")
     require("pyarrow", "routing,tables")
     from argrad._tables.cells import Spelling
     from argrad.routing._stops import read_stops
@@ -50,7 +57,8 @@ def write(instance: Instances, order: Any, path: PathLike) -> list[str]:
     order = one_order(instance, order)
     if not check_output(instance, path):
         with replacing(path) as unfinished:
-            unfinished.write_text(solution_text(instance, order), "utf-8", "replace")
+            text = solution_text(instance, order, Path(path).suffix.lower())
+            unfinished.write_text(text, "utf-8", "replace")
         return []
     from argrad.routing._stops import write_stops
 
@@ -61,11 +69,16 @@ def check_output(instance: Instances, path: PathLike) -> bool:
     """Refuse before a long solve what `write` would refuse after it. True for a table."""
     check_writable(path, *inputs_of(instance))
     suffix, is_from_table = Path(path).suffix.lower(), getattr(instance, "table", None) is not None
-    if not is_from_table and (suffix not in FORMATS or suffix == ".txt"):
+    is_table = suffix in FORMATS and suffix != ".txt"
+    if not is_table and (not is_from_table or suffix in (".tour", ".sol")):
+        is_tour = instance.demands is None
+        own = *[".tour"] * is_tour, ".sol", ".txt", ".csv", ".tsv", ".xlsx", ".parquet"
+        check_suffix(path, "a TSPLIB tour" if is_tour else "a CVRPLIB solution", *own)
         return False
+    require("pyarrow", "routing,tables")
     from argrad._tables import files
 
-    return suffix not in (".tour", ".sol") and bool(files.format_of(Path(path), to_write=True))
+    return bool(files.format_of(Path(path), to_write=True))
 
 
 def inputs_of(instance: Instances) -> list[Path]:

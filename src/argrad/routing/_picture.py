@@ -9,7 +9,7 @@ from argrad._files import PathLike
 from argrad.errors import InputError
 from argrad.routing._formats import inputs_of, one_order
 from argrad.routing._instances import Instances
-from argrad.routing._tsplib import cycles_of
+from argrad.routing._solutions import cycles_of
 
 
 def check_picture(instance: Instances, path: PathLike, *others: PathLike) -> None:

@@ -24,11 +24,13 @@ class FileInstance(Instances):
 
 
 def from_file(
-    path: Path, ids: Integers, reading: str, *arrays: Any, table: Any = None, **options: Any
+    path: Path, ids: Integers, reading: str, table: Any = None, **arrays: Any
 ) -> FileInstance:
-    """`arrays` and `options` are for `gather`."""
+    """`arrays` are for `gather`."""
+    if arrays["demands"] is None and arrays["vehicles"] == 1:  # which is a tour
+        arrays["vehicles"] = None
     try:
-        found = gather(*arrays, name=path.name, **options)
+        found = gather(name=path.name, **arrays)
     except ArgradError as error:
         head, name, fault = str(error).partition(path.name)
         if not name:
@@ -37,6 +39,16 @@ def from_file(
         fault = re.sub(r"(?<=node )\d+|(?<=\d to )\d+", lambda x: str(ids[int(x[0])]), fault)
         raise type(error)(str(path) + re.sub(r"node(?= \d)", word, fault)) from None
     return FileInstance(**vars(found), path=path.resolve(), ids=ids, table=table, reading=reading)
+
+
+def central_angles(latitude: Floats, longitude: Floats) -> Floats:
+    """In radians, between all pairs of places in degrees."""
+    from scipy.spatial.distance import cdist
+
+    north, east = np.radians(latitude), np.radians(longitude)
+    ends = np.c_[np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
+    # From the chords to a place and to its antipode, which keeps the digits near either.
+    return np.asarray(2 * np.arctan2(cdist(ends, ends), cdist(ends, -ends)))
 
 
 def flat_map(latitude: Floats, longitude: Floats) -> Floats:

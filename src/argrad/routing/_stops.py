@@ -11,8 +11,15 @@ from argrad._tables import files
 from argrad._tables.cells import Spelling, Table, fold, listing, pd, spell
 from argrad.errors import InputError
 from argrad.routing._instances import Instances
-from argrad.routing._source import EARTH_RADIUS, MOST_FOR_MATRIX, FileInstance, flat_map, from_file
-from argrad.routing._tsplib import cycles_of, ids_of
+from argrad.routing._solutions import cycles_of, ids_of
+from argrad.routing._source import (
+    EARTH_RADIUS,
+    MOST_FOR_MATRIX,
+    FileInstance,
+    central_angles,
+    flat_map,
+    from_file,
+)
 from argrad.solvers.answers import Floats, Integers
 
 _HEADINGS = {
@@ -51,8 +58,11 @@ def read_stops(
     reading += f" The depot is row {table.rows[0]}." * bool(demands)
     if unused := [x for x in table.cells if x not in used]:
         reading += f" These columns do not affect the route: {listing(unused)}."
-    fleet = demands[0] if demands else None, capacity, vehicles
-    return from_file(path, table.rows, reading, points, *fleet, distances=matrix, table=table)
+    reading = " ".join([*table.notes, reading])
+    fleet = {"demands": demands[0] if demands else None, "capacity": capacity, "vehicles": vehicles}
+    return from_file(
+        path, table.rows, reading, table, coordinates=points, distances=matrix, **fleet
+    )
 
 
 def _columns(table: Table) -> dict[str, str]:
@@ -69,8 +79,6 @@ def _columns(table: Table) -> dict[str, str]:
 
 
 def _great_circles(table: Table, latitude: Floats, longitude: Floats) -> Floats:
-    from scipy.spatial.distance import cdist
-
     if len(latitude) > MOST_FOR_MATRIX:
         raise InputError(
             f"{table.name} has {len(latitude):,} places, over the limit of {MOST_FOR_MATRIX:,} for "
@@ -83,10 +91,7 @@ def _great_circles(table: Table, latitude: Floats, longitude: Floats) -> Floats:
             f"latitude {latitude[place]:g} and longitude {longitude[place]:g} are not on the "
             "globe. Give degrees, and check that the columns are not swapped.",
         )
-    north, east = np.radians(latitude), np.radians(longitude)
-    ends = np.c_[np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
-    # From the chords to a place and to its antipode, which keeps the digits near either.
-    return np.asarray(2 * EARTH_RADIUS * np.arctan2(cdist(ends, ends), cdist(ends, -ends)))
+    return EARTH_RADIUS * central_angles(latitude, longitude)
 
 
 def write_stops(instance: Instances, order: Integers, path: Path) -> list[str]:
@@ -103,5 +108,4 @@ def write_stops(instance: Instances, order: Integers, path: Path) -> list[str]:
     frame = pd.DataFrame(table.cells).iloc[nodes].reset_index(drop=True)
     for place, (name, values) in enumerate((added | {"row": table.rows[nodes]}).items()):
         frame.insert(place, files.free_name(name, frame), values)
-    mark = table.mark if table.separator == ";" else None
-    return files.guard_notes(files.write(frame, path, table.separator, mark))
+    return files.guard_notes(files.write(frame, path, table))

@@ -11,6 +11,7 @@ import numpy as np
 from argrad._console import progress
 from argrad._digest import digest
 from argrad._files import PathLike, check_writable
+from argrad._tables.suffixes import check_suffix
 from argrad.errors import InputError, check_count, check_positive
 from argrad.routing._design import Design
 from argrad.routing._generate import generate
@@ -63,6 +64,7 @@ def train(
     checkpoint = None
     if path is not None:
         check_writable(path)
+        check_suffix(path, "a router", ".safetensors")
         checkpoint = checkpoint_of(path)
     if checkpoint and checkpoint.exists():
         with reading(checkpoint, device) as (router, state):

@@ -1,7 +1,7 @@
-"""TSPLIB and CVRPLIB files (Reinelt 1991), and their solutions.
+"""TSPLIB and CVRPLIB files (Reinelt 1991).
 
-vrplib parts a file into keys and sections. The numbers are read here, since its own reading drops
-the node ids, and knows two of the nine layouts of a matrix.
+vrplib's reader drops the node ids, knows two of the nine layouts of a matrix, and refuses a key
+that lacks its colon or follows a section.
 """
 
 import gzip
@@ -14,26 +14,36 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from argrad.errors import InputError, check_count, require
-from argrad.routing._instances import MOST_NODES, Instances
-from argrad.routing._source import MOST_FOR_MATRIX, FileInstance, flat_map, from_file
-from argrad.solvers import distances
+from argrad._tables.text import decoded
+from argrad.errors import InputError, check_count
+from argrad.routing import _weights
+from argrad.routing._source import MOST_FOR_MATRIX, FileInstance, from_file
 from argrad.solvers.answers import Floats, Integers
 
 MOST_BYTES = 2**28  # unpacked
-_RULES = ("EUC_2D", "CEIL_2D", "ATT", "GEO", "MAN_2D", "MAX_2D")
 _TRIANGLES = [
     f"{a}_{b}{c}" for a in ("UPPER", "LOWER") for b in ("", "DIAG_") for c in ("ROW", "COL")
 ]
-_FREE_TEXT = re.compile(r"(COMMENT|NAME)\b")
-_KNOWN = {
-    *("NAME", "TYPE", "DIMENSION", "CAPACITY", "VEHICLES", "EDGE_WEIGHT_TYPE"),
-    *("EDGE_WEIGHT_FORMAT", "NODE_COORD_TYPE", "DISPLAY_DATA_TYPE", "NODE_COORD_SECTION"),
-    *("EDGE_WEIGHT_SECTION", "DISPLAY_DATA_SECTION", "DEMAND_SECTION", "DEPOT_SECTION"),
+_REMARKS = {  # which never change the problem
+    *("NAME", "COMMENT", "COMMENTS", "AUTHOR", "SOURCE", "BEST_KNOWN", "BEST_SOLUTION"),
+    *("OPTIMUM", "OPTIMAL", "OPTIMAL_VALUE", "NODE_COORD_TYPE", "DISPLAY_DATA_TYPE"),
 }
+_KNOWN = {
+    *("TYPE", "DIMENSION", "CAPACITY", "VEHICLES", "EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT"),
+    *("NODE_COORD_SECTION", "EDGE_WEIGHT_SECTION", "DISPLAY_DATA_SECTION", "DEMAND_SECTION"),
+    *("DEPOT_SECTION", "TOUR_SECTION"),
+}
+_IDLE = {"SERVICE_TIME": r"0\.?0*", "FIXED_EDGES_SECTION": "(-1)?"}  # values that ask for nothing
+_SPACED = "|".join(x.replace("_", "[ _]") for x in sorted(_KNOWN | _REMARKS) if "_" in x)
+_HEAD = re.compile(rf"\n[^\S\n]*(?!(?:NAN|INF)\b)((?:{_SPACED})\b|[A-Z][A-Z0-9_]*)(.*)")
+_OTHER_TYPES = {
+    "TOUR": "It is a solution: pass the instance's file.",
+    "ATSP": "Only symmetric distances are solved. If yours are, make the TYPE TSP.",
+}
+_USE_PYVRP = "For limits on time or distance, use PyVRP itself."
 
 
-def text_of(path: Path) -> str:
+def text_of(path: Path, encoding: str | None = None) -> str:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -42,9 +52,12 @@ def text_of(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {reason}.") from error
     if len(content) > MOST_BYTES:
         raise InputError(f"{path} is over the limit of {MOST_BYTES:,} bytes. Use a part of it.")
-    if b"\0" in content:
-        raise InputError(f"{path} is not plain text. Save it as UTF-8.")
-    return content.decode("utf-8-sig", errors="replace")  # only comments leave ASCII
+    # Only comments leave ASCII, so that Latin-1 serves for any code page.
+    return decoded(path, content, (encoding,) if encoding else ("utf-8", "latin-1"), "routing")[0]
+
+
+def is_library(text: str) -> bool:
+    return bool(re.search("(?i)(NODE.COORD|EDGE.WEIGHT|TOUR).SECTION", text))
 
 
 def _finite(text: str) -> Floats | None:
@@ -56,27 +69,39 @@ def _finite(text: str) -> Floats | None:
     return None
 
 
-class _File:
-    """`parts` has the text of each key and section."""
+class Parts:
+    """The text of each key and section, in capitals."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: str) -> None:
         self.path, self.parts = path, dict[str, str]()
-        vrplib = require("vrplib.parse.parse_vrplib", "routing")
-        lines = vrplib.text2lines(text_of(path).upper())
-        # Free text is left out: vrplib would stop at a name such as GEOFF.
-        lines = [line for line in lines if not _FREE_TEXT.match(line)]
-        try:
-            keys, sections = vrplib.group_specifications_and_sections(lines)
-        except (RuntimeError, ValueError):
-            self.refuse(
-                "it is not a TSPLIB or CVRPLIB file, which has lines of KEY : VALUE and then its "
-                "sections. A table's name must end in .csv, .tsv, .xlsx or .parquet."
-            )
-        for head, *rest in (*([key] for key in keys), *sections):
-            name, value = [*re.split(r"\s*:\s*|(?<=_SECTION)\s+", head, maxsplit=1), ""][:2]
-            if name in self.parts:
+        text = "\n" + text.upper().replace("\r", "\n").rstrip("\x1a")  # DOS's end of file
+        before, *pieces = _HEAD.split(re.sub(r"\n[^\S\n]*#.*", "", text))
+        if before.strip():
+            self._refuse_line(before)
+        in_comment = False
+        for head, value, lines in zip(*(pieces[i::3] for i in range(3)), strict=True):
+            if head == "EOF" or (head == "END" and not value.strip()):
+                break
+            name = "VEHICLES" if head == "SALESMEN" else head.replace(" ", "_")  # LKH's word
+            is_key = name in _KNOWN or "_" in name or re.match(r"\s*([:=]|[-0-9.]+\s*$)", value)
+            if name in _REMARKS or (in_comment and not is_key):
+                in_comment |= name.startswith("COMMENT")
+                continue
+            if not is_key:
+                self._refuse_line(head + value)
+            in_comment, value = False, (value.strip().lstrip(":=") + lines).strip().strip("\"'")
+            if self.parts.setdefault(name, value) != value:
                 self.refuse(f"{name} is there twice. Delete one.")
-            self.parts[name] = "\n".join([value, *rest]).strip()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.parts
+
+    def _refuse_line(self, text: str) -> NoReturn:
+        self.refuse(
+            f"{text.strip().splitlines()[0][:60]!r} is not a TSPLIB or CVRPLIB line, which is "
+            "KEY : VALUE, a section's name or its numbers. Delete it, or make it a COMMENT. A "
+            "table's name must end in .csv, .tsv, .xlsx or .parquet."
+        )
 
     def refuse(self, fault: str) -> NoReturn:
         raise InputError(f"{self.path}: {fault}") from None
@@ -84,17 +109,19 @@ class _File:
     def text(self, name: str) -> str:
         return self.parts.get(name) or self.refuse(f"{name} is missing or empty. Add it.")
 
-    def choice(self, name: str, choices: list[str]) -> str:
-        if (word := self.text(name).split()[0]) not in choices:
-            self.refuse(f"{name} {word} is not supported, only {', '.join(choices)}.")
-        return word
+    def choice(self, name: str, choices: list[str], remedy: str) -> str:
+        if not (words := self.parts.get(name, "").split(maxsplit=1)):
+            self.refuse(f"{name} is missing or empty. Add it, as one of {', '.join(choices)}.")
+        if words[0] not in choices:
+            self.refuse(f"{name} {words[0]} is not supported, only {', '.join(choices)}. {remedy}")
+        return words[0]
 
-    def numbers(self, name: str, count: int | None = None) -> Floats:
+    def numbers(self, name: str, count: int | None = None, why: str = ". Correct it") -> Floats:
         if (found := _finite(self.text(name))) is None:
             line = next(x for x in self.text(name).splitlines() if _finite(x) is None)
             self.refuse(f"{name} has {line[:60]!r}, which is not all numbers. Correct it.")
         if count is not None and len(found) != count:
-            self.refuse(f"{name} has {len(found):,} numbers, where {count:,} are due. Correct it.")
+            self.refuse(f"{name} has {len(found):,} numbers, where {count:,} are due{why}.")
         return found
 
     def count(self, name: str, most: float = np.inf) -> int:
@@ -103,7 +130,10 @@ class _File:
 
     def by_node(self, name: str, n: int, width: int) -> tuple[Integers, Floats]:
         """The ids in rising order, and the numbers of each."""
-        rows = self.numbers(name, n * (1 + width)).reshape(n, -1)
+        if self.text(name).endswith("-1"):  # some end each section as DEPOT_SECTION is ended
+            self.parts[name] = re.sub(r"\n\s*-1$", "", self.parts[name])
+        why = f": an id and {width} more for each of {n:,} nodes. Correct it, or DIMENSION"
+        rows = self.numbers(name, n * (1 + width), why).reshape(n, -1)
         rows = rows[rows[:, 0].argsort()]
         ids = rows[:, 0]
         is_bad = (ids % 1 != 0) | (ids < 0) | (ids > 2**53) | (np.diff(ids, prepend=-1) == 0)
@@ -112,112 +142,127 @@ class _File:
         return ids.astype(np.int64), rows[:, 1:]
 
     def matrix(self, n: int) -> Floats:
-        layout = self.choice("EDGE_WEIGHT_FORMAT", ["FULL_MATRIX", *_TRIANGLES])
+        name, layout = "EDGE_WEIGHT_SECTION", "FULL_MATRIX"
+        if "EDGE_WEIGHT_FORMAT" in self or len(self.numbers(name)) != n * n:
+            remedy = "Name the one that the section has."
+            layout = self.choice("EDGE_WEIGHT_FORMAT", [layout, *_TRIANGLES], remedy)
+        why = f" for {layout}. Correct it, DIMENSION or EDGE_WEIGHT_FORMAT"
         if layout == "FULL_MATRIX":
-            return self.numbers("EDGE_WEIGHT_SECTION", n * n).reshape(n, n)
+            return self.numbers(name, n * n, why).reshape(n, n)
         listed, matrix = np.tri(n, k=-("DIAG" not in layout), dtype=bool), np.zeros((n, n))
         if ("UPPER" in layout) == ("ROW" in layout):  # one half's columns are the other's rows
             listed = listed.T
-        matrix[listed] = self.numbers("EDGE_WEIGHT_SECTION", int(listed.sum()))
+        matrix[listed] = self.numbers(name, int(listed.sum()), why)
+        if "DIAG" in layout and np.ptp(matrix.diagonal()) > 0:  # as if the halves were mixed up
+            self.refuse(
+                f"{name} has unequal numbers on the diagonal of {layout}. Correct "
+                "EDGE_WEIGHT_FORMAT, or set them to 0."
+            )
         return matrix + matrix.T
 
 
-def read_library(path: Path, capacity: float | None, vehicles: int | None) -> FileInstance:
-    file = _File(path)
-    parts = file.parts
-    kind = file.choice("TYPE", ["TSP", "CVRP"]) if "TYPE" in parts else ""
-    if unknown := [name for name in parts if name not in _KNOWN]:
-        file.refuse(
-            f"{', '.join(unknown)[:200]} would be ignored, which may change the problem. Delete "
-            "what does not matter. For limits on time or distance, use PyVRP itself."
-        )
-    rule = file.choice("EDGE_WEIGHT_TYPE", [*_RULES, "EXPLICIT"])
-    n = file.count("DIMENSION", MOST_FOR_MATRIX if rule == "EXPLICIT" else MOST_NODES)
-    if rule != "EXPLICIT" and "EDGE_WEIGHT_SECTION" in parts:
-        file.refuse(f"EDGE_WEIGHT_SECTION needs EDGE_WEIGHT_TYPE : EXPLICIT, not {rule}.")
-    place = "NODE_COORD_SECTION"
-    if rule == "EXPLICIT" and "DISPLAY_DATA_SECTION" in parts:
-        place = "DISPLAY_DATA_SECTION"
-    ids: Integers = np.arange(1, n + 1)
-    points = None
-    if rule != "EXPLICIT" or place in parts:
-        ids, points = file.by_node(place, n, 2)
-
-    order, demands = np.arange(n), None
-    fleet = [x for x in ("CAPACITY", "VEHICLES", "DEMAND_SECTION", "DEPOT_SECTION") if x in parts]
-    if kind == "TSP" and fleet:
-        file.refuse(f"TYPE TSP has no use for {fleet[0]}. Delete it, or make the TYPE CVRP.")
-    if kind == "CVRP" or fleet:
-        own, demands = file.by_node("DEMAND_SECTION", n, 1)
-        if points is not None and (own != ids).any():
+def read_library(
+    file: Parts, capacity: float | None, vehicles: int | None, rounding: bool | None
+) -> FileInstance:
+    kind = _problem_type(file)
+    name = "EXPLICIT"
+    if "EDGE_WEIGHT_TYPE" in file or "EDGE_WEIGHT_SECTION" not in file:
+        remedy = "List the distances, as EXPLICIT."
+        name = file.choice("EDGE_WEIGHT_TYPE", [*_weights.TYPES, name], remedy)
+    ids, coordinates, geometry, reading = (
+        _listed_distances(file) if name == "EXPLICIT" else _computed_distances(file, name, rounding)
+    )
+    if vehicles is None and "VEHICLES" in file:
+        vehicles = file.count("VEHICLES")
+    demands = None
+    if kind == "CVRP" or "DEMAND_SECTION" in file or ("CAPACITY" in file and not kind):
+        own, demands = file.by_node("DEMAND_SECTION", len(ids), 1)
+        if coordinates is not None and (own != ids).any():
             file.refuse(f"node {np.setdiff1d(ids, own)[0]} is not in DEMAND_SECTION. Add it.")
-        ids, depots = own, file.numbers("DEPOT_SECTION") if "DEPOT_SECTION" in parts else own[:1]
-        if len(depots := depots[depots != -1]) != 1 or depots[0] not in ids:
-            listed = " ".join(f"{x:g}" for x in depots[:10])
-            file.refuse(f"DEPOT_SECTION has {listed!r}, but must name one of the nodes.")
-        order = np.argsort(ids != depots[0], kind="stable")
-        demands = demands[order, 0]
-        capacity = file.numbers("CAPACITY", 1)[0] if capacity is None else capacity
-        vehicles = file.count("VEHICLES") if vehicles is None and "VEHICLES" in parts else vehicles
+        ids, demands = own, demands[:, 0]
+        if kind == "TSP":
+            if "CAPACITY" in file and demands.sum() > file.numbers("CAPACITY", 1)[0]:
+                file.refuse(
+                    "TYPE TSP has no use for CAPACITY, which the demands exceed. Delete it, or "
+                    "make the TYPE CVRP."
+                )
+            demands = None
+        elif capacity is None:
+            capacity = file.numbers("CAPACITY", 1)[0]
+    if demands is None and "VEHICLES" in file and vehicles != 1:
+        file.refuse(
+            f"a tour has one vehicle, not {vehicles}. Delete VEHICLES, or make the TYPE CVRP, with "
+            "CAPACITY and DEMAND_SECTION."
+        )
 
-    points = None if points is None else points[order]
-    how: dict[str, Any] = {"rule": getattr(distances, rule, None)}
-    if rule == "EXPLICIT":
-        how = {"distances": file.matrix(n)[np.ix_(order, order)]}
-    reading = f"Distances are {rule}."
-    found = from_file(path, ids[order], reading, points, demands, capacity, vehicles, **how)
-    if rule == "GEO":
-        return replace(found, points=flat_map(*distances.in_degrees(found.data[0]).T)[None])
+    order = np.argsort(ids != _depot(file, ids), kind="stable")
+    if coordinates is not None:
+        geometry["coordinates"] = geometry["coordinates"][order]
+    if "distances" in geometry and order[0]:
+        geometry["distances"] = geometry["distances"][np.ix_(order, order)]
+    fleet = {"capacity": capacity, "vehicles": vehicles}
+    demands = None if demands is None else demands[order]
+    found = from_file(file.path, ids[order], reading, demands=demands, **geometry, **fleet)
+    if name in ("GEO", "GEOM") and coordinates is not None:
+        return replace(found, points=_weights.on_a_map(name, coordinates[order])[None])
     return found
 
 
-def routes_of(order: Integers) -> list[Integers]:
-    """The customers of each vehicle."""
-    return [x[1:] for x in np.split(order, np.flatnonzero(order == 0)) if len(x) > 1]
+def _problem_type(file: Parts) -> str:
+    """TSP, CVRP or nothing. A file that asks for more is refused."""
+    kind = ""
+    if "TYPE" in file:
+        remedy = _OTHER_TYPES.get(file.parts["TYPE"], _USE_PYVRP)
+        kind = file.choice("TYPE", ["TSP", "STSP", "CVRP", "VRP"], remedy)
+    unknown = [
+        name
+        for name, value in file.parts.items()
+        if name not in _KNOWN and not (name in _IDLE and re.fullmatch(_IDLE[name], value))
+    ]
+    if unknown:
+        file.refuse(
+            f"{', '.join(unknown)[:200]} would be ignored, which may change the problem. Delete "
+            f"what does not matter. {_USE_PYVRP}"
+        )
+    return {"STSP": "TSP", "VRP": "CVRP"}.get(kind, kind)
 
 
-def cycles_of(instance: Instances, order: Integers) -> list[Integers]:
-    """The tour, or each vehicle's route with the depot first."""
-    return [order] if instance.demands is None else [np.r_[0, x] for x in routes_of(order)]
+# The ids, the file's coordinates, the arguments for `gather`, and what to tell the user.
+_Distances = tuple[Integers, Floats | None, dict[str, Any], str]
 
 
-def ids_of(instance: Instances) -> Integers:
-    is_numbered = isinstance(instance, FileInstance) and instance.table is None
-    return instance.ids if is_numbered else np.arange(1, instance.n + 1)  # type: ignore[attr-defined]
+def _listed_distances(file: Parts) -> _Distances:
+    n = file.count("DIMENSION", MOST_FOR_MATRIX)
+    ids, points = np.arange(1, n + 1), None
+    if places := [x for x in ("DISPLAY_DATA_SECTION", "NODE_COORD_SECTION") if file.parts.get(x)]:
+        ids, points = file.by_node(places[0], n, 2)
+    geometry = {"coordinates": points, "distances": file.matrix(n)}
+    return ids, points, geometry, "Distances are EXPLICIT."
 
 
-def _places(instance: Instances) -> Integers:
-    """What a .sol file calls each node: its place among the ids, from 0."""
-    return ids_of(instance).argsort().argsort()
+def _computed_distances(file: Parts, name: str, rounding: bool | None) -> _Distances:
+    if "EDGE_WEIGHT_SECTION" in file:
+        file.refuse(f"EDGE_WEIGHT_SECTION needs EDGE_WEIGHT_TYPE : EXPLICIT, not {name}.")
+    weights = _weights.TYPES[name]
+    rounds = bool(rounding is None or rounding) and weights.rounded is not None
+    n = file.count("DIMENSION", _weights.most_nodes(name, rounds))
+    ids, coordinates = file.by_node("NODE_COORD_SECTION", n, weights.width)
+    if rounds and not rounding and (spacing := _weights.lost_spacing(name, coordinates)):
+        file.refuse(
+            f"{name} rounds each distance to an integer, and neighbouring nodes are only about "
+            f"{spacing:.2g} apart, so the rounding would decide the route. Pass --no-rounding "
+            "(rounding=False in Python) for true distances, or --rounding for the format's."
+        )
+    reading = f"Distances are {name}, {'rounded to integers' if rounds else 'not rounded'}."
+    reading += " The digits after the point are minutes." * (name == "GEO")
+    return ids, coordinates, _weights.geometry(name, coordinates, rounds), reading
 
 
-def solution_text(instance: Instances, order: Integers) -> str:
-    length = f"{instance.lengths(order[None])[0]:.15g}"
-    if instance.demands is None:
-        name = " ".join((instance.name or "instance").split())
-        head = [f"NAME : {name}", f"COMMENT : Length = {length}", "TYPE : TOUR"]
-        lines = [*head, f"DIMENSION : {instance.n}", "TOUR_SECTION"]
-        return "\n".join([*lines, *map(str, ids_of(instance)[order]), "-1", "EOF", ""])
-    places = _places(instance)
-    routes = [" ".join(map(str, places[route])) for route in routes_of(order)]
-    return "".join(f"Route #{k}: {x}\n" for k, x in enumerate(routes, 1)) + f"Cost {length}\n"
-
-
-def read_solution(instance: Instances, path: Path) -> Integers:
-    """The order in a .tour or .sol file, if it is feasible."""
-    if instance.demands is None:
-        names = ids_of(instance)
-        listed = [x for x in _File(path).numbers("TOUR_SECTION").tolist() if x != -1]
-    else:
-        names, parse = _places(instance), require("vrplib.parse", "routing").parse_solution
-        try:
-            routes = parse(text_of(path).replace("\t", " "))["routes"]
-        except (LookupError, ValueError) as error:
-            raise InputError(f"{path} is not a CVRPLIB solution ({error}).") from error
-        listed = [x for route in routes for x in (names[0], *route)]
-    node = dict(zip(names.tolist(), range(instance.n), strict=True))
-    order = np.array([node.get(x, -1) for x in listed or names[:1]])
-    try:
-        return instance.checked(order[None], InputError)[0]  # type: ignore[no-any-return]
-    except InputError as error:
-        raise InputError(f"{path} does not fit. {error}") from None
+def _depot(file: Parts, ids: Integers) -> Any:
+    """Its id: by default the first."""
+    depots = file.numbers("DEPOT_SECTION") if "DEPOT_SECTION" in file else ids[:1]
+    depots = depots[depots != -1]
+    if len(depots) > 1 or not np.isin(depots, ids).all():
+        listed = " ".join(f"{x:g}" for x in depots[:10])
+        file.refuse(f"DEPOT_SECTION has {listed!r}, but must name one of the nodes.")
+    return depots[0] if len(depots) else ids[0]
