@@ -190,6 +190,14 @@ def test_both_commands_take_a_table_from_excel_and_answer_in_kind(encoding):
     assert (got.job.tolist(), got.decision.tolist()) == (past.job.tolist(), best.ravel().tolist())
 
 
+def test_an_accent_may_be_stored_with_its_letter_or_apart():
+    past = load("past.csv").replace("b", "b\u00e9")
+    past.loc[3, "job"] = "be\u0301"
+    clean = prepared()
+    past.to_csv("past.csv", index=False)
+    np.testing.assert_allclose(prepared().x, clean.x)
+
+
 def test_nothing_leaks_from_ids_targets_or_held_out_rows():
     past = load("past.csv")
     past["day"], past["w"] = np.repeat(np.arange(DAYS), 4), np.repeat(1 + np.arange(DAYS), 4)

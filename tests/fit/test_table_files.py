@@ -30,6 +30,7 @@ def read(tmp_path):
         ("\ufeffID ; X\r\na;1.234,5\r\n;\r\n\r\nb;-0,25\r\n", [2, 5]),
         ("Sales, by id, in euros, 2024\n\nid\tx\t\na\t1 234,5 €\t\nb\t\u221225%\t\n", [4, 5]),
         ('sep=,\nid,x,note\na,"$1,234.50","two\nlines"\nid,x,note\nb,(0.25)\n', [3, 6]),
+        ("```csv\nid,x\na,1234.5\nb,-0.25\n```", [3, 4]),
         ("id|x\ra|1.2345E+03\rb|.25-\r", [2, 3]),
     ],
 )
@@ -109,6 +110,7 @@ def test_dates_in_doubt_or_at_odds_are_named(read):
         ("", "is empty"),
         ("id,x\nŤ,1".encode("cp1250"), "--encoding"),
         (b"\xef\xbb\xbfid,x\n\xe9,1", "not utf-8 text"),
+        ("id,x\na\0,1", "row 2: there is a NUL"),
         ("id,x\na,1".encode("utf-16-le"), "--encoding"),
     ],
 )

@@ -149,6 +149,7 @@ FORMULAS = {
 )
 def test_each_weight_type_follows_its_formula_with_and_without_rounding(read, weights):
     points = 80 * np.random.default_rng(0).random((6, 3 if "3D" in weights else 2))
+    points -= 0.4 * (points % 1)  # under 60 minutes
     distance, rounded = FORMULAS[weights.split("_")[0]]
     text = with_points(points, weights) + "\nDEPOT_SECTION\n3\n-1"
     points = points[[2, 0, 1, 3, 4, 5]]
@@ -185,6 +186,18 @@ def test_points_in_the_unit_square_are_solved_only_without_rounding(tmp_path):
 def test_any_rounding_that_would_decide_the_route_is_refused(read, weights, placed):
     with pytest.raises(ag.InputError, match=f"{weights} rounds"):
         read(with_points(placed(np.random.default_rng(0).random((50, 2))), weights))
+
+
+def test_decimal_degrees_are_not_taken_for_minutes(read):
+    text = with_points([[48.85, 2.35], [51.51, -0.13], [52.52, 13.41], [41.9, 12.5]], "GEO")
+    with pytest.raises(ag.InputError, match=r"over 60.*GEOM"):
+        read(text)
+    assert read(text, rounding=True).n == 4
+
+
+def test_solomons_files_are_refused_for_their_time_windows():
+    with pytest.raises(ag.InputError, match="time windows"):
+        routing.read(public_data.folder("vrptw") / "C101.txt")
 
 
 def test_twin_nodes_and_integer_grids_bear_the_rounding(read):

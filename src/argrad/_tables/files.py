@@ -201,6 +201,8 @@ def _collect(
         for row, cells in rows:
             if cells == header or _is_blank(cells):
                 continue
+            if len(cells) == 1 and cells[0] == "```":  # the end of a table pasted from Markdown
+                continue
             if separator and len(cells) > last + 1 and not _is_blank(cells[last + 1 :]):
                 raise InputError(
                     f"{path}, row {row}: there are {len(cells)} cells under {last + 1} headings. "

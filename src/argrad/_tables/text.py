@@ -51,10 +51,16 @@ def decoded(
     found = require("bs4", extra).UnicodeDammit(content, user_encodings=[*allowed, "latin-1"])
     text, encoding = found.unicode_markup, found.original_encoding
     marked = found.detector.sniffed_encoding
-    if encoding not in ([marked] if marked else allowed) or text.find("\0", 0, 4096) >= 0:
+    if encoding not in ([marked] if marked else allowed):
         raise InputError(
             f"{path} is not {marked or ' or '.join(encodings)} text. Save it as UTF-8, or name "
-            "its encoding, as in --encoding cp1250 or --encoding utf-16-le."
+            "its encoding, as in --encoding cp1250."
+        )
+    if (place := text.find("\0", 0, 4096)) >= 0:
+        line = 1 + text.count("\n", 0, place)
+        raise InputError(
+            f"{path}, row {line}: there is a NUL, which plain text never has. Delete it, or save "
+            "the file as UTF-8. For UTF-16 with no byte-order mark, pass --encoding utf-16-le."
         )
     note = ""
     if encoding in allowed[1:] and (letter := re.search("[^\0-\x7f]", text)):

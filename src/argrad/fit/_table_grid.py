@@ -173,7 +173,9 @@ def _ranks(table: Table, columns: list[str], *, loose: bool) -> Integers:
     ranks: Integers = np.zeros(len(table.rows), np.int64)
     for column in columns:
         text = table.text(column)
-        own = ranked(text.str.lower() if loose else text)
+        if loose:  # macOS writes an accent apart from its letter
+            text = (text if text.str.isascii().all() else text.str.normalize("NFC")).str.lower()
+        own = ranked(text)
         if loose and table.kind(column) == "date":
             with suppress(InputError):  # it can still serve as a name
                 own = pd.factorize(table.dates(column, local=False), sort=True)[0]

@@ -56,8 +56,9 @@ def read_solution(instance: Instances, path: Path) -> Integers:
             names = _places(instance)
     else:
         names, parse = _places(instance), require("vrplib.parse", "routing").parse_solution
+        text = text_of(path).title().replace("\t", " ")  # vrplib looks for "Route", and spaces
         try:
-            routes = parse(text_of(path).title().replace("\t", " "))["routes"]
+            routes = parse(text)["routes"]
         except (LookupError, ValueError) as error:
             raise InputError(f"{path} is not a CVRPLIB solution ({error}).") from error
         listed = [x for route in routes for x in (names[0], *route)]

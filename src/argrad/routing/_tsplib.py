@@ -40,6 +40,7 @@ _OTHER_TYPES = {
     "TOUR": "It is a solution: pass the instance's file.",
     "ATSP": "Only symmetric distances are solved. If yours are, make the TYPE TSP.",
 }
+_SOLOMON = r"CUST NO\. +XCOORD.*READY TIME"
 _USE_PYVRP = "For limits on time or distance, use PyVRP itself."
 
 
@@ -57,7 +58,8 @@ def text_of(path: Path, encoding: str | None = None) -> str:
 
 
 def is_library(text: str) -> bool:
-    return bool(re.search("(?i)(NODE.COORD|EDGE.WEIGHT|TOUR).SECTION", text))
+    """Solomon's files count, so that they are refused for their time windows."""
+    return bool(re.search(f"(?i)(NODE.COORD|EDGE.WEIGHT|TOUR).SECTION|{_SOLOMON}", text))
 
 
 def _finite(text: str) -> Floats | None:
@@ -75,6 +77,8 @@ class Parts:
     def __init__(self, path: Path, text: str) -> None:
         self.path, self.parts = path, dict[str, str]()
         text = "\n" + text.upper().replace("\r", "\n").rstrip("\x1a")  # DOS's end of file
+        if re.search(_SOLOMON, text[:1000]):
+            self.refuse(f"this is Solomon's format, which has time windows. {_USE_PYVRP}")
         before, *pieces = _HEAD.split(re.sub(r"\n[^\S\n]*#.*", "", text))
         if before.strip():
             self._refuse_line(before)
@@ -247,6 +251,11 @@ def _computed_distances(file: Parts, name: str, rounding: bool | None) -> _Dista
     rounds = bool(rounding is None or rounding) and weights.rounded is not None
     n = file.count("DIMENSION", _weights.most_nodes(name, rounds))
     ids, coordinates = file.by_node("NODE_COORD_SECTION", n, weights.width)
+    if name == "GEO" and not rounding and (abs(coordinates) % 1 > 0.605).mean() > 0.2:
+        file.refuse(
+            "under GEO the digits after the point are minutes, but many are over 60. For decimal "
+            "degrees, make the EDGE_WEIGHT_TYPE GEOM. To keep to GEO's rule, pass --rounding."
+        )
     if rounds and not rounding and (spacing := _weights.lost_spacing(name, coordinates)):
         file.refuse(
             f"{name} rounds each distance to an integer, and neighbouring nodes are only about "

@@ -93,11 +93,10 @@ def lost_spacing(name: str, coordinates: Floats) -> float | None:
         return None
     if TYPES[name].metric == "sphere":
         coordinates = on_a_map(name, coordinates) * TYPES[name].scale / _RADIUS
-    places = np.unique(coordinates, axis=0)
-    if len(places) < 2:
-        return None
-    from scipy.spatial import KDTree
-
-    gaps = KDTree(places).query(places[:: 1 + len(places) // 2000], [2])[0]
+    n, axes = len(coordinates), np.ascontiguousarray(coordinates.T)
+    gaps = []
+    for place in coordinates[:: -(-n // max(25, 2**18 // n))]:  # a sample, if there are many
+        squares = sum((axis - own) ** 2 for axis, own in zip(axes, place, strict=True))
+        gaps.append(np.min(squares, where=squares > 0, initial=np.inf) ** 0.5)
     # The median too, since a few far nodes lift the mean.
-    return float(np.median(gaps)) if gaps.mean() < 1 or np.median(gaps) < 0.25 else None
+    return float(np.median(gaps)) if np.mean(gaps) < 1 or np.median(gaps) < 0.25 else None
