@@ -1,6 +1,8 @@
 """Months, weeks and quarters, as the time of an instance."""
 
 import datetime as dt
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -100,3 +102,12 @@ def test_the_latest_periods_are_held_out_as_their_dates_would_be(days, form, tmp
     assert (ready.training, ready.labels["y"][:, 0].tolist()) == (18, list(range(24)))
     np.testing.assert_array_equal(ready.x, prepared(days).x)
     assert min(ready.layout["features"][1]["parts"]) >= 7  # no weekday
+
+
+def test_a_new_process_reads_the_periods_that_pandas_stored_in_parquet(tmp_path):
+    months = pd.period_range("2019-12", periods=2, freq="M")
+    pd.DataFrame({"x": months}).to_parquet(path := tmp_path / "t.parquet")
+    code = "import pathlib, sys; from argrad._tables import cells, files; "
+    code += "print(*files.read(pathlib.Path(sys.argv[1]), ['x'], cells.Spelling()).text('x'))"
+    said = subprocess.check_output([sys.executable, "-c", code, path], text=True)
+    assert said.split() == ["2019-12", "2020-01"]

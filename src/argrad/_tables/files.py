@@ -142,6 +142,8 @@ def _shown(cell: Any) -> Any:
 
 
 def _read_parquet(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
+    # Until pandas has handed Arrow a period, Arrow reads one as a count of periods since 1970.
+    require("pyarrow", "tables").array(pd.array([], "period[M]"))
     with path.open("rb") as file:
         source = require("pyarrow.parquet", "tables").ParquetFile(file)
         count, names = source.metadata.num_rows, source.schema_arrow.names

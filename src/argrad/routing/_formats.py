@@ -39,6 +39,7 @@ def read(
     if suffix not in FORMATS or suffix == ".txt":
         text = text_of(path, encoding)
         if suffix != ".txt" or is_library(text):
+            require("vrplib", "routing")  # the tables' extra can decode it, but has no routers
             return read_library(Parts(path, text), capacity, vehicles, rounding)
     if rounding:
         raise InputError(f"{path} is a table, whose distances are never rounded. Drop --rounding.")

@@ -237,7 +237,8 @@ _Distances = tuple[Integers, Floats | None, dict[str, Any], str]
 
 def _listed_distances(file: Parts) -> _Distances:
     n = file.count("DIMENSION", MOST_FOR_MATRIX)
-    ids, points = np.arange(1, n + 1), None
+    ids: Integers = np.arange(1, n + 1)
+    points = None
     if places := [x for x in ("DISPLAY_DATA_SECTION", "NODE_COORD_SECTION") if file.parts.get(x)]:
         ids, points = file.by_node(places[0], n, 2)
     geometry = {"coordinates": points, "distances": file.matrix(n)}

@@ -20,26 +20,24 @@ class WeightType(NamedTuple):
     scale: float = 1.0
 
 
-def _nearest(lengths: Floats) -> Floats:
+def _nearest(lengths: Floats) -> Any:
     return np.floor(lengths + 0.5)
 
 
-def _next(lengths: Floats) -> Floats:
+def _next(lengths: Floats) -> Any:
     return np.floor(lengths + 1)
 
 
+_FLAT = {
+    "EUC": WeightType("euclidean", _nearest),
+    "CEIL": WeightType("euclidean", np.ceil),
+    "FLOOR": WeightType("euclidean", np.floor),
+    "EXACT": WeightType("euclidean", None),
+    "MAN": WeightType("cityblock", _nearest),
+    "MAX": WeightType("chebyshev", _nearest),
+}
 TYPES = {
-    f"{name}_{width}D": WeightType(metric, rounded, width)
-    for width in (2, 3)
-    for name, metric, rounded in [
-        ("EUC", "euclidean", _nearest),
-        ("CEIL", "euclidean", np.ceil),
-        ("FLOOR", "euclidean", np.floor),
-        ("EXACT", "euclidean", None),
-        ("MAN", "cityblock", _nearest),
-        ("MAX", "chebyshev", _nearest),
-    ]
-} | {
+    **{f"{name}_{d}D": own._replace(width=d) for d in (2, 3) for name, own in _FLAT.items()},
     "ATT": WeightType("euclidean", np.ceil, scale=10**-0.5),
     "GEO": WeightType("sphere", _next, scale=_RADIUS),
     "GEOM": WeightType("sphere", _next, scale=1000 * _RADIUS),
