@@ -79,9 +79,10 @@ def in_pulp(m):
     pulp = need("pulp")
     model = pulp.LpProblem("m", pulp.LpMaximize if m.maximize else pulp.LpMinimize)
     kinds = {"B": "Binary", "I": "Integer", "C": "Continuous"}
-    x = [pulp.LpVariable(f"x{j}", lo, hi, kinds[kind]) for j, lo, hi, kind in m.columns]
+    x = [model.add_variable(f"x{j}", lo, hi, kinds[kind]) for j, lo, hi, kind in m.columns]
     r = m.rows(x)
-    model.extend([r[0] >= -3, r[0] <= 3, r[1] <= 2, r[2] == 0])
+    for row in (r[0] >= -3, r[0] <= 3, r[1] <= 2, r[2] == 0):
+        model += row
     model.setObjective(m.objective(x))
     return model, x, lambda path: getattr(model, f"write{path.split('.')[-1].upper()}")(path), None
 
@@ -150,6 +151,13 @@ def semicontinuous(model, x):
     x[3].VType = "S"
 
 
+def pulp_sos(model, x):
+    if hasattr(model, "add_sos_group"):
+        model.add_sos_group(need("pulp._rustcore").SosKind.Sos1, "s", {x[0]: 1, x[1]: 2})
+    else:
+        model.sos1.update(s={x[0]: 1, x[1]: 2})
+
+
 def two_objectives(model, x):
     model.setObjectiveN(x[0] + 0, 0)
     model.setObjectiveN(x[1] + 0, 1)
@@ -198,7 +206,7 @@ def pyomo_part(make):
         (in_scip, lambda m, x: m.addConsSOS1(x), "SOS1"),
         (in_scip, lambda m, x: m.addCons(x[1] <= 0, check=False), "check=False"),
         (in_highs, lambda m, x: m.passHessian(4, 1, 1, [0, 1, 1, 1], [0], [1.0]), "quadratic"),
-        (in_pulp, lambda m, x: m.sos1.update(s={x[0]: 1, x[1]: 2}), "SOS"),
+        (in_pulp, pulp_sos, "SOS"),
         (in_pyomo, pyomo_part(lambda p, x: p.Constraint(expr=x[1] ** 2 <= 1)), "term in extra"),
         (in_pyomo, pyomo_part(lambda p, x: p.Objective(expr=x[1])), "goal, extra"),
         (in_pyomo, pyomo_part(lambda p, x: p.SOSConstraint(var=x, sos=1)), "SOSConstraint extra"),
@@ -267,7 +275,7 @@ def test_pyomo_honours_fixed_variables_and_inactive_blocks():
 def test_pulp_needs_no_objective():
     pulp = need("pulp")
     model = pulp.LpProblem()
-    model += pulp.LpVariable("b", 0) + pulp.LpVariable("a", 0) <= 3
+    model += model.add_variable("a", 0) + model.add_variable("b", 0) <= 3
     assert from_model(model).solve([-1, 0]).tolist() == [3, 0]
     model.fixObjective()  # as a solve does
     assert list(from_model(model).names) == ["a", "b"]

@@ -113,17 +113,18 @@ def _of_scip(model: Any) -> Parts:
 
 
 def _of_pulp(model: Any) -> Parts:
-    if model.sos1 or model.sos2:
+    if model.has_sos() if hasattr(model, "has_sos") else model.sos1 or model.sos2:
         refuse("an SOS constraint")
     # A solve leaves __dummy, held at 0, in a model whose objective had no variable.
     variables = [x for x in model.variables() if x.name != "__dummy"]
-    column = {id(x): j for j, x in enumerate(variables)}
+    # PuLP 4 makes a new object at each mention of a variable, with the same hash.
+    column = {hash(x): j for j, x in enumerate(variables)}
 
     def terms(expression: Any) -> list[tuple[int, float]]:
-        return [(column[id(x)], value) for x, value in expression.items() if x.name != "__dummy"]
+        return [(column[hash(x)], a) for x, a in expression.items() if x.name != "__dummy"]
 
     rows = model.constraints() if callable(model.constraints) else list(model.constraints.values())
-    objective = import_module("pulp").LpAffineExpression(model.objective)
+    objective = import_module("pulp").lpSum([] if model.objective is None else [model.objective])
     return Parts(
         [x.name for x in variables],
         ([x.lowBound for x in variables], [x.upBound for x in variables]),
