@@ -11,8 +11,9 @@ import argrad
 from argrad import plot
 from argrad._cluster import connected
 from argrad._console import output, progress
-from argrad._files import check_writable, checked_folder, replacing
+from argrad._files import check_writable, checked_folder
 from argrad.cli._options import Checkpoint, Json, Scheduler, check_extras, figure_of, save_figure
+from argrad.errors import InputError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -89,6 +90,8 @@ def learn(
     from argrad.guide._instances import files_in
 
     check_extras(cluster=scheduler, scip=True)
+    if path.suffix.lower() not in ("", ".policy", ".zip"):
+        raise InputError(f"{path}: a policy is no {path.suffix} file. End its name in .policy.")
     check_writable(path)  # whatever is wrong with the folder
     check_writable(path, *files_in(folder))
     wanted = [kind.strip() for kind in parts.split(",")]
@@ -110,14 +113,20 @@ def solve(
         Path | None, Option(help="From argrad guide learn.", show_default="SCIP's defaults")
     ] = None,
     path: Annotated[
-        Path | None, Option("--output", "-o", help="Write the solution here, in SCIP's format.")
+        Path | None,
+        Option(
+            "--output", "-o", help="Write the solution: .sol, .json, .csv, .tsv, .xlsx or .parquet."
+        ),
     ] = None,
     time_limit: Annotated[float | None, Option(help="In seconds.", show_default="none")] = None,
     as_json: Json = False,
 ) -> None:
     """Solve one instance. The exit status is 1 unless the solution is proved optimal."""
+    from argrad.guide._solution_file import writer_of
+
     if path:
         check_writable(path, file, *filter(None, [policy]))
+        write = writer_of(path)
     with output(as_json) as show:
         guide = argrad.guide
         result = guide.solve(file, guide.load(policy) if policy else None, time_limit=time_limit)
@@ -126,10 +135,8 @@ def solve(
             found += f", objective {result.objective:.12g}, bound {result.bound:.12g}"
         show(f"{found}: {result.nodes} nodes in {result.seconds:.2f} s", **result._asdict())
         if path and result.solution:
-            lines = [f"solution status: {result.status}", f"objective value: {result.objective!r}"]
-            lines += [f"{name} {value!r}" for name, value in result.solution.items() if value]
-            with replacing(path) as unfinished:
-                unfinished.write_text("\n".join(lines) + "\n", encoding="utf-8")
+            for note in write(result, path):
+                show(note)
             show(f"The solution is in {path}.", output=path)
         elif path:
             show(f"There is no solution, so {path} was not written.")

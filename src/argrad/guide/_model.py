@@ -12,7 +12,9 @@ from argrad.problems import MILP
 
 
 def names_of(problem: MILP) -> Sequence[str]:
-    return problem.names or [f"x{j}" for j in range(problem.shape[0])]
+    """A solution is keyed by them, so none may repeat."""
+    names, size = problem.names or (), problem.shape[0]
+    return names if len(set(names)) == size else [f"x{j}" for j in range(size)]
 
 
 def to_scip(problem: MILP) -> Any:
