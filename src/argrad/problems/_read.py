@@ -11,13 +11,23 @@ from typing import Any
 import numpy as np
 
 from argrad.errors import InputError
+from argrad.problems._lp_text import LPText
 from argrad.problems._milp import MILP
-from argrad.problems._model_text import Text, lp_text, mps_text
+from argrad.problems._model_text import Text
+from argrad.problems._mps_text import MPSText
 from argrad.problems._parts import Parts, of_highs
 
-MOST_CHARACTERS = 500_000_000
+MOST_BYTES = 500_000_000
 
-_FORMATS = {"mps": mps_text, "lp": lp_text}
+_FORMATS = {"mps": MPSText, "lp": LPText}
+# HiGHS would take these for parts of a name.
+_TYPESET = {
+    "[\xa0\u2000-\u200a\u202f]": " ",
+    "[\u200b\ufeff]": "",
+    r"\u2212|(?<!\w)[\u2010-\u2014]": "-",
+    "\u2264": "<=",
+    "\u2265": ">=",
+}
 _OPTIONS = {
     "log_to_console": False,
     "small_matrix_value": 1e-12,  # the least that HiGHS allows
@@ -26,8 +36,13 @@ _OPTIONS = {
 }
 # Every other warning means that something was dropped or guessed.
 _HARMLESS = re.compile("the coefficients are summed")
-# Gurobi and Pyomo write the objective's constant as the cost of a variable held at 1.
-_CONSTANTS = ("Constant", "ONE_VAR_CONSTANT")
+_FIX = {
+    "mps": "Correct that entry. The lines of one variable stand together.",
+    "lp": "Correct that line. If a tool wrote it, have it write MPS, which allows more names.",
+}
+# Gurobi, OR-Tools and Pyomo write a constant as the cost of a variable held at 1. PuLP fills an
+# empty expression with one held at 0.
+_CONSTANTS = {"Constant": 1.0, "ONE_VAR_CONSTANT": 1.0, "__dummy": 0.0}
 
 
 def read(
@@ -43,7 +58,7 @@ def read(
             f"read takes a path, not {type(path).__name__}. For a model, use from_model."
         )
     try:
-        return _without_constant(_parts(Path(path))).problem(time_limit, gap)
+        return _without_constants(_parts(Path(path))).problem(time_limit, gap)
     except (InputError, OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {os.fspath(path)}: {error}") from error
 
@@ -54,20 +69,16 @@ def _parts(path: Path) -> Parts:
     if kind not in _FORMATS:
         raise InputError("Its name must end in .mps, .lp, .mps.gz or .lp.gz.")
     opener: Any = gzip.open if name.endswith(".gz") else open
-    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        if path.stat().st_size > MOST_CHARACTERS or (
-            len(content := file.read(MOST_CHARACTERS + 1)) > MOST_CHARACTERS
-        ):
-            raise InputError(f"It is over the limit of {MOST_CHARACTERS:,} characters, unpacked.")
-    if "\0" in content[:100]:
-        raise InputError("It is UTF-16, or no text at all. Save it as UTF-8.")
-    text = _FORMATS[kind](content)
+    with opener(path, "rb") as file:
+        if path.stat().st_size > MOST_BYTES or len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
+            raise InputError(f"It is over the limit of {MOST_BYTES:,} bytes, unpacked.")
+    text = _FORMATS[kind](_plain(data))
     try:
         parts = text.amend(of_highs(_load(text, kind)))
     except InputError as error:
         raise InputError(text.restore(str(error))) from None
-    for variable in (x for x in parts.names if "\ufffd" in x):
-        raise InputError(f"The name {variable} is not UTF-8. Save the file as UTF-8.")
+    names = text.restore("\n".join(parts.names)).split("\n")[: len(parts.names)]
+    parts = parts._replace(names=names)
     lower, upper = parts.bounds
     for j in np.flatnonzero((upper < 0) & (lower == 0)).tolist():
         raise InputError(
@@ -75,6 +86,23 @@ def _parts(path: Path) -> Parts:
             "0. Solvers differ on what that means: state its lower bound."
         )
     return parts
+
+
+def _plain(data: bytes) -> str:
+    """With a keyboard's line ends, spaces and signs, wherever it was saved or pasted from."""
+    from bs4.dammit import UnicodeDammit
+
+    # Latin-1 takes any bytes, and so ends the search before the library would start to guess.
+    text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup
+    if not text:
+        raise InputError("It is empty. Write the model again.")
+    if "\0" in text:
+        raise InputError("It has NUL bytes, as in UTF-16 with no mark. Save it as UTF-8 text.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    if not text.isascii():
+        for typeset, typed in _TYPESET.items():
+            text = re.sub(typeset, typed, text)
+    return text
 
 
 def _load(text: Text, kind: str) -> Any:
@@ -95,24 +123,25 @@ def _load(text: Text, kind: str) -> Any:
     if failed or complaints:
         first = next((x for x in complaints if x.startswith("ERROR")), "".join(complaints[:1]))
         said = " ".join(first.partition(":")[2].split()).replace(f"{copy}:", "line ")
-        raise InputError(f"HiGHS cannot take it as written. Its reader says: {said}")
+        raise InputError(f"HiGHS cannot take it as written. Its reader says: {said}. {_FIX[kind]}")
     return highs
 
 
-def _without_constant(parts: Parts) -> Parts:
-    one = np.array([name in _CONSTANTS for name in parts.names], dtype=bool)
-    if not one.any():
-        return parts
-    bounds = np.array(parts.bounds)
-    # It is held by its bounds, or by a row of its own.
-    own_row = (np.array(parts.sides) == 1).all(axis=0) & (abs(parts.matrix).sum(axis=1) == 1)
-    one &= (bounds == 1).all(axis=0) | ((parts.matrix == 1).T @ own_row)
-    return parts._replace(
-        names=[name for name, gone in zip(parts.names, one, strict=True) if not gone],
-        bounds=bounds[:, ~one],
-        integer=np.array(parts.integer)[~one],
-        matrix=parts.matrix[:, ~one],
-        sides=np.array(parts.sides) - parts.matrix @ one,
-        costs=parts.costs[~one],
-        offset=parts.offset + parts.costs @ one,
-    )
+def _without_constants(parts: Parts) -> Parts:
+    for name in filter(parts.names.__contains__, _CONSTANTS):
+        value, j = _CONSTANTS[name], parts.names.index(name)
+        bounds, sides = np.array(parts.bounds), np.array(parts.sides)
+        column = parts.matrix[:, [j]].toarray()[:, 0]
+        own_rows = (column == 1) & (abs(parts.matrix).sum(axis=1) == 1)
+        if (bounds[:, j] == value).all() or (sides[:, own_rows] == value).all(axis=0).any():
+            kept = np.arange(len(parts.names)) != j
+            parts = parts._replace(
+                names=[*parts.names[:j], *parts.names[j + 1 :]],
+                bounds=bounds[:, kept],
+                integer=parts.integer[kept],
+                matrix=parts.matrix[:, kept],
+                sides=sides - value * column,
+                costs=parts.costs[kept],
+                offset=parts.offset + value * parts.costs[j],
+            )
+    return parts
