@@ -41,14 +41,22 @@ class DerivativeError(ArgradError):
     """The derivative that was asked for does not exist."""
 
 
+# Where there are wheels, and so where the markers of the extras ask for these.
+_ONLY = {
+    "cvxpy": "up to Python 3.14",
+    "cvxpylayers": "on x86 Linux and Apple silicon, up to Python 3.13",
+    "numba_cuda": "on Linux and Windows, up to Python 3.14",
+}
+
+
 def require(module: str, extra: str) -> Any:
     """Import an optional library, or name the extra that brings it."""
     try:
         return import_module(module)
     except ImportError as error:
-        raise ArgradError(
-            f'This needs {module.partition(".")[0]}: pip install "argrad[{extra}]".'
-        ) from error
+        library = module.partition(".")[0]
+        where = f" The extra brings it only {_ONLY[library]}." if library in _ONLY else ""
+        raise ArgradError(f'This needs {library}: pip install "argrad[{extra}]".{where}') from error
 
 
 def index_at(place: Any, shape: tuple[int, ...]) -> tuple[int, ...]:

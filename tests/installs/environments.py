@@ -14,16 +14,23 @@ import tarfile
 import tempfile
 import tomllib
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OPTIONAL = PROJECT["optional-dependencies"]
 EXTRAS = re.findall(r"\w+", OPTIONAL["all"][0])[1:]
+CUDAS = "cuda", "cuda12"
 UV = sys.executable, "-m", "uv", "--quiet"
 PINNED = "--constraint", ROOT / "constraints.txt"
-NEWER = os.environ.get("NEWER_PYTHON", "python3.13")
+PYTHONS = "3.11", "3.12", "3.13", "3.14", "3.15"
+PLATFORMS = (
+    *("x86_64-pc-windows-msvc", "aarch64-apple-darwin"),
+    *("x86_64-manylinux_2_28", "aarch64-manylinux_2_28"),
+)
 
 ANY_PYTHON = [
     "tests/test_demo.py",
@@ -46,11 +53,15 @@ SAMPLE = (
 )
 
 
+def call(*command, cwd=None):
+    words = [str(word) for word in command]
+    return subprocess.run(words, cwd=cwd, capture_output=True, text=True, check=False)
+
+
 def run(*command, cwd=None):
-    command = [str(word) for word in command]
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    done = call(*command, cwd=cwd)
     if done.returncode:
-        raise AssertionError(f"{' '.join(command)}\n{done.stdout}{done.stderr}")
+        raise AssertionError(f"{' '.join(done.args)}\n{done.stdout}{done.stderr}")
     return done.stdout
 
 
@@ -111,10 +122,38 @@ class Installs:
         self.install(*PINNED, self.with_extras(extra))
         self.use(extra)
 
-    def cuda(self):
-        """Only resolved: `make test-gpu` uses it."""
-        for extra in ("cuda", "cuda12"):
-            self.install("--dry-run", self.with_extras(extra))
+    def find_python(self, version):
+        """From the PATH, or else from conda-forge."""
+        if (found := shutil.which(f"python{version}")) and not call(found, "-V").returncode:
+            return found
+        assert shutil.which("micromamba"), f"This needs python{version} or micromamba on the PATH."
+        prefix = self.folder / f"python{version}"
+        options = "--yes", "--channel", "conda-forge", "--prefix", prefix
+        run("micromamba", "create", *options, f"python={version}")
+        return prefix / "bin/python"
+
+    def wheels(self):
+        """The extras resolve together, and so each alone, with nothing to build from source."""
+        os.environ["MACOSX_DEPLOYMENT_TARGET"] = "14.0"  # the oldest that torch has wheels for
+        for cuda in CUDAS:
+            (self.folder / f"{cuda}.in").write_text(self.with_extras("all", cuda))
+
+        def refusal(case):
+            platform, version, cuda = case
+            target = "--python-platform", platform, "--python-version", version
+            wanted = self.folder / f"{cuda}.in"
+            done = call(*UV, "pip", "compile", wanted, "--only-binary", ":all:", *target)
+            return f"{' '.join(case)}\n{done.stderr}" if done.returncode else ""
+
+        with ThreadPoolExecutor(8) as pool:  # they wait for the network
+            refusals = "".join(pool.map(refusal, product(PLATFORMS, PYTHONS, CUDAS)))
+        assert not refusals, refusals
+
+    def cuda(self, extra):
+        """Beside torch, on the newest Python that numba-cuda has, every kernel compiles."""
+        python = self.find_python("3.14")
+        self.install(self.with_extras("torch", extra), python=python, caches=extra)
+        run(self.python, ROOT / "tests/gpu/compile_kernels.py")
 
     def oldest(self):
         """Every library at the lower bound that the metadata gives it."""
@@ -124,20 +163,22 @@ class Installs:
         self.use(*EXTRAS)
         self.pytest(*ANY_PYTHON, *WITH_FRAMEWORKS, "-k", SAMPLE)
 
-    def newer(self):
-        """The latest libraries, but no torch: on Linux, PyPI's brings gigabytes of CUDA."""
-        assert shutil.which(NEWER), f"There is no {NEWER}. Name one in NEWER_PYTHON."
-        extras = [extra for extra in EXTRAS if extra != "torch"]
-        tools = "hypothesis", "pytest"
-        self.install(self.with_extras(*extras), *tools, python=NEWER, caches="newer")
-        self.use(*extras)
-        self.pytest(*ANY_PYTHON, "--noconftest")
+    def newest(self):
+        """The whole suite, with the newest Python and the newest of every library."""
+        # CVXPY and cvxpylayers run there, without two solvers that argrad does not call.
+        (unused := self.folder / "unused.txt").write_text("diffcp\nosqp\n")
+        wanted = self.with_extras("all"), "cvxpy", "cvxpylayers", "--excludes", unused
+        tools = "--group", f"{ROOT / 'pyproject.toml'}:test"
+        self.install(*wanted, *tools, python=self.find_python(PYTHONS[-1]), caches="newest")
+        self.use(*EXTRAS)
+        self.pytest("-m", "not gpu")  # numba-cuda needs an older Python and NumPy
 
 
 def main():
-    checks = {name: getattr(Installs, name) for name in ("files", "core", "git")}
+    checks = {name: getattr(Installs, name) for name in ("files", "wheels", "core", "git")}
     checks |= {extra: partial(Installs.alone, extra=extra) for extra in EXTRAS}
-    checks |= {name: getattr(Installs, name) for name in ("cuda", "oldest", "newer")}
+    checks |= {extra: partial(Installs.cuda, extra=extra) for extra in CUDAS}
+    checks |= {name: getattr(Installs, name) for name in ("oldest", "newest")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(checks))
     names = parser.parse_args().names or list(checks)
