@@ -15,7 +15,7 @@ endif
 # The GPU's targets have an environment of their own, with the CUDA 13 builds of torch and JAX.
 GPU := NUMBA_ENABLE_CUDASIM=0 XLA_PYTHON_CLIENT_PREALLOCATE=false .venv/gpu/bin/python
 
-.PHONY: demo docs test lint pytest test-installs bench test-gpu bench-gpu
+.PHONY: demo docs test lint pytest test-installs test-windows test-arm bench test-gpu bench-gpu
 
 demo: .venv/core.done
 	$(BIN)/argrad demo
@@ -40,6 +40,9 @@ pytest: .venv/test.done
 
 test-installs: .venv/uv.done
 	$(BIN)/python tests/installs/environments.py $(ARGS)
+
+test-windows test-arm: test-%: .venv/uv.done
+	$(BIN)/python tests/installs/emulated.py $* $(ARGS)
 
 bench: .venv/peers.done
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,8 +1,10 @@
 import gc
+import os
 import signal
 
 import highspy
 import jax
+import pytest
 import torch
 from hypothesis import settings
 
@@ -27,6 +29,16 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Spares each full collection the millions of objects of the libraries."""
     gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ValueError as error:
+        if not hasattr(os, "fork") and "'fork" in str(error):  # as the way to start a process
+            pytest.skip("Windows has no fork")
+        raise
 
 
 def pytest_runtest_setup():

@@ -7,7 +7,7 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from argrad.errors import ArgradError, InputError
 PathLike = str | os.PathLike[str]
 MOST_BYTES = 2**31  # of an archive, unpacked
 _HEADER = "header.json"
+_IN_USE = 5, 32  # Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION
 _DAMAGE: tuple[type[Exception], ...] = (
     *(zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError),
     *(LookupError, TypeError, ValueError, AttributeError),
@@ -36,9 +37,14 @@ def replacing(path: PathLike) -> Iterator[Path]:
             unfinished.chmod(target.stat().st_mode & 0o777)
         unfinished.replace(target)
     except OSError as error:
-        raise _unwritable(path, error.strerror or error) from error
+        reason = error.strerror or error
+        if getattr(error, "winerror", None) in _IN_USE:
+            reason = "it is read-only, or open in another program such as Excel"
+        raise _unwritable(path, reason) from error
     finally:
         if unfinished.exists():
+            with suppress(OSError):
+                unfinished.chmod(0o600)  # Windows does not delete a read-only file
             unfinished.unlink()
 
 

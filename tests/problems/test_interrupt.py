@@ -13,7 +13,7 @@ from argrad.solvers import batch
 from argrad.solvers.answers import STALLED
 
 SCRIPT = """
-import os, signal, threading, time
+import signal, threading, time
 import numpy as np
 from argrad.problems import *
 from benchmarks import families
@@ -32,7 +32,8 @@ def tour(n):
 quick, _ = {quick}
 quick.solve_info(np.ones((2, *quick.shape)))  # compiles
 problem, costs = {slow}
-threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT)).start()
+# As on Windows, the signal reaches another thread, and so wakes no wait of this one.
+threading.Timer(1.0, signal.raise_signal, [signal.SIGINT]).start()
 try:
     problem.solve(costs)
 except KeyboardInterrupt:

@@ -4,7 +4,6 @@ import copy
 import multiprocessing
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -23,9 +22,10 @@ from argrad.solvers.answers import Answer, Answers
 from argrad.solvers.threads import thread_count
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+QUICKEST_START = "fork" if hasattr(os, "fork") else "spawn"
 
 
-def processes(start="fork", workers=2):
+def processes(start=QUICKEST_START, workers=2):
     return ProcessPoolExecutor(workers, multiprocessing.get_context(start))
 
 
@@ -251,7 +251,7 @@ def test_it_is_the_plain_problem_in_another_process_but_not_in_a_copy(threads):
 
 
 INTERRUPTED = """
-import concurrent.futures, os, sys, time, argrad as ag
+import concurrent.futures, os, signal, sys, threading, time, argrad as ag
 
 def slow(costs):
     os.write(1, b".")
@@ -259,6 +259,13 @@ def slow(costs):
         time.sleep(0.01)
     return costs
 
+def interrupt():
+    while not os.path.exists(sys.argv[2] + "-stop"):
+        time.sleep(0.01)
+    signal.raise_signal(signal.SIGINT)  # on another thread than the main one, as on Windows
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt, daemon=True).start()
 with getattr(concurrent.futures, sys.argv[1])(2) as executor:
     try:
         ag.problems.Parallel(ag.problems.Oracle(slow, 1), executor).solve([[1]] * 1000)
@@ -270,12 +277,11 @@ with getattr(concurrent.futures, sys.argv[1])(2) as executor:
 
 @pytest.mark.parametrize("kind", ["ThreadPoolExecutor", "ProcessPoolExecutor"])
 def test_ctrl_c_reaches_the_caller_during_a_row_and_no_other_row_starts(kind, tmp_path):
-    setup = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    command = [sys.executable, "-c", setup + INTERRUPTED, kind, tmp_path / "released"]
+    command = [sys.executable, "-c", INTERRUPTED, kind, tmp_path / "released"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=0) as child:
         try:
             assert child.stdout.read(1) + child.stdout.read(1) == b".."
-            child.send_signal(signal.SIGINT)
+            (tmp_path / "released-stop").touch()
             assert child.communicate(timeout=60)[0] == b"!"
         finally:
             (tmp_path / "released").touch()

@@ -12,7 +12,7 @@ INLINE_NS = 300_000
 PATIENCE_NS = 250_000_000
 _LONGEST_SPAN_NS = PATIENCE_NS // 5
 # A thread's own clock leaves out its waits for a core, but on Windows it ticks every 15.6 ms.
-_busy_ns = time.perf_counter_ns if sys.platform == "win32" else time.thread_time_ns
+busy_ns = time.perf_counter_ns if sys.platform == "win32" else time.thread_time_ns
 
 Work = Callable[[int, int, int], int]
 
@@ -37,9 +37,9 @@ def run_rows(work: Work, rows: int, ns_per_row: int, spans_per_thread: int = 32)
     times, is_slow = [spent], ns_per_row >= _LONGEST_SPAN_NS
 
     def timed(span: tuple[int, int]) -> int:
-        began = _busy_ns()
+        began = busy_ns()
         reached = _attempt(work, *span)
-        times.append(_busy_ns() - began)
+        times.append(busy_ns() - began)
         return reached
 
     # It must not call itself: that cycle would hold the batch until a garbage collection.

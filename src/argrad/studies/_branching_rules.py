@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from argrad.solvers.linear.simplex import OPTIMAL, solve
 from argrad.solvers.linear.state import LP, Job, above, clone
 from argrad.solvers.linear.tableau import locate
 from argrad.solvers.memory import Ints, Reals, Struct
+from argrad.solvers.pacing import busy_ns
 
 # All but the first two are logarithms, so that a sum of them stands for a product.
 FEATURES = (
@@ -155,11 +155,11 @@ class Search:
         log = {"table": table, "sizes": sizes, "wanted": wanted, "spacing": spacing}
         rule = _Rule.pack(weights=weights, items=self._items, **log)
         known = {} if start is None else {"incumbents": start, "incumbent_count": 1}
-        began = time.thread_time()
+        began = busy_ns()
         status, x, job, _ = self._prepared.search_once(
             -self._values, rule_data=rule.address, cut_rounds=0, one_pass=True, **known
         )
-        seconds = time.thread_time() - began
+        seconds = (busy_ns() - began) / 1e9
         if status != Status.OPTIMAL:
             raise SolverError(f"The search gave up after {job.nodes} nodes. Try another seed.")
         decisions = np.split(table, sizes[sizes > 0].cumsum())[:-1]
