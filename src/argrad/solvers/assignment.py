@@ -10,6 +10,7 @@ from numba import carray
 from argrad._native import is_past, pointer, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
 from argrad.solvers.bounds_checks import CHECKS_BOUNDS
+from argrad.solvers.magnitudes import condition
 from argrad.solvers.memory import Reals
 from argrad.solvers.octets import BLOCK, if_below, least, lesser, load, spread, store
 
@@ -102,6 +103,7 @@ def assignment(
 ) -> int:
     """Scratch, for a longer side n: 7 n + 40 reals (and the matrix, if tall), 3 n integers."""
     rows, columns = np.int64(table[0, 0]), np.int64(table[0, 1])
+    condition(costs)
     tall = rows > columns
     if tall:
         transposed = reals[7 * rows + 32 :]

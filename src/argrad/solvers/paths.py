@@ -8,6 +8,7 @@ import numpy as np
 from argrad._native import is_past, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
 from argrad.solvers.heap import drop_least, push
+from argrad.solvers.magnitudes import condition
 
 _ARC, _TAIL, _HEAD, _FIRST_IN = range(4)
 _ONE = np.uint64(1)  # an unsigned index needs no check for counting from the end
@@ -48,6 +49,7 @@ def acyclic_path(
     if min(source, target) < 0:
         return Status.INVALID_DATA.value
     arc, tail, first_in = graph[_ARC], graph[_TAIL], graph[_FIRST_IN]
+    condition(costs)
     distance[:source] = np.inf
     distance[source] = 0.0
     for node in range(np.uint64(source + 1), np.uint64(target + 1)):
@@ -81,6 +83,7 @@ def grid_path(
     (top, left), (bottom, right) = divmod(source, width), divmod(target, width)
     if bottom < top or right < left:
         return Status.INFEASIBLE.value
+    condition(costs)
     # Node (i, j) has its east arc at i * stride + j; arcs come in 1 and `width` places before that.
     stride = width + width - _ONE
     distance[source] = 0.0
@@ -116,6 +119,7 @@ def any_path(
     source, target = int(data[0]), int(data[1])
     if min(source, target) < 0:
         return Status.INVALID_DATA.value
+    condition(costs)
     distance, next_arc = reals[:nodes], integers[:nodes]
     distance[:] = np.inf
     distance[target] = 0.0

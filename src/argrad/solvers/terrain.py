@@ -11,6 +11,7 @@ import numpy as np
 from argrad._native import lowest_bit, step
 from argrad.solvers.answers import Floats, Integers, Status
 from argrad.solvers.heap import drop_least, push
+from argrad.solvers.magnitudes import condition
 
 _HOP = 1 << 32  # an item is hops * _HOP + cell, so that equal distances go by the fewest hops
 
@@ -23,6 +24,7 @@ def terrain_path(
     if max(costs[0], costs[-1]) == np.inf:
         return Status.INFEASIBLE.value
     costs[0] = costs[-1] = 0.0  # every path pays for these, so they could only add rounding
+    condition(costs)
     width, cells = columns + 2, len(reals) // 2
     toll, previous = reals[:cells], integers[:cells]
     if not _lay_out(costs, rows, columns, toll):
