@@ -148,12 +148,6 @@ def test_a_stalled_search_hands_over(monkeypatch, resources, seconds):
     np.testing.assert_allclose(problem.solve_info(values, capacity=capacity).objectives, expected)
 
 
-def test_highs_may_not_overfill_by_less_than_it_can_see():
-    weights, costs = np.array([[0.5, 0.5 + 1e-11, 0.9]]), np.array([-1.0, -1.0, -1.5])
-    answer = knapsack_solver._on_highs(costs, weights, np.ones(1), np.zeros(3), np.inf)
-    assert answer.solution.tolist() == [0, 0, 1]
-
-
 @pytest.mark.parametrize("name", ["pisinger", "orlib_mknap"])
 def test_reaches_the_published_optima(name):
     instances = list(public_data.knapsacks(name))
@@ -179,6 +173,51 @@ def test_decimals_fit_as_on_paper_and_whole_numbers_exactly(shape):
     large = np.broadcast_to([10**15, 10**15 + 1], shape)
     assert Knapsack(large, 2 * 10**15).solve([1, 2]).tolist() == [0, 1]
     assert Knapsack(large, np.inf).solve([1, 2]).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("resources", [1, 2])
+@pytest.mark.parametrize(
+    ("weights", "capacity", "expected"),
+    [
+        ([2**53, 1, 1], 2**53, [1, 0, 0]),
+        ([1e18, 1, 1], 1e18, [1, 0, 0]),
+        ([1e300, 1, 1], 1e300, [1, 0, 0]),
+        ([1e14, 1, 1], 1e14 + 0.875, [1, 0, 0]),
+        ([1e8, 2e-6, 1e-6], 100_000_000.000002, [1, 1, 0]),
+        ([28, 1, 1], 0.29 * 100, [1, 1, 0]),
+        ([1e-7, 2e-7, 1e-7], 3e-7, [1, 1, 0]),
+        ([5e-324, 1e-323, 5e-324], 1.5e-323, [1, 1, 0]),
+        ([1e308, 7e307, 7e307], 1.75e308, [1, 1, 0]),
+        (np.float32([0.1, 0.2, 0.05]), 0.3, [1, 0, 1]),
+    ],
+)
+def test_rounding_neither_lets_a_unit_in_nor_keeps_one_out(resources, weights, capacity, expected):
+    problem = Knapsack([weights] * resources, capacity)
+    assert problem.solve([9, 2, 1]).tolist() == expected
+    assert problem.solve([9, 2, 1], capacity=problem.capacity).tolist() == expected
+
+
+def test_integers_that_float64_would_round_are_refused_unless_all_fit():
+    for weights, capacity in [([2**53 + 1, 1], 2**53), ([2**53, 1], 2**53 + 1)]:
+        with pytest.raises(ag.InputError, match="float64 would round"):
+            Knapsack(weights, capacity)
+        with pytest.raises(ag.InputError, match=r"row 1 .* float64 would round"):
+            Knapsack([1, 1], 1).solve(
+                np.ones((2, 2)), weights=[[1, 1], weights], capacity=[1, capacity]
+            )
+    assert Knapsack([1, 2], 2**63 - 1).solve([1, 1]).tolist() == [1, 1]
+    assert Knapsack([1, 2], 1).solve([1, 1], capacity=2**63 - 1).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("resources", [1, 3])
+@pytest.mark.parametrize("offset", [1e9, 1e15])
+def test_a_common_offset_ranks_packings_by_count_and_then_by_the_rest(resources, offset):
+    rng = np.random.default_rng(0)
+    weights, rest = rng.integers(1, 100, (resources, 60)), rng.integers(0, 5, 60)
+    capacity = weights.sum(1) // 3
+    x = Knapsack(weights, capacity).solve(offset + rest)
+    assert (weights @ x <= capacity).all()
+    assert (1000 + rest) @ x == optimum_by_highs(weights, capacity, 1000 + rest)
 
 
 def test_an_unlimited_resource_is_ignored():

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from argrad._arrays import as_numpy
 from argrad.errors import InputError, check_positive
 from argrad.problems._base import Problem, check_shape, frozen_copy
 from argrad.solvers.answers import Answers, Floats, Status
@@ -26,7 +27,8 @@ class Knapsack(Problem):
     _data_names = ("weights", "capacity")
 
     def __init__(self, weights: Any, capacity: Any, time_limit: float | None = None) -> None:
-        weights, capacity = frozen_copy(weights), frozen_copy(capacity)
+        given = as_numpy(weights), as_numpy(capacity)
+        weights, capacity = map(frozen_copy, given)
         if weights.ndim not in (1, 2) or not weights.size:
             raise InputError(
                 f"weights must be (items,) or (resources, items), not {weights.shape}."
@@ -38,7 +40,7 @@ class Knapsack(Problem):
                 f"{capacity.shape}. Capacities that differ by instance go to solve(capacity=...)."
             )
         capacity = np.broadcast_to(capacity.squeeze(), resources)
-        if fault := _fault(weights, capacity):
+        if fault := _fault(weights, capacity) or _rounding_fault(*given):
             raise InputError(f"The knapsack {fault}")
         if time_limit is not None:
             check_positive("time_limit", time_limit)
@@ -59,10 +61,13 @@ class Knapsack(Problem):
         rows, resources = len(costs), self.capacity.size
         weights = self._per_row("weights", data, rows).reshape(rows, resources, *self.shape)
         capacity = self._per_row("capacity", data, rows).reshape(rows, resources)
+        if (rounded := _would_round(weights, capacity)) is not False:
+            capacity = np.where(rounded, np.nan, capacity)
         return self._solver.solve(costs, (weights, capacity))
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
-        return _fault(data.get("weights", self.weights), data.get("capacity", self.capacity))
+        given = data.get("weights", self.weights), data.get("capacity", self.capacity)
+        return _fault(*given) or _rounding_fault(*given)
 
 
 def _fault(weights: Floats, capacity: Floats) -> str:
@@ -76,3 +81,27 @@ def _fault(weights: Floats, capacity: Floats) -> str:
         verdict = "has" if np.isnan(capacity).any() else "is infeasible: it has"
         return f"{verdict} a capacity of {capacity}, which must be 0 or more."
     return ""
+
+
+def _lost_in_float64(x: Any) -> Any:
+    if x.dtype.kind not in "iu" or int(x.max(initial=0)) <= 2**53:
+        return False
+    return x % np.maximum(np.spacing(x.astype(np.float64)), 1).astype(x.dtype) != 0
+
+
+def _would_round(weights: Any, capacity: Any) -> Any:
+    """For each resource, whether float64 changes one of its integers, and that may matter."""
+    in_weights, in_capacity = _lost_in_float64(weights), _lost_in_float64(capacity)
+    if in_weights is False and in_capacity is False:
+        return False
+    may_bind = capacity < 2 * weights.sum(axis=-1, dtype=np.float64)
+    return (np.broadcast_to(in_weights, weights.shape).any(axis=-1) | in_capacity) & may_bind
+
+
+def _rounding_fault(weights: Any, capacity: Any) -> str:
+    if not np.any(_would_round(np.asarray(weights), np.squeeze(capacity))):
+        return ""
+    return (
+        "has a weight or a capacity above 2**53 that float64 would round, and a load could then "
+        "pass the capacity. Count in a larger unit, or pass floats to accept the rounding."
+    )

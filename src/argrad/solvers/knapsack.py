@@ -2,24 +2,29 @@
 
 With several resources, each of the last two is far quicker on some instances: HiGHS where its
 presolve and cuts bite (sparse weights, equal items), the search on dense, correlated ones. So they
-take turns: a short search, a few nodes of HiGHS, a long search, and HiGHS to the end.
+take turns: a short search, a few nodes of HiGHS, a long search, and HiGHS to the end. If HiGHS
+cannot tell the best solutions apart, branch and bound has the last turn.
 """
 
 import time
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Status
+from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Integers, Status
 from argrad.solvers.batch import Kernel
-from argrad.solvers.knapsack_list import best_listed, full_packings
-from argrad.solvers.knapsack_states import one_resource
-from argrad.solvers.knapsack_tree import many_resources
+from argrad.solvers.knapsack_integers import integer_models, integer_profits
+from argrad.solvers.knapsack_list import best_listed, full_packings, list_scratch
+from argrad.solvers.knapsack_states import expand_core, one_resource
+from argrad.solvers.knapsack_tree import branch_and_bound, many_resources
+from argrad.solvers.threads import Cancellation, cancellation
 
 # A search counts its steps rather than its seconds, so that answers repeat.
-_STEPS_PER_SECOND = {one_resource: 5e7, many_resources: 2e8}
+_STEPS_PER_SECOND = (5e7, 2e8)  # with one resource, and with several
 _SEARCH_SECONDS = (0.25, 20.0)
 _FEW_NODES = 20
+_ENDLESS = 2**62  # steps, or nanoseconds
 
 
 class KnapsackSolver:
@@ -28,91 +33,85 @@ class KnapsackSolver:
     def __init__(self, weights: Floats, capacity: Floats, time_limit: float | None) -> None:
         self._resources, self._items = weights.shape
         self._time_limit = np.inf if time_limit is None else time_limit
-        self._data = self._pack(weights[None], capacity[None])
-        packings = full_packings(weights, self._data[0, : self._resources])
-        if packings is None:
-            self.kernel = self._searches[0]
+        self._model = self._models(weights[None], capacity[None])[0]
+        table = full_packings(self._model, self._items)
+        if table is None:
+            self.kernel = self._short_search
         else:
-            self.kernel = Kernel(best_listed, self._items, data=packings, reals=packings.shape[1])
+            scratch = list_scratch(self._items)
+            self.kernel = Kernel(best_listed, self._items, table=table, integers=scratch)
 
     @cached_property
-    def _searches(self) -> list[Kernel]:
-        """The short search and the long one. They are slow to compile, and may not be needed."""
+    def _short_search(self) -> Kernel:
+        """It is slow to compile, and may not be needed."""
         search = one_resource if self._resources == 1 else many_resources
-        n, thousands_per_second = self._items, _STEPS_PER_SECOND[search] / 1000
-        seconds = np.minimum(_SEARCH_SECONDS, self._time_limit / 3)
-        return [
-            Kernel(search, n, table=[[steps]], data=self._data, reals=3 * n, integers=n)
-            for steps in np.ceil(seconds * thousands_per_second)
-        ]
+        table, data = [[-(-self._steps(_SEARCH_SECONDS[0]) // 1000)]], self._model.view(np.float64)
+        return Kernel(search, self._items, table=table, data=data, integers=self._items)
 
-    def _pack(self, weights: Floats, capacity: Floats) -> Floats:
-        # Rounding must not keep 0.1 + 0.2 out of 0.3, and slack must not let whole numbers in.
-        capacity = capacity.astype(np.float64)
-        slack = np.clip(capacity * (max(self._items, 32) * 2.0**-52), 0.0, 0.25)
+    def _steps(self, seconds: float) -> int:
+        return int(min(seconds, self._time_limit / 3) * _STEPS_PER_SECOND[self._resources > 1])
+
+    def _models(self, weights: Floats, capacity: Floats) -> Integers:
         flat = weights.reshape(len(weights), self._resources * self._items)
-        return np.concatenate([capacity + slack, flat], axis=1, dtype=np.float64)
+        rows = np.empty((len(flat), self._resources + flat.shape[1]))
+        return integer_models(np.concatenate([capacity, flat], axis=1, out=rows), self._resources)
 
     def solve(self, costs: Floats, own: tuple[Floats, Floats] | None = None) -> Answers:
         """`own` holds the weights and the capacity of each row."""
-        data = None if own is None else self._pack(*own)
-        answers = (self.kernel if data is None else self._searches[0]).solve(costs, data)
+        if own is None:
+            models, answers = None, self.kernel.solve(costs)
+        else:
+            models = self._models(*own)
+            answers = self._short_search.solve(costs, models.view(np.float64))
         if not answers.all_optimal and STALLED in answers.status:
             from argrad.solvers import highs
 
             def finish(row: int) -> Answer:
-                packed = self._data[0] if data is None else data[row]
-                return self._finish(costs[row].astype(np.float64), packed, answers.solutions[row])
+                model = self._model if models is None else models[row]
+                return self._finish(costs[row].astype(float), model, answers.solutions[row])
 
             highs.finish_stalled(finish, answers)
         return answers
 
-    def _finish(self, costs: Floats, data: Floats, incumbent: Floats) -> Answer:
+    def _finish(self, costs: Floats, model: Integers, incumbent: Floats) -> Answer:
+        from argrad.solvers.highs import Limits
+        from argrad.solvers.knapsack_highs import improve, linear_gap
+
         began, third = time.monotonic(), self._time_limit / 3
-        capacity, weights = data[: self._resources], data[self._resources :].reshape(-1, len(costs))
-        useful = (costs < 0) & (weights <= capacity[:, None]).all(axis=0)
-        costs, weights = np.where(useful, costs, 0.0), weights * useful
-        if self._resources > 1:  # with one, HiGHS has nothing that the search lacks
-            answer = _on_highs(costs, weights, capacity, incumbent, began + third, _FEW_NODES)
-            if answer.status == Status.OPTIMAL:
-                return answer
-            incumbent = incumbent if answer.solution is None else answer.solution
-        searched = self._searches[1].solve(costs[None], data[None])
-        if searched.all_optimal:
-            return Answer(Status.OPTIMAL, searched.solutions[0])
-        if costs @ searched.solutions[0] < costs @ incumbent:
-            incumbent = searched.solutions[0]
         deadline = began + self._time_limit - min(_SEARCH_SECONDS[0], third)
-        return _on_highs(costs, weights, capacity, incumbent, deadline)
+        profits, chosen = np.empty(len(costs), np.int64), incumbent.astype(float)
+        instance = profits, model, integer_profits(costs.copy(), model, profits)
+        has_several = self._resources > 1  # with one, HiGHS has nothing that the search lacks
+        search, steps = (
+            (expand_core, branch_and_bound)[has_several],
+            self._steps(_SEARCH_SECONDS[1]),
+        )
+        if (
+            (has_several and improve(*instance, Limits(began + third, _FEW_NODES), chosen))
+            or _run(search, instance, steps, deadline, chosen)
+            or improve(*instance, Limits(deadline), chosen)
+            or _run(branch_and_bound, instance, _ENDLESS, deadline, chosen)
+        ):
+            return Answer(Status.OPTIMAL, chosen)
+        if time.monotonic() + 0.02 >= deadline:  # on Windows this clock ticks every 15.6 ms
+            return Answer(Status.TIME_LIMIT, chosen, linear_gap(costs, profits, model, chosen))
+        complaint = (
+            "the knapsack is too large for branch and bound, and its best solutions differ too "
+            "little for HiGHS; round the weights and the values to 5 digits"
+        )
+        return Answer(Status.FAILED, cause=ArithmeticError(complaint))
 
 
-def _on_highs(
-    costs: Floats,
-    weights: Floats,
-    capacity: Floats,
-    incumbent: Floats,
+def _run(
+    search: Callable[..., bool],
+    instance: tuple[Integers, Integers, bool],
+    steps: int,
     deadline: float,
-    nodes: int | None = None,
-) -> Answer:
-    """The answer of HiGHS, held to the search's rule of what fits and to what it has found."""
-    from argrad.solvers import highs
-    from argrad.solvers.program import Program
-
-    columns = (np.zeros(len(costs)), 1.0 * (costs < 0), np.ones(len(costs), bool))
-    rows, limits = weights, capacity
-    while True:
-        model = Program.scaled(rows, np.full(len(limits), -np.inf), limits, *columns)
-        answer = highs.minimize(model, costs, highs.Limits(deadline, nodes))
-        x = answer.solution
-        if x is None or (weights @ x <= capacity).all():
-            break
-        # Over capacity by less than HiGHS can see: forbid these items together.
-        rows, limits = np.vstack([rows, x]), np.append(limits, x.sum() - 1)
-    theirs, ours = 0.0 if x is None else float(costs @ x), float(costs @ incumbent)
-    if answer.status == Status.TIME_LIMIT and (x is None or ours < theirs):
-        bound = theirs * (1 + answer.gap) if theirs else costs.sum()
-        return Answer(Status.TIME_LIMIT, incumbent, bound / ours - 1 if ours else np.inf)
-    if answer.status == Status.OPTIMAL and ours < theirs * (1 + 1e-12):
-        refuted = ArithmeticError("HiGHS calls optimal what the search has beaten")
-        return Answer(Status.FAILED, cause=refuted)
-    return answer
+    chosen: Floats,
+) -> bool:
+    """Improve on `chosen` until the deadline, or until the caller is interrupted."""
+    known = int(instance[0] @ chosen.astype(np.int64))
+    left = int(np.ceil(min(1e9 * (deadline - time.monotonic()), _ENDLESS)))
+    stop_at = np.array([time.perf_counter_ns() + left])
+    with (cancellation() or Cancellation()).through(lambda: stop_at.fill(0)):
+        return search(*instance, known, steps, stop_at.ctypes.data, chosen)

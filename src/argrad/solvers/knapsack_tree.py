@@ -4,9 +4,8 @@
 
 The last row counts the items, and is branched on first (Vasquez and Vimont 2005). Every variable
 has two bounds, so any multipliers y give a valid bound, y'b + sum(min(0, c - A'y) * width). Only
-that bound prunes: a poor pivot costs time, never the optimum.
-
-`data` is (capacities..., weights by resource...). `table` is [[thousands of steps allowed]].
+that bound prunes, less the most that rounding can have added to it: a poor pivot costs time, never
+the optimum. What fits, and which solution is better, is decided in integers.
 """
 
 from typing import NamedTuple
@@ -15,33 +14,41 @@ import numpy as np
 
 from argrad._native import compiled, is_past, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
+from argrad.solvers.knapsack_integers import integer_profits, negligible_gain
 
 _TINY, _FEW = 6, 12  # this many free items need no LP; are quicker to enumerate than to branch on
 _SEVERAL, _TRIES = 24, 4096  # this many are too, unless that takes more tries, as with ties
 _FEASIBLE = 1e-9  # rows are scaled to a capacity of 1
+_ROUNDING = 2.0**-52  # twice what one operation can lose
 _MOST_STACK = 1 << 25  # numbers in the stack of bases
 _FIRST_STEPS = 200_000  # of the plain search, about a millisecond
 _FIRST_REACH, _GROWTH = 0.01, 2.0  # above the root's bound, in units of the largest value
+_BEST, _LEAST_GAIN, _AIM = range(3)
+_UNIT, _WORK, _MOST_ENUMERATED = range(3)
 
 
 class _Tree(NamedTuple):
     """Variables 0 to m - 1 are the slacks, and the items follow."""
 
     A: Floats  # by variable, scaled
-    weights: Floats  # by variable, as given: only these decide what fits
+    weights: Integers  # by variable
     c: Floats
+    costs: Integers
+    scales: Floats  # by row, of A over `weights`
+    extents: Floats  # by row: no terms of A x + s - b add up to more
     width: Floats  # 0 for a fixed item
     x: Floats  # the value in the LP, less `taken`
-    taken: Floats  # 1 for an item fixed in
+    taken: Integers  # 1 for an item fixed in
     d: Floats  # reduced costs
     free: Integers  # the slacks, the free items, then the fixed ones, latest first
     alpha: Floats
     ratio: Floats
     y: Floats
     vector: Floats
-    best: Floats
-    record: Floats  # the cost of `best`; the least gain; the work left; the most to enumerate
-    rooms: Floats  # for the enumeration
+    best: Integers
+    record: Integers  # the cost of `best`; the least gain; the most that this pass looks for
+    meter: Floats  # c over `costs`; the work left; the most items to enumerate
+    rooms: Integers  # for the enumeration; last in each row is the cost so far
     wastes: Floats
     losses: Floats
     choices: Integers
@@ -52,7 +59,7 @@ class _Node(NamedTuple):
     inverse: Floats  # of the basis
     basis: Integers
     b: Floats  # less the items fixed in
-    room: Floats  # the same, as given
+    room: Integers  # the same, in units of `weights`
 
 
 @step
@@ -64,19 +71,39 @@ def _dot(matrix: Floats, row: int, vector: Floats) -> float:
 
 
 @step
+def _error(tree: _Tree, multipliers: Floats, count: int, costs: float) -> float:
+    """The most that rounding adds to a bound, or to the losses that are added to it.
+
+    A term goes through fewer than 2 (count + 2 m + 32) operations, each of which changes it by a
+    factor of at most 1 + 2**-53 (Higham 2002, chapter 3). `costs` is the size of the free ones.
+    """
+    size = costs
+    for i in range(len(multipliers)):
+        size += abs(multipliers[i]) * tree.extents[i]
+    return (count + 2 * len(multipliers) + 32) * _ROUNDING * size
+
+
+@step
+def _target(tree: _Tree) -> int:
+    """The highest cost that the search must not miss."""
+    return int(min(tree.record[_BEST] - tree.record[_LEAST_GAIN], tree.record[_AIM]))
+
+
+@step
 def _price(tree: _Tree, node: _Node, count: int) -> float:
     """Set y, d and x from the basis. Returns the bound on what the free items can add."""
     m, y, rest = len(node.b), tree.y, tree.vector
-    bound = 0.0
+    bound = costs = 0.0
     for i in range(m):
-        y[i], rest[i] = 0.0, node.b[i]
+        price, rest[i] = 0.0, node.b[i]
         for r in range(m):
-            y[i] += tree.c[node.basis[r]] * node.inverse[r, i]
+            price += tree.c[node.basis[r]] * node.inverse[r, i]
+        y[i] = price if abs(price) < 1e100 else 0.0  # a singular basis must not give a NaN
         bound += y[i] * node.b[i]
     for f in range(count):
         j = tree.free[f]
         tree.d[j] = d = tree.c[j] - _dot(tree.A, j, y)
-        bound += min(d, 0.0) * tree.width[j]
+        bound, costs = bound + min(d, 0.0) * tree.width[j], costs - tree.c[j]
         tree.x[j] = tree.width[j] * (d < 0 if abs(d) > 1e-14 else tree.x[j] > 0)
     for r in range(m):
         tree.x[node.basis[r]] = 0.0
@@ -86,8 +113,8 @@ def _price(tree: _Tree, node: _Node, count: int) -> float:
             rest[i] -= tree.A[j, i] * tree.x[j]
     for r in range(m):
         tree.x[node.basis[r]] = _dot(node.inverse, r, rest)
-    tree.record[2] -= count * m
-    return bound
+    tree.meter[_WORK] -= count * m
+    return bound - _error(tree, y, count, costs)
 
 
 @step
@@ -121,7 +148,7 @@ def _ratio_test(tree: _Tree, node: _Node, count: int, row: int) -> int:
         for f in range(count):
             if tree.ratio[f] < least:
                 first, least = f, tree.ratio[f]
-        tree.record[2] -= count // 4
+        tree.meter[_WORK] -= count // 4
         if first < 0:
             return -1
         j = tree.free[first]
@@ -150,23 +177,20 @@ def _pivot(tree: _Tree, node: _Node, row: int, entering: int) -> None:
 def _proves_infeasible(tree: _Tree, node: _Node, count: int, row: int) -> bool:
     """Whether no x within its bounds meets this row of the inverse times A x = b (Farkas)."""
     low = high = -_dot(node.inverse, row, node.b)
-    size = 0.0
-    for i in range(len(node.b)):
-        size += abs(node.inverse[row, i])
     for f in range(count):
         j = tree.free[f]
         term = _dot(tree.A, j, node.inverse[row]) * tree.width[j]
         low, high = low + min(term, 0.0), high + max(term, 0.0)
-    return bool(max(low, -high) > 1e-11 * size)
+    return bool(max(low, -high) > _error(tree, node.inverse[row], count, 0.0))
 
 
 @step
 def _solve_lp(tree: _Tree, node: _Node, count: int, cutoff: float) -> float:
-    """The bound of a node, as soon as it reaches `cutoff`."""
+    """The bound of a node, as soon as it passes `cutoff`."""
     for _ in range(10 * len(node.b)):
         bound = _price(tree, node, count)
         row = _leaving_row(tree, node)
-        if bound >= cutoff or row < 0:
+        if bound > cutoff or row < 0:
             return bound
         entering = _ratio_test(tree, node, count, row)
         if entering < 0:
@@ -185,10 +209,10 @@ def _fix(tree: _Tree, node: _Node, count: int, place: int, take: bool) -> bool:
     tree.width[j], tree.x[j], tree.taken[j] = 0.0, 0.0, take
     fits = True
     if take:
-        for i in range(len(node.b)):
-            node.b[i] -= tree.A[j, i]
+        node.b[len(node.room)] -= 1.0
         for i in range(len(node.room)):
             node.room[i] -= tree.weights[j, i]
+            node.b[i] = node.room[i] * tree.scales[i]
             fits &= node.room[i] >= 0
     return fits
 
@@ -211,21 +235,35 @@ def _prepare(tree: _Tree, node: _Node, items: Integers) -> None:
 
 
 @step
-def _enumerate(tree: _Tree, node: _Node, count: int, bound: float, fixed_cost: float) -> bool:
+def _cutoffs(tree: _Tree, settled: int) -> tuple[float, float]:
+    """For the bound on all but the `settled` cost, without the wastes and with them.
+
+    A waste may pass the aim by one: a solution there ends the passes just as well.
+    """
+    lenient = min(tree.record[_BEST] - tree.record[_LEAST_GAIN], tree.record[_AIM] + 1)
+    return (_target(tree) - settled) * tree.meter[_UNIT], (lenient - settled) * tree.meter[_UNIT]
+
+
+@step
+def _enumerate(
+    tree: _Tree, node: _Node, count: int, bound: float, settled: int, fixed_cost: int
+) -> bool:
     """Try the subsets of the free items, adding up what each choice loses against the bound.
 
     A slack loses too, once the items left cannot bring it to its bound: that is a positive waste.
-    False if it gives up.
+    `settled` is the fixed cost at the time of the bound. False if it gives up.
     """
     m, k, d, wastes = len(node.b), len(node.room), tree.d, tree.wastes
     items, rooms, losses, choices = tree.order[: count - m], tree.rooms, tree.losses, tree.choices
     _prepare(tree, node, items)
-    losses[0, 0], losses[0, 1], choices[0], depth = fixed_cost + bound, fixed_cost, 2, 0
+    losses[0], rooms[0, k], choices[0], depth = bound, fixed_cost, 2, 0
+    cutoff, lenient = _cutoffs(tree, settled)
     tries = _TRIES if len(items) > _FEW else 4 << _FEW
     while depth >= 0 and tries:
         if depth == len(items):
-            if losses[depth, 1] < tree.record[0]:
-                _keep(tree, count, items, losses[depth, 1])
+            if rooms[depth, k] < tree.record[_BEST]:
+                _keep(tree, count, items, rooms[depth, k])
+                cutoff, lenient = _cutoffs(tree, settled)
             depth -= 1
         elif choices[depth] == 0:
             depth -= 1
@@ -233,27 +271,26 @@ def _enumerate(tree: _Tree, node: _Node, count: int, bound: float, fixed_cost: f
             choices[depth] -= 1
             j = items[depth]
             take = choices[depth] ^ (d[j] > 0)  # the LP's choice first
-            loss = total = losses[depth, 0] + (1 - choices[depth]) * abs(d[j])
+            loss = total = losses[depth] + (1 - choices[depth]) * abs(d[j])
             for i in range(m):
                 waste = wastes[depth, i] + max(-d[i] if take else d[i], 0.0) * tree.A[j, i]
                 wastes[depth + 1, i], total = waste, total + max(waste, 0.0)
-            tree.record[2], tries = tree.record[2] - k - m, tries - 1
-            # A waste need not leave the least gain: any find under an aim ends the passes.
-            if loss < tree.record[0] - tree.record[1] and total < tree.record[0]:
-                tightest = 0.0
+            tree.meter[_WORK], tries = tree.meter[_WORK] - k - m, tries - 1
+            if loss <= cutoff and total <= lenient:
+                tightest = 0
                 for i in range(k):
                     rooms[depth + 1, i] = room = rooms[depth, i] - take * tree.weights[j, i]
                     tightest = min(tightest, room)
                 if tightest >= 0:
-                    cost = losses[depth, 1] + take * tree.c[j]
+                    rooms[depth + 1, k] = rooms[depth, k] + take * tree.costs[j]
                     depth += 1
-                    losses[depth, 0], losses[depth, 1], choices[depth] = loss, cost, 2
+                    losses[depth], choices[depth] = loss, 2
     return depth < 0
 
 
 @step
-def _keep(tree: _Tree, count: int, items: Integers, cost: float) -> None:
-    tree.record[0] = cost
+def _keep(tree: _Tree, count: int, items: Integers, cost: int) -> None:
+    tree.record[_BEST] = cost
     for f in range(count, len(tree.free)):
         tree.best[tree.free[f]] = tree.taken[tree.free[f]]
     for depth in range(len(items)):
@@ -284,7 +321,7 @@ def _copy(source: _Node, target: _Node) -> None:
 
 
 @step
-def _limit_count(tree: _Tree, node: _Node, slack: float, more_items: bool) -> None:
+def _limit_count(tree: _Tree, node: _Node, slack: int, more_items: bool) -> None:
     """Keep the last slack at most `slack` (more items), or above it."""
     last = len(node.b) - 1
     if more_items:
@@ -295,38 +332,36 @@ def _limit_count(tree: _Tree, node: _Node, slack: float, more_items: bool) -> No
 
 
 @step
-def _search(tree: _Tree, stack: _Node, node: _Node, pending: Floats, deadline_at: int) -> bool:
+def _search(tree: _Tree, stack: _Node, node: _Node, pending: Integers, deadline_at: int) -> bool:
     """`stack` holds the current node, then the parent of each pending one. False if stalled."""
-    m, count, depth, fixed_cost, alive = len(node.b), len(tree.free), 0, 0.0, True
-    while tree.record[2] > 0 and not is_past(deadline_at):
+    m, count, depth, fixed_cost, alive = len(node.b), len(tree.free), 0, 0, True
+    while tree.meter[_WORK] > 0 and not is_past(deadline_at):
         if alive:
-            cutoff = tree.record[0] - tree.record[1] - fixed_cost
+            settled, cutoff = fixed_cost, _cutoffs(tree, fixed_cost)[0]
             tiny = len(tree.free) - m <= _TINY  # the slack basis gives a bound that will do
             bound = _price(tree, node, count) if tiny else _solve_lp(tree, node, count, cutoff)
-            alive = bound < cutoff
+            alive = bound <= cutoff
             for f in range(count - 1, m - 1, -1):  # fix by reduced cost
                 j = tree.free[f]
-                if alive and bound + abs(tree.d[j]) >= cutoff:
+                if alive and bound + abs(tree.d[j]) > cutoff:
                     alive = _fix(tree, node, count, f, tree.d[j] < 0)
                     count -= 1
-                    fixed_cost += tree.c[j] * tree.taken[j]
-                    bound -= tree.c[j] * tree.taken[j]
-                    cutoff -= tree.c[j] * tree.taken[j]
-            if alive and count - m <= tree.record[3]:
-                alive = not _enumerate(tree, node, count, bound, fixed_cost)
+                    fixed_cost += tree.costs[j] * tree.taken[j]
+            if alive and count - m <= tree.meter[_MOST_ENUMERATED]:
+                alive = not _enumerate(tree, node, count, bound, settled, fixed_cost)
                 if alive:
-                    tree.record[3] = max(_FEW, count - m - 2)
+                    tree.meter[_MOST_ENUMERATED] = max(_FEW, count - m - 2)
         if alive:
             depth += 1
-            width, slack = tree.width[m - 1], np.floor(tree.x[m - 1] + _FEASIBLE)
-            if 0 <= slack < width and tree.x[m - 1] - slack > _FEASIBLE:
-                j, up = m - 1, tree.x[m - 1] - slack < 0.5
+            width, spare = int(tree.width[m - 1]), tree.x[m - 1]
+            slack = int(spare + _FEASIBLE) if 0 <= spare < width else width
+            if slack < width and spare - slack > _FEASIBLE:
+                j, up = m - 1, spare - slack < 0.5
             else:
                 j = tree.free[_branching_place(tree, m, count)]
                 up = tree.x[j] > 0.3
-            for i, value in enumerate((count, j, 1 - up)):
+            for i, value in enumerate((count, j, 1 - up, fixed_cost, width, slack)):
                 pending[depth, i] = value
-            pending[depth, 3], pending[depth, 4], pending[depth, 5] = fixed_cost, width, slack
         elif depth == 0:
             return True
         saved = _Node(stack.inverse[depth], stack.basis[depth], stack.b[depth], stack.room[depth])
@@ -334,9 +369,9 @@ def _search(tree: _Tree, stack: _Node, node: _Node, pending: Floats, deadline_at
             _copy(node, saved)
         else:
             _copy(saved, node)
-            for f in range(count, int(pending[depth, 0])):
+            for f in range(count, pending[depth, 0]):
                 tree.width[tree.free[f]] = 1.0
-            count, j, up = int(pending[depth, 0]), int(pending[depth, 1]), pending[depth, 2] > 0
+            count, j, up = pending[depth, 0], pending[depth, 1], pending[depth, 2] > 0
             fixed_cost, tree.width[m - 1] = pending[depth, 3], pending[depth, 4]
             slack = pending[depth, 5]
             depth -= 1
@@ -349,12 +384,12 @@ def _search(tree: _Tree, stack: _Node, node: _Node, pending: Floats, deadline_at
                 place += 1
             alive = _fix(tree, node, count, place, up)
             count -= 1
-            fixed_cost += tree.c[j] * up
+            fixed_cost += tree.costs[j] * up
     return False
 
 
 @step
-def _to_root(tree: _Tree, stack: _Node, capacity: Floats) -> _Node:
+def _to_root(tree: _Tree, stack: _Node, capacity: Integers) -> _Node:
     """Free every item, and go back to the slack basis."""
     root, m = _Node(stack.inverse[0], stack.basis[0], stack.b[0], stack.room[0]), len(capacity) + 1
     for j in range(len(tree.free)):
@@ -365,91 +400,114 @@ def _to_root(tree: _Tree, stack: _Node, capacity: Floats) -> _Node:
         for i in range(m):
             root.inverse[r, i] = r == i
     for i in range(m - 1):
-        root.room[i] = capacity[i]
+        root.room[i], root.b[i] = capacity[i], capacity[i] * tree.scales[i]
     return root
 
 
 @step
-def _deepen(tree: _Tree, stack: _Node, pending: Floats, capacity: Floats, deadline_at: int) -> bool:
+def _deepen(
+    tree: _Tree,
+    stack: _Node,
+    pending: Integers,
+    capacity: Integers,
+    is_whole: bool,
+    deadline_at: int,
+) -> bool:
     """A short search, then searches below ever higher costs (Korf 1985). False if stalled.
 
     A pass that pretends to a good incumbent fixes most items at once, and if it finds any solution
     it finds the best.
     """
-    record, count = tree.record, len(tree.free)
-    withheld = max(record[2] - max(_FIRST_STEPS, count * count * len(capacity)), 0.0)
-    record[2] -= withheld
+    record, meter, count = tree.record, tree.meter, len(tree.free)
+    withheld = max(meter[_WORK] - max(_FIRST_STEPS, count * count * len(capacity)), 0.0)
+    meter[_WORK] -= withheld
     bound = reach = 0.0
     while True:
-        known = record[0]
-        record[0] = aim = min(known, bound + reach + record[1])
         finished = _search(tree, stack, _to_root(tree, stack, capacity), pending, deadline_at)
-        if finished and (record[0] < aim or aim == known):
+        if finished and record[_BEST] - record[_LEAST_GAIN] <= record[_AIM]:
             return True
-        if reach:
-            record[0], reach = known, _GROWTH * reach
-            if not finished:
-                return False
-        else:
+        if not reach:
             bound = _solve_lp(tree, _to_root(tree, stack, capacity), count, np.inf)
-            record[2], reach = record[2] + withheld, max(record[1], _FIRST_REACH)
+            bound = min(max(bound / meter[_UNIT], -(2.0**62)), 0.0)
+            record[_LEAST_GAIN] = 1 if is_whole else negligible_gain(tree.costs, -bound)
+            meter[_WORK], reach = meter[_WORK] + withheld, max(1.0, _FIRST_REACH / meter[_UNIT])
+        elif finished:
+            reach *= _GROWTH
+        else:
+            return False
+        record[_AIM] = np.floor(min(bound + reach, 0.0))
 
 
 @compiled
-def _plant(costs: Floats, capacity: Floats, weights: Floats, items: Integers) -> _Tree:
+def _plant(profits: Integers, capacity: Integers, weights: Integers, items: Integers) -> _Tree:
     k, n = len(capacity), len(items)
     m = k + 1
-    vectors, short = np.zeros((8, m + n)), np.zeros((2, m))
-    c, width, x, taken, d, alpha, ratio, best = vectors
-    A, given = np.zeros((m + n, m)), np.zeros((m + n, k))
-    largest, whole = 0.0, True
+    vectors, short, exact = np.zeros((6, m + n)), np.zeros((4, m)), np.zeros((3, m + n), np.int64)
+    c, width, x, d, alpha, ratio = vectors
+    scales, extents, y, vector = short
+    costs, taken, best = exact
+    A, given = np.zeros((m + n, m)), np.zeros((m + n, k), np.int64)
+    largest = 1
     for j in items:
-        largest, whole = max(largest, -costs[j]), whole and costs[j] == np.floor(costs[j])
+        largest = max(largest, profits[j])
     for i in range(m):
-        A[i, i] = 1.0
+        A[i, i], extents[i] = 1.0, 2.0 if i < k else 3.0 * n
+        scales[i] = 1 / max(capacity[i], 1) if i < k else 1.0
     for f in range(n):
-        c[m + f], A[m + f, k] = costs[items[f]] / largest, 1.0
+        costs[m + f], c[m + f], A[m + f, k] = -profits[items[f]], -profits[items[f]] / largest, 1.0
         for i in range(k):
-            given[m + f, i] = weights[i * len(costs) + items[f]]
-            A[m + f, i] = given[m + f, i] / capacity[i] if capacity[i] else 0.0
-    record = np.zeros(4)
-    record[3] = _SEVERAL
-    rounding = max(n, 32) * 2.0**-50 * max(1.0, n / 8)
-    record[1] = max(rounding, whole / largest - rounding)
+            given[m + f, i] = weights[i * len(profits) + items[f]]
+            A[m + f, i] = given[m + f, i] * scales[i]
+            extents[i] += A[m + f, i]
+    record, meter, levels = np.zeros(3, np.int64), np.zeros(3), _SEVERAL + 1
+    record[_LEAST_GAIN], meter[_UNIT], meter[_MOST_ENUMERATED] = 1, 1 / largest, _SEVERAL
     return _Tree(
-        *(A, given, c, width, x, taken, d, np.arange(m + n), alpha, ratio, short[0], short[1]),
-        *(best, record, np.zeros((_SEVERAL + 1, k)), np.zeros((_SEVERAL + 1, m))),
-        *(np.zeros((_SEVERAL + 1, 2)), np.arange(_SEVERAL + 1), np.arange(_SEVERAL)),
+        *(A, given, c, costs, scales, extents, width, x, taken, d, np.arange(m + n), alpha, ratio),
+        *(y, vector, best, record, meter, np.zeros((levels, m), np.int64), np.zeros((levels, m))),
+        *(np.zeros(levels), np.arange(levels), np.arange(_SEVERAL)),
     )
 
 
-def many_resources(
-    costs: Floats, data: Floats, table: Integers, chosen: Floats, _: Floats, items: Integers
-) -> int:
-    """Scratch: n integers."""
-    k = len(data) // (len(costs) + 1)
-    capacity, weights, m = data[:k], data[k:], k + 1
-    for weight in weights:
-        if not 0 <= weight < np.inf:
-            return Status.INVALID_DATA.value
-    for limit in capacity:
-        if not limit >= 0:
-            return Status.INFEASIBLE.value if limit < 0 else Status.INVALID_DATA.value
-    n = 0
-    for j in range(len(costs)):
-        worthwhile = costs[j] < 0
-        for i in range(k):
-            worthwhile &= weights[i * len(costs) + j] <= capacity[i]
+@compiled
+def branch_and_bound(
+    profits: Integers,
+    model: Integers,
+    is_whole: bool,
+    known: int,
+    steps: int,
+    deadline_at: int,
+    chosen: Floats,
+) -> bool:
+    """Replace `chosen` with the best solution, if it beats the profit `known`. False if stalled."""
+    k, items, n = len(model) // (len(profits) + 1), np.empty(len(profits), np.int64), 0
+    for j in range(len(profits)):
         items[n] = j
-        n += worthwhile
-    depth = 2 * n + 1  # each level fixes an item or narrows the count
+        n += profits[j] > 0
+    m, depth = k + 1, 2 * n + 1  # each level fixes an item or narrows the count
     if depth * m * m > _MOST_STACK:
-        return STALLED
-    tree = _plant(costs, capacity, weights, items[:n])
-    tree.record[2] = 1000.0 * table[0, 0]
+        return False
+    tree = _plant(profits, model[:k], model[k:], items[:n])
+    tree.record[_BEST], tree.meter[_WORK] = -known, steps
     inverse, basis = np.empty((depth, m, m)), np.empty((depth, m), np.int64)
-    stack = _Node(inverse, basis, np.empty((depth, m)), np.empty((depth, k)))
-    finished = _deepen(tree, stack, np.empty((depth, 6)), capacity, items[-1])
-    for f in range(n):
+    stack = _Node(inverse, basis, np.empty((depth, m)), np.empty((depth, k), np.int64))
+    pending = np.empty((depth, 6), np.int64)
+    finished = _deepen(tree, stack, pending, model[:k], is_whole, deadline_at)
+    for f in range(n if tree.record[_BEST] < -known else 0):
         chosen[items[f]] = tree.best[m + f]
+    return finished
+
+
+def many_resources(
+    costs: Floats, data: Floats, table: Integers, chosen: Floats, _: Floats, integers: Integers
+) -> int:
+    """`data` has the bits of a model. `table` is [[thousands of steps]]. Scratch: n integers."""
+    model, profits, steps = (
+        data.view(np.int64),
+        integers[: len(costs)],
+        1000 * np.int64(table[0, 0]),
+    )
+    if model[0] < 0:
+        return int(-model[0])
+    is_whole = integer_profits(costs, model, profits)
+    finished = branch_and_bound(profits, model, is_whole, np.int64(0), steps, integers[-1], chosen)
     return Status.OPTIMAL.value if finished else STALLED
