@@ -58,8 +58,8 @@ def test_the_count_bound_holds_when_it_is_met_exactly(magnitude):
 
 def improved(weights, capacity, profits, chosen):
     chosen, model = np.array(chosen, float), np.array([capacity, *weights])
-    is_proved = knapsack_highs.improve(np.array(profits), model, True, highs.Limits(), chosen)
-    return is_proved, chosen.tolist()
+    headroom = knapsack_highs.improve(np.array(profits), model, True, highs.Limits(), chosen)
+    return headroom == 0, chosen.tolist()
 
 
 def test_highs_may_not_overfill_by_less_than_it_can_see():
@@ -75,6 +75,20 @@ def test_highs_finds_a_gain_of_less_than_it_can_see():
 def test_a_verdict_of_highs_that_the_incumbent_refutes_is_no_proof(monkeypatch):
     monkeypatch.setattr(highs, "minimize", lambda *_: Answer(Status.OPTIMAL, np.eye(3)[0]))
     assert improved([1, 1, 1], 1, [1, 2, 3], [0, 1, 0]) == (False, [0, 1, 0])
+
+
+@pytest.mark.parametrize("largest", [10**3, 10**12])
+def test_a_few_nodes_of_highs_give_a_true_bound(largest):
+    rng = np.random.default_rng(0)
+    weights = rng.integers(1, largest, (4, 24))
+    profits, capacity = weights.sum(0) + rng.integers(largest, size=24), weights.sum(1) // 2
+    optimum, chosen = Knapsack(weights, capacity).solve(profits) @ profits, np.zeros(24)
+    limits, model = highs.Limits(nodes=1), np.append(capacity, weights)
+    headroom = knapsack_highs.improve(profits, model, True, limits, chosen)
+    gap = knapsack_highs.gap(-1.0 * profits, profits, model, chosen, headroom)
+    assert 0 < headroom < np.inf
+    assert optimum <= profits @ chosen + headroom
+    assert optimum <= profits @ chosen * (1 + gap) < 1.1 * optimum
 
 
 def test_without_a_proof_from_highs_branch_and_bound_goes_to_the_end(monkeypatch):

@@ -75,7 +75,7 @@ class KnapsackSolver:
 
     def _finish(self, costs: Floats, model: Integers, incumbent: Floats) -> Answer:
         from argrad.solvers.highs import Limits
-        from argrad.solvers.knapsack_highs import improve, linear_gap
+        from argrad.solvers.knapsack_highs import gap, improve
 
         began, third = time.monotonic(), self._time_limit / 3
         deadline = began + self._time_limit - min(_SEARCH_SECONDS[0], third)
@@ -87,14 +87,14 @@ class KnapsackSolver:
             self._steps(_SEARCH_SECONDS[1]),
         )
         if (
-            (has_several and improve(*instance, Limits(began + third, _FEW_NODES), chosen))
+            (has_several and improve(*instance, Limits(began + third, _FEW_NODES), chosen) == 0)
             or _run(search, instance, steps, deadline, chosen)
-            or improve(*instance, Limits(deadline), chosen)
+            or (headroom := improve(*instance, Limits(deadline), chosen)) == 0
             or _run(branch_and_bound, instance, _ENDLESS, deadline, chosen)
         ):
             return Answer(Status.OPTIMAL, chosen)
         if time.monotonic() + 0.02 >= deadline:  # on Windows this clock ticks every 15.6 ms
-            return Answer(Status.TIME_LIMIT, chosen, linear_gap(costs, profits, model, chosen))
+            return Answer(Status.TIME_LIMIT, chosen, gap(costs, profits, model, chosen, headroom))
         complaint = (
             "the knapsack is too large for branch and bound, and its best solutions differ too "
             "little for HiGHS; round the weights and the values to 5 digits"
