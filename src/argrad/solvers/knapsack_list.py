@@ -59,7 +59,7 @@ def best_listed(
     _sum_subsets(profits[half:], high)
     best = most = 0
     for s in range(table.shape[1]):
-        packing = np.int64(table[0, s])
+        packing = int(np.int64(table[0, s]))
         profit = low[np.uint64(packing & (1 << half) - 1)] + high[np.uint64(packing >> half)]
         best, most = packing if profit > most else best, max(most, profit)
     for j in range(n):

@@ -317,13 +317,10 @@ def one_resource(
     costs: Floats, data: Floats, table: Integers, chosen: Floats, _: Floats, integers: Integers
 ) -> int:
     """`data` has the bits of a model. `table` is [[thousands of steps]]. Scratch: n integers."""
-    model, profits, steps = (
-        data.view(np.int64),
-        integers[: len(costs)],
-        1000 * np.int64(table[0, 0]),
-    )
+    model, profits = data.view(np.int64), integers[: len(costs)]
     if model[0] < 0:
         return int(-model[0])
-    is_whole = integer_profits(costs, model, profits)
-    finished = expand_core(profits, model, is_whole, np.int64(0), steps, integers[-1], chosen)
+    is_whole, steps = integer_profits(costs, model, profits), 1000 * int(table[0, 0])
+    known = int(np.int64(0))  # for a literal, Numba would compile the search a second time
+    finished = expand_core(profits, model, is_whole, known, steps, integers[-1], chosen)
     return Status.OPTIMAL.value if finished else STALLED
