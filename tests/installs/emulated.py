@@ -44,7 +44,8 @@ class Windows:
     variables = {  # noqa: RUF012
         "WINEPREFIX": str(HOME / "wine"),
         "WINEDEBUG": "-all",
-        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=",  # Wine's C library lacks functions
+        # Microsoft's C and C++ libraries, which conda brings: NumPy and JAX crash on Wine's own.
+        "WINEDLLOVERRIDES": "ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;mscoree=;mshtml=",
         "KMP_AFFINITY": "disabled",  # or torch's OpenMP aborts, for a call that Wine lacks
         "WINEPATH": f"Z:{folder};Z:{folder}/Library/bin",
     }

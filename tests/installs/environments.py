@@ -47,7 +47,7 @@ WITH_FRAMEWORKS = [
 ]
 SAMPLE = (
     "not (test_contract or test_sinkhorn or test_qp or time_limit)"
-    " or test_every_transform_and_dtype and float32 and DBB and not 3"
+    " or test_every_transform_and_dtype and float32 and DBB"
     " or test_sinkhorn and (agree or hard_inputs or jit)"
     " or test_qp and (agree or reference or sparse_matrices)"
 )
