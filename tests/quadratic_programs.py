@@ -39,6 +39,18 @@ def random_program(seed, most=12):
     return F @ F.T, q, A_ub, b_ub, A_eq, A_eq @ inside, inside - bound(), inside + bound()
 
 
+def in_units(program, columns, ub=1.0, eq=1.0, gain=1.0):
+    """For z = x / columns, with the rows and the objective times their factors. Those may batch."""
+    Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper = program
+
+    def scaled(matrix, rows):
+        return matrix * np.asarray(rows)[..., None] * columns[..., None, :]
+
+    costs = scaled(Q, gain * columns), q * gain * columns
+    rows = scaled(A_ub, ub), b_ub * ub, scaled(A_eq, eq), b_eq * eq
+    return *costs, *rows, lower / columns, upper / columns
+
+
 def reference(Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper):
     """Clarabel's status and x."""
     A = np.vstack((A_eq, A_ub, -np.eye(len(q)), np.eye(len(q))))

@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import cvxpy as cp
 import jax
@@ -296,6 +297,20 @@ def test_a_cone_at_any_scale(scale):
     np.testing.assert_allclose(layer(p, scale)[0] / scale, [0.6, 0.8, 0], atol=1e-10)
     gradient = TORCH.gradient(lambda p: layer(p, scale)[0][0], p)
     np.testing.assert_allclose(gradient, [0.128, -0.096, 0], atol=1e-10)
+
+
+def test_without_moreau_a_layer_works_or_says_what_to_install(monkeypatch):
+    for name in ("moreau", "diffcp", "cvxpylayers", "cvxpylayers.utils.parse_args"):
+        monkeypatch.setitem(sys.modules, name, None)
+    point = np.array([3.0, 4, 0])
+    np.testing.assert_allclose(projection()(point, 1.0)[0], [1, 1, 0])
+    layer = projection(cone=True)
+    gradient = TORCH.gradient(lambda p: layer(p, 1.0)[0][0], point)
+    np.testing.assert_allclose(gradient, [0.128, -0.096, 0], atol=1e-10)
+    with pytest.raises(ag.SolverError, match=r"row 1 is infeasible.*pip install cvxpylayers"):
+        layer(point, [1.0, -1.0])
+    with pytest.raises(ag.ArgradError, match="pip install cvxpylayers"):
+        build(entropy)
 
 
 def test_an_infinite_bound_is_none_and_an_unbounded_row_raises():

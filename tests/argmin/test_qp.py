@@ -31,7 +31,7 @@ EAGER = [NUMPY, TORCH, JAX, JIT]
 def path(request, monkeypatch):
     """Sends every program one way. The dense kernel may then pass none on."""
     if request.param == "dense":
-        monkeypatch.delattr(sparse_path, "minimize")
+        monkeypatch.delattr(sparse_path, "InteriorPoint")
     else:
         monkeypatch.setattr(_qp, "MOST_DENSE", 0)
         monkeypatch.setattr(_qp, "MOST_SPARSE", 0)
@@ -276,6 +276,26 @@ def test_info_under_transforms(interface):
     assert found[3].tolist() == [Status.OPTIMAL] * 3 + [Status.INVALID_DATA]
 
 
+@pytest.mark.parametrize("rank", [0, 8])
+def test_the_multipliers_and_x_of_info_pass_gradcheck(path, rank):
+    def layer(F, *rest):
+        info = qp_info(rank * F @ F.mT, *rest)
+        return info.x, *info.multipliers
+
+    tensors = [torch.tensor(x, requires_grad=True) for x in general_program(8, [(), (2,)] * 4)]
+    assert torch.autograd.gradcheck(layer, tensors, fast_mode=True)
+
+
+@on([JAX, JIT, TORCH])
+def test_a_multiplier_has_a_gradient_unless_it_is_one_of_many(interface):
+    def layer(b):
+        return qp_info(EYE, Q_ONES, np.ones((2, 2)), b).multipliers.ub[..., :1]
+
+    close(interface.gradient(layer, np.array([[1.0, 5]])), [[-0.5, 0]])  # y = 1 - b / 2
+    with interface.raises(ag.DerivativeError, "many minimisers or multipliers"):
+        interface.gradient(layer, np.ones((1, 2)))
+
+
 def test_dependent_inequalities_are_degenerate_and_spare_equalities_are_not(path):
     assert qp_info(EYE, Q_ONES, TWICE[:2], [1, 1]).degenerate
     assert not qp_info(EYE, Q_ONES, A_eq=TWICE, b_eq=[1, 1, 0]).degenerate
@@ -307,8 +327,7 @@ def test_sparse_matrices_give_the_gradients_of_dense_ones(path, interface):
 
 
 def test_a_large_sparse_program_meets_its_kkt_conditions_and_finite_differences(monkeypatch):
-    monkeypatch.delattr(sparse_path, "minimize")
-    monkeypatch.delattr(sparse_path, "pull_back")
+    monkeypatch.delattr(sparse_path, "InteriorPoint")
     n, rng = 3000, np.random.default_rng(0)
     Q = sparse.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(n, n))
     A, (q, way, seed) = sparse.eye_array(n) + sparse.eye_array(n, k=3), rng.normal(size=(3, n))
@@ -350,14 +369,18 @@ def test_dense_arrays_with_few_entries_go_to_the_sparse_kernel_unnoticed(monkeyp
     with monkeypatch.context() as patch:
         patch.setattr(programs, "analyse", lambda *_: None)
         expected = answers()
-    for module, name in ((kernel, "solve_rows"), (kernel, "pull_rows"), (sparse_path, "pull_back")):
+    for module, name in (
+        (kernel, "solve_rows"),
+        (kernel, "pull_rows"),
+        (sparse_path, "InteriorPoint"),
+    ):
         monkeypatch.delattr(module, name)
     for found, right in zip(answers(), expected, strict=True):
         close(found, right, 1e-10)  # the gradients in the zeros too
 
 
 def test_the_dense_kernel_takes_over_a_tie_or_a_failure(monkeypatch):
-    monkeypatch.delattr(sparse_path, "minimize")
+    monkeypatch.delattr(sparse_path, "InteriorPoint")
     q, upper = np.tile(np.linspace(-1, 1, 200), (3, 1)), np.array([[1.0], [1], [-1]])
     q[1, 170] = 0  # an interior point would stop halfway, where there is no gradient
 
@@ -416,15 +439,15 @@ def test_huge_bounds_that_stand_in_for_none_cost_no_accuracy(path):
     close(x, [1, -2, 3])
 
 
-def test_a_row_in_doubt_goes_to_the_sparse_path_and_back(monkeypatch):
+def test_a_row_in_doubt_is_solved_again_and_keeps_its_gradient(monkeypatch):
     F, q, *rest = general_program(8, [(), (3,)] * 4)
 
     def answers():
         return qp(F @ F.T, q, *rest), TORCH.gradient(lambda q: qp(F @ F.T, q, *rest) ** 2, q)
 
-    def doubt_row_1(batch, function, arrays, outputs, cost):
-        run(batch, function, arrays, outputs, cost)
-        if function is kernel.solve_rows:
+    def doubt_row_1(batch, function, check, outputs, cost):
+        run(batch, function, check, outputs, cost)
+        if function is kernel.solve_rows and batch.rows == 3:
             outputs[0][1], outputs[1][1] = np.nan, STALLED
 
     expected, run = answers(), Programs._run

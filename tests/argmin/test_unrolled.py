@@ -1,11 +1,14 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 import torch
 from interfaces import ALL, JIT, NUMPY, TORCH, on
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import argrad as ag
-from argrad.argmin import qp, unrolled_qp
+from argrad.argmin import Sparse, qp, unrolled_qp
 
 RNG = np.random.default_rng(0)
 FACTOR, Q_BATCH = RNG.normal(size=(3, 4, 4)), RNG.normal(size=(3, 4))
@@ -111,3 +114,53 @@ def test_bad_input_raises_as_in_qp(interface, change, error, text):
     given = {"Q": Q, "q": Q_BATCH} | change
     with interface.raises(error, text):
         interface.call(lambda q: unrolled_qp(**given | {"q": q}, steps=2), given["q"])
+
+
+@pytest.mark.parametrize("rows", [(), (None, None, np.ones((1, 20)), 1.0)], ids=["box", "equality"])
+@pytest.mark.parametrize("transform", [lambda f: f, torch.vmap], ids=["plain", "vmap"])
+def test_autocast_changes_neither_the_steps_nor_their_gradients(rows, transform):
+    rng = np.random.default_rng(0)
+    F, q = (torch.tensor(rng.normal(size=shape)).float() for shape in ((20, 20), (3, 20)))
+    Q = F @ F.T / 20 + torch.eye(20) / 10
+
+    def answers():
+        own = Q.clone().requires_grad_(), q.clone().requires_grad_()
+        x = transform(lambda q: unrolled_qp(own[0], q, *rows, lower=-3, steps=100))(own[1])
+        return x, *torch.autograd.grad((x.sin() + qp(*own, *rows).sin()).sum(), own)
+
+    right = answers()
+    with torch.autocast("cpu", torch.bfloat16):
+        found = answers()
+    torch.testing.assert_close(found, right, atol=1e-3, rtol=1e-3)
+
+
+class NoDoubles(TorchDispatchMode):
+    """The meta device stands in for Apple's MPS."""
+
+    def __torch_dispatch__(self, function, _types, arguments=(), options=None):
+        result = function(*arguments, **options or {})
+        for x in result if isinstance(result, list | tuple) else [result]:
+            if isinstance(x, torch.Tensor) and x.is_meta and x.dtype == torch.float64:
+                raise TypeError(f"{function} made a float64 tensor on the device")
+        return result
+
+
+@pytest.mark.parametrize("rows", [(None,) * 4, ROWS], ids=["box", "rows"])
+@pytest.mark.parametrize("layer", [qp, partial(unrolled_qp, steps=2)], ids=["qp", "unrolled"])
+@pytest.mark.parametrize("place", [0, 1, 7])
+def test_float64_constants_work_beside_a_tensor_on_a_device_without_float64(layer, rows, place):
+    arguments = [Q, Q_BATCH, *rows, *BOX]
+    arguments[place] = own = torch.empty(arguments[place].shape, device="meta", requires_grad=True)
+    with NoDoubles():
+        x = layer(*arguments)
+        x.sum().backward()
+    assert (x.is_meta, x.dtype, x.shape, own.grad.shape) == (True, own.dtype, (3, 4), own.shape)
+
+
+@on([TORCH, JIT])
+def test_the_entries_of_a_sparse_row_alone_may_need_a_gradient(interface):
+    def f(values):
+        return unrolled_qp(np.eye(2), [-1, -1], Sparse(values, [0, 0], [0, 1], (1, 2)), 1, steps=30)
+
+    # x = a / |a|^2 + 1 - a sum(a) / |a|^2 for the row a.
+    np.testing.assert_allclose(interface.gradient(f, np.ones(2)), -0.5)

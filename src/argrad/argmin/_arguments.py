@@ -1,11 +1,18 @@
 """Arguments that are each batched or shared, and need not be arrays."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from argrad._arrays import Array, unify
 from argrad._arrays.shapes import joint
 from argrad.errors import InputError
+
+_MOST_TERMS = 2**22
+NO_MOREAU = (
+    "cvxpylayers and its solver Moreau: pip install cvxpylayers moreau. They have wheels for Linux "
+    "on x86-64 and for Apple silicon; on Windows, use WSL."
+)
 
 
 def convert(values: Sequence[Any]) -> tuple[Any, list[Array], Any]:
@@ -53,6 +60,17 @@ def broadcast_batch(
     for (name, _, _), given in zip(named, batches, strict=True):
         batch = joint_batch(batch, given, name)
     return batch, padded
+
+
+def product(a: Array, b: Array) -> Array:
+    """a @ b for stacks of matrices, in their own precision even under torch's autocast."""
+    result = a @ b
+    if result.dtype == a.dtype:
+        return result
+    # Autocast leaves elementwise products alone, and so their derivatives too.
+    width = max(_MOST_TERMS // max(math.prod(result.shape), 1), 1)
+    parts = [slice(start, start + width) for start in range(0, max(a.shape[-1], 1), width)]
+    return sum((a[..., part, None] * b[..., None, part, :]).sum(-2) for part in parts)
 
 
 def sum_to(gradient: Array, shape: tuple[int, ...]) -> Array:

@@ -8,16 +8,21 @@ import os
 import weakref
 from collections import deque
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from argrad.argmin._affine import Affine, Selection
+from argrad.argmin._arguments import NO_MOREAU
 from argrad.argmin._as_qp import AsQP
 from argrad.argmin._canonical import Canonical
+from argrad.argmin._cone_units import spans
 from argrad.argmin._on_host import OnFlat
-from argrad.errors import InputError, require
-from argrad.solvers.answers import Floats, Status
+from argrad.errors import ArgradError, InputError
+from argrad.solvers.answers import STALLED, Floats, Integers, Status
+from argrad.solvers.quadratic.programs import Layout, Pattern, Programs
+from argrad.solvers.quadratic.rewriting import in_units
 
 _STATUS = {
     "Solved": Status.OPTIMAL,
@@ -28,9 +33,20 @@ _STATUS = {
 }
 
 
+def has_moreau() -> bool:
+    try:
+        import_module("moreau")
+        import_module("cvxpylayers.utils.parse_args")
+    except ImportError:
+        return False
+    return True
+
+
 class AsCones:
     def __init__(self, problem: Any, parameters: list[Any], variables: list[Any]) -> None:
-        parse = require("cvxpylayers.utils.parse_args", "cvxpy").parse_args
+        if not has_moreau():
+            raise ArgradError(f"Cones other than second-order ones need {NO_MOREAU}")
+        parse = import_module("cvxpylayers.utils.parse_args").parse_args
         try:
             context = parse(problem, variables, parameters, "MOREAU")
         except (NotImplementedError, ValueError) as error:
@@ -48,6 +64,12 @@ class AsCones:
         names = ("P_row_offsets", "P_col_indices", "A_row_offsets", "A_col_indices", "cones")
         self._structure = {name: getattr(layout, name) for name in names}
         self._structure["m"], self._structure["n"] = layout.A_shape
+        (m, n), self._groups = layout.A_shape, _groups(layout.cones, layout.A_shape[0])
+        self._layout = Layout(n, 0, m, 53, 0, 0)
+        self._patterns = {
+            0: _pattern(layout.P_row_offsets, layout.P_col_indices, n),
+            4: _pattern(layout.A_row_offsets, layout.A_col_indices, n),
+        }
         self._in_b, self._outputs = layout.b_idx, Selection(form.outputs * layout.primal_scale)
         self.in_matrices: set[int] = set()
         self._idle: deque[tuple[Any, Any]] = deque(maxlen=2)
@@ -61,7 +83,7 @@ class AsCones:
         with suppress(IndexError):
             if (idle := self._idle.pop())[0] == key:
                 return idle
-        moreau = require("moreau", "cvxpy")
+        moreau = import_module("moreau")
         settings = moreau.Settings(enable_grad=True, device="cpu", solver="ipm", batch_size=rows)
         return key, moreau.CompiledSolver(**self._structure, settings=settings)
 
@@ -73,23 +95,24 @@ class AsCones:
         P, q, A = (np.where(valid, x, 0.0) for x in (P, q[:, :-1], A))
         b = np.zeros((rows, self._structure["m"]))
         b[:, self._in_b] = A[:, entries:]
-        # The solver's tolerances are absolute, so x and the objective are brought near to 1.
-        unit = _unit(P, q, b)
-        cost = np.maximum(unit * _largest(P), _largest(q))
-        cost[cost == 0] = 1.0
-        key, solver = self._solver(rows)
-        solver.setup(P * (unit / cost), -A[:, :entries])
-        x = unit * np.reshape(solver.solve(q / cost, b / unit).x, (rows, -1))
+        arrays = {0: P, 1: q, 4: -A[:, :entries], 5: b}
+        given = Programs(self._layout, (rows,), arrays, self._patterns).select(np.arange(rows))
+        units, m = given.units(groups=self._groups), self._layout.m
+        ones = given.having({which: np.ones_like(x) for which, x in arrays.items()})
+        of_P, of_q, of_A, of_b = map(in_units(ones, units).arrays.__getitem__, arrays)
+        (key, solver), columns = self._solver(rows), units[0][:, m:]
+        solver.setup(P * of_P, arrays[4] * of_A)
+        x = columns * np.reshape(solver.solve(q * of_q, b * of_b).x, (rows, -1))
         status = np.array([_STATUS.get(code.name, Status.FAILED) for code in solver.info.status])
         status[~valid[:, 0]] = Status.INVALID_DATA
 
         def pull(upstream: Floats, gradients: list[Any], on_flat: OnFlat | None = None) -> None:
-            found = solver.backward(unit * self._outputs.pull(upstream))
+            found = solver.backward(columns * self._outputs.pull(upstream))
             dP, dq, dA, db = (
                 np.reshape(found[key], (rows, -1)) for key in ("dP_values", "dq", "dA_values", "db")
             )
-            dq, dA = np.hstack((dq / cost, 0 * cost)), np.hstack((-dA, db[:, self._in_b] / unit))
-            own = (dP * (unit / cost), dq, dA)
+            dq = np.hstack((dq * of_q, np.zeros((rows, 1))))
+            own = (dP * of_P, dq, np.hstack((-dA * of_A, (db * of_b)[:, self._in_b])))
             for part, gradient in zip(self._parts, own, strict=True):
                 part.pull(gradients, gradient)
 
@@ -98,18 +121,23 @@ class AsCones:
 
 
 class AsSOCP:
-    """Second-order cones, by the kernel of sparse QPs. Moreau takes the rows that are in doubt."""
+    """Second-order cones, by the kernel of sparse QPs. Moreau takes the rows that are in doubt.
 
-    def __init__(self, form: Canonical, general: AsCones) -> None:
+    Without it, those are STALLED.
+    """
+
+    def __init__(self, form: Canonical, general: AsCones | None) -> None:
         self._own, self._general = AsQP(form), general
         self.in_matrices = self._own.in_matrices
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
         x, status, own_pull, nbytes = self._own.solve(values, rows, precision)
+        if (general := self._general) is None:
+            return x, np.where(status == Status.OPTIMAL.value, status, STALLED), own_pull, nbytes
 
         def in_general(some: Any) -> Any:
             part = [value[some] if len(value) > 1 else value for value in values]
-            return self._general.solve(part, len(some), precision)
+            return general.solve(part, len(some), precision)
 
         (doubtful,) = (status != Status.OPTIMAL.value).nonzero()
         if len(doubtful):
@@ -136,13 +164,15 @@ def _replace(gradients: list[Any], rows: Any, pull: Any, upstream: Floats) -> No
             whole[rows] = part
 
 
-def _largest(x: Floats) -> Any:
-    return abs(x).max(axis=1, keepdims=True, initial=0.0)
+def _pattern(offsets: Any, columns: Any, n: int) -> Pattern:
+    rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return Pattern(rows, np.asarray(columns, np.int64), (len(offsets) - 1, n))
 
 
-def _unit(P: Floats, q: Floats, b: Floats) -> Any:
-    """For each row, the number nearest to 1 in the range of the sizes that the data give x."""
-    free = np.divide(_largest(q), _largest(P), np.zeros((len(q), 1)), where=_largest(P) > 0)
-    sizes = np.hstack((abs(b), free))
-    least = sizes.min(axis=1, keepdims=True, initial=np.inf, where=sizes > 0)
-    return np.where(least < np.inf, np.minimum(np.maximum(least, 1.0), _largest(sizes)), 1.0)
+def _groups(cones: Any, m: int) -> list[Integers]:
+    """The rows of each cone that is not linear, or m plus its variables."""
+    start = cones.num_zero_cones + cones.num_nonneg_cones
+    rest = m - start - sum(cones.so_cone_dims)
+    lengths = [rest] if cones.psd_dims or cones.gen_power_cone_params else [3] * (rest // 3)
+    direct = [m + np.array(cone.indices) for cone in cones.dir_cones if cone.kind != "nonneg"]
+    return spans(start, [*cones.so_cone_dims, *lengths]) + direct

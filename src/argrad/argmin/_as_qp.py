@@ -12,6 +12,7 @@ import numpy as np
 
 from argrad.argmin._affine import Affine, Selection, Terms
 from argrad.argmin._canonical import Canonical
+from argrad.argmin._cone_units import SolvedCones, split_rotated
 from argrad.argmin._on_host import OnFlat, Solved, fits_kernel
 from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.quadratic.programs import MATRICES
@@ -24,6 +25,7 @@ class AsQP:
         n, m, starts = form.n, form.m, form.starts
         P, q = form.terms(form.program.P, n), form.terms(form.program.q, n + 1)
         A, last, zero = form.terms(form.program.A, m), np.array([n]), np.array([0])
+        A, self._is_rotated = split_rotated(A, m, form.cones) if form.cones else (A, ())
         is_fixed = A.source == starts[-1]
         defining, t, pivots = _squares(form, P, A, is_fixed)
         bounding, bounded, slopes = _bounds(form, A, is_fixed)
@@ -81,7 +83,10 @@ class AsQP:
             with np.errstate(invalid="ignore"):  # the solver reports what is not finite
                 arrays[0] = arrays[0] + (_gram(F, D) if self._gram is None else self._gram)
                 arrays[1] = arrays[1] + _times(F.mT, D * g + r)
-        solved = Solved(arrays, rows, self._patterns, precision, self._cones)
+        batch = (arrays, rows, self._patterns, precision)
+        solved: Any = (
+            SolvedCones(*batch, self._cones, self._is_rotated) if self._cones else Solved(*batch)
+        )
 
         def pull(upstream: Floats, gradients: list[Any], on_flat: OnFlat) -> None:
             found = solved.pull(self._outputs.pull(upstream), on_flat, self._has_hidden)

@@ -10,9 +10,9 @@ import numpy as np
 from argrad import errors
 from argrad._arrays import Array, Output, Smooth, backend_of
 from argrad._arrays.recent import Recent, fingerprint
-from argrad.argmin._arguments import broadcast_batch, convert, sum_to
+from argrad.argmin._arguments import NO_MOREAU, broadcast_batch, convert, sum_to
 from argrad.errors import InputError, check_choice
-from argrad.solvers.answers import Floats, Status
+from argrad.solvers.answers import STALLED, Floats, Status
 from argrad.solvers.quadratic.state import NOT_CONVEX
 
 _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
@@ -25,7 +25,11 @@ _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
     NOT_CONVEX: (InputError, "is not convex: a parameter gives it a negative curvature."),
     Status.FAILED: (
         errors.SolverError,
-        "could not be solved to full accuracy. Bring the variables and constraints to like scales.",
+        "could not be solved to full accuracy: it is ill-conditioned, or barely feasible.",
+    ),
+    STALLED: (
+        errors.SolverError,
+        f"is infeasible, unbounded or too hard for the kernel of cones. To tell needs {NO_MOREAU}",
     ),
 }
 
@@ -40,7 +44,7 @@ class ConvexLayer(Smooth):
 
     def __init__(self, problem: Any, parameters: Sequence[Any], variables: Sequence[Any]) -> None:
         # These import SciPy, which is slow.
-        from argrad.argmin._as_cones import AsCones, AsSOCP
+        from argrad.argmin._as_cones import AsCones, AsSOCP, has_moreau
         from argrad.argmin._as_qp import AsQP
         from argrad.argmin._attributes import Declared
         from argrad.argmin._canonical import Canonical, checked_copy
@@ -48,8 +52,11 @@ class ConvexLayer(Smooth):
         own = checked_copy(problem, parameters, variables)
         form = Canonical(own, parameters, variables, "CLARABEL")
         self.is_qp = form.is_qp
-        program: Any = AsQP(form) if form.is_qp else AsCones(own, [*parameters], [*variables])
-        self._program = AsSOCP(form, program) if form.cones else program
+        general = partial(AsCones, own, [*parameters], [*variables])
+        if form.cones:
+            self._program: Any = AsSOCP(form, general() if has_moreau() else None)
+        else:
+            self._program = AsQP(form) if form.is_qp else general()
         self._declared = [Declared(parameter) for parameter in parameters]
         self._shapes = [tuple(variable.shape) for variable in variables]
         self._size, self._recent = sum(map(math.prod, self._shapes)), Recent()

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from argrad.argmin._qp import MOST_DENSE, MOST_SPARSE
+from argrad.argmin._qp import MOST_SPARSE
 from argrad.solvers.answers import Floats, Status
+from argrad.solvers.quadratic.gradients import pull_back
 from argrad.solvers.quadratic.programs import MATRICES, Layout, Pattern, Programs
+from argrad.solvers.quadratic.solver import MOST_DENSE, solve
 
 OnFlat = Callable[[list[int]], None]  # gets the rows whose loss differs among many minimisers
 
@@ -18,6 +20,14 @@ def fits_kernel(n: int, height: int, entries: int) -> bool:
     """Whether matrices of this many columns, rows and nonzeros are best stored dense."""
     is_full = entries > 0.1 * n * height
     return n <= (MOST_DENSE if is_full else MOST_SPARSE) and n * height <= _MOST_ENTRIES
+
+
+def layout_of(
+    arrays: dict[int, Any], rows: int, patterns: Any, precision: int, cones: tuple[int, ...]
+) -> Layout:
+    n, first, rest = (arrays[i].shape[-1] if i in arrays else 0 for i in (1, 3, 5))
+    keeps_hessian = rows == 1 or arrays[0].ndim + (0 in patterns) == 3
+    return Layout(n, first, first + rest, precision, int(not patterns), int(keeps_hessian), cones)
 
 
 class Solved:
@@ -31,13 +41,9 @@ class Solved:
         precision: int = 53,
         cones: tuple[int, ...] = (),
     ) -> None:
-        n, first, rest = (arrays[i].shape[-1] if i in arrays else 0 for i in (1, 3, 5))
-        keeps_hessian = rows == 1 or arrays[0].ndim + (0 in patterns) == 3
-        layout = Layout(
-            n, first, first + rest, precision, int(not patterns), int(keeps_hessian), cones
-        )
+        layout = layout_of(arrays, rows, patterns, precision, cones)
         self._programs = Programs(layout, (rows,), arrays, patterns)
-        self._records, status = self._programs.solve(False)
+        self._records, status = solve(self._programs, False)
         self.status = np.full(rows, Status.OPTIMAL.value) if status is None else status
         self.x = layout.parts(self._records)[0]
         self.nbytes = self._records.nbytes + sum([x.nbytes for x in arrays.values()])
@@ -67,7 +73,7 @@ class Solved:
         if len(upstream) != len(records):
             records = np.broadcast_to(records, (len(upstream), own.layout.width))
         back = Programs(own.layout, (len(upstream),), own.arrays | {1: upstream}, own.patterns)
-        return back.pull_back(records)
+        return pull_back(back, records)
 
     def _loosen(self, upstream: Floats, pairs: Floats, flat: list[int]) -> list[int]:
         """Where it can be done, differentiate without the constraints whose multiplier is zero.

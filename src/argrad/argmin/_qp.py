@@ -1,19 +1,19 @@
 """The minimiser of a convex quadratic program, with exact gradients in all its data."""
 
 import math
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of, evaluate
+from argrad._arrays import Array, backend_of
 from argrad.argmin._arguments import joint_batch
 from argrad.argmin._qp_rule import QuadraticRule
 from argrad.errors import InputError, check_choice
 from argrad.solvers.quadratic.programs import MATRICES, NAMES, Pattern
+from argrad.solvers.quadratic.solver import MOST_DENSE
 
-# The most variables that the dense kernel takes, with a sparse matrix and with none.
-MOST_SPARSE, MOST_DENSE = 150, 1200
+MOST_SPARSE = 150  # variables that the dense kernel takes first, if a matrix is sparse
 _ORDER = (1, 0, 2, 3, 4, 5, 6, 7)  # q is the rule's first input
 _PLAIN = QuadraticRule({}, {})
 
@@ -78,22 +78,20 @@ def qp_info(
     lower: Array = None,
     upper: Array = None,
 ) -> QPInfo:
-    """What `qp` finds, with no gradient. It never raises for a row: one that fails holds NaN."""
+    """What `qp` finds. It never raises for a row: one that fails holds NaN.
+
+    x and the multipliers have gradients.
+    """
     rule, settings, inputs, dtype = _prepare((Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper))
-    x, ub, eq, below, above, status, *active, degenerate = evaluate(
-        partial(_describe, rule, settings), *inputs
-    )
-    x, *multipliers = [backend_of(x).cast(y, dtype) for y in (x, ub, eq, below, above)]
-    return QPInfo(x, status, Constraints(*multipliers), Constraints(*active), degenerate)
-
-
-def _describe(rule: QuadraticRule, settings: Any, *inputs: Array) -> tuple[Array, ...]:
-    backend, (first, m) = backend_of(inputs[0]), settings[2:4]
-    x, y, status, side, degenerate = backend.apply(rule, ("info", *settings), inputs)
-    bounds, rows, ends, where = y[..., m:], side[..., :m] != 0, side[..., m:], backend.xp.where
+    backend, (n, first, m) = backend_of(inputs[0]), settings[1:4]
+    point, status, side, degenerate, _ = backend.apply(rule, ("info", *settings), inputs)
+    point, where = backend.cast(point, dtype), backend.xp.where
+    x, y, bounds = point[..., :n], point[..., n : n + m], point[..., n + m :]
     signed = (where(bounds >= 0, 0.0, -bounds), where(bounds <= 0, 0.0, bounds))
-    active = (rows[..., :first], rows[..., first:], ends < 0, ends > 0)
-    return x, y[..., :first], y[..., first:m], *signed, status, *active, degenerate != 0
+    multipliers = Constraints(y[..., :first], y[..., first:], *signed)
+    rows, ends = side[..., :m] != 0, side[..., m:]
+    active = Constraints(rows[..., :first], rows[..., first:], ends < 0, ends > 0)
+    return QPInfo(x, status, multipliers, active, degenerate != 0)
 
 
 def _prepare(arguments: tuple[Any, ...]) -> tuple[QuadraticRule, Any, tuple[Array, ...], Any]:
@@ -161,7 +159,8 @@ def _convert(given: dict[int, Any]) -> tuple[Any, dict[int, Array], dict[int, Ar
             break
     inputs, constants, dtype, precision = {}, {}, None, 53
     for which, value in given.items():
-        array = backend.as_exact(value, like)
+        # Results come on the device of q.
+        array = (backend.as_array if which == 1 else backend.as_exact)(value, like)
         home, own = backend_of(array), array.dtype
         is_wide = home.is_wide(array)
         if is_wide or own == home.float_dtype(array):
@@ -173,12 +172,7 @@ def _convert(given: dict[int, Any]) -> tuple[Any, dict[int, Array], dict[int, Ar
             ):
                 dtype = own
         array = array if is_wide else home.widen(array)
-        if home is backend:
-            inputs[which] = array
-        elif which == 1:
-            inputs[which] = backend.as_array(array, like)
-        else:
-            constants[which] = array
+        (inputs if home is backend else constants)[which] = array
     if dtype is None:
         dtype = inputs[1].dtype
     elif dtype.itemsize > inputs[1].dtype.itemsize:  # results come in the dtype of q

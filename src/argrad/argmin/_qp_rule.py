@@ -1,6 +1,6 @@
 """The minimiser of a quadratic program as a function with a gradient rule.
 
-If Qu + A'v = g and Au = 0 over the active constraints, a loss with gradient g in x has
+If Qu + A'v = g and Au = h over the active constraints, a loss with gradients g in x and h in y has
 
     dq = -u,    db = v,    dQ = -(ux' + xu') / 2,    dA = -(yu' + vx').
 """
@@ -13,9 +13,11 @@ import numpy as np
 
 from argrad import errors
 from argrad._arrays import Array, Output, Smooth, backend_of
-from argrad.argmin._arguments import sum_to
+from argrad.argmin._arguments import product, sum_to
 from argrad.solvers.answers import Status
+from argrad.solvers.quadratic.gradients import are_singular, pull_back
 from argrad.solvers.quadratic.programs import MATRICES, NAMES, Layout, Pattern, Programs
+from argrad.solvers.quadratic.solver import solve
 from argrad.solvers.quadratic.state import HEAD, NOT_CONVEX
 
 _OPTIMAL = Status.OPTIMAL.value
@@ -32,8 +34,8 @@ _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
     ),
     Status.FAILED: (
         errors.SolverError,
-        "could not be solved: no answer passed the check of its KKT conditions. Bring the "
-        "variables to like scales, or add a multiple of the identity to Q.",
+        "could not be solved: no answer passed the check of its KKT conditions. It is too "
+        "ill-conditioned: add a small multiple of the identity to Q, or lower a huge penalty.",
     ),
 }
 
@@ -64,9 +66,10 @@ class QuadraticRule(Smooth):
     def backward(
         self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
     ) -> tuple[Array, ...]:
-        upstream, *inputs, _, records = arrays
+        (upstream, *inputs), records = arrays[: 1 + len(wanted)], arrays[-1]
         backend, n, (back, places, parts) = backend_of(upstream), settings[2], _way_back(settings)
-        (pairs,) = self.forward(back, upstream, *[inputs[i] for i in places], records)
+        g, *h = (upstream[..., :n], upstream[..., n:]) if settings[0] == "info" else (upstream,)
+        (pairs,) = self.forward(back, g, *[inputs[i] for i in places], *h, records)
         gradients: list[Array] = []
         for x, is_wanted, (which, index) in zip(inputs, wanted, parts, strict=True):
             if not is_wanted:
@@ -78,7 +81,7 @@ class QuadraticRule(Smooth):
                 gradient = sum_to(terms.sum(-2), x.shape)
             else:
                 grouped = _group(backend.xp, pairs, x.shape[:-2])
-                gradient = grouped[index].mT @ grouped[..., :n]
+                gradient = product(grouped[index].mT, grouped[..., :n])
             gradients.append(backend.cast(gradient, x.dtype) if is_wanted else None)
         return tuple(gradients)
 
@@ -92,17 +95,16 @@ class QuadraticRule(Smooth):
             named[which] = arrays[i]
         programs = Programs(layout, batch, named, self.patterns)
         if job == "back":
-            results: Any = (_pull_back(programs, arrays[-1]).astype(dtype, copy=False),)
+            results: Any = (
+                _pull_back(programs, *arrays[len(given) :][::-1]).astype(dtype, copy=False),
+            )
         else:
-            records, status = programs.solve(job == "raise")
+            records, status = solve(programs, job == "raise")
             if job == "raise" and status is not None:
                 raise _failure(programs, status)
-            x = records[:, HEAD : HEAD + layout.n].astype(dtype)
-            results = (
-                (x, *_report(programs, records, status))
-                if job == "info"
-                else (x, records.view(np.int32))
-            )
+            point = records[:, HEAD : HEAD + layout.n + (job == "info") * (layout.m + layout.n)]
+            flags = _report(programs, records, status) if job == "info" else ()
+            results = (point.astype(dtype), *flags, records.view(np.int32))
         if len(batch) == 1:
             return tuple(results)
         return tuple([result.reshape(batch + result.shape[1:]) for result in results])
@@ -135,9 +137,10 @@ def _outputs(job: str, layout: Layout) -> tuple[Output, ...]:
     n, m, flag = layout.n, layout.m, Output(integer=True)
     if job == "back":
         return (Output((2, m + 3 * n)),)
+    records = Output((2 * layout.width,), integer=True)  # no framework rounds integers
     if job == "info":
-        return Output((n,)), Output((m + n,)), flag, Output((m + n,), integer=True), flag
-    return Output((n,)), Output((2 * layout.width,), integer=True)  # no framework rounds integers
+        return Output((m + 2 * n,)), flag, Output((m + n,), integer=True), flag, records
+    return Output((n,)), records
 
 
 def _group(xp: Any, pairs: Array, own: tuple[int, ...]) -> Array:
@@ -152,31 +155,35 @@ def _group(xp: Any, pairs: Array, own: tuple[int, ...]) -> Array:
     return pairs.reshape((*own, 2 * math.prod([batch[axis] for axis in shared]), width))
 
 
-def _pull_back(programs: Programs, packed: Array) -> Array:
+def _pull_back(programs: Programs, packed: Array, h: Array = None) -> Array:
     records = packed.reshape(programs.rows, packed.shape[-1])
     records = (records if records.strides[1] == 4 else records.copy()).view(np.float64)
-    pairs, flat = programs.pull_back(records)
+    pairs, flat = pull_back(
+        programs, records, None if h is None else h.reshape(len(records), h.shape[-1])
+    )
     if flat:
         index = errors.index_at(flat[0], programs.batch)
         raise errors.DerivativeError(
-            f"{errors.row_name(index)} has many minimisers, and the loss differs among them, so "
-            "it has no gradient. Add a small multiple of the identity to Q.",
+            f"{errors.row_name(index)} has many minimisers or multipliers, and the loss differs "
+            "among them, so it has no gradient. Add a small multiple of the identity to Q; for "
+            "multipliers, remove the constraints that repeat others.",
             index,
         )
     return pairs
 
 
 def _report(programs: Programs, records: Array, status: Array) -> tuple[Array, ...]:
-    """The y, status, side and degeneracy of each row."""
+    """The status, side and degeneracy of each row."""
     layout, arrays = programs.layout, programs.arrays
     _, y, side = layout.parts(records)
     weak = ((side != 0) & (y == 0)).reshape(*programs.batch, y.shape[1])
     weak[..., layout.inequalities : layout.m] = False
     weak[..., layout.m :] &= arrays.get(6, -np.inf) != arrays.get(7, np.inf)
-    degenerate = weak.any(-1).reshape(len(y)) | programs.are_singular(records)
+    degenerate = weak.any(-1).reshape(len(y))
+    degenerate |= are_singular(programs, records, ~degenerate)
     status = np.full(len(y), _OPTIMAL) if status is None else status
     status[status == NOT_CONVEX] = Status.INVALID_DATA
-    return y.astype(arrays[1].dtype), *[x.astype(np.int32) for x in (status, side, degenerate)]
+    return tuple([x.astype(np.int32) for x in (status, side, degenerate)])
 
 
 def _failure(programs: Programs, status: Array) -> errors.ArgradError:

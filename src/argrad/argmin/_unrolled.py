@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import Array, Host, Output, backend_of
-from argrad.argmin._arguments import convert
+from argrad.argmin._arguments import convert, product
 from argrad.argmin._box_steps import box_steps, suits
-from argrad.argmin._qp import check_shapes, qp
+from argrad.argmin._qp import Sparse, check_shapes, qp
 from argrad.errors import check_count
 
 
@@ -31,7 +31,8 @@ def unrolled_qp(
     bound on Q's eigenvalues. The projection is a clip, or `qp` if there are rows.
     """
     steps, rows = check_count("steps", steps, least=0), (A_ub, b_ub, A_eq, b_eq)
-    given = [x for x in rows if hasattr(x, "__dlpack__")]  # they, too, may set the backend
+    entries = [x.values if isinstance(x, Sparse) else x for x in rows]
+    given = [x for x in entries if backend_of(x).xp is not np or hasattr(x, "__dlpack__")]
     bounds = (-math.inf if lower is None else lower, math.inf if upper is None else upper)
     backend, (q, Q, low, high, *_), dtype = convert((q, Q, *bounds, *given))
     xp, is_box = backend.xp, all(row is None for row in rows)
@@ -69,7 +70,7 @@ def unrolled_qp(
 
 
 def _times(x: Array, M: Array) -> Array:
-    return x @ M if M.ndim == 2 else (x[..., None, :] @ M)[..., 0, :]
+    return product(x, M) if M.ndim == 2 and x.ndim > 1 else product(x[..., None, :], M)[..., 0, :]
 
 
 def _clipped(x: Array, low: Array, high: Array) -> Array:
@@ -119,5 +120,5 @@ def curvature(xp: Any, Q: Array) -> Array:
     size = size + is_flat
     power = Q / size
     for _ in range(2):
-        power = power @ power.mT  # NumPy sees the symmetry, and does half the work
+        power = product(power, power.mT)  # NumPy sees the symmetry, and does half the work
     return size * (xp.sum(power * power, axis=(-2, -1), keepdims=True) + is_flat) ** 0.125

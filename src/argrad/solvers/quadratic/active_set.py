@@ -108,12 +108,11 @@ def _ratio_test(s: QPWork, side: float, least: float) -> tuple[float, int]:
 
 
 @step
-def _is_farkas_proof(s: QPWork, p: int) -> bool:
-    clear(s.z, s.stride)
-    _add_normal(s, s.z, -1.0, p)
+def _write_farkas(s: QPWork, p: int, side: float) -> None:
+    clear(s.heading, s.m + s.n)
+    s.heading[p] = side
     for i in range(s.k):
-        _add_normal(s, s.z, s.r[i], s.working[i])
-    return largest(s.z, s.n) <= 1e-10 * largest(s.r, s.k) or s.k == 0
+        s.heading[s.working[i]] = -side * s.r[i]
 
 
 @step
@@ -134,7 +133,8 @@ def _enter(s: QPWork, p: int, side: float, excess: float) -> int:
             t, leaving = excess / left, -1
         elif leaving < 0:
             if _implied_excess(s, p, side) > max(1e-9, slop):
-                return _INFEASIBLE if _is_farkas_proof(s, p) else STALLED
+                _write_farkas(s, p, side)
+                return _INFEASIBLE
             s.excused[p] = s.drops
             break
         y += side * t

@@ -7,7 +7,7 @@ from argrad.solvers.answers import Status
 from argrad.solvers.memory import Reals, clear, copy
 from argrad.solvers.octets import BLOCK
 from argrad.solvers.products import add_multiple, dot, dot_rows, largest, subtract_rows
-from argrad.solvers.quadratic.state import NOISE, NOT_CONVEX, QPWork
+from argrad.solvers.quadratic.state import LEAST_PIVOT, NOISE, NOT_CONVEX, QPWork
 
 _WORST_CONDITION = 1e11  # of a Q, scaled to a unit diagonal, that is factored as it is
 _BAND = 4 * BLOCK  # a triangle is taken as bands of this many rows
@@ -80,19 +80,19 @@ def factor_hessian(s: QPWork) -> int:
             for j in range(i + 1):
                 s.d[j] = s.W[i * s.stride + j] * s.root[j]
             spread += dot(s.d, s.d, i + 1)
-        if spread < _WORST_CONDITION:
+        if spread < (math.inf if s.is_undamped else _WORST_CONDITION):
             return Status.OPTIMAL.value
     s.rho = max(1e-7, 100 * s.rounding)
-    least = max(NOISE, s.rounding) * largest(s.root, n) ** 2
-    for j in range(n):
-        if s.Q[j * s.stride + j] < -least or (least == 0 and not s.diagonal):
-            return NOT_CONVEX
     # A tiny diagonal entry is a variable's small scale, or else the rounding error of a zero.
-    for floor in (1e-7 * least, least):
-        _damp(s, floor)
-        if _invert_root(s):
-            return Status.OPTIMAL.value
-    return NOT_CONVEX
+    floor, is_faint = 1e-7 * max(NOISE, s.rounding) * largest(s.root, n) ** 2, False
+    for j in range(n):
+        entry = s.Q[j * s.stride + j]
+        s.damping[j] = s.rho * entry + LEAST_PIVOT
+        is_faint |= entry <= floor and largest(s.Q + j * s.stride, n) > 0
+    if is_faint and not _invert_root(s):  # more damping would hide a negative curvature there
+        return NOT_CONVEX
+    _damp(s, floor)
+    return Status.OPTIMAL.value if _invert_root(s) else NOT_CONVEX
 
 
 @step

@@ -15,19 +15,16 @@ from argrad.solvers.quadratic.factors import factor_hessian, load_hessian
 from argrad.solvers.quadratic.plan import (
     A_EQ,
     A_UB,
-    B_EQ,
-    B_UB,
     HESSIAN,
     LINEAR,
-    LOWER,
-    UPPER,
     QPBatch,
     address,
     allocate,
     argument,
+    load_sides,
     write_gradients,
 )
-from argrad.solvers.quadratic.state import BY_KERNEL, BY_SPARSE, HEAD, NOT_UNIQUE, QPWork
+from argrad.solvers.quadratic.state import BY_KERNEL, HEAD, NOT_UNIQUE, UNDAMPED, QPWork
 
 _OPTIMAL, _INVALID = Status.OPTIMAL.value, Status.INVALID_DATA.value
 _WORK_WORDS = QPWork.words()
@@ -53,14 +50,10 @@ def _load_rows(s: QPWork, given: Reals, first: int, count: int) -> bool:
 
 @step
 def _load_sides(s: QPWork, batch: QPBatch, row: int) -> int:
-    n, m, first = s.n, s.m, batch.inequalities
-    b_ub, b_eq = argument(batch, B_UB, row, first), argument(batch, B_EQ, row, m - first)
-    for p in range(first):
-        s.low[p], s.high[p] = -math.inf, b_ub[p] / s.norm[p]
-    for p in range(first, m):
-        s.low[p] = s.high[p] = b_eq[p - first] / s.norm[p]
-    copy(s.low + m, argument(batch, LOWER, row, n), n)
-    copy(s.high + m, argument(batch, UPPER, row, n), n)
+    n, m = s.n, s.m
+    load_sides(batch, row, s.low, s.high)
+    for p in range(m):
+        s.low[p], s.high[p] = s.low[p] / s.norm[p], s.high[p] / s.norm[p]
     copy(s.q, argument(batch, LINEAR, row, n), n)
     valid, ordered = True, True
     for p in range(m + n):
@@ -90,20 +83,11 @@ def _scale_costs(s: QPWork) -> float:
 
 
 @step
-def _is_lopsided(s: QPWork) -> bool:
-    """Whether W distorts the rows so much that the factors, with no refinement, lose a gradient."""
-    least = math.inf
-    for j in range(s.n):
-        least = min(least, s.root[j])
-    return s.m > 0 and s.rho == 0 and least < 1e-11 * largest(s.root, s.n)
-
-
-@step
 def _save(s: QPWork, batch: QPBatch, record: Reals, gain: float) -> None:
     n, m, k, stride = s.n, s.m, s.k, s.stride
     x, y = record + HEAD, record + (HEAD + n)
     side, working = y + (m + n), y + 2 * (m + n)
-    record[0], record[1] = BY_SPARSE if _is_lopsided(s) else BY_KERNEL, k
+    record[0], record[1] = BY_KERNEL, k
     clear(y, m + n)
     copy(side, s.side, m + n)
     for j in range(n):
@@ -119,11 +103,20 @@ def _save(s: QPWork, batch: QPBatch, record: Reals, gain: float) -> None:
         norm = s.norm[p] if p < m else 1.0
         if p >= m:
             x[p - m] = s.high[p] if side[p] > 0 else s.low[p]
-        if s.low[p] == s.high[p] or side[p] * s.y[i] > 1e-14 * s.scale:
+        if s.low[p] == s.high[p] or side[p] * s.y[i] > (0.0 if s.is_undamped else 1e-14 * s.scale):
             y[p] = s.y[i] / norm / gain
             side[p] = math.copysign(1.0, y[p])
         for j in range(padded(i + 1)):
             L[i * stride + j] = s.L[i * stride + j] * norm
+
+
+@step
+def _save_certificate(s: QPWork, record: Reals) -> None:
+    y = record + (HEAD + s.n)
+    copy(record + HEAD, s.x, s.n)
+    copy(y + s.m, s.move, s.n)
+    for p in range(s.m):
+        y[p] = s.heading[p] / s.norm[p]
 
 
 @compiled
@@ -131,7 +124,7 @@ def _new_work(batch: QPBatch, sizes: Integers, deadline_at: int) -> tuple[QPWork
     memory, deadline_at = allocate(_WORK_WORDS, sizes, deadline_at)
     s = QPWork(address(memory))
     s.n, s.m, s.stride, s.rounding = batch.n, batch.m, padded(batch.n), 0.5**batch.precision
-    s.deadline_at = deadline_at
+    s.deadline_at, s.is_undamped = deadline_at, batch.mode == UNDAMPED
     return s, memory
 
 
@@ -162,6 +155,8 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
             status = minimize(s)
             if status == _OPTIMAL:
                 _save(s, batch, batch.records + row * batch.width, gain)
+            elif status != STALLED:
+                _save_certificate(s, batch.records + row * batch.width)
         if (status == STALLED or row % 16 == 15) and is_past(s.deadline_at):
             stop = row
             break

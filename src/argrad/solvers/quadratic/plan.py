@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from argrad._native import compiled, now, step
-from argrad.solvers.answers import Integers
+from argrad.solvers.answers import Floats, Integers
 from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
 from argrad.solvers.pacing import PATIENCE_NS
 from argrad.solvers.quadratic.state import HEAD
@@ -24,6 +25,10 @@ class QPBatch(Struct):
     precision: int  # of the data as given, in bits
     keeps_hessian: int  # whether a record holds W
     width: int
+    mode: int  # see `state`
+    places: (
+        Ints  # for each matrix, the count, rows and columns of its entries; null if all are dense
+    )
     graph: int  # this and the next are addresses for the sparse kernel, or 0
     probe: int
     records: Reals
@@ -39,6 +44,31 @@ def argument(batch: QPBatch, which: int, row: int, size: int) -> Reals:
     words = Ints(address_of(batch)) + (_ARGUMENTS + 3 * which)
     place = Ints(words[2])[row] if words[2] else min(row, words[1] - 1)
     return Reals(words[0]) + place * size
+
+
+@step
+def matrix(batch: QPBatch, which: int, row: int) -> tuple[Reals, int, int, Ints, Ints]:
+    """Of Q, A_ub or A_eq: the entries, their count, its first node, and their rows and columns.
+
+    Those are null for a dense matrix.
+    """
+    first = (batch.m, 0, batch.inequalities)[which]
+    count = batch.n * (batch.n, batch.inequalities, batch.m - batch.inequalities)[which]
+    words, rows, columns = batch.places + 3 * which, 0, 0
+    if address_of(batch.places) != 0 and words[1] != 0:
+        count, rows, columns = words[0], words[1], words[2]
+    return argument(batch, 2 * which, row, count), count, first, Ints(rows), Ints(columns)
+
+
+@step
+def load_sides(batch: QPBatch, row: int, low: Reals, high: Reals) -> None:
+    n, m, first = batch.n, batch.m, batch.inequalities
+    copy(high, argument(batch, B_UB, row, first), first)
+    copy(high + first, argument(batch, B_EQ, row, m - first), m - first)
+    copy(high + m, argument(batch, UPPER, row, n), n)
+    copy(low + m, argument(batch, LOWER, row, n), n)
+    for p in range(m):
+        low[p] = -math.inf if p < first else high[p]
 
 
 @step
@@ -58,9 +88,14 @@ def write_gradients(first: Reals, record: Reals, dq: Reals, v: Reals, n: int, m:
 
 
 @compiled
-def spread_gradients(out: int, record: int, dq: int, n: int, m: int) -> None:
-    """From addresses, with v after dq."""
-    write_gradients(Reals(out), Reals(record), Reals(dq), Reals(dq) + n, n, m)
+def spread_gradients(out: Floats, records: Floats, rows: Integers, dq: Floats, v: Floats) -> None:
+    """For these rows of a batch."""
+    n = dq.shape[1]
+    for i, row in enumerate(rows):
+        first, record = Reals(address(out[row])), Reals(address(records[row]))
+        write_gradients(
+            first, record, Reals(address(dq[i])), Reals(address(v[i])), n, len(v[i]) - n
+        )
 
 
 @compiled

@@ -1,6 +1,5 @@
 """Sparse KKT systems that may be singular: a regularised factorisation, and refinement."""
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -33,8 +32,6 @@ class Saddle:
         entries = np.concatenate((np.concatenate((Q.data, A.data, A.data))[kept], np.zeros(count)))
         places = tuple(np.concatenate((side[kept], diagonal)) for side in (rows, columns))
         self._matrix = sparse.csc_array((entries, places), (count, count))
-        self._factors: dict[float, Any] = {}
-        self._lock = threading.Lock()
 
     def solve(self, g: Floats, b: Floats, x: Floats, y: Floats) -> tuple[Floats, Floats, bool]:
         """Qx + A'y = g, with the active constraints at b, near the given x and y.
@@ -55,17 +52,15 @@ class Saddle:
         signs = np.repeat([1.0, -1.0], [len(self.free), len(self.tight)])
         found = start
         for delta, options in _METHODS:
-            with self._lock:
-                if delta not in self._factors:
-                    try:
-                        shifted = self._matrix.copy()
-                        shifted.data[shifted.indices == _rows_of(shifted)] += delta * signs
-                        self._factors[delta] = splu(shifted, **options)
-                    except RuntimeError:  # a pivot of zero
-                        continue
+            shifted = self._matrix.copy()
+            shifted.data[shifted.indices == _rows_of(shifted)] += delta * signs
+            try:
+                factors = splu(shifted, **options)
+            except RuntimeError:  # a pivot of zero
+                continue
             found, last = start, np.inf
             for _ in range(30):
-                step = self._factors[delta].solve(target - self._matrix @ found)
+                step = factors.solve(target - self._matrix @ found)
                 found = found + step
                 if not size(step) < 0.7 * last or size(step) <= 1e-15 * size(found):
                     break

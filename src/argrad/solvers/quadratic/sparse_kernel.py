@@ -1,6 +1,6 @@
 """Takes the rows of a sparse batch into the interior point and its polish, and their records out.
 
-It answers only what passes the KKT conditions. Any other row is STALLED, for `sparse` to judge.
+It answers only what passes the KKT conditions. Any other row is STALLED, for another solver.
 """
 
 import math
@@ -17,8 +17,6 @@ from argrad.solvers.quadratic.ldl import SparseWork, factor
 from argrad.solvers.quadratic.lorentz import settle
 from argrad.solvers.quadratic.ordering import Analysis, KKTGraph
 from argrad.solvers.quadratic.plan import (
-    B_EQ,
-    B_UB,
     LINEAR,
     LOWER,
     UPPER,
@@ -26,10 +24,11 @@ from argrad.solvers.quadratic.plan import (
     address,
     allocate,
     argument,
+    load_sides,
     write_gradients,
 )
 from argrad.solvers.quadratic.polish import polish, refine
-from argrad.solvers.quadratic.state import BY_SPARSE, HEAD, NOISE
+from argrad.solvers.quadratic.state import BY_SPARSE, HEAD, LEAST_PIVOT
 
 _OPTIMAL, _WORK_WORDS = Status.OPTIMAL.value, SparseWork.words()
 # How near the interior point comes before each polish, and the rounds that this may take.
@@ -42,14 +41,14 @@ def work_sizes(size: int, analysis: Analysis) -> Any:
 
 
 @step
-def _equilibrate(s: SparseWork) -> None:
+def _equilibrate(s: SparseWork, sweeps: int) -> None:
     """Ruiz's method, from a start that forgets the scale of each row and of Q."""
     g, m, values, scales, sizes = s.graph, s.m, s.values, s.scales, s.move
     diagonal = values + g.edges
     top = largest(diagonal, g.size)
     for p in range(g.size):
         scales[p] = 1.0
-    for sweep in range(5):
+    for sweep in range(sweeps):
         for p in range(g.size):  # a regulariser says nothing of a scale
             sizes[p] = diagonal[p] / top * scales[p] ** 2 if diagonal[p] > 1e-8 * top else 0.0
         for edge in range(g.edges):
@@ -89,7 +88,7 @@ def _load_matrices(s: SparseWork, batch: QPBatch, row: int) -> bool:
             values[slot] += entries[i] / 2 if which == 0 and slot < g.edges else entries[i]
             is_valid &= abs(entries[i]) < math.inf
             is_flat &= which > 0 or entries[i] == 0
-    _equilibrate(s)
+    _equilibrate(s, 1 if batch.mode else 5)  # more would undo balanced units
     return is_valid and (is_flat or s.gain > 0)
 
 
@@ -106,22 +105,17 @@ def _is_shared(batch: QPBatch, row: int, held: int) -> bool:
 def _is_convex(s: SparseWork, rounding: float) -> bool:
     diagonal, share = s.values + s.graph.edges, max(1e-7, 100 * rounding)
     for p in range(s.graph.size):
-        s.shift[p] = -math.inf if p < s.m else share * diagonal[p] + max(NOISE, rounding)
+        s.shift[p] = -math.inf if p < s.m else share * diagonal[p] + LEAST_PIVOT
     return factor(s)
 
 
 @step
 def _load_sides(s: SparseWork, batch: QPBatch, row: int) -> bool:
-    n, m, first, low, high = batch.n, s.m, batch.inequalities, s.low, s.high
-    copy(high, argument(batch, B_UB, row, first), first)
-    copy(high + first, argument(batch, B_EQ, row, m - first), m - first)
-    copy(high + m, argument(batch, UPPER, row, n), n)
-    copy(low + m, argument(batch, LOWER, row, n), n)
-    is_valid = True
+    n, m, low, high, is_valid = batch.n, s.m, s.low, s.high, True
+    load_sides(batch, row, low, high)
     for p in range(m + n):
         if p < m:
-            high[p] *= s.scales[p]
-            low[p] = -math.inf if p < first else high[p]
+            low[p], high[p] = low[p] * s.scales[p], high[p] * s.scales[p]
         else:
             low[p], high[p] = low[p] / s.scales[p], high[p] / s.scales[p]
         is_valid &= (low[p] <= high[p]) & (low[p] < math.inf) & (high[p] > -math.inf)
@@ -247,11 +241,6 @@ def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_a
         size = _load_costs(s, batch, row, gain)
         clear(s.point, m + n)
         clear(s.target, m)
-        if batch.probe:
-            _load_sides(s, batch, row)
-            for p in range(m + n):
-                if s.side[p] and s.low[p] < s.high[p]:
-                    (s.target if p < m else s.point)[p] = size * Reals(batch.probe)[n + p]
         if size < math.inf and refine(s):
             for p in range(m + n):
                 s.y[p] *= (s.scales[p] if p < m else 1 / s.scales[p]) / gain

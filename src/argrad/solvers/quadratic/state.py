@@ -8,6 +8,9 @@ Qx + q + A'y = 0. A record is a row of reals:
 
 From the dense kernel, that number is the size of the working set, which follows with its factors.
 From the sparse kernel it is a usual ratio of x to y, and else 0.
+
+A verdict keeps its certificate in y: the multipliers of Farkas's lemma on the rows, or a ray from x
+at the places of the bounds.
 """
 
 from __future__ import annotations
@@ -20,11 +23,14 @@ import numpy as np
 from argrad.solvers.memory import Ints, Reals, Struct
 from argrad.solvers.products import padded
 
-UNSOLVED, BY_KERNEL, BY_SPARSE = 0, 1, 2  # routes
+UNSOLVED, BY_KERNEL, BY_SPARSE, BY_RETRY = 0, 1, 2, 3  # routes; the last keeps no factors
+# Modes: the caller's units; balanced ones; those for the dense kernel alone; and with Q undamped.
+AS_GIVEN, BALANCED, DENSE, UNDAMPED = range(4)
 NOT_CONVEX, NOT_UNIQUE = -1, -2  # beside the numbers of `Status`
 HEAD = 2  # the place of x in a record
 FAR = 1e8  # a bound this many times the typical one is left to the polish
 NOISE = 1e-13  # a curvature or a residual of this relative size is none
+LEAST_PIVOT = 1e-250  # lets a row of zeros through the test of convexity
 
 
 class QPWork(Struct):
@@ -43,7 +49,7 @@ class QPWork(Struct):
     high: Reals
     norm: Reals  # of each row as it was given
     activity: Reals
-    heading: Reals
+    heading: Reals  # the activities of a step, or the multipliers that prove infeasibility
     side: Reals  # 0 outside the working set
     known: Ints  # the `epoch` of each of the normals
     excused: Ints  # the value of `drops` when the working set was found to imply a constraint
@@ -71,6 +77,7 @@ class QPWork(Struct):
     changes: int
     deadline_at: int
     diagonal: bool
+    is_undamped: bool
     rho: float  # the share of Q's diagonal that damps it; 0 for a definite Q
     rounding: float  # of the data as given
     reach: float  # the largest entry of x since its errors were last corrected

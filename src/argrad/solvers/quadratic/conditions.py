@@ -1,0 +1,359 @@
+"""Checks each answer, verdict and gradient against the data as given, in terms that have no units.
+
+A condition's error is its residual over the sum of the magnitudes of its terms: the componentwise
+backward error of Oettli and Prager (1964). Scaling a row, a variable or the objective changes none.
+
+All four checks are the KKT conditions of some program:
+
+    optimal      of the program itself
+    infeasible   with x = q = 0 and every finite side 0; and y's sum of the true sides is negative
+    unbounded    x is feasible; a ray meets them with y = q = 0 and those sides; and q'ray < 0
+    gradient     with q = -g, the active constraints held at 0, and no others
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from argrad._native import compiled, keep_alive, step
+from argrad.solvers.answers import STALLED, Floats, Integers, Status
+from argrad.solvers.memory import Reals, Struct, address_of, clear, copy
+from argrad.solvers.octets import BLOCK, fma, lesser, load, spread, store, total
+from argrad.solvers.quadratic.plan import (
+    LINEAR,
+    QPBatch,
+    address,
+    allocate,
+    argument,
+    load_sides,
+    matrix,
+    write_gradients,
+)
+from argrad.solvers.quadratic.state import HEAD, NOT_UNIQUE
+
+EXACT = 1e-12  # an error that needs no second opinion
+PASSABLE = 1e-9  # the most for a gradient, and for an answer when no solver does better
+_NOISE = 2e-15  # in balanced units, an entry of x or y is only known to within this
+_OPTIMAL, _INFEASIBLE = Status.OPTIMAL.value, Status.INFEASIBLE.value
+_UNBOUNDED, _FEASIBLE = Status.UNBOUNDED.value, -1
+
+
+class Conditions(Struct):
+    """Vectors have an entry for each row, then for each variable. A point holds y, then x."""
+
+    point: Reals
+    best: Reals  # the point of the least error so far
+    multipliers: Reals  # of the bounds, at the variables' places
+    best_multipliers: Reals
+    sizes: Reals  # of the point's entries
+    product: Reals  # [0 A; A' Q] times the point
+    terms: Reals  # the same in magnitudes, times `sizes`
+    noise: Reals  # residuals that count as none; zeros without `units`
+    faults: Reals  # 1 for a condition that fails
+    low: Reals
+    high: Reals
+    side: Reals
+    q: Reals
+    sides: Reals  # `low` and `high` as given, while those are zeros
+    units: Reals  # of the point, or null
+    batch: QPBatch
+    row: int
+    claim: int  # a status, or _FEASIBLE
+    n: int
+    m: int
+    tolerance: float
+    rounding: float  # of the data as given
+
+
+_WORDS = Conditions.words()
+
+
+@step
+def _add_dense(c: Conditions, entries: Reals, first: int, count: int, share: float) -> None:
+    """Add a matrix whose rows are the nodes from `first` on, and its transpose."""
+    n, m, point, sizes, product, terms = c.n, c.m, c.point, c.sizes, c.product, c.terms
+    x, x_sizes, across, across_sizes, low, high = (
+        point + m,
+        sizes + m,
+        product + m,
+        terms + m,
+        c.low,
+        c.high,
+    )
+    for p in range(first, first + count):
+        if p < m and low[p] == -math.inf and high[p] == math.inf:
+            continue
+        row, y, y_size = entries + (p - first) * n, share * point[p], share * sizes[p]
+        # A last block may run into the next row, where it meets the zeros that pad x.
+        whole = min(n + BLOCK - 1, (first + count - p) * n) // BLOCK * BLOCK
+        sums = negated = spread(0.0)
+        for at in range(0, whole, BLOCK):
+            part = load(row, at)
+            less = lesser(part, 0.0 - part)
+            sums, negated = fma(part, load(x, at), sums), fma(less, load(x_sizes, at), negated)
+            if y_size:
+                store(across, at, fma(y, part, load(across, at)))
+                store(across_sizes, at, fma(-y_size, less, load(across_sizes, at)))
+        level, size = total(sums), -total(negated)
+        for j in range(whole, n):
+            level, size = level + row[j] * x[j], size + abs(row[j]) * x_sizes[j]
+            across[j] += y * row[j]
+            across_sizes[j] += y_size * abs(row[j])
+        product[p] += share * level
+        terms[p] += share * size
+
+
+@step
+def _multiply(c: Conditions) -> None:
+    n, m, point, sizes, product, terms = c.n, c.m, c.point, c.sizes, c.product, c.terms
+    clear(product, m + n + BLOCK)
+    clear(terms, m + n + BLOCK)
+    for which in range(3):
+        entries, count, first, rows, columns = matrix(c.batch, which, c.row)
+        share = 1.0 if which else 0.5  # Q's symmetric part is half of it, and half its transpose
+        if not address_of(rows):
+            _add_dense(c, entries, first, count // n, share)
+            continue
+        for k in range(count):
+            head, tail, entry = first + rows[k], m + columns[k], share * entries[k]
+            product[head] += entry * point[tail]
+            product[tail] += entry * point[head]
+            terms[head] += abs(entry) * sizes[tail]
+            terms[tail] += abs(entry) * sizes[head]
+
+
+@step
+def _find_noise(c: Conditions) -> None:
+    """The residuals that the rounding of entries near 1 explains, or of the largest if less."""
+    for start, stop in ((0, c.m), (c.m, c.m + c.n)):
+        size = 0.0
+        for p in range(start, stop):
+            size = max(size, min(abs(c.point[p]) / c.units[p], 1.0))
+        for p in range(start, stop):
+            c.sizes[p] = _NOISE * size * c.units[p]
+    _multiply(c)
+    copy(c.noise, c.terms, c.m + c.n)
+
+
+@step
+def _judge(c: Conditions, p: int, residual: float, terms: float, error: float) -> float:
+    """The larger of `error` and that of condition p."""
+    residual -= c.noise[p]
+    c.faults[p] = not residual <= c.tolerance * terms
+    if not residual + terms < math.inf:
+        return math.inf
+    return residual / terms if residual > error * terms else error
+
+
+@step
+def _error(c: Conditions) -> float:
+    """Once bounds and signs are made to hold exactly."""
+    n, m, point, low, high, side = c.n, c.m, c.point, c.low, c.high, c.side
+    product, terms, multipliers, error = c.product, c.terms, c.multipliers, 0.0
+    for p in range(m):
+        if not abs(high[p] if point[p] > 0 else low[p]) < math.inf:
+            point[p] = 0.0
+    for p in range(m, m + n):
+        if not abs(point[p]) < math.inf:
+            return math.inf
+        point[p] = min(max(point[p], low[p]), high[p])
+        if side[p]:
+            point[p] = high[p] if side[p] > 0 else low[p]
+    if address_of(c.units):
+        _find_noise(c)
+    for p in range(m + n):
+        c.sizes[p] = abs(point[p])
+    _multiply(c)
+    for p in range(m):
+        way = point[p] if point[p] else side[p] if side[p] else 0.5 - (product[p] < low[p])
+        bound = high[p] if way > 0 else low[p]
+        excess = math.copysign(1.0, way) * (product[p] - bound)
+        size = terms[p] + (abs(bound) if abs(bound) < math.inf else 0.0)
+        excess = abs(excess) if point[p] != 0 or side[p] != 0 else max(excess, 0.0)
+        # Rows that depend on each other agree only as far as their data were rounded.
+        error = _judge(c, p, excess - 8 * c.rounding * size, size, error)
+    for p in range(m, m + n):
+        force, size = 0.0 if c.claim == _FEASIBLE else product[p] + c.q[p], terms[p] + abs(c.q[p])
+        if multipliers[p] != 0 or low[p] == high[p]:
+            is_held = point[p] == (low[p] if force > 0 else high[p])
+            multipliers[p] = -force if is_held and abs(force) > 4e-15 * size + c.noise[p] else 0.0
+        error = _judge(c, p, abs(force + multipliers[p]), size, error)
+    return error
+
+
+@step
+def _flush(c: Conditions) -> bool:
+    """Take the terms of the conditions that fail for rounding errors of 0, and so all as small.
+
+    That is a guess, for `_error` to judge. False if a constant term rules it out.
+    """
+    n, m, point = c.n, c.m, c.point
+    for p in range(m + n):
+        if c.faults[p] != 0 and (c.q[p] != 0 if p >= m else c.low[p] != 0 and c.high[p] != 0):
+            return False
+    copy(c.sizes, c.faults, m + n)
+    _multiply(c)
+    for start, stop in ((0, m), (m, m + n)):
+        noise = 0.0
+        for p in range(start, stop):
+            if c.terms[p]:
+                noise = max(noise, abs(point[p]))
+        for p in range(start, stop):
+            if abs(point[p]) <= 30 * noise:
+                point[p] = 0.0
+    return True
+
+
+@step
+def _lacks_margin(c: Conditions) -> bool:
+    """Whether a certificate's strict inequality is lost in the rounding of its terms."""
+    n, m, value, size = c.n, c.m, 0.0, 0.0
+    if c.claim == _INFEASIBLE:
+        for p in range(m + n):
+            if y := c.point[p] if p < m else c.multipliers[p]:
+                bound = c.sides[p + (m + n) * (y > 0)]
+                value += y * bound
+                size += abs(bound) * (abs(y) if p < m else c.terms[p])
+    else:
+        q, curvature, blur = argument(c.batch, LINEAR, c.row, n), 0.0, 0.0
+        for j in range(n):
+            way = c.point[m + j]
+            value, size = value + q[j] * way, size + abs(q[j] * way)
+            curvature, blur = curvature + way * c.product[m + j], blur + abs(way) * c.terms[m + j]
+        if not curvature <= 4 * c.rounding * blur:
+            return True
+    return not value < -max(EXACT, 2 * c.rounding) * size
+
+
+@step
+def _least_error(c: Conditions) -> float:
+    """Of the point, or of it with exact zeros for its noise. That point is left in `best`."""
+    least, count = math.inf, c.m + c.n
+    for _ in range(4):
+        error = _error(c)
+        is_proof = c.claim in (_INFEASIBLE, _UNBOUNDED)
+        if error < least and not (is_proof and _lacks_margin(c)):
+            least = error
+            copy(c.best, c.point, count)
+            copy(c.best_multipliers, c.multipliers, count)
+        if error <= c.tolerance or error == math.inf or not _flush(c):
+            break
+    return least
+
+
+@step
+def _recede(c: Conditions) -> None:
+    for p in range(c.m + c.n):
+        c.low[p] = 0.0 if c.low[p] > -math.inf else c.low[p]
+        c.high[p] = 0.0 if c.high[p] < math.inf else c.high[p]
+
+
+@step
+def _check_record(c: Conditions) -> float:
+    """The error of an answer or a verdict. An answer is rewritten as it was judged."""
+    n, m, record = c.n, c.m, c.batch.records + c.row * c.batch.width
+    x, y, side = record + HEAD, record + (HEAD + n), record + (HEAD + m + 2 * n)
+    c.claim = c.batch.status[c.row]
+    if c.claim not in (_OPTIMAL, _INFEASIBLE, _UNBOUNDED):
+        return math.inf
+    load_sides(c.batch, c.row, c.low, c.high)
+    for vector in (c.point, c.multipliers, c.side, c.q, c.best):
+        clear(vector, m + n)
+    if c.claim == _OPTIMAL:
+        copy(c.point, y, m)
+        copy(c.point + m, x, n)
+        copy(c.multipliers, y, m + n)
+        copy(c.side, side, m + n)
+        copy(c.q + m, argument(c.batch, LINEAR, c.row, n), n)
+        error = _least_error(c)
+        copy(x, c.best + m, n)
+        copy(y, c.best, m)
+        copy(y + m, c.best_multipliers + m, n)
+        for p in range(m + n):
+            side[p] = math.copysign(1.0, y[p]) if y[p] else side[p]
+        return error
+    if c.claim == _INFEASIBLE:
+        for p in range(m + n):
+            if c.low[p] > c.high[p]:
+                return 0.0
+            c.sides[p], c.sides[m + n + p], c.multipliers[p] = c.low[p], c.high[p], 1.0
+        copy(c.point, y, m)
+        _recede(c)
+        return _least_error(c)
+    copy(c.point + m, x, n)
+    c.claim = _FEASIBLE
+    error, c.claim = _least_error(c), _UNBOUNDED
+    copy(c.point + m, y + m, n)
+    _recede(c)
+    return max(error, _least_error(c))
+
+
+@compiled
+def _new_conditions(plan: Integers) -> tuple[Conditions, Any]:
+    batch = QPBatch(plan.ctypes.data)
+    sizes = np.full(14, batch.m + batch.n + BLOCK)
+    sizes[-1] *= 2
+    memory, _ = allocate(_WORDS, sizes, 0)
+    c = Conditions(address(memory))
+    c.batch, c.n, c.m, c.rounding, c.tolerance = (
+        batch,
+        batch.n,
+        batch.m,
+        0.5**batch.precision,
+        EXACT,
+    )
+    return c, memory
+
+
+@compiled
+def confirm_rows(plan: Integers, start: int, stop: int) -> None:
+    """Make STALLED each status that is not beyond doubt."""
+    c, memory = _new_conditions(plan)
+    for c.row in range(start, stop):
+        if c.batch.status[c.row] != Status.INVALID_DATA.value and _check_record(c) > EXACT:
+            c.batch.status[c.row] = STALLED
+    keep_alive(memory)
+
+
+@compiled
+def find_errors(plan: Integers, units: Floats, errors: Floats) -> None:
+    """With a row of `units` for each point, in which it has a floor of noise."""
+    c, memory = _new_conditions(plan)
+    for c.row in range(len(errors)):
+        c.units = Reals(address(units[c.row]))
+        errors[c.row] = _check_record(c)
+    keep_alive(memory)
+
+
+@compiled
+def confirm_gradients(plan: Integers, start: int, stop: int) -> None:
+    """With g in the place of q: make NOT_UNIQUE each status whose gradient is in doubt."""
+    c, memory = _new_conditions(plan)
+    n, m, batch, c.tolerance, c.claim = c.n, c.m, c.batch, PASSABLE, _OPTIMAL
+    for c.row in range(start, stop):
+        record = batch.records + c.row * batch.width
+        first = batch.gradients + c.row * 2 * (m + 3 * n)
+        g, side, is_finite = argument(batch, LINEAR, c.row, n), record + (HEAD + m + 2 * n), True
+        for p in range(m + n):
+            c.low[p], c.high[p] = (0.0, 0.0) if side[p] else (-math.inf, math.inf)
+        for j in range(n):
+            c.q[m + j], c.point[m + j], is_finite = (
+                -g[j],
+                -first[j],
+                is_finite & math.isfinite(g[j]),
+            )
+        if batch.status[c.row] != _OPTIMAL or not is_finite:
+            continue
+        copy(c.point, first + (m + 5 * n), m)
+        clear(c.multipliers, m + n)
+        if _least_error(c) > PASSABLE:
+            batch.status[c.row] = NOT_UNIQUE
+            continue
+        copy(c.best_multipliers, c.best, m)
+        for j in range(n):
+            c.best[m + j] *= -1
+        write_gradients(first, record, c.best + m, c.best_multipliers, n, m)
+    keep_alive(memory)

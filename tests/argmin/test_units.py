@@ -1,0 +1,174 @@
+"""Answers, verdicts and gradients do not depend on units, nor on how large a penalty is."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import torch
+from differential import qps
+from quadratic_programs import in_units, maros_meszaros, objective, violation
+from scipy import sparse
+
+import argrad as ag
+from argrad.argmin import ConvexLayer, qp, qp_info
+from argrad.solvers.answers import Status
+from argrad.solvers.quadratic import kernel
+from argrad.solvers.quadratic import sparse as sparse_path
+from argrad.solvers.quadratic.programs import Programs
+from argrad.solvers.quadratic.state import HEAD
+
+STORES = pytest.mark.parametrize("store", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+
+
+def solve_in_units(program, rng, decades, store=np.asarray):
+    counts = (*[len(program[i]) for i in (1, 3, 5)], 1)
+    columns, *rest = (10 ** rng.uniform(-decades, decades, count) for count in counts)
+    scaled = list(in_units(program, columns, *rest))
+    scaled[:6:2] = map(store, scaled[:6:2])
+    return qp(*scaled) * columns
+
+
+def with_inequalities(Q, q, A, b):
+    free = np.full(len(q), np.inf)
+    return Q, q, A, b, A[:0], b[:0], -free, free
+
+
+def test_a_share_of_the_differential_run():
+    assert [fault for seed in range(300) for fault in qps.faults(seed)] == []
+
+
+@STORES
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_assignment_in_units_of_1e_minus_4_and_1e4(store, dtype):
+    units, costs = np.array([1e-4, 1e-4, 1e-4, 1e4]), np.array([1.0, 2, 3, 2])
+    A = np.array([[1, 1, 0, 0], [0, 0, 1, 1], [1, 0, 1, 0], [0, 1, 0, 1]]) * units
+    q, A = (costs * units).astype(dtype), store(A.astype(dtype))
+    z = qp(np.zeros((4, 4), dtype), q, A_eq=A, b_eq=1, lower=0)
+    np.testing.assert_allclose(z * units, [1, 0, 0, 1], atol=1e-6)
+
+
+@STORES
+@pytest.mark.parametrize(("penalty", "decades"), [(1e10, 0), (1e15, 0), (1e12, 6)])
+def test_a_huge_penalty_acts_as_a_hard_constraint(store, penalty, decades):
+    rng, n = np.random.default_rng(0), 80
+    hard = with_inequalities(np.eye(n), *(rng.normal(size=shape) for shape in (n, (n, n), n)))
+    x = solve_in_units(qps.softened(hard, penalty), rng, decades, store)
+    np.testing.assert_allclose(x, np.r_[qp(*hard), np.zeros(n)], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_huge_penalty_that_is_paid_hides_no_other_cost(seed):
+    rng, n = np.random.default_rng(seed), 20
+    A, b = np.vstack((np.eye(1, n), rng.normal(size=(n, n)))), np.r_[0, rng.random(n)]
+    hard = with_inequalities(np.eye(n), rng.normal(size=n), A, b)
+    hard[6][0] = 0
+    right, b[0] = qp(*hard), -1  # x[0] <= -1, against its bound
+    x = solve_in_units(qps.softened(hard, 1e13), rng, 6)
+    np.testing.assert_allclose(x, np.r_[right, 1, np.zeros(n)], atol=1e-9)
+
+
+@pytest.mark.parametrize("decades", [0, 6])
+def test_a_nonnegative_polynomial_of_degree_9_is_the_one_in_an_orthonormal_basis(decades):
+    t = np.linspace(0, 1, 50)
+    V = np.vander(t, 10, increasing=True)
+    U = np.linalg.qr(V)[0]
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        y = np.sin(rng.uniform(3, 9) * t + rng.uniform(0, 6)) + rng.normal(size=50) / 10
+        right = U @ qp(np.eye(10), -U.T @ y, -U, 0)
+        x = solve_in_units(with_inequalities(V.T @ V, -V.T @ y, -V, 0 * t), rng, decades)
+        np.testing.assert_allclose(V @ x, right, atol=1e-3)  # Q's condition is 1e13
+
+
+@STORES
+def test_maros_meszaros_in_random_units(store):
+    rng = np.random.default_rng(0)
+    for name, program, optimum, constant in maros_meszaros():
+        dense = [part.toarray() if sparse.issparse(part) else part for part in program]
+        for decades in (6, 12):
+            x = solve_in_units(dense, rng, decades, store)
+            assert objective(program, x) + constant == pytest.approx(optimum, 1e-6, 1e-9), name
+            assert violation(program, x) < 1e-7, name
+
+
+@pytest.mark.parametrize("copies", [1, 60])
+@pytest.mark.parametrize("block", [[[1, 2], [2, 1]], [[1, 0], [0, -1]], [[1, 1], [1, 0]]], ids=str)
+def test_a_negative_curvature_is_found_in_small_units(block, copies):
+    units = np.tile([1e6, 1e-6, 1e-6], copies)
+    Q = sparse.block_diag([[[1.0]], np.array(block)] * copies) * units * units[:, None]
+    with pytest.raises(ag.InputError, match="not positive semidefinite"):
+        qp(Q, units, lower=-1 / units, upper=1 / units)
+
+
+def test_the_rounding_error_of_a_zero_in_q_is_no_negative_curvature():
+    x = qp([[1, 1e-17], [1e-17, -1e-17]], [-0.5, 1], lower=-1, upper=1)
+    np.testing.assert_allclose(x, [0.5, -1])
+
+
+@pytest.mark.parametrize("claim", [Status.OPTIMAL, Status.INFEASIBLE, Status.UNBOUNDED])
+def test_a_false_claim_is_mended_or_else_raises(monkeypatch, claim):
+    def lie(batch, function, check, outputs, cost):
+        def liar(*arguments):
+            outputs[0][:, HEAD:], outputs[1][:] = 0.0, claim
+            outputs[0][:, HEAD : HEAD + 5] = 0.25
+            return arguments[3]
+
+        run(batch, liar if function is kernel.solve_rows else function, check, outputs, cost)
+
+    run, program = Programs._run, (np.eye(2), [-1, -1], [[1, 1]], 1)
+    monkeypatch.setattr(Programs, "_run", lie)
+    np.testing.assert_allclose(qp(*program), 0.5)
+    monkeypatch.setattr(sparse_path, "_polish", lambda *_: None)
+    assert qp_info(*program).status == Status.FAILED
+    with pytest.raises(ag.SolverError, match="no answer passed the check"):
+        qp(*program)
+
+
+def linear(x, p, rows):
+    return -p @ x, [cp.multiply(rows, x) <= rows, x >= 0, rows[0] * cp.sum(x) <= 2.5 * rows[0]]
+
+
+def lasso(x, p, rows):
+    return cp.sum_squares(cp.cumsum(x) - p) + cp.norm1(x) / 3, [cp.multiply(rows, x + 1) >= 0]
+
+
+def ball(x, p, rows):
+    return cp.sum_squares(x - p), [cp.norm(rows[0] * x) <= rows[0], rows[1] * x[0] <= 0]
+
+
+def variance_limit(x, p, rows):
+    return -p @ x, [cp.sum_squares(rows[0] * x) <= rows[0] ** 2, rows[1] * cp.sum(x) == rows[1]]
+
+
+def inverses(x, p, rows):
+    return p @ x + cp.sum(cp.multiply(rows, cp.inv_pos(cp.multiply(rows, x)))), []
+
+
+def entropy(x, p, rows):
+    return -p @ x - cp.sum(cp.entr(x)), [rows[0] * cp.sum(x) == rows[0]]
+
+
+@pytest.mark.parametrize("form", [linear, lasso, ball, variance_limit, inverses, entropy])
+def test_a_convex_layer_in_random_units(form):
+    def answers(columns, rows, gain):
+        z, p = cp.Variable(4), cp.Parameter(4)
+        cost, limits = form(cp.multiply(columns, z), p, rows)
+        layer = ConvexLayer(cp.Problem(cp.Minimize(gain[0] * cost), limits), [p], [z])
+        points = torch.tensor([[0.3, 1.1, 2.0, 0.7], [1.5, 0.2, 0.9, 1.3]], dtype=torch.float64)
+        x = layer(points.requires_grad_())[0] * torch.tensor(columns)
+        return x.detach(), *torch.autograd.grad((x * torch.arange(4)).sum(), points)
+
+    rng, right = np.random.default_rng(0), answers(*np.ones((3, 4)))
+    for _ in range(4):
+        found = answers(*10 ** rng.uniform(-6, 6, (3, 4)))
+        np.testing.assert_allclose(found, right, atol=1e-3 if form is entropy else 1e-8)
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
+def test_a_portfolio_in_any_unit_of_returns(unit):
+    rng = np.random.default_rng(0)
+    F, means = rng.normal(size=(6, 8)) * 10 ** rng.uniform(-3, 0, (6, 1)), rng.normal(size=6)
+    w, risk = cp.Variable(6, nonneg=True), (F @ F.T).mean()
+    limits = [cp.sum(w) == 1, cp.norm(F.T @ w) <= risk**0.5]
+    cp.Problem(cp.Maximize(means @ w), limits).solve("CLARABEL")
+    found = ag.problems.Portfolio(unit**2 * F @ F.T, unit**2 * risk).solve(unit * means)
+    np.testing.assert_allclose(found, w.value, atol=1e-4)
