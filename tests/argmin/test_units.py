@@ -147,7 +147,11 @@ def entropy(x, p, rows):
     return -p @ x - cp.sum(cp.entr(x)), [rows[0] * cp.sum(x) == rows[0]]
 
 
-@pytest.mark.parametrize("form", [linear, lasso, ball, variance_limit, inverses, entropy])
+def logistic(x, p, rows):
+    return cp.sum(cp.logistic(p - x)) + cp.sum_squares(x) / 4, [cp.multiply(rows, x) <= 2 * rows]
+
+
+@pytest.mark.parametrize("form", [linear, lasso, ball, variance_limit, inverses, entropy, logistic])
 def test_a_convex_layer_in_random_units(form):
     def answers(columns, rows, gain):
         z, p = cp.Variable(4), cp.Parameter(4)
@@ -160,7 +164,7 @@ def test_a_convex_layer_in_random_units(form):
     rng, right = np.random.default_rng(0), answers(*np.ones((3, 4)))
     for _ in range(4):
         found = answers(*10 ** rng.uniform(-6, 6, (3, 4)))
-        np.testing.assert_allclose(found, right, atol=1e-3 if form is entropy else 1e-8)
+        np.testing.assert_allclose(found, right, atol=1e-3 if form in (entropy, logistic) else 1e-8)
 
 
 @pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
@@ -172,3 +176,18 @@ def test_a_portfolio_in_any_unit_of_returns(unit):
     cp.Problem(cp.Maximize(means @ w), limits).solve("CLARABEL")
     found = ag.problems.Portfolio(unit**2 * F @ F.T, unit**2 * risk).solve(unit * means)
     np.testing.assert_allclose(found, w.value, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", [5, 7, 11, 25, 35])
+def test_a_cone_and_a_portfolio_agree_on_assets_whose_risks_are_1e9_apart(seed):
+    rng = np.random.default_rng(seed)
+    sizes = 10 ** rng.uniform(-6, 3, 8)
+    F = rng.normal(size=(8, 12)) * sizes[:, None]
+    means = rng.normal(size=8) * sizes ** rng.integers(2)
+    risk = np.sort((F * F).sum(1))[rng.integers(1, 7)] / 2
+    w, p = cp.Variable(8, nonneg=True), cp.Parameter(8)
+    problem = cp.Problem(cp.Maximize(p @ w), [cp.sum(w) == 1, cp.sum_squares(F.T @ w) <= risk])
+    (found,) = ConvexLayer(problem, [p], [w])(means)
+    right = ag.problems.Portfolio(F @ F.T, risk).solve(means)
+    assert means @ found == pytest.approx(means @ right, 1e-5)
+    assert max(np.sum((F.T @ x) ** 2) for x in (found, right)) <= risk * (1 + 1e-5)

@@ -78,6 +78,8 @@ def _expected(program, g):
     """Clarabel names the active set. If that is regular, NumPy solves and differentiates on it."""
     Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper = program
     (status, x), n = reference(*program), len(q)
+    if status == Status.UNBOUNDED and reference(Q, 0 * q, *program[2:])[0] == Status.INFEASIBLE:
+        status = Status.INFEASIBLE  # Clarabel's verdict only says that the dual is infeasible
     if status != Status.OPTIMAL:
         return Expected(status, x)
     A, b = np.vstack((A_ub, A_eq, -np.eye(n), np.eye(n))), np.r_[b_ub, b_eq, -lower, upper]

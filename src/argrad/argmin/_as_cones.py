@@ -8,6 +8,7 @@ import os
 import weakref
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -17,13 +18,14 @@ from argrad.argmin._affine import Affine, Selection
 from argrad.argmin._arguments import NO_MOREAU
 from argrad.argmin._as_qp import AsQP
 from argrad.argmin._canonical import Canonical
-from argrad.argmin._cone_units import spans
+from argrad.argmin._cone_units import in_best_units, spans
 from argrad.argmin._on_host import OnFlat
 from argrad.errors import ArgradError, InputError
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
-from argrad.solvers.quadratic.programs import Layout, Pattern, Programs
+from argrad.solvers.quadratic.programs import Layout, Pattern, Programs, Units
 from argrad.solvers.quadratic.rewriting import in_units
 
+_MOST_ERROR, _FLOOR = 1e-3, 1e-4  # the floor of a condition's terms, in balanced units
 _STATUS = {
     "Solved": Status.OPTIMAL,
     "PrimalInfeasible": Status.INFEASIBLE,
@@ -40,6 +42,13 @@ def has_moreau() -> bool:
     except ImportError:
         return False
     return True
+
+
+class _Lease:
+    """A solver that serves a gradient, and is idle again once this is gone."""
+
+    def __init__(self, solver: Any) -> None:
+        self.solver = solver
 
 
 class AsCones:
@@ -66,6 +75,7 @@ class AsCones:
         self._structure["m"], self._structure["n"] = layout.A_shape
         (m, n), self._groups = layout.A_shape, _groups(layout.cones, layout.A_shape[0])
         self._layout = Layout(n, 0, m, 53, 0, 0)
+        self._direct = [m + j for cone in layout.cones.dir_cones for j in cone.indices]
         self._patterns = {
             0: _pattern(layout.P_row_offsets, layout.P_col_indices, n),
             4: _pattern(layout.A_row_offsets, layout.A_col_indices, n),
@@ -97,17 +107,14 @@ class AsCones:
         b[:, self._in_b] = A[:, entries:]
         arrays = {0: P, 1: q, 4: -A[:, :entries], 5: b}
         given = Programs(self._layout, (rows,), arrays, self._patterns).select(np.arange(rows))
-        units, m = given.units(groups=self._groups), self._layout.m
-        ones = given.having({which: np.ones_like(x) for which, x in arrays.items()})
-        of_P, of_q, of_A, of_b = map(in_units(ones, units).arrays.__getitem__, arrays)
-        (key, solver), columns = self._solver(rows), units[0][:, m:]
-        solver.setup(P * of_P, arrays[4] * of_A)
-        x = columns * np.reshape(solver.solve(q * of_q, b * of_b).x, (rows, -1))
-        status = np.array([_STATUS.get(code.name, Status.FAILED) for code in solver.info.status])
+        units, found = in_best_units(
+            given, partial(Programs.units, groups=self._groups), self._attempt
+        )
+        (x, status, (of_P, of_q, of_A, of_b), lease), columns = found, units[0][:, self._layout.m :]
         status[~valid[:, 0]] = Status.INVALID_DATA
 
         def pull(upstream: Floats, gradients: list[Any], on_flat: OnFlat | None = None) -> None:
-            found = solver.backward(columns * self._outputs.pull(upstream))
+            found = lease.solver.backward(columns * self._outputs.pull(upstream))
             dP, dq, dA, db = (
                 np.reshape(found[key], (rows, -1)) for key in ("dP_values", "dq", "dA_values", "db")
             )
@@ -116,8 +123,47 @@ class AsCones:
             for part, gradient in zip(self._parts, own, strict=True):
                 part.pull(gradients, gradient)
 
-        weakref.finalize(pull, self._idle.append, (key, solver))  # till then it serves `pull`
         return self._outputs(x), status, pull, 50 * (P.nbytes + A.nbytes)
+
+    def _attempt(self, given: Programs, units: Units, balanced: Units) -> tuple[Floats, Any]:
+        """The errors; and x, the statuses, the factors of P, q, A and b, and the solver."""
+        arrays = {which: given.arrays[which] for which in (0, 1, 4, 5)}
+        ones = given.having({which: np.ones_like(x) for which, x in arrays.items()})
+        factors = [*map(in_units(ones, units).arrays.__getitem__, arrays)]
+        P, q, A, b = map(np.multiply, arrays.values(), factors)
+        key, solver = self._solver(given.rows)
+        lease = _Lease(solver)
+        weakref.finalize(lease, self._idle.append, (key, solver))
+        solver.setup(P, A)
+        found, m = solver.solve(q, b), self._layout.m
+        x, z, s = (np.reshape(part, (given.rows, -1)) for part in (found.x, found.z, found.s))
+        status = np.array([_STATUS.get(code.name, Status.FAILED) for code in solver.info.status])
+        gain = units[1] / balanced[1]
+        floors = _FLOOR * units[0] / balanced[0]
+        floors[:, m:] *= gain
+        with np.errstate(all="ignore"):
+            errors = self._errors((P, q, A, b), (x, z, s), floors, _FLOOR * gain[:, 0])
+        is_solved = status == Status.OPTIMAL.value
+        status[is_solved & ~(errors <= _MOST_ERROR)] = Status.FAILED
+        # A verdict yields to an accurate answer in other units.
+        errors = np.where(status == Status.FAILED.value, np.inf, np.where(is_solved, errors, 1e-4))
+        return errors, (x * units[0][:, m:], status, factors, lease)
+
+    def _errors(self, program: Any, point: Any, floors: Floats, least_gap: Floats) -> Floats:
+        """Of the duality gap and of each condition with a constant term, relative to their terms.
+
+        In another condition, an interior point may have nothing but noise.
+        """
+        (P, q, A, b), (x, z, s), of_P, of_A = program, point, *self._patterns.values()
+        transposed = Pattern(of_A.columns, of_A.rows, of_A.shape[::-1])
+        Px, Az, Ax = _products(P, of_P, x), _products(A, transposed, z), _products(A, of_A, x)
+        residuals = np.hstack((Ax[0] + s - b, Px[0] + Az[0] + q))
+        terms = np.hstack((Ax[1] + abs(s) + abs(b), Px[1] + Az[1] + abs(q))) + floors
+        is_judged = np.hstack((b, q)) != 0
+        is_judged[:, self._direct] = False  # their multipliers are not in z
+        parts = np.hstack((x * Px[0], q * x, b * z))
+        gap = abs(parts.sum(1)) / (abs(parts).sum(1) + least_gap)
+        return np.asarray(np.maximum((is_judged * abs(residuals) / terms).max(1), gap))
 
 
 class AsSOCP:
@@ -167,6 +213,14 @@ def _replace(gradients: list[Any], rows: Any, pull: Any, upstream: Floats) -> No
 def _pattern(offsets: Any, columns: Any, n: int) -> Pattern:
     rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
     return Pattern(rows, np.asarray(columns, np.int64), (len(offsets) - 1, n))
+
+
+def _products(entries: Floats, pattern: Pattern, x: Floats) -> tuple[Floats, Floats]:
+    """For each row of a batch: a matrix times x, and the same in magnitudes."""
+    height, terms = pattern.shape[0], (entries * x[:, pattern.columns]).ravel()
+    places, size = (pattern.rows + height * np.arange(len(x))[:, None]).ravel(), len(x) * height
+    sums, sizes = (np.bincount(places, part, size) for part in (terms, abs(terms)))
+    return sums.reshape(len(x), height), sizes.reshape(len(x), height)
 
 
 def _groups(cones: Any, m: int) -> list[Integers]:

@@ -11,9 +11,33 @@ from scipy import sparse
 
 from argrad.argmin._affine import Terms
 from argrad.argmin._on_host import OnFlat, Solved, layout_of
-from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.quadratic.programs import Pattern, Programs
+from argrad.solvers.answers import Floats, Integers, Status
+from argrad.solvers.quadratic.programs import Pattern, Programs, Units
 from argrad.solvers.quadratic.rewriting import in_units
+from argrad.solvers.quadratic.solver import FAINT
+
+_ENOUGH = 1e-6  # an error for which no other units are tried
+
+
+def in_best_units(given: Programs, find: Any, attempt: Any) -> tuple[Units, Any]:
+    """For each row the units of its least error, and what `attempt` makes of the batch in those.
+
+    `find(programs, cost_weight)` gives units. `attempt(programs, units, balanced units)` gives the
+    rows' errors and a result.
+    """
+    balanced = find(given, 1.0)
+    factors, gain = balanced[0].copy(), balanced[1].copy()
+    errors, result = attempt(given, balanced, balanced)
+    for cost_weight in (FAINT, 1 / FAINT, None):
+        if not len(rows := np.flatnonzero(errors > _ENOUGH)):
+            break
+        some, usual = given.select(rows), (balanced[0][rows], balanced[1][rows])
+        units: Any = find(some, cost_weight) if cost_weight else tuple(map(np.ones_like, usual))
+        found = attempt(some, units, usual)[0]
+        if (is_better := found < errors[rows]).any():
+            rows, result = rows[is_better], None
+            factors[rows], gain[rows], errors[rows] = (x[is_better] for x in (*units, found))
+    return (factors, gain), result or attempt(given, (factors, gain), balanced)[1]
 
 
 def spans(start: int, lengths: Any) -> list[Integers]:
@@ -72,35 +96,45 @@ class SolvedCones:
     ) -> None:
         layout = layout_of(arrays, rows, patterns, precision, cones)
         given = Programs(layout, (rows,), arrays, patterns).select(np.arange(rows))
-        _, first, m = layout[:3]
-        groups = spans(m - len(cones) - sum(cones), cones)
-        heads = np.array([group[0] for group in groups])[is_rotated]
-        boost = np.ones((rows, m + layout.n))
+        _, self._first, self._m = layout[:3]
+        self._groups = spans(self._m - len(cones) - sum(cones), cones)
+        self._heads = np.array([group[0] for group in self._groups])[is_rotated]
+        self._is_rotated, self._used = is_rotated, [*arrays]
+        self._units, solved = in_best_units(given, self._find_units, self._attempt)
+        self.x, self._solved = solved.x * self._units[0][:, self._m :], solved
+        self.status, self.nbytes = solved.status, solved.nbytes
+
+    def _find_units(self, given: Programs, cost_weight: float) -> Units:
+        heads, boost = self._heads, np.ones((given.rows, self._m + given.layout.n))
         if len(heads):
-            loose = [
-                group[2 * is_free :] for group, is_free in zip(groups, is_rotated, strict=True)
-            ]
-            factors = given.units(groups=loose)[0]
+            pairs = zip(self._groups, self._is_rotated, strict=True)
+            factors = given.units(cost_weight, [rows[2 * is_free :] for rows, is_free in pairs])[0]
             boost[:, heads] = np.exp2(np.log2(factors[:, heads] / factors[:, heads + 1]) // 2)
             boost[:, heads + 1] = 1 / boost[:, heads]
-            given = in_units(given, (boost, np.ones((rows, 1))))
-        factors, self._gain = units = given.units(groups=groups)
-        scaled = in_units(given, units).arrays
-        self._rows = np.split((boost * factors)[:, :m], [first], axis=1)
-        self._columns, self._heads = factors[:, m:], heads - first
-        row, source, sign = _rotated(patterns[4].rows, self._heads)
-        eq = Pattern(row, patterns[4].columns[source], patterns[4].shape)
-        scaled[4], scaled[5] = scaled[4][:, source] * sign, _rotate(scaled[5], self._heads)
-        kept = {which: scaled[which] for which in arrays}
-        self._solved = solved = Solved(kept, rows, patterns | {4: eq}, precision, cones)
-        self.x, self.status, self.nbytes = solved.x * self._columns, solved.status, solved.nbytes
+            given = in_units(given, (boost, np.ones((given.rows, 1))))
+        factors, gain = given.units(cost_weight, self._groups)
+        return boost * factors, gain
+
+    def _attempt(self, given: Programs, units: Units, _balanced: Units) -> tuple[Floats, Solved]:
+        scaled, heads, eq = (
+            in_units(given, units).arrays,
+            self._heads - self._first,
+            given.patterns[4],
+        )
+        rows, sources, signs = _rotated(eq.rows, heads)
+        scaled[4], scaled[5] = scaled[4][:, sources] * signs, _rotate(scaled[5], heads)
+        patterns = given.patterns | {4: Pattern(rows, eq.columns[sources], eq.shape)}
+        arrays, layout = {which: scaled[which] for which in self._used}, given.layout
+        solved = Solved(arrays, given.rows, patterns, layout.precision, layout.cones)
+        return np.where(solved.status == Status.OPTIMAL.value, 0.0, np.inf), solved
 
     def pull(self, upstream: Floats, on_flat: OnFlat, loosely: bool) -> list[Any]:
-        columns, gradients = self._columns, []
+        (factors, gain), first, gradients = self._units, self._first, []
+        ub, eq, columns = factors[:, :first], factors[:, first : self._m], factors[:, self._m :]
         found = self._solved.pull(upstream * columns, on_flat, loosely)
-        for which, rows in zip((0, 2, 4), (self._gain * columns, *self._rows), strict=True):
+        for which, rows in zip((0, 2, 4), (gain * columns, ub, eq), strict=True):
             (u, right), (v, other), vector = *found[which], found[which + 1]
             if which == 4:
-                u, v, vector = (_rotate(part, self._heads) for part in (u, v, vector))
+                u, v, vector = (_rotate(part, self._heads - first) for part in (u, v, vector))
             gradients += ((u * rows, right * columns), (v * rows, other * columns)), vector * rows
         return [*gradients, found[6] / columns, found[7] / columns]

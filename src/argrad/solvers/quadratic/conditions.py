@@ -20,8 +20,10 @@ import numpy as np
 
 from argrad._native import compiled, keep_alive, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
-from argrad.solvers.memory import Reals, Struct, address_of, clear, copy
+from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
 from argrad.solvers.octets import BLOCK, fma, lesser, load, spread, store, total
+from argrad.solvers.products import dot
+from argrad.solvers.quadratic.ordering import KKTGraph
 from argrad.solvers.quadratic.plan import (
     LINEAR,
     QPBatch,
@@ -35,7 +37,7 @@ from argrad.solvers.quadratic.plan import (
 from argrad.solvers.quadratic.state import HEAD, NOT_UNIQUE
 
 EXACT = 1e-12  # an error that needs no second opinion
-PASSABLE = 1e-9  # the most for a gradient, and for an answer when no solver does better
+PASSABLE = 1e-9  # the most for a gradient or a cone, and for an answer when no solver does better
 _NOISE = 2e-15  # in balanced units, an entry of x or y is only known to within this
 _OPTIMAL, _INFEASIBLE = Status.OPTIMAL.value, Status.INFEASIBLE.value
 _UNBOUNDED, _FEASIBLE = Status.UNBOUNDED.value, -1
@@ -59,6 +61,8 @@ class Conditions(Struct):
     q: Reals
     sides: Reals  # `low` and `high` as given, while those are zeros
     units: Reals  # of the point, or null
+    cone_starts: Ints
+    cones: int
     batch: QPBatch
     row: int
     claim: int  # a status, or _FEASIBLE
@@ -149,6 +153,23 @@ def _judge(c: Conditions, p: int, residual: float, terms: float, error: float) -
 
 
 @step
+def _cone_error(c: Conditions, first: int, end: int, error: float) -> float:
+    """s = b - Ax is in the second-order cone, and its Jordan product with y is zero."""
+    y, s, length = c.point + first, c.product + first, end - first
+    size = 0.0
+    for p in range(first, end):
+        c.product[p], size = c.high[p] - c.product[p], size + c.terms[p] + abs(c.high[p])
+    residual = math.sqrt(dot(s + 1, s + 1, length - 1)) - s[0]
+    if y[0]:
+        residual = max(residual, abs(dot(s, y, length)) / y[0])
+        for i in range(1, length):
+            residual = max(residual, abs(s[i] + s[0] * y[i] / y[0]))
+    for p in range(first, end):
+        error = _judge(c, p, residual, size, error)
+    return error
+
+
+@step
 def _error(c: Conditions) -> float:
     """Once bounds and signs are made to hold exactly."""
     n, m, point, low, high, side = c.n, c.m, c.point, c.low, c.high, c.side
@@ -162,12 +183,18 @@ def _error(c: Conditions) -> float:
         point[p] = min(max(point[p], low[p]), high[p])
         if side[p]:
             point[p] = high[p] if side[p] > 0 else low[p]
+    starts, cones = c.cone_starts, c.cones
+    for k in range(cones):
+        y = point + starts[k]
+        y[0] = max(y[0], math.sqrt(dot(y + 1, y + 1, starts[k + 1] - starts[k] - 1)))
     if address_of(c.units):
         _find_noise(c)
     for p in range(m + n):
         c.sizes[p] = abs(point[p])
     _multiply(c)
-    for p in range(m):
+    for k in range(cones):
+        error = _cone_error(c, starts[k], starts[k + 1], error)
+    for p in range(starts[0] if cones else m):
         way = point[p] if point[p] else side[p] if side[p] else 0.5 - (product[p] < low[p])
         bound = high[p] if way > 0 else low[p]
         excess = math.copysign(1.0, way) * (product[p] - bound)
@@ -305,6 +332,9 @@ def _new_conditions(plan: Integers) -> tuple[Conditions, Any]:
         0.5**batch.precision,
         EXACT,
     )
+    graph = KKTGraph(batch.graph)
+    if batch.graph != 0 and graph.cones > 0:
+        c.cone_starts, c.cones, c.tolerance = graph.cone_starts, graph.cones, PASSABLE
     return c, memory
 
 
@@ -313,7 +343,7 @@ def confirm_rows(plan: Integers, start: int, stop: int) -> None:
     """Make STALLED each status that is not beyond doubt."""
     c, memory = _new_conditions(plan)
     for c.row in range(start, stop):
-        if c.batch.status[c.row] != Status.INVALID_DATA.value and _check_record(c) > EXACT:
+        if c.batch.status[c.row] != Status.INVALID_DATA.value and _check_record(c) > c.tolerance:
             c.batch.status[c.row] = STALLED
     keep_alive(memory)
 

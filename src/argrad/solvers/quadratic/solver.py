@@ -18,7 +18,7 @@ from argrad.solvers.threads import for_each
 
 MOST_DENSE = 1200  # variables that the dense kernel takes
 _MOST_WORDS = 4_000_000  # of the matrices that are rescaled at once
-_FAINT = 1e-3  # the say of the objective in units that follow the constraints
+FAINT = 1e-3  # the say of the objective in units that follow the constraints
 _TIERS, _TIER = 3, 1e-5  # of costs, such as penalties; and the range of the multipliers in one
 _OPTIMAL = Status.OPTIMAL.value
 
@@ -28,7 +28,7 @@ def solve(
 ) -> tuple[Floats, Integers | None]:
     """Records, and statuses unless all are optimal. `stop_early` ends at the first failure."""
     layout = programs.layout
-    records, status = programs.run_kernels(None) if layout.cones else programs.run_kernels()
+    records, status = programs.run_kernels()
     if are_optimal(status):
         return records, None
     for rows in () if layout.cones else in_parts(programs, np.flatnonzero(status == STALLED)):
@@ -94,7 +94,7 @@ class _Retry:
 
     def run(self, stop_early: bool) -> None:
         self._by_kernels(np.arange(self._programs.rows), self._units)
-        for weight in (_FAINT, 1 / _FAINT):
+        for weight in (FAINT, 1 / FAINT):
             if len(rows := np.flatnonzero(self._errors > EXACT)):
                 self._by_kernels(rows, self._programs.select(rows).units(weight))
 
@@ -132,7 +132,7 @@ class _Retry:
 
         n, _, m = one.layout[:3]
         fits = n <= MOST_DENSE and n * m <= _MOST_WORDS
-        choices = (balanced, one.units(_FAINT), (np.ones((1, m + n)), np.ones((1, 1))))
+        choices = (balanced, one.units(FAINT), (np.ones((1, m + n)), np.ones((1, 1))))
         ways = [sparse.InteriorPoint(in_units(one, units).instance(0)) for units in choices]
 
         def offer(choice: int, status: int, point: Any) -> None:

@@ -169,6 +169,8 @@ def _minimize(s: SparseWork, batch: QPBatch, row: int) -> bool:
     x, y, record[0] = record + HEAD, record + (HEAD + n), BY_SPARSE
     record[1] = gain / s.weight
     copy(y + (m + n), s.side, m + n)
+    first = s.graph.cone_starts[0]
+    copy(s.y + first, s.point + first, m - first)  # there, a slack cone has exact zeros
     for p in range(m):
         y[p] = s.y[p] * s.scales[p] / gain
     for j in range(n):
