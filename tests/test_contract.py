@@ -302,6 +302,70 @@ def test_per_instance_data_reaches_both_passes(interface, method):
         np.testing.assert_allclose(ours, right, atol=1e-12)
 
 
+@on([NUMPY, TORCH, JIT])
+def test_one_instance_is_broadcast_against_a_batch_of_data(interface, method):
+    problem, capacity = cases.small_knapsack(), np.random.default_rng(0).integers(5, 20, (6, 2))
+    p, c = draw(problem, ())
+    many = [np.tile(x, (6, 1)) for x in (p, c)]
+    built = method.build(problem)
+    upstream = many[1] if isinstance(built, Layer) else c
+    output, gradient = observe(interface, built, p, upstream, capacity=capacity)
+    expected = expect(
+        method, problem, lambda i: cases.packings(cases.WEIGHTS, capacity[i]), *many, has_data=True
+    )
+    assert (output.shape, gradient.shape) == (expected[0].shape, p.shape)
+    np.testing.assert_allclose(output, expected[0], atol=1e-12)
+    np.testing.assert_allclose(gradient, expected[1].sum(0), atol=1e-12)
+
+
+def _dual(f, x):
+    with torch.autograd.forward_ad.dual_level():
+        return f(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def _of_rows(vmap, f):
+    return lambda x: vmap(f)(x[None]).sum()
+
+
+# Each differentiates f at x.
+DERIVATIVES = {
+    "torch backward": lambda f, x: f(x.requires_grad_()).backward(),
+    "torch grad": lambda f, x: torch.func.grad(f)(x),
+    "torch grad(vmap)": lambda f, x: torch.func.grad(_of_rows(torch.vmap, f))(x),
+    "torch backward(vmap)": lambda f, x: _of_rows(torch.vmap, f)(x.requires_grad_()),
+    "torch jvp": lambda f, x: torch.func.jvp(f, (x,), (x,)),
+    "torch jacfwd(vmap)": lambda f, x: torch.func.jacfwd(_of_rows(torch.vmap, f))(x),
+    "torch jacfwd(grad)": lambda f, x: torch.func.jacfwd(
+        lambda y: torch.func.grad(lambda z: z * f(y))(torch.ones(()))
+    )(x),
+    "torch dual": _dual,
+    "jax grad": lambda f, x: jax.grad(f)(x),
+    "jax jvp": lambda f, x: jax.jvp(f, (x,), (x,)),
+    "jax jit(grad)": lambda f, x: jax.jit(jax.grad(f))(x),
+    "jax grad(jit)": lambda f, x: jax.grad(jax.jit(f))(x),
+    "jax grad(vmap)": lambda f, x: jax.grad(_of_rows(jax.vmap, f))(x),
+}
+
+
+@methods()
+@pytest.mark.parametrize("derivative", DERIVATIVES)
+def test_an_argument_with_no_gradient_rule_raises_if_it_needs_one(method, derivative):
+    problem = cases.small_knapsack()
+    built, (p, c) = method.build(problem), draw(problem, (2,))
+    arguments = {"capacity": np.array(cases.CAPACITY), "weights": np.array(cases.WEIGHTS)}
+    if not isinstance(built, Layer):
+        arguments |= {"costs": c, "solutions": problem.solve(c)}
+    convert = jnp.asarray if derivative.startswith("jax") else torch.tensor
+    p, given = convert(p), {name: convert(1.0 * x) for name, x in arguments.items()}
+    for name, x in given.items():
+
+        def f(x, name=name):
+            return built(p, **(given | {name: x})).sum()
+
+        with pytest.raises(ag.DerivativeError, match=rf"{name} requires a gradient.*pass .*{name}"):
+            DERIVATIVES[derivative](f, x.clone())
+
+
 @methods(EVERYTHING)
 def test_inductor_compiles_a_method_built_inside_the_graph(method):
     problem, candidates = grid()

@@ -64,3 +64,25 @@ def test_predictions_are_lifted_and_true_costs_are_not():
 def test_normalized_regret_divides_by_the_sum_of_absolute_optima(interface, costs, expected):
     problem = cases.diamond()
     assert interface.call(lambda *x: normalized_regret(problem, *x), PREDICTED, costs) == expected
+
+
+@on(USUAL)
+@pytest.mark.parametrize("score", [regret, normalized_regret])
+def test_a_decision_that_beats_the_label_is_an_error(interface, score):
+    with interface.raises(ag.InputError, "regret of row 1 is below zero"):
+        interface.call(lambda *x: score(cases.diamond(), *x), TRUE, TRUE, [UPPER, UPPER])
+
+
+@on([NUMPY, TORCH, JIT])
+def test_only_rounding_is_clipped(interface):
+    def lost(costs):
+        return interface.call(lambda *x: regret(ag.problems.TopK(2, 1), *x), costs, costs, [1.0, 0])
+
+    assert lost(np.float32([1, 1 + 2**-23])) == 0
+    assert lost([1, 1 + 2**-52]) == 0
+    assert lost([1e9, 1e9 + 3]) == -3
+
+
+def test_a_label_that_the_costs_forbid_is_an_error():
+    with pytest.raises(ag.InputError, match="below zero"):
+        regret(cases.diamond(), [2, 2, 1, 1], [inf, 1, 2, 2], UPPER)

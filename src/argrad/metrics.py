@@ -1,13 +1,32 @@
 """How much worse a decision made on predicted costs is than the best one."""
 
+import warnings
 from typing import Any
 
-from argrad._arrays import Array, evaluate, fused
+import numpy as np
+
+from argrad._arrays import Array, Host, Output, backend_of, evaluate, fused, namespace
 from argrad.problems import Problem
 from argrad.problems._base import check_problem
-from argrad.problems._minimizer import Call, prepare
+from argrad.problems._call import Call, prepare
+from argrad.problems._labels import check_for
+from argrad.problems._minimizer import Minimizer
+from argrad.problems._precision import epsilon_of
 
 __all__ = ["normalized_regret", "regret"]
+
+# Tolerances, relative to the terms of the objective: of our solvers on integers and on fractions,
+# and of another solver that made a label.
+_SUMS, _FRACTIONS, _LABEL = 1e-12, 1e-9, 1e-5
+_NOT_OPTIMAL = (
+    "The regret of {row} is below zero: the decision for pred beats the supposed optimum. Pass "
+    "solutions that are optimal for these costs and this data, or leave the argument out."
+)
+_INEXACT = (
+    "A regret is below zero: the decision for pred beats the supposed optimum. Either the solver "
+    "or the solutions are not exact, or an Oracle's objective has a term besides costs'w, which "
+    "must be passed as Oracle(..., fixed=)."
+)
 
 
 def regret(
@@ -19,10 +38,11 @@ def regret(
     on_failure: str = "raise",
     **data: Any,
 ) -> Array:
-    """For each instance, the true cost of the decision for `pred`, less the optimum: 0 or more.
+    """For each instance, the true cost of the decision for `pred`, less the optimum.
 
     It is infinite for a decision that the true costs forbid. `solutions`, those of `costs`, save
-    a solve. There is no gradient.
+    a solve. There is no gradient. A decision that beats the supposed optimum is an error, or with
+    a solver that may be inexact a warning and a regret below 0.
     """
     call, (regrets,) = _compare(problem, pred, costs, solutions, on_failure, data, False)
     return call.backend.cast(regrets, call.dtype)
@@ -57,13 +77,44 @@ def _compare(
     labels = {} if solutions is None else {"solutions": solutions}
     call = prepare(problem, {"pred": pred, "costs": costs} | labels, on_failure, data)
 
-    def compare(pred: Array, costs: Array, *rest: Array) -> tuple[Array, ...]:
+    def compare(pred: Array, true: Array, *rest: Array) -> tuple[Array, ...]:
         solve = call.solve.with_data(rest[len(labels) :])
-        c = solve.signed(costs)
-        best = solve._checked(rest[0]) if labels else solve(c)
+        c = solve.signed(true)
+        best = problem._checked(solve, rest[0], check_for(solutions)) if labels else solve(c)
         # A true cost that is NaN fails its row, also when `solutions` spares it a solve of its own.
         decision = solve(fused.spoil(solve.lift(solve.signed(pred)), c))
-        lost = fused.excess(c, decision - best, len(problem.shape))
-        return (lost, solve.dot(c, best)) if with_optima else (lost,)
+        lost = solve.with_fixed(solve.dot(c, decision - best), decision, best)
+        if type(c) is not np.ndarray or np.count_nonzero(lost < 0):
+            precision = max(map(epsilon_of, (c, costs, solutions)))
+            lost = _unless_negative(solve, lost, c, decision, best, precision)
+        return (lost, solve.objective(c, best)) if with_optima else (lost,)
 
     return call, evaluate(compare, *call.operands, *call.solve.data)
+
+
+def _unless_negative(
+    solve: Minimizer, lost: Array, c: Array, v: Array, w: Array, precision: float
+) -> Array:
+    """0 for a regret that rounding has put below 0. One that is far below is reported."""
+    backend, xp = backend_of(c), namespace(c)
+    terms = xp.where((v != w) & xp.isfinite(c), abs(c), 0.0) * (abs(v) + abs(w))
+    size, inexact = solve.total(terms), solve.total(xp.where((v - w) % 1 != 0, terms, 0.0))
+    if solve.problem._has_fixed:
+        size = size + abs(solve.fixed(v)) + abs(solve.fixed(w))
+    rounding = max(precision, _SUMS) * size + _FRACTIONS * inexact
+    lost = xp.where((lost < 0) & (lost >= -rounding), 0.0, lost)
+    faults = lost < -_LABEL * size
+    if solve.problem._is_exact and solve.on_failure != "incumbent":
+        return backend.refuse(lost, faults, _NOT_OPTIMAL)
+    flags = backend.cast(faults, lost.dtype)
+    return lost + backend.host_call(_WARNER, "", (flags,), 0, (Output(),))[0]
+
+
+class _Warner(Host):
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        if arrays[0].any():
+            warnings.warn(_INEXACT, stacklevel=1)
+        return (np.zeros_like(arrays[0]),)
+
+
+_WARNER = _Warner()

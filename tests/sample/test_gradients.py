@@ -178,7 +178,8 @@ def test_eager_torch_and_a_transform_agree_on_two_orders(sampler, options, tau, 
     tau = torch.tensor(tau, dtype=float)
 
     def loss(x, given):
-        y = sampler(x, given if is_learned else tau, axis=0, rng=seeded("torch"), **options)
+        own = given if is_learned and sampler is not S.reinmax else tau
+        y = sampler(x, own, axis=0, rng=seeded("torch"), **options)
         return (y * upstream).sum() ** 2 + given.sum() ** 2
 
     def norm(gradients):

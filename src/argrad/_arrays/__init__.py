@@ -9,9 +9,11 @@ A backend is a module, loaded when its first array arrives. `backend_of(x)` offe
     widest(x)                float64, or float32 where the device or the framework's mode has none
     is_wide(x)               whether x is an array of float32 or float64
     widen(x), cast(x, dtype) to float32 or float64 for computing, and back
+    aligned(arrays, n)       arrays that share n batch dimensions, sharded alike and along no other
     to_numpy(x)
     view(x)                  a plain float32 or float64 array, not on a GPU, as NumPy's; else None
     stop_gradient(x)
+    constant(x, name, hint)  x, or a DerivativeError if it is being differentiated; not in NumPy
     through(hard, soft)      `hard` with the derivatives of `soft`, which has its shape and dtype
     softmax_at(p, x, tau)    softmax((x + constant) / tau), for the constant that makes it p
     on_numpy(x)              a plain tensor, widened, as NumPy's; else None. For those there are:
@@ -75,8 +77,10 @@ __all__ = [
     "Smooth",
     "as_numpy",
     "backend_of",
+    "constant",
     "evaluate",
     "find_host",
+    "is_fixed",
     "namespace",
     "register_collate",
     "unify",
@@ -84,6 +88,7 @@ __all__ = [
 
 
 _backends: dict[type, Any] = {np.ndarray: _numpy}
+_NUMBERS = {bool, int, float, np.float64, np.int64}
 
 
 def backend_of(x: Any) -> Any:
@@ -112,6 +117,22 @@ def as_numpy(value: Any) -> Array:
     """Real numbers of any kind as a NumPy array, which may share their memory."""
     backend = backend_of(value)
     return backend.to_numpy(backend.as_array(value, value))
+
+
+def is_fixed(x: Array) -> bool:
+    """Whether its value is at hand, and needs no gradient."""
+    is_known = type(x) is np.ndarray or backend_of(x).is_plain((x,))
+    return is_known and not getattr(x, "requires_grad", False)
+
+
+def constant(name: str, value: Any, hint: str = "") -> Any:
+    """An argument with no gradient rule, or an error if it or any part of it needs a gradient."""
+    if (backend := backend_of(value)) is not _numpy:
+        return backend.constant(value, name, hint)
+    if isinstance(value, (list, tuple)) and not set(map(type, value)) <= _NUMBERS:
+        for part in value:
+            constant(name, part, hint)
+    return value
 
 
 def unify(operands: tuple[Any, ...], data: tuple[Any, ...] = ()) -> tuple[Any, Any, Any]:

@@ -1,9 +1,12 @@
 """What a framework needs to know of the NumPy code that it calls, and of a gradient rule."""
 
-import itertools
+import hashlib
+import pickle
+import secrets
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -11,7 +14,7 @@ from argrad.errors import DerivativeError, InputError, row_name
 
 Array: TypeAlias = Any  # of NumPy, torch or JAX
 
-_keys = itertools.count()
+_KEY_BITS = 52  # torch's reasoning about a symbolic integer may pass through floats
 _hosts: "weakref.WeakValueDictionary[int, Host]" = weakref.WeakValueDictionary()
 
 
@@ -46,15 +49,29 @@ Attempt: TypeAlias = Callable[..., tuple[tuple[Array, ...], Array]]
 
 
 class Host:
-    """NumPy code that traced programs can call. A torch graph names it by `host_key`."""
+    """NumPy code that traced programs can call. A torch graph names it by `host_key`.
+
+    A graph may be saved, and run in another process. So only hosts that behave alike share a key.
+    """
 
     host_key: int
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
         host = super().__new__(cls)
-        host.__dict__["host_key"] = key = next(_keys)
+        if cls.__init__ is object.__init__:  # it has no state
+            return host._name_by(None)
+        host.__dict__["host_key"] = key = secrets.randbits(_KEY_BITS)
         _hosts[key] = host
         return host
+
+    def _name_by(self, content: Any) -> Self:
+        """Take the key of all hosts of this type and content. The first of them serves a graph."""
+        total, kind = hashlib.blake2b(), (type(self).__module__, type(self).__qualname__)
+        pickle.dump((kind, content), SimpleNamespace(write=total.update), protocol=4)
+        key = int.from_bytes(total.digest()) % 2**_KEY_BITS
+        first = _hosts.setdefault(key, self)
+        self.__dict__.update(host_key=key, _keeps_alive=None if first is self else first)
+        return self
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
         """All arrays share their batch dimensions, except that later ones may lack some."""
@@ -77,8 +94,10 @@ def find_host(key: int) -> Host:
     host = _hosts.get(key)
     if host is None:
         raise InputError(
-            "A compiled graph calls a problem that has been deleted, or that belongs to another "
-            "process. Keep a reference to the problem for as long as the graph runs."
+            "A compiled or loaded graph calls a problem that this process does not have. Keep a "
+            "reference to the problem for as long as the graph runs. For a saved graph, first "
+            "build the same module here, and call it once. A graph with an Oracle, a pool, a "
+            "Parallel or a ConvexLayer runs only in the process that made it."
         )
     return host
 
@@ -163,6 +182,13 @@ class Twin(Protocol):
 
 
 RULE_BUILDERS: dict[str, Callable[..., Any]] = {}
+
+
+def no_rule(name: str, stopped: str, hint: str) -> str:
+    return (
+        f"{name} requires a gradient, but has no gradient rule here. To treat it as a constant, "
+        f"pass {stopped}.{hint}"
+    )
 
 
 def no_second_derivative() -> DerivativeError:

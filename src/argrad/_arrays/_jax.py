@@ -20,13 +20,16 @@ from argrad._arrays._host import (
     Rule,
     Smooth,
     Twin,
+    no_rule,
     no_second_derivative,
 )
 from argrad._arrays._jax_call import Job, call, through_shortcut, varying_as
 from argrad._arrays._jax_call import from_numpy as from_numpy
 from argrad._arrays._jax_gpu import JaxGpu
+from argrad._arrays._jax_sharding import aligned as aligned
+from argrad._arrays._jax_sharding import sharded_as
 from argrad._arrays._jax_twin import traced_twin
-from argrad.errors import InputError
+from argrad.errors import DerivativeError, InputError
 
 xp = jnp
 
@@ -68,12 +71,37 @@ def stop_gradient(x: Array) -> Array:
     return as_array(jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x)
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _constant(x: Array, name: str, hint: str) -> Array:
+    return x
+
+
+@partial(_constant.defjvp, symbolic_zeros=True)
+def _(name: str, hint: str, primals: Any, tangents: Any) -> Any:
+    if not isinstance(tangents[0], SymbolicZero):
+        raise DerivativeError(no_rule(name, f"jax.lax.stop_gradient({name})", hint))
+    return _constant(primals[0], name, hint), tangents[0]
+
+
+def constant(x: Array, name: str, hint: str) -> Array:
+    may_have_tangent = isinstance(x, jax.core.Tracer) and jnp.issubdtype(x.dtype, jnp.floating)
+    return as_array(_constant(x, name, hint)) if may_have_tangent else x
+
+
 def _is_concrete(arrays: tuple[Array, ...]) -> bool:
     return not any(isinstance(x, jax.core.Tracer) for x in arrays)
 
 
 is_plain = _is_concrete
-to_numpy = np.asarray
+
+
+def to_numpy(x: Array) -> Array:
+    if isinstance(x, jax.core.Tracer):
+        raise InputError(
+            "This needs the value of an array that JAX is tracing. Build a problem or dataset "
+            "outside jit, vmap and grad, and pass what varies as per-instance data of the call."
+        )
+    return np.asarray(x)
 
 
 def view(x: Array) -> Array | None:
@@ -134,13 +162,18 @@ def pick(x: Array, index: Array) -> Array:
 
 @jax.jit
 def take(x: Array, places: Array) -> Array:
-    return x.at[..., places].get(mode="promise_in_bounds")
+    return sharded_as(x, x, x.ndim - 1).at[..., places].get(mode="promise_in_bounds")
 
 
 @jax.jit
 def put(x: Array, places: Array, values: Array) -> Array:
+    """By a gather, whose sharding JAX can tell."""
     full = jnp.broadcast_to(x, values.shape[:-1] + x.shape[-1:])
-    return full.at[..., places].set(values, unique_indices=True, mode="promise_in_bounds")
+    if not len(places):
+        return full
+    sources = jnp.full(x.shape[-1], -1).at[places].set(jnp.arange(len(places)))
+    is_given = jnp.broadcast_to(sources >= 0, full.shape)
+    return jnp.where(*aligned((is_given, take(values, sources.clip(0)), full), full.ndim - 1))
 
 
 moveaxis = jnp.moveaxis
@@ -167,7 +200,8 @@ def host_call(
     gpu = gpu_of(arrays[0])
     attempt = gpu and arrays[0].size and host.on_gpu(request, gpu)
     if _is_concrete(arrays) and not attempt:
-        return tuple(_on_numpy(partial(host.run_on_host, request), *arrays))
+        results = _on_numpy(partial(host.run_on_host, request), *arrays)
+        return tuple([sharded_as(y, arrays[0], arrays[0].ndim - rank) for y in results])
     operands, join = _split(arrays)
 
     def run(*inputs: Array) -> tuple[Array, ...]:
@@ -231,7 +265,8 @@ def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array
 
     def backward(saved: Any, upstream: Array) -> Any:
         last, x, operands = saved
-        return run(rule.backward, (upstream, last, x), operands), *[None] * len(operands)
+        gradient = run(rule.backward, (upstream, last, x), operands)
+        return sharded_as(gradient, x, x.ndim), *[None] * len(operands)
 
     function = jax.custom_vjp(lambda x, *operands: forward(x, *operands)[0])
     function.defvjp(forward, backward)
@@ -280,7 +315,8 @@ def apply(smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Array, ...]) 
             for d, y in zip(upstream[: smooth.results], saved[2], strict=False)
         ]
         found = run(partial(smooth.backward, settings, wanted), (*given, *saved[1], *saved[2]))
-        return tuple(d if is_wanted else None for d, is_wanted in zip(found, wanted, strict=True))
+        triples = zip(found, saved[1], wanted, strict=True)
+        return tuple(sharded_as(d, x, x.ndim) if is_wanted else None for d, x, is_wanted in triples)
 
     function = jax.custom_vjp(lambda *values: solve(values))
     function.defvjp(forward, backward, symbolic_zeros=True)
@@ -337,8 +373,9 @@ def _key(rng: Any) -> Array:
 
 
 def uniform(like: Array, rng: Any, shape: tuple[int, ...] | None = None) -> Array:
-    return jax.random.uniform(_key(rng), shape or like.shape, like.dtype)
+    drawn = jax.random.uniform(_key(rng), shape or like.shape, like.dtype)
+    return sharded_as(drawn, like, like.ndim - 1)
 
 
 def normal(like: Array, rng: Any) -> Array:
-    return jax.random.normal(_key(rng), like.shape, like.dtype)
+    return sharded_as(jax.random.normal(_key(rng), like.shape, like.dtype), like, like.ndim)

@@ -19,6 +19,7 @@ from jax.interpreters import batching, mlir
 
 from argrad._arrays import _xla
 from argrad._arrays._host import Array, Attempt, Output
+from argrad._arrays._jax_sharding import aligned, sharded_as, whole_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,13 @@ class Job:
 
 
 def call(job: Job, *operands: Array) -> tuple[Array, ...]:
-    return tuple(varying_as(operands, result) for result in _host_call.bind(*operands, job=job))
+    return tuple(varying_as(operands, result) for result in _bind(*operands, job=job))
+
+
+def _bind(*operands: Array, job: Job) -> list[Array]:
+    """The host gets whole arrays, and its results are sharded as the batch was."""
+    x, whole = operands[0], [sharded_as(y, y, 0) for y in operands]
+    return [sharded_as(y, x, x.ndim - job.rank) for y in _host_call.bind(*whole, job=job)]
 
 
 def through_shortcut(shortcut: tuple[int, int] | None) -> Any:
@@ -74,10 +81,10 @@ def _eager(*operands: Array, job: Job) -> list[Array]:
 
 
 def _shapes(x: Any, *_: Any, job: Job) -> list[Any]:
-    return [jax.core.ShapedArray(result.shape, result.dtype) for result in job.results(x)]
+    return [whole_type(result.shape, result.dtype, x) for result in job.results(x)]
 
 
-def batch_first(primitive: Any, operands: list[Array], axes: list[Any], **params: Any) -> Any:
+def batch_first(bind: Any, operands: list[Array], axes: list[Any], **params: Any) -> Any:
     """Call once, with one more batch dimension."""
     pairs = list(zip(operands, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
@@ -85,7 +92,7 @@ def batch_first(primitive: Any, operands: list[Array], axes: list[Any], **params
         jnp.broadcast_to(x, (size, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
         for x, axis in pairs
     ]
-    results = primitive.bind(*batched, **params)
+    results = bind(*aligned(tuple(batched), 1), **params)
     return results, [0] * len(results)
 
 
@@ -132,5 +139,5 @@ _host_call = Primitive("argrad_host_call")
 _host_call.multiple_results = True
 _host_call.def_impl(_eager)
 _host_call.def_abstract_eval(_shapes)
-batching.primitive_batchers[_host_call] = partial(batch_first, _host_call)
+batching.primitive_batchers[_host_call] = partial(batch_first, _bind)
 mlir.register_lowering(_host_call, mlir.lower_fun(_compiled), cacheable=False)

@@ -63,5 +63,5 @@ _twin.def_impl(_run)
 _twin.def_abstract_eval(_shapes)
 ad.primitive_jvps[_twin] = _jvp
 ad.primitive_transposes[_twin] = _transpose
-batching.primitive_batchers[_twin] = partial(batch_first, _twin)
+batching.primitive_batchers[_twin] = partial(batch_first, _twin.bind)
 mlir.register_lowering(_twin, mlir.lower_fun(_run), cacheable=False)

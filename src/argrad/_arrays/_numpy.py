@@ -47,6 +47,10 @@ def cast(x: Array, dtype: Any) -> Array:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
+def aligned(arrays: tuple[Array, ...], batch_rank: int) -> tuple[Array, ...]:
+    return arrays
+
+
 def is_plain(arrays: tuple[Array, ...]) -> bool:
     return False  # there is no shorter way than the general one
 

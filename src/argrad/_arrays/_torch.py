@@ -26,6 +26,7 @@ from argrad._arrays._torch_rules import hasten as hasten
 from argrad._arrays._torch_rules import with_gradient as with_gradient
 from argrad._arrays._torch_rules import with_pullback as with_pullback
 from argrad._arrays._torch_rules import with_twin as with_twin
+from argrad._arrays._torch_through import constant as constant
 from argrad._arrays._torch_through import softmax_at as softmax_at
 from argrad._arrays._torch_through import through as through
 from argrad._arrays._torch_views import cast as cast
@@ -43,7 +44,7 @@ from argrad._arrays._torch_views import widest as widest
 from argrad.errors import InputError
 
 xp = array_api_compat.torch
-repeat, repeat_while = _numpy.repeat, _numpy.repeat_while
+aligned, repeat, repeat_while = _numpy.aligned, _numpy.repeat, _numpy.repeat_while
 _MOST_SCRATCH = 2**13  # entries
 
 

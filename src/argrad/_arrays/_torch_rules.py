@@ -269,7 +269,8 @@ class _PlainValue(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, objective: Objective, x: Tensor, constants: tuple[Tensor, ...]) -> Tensor:
         value, gradient = objective(to_numpy(x), *map(to_numpy, constants))
-        ctx.save_for_backward(torch.from_numpy(gradient), x if objective.is_curved else None)
+        slope = torch.from_numpy(np.asarray(gradient))
+        ctx.save_for_backward(slope, x if objective.is_curved else None)
         return torch.from_numpy(np.asarray(value))
 
     @staticmethod

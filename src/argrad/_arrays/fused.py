@@ -51,11 +51,6 @@ def _finite_magnitude(x: Array, _: Array) -> Array:
 
 
 @register_jitable
-def _fraction(w: Array, _: Array) -> Array:
-    return abs(w * w - w)
-
-
-@register_jitable
 def _same(total: Array) -> Array:
     return total
 
@@ -63,11 +58,6 @@ def _same(total: Array) -> Array:
 @register_jitable
 def _one_for_zero(total: Array) -> Array:
     return _where(total > 0, total, 1.0)
-
-
-@register_jitable
-def _not_negative(total: Array) -> Array:
-    return _where(~(total < 0), total, 0.0)
 
 
 def _named(loop: Any, *parts: Any) -> Any:
@@ -129,9 +119,7 @@ subtract = _elementwise(_difference)  # an infinite cost stays as it is
 forbid = _elementwise(_unless_forbidden)  # x, with the costs that are not finite
 spoil = _elementwise(_unless_invalid)  # x, with the costs that are NaN or -inf
 dot = _summed(_product)  # an unused infinite cost counts for nothing
-excess = _summed(_product, _not_negative)  # the same, or 0 if that is more
 finite_norm = _summed(_finite_magnitude, _one_for_zero)
-fractionality = _summed(_fraction)
 
 
 def weighted_sum(weights: Array, z: Array, rank: int) -> Array:

@@ -16,3 +16,13 @@ def joint(one: Shape, other: Shape) -> Shape | None:
 
 def broadcasts(shape: Shape, to: Shape) -> bool:
     return joint(tuple(shape), tuple(to)) == tuple(to)
+
+
+def joint_batch(one: Shape, other: Shape) -> Shape | None:
+    """`joint` for batch dimensions, of which each has none or as many as the other.
+
+    By NumPy's rule, a column (n, 1) beside a batch (n,) would silently make n * n instances.
+    """
+    if one == other or not one or not other:
+        return one or other
+    return joint(one, other) if len(one) == len(other) else None

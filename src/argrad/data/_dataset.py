@@ -13,7 +13,8 @@ from argrad.data._labels import resumable
 from argrad.errors import InputError, check_count
 from argrad.problems import Problem
 from argrad.problems._base import check_problem, frozen_copy
-from argrad.problems._minimizer import Minimizer, prepare
+from argrad.problems._call import for_rows
+from argrad.problems._minimizer import Minimizer
 from argrad.problems._precision import FLOAT32_INTEGERS, holds, lost_in
 
 
@@ -38,6 +39,8 @@ class DecisionDataset:
     ) -> None:
         check_problem(problem)
         features, costs = frozen_copy(features, dtype=None), frozen_copy(costs)
+        if data and costs.shape == problem.shape:
+            costs = np.broadcast_to(costs, features.shape[:1] + problem.shape)
         if costs.shape[1:] != problem.shape or features.shape[:1] != costs.shape[:1]:
             raise InputError(
                 f"features and costs need a row for each instance, and each row of costs the shape "
@@ -47,14 +50,14 @@ class DecisionDataset:
             row = int(np.argwhere(~np.isfinite(features))[0, 0])
             raise InputError(f"row {row} has a feature that is not finite. Fill it in.", (row,))
         data = {name: frozen_copy(value, dtype=None) for name, value in data.items()}
-        solve = prepare(resumable(problem, checkpoint), {"costs": costs}, "raise", data).solve
+        solve = for_rows(resumable(problem, checkpoint), "costs", costs, data)
         solutions = solve(solve.signed(costs))
 
         self.problem = problem
         self.features = _stored(features, dtype) if features.dtype.kind == "f" else features.copy()
         self.costs = _stored(costs, dtype)
         self.solutions = _stored(solutions, _holding(solve, solutions, self.costs.dtype.name))
-        self.objectives = _stored(solve.dot(costs, solutions)[:, None], dtype)
+        self.objectives = _stored(solve.reported(costs, solutions)[:, None], dtype)
         self.data = dict(zip(data, solve.data, strict=True))
 
     def __len__(self) -> int:
@@ -97,7 +100,7 @@ def _holding(solve: Minimizer, solutions: Any, dtype: str) -> str:
 def _stored(array: Any, dtype: Any) -> Any:
     try:
         with np.errstate(over="raise"):
-            return array.astype(dtype, casting="same_kind")
+            return array.astype(dtype, "C", casting="same_kind")
     except (FloatingPointError, TypeError) as error:
         raise InputError(f'The numbers do not fit {dtype}. Pass dtype="float64".') from error
 

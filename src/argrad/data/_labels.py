@@ -60,9 +60,8 @@ def identity(problem: Problem) -> str:
     problem = innermost(problem)
     has_version = isinstance(problem, Oracle) and problem.version is not None
     try:
-        return digest(
-            problem._arguments if type(problem) is Oracle else problem, skip_opaque=has_version
-        )
+        content = problem._arguments[:-1] if type(problem) is Oracle else problem  # without `fixed`
+        return digest(content, skip_opaque=has_version)
     except (Opaque, RecursionError) as error:
         held = error if isinstance(error, Opaque) else "deeply nested object"
         raise InputError(

@@ -52,5 +52,9 @@ def decision_gradient(
     miss = np.where(np.isnan(decision), 0, decision - solutions)  # a row that was allowed to fail
     if costs is None:
         return np.asarray(pullback(miss / len(pred)))
-    lost = (miss * costs).sum(tuple(range(1, costs.ndim)), keepdims=True)
+    axes = tuple(range(1, costs.ndim))
+    if method.problem._has_fixed:  # whose slope is -pred, at the decision that is best for pred
+        sign = (miss != 0).any(axes, keepdims=True) * (1 if method.problem.sense == "min" else -1)
+        return np.asarray(pullback(sign * (costs - pred) / len(costs)))
+    lost = (miss * costs).sum(axes, keepdims=True)
     return np.asarray(pullback(np.sign(lost) * costs / len(costs)))

@@ -12,7 +12,8 @@ from argrad._files import PathLike
 from argrad.data._labels import resumable
 from argrad.errors import InputError, index_at
 from argrad.problems import Problem
-from argrad.problems._minimizer import prepare
+from argrad.problems._call import for_rows
+from argrad.problems._labels import check_for
 from argrad.solvers.answers import Floats
 
 
@@ -59,7 +60,10 @@ class Rows:
     @cached_property
     def unit(self) -> float:
         """What a mean loss is a share of: the mean |optimum|, or else size of a decision."""
-        parts = abs(self.solutions) if self.costs is None else self.costs * self.solutions
+        parts = abs(self.solutions)
+        if self.costs is not None:
+            solve = for_rows(self.problem, "y", self.costs, self.data)
+            parts = solve.reported(self.costs, self.solutions)
         return float(abs(self._totals(parts)).mean()) or 1.0
 
     def _totals(self, parts: Floats) -> Floats:
@@ -114,15 +118,11 @@ def checked_rows(
         )
     labels, weights = labels.reshape(-1, *problem.shape), _weights(weights, len(x))
     data = {key: np.asarray(value) for key, value in data.items()}
-    solve = prepare(resumable(problem, checkpoint), {name: labels}, "raise", data).solve
+    solve = for_rows(resumable(problem, checkpoint), name, labels, data)
     data = dict(zip(data, solve.data, strict=True))
     if costs is not None:
         return Rows(problem, x, labels, solve(solve.signed(labels)), weights, data)
-    if not (fits := problem._may_be_solutions(labels, solve)).all():
-        row = int(fits.argmin())
-        raise InputError(
-            f"solutions: row {row} is not a solution of this problem. Costs go in y.", (row,)
-        )
+    labels = solve.problem._checked(solve, labels, check_for(solutions))
     return Rows(problem, x, None, labels, weights, data)
 
 

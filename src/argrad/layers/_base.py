@@ -7,7 +7,8 @@ from typing import Any
 from argrad._arrays import RULE_BUILDERS, Array
 from argrad.layers._method import Method, rebuild
 from argrad.problems import Problem
-from argrad.problems._minimizer import Call, Minimizer, prepare
+from argrad.problems._call import Call, prepare
+from argrad.problems._minimizer import Minimizer
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Layer(Method):
             named = {"pred": x, "the gradient": upstream}
             d = backend.cast(prepare(self.problem, named, on_failure, {}).operands[1], x.dtype)
             gradient = rule.backward(backend.stop_gradient(d), found[-1], x, *constants)
-            return backend.cast(gradient, call.dtype)
+            return call.gradient(gradient, pred)
 
         return call.decision(found[0]), pullback
 

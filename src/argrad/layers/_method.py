@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from argrad.errors import InputError
 from argrad.problems import Problem
 from argrad.problems._base import check_problem
 
@@ -27,6 +28,12 @@ class Method:
     def _set(self, **checked: Any) -> None:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+    def _refuse_fixed(self, why: str, remedy: str) -> None:
+        if self.problem._has_fixed:
+            raise InputError(
+                f"{self.__name__} cannot count the fixed term of an Oracle, since {why}. {remedy}"
+            )
 
     def _recipe(self) -> tuple[Any, ...]:
         """Numbers, strings and None, from which `rebuild` makes this method again."""

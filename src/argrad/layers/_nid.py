@@ -32,6 +32,8 @@ class NID(Layer):
         super().__post_init__()
         check_choice("projection", self.projection, (None, "norm", "mean", "std"))
         object.__setattr__(self, "margin", check_positive("margin", self.margin, or_zero=True))
+        if self.projection:
+            self._refuse_fixed("with one a projection changes the argmin", "Use projection=None.")
         if self.projection in ("mean", "std") and self.problem._has_constant_sum is False:
             raise InputError(_CHANGES_ARGMIN.format(row=f"this {type(self.problem).__name__}"))
 

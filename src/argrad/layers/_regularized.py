@@ -24,6 +24,7 @@ class Regularized(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "strength", check_positive("strength", self.strength))
+        self._refuse_fixed("it has no value at a mix of solutions", "Use Perturbed.")
 
     def _decide(self, solve: Minimizer, c: Array) -> Array:
         return Hull.of(self.problem).nearest(solve, c, self.strength)

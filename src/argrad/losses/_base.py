@@ -8,7 +8,9 @@ from argrad._arrays import RULE_BUILDERS, Array, evaluate
 from argrad.errors import InputError, check_choice
 from argrad.layers._method import Method, rebuild
 from argrad.problems import Problem
-from argrad.problems._minimizer import Call, Minimizer, prepare
+from argrad.problems._call import Call, prepare
+from argrad.problems._labels import check_for
+from argrad.problems._minimizer import Minimizer
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
@@ -62,7 +64,7 @@ class Loss(Method):
         """
         call, objective, arrays = self._start(pred, costs, solutions, rng, on_failure, data)
         value, gradient = evaluate(objective, *arrays)
-        return call.backend.cast(value, call.dtype), call.backend.cast(gradient, call.dtype)
+        return call.backend.cast(value, call.dtype), call.gradient(gradient, pred)
 
     def _start(
         self, pred: Any, costs: Any, solutions: Any, rng: Any, on_failure: str, data: dict[str, Any]
@@ -80,7 +82,8 @@ class Loss(Method):
             )
         call = self._prepare(operands, on_failure, data)
         noise = self._noise(call.operands, rng)
-        layout = (self.reduction, costs is not None, solutions is not None, len(noise))
+        check = "" if solutions is None else check_for(solutions)
+        layout = (self.reduction, costs is not None, check, len(noise))
         objective = _Objective(self, call.solve.with_data(()), *layout)
         return call, objective, call.operands + noise + call.solve.data
 
@@ -114,12 +117,12 @@ class _Objective:
         self.is_curved = loss._is_curved
 
     def __call__(self, x: Array, *constants: Array) -> tuple[Array, Array]:
-        reduction, has_costs, has_solutions, draws = self.layout
-        labels = has_costs + has_solutions
+        reduction, has_costs, check, draws = self.layout
+        labels = has_costs + bool(check)
         solve = self.solve.with_data(constants[labels + draws :])
         c = solve.signed(constants[0]) if has_costs else None
-        if has_solutions:
-            w = solve._checked(constants[labels - 1])
+        if check:
+            w = solve.problem._checked(solve, constants[labels - 1], check)
         else:
             w = solve(c) if self.loss._wants_optimum else None
         noise = constants[labels : labels + draws]

@@ -9,7 +9,7 @@ from argrad.errors import InputError, check_positive
 from argrad.layers._by_solver import Turns
 from argrad.losses._on_host import Batch, HostLoss
 from argrad.problems import Problem
-from argrad.problems._minimizer import Call
+from argrad.problems._call import Call
 from argrad.solvers.answers import Floats
 from argrad.solvers.cone import Cones, directions
 
@@ -39,6 +39,10 @@ class CaVE(HostLoss):
         self._set(margin=check_positive("margin", self.margin, or_zero=True))
         if self.margin >= 1:
             raise InputError(f"margin must be below 1, not {self.margin}.")
+        self._refuse_fixed(
+            "with one the costs that suit a solution form no cone",
+            "Use FenchelYoung or ContrastiveMAP.",
+        )
 
     def _prepare(self, operands: dict[str, Any], on_failure: str, data: dict[str, Any]) -> Call:
         call, dtype = (

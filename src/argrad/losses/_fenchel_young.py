@@ -47,9 +47,9 @@ class FenchelYoung(Loss):
             v = layer._decide(solve, lifted)
             values = solve.dot(lifted + layer.strength / 2 * (w + v), w - v)
         else:
-            q = layer._noisy(solve, lifted, *noise)
-            v = solve.for_samples().training(q)
-            values = solve.dot(lifted, w) - solve.dot(q, v).mean(-1)
+            q, each = layer._noisy(solve, lifted, *noise), solve.for_samples()
+            v = each.training(q)
+            values = solve.objective(lifted, w) - each.objective(q, v).mean(-1)
             v = solve.mean(v if layer.noise == "additive" else v * layer._factor(*noise))
         return values, solve.through_lift(w - v, p)
 

@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from argrad._arrays import Array, Output, backend_of, find_host, fused, namespace, unify
+from argrad._arrays import Array, Output, backend_of, constant, find_host, fused, namespace, unify
 from argrad.errors import NAN_REMEDY, InputError, check_count, check_positive, index_at, row_name
 from argrad.layers._sampling import like_samples, score_gradient
 from argrad.losses._base import Loss
 from argrad.problems import CVRP, Knapsack, Portfolio, Problem
-from argrad.problems._minimizer import Agent, Call, Minimizer, parse_request, prepare, with_axis
+from argrad.problems._call import Call, prepare
+from argrad.problems._minimizer import Agent, Minimizer, parse_request, with_axis
 from argrad.problems._wrapper import innermost
 
 _COSTS = "the costs"
@@ -58,7 +59,7 @@ class ScoreFunction(Loss):
         if name not in data:
             raise InputError(f"Pass the true {name} too: loss(pred, costs, {name}=...).")
         backend, (pred, *given), _ = unify(tuple(operands.values()), tuple(data.values()))
-        named = dict(zip(list(operands)[1:], given, strict=True))
+        named = {key: constant(key, x) for key, x in zip(list(operands)[1:], given, strict=True)}
         _, _, labels, solve = prepare(self.problem, named, on_failure, data)
         shape = tuple(solve.data[list(data).index(name)].shape)
         if tuple(pred.shape) != shape:
@@ -90,6 +91,8 @@ class ScoreFunction(Loss):
             v = each.replacing(self.predicts, sampled)(costs)
         if self.cost is None:
             scores = solve.dot(with_axis(c, axis), v - with_axis(w, axis))
+            if self.problem._has_fixed:
+                scores = scores + (each.fixed(v) - solve.fixed(w)[..., None])
         else:
             priced = each._also(_COSTS, solve.signed(costs))
             (scores,) = priced.ask("price", v, (Output(),), self._pricer)

@@ -24,5 +24,7 @@ class SPOPlus(Loss):
     ) -> tuple[Array, Array]:
         moved = fused.subtract(2 * p, c)
         q = solve.lift(moved)
-        difference = w - solve.training(q, w)
-        return solve.dot(q, difference), solve.through_lift(2 * difference, moved)
+        v = solve.training(q, w)
+        difference = w - v
+        values = solve.with_fixed(solve.dot(q, difference), w, v)
+        return values, solve.through_lift(2 * difference, moved)

@@ -1,11 +1,13 @@
 """Matching rows to columns."""
 
+from functools import cached_property
 from typing import Any
 
 from argrad.problems._base import Problem, check_sides
 from argrad.solvers.answers import Status
 from argrad.solvers.assignment import assignment
 from argrad.solvers.batch import Kernel
+from argrad.solvers.feasibility import is_matching
 
 
 class Assignment(Problem):
@@ -27,6 +29,10 @@ class Assignment(Problem):
             integers=3 * longer,
         )
         self._define(((rows, columns),), (rows, columns), "min", _kernel=kernel)
+
+    @cached_property
+    def _checker(self) -> Kernel:
+        return Kernel(is_matching, self._size, table=[self.shape], reals=self.shape[1])
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         return "is infeasible: every full matching uses a pair of infinite cost."

@@ -7,10 +7,23 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from argrad._arrays import Array, Attempt, Gpu, Host, Output, as_numpy, backend_of, evaluate
+from argrad._arrays import (
+    Array,
+    Attempt,
+    Gpu,
+    Host,
+    Output,
+    as_numpy,
+    backend_of,
+    constant,
+    evaluate,
+    is_fixed,
+)
 from argrad.errors import InputError, check_choice, check_count
+from argrad.problems._call import DATA_HINT, prepare
 from argrad.problems._failures import settle_failures
-from argrad.problems._minimizer import Minimizer, Request, parse_request, prepare
+from argrad.problems._labels import CHECKS, check_on_host, checked
+from argrad.problems._minimizer import Minimizer, Request, parse_request
 from argrad.problems._on_gpu import GpuKernel, Trial, trial_costs, trusted, whole_numbers
 from argrad.problems._precision import FLOAT32_INTEGERS, HALF_PRECISION, check_held
 from argrad.solvers.answers import Answers, Floats, Status
@@ -46,12 +59,25 @@ class Problem(Host):
     _arguments: tuple[Any, ...]  # of the constructor
     _data_names: ClassVar[tuple[str, ...]] = ()  # attributes that a call may override
     _kernel: Any = None  # one that can serve a call without data, with no Python around it
+    _checker: Any = None  # the same for labels, from `solvers.feasibility`
+    # In place of `_admitted`, in array operations: (labels, Minimizer) to a flag for each instance.
+    _may_be_solutions: Any = None
+    _has_fixed = False  # whether the objective has a term besides costs'w
+    _is_exact = True  # whether OPTIMAL is proved
     _is_final = False  # whether no other solver takes over from that kernel
     _suits_gpu = False  # whether that kernel never stalls, and needs only its scratch space
+    _is_plain_data = True  # whether equal arguments give equal answers, in any process
     _is_pooled = False  # whether a training solve may give less than the optimum
     _integers: Any = None  # a mask of the entries not to round; None if no entry can be large
     _largest = 0.0  # by the bounds, up to which size a solution's dtype must hold all integers
     _has_known_bounds = True  # if not, each solution in half precision is checked
+
+    def __new__(cls, *arguments: Any, **named: Any) -> Any:
+        """A problem keeps copies of its arrays, through which no gradient could pass."""
+        names = cls.__init__.__code__.co_varnames[1:] if arguments else ()
+        for name, value in (*zip(names, arguments, strict=False), *named.items()):
+            constant(name, value, DATA_HINT)
+        return super().__new__(cls)
 
     def solve(self, costs: Any, *, on_failure: str = "raise", **data: Any) -> Array:
         """Optimal solutions, of the kind, shape and dtype of `costs`, and with no gradient.
@@ -72,10 +98,14 @@ class Problem(Host):
 
         def info(costs: Array, *data: Array) -> tuple[Array, ...]:
             outputs = (Output(self.shape), Output(integer=True), Output())
-            w, status, gap = solve.with_data(data).ask("info", solve.signed(costs), outputs)
-            return w, solve.dot(costs, w), status, gap
+            own = solve.with_data(data)
+            w, status, gap = own.ask("info", own.signed(costs), outputs)
+            return w, own.reported(costs, w), status, gap
 
         w, objectives, status, gap = evaluate(info, *operands, *solve.data)
+        if not is_fixed(operands[0]):  # the optimum's gradient is the solution (Danskin)
+            slope = backend.xp.where(backend.xp.isnan(w), 0.0, w)
+            objectives = backend.through(objectives, solve.dot(operands[0], slope))
         w, cast = call.decision(w), backend.cast
         return SolveInfo(w, cast(objectives, w.dtype), status, cast(gap, w.dtype))
 
@@ -97,7 +127,8 @@ class Problem(Host):
 
     def _kernel_data(self, data: dict[str, Any], rows: int) -> Any:
         """From the call's data, the kernel's: a row of numbers for each instance."""
-        return np.column_stack([self._per_row(name, data, rows) for name in self._data_names])
+        parts = [self._per_row(name, data, rows) for name in self._data_names]
+        return np.column_stack([x.reshape(rows, math.prod(x.shape[1:])) for x in parts])
 
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
         """`_minimize`, knowing the request. Rows after one that will raise may be left FAILED."""
@@ -119,11 +150,14 @@ class Problem(Host):
         """Finish the sentence "row 3 ..." for a failed instance. `data` has its "costs" too."""
         return f"is {status.name.lower()}."
 
-    def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
-        """A check for each instance, cheap enough for every training step: by default, 0 or 1."""
-        import argrad._arrays.fused as fused  # here, since it loads Numba
+    def _admitted(self, w: Floats, data: dict[str, Any], is_rough: bool) -> Floats:
+        """A flat batch of labels with its integers rounded, and NaN for each that is infeasible."""
+        answers: Answers = self._checker.solve(w, self._kernel_data(data, len(w)) if data else None)
+        return answers.solutions
 
-        return fused.fractionality(w, w, len(self.shape)) <= 1e-3
+    def _fixed_part(self, w: Floats, data: dict[str, Any]) -> Floats:
+        """If it `_has_fixed`: for a flat batch, the objective's term with no cost, to minimise."""
+        raise NotImplementedError
 
     def _data_shape(
         self, name: str, shape: tuple[int, ...], batch: tuple[int, ...]
@@ -132,13 +166,7 @@ class Problem(Host):
         if name not in self._data_names:
             offer = " or ".join(self._data_names) or "none"
             raise InputError(f"{type(self).__name__} has no data {name!r}: it takes {offer}.")
-        own: tuple[int, ...] = self._data_shapes[name]
-        if shape != own and shape != batch + own:
-            raise InputError(
-                f"{name} has shape {shape}. Pass shape {batch + own} for one per instance, "
-                f"or {own} for one shared by the batch."
-            )
-        return own
+        return self._data_shapes[name]
 
     # The rest is the same for all.
 
@@ -152,6 +180,11 @@ class Problem(Host):
         shapes = {name: np.shape(attributes[name]) for name in self._data_names}
         self.__dict__.update(attributes, shape=shape, sense=sense)
         self.__dict__.update(_arguments=arguments, _data_shapes=shapes, _size=math.prod(shape))
+        if self._is_plain_data and type(self).__module__.startswith("argrad."):
+            self._name_by(arguments)
+
+    def _checked(self, solve: Minimizer, w: Array, job: str) -> Array:
+        return checked(solve, w, job)
 
     def _directly(self, costs: Any, data: dict[str, Any]) -> Array:
         """Solutions for plain arrays, with no copy for the sense. None unless all goes well."""
@@ -212,7 +245,11 @@ class Problem(Host):
         asked, x = parse_request(request), arrays[0]
         if self._suits_kernel(asked) and (w := self._kernel.solve_if_quick(x)) is not None:
             return (w,)
+        if asked.job in CHECKS:
+            return (check_on_host(self, asked, arrays),)
         batch, costs, data = self._flatten(asked, arrays)
+        if asked.job == "fixed":
+            return (self._fixed_part(costs, data).astype(x.dtype).reshape(batch),)
         if asked.job in HALF_PRECISION:
             check_held(asked.job, x, self._integers, len(self.shape))
             return (np.zeros(batch, x.dtype),)
@@ -242,12 +279,15 @@ class Problem(Host):
         return asked.job in _SOLVES and not asked.data_ranks and self._kernel is not None
 
     def shortcut(self, request: str) -> tuple[int, int] | None:
-        return self._kernel.shortcut() if self._suits_kernel(parse_request(request)) else None
+        asked = parse_request(request)
+        if asked.job in CHECKS and not asked.data_ranks and self._checker is not None:
+            return self._checker.shortcut()  # type: ignore[no-any-return]
+        return self._kernel.shortcut() if self._suits_kernel(asked) else None
 
     def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
         asked = parse_request(request)
         convert = self._gpu_data(gpu) if asked.data_ranks else None
-        if not self._suits_gpu or (asked.data_ranks and convert is None):
+        if not self._suits_gpu or asked.job in CHECKS or (asked.data_ranks and convert is None):
             return None
         kernel = trusted(self._kernel, gpu, self._gpu_trials)
         return partial(self._attempt, kernel, asked, convert) if kernel else None

@@ -1,18 +1,18 @@
 """Capacitated vehicle routing."""
 
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, namespace
 from argrad.errors import InputError, check_count
 from argrad.problems._base import frozen_copy
 from argrad.problems._edges import EdgeProblem, read_orders
-from argrad.problems._minimizer import Minimizer
 from argrad.solvers import subsets
 from argrad.solvers.answers import Floats, Status
 from argrad.solvers.batch import Kernel
+from argrad.solvers.feasibility import is_routing
 from argrad.solvers.fleet import fleet_fault
 
 MOST_NODES = 20
@@ -72,6 +72,11 @@ class CVRP(EdgeProblem):
         nested: list[Any] = plans.reshape(solution.shape[:-1]).tolist()
         return nested
 
+    @cached_property
+    def _checker(self) -> Kernel:
+        fleet = [*self.demands, self.capacity, self.vehicles]
+        return Kernel(is_routing, self._size, data=fleet, integers=4 * self.n)
+
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         demands, capacity, vehicles = (data.get(x, getattr(self, x)) for x in self._data_names)
         if fault := fleet_fault(demands, float(capacity), vehicles):
@@ -84,8 +89,3 @@ class CVRP(EdgeProblem):
             f"is infeasible: its demands, {demands.sum()} in all, cannot be packed into {fleet}. "
             "Raise vehicles or capacity."
         )
-
-    def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
-        xp, depot = namespace(w), w[..., : self.n - 1]
-        once = xp.concat([xp.where(depot > 1.5, depot - 1, depot), w[..., self.n - 1 :]], axis=-1)
-        return super()._may_be_solutions(once, solve)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import Array, Host, Output, backend_of, namespace, unify
+from argrad._arrays.shapes import joint_batch
 from argrad._native import compiled
 from argrad.errors import InputError
 
@@ -14,8 +15,9 @@ def embed(pred: Any, fixed: Any, index: Any) -> Array:
     """`fixed` with its entries at `index` replaced by `pred`. Differentiable in both.
 
     `pred` is (..., k). `fixed` has a cost for every variable, shared by the batch or for each
-    instance. `index` is k distinct positions, in the order of `pred`, or a boolean mask of one
-    instance's shape with k true entries. The result has the kind, dtype and device of `pred`.
+    instance, in which case one `pred` may serve them all. `index` is k distinct positions, in the
+    order of `pred`, or a boolean mask of one instance's shape with k true entries. The result has
+    the kind, dtype and device of `pred`.
     """
     if isinstance(index, (list, tuple, range)):
         index = np.asarray(index)
@@ -25,7 +27,8 @@ def embed(pred: Any, fixed: Any, index: Any) -> Array:
     is_mask = index.dtype == namespace(index).bool
     batch, count = tuple(pred.shape[:-1]), pred.shape[-1]
     shape = tuple(index.shape if is_mask else fixed.shape[-1:])
-    if tuple(fixed.shape) not in (shape, batch + shape):
+    rows = joint_batch(batch, tuple(fixed.shape[: -len(shape)]))
+    if rows is None or tuple(fixed.shape[-len(shape) :]) != shape:
         raise InputError(
             f"fixed has shape {tuple(fixed.shape)}, but needs a cost for every variable: shape "
             f"{shape} if the batch shares them, or {batch + shape} for each instance."
@@ -35,6 +38,8 @@ def embed(pred: Any, fixed: Any, index: Any) -> Array:
             f"index has shape {tuple(index.shape)}, but pred has {count} costs for each instance. "
             "Give one position for each."
         )
+    if rows != batch:
+        batch, pred = rows, backend.xp.broadcast_to(pred, (*rows, count))
     size, dtype = math.prod(shape), backend.float_dtype(pred)
     if len(shape) > 1:
         index, fixed = index.reshape(size), fixed.reshape((*fixed.shape[: -len(shape)], size))

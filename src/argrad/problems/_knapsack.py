@@ -1,5 +1,6 @@
 """Packing items under one or several capacities."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from argrad._arrays import as_numpy
 from argrad.errors import InputError, check_positive
 from argrad.problems._base import Problem, check_shape, frozen_copy
 from argrad.solvers.answers import Answers, Floats, Status
+from argrad.solvers.batch import Kernel
+from argrad.solvers.feasibility import is_packing
 from argrad.solvers.knapsack import KnapsackSolver
 from argrad.solvers.knapsack_list import best_listed
 
@@ -64,6 +67,10 @@ class Knapsack(Problem):
         if (rounded := _would_round(weights, capacity)) is not False:
             capacity = np.where(rounded, np.nan, capacity)
         return self._solver.solve(costs, (weights, capacity))
+
+    @cached_property
+    def _checker(self) -> Kernel:
+        return Kernel(is_packing, self._size, data=np.append(self.weights, self.capacity))
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         given = data.get("weights", self.weights), data.get("capacity", self.capacity)

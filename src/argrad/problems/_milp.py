@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from argrad._arrays import Array, Output, as_numpy, backend_of
+from argrad._arrays import Array, as_numpy, backend_of
 from argrad.errors import InputError, check_positive
 from argrad.problems._base import Problem, check_shape, frozen_copy
-from argrad.problems._minimizer import Minimizer, parse_request
 from argrad.problems._precision import FLOAT32_INTEGERS
-from argrad.solvers.answers import Answers, Floats, Status
+from argrad.solvers.answers import INTEGRALITY, Answers, Floats, Status
 
 if TYPE_CHECKING:
     from argrad.solvers.linear.solver import LinearSolver
@@ -115,6 +114,7 @@ class MILP(Problem):
             offset=float(offset),
             names=names,
             _solver=LinearSolver(program, typical, time_limit, gap),
+            _is_exact=not gap,
             _integers=kinds == 1,
             _largest=_largest(np.array([lower, upper]), kinds == 1),
         )
@@ -169,17 +169,17 @@ class MILP(Problem):
             return "is unbounded: its objective improves without end. Bound the variables."
         return "is infeasible: no point meets the constraints, with any forbidden variables at 0."
 
-    def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
-        return solve.ask("check", w, (Output(integer=True),))[0] > 0
-
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        asked = parse_request(request)
-        if asked.job != "check":
-            return super().run_on_host(request, *arrays)
-        batch, w, data = self._flatten(asked, arrays)
+    def _admitted(self, w: Floats, data: dict[str, Any], is_rough: bool) -> Floats:
         program = self._program(data, len(w))[0] if data else self._solver.program
-        # Loose enough for solutions that were stored in half precision.
-        return (program.admits(w, tolerance=1e-2).astype(np.int32).reshape(batch),)
+        w = np.where(np.isfinite(w), w, np.nan).astype(np.float64, copy=False)
+        rounded = np.where(self._integers, np.rint(w), w)
+        if not self._integers.all():
+            tolerance = 1e-2 if is_rough else 1e-5  # for a label's rounding, or its solver's
+        else:
+            is_coarse = any(x.dtype.kind == "f" and x.itemsize < 8 for x in data.values())
+            tolerance = 1e-6 if is_coarse else 1e-9
+        is_valid = (abs(w - rounded) <= INTEGRALITY).all(1) & program.admits(rounded, tolerance)
+        return np.where(is_valid[:, None], rounded, np.nan)
 
     def __repr__(self) -> str:
         names = self.names or ()

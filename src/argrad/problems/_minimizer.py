@@ -1,13 +1,12 @@
-"""A problem as methods see it: checked arguments, and a solver that always minimises."""
+"""A problem as methods see it: a solver that always minimises, with the options of one call."""
 
 from __future__ import annotations
 
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, namespace, unify
-from argrad.errors import ArgradError, InputError, check_choice, row_name
-from argrad.problems._precision import FLOAT32_INTEGERS, holds, name_of
+from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, namespace
+from argrad.errors import ArgradError, row_name
 
 if TYPE_CHECKING:
     from argrad.problems._base import Problem
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 class Request(NamedTuple):
     """What a host call asks of a problem. It travels as text, which a torch graph can hold."""
 
-    job: str  # "solve", "training", "perturbed", "info", "check", or a dtype to fit into
+    job: str  # "solve", "training", "perturbed", "info", "fixed", a check, or a dtype to fit into
     on_failure: str
     data_ranks: tuple[tuple[str, int], ...]
 
@@ -42,7 +41,7 @@ class Agent(Host):
     def of(cls, problem: Problem) -> Self:
         """It lives as long as the problem does, which is what a compiled graph counts on."""
         own, name = vars(problem), f"_agent {cls.__name__}"
-        agent: Self = own.get(name) or own.setdefault(name, cls(problem))
+        agent: Self = own.get(name) or own.setdefault(name, cls(problem)._name_by(problem.host_key))
         return agent
 
 
@@ -195,100 +194,27 @@ class Minimizer:
 
         return fused.dot(costs, w, len(self.problem.shape))
 
+    def fixed(self, w: Array) -> Array:
+        """For a problem that has one, the term of the objective that has no predicted cost."""
+        return self.ask("fixed", w, (Output(),))[0]
+
+    def objective(self, costs: Array, w: Array) -> Array:
+        """c'w and any fixed term, for each instance."""
+        linear = self.dot(costs, w)
+        return linear + self.fixed(w) if self.problem._has_fixed else linear
+
+    def reported(self, costs: Array, w: Array) -> Array:
+        """The same with the costs and the result in the user's sense."""
+        linear = self.dot(costs, w)
+        return linear + self.signed(self.fixed(w)) if self.problem._has_fixed else linear
+
+    def with_fixed(self, change: Array, w: Array, v: Array) -> Array:
+        """The objective of w less that of v, from the `change` in c'w."""
+        return change + (self.fixed(w) - self.fixed(v)) if self.problem._has_fixed else change
+
     def unless_failed(self, gradient: Array, w: Array) -> Array:
         """Rows that on_failure turned into NaN get no gradient, so that masking them works."""
         if self.on_failure != "nan":
             return gradient
         xp = namespace(gradient)
         return xp.where(xp.isnan(w), 0.0, gradient)
-
-    def _checked(self, solutions: Array) -> Array:
-        faults = ~self.problem._may_be_solutions(solutions, self)
-        if self.on_failure == "nan":
-            faults = faults & ~namespace(solutions).isnan(self.total(solutions))
-        message = (
-            "solutions: {row} is not a solution of this problem. Were costs passed in its place? "
-            "Pass problem.solve(costs), or leave the argument out."
-        )
-        return backend_of(solutions).refuse(solutions, faults, message)
-
-
-class Call(NamedTuple):
-    backend: Any
-    dtype: Any  # of the results
-    operands: tuple[Array, ...]  # all float32, or all float64
-    solve: Minimizer
-
-    def decision(self, w: Array) -> Array:
-        """Solutions in the dtype of the results, unless the bounds ask for a wider one."""
-        problem = self.solve.problem
-        if w.dtype == self.dtype or not holds(self.dtype, self.solve.largest()):
-            return w
-        if not problem._has_known_bounds:
-            (zeros,) = self.solve.ask(name_of(self.dtype), w, (Output(),))
-            w = w + zeros[(..., *[None] * len(problem.shape))]  # or a compiler drops the call
-        return self.backend.cast(w, self.dtype)
-
-
-def _are_ready(arrays: tuple[Any, ...], shape: tuple[int, ...]) -> bool:
-    """The usual training step, whose arrays need nothing done to them."""
-    x = arrays[0]
-    if not backend_of(x).is_wide(x) or x.shape[-len(shape) :] != shape:
-        return False
-    for other in arrays[1:]:
-        if type(other) is not type(x) or other.dtype != x.dtype or other.shape != x.shape:
-            return False
-    return True
-
-
-def _widened(name: str, x: Array, rank: int) -> Array:
-    """Integer costs are exact. Where there is no float64, float32 must not change them."""
-    backend = backend_of(x)
-    wide = backend.widen(x)
-    if wide.dtype.itemsize == 8 or backend.float_dtype(x) == x.dtype or x.dtype.itemsize < 4:
-        return wide
-    message = (
-        f"{name}: {{row}} has an integer that float32 cannot hold, and here there is no float64. "
-        "Cast it to float32 if rounding will do, or use the CPU (in JAX, with jax_enable_x64)."
-    )
-    faults = (backend.cast(wide, x.dtype) != x).sum(tuple(range(-rank, 0))) > 0
-    return backend.refuse(wide, faults, message)
-
-
-def prepare(
-    problem: Problem, operands: dict[str, Any], on_failure: str, data: dict[str, Any]
-) -> Call:
-    """Check the arguments of a call. Each of `operands` is a batch of the problem's shape."""
-    given = tuple(operands.values())
-    is_usual = on_failure == "raise" and not data and problem._largest <= FLOAT32_INTEGERS
-    if is_usual and _are_ready(given, problem.shape):
-        return Call(backend_of(given[0]), given[0].dtype, given, Minimizer(problem, "raise", ""))
-    check_choice("on_failure", on_failure, ("raise", "nan", "incumbent"))
-    backend, arrays, data_arrays = unify(given, tuple(data.values()))
-    first, shape = next(iter(operands)), tuple(arrays[0].shape)
-    batch = shape[: len(shape) - len(problem.shape)]
-    if batch + problem.shape != shape:
-        raise InputError(
-            f"{first} has shape {shape}, but an instance of this problem has shape "
-            f"{problem.shape}. Pass that shape, after any batch dimensions."
-        )
-    for name, array in zip(operands, arrays, strict=True):
-        if tuple(array.shape) != shape:
-            raise InputError(
-                f"{name} has shape {tuple(array.shape)}, but {first} has shape {shape}. "
-                "They must be equal: nothing is broadcast."
-            )
-    ranks, batched = "", []
-    for name, array in zip(data, data_arrays, strict=True):
-        own = problem._data_shape(name, tuple(array.shape), batch)
-        ranks += f"\n{name}:{len(own)}"
-        is_full = array.ndim == len(batch + own)  # broadcasting costs more than a small solve
-        batched.append(array if is_full else namespace(array).broadcast_to(array, batch + own))
-    solve = Minimizer(problem, on_failure, ranks, tuple(batched))
-    wide = [_widened(*pair, len(problem.shape)) for pair in zip(operands, arrays, strict=True)]
-    # Predicted and true costs keep their precision; solutions do not add any.
-    common = wide[0 if len(wide) == 1 or wide[0].dtype.itemsize == 8 else 1].dtype
-    if common.itemsize < 8 and problem._integers is not None and solve.largest() > FLOAT32_INTEGERS:
-        common = backend.widest(wide[0])
-    cast = tuple([backend.cast(array, common) for array in wide])
-    return Call(backend, backend.float_dtype(arrays[0]), cast, solve)

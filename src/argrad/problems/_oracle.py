@@ -1,11 +1,13 @@
 """A user's own solver."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from argrad._arrays import Array, namespace
+from argrad._arrays.shapes import joint_batch
 from argrad.errors import InfeasibleError, InputError, SolverError, TimeLimitError, UnboundedError
 from argrad.problems._base import Problem, check_shape, frozen_copy
 from argrad.problems._failures import origin, unanswered, will_raise
@@ -27,13 +29,17 @@ class Oracle(Problem):
     None for no solution. Give a `cost_floor` (for "min" only) if it cannot take costs below that.
     Data: any keyword, as a number or as an array that starts with the batch dimensions.
     Under a checkpoint, `version` stands for what the function depends on that Python cannot see.
+
+    If the objective is costs'w + fixed(w), pass that function, which losses and metrics then count.
+    It gets a solution, or if `batched` several, and those keywords of the data that it names.
     """
 
     solve_one: Callable[..., Any]
     batched: bool
     version: str | None
+    fixed: Callable[..., Any] | None
     _integers = True  # any whole number that it returns may be meant as an integer
-    _has_known_bounds = False
+    _has_known_bounds = _is_plain_data = _is_exact = False
 
     def __init__(
         self,
@@ -43,19 +49,25 @@ class Oracle(Problem):
         cost_floor: float | None = None,
         batched: bool = False,
         version: str | None = None,
+        fixed: Callable[..., Any] | None = None,
     ) -> None:
         if not callable(solve_one):
             raise InputError(f"solve_one must be a function of the costs, not {solve_one!r}.")
+        if callable(cost_floor) or not (fixed is None or callable(fixed)):
+            raise InputError("Pass the fixed term as a function of the solution, by name: fixed=.")
         if cost_floor is not None and not (sense == "min" and np.isfinite(cost_floor)):
             raise InputError(f'cost_floor={cost_floor} must be finite, and needs sense="min".')
         if not isinstance(version, str | None):
             raise InputError(f'version must be text, such as "2", not {version!r}.')
         self._define(
-            *((solve_one, shape, sense, cost_floor, batched, version), check_shape(shape), sense),
+            (solve_one, shape, sense, cost_floor, batched, version, fixed),
+            *(check_shape(shape), sense),
             solve_one=solve_one,
             cost_floor=None if cost_floor is None else float(cost_floor),
             batched=bool(batched),
             version=version,
+            fixed=fixed,
+            _has_fixed=fixed is not None,
         )
 
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
@@ -139,18 +151,48 @@ class Oracle(Problem):
             ) from crash
         return True
 
+    def _fixed_part(self, w: Floats, data: dict[str, Any]) -> Floats:
+        """NaN for a row that has failed."""
+        fixed: Any = self.fixed
+        values, rows = np.full(len(w), np.nan), np.flatnonzero(np.isfinite(w).all(1))
+        points, names = w.astype(np.float64).reshape(-1, *self.shape), _taken_by(fixed, data)
+        for own in [rows] if self.batched and len(rows) else rows:
+            try:
+                found = frozen_copy(fixed(points[own], **{k: data[k][own].copy() for k in names}))
+            except Exception as error:
+                raise SolverError(
+                    f"fixed failed ({type(error).__name__}: {error}).{origin(error)}"
+                ) from error
+            if found.size != own.size or not np.isfinite(found).all():
+                raise InputError(
+                    f"fixed must return a finite number for each solution, but gave {found} for "
+                    f"{points[own]}."
+                )
+            values[own] = found.reshape(own.shape)
+        return values if self.sense == "min" else -values
+
     def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
         return namespace(w).isfinite(solve.total(w))
 
     def _data_shape(
         self, name: str, shape: tuple[int, ...], batch: tuple[int, ...]
     ) -> tuple[int, ...]:
-        if shape and shape[: len(batch)] != batch:
+        lead = shape[: len(batch)]
+        if shape and (len(lead) < len(batch) or joint_batch(lead, batch) is None):
             raise InputError(
                 f"{name} has shape {shape}, but must be a number or start with the batch "
                 f"dimensions {batch}. Bind an array shared by all rows with functools.partial."
             )
         return shape[len(batch) :]
+
+
+def _taken_by(function: Callable[..., Any], data: dict[str, Any]) -> list[str]:
+    try:
+        named = inspect.signature(function).parameters if data else {}
+    except ValueError:  # a built-in function
+        return []
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values())
+    return [name for name in data if takes_all or name in named]
 
 
 def _shaped(result: Any, shape: tuple[int, ...]) -> Any:

@@ -35,6 +35,7 @@ class Partial(Problem):
             index=index,
             unit=unit,
             _kept=kept,
+            _is_exact=whole._is_exact,
             _integers=np.append(whole._integers[index], [False] * bool(kept.any())) == 1,
             _largest=max(whole._largest, FLOAT32_INTEGERS),
         )

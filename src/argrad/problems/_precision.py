@@ -17,6 +17,11 @@ def name_of(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def epsilon_of(x: Any) -> float:
+    """A bound on the relative error from rounding to the dtype of x, and then adding a little."""
+    return 2.0 ** (2 - _FORMATS.get(name_of(getattr(x, "dtype", None)), (53, 0))[0])
+
+
 def holds(dtype: Any, largest: float) -> bool:
     """Whether a float dtype has every integer up to `largest`."""
     return bool(largest <= 2 ** _FORMATS.get(name_of(dtype), (53, 0))[0])

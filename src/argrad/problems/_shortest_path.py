@@ -13,6 +13,7 @@ from argrad.problems._on_gpu import TRIAL_ROWS, Trial, constant, trial_costs
 from argrad.solvers import paths
 from argrad.solvers.answers import Integers, Status
 from argrad.solvers.batch import Kernel
+from argrad.solvers.feasibility import is_path
 
 
 class ShortestPath(Problem):
@@ -83,6 +84,15 @@ class ShortestPath(Problem):
     def _gpu_trials(self) -> list[Trial]:
         ends = np.random.default_rng(0).integers(len(self._labels), size=(TRIAL_ROWS, 2))
         return [*super()._gpu_trials(), (trial_costs(self._size), np.sort(ends).astype(np.int32))]
+
+    @cached_property
+    def _checker(self) -> Kernel:
+        arcs, ends = (
+            _renumber(self._labels, self._numbers, np.array(nodes))
+            for nodes in (self.arcs.T, [self.source, self.target])
+        )
+        room = len(self._labels) + 1
+        return Kernel(is_path, self._size, table=list(arcs), data=ends, integers=room)
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         source, target = data.get("source", self.source), data.get("target", self.target)

@@ -10,7 +10,9 @@ import numpy as np
 
 from argrad.errors import InputError, check_count
 from argrad.problems._base import Problem, frozen_copy
-from argrad.problems._minimizer import RIVAL, UNMOVED, Request, prepare
+from argrad.problems._call import prepare
+from argrad.problems._labels import check_for
+from argrad.problems._minimizer import RIVAL, UNMOVED, Request
 from argrad.problems._seen import Seen, tags_of
 from argrad.problems._wrapper import Wrapper, fill
 from argrad.solvers.answers import Answers, Floats, Integers, Status
@@ -48,11 +50,12 @@ class SolutionPool(Wrapper):
             raise InputError(f"share must be a number from 0 to 1, not {share!r}.")
         rng = np.random.default_rng(check_count("seed", seed, least=0))
         self._wrap(problem, share=float(share), _is_pooled=bool(share), _lock=threading.Lock())
-        self.__setstate__(_State(Seen(self._size), rng))
+        self.__setstate__(_State(Seen(self._size + self._has_fixed), rng))
         if solutions is not None:
             call = prepare(problem, {"solutions": frozen_copy(solutions)}, "raise", {})
-            given = call.solve._checked(call.operands[0]).reshape(-1, self._size)
-            self._state.seen.add(given, tags_of({}, len(given)))
+            given = problem._checked(call.solve, call.operands[0], check_for(solutions))
+            flat = self._extended(given.reshape(-1, self._size), {})
+            self._state.seen.add(flat, tags_of({}, len(flat)))
 
     @property
     def solutions(self) -> Floats:
@@ -60,7 +63,7 @@ class SolutionPool(Wrapper):
         with self._lock:
             seen = self._state.seen
             places = np.flatnonzero(seen.tags[: len(seen)] == 0)
-            return seen.solutions[places].reshape(-1, *self.shape)
+            return seen.solutions[places, : self._size].reshape(-1, *self.shape)
 
     @property
     def pooled(self) -> int:
@@ -81,20 +84,36 @@ class SolutionPool(Wrapper):
         costs = _wide(costs)  # so that the pool gets solutions that are not rounded
         answers, tags, pooled = Answers(costs), tags_of(data, len(costs)), _NO_ROWS
         if asked.job in ("training", "perturbed"):
-            pooled = self._answer_some(costs, tags, answers)
+            pooled = self._answer_some(self._padded(costs), tags, answers)
         if len(pooled) < len(costs):
             (rows,) = (np.bincount(pooled, minlength=len(costs)) == 0).nonzero()
-            part = self.problem._serve(costs[rows], {k: x[rows] for k, x in data.items()}, asked)
+            own = {name: x[rows] for name, x in data.items()}
+            part = self.problem._serve(costs[rows], own, asked)
             fill(answers, rows, part)
             found = slice(None) if part.all_optimal else np.isfinite(part.solutions).all(axis=1)
+            new = self._extended(part.solutions, own)[found]
             with self._lock:
-                self._state.seen.add(part.solutions[found], tags[rows[found]])
-        if unmoved is not None:
-            self._change(unmoved, costs, tags, rival, answers.solutions)
-        elif rival is not None:
-            hold_rivals(costs, rival, answers.solutions, pooled)
+                self._state.seen.add(new, tags[rows[found]])
+        if rival is not None:
+            rival, w = self._extended(rival, data), self._extended(answers.solutions, data)
+            if unmoved is None:
+                hold_rivals(self._padded(costs), rival, w, pooled)
+            else:
+                self._change(self._padded(unmoved), self._padded(costs), tags, rival, w)
+            answers.solutions = self._trimmed(w)
         answers.solutions = answers.solutions.astype(dtype, copy=False)
         return answers
+
+    # The pool keeps a fixed term as one more variable, whose cost is 1.
+
+    def _extended(self, w: Floats, data: dict[str, Any]) -> Floats:
+        return np.column_stack([w, self._fixed_part(w, data)]) if self._has_fixed else w
+
+    def _padded(self, costs: Any, last: float = 1.0) -> Any:
+        return np.column_stack([costs, np.full(len(costs), last)]) if self._has_fixed else costs
+
+    def _trimmed(self, x: Floats) -> Floats:
+        return x[:, :-1].copy() if self._has_fixed else x
 
     def _explore(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
         """A training solve, whose solutions the caller will bring to `_compare`."""
@@ -109,8 +128,12 @@ class SolutionPool(Wrapper):
         self, kind: str, setting: float, rows: tuple[Floats, ...], forbidden: Any, data: Any
     ) -> tuple[Floats, Floats]:
         tags = tags_of(data, len(rows[0]))
+        if self._has_fixed:
+            rows = (*map(self._padded, rows[:2]), *[self._extended(w, data) for w in rows[2:]])
+            forbidden = None if forbidden is None else self._padded(forbidden, 0.0)
         with self._lock:
-            return self._state.seen.compare(kind, setting, (*rows, tags), forbidden)
+            values, gradient = self._state.seen.compare(kind, setting, (*rows, tags), forbidden)
+        return values, self._trimmed(gradient)
 
     def _answer_some(self, costs: Floats, tags: Integers, answers: Answers) -> Integers:
         """Answer as many rows as bring the pool's count to its share, and say which."""
@@ -123,7 +146,8 @@ class SolutionPool(Wrapper):
                 (rows,) = (places >= 0).nonzero()
                 state.rng.shuffle(rows)
                 rows = rows[: due - state.pooled]
-                answers.solutions[rows] = state.seen.solutions[places := places[rows]]
+                places = places[rows]
+                answers.solutions[rows] = self._trimmed(state.seen.solutions[places])
                 answers.status.fill(Status.OPTIMAL.value)
                 state.seen.touch(places)
             state.pooled += len(rows)

@@ -1,5 +1,6 @@
 """The cheapest way to connect all nodes."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from argrad.problems._base import Problem
 from argrad.problems._shortest_path import node_pairs
 from argrad.solvers.answers import Integers, Status
 from argrad.solvers.batch import Kernel
+from argrad.solvers.feasibility import is_tree
 from argrad.solvers.spanning_tree import spanning_tree
 
 
@@ -36,6 +38,11 @@ class SpanningTree(Problem):
                 f"{labels[_cut_off(dense, nodes)]}. Add an edge, or make a problem of each part."
             )
         self._define((edges,), (size,), "min", edges=edges, _kernel=kernel)
+
+    @cached_property
+    def _checker(self) -> Kernel:
+        labels, dense = np.unique(self.edges, return_inverse=True)
+        return Kernel(is_tree, self._size, table=list(dense.T), integers=len(labels))
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         return "is infeasible: the edges of finite cost do not connect all nodes."

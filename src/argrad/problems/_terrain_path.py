@@ -1,10 +1,12 @@
 """The cheapest way across a map."""
 
+from functools import cached_property
 from typing import Any
 
 from argrad.problems._base import Problem, check_sides
 from argrad.solvers.answers import Status
 from argrad.solvers.batch import Kernel
+from argrad.solvers.feasibility import is_trail
 from argrad.solvers.terrain import terrain_path
 
 
@@ -25,6 +27,10 @@ class TerrainPath(Problem):
         room = 2 * (rows + 2) * (columns + 2)
         kernel = Kernel(terrain_path, rows * columns, table=[sides], reals=room, integers=room)
         self._define((sides,), sides, "min", _kernel=kernel)
+
+    @cached_property
+    def _checker(self) -> Kernel:
+        return Kernel(is_trail, self._size, table=[self.shape], integers=self._size)
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         if status == Status.INFEASIBLE:

@@ -1,6 +1,7 @@
 """Choosing the k best."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from argrad.problems._base import MOST_VARIABLES, Problem
 from argrad.problems._on_gpu import TRIAL_ROWS, Trial, trial_costs
 from argrad.solvers.answers import Status
 from argrad.solvers.batch import Kernel
+from argrad.solvers.feasibility import is_subset
 from argrad.solvers.top_k import least_k
 
 
@@ -38,6 +40,10 @@ class TopK(Problem):
     def _gpu_trials(self) -> list[Trial]:
         k = np.linspace([self._size], -1, TRIAL_ROWS).astype(np.int32)
         return [*super()._gpu_trials(), (trial_costs(self._size), k)]
+
+    @cached_property
+    def _checker(self) -> Kernel:
+        return Kernel(is_subset, self._size, data=[self.k])
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         k = data.get("k", self.k)

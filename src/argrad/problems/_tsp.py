@@ -1,5 +1,6 @@
 """The travelling salesman problem."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from argrad.problems._edges import EdgeProblem, read_orders
 from argrad.solvers import subsets
 from argrad.solvers.answers import Answers, Floats, Status
 from argrad.solvers.batch import Kernel
+from argrad.solvers.feasibility import is_routing
 
 MOST_NODES = 1000
 _MOST_FOR_SUBSETS = 12  # past this, branch and cut is quicker
@@ -48,6 +50,11 @@ class TSP(EdgeProblem):
     def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
         answers: Answers = self._solver.solve(costs)
         return answers
+
+    @cached_property
+    def _checker(self) -> Kernel:
+        one_vehicle = [*np.zeros(self.n), 0, 1]
+        return Kernel(is_routing, self._size, data=one_vehicle, integers=4 * self.n)
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         return "is infeasible: every tour uses an edge of infinite cost."

@@ -7,13 +7,14 @@ from argrad.problems._base import Problem, check_problem
 from argrad.problems._minimizer import EVERY_ROW, Minimizer
 from argrad.solvers.answers import Answers, Floats, Status
 
-_SHARED = ("cost_floor", "_integers", "_largest", "_has_known_bounds")
+_SHARED = ("cost_floor", "_integers", "_largest", "_has_known_bounds", "_has_fixed", "_is_exact")
 
 
 class Wrapper(Problem):
     """Takes all but `_serve` from `problem`, public attributes included."""
 
     problem: Problem
+    _is_plain_data = False
 
     def _wrap(self, problem: Problem, **attributes: Any) -> None:
         check_problem(problem)
@@ -29,9 +30,12 @@ class Wrapper(Problem):
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         return self.problem._explain(status, data)
 
-    def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
+    def _checked(self, solve: Minimizer, w: Array, job: str) -> Array:
         inner = Minimizer(self.problem, solve.on_failure, solve.data_ranks, solve.data)
-        return self.problem._may_be_solutions(w, inner)
+        return self.problem._checked(inner, w, job)
+
+    def _fixed_part(self, w: Floats, data: dict[str, Any]) -> Floats:
+        return self.problem._fixed_part(w, data)
 
     def _data_shape(
         self, name: str, shape: tuple[int, ...], batch: tuple[int, ...]

@@ -33,6 +33,7 @@ def gumbel_sinkhorn(
     if logits.shape[-2] != logits.shape[-1]:
         raise InputError(f"logits must be square matrices, but have shape {tuple(logits.shape)}.")
     dtype, logits = backend.float_dtype(logits), backend.widen(logits)
+    (logits,) = backend.aligned((logits,), logits.ndim - 2)
     top = xp.max(backend.stop_gradient(logits), axis=-1, keepdims=True)
     message = "The logits of {row} have NaN or +inf. Pass finite ones, with -inf to forbid a pair."
     logits = backend.refuse(logits, ~xp.all(top < math.inf, axis=(-2, -1)), message)

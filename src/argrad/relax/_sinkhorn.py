@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import Array, Smooth, namespace, unify
-from argrad._arrays.shapes import broadcasts
+from argrad._arrays.shapes import broadcasts, joint_batch
 from argrad.errors import InputError, check_positive
 from argrad.relax._log_domain import full_sums, log_sum_exp
 from argrad.relax._transport_device import pull_back, solve, solve_plan
@@ -72,6 +72,7 @@ def _prepare(
     backend, (cost, *given), _ = unify((cost, *given))
     check_matrices("cost", cost.shape)
     dtype, cost = backend.float_dtype(cost), backend.widen(cost)
+    (cost,) = backend.aligned((cost,), cost.ndim - 2)
     default = 1e-9 if cost.dtype.itemsize == 8 else 1e-6
     tol = default if tol is None else check_positive("tol", tol)
     # Totals may differ by what rounding explains.
@@ -81,13 +82,17 @@ def _prepare(
         return backend, dtype, settings, (cost,)
     xp, (n, m) = backend.xp, cost.shape[-2:]
     given = [backend.cast(backend.widen(x), cost.dtype) for x in given]
+    for sums in given:
+        batch = joint_batch(tuple(cost.shape[:-2]), tuple(sums.shape[:-1]))
+        if batch and batch != tuple(cost.shape[:-2]):
+            cost = xp.broadcast_to(cost, (*batch, n, m))
     a = None if row_sums is None else _per_instance("row_sums", given[0], cost, n)
     b = None if col_sums is None else _per_instance("col_sums", given[-1], cost, m)
     if a is None:
         a = xp.ones_like(cost[..., 0]) * xp.sum(b, axis=-1, keepdims=True) / n
     if b is None:
         b = xp.ones_like(cost[..., 0, :]) * xp.sum(a, axis=-1, keepdims=True) / m
-    return backend, dtype, settings, (cost, a, b)
+    return backend, dtype, settings, backend.aligned((cost, a, b), cost.ndim - 2)
 
 
 def _per_instance(name: str, sums: Array, cost: Array, count: int) -> Array:

@@ -80,10 +80,10 @@ def _relax(
     if regularization is not None:
         check_choice(f"With method={method!r}, regularization", regularization, _METHODS[method])
     backend, arrays, _ = unify((x,) if mask is None else (x, mask))
-    xp, dtype, x = backend.xp, backend.float_dtype(arrays[0]), backend.widen(arrays[0])
+    dtype, x = backend.float_dtype(arrays[0]), backend.widen(arrays[0])
     if not x.ndim:
         raise InputError("x must have at least one dimension, but it is a single number.")
-    axis = check_count("axis", axis, -x.ndim, x.ndim - 1) % x.ndim
+    axis = check_count("axis", axis, -x.ndim, x.ndim - 1) % x.ndim - x.ndim
     longest = LONGEST if method == "permutahedron" else longest_row(task)
     if x.shape[axis] > longest:
         raise InputError(
@@ -91,11 +91,11 @@ def _relax(
             f"{x.shape[axis]}. The permutahedron takes up to {LONGEST}."
         )
     if mask is not None:
-        x = xp.where(_checked_mask(xp, arrays[1], tuple(x.shape)), x, math.inf)
+        x = _masked(backend, x, arrays[1])
     if 0 in x.shape:
         return backend.cast(x + 0.0, dtype)
-    is_last = axis == x.ndim - 1
-    x = x if is_last else backend.moveaxis(x, axis, -1)
+    is_last = axis == -1
+    (x,) = backend.aligned((x if is_last else backend.moveaxis(x, axis, -1),), x.ndim - 1)
     if method == "transport":
         y = transport(x, task, strength)
     else:
@@ -103,9 +103,14 @@ def _relax(
     return backend.cast(y if is_last else backend.moveaxis(y, -1, axis), dtype)
 
 
-def _checked_mask(xp: Any, mask: Array, shape: tuple[int, ...]) -> Array:
+def _masked(backend: Any, x: Array, mask: Array) -> Array:
+    xp, shape = backend.xp, tuple(x.shape)
     if mask.dtype != xp.bool:
         raise InputError(f"mask must be boolean, and True for real entries, not of {mask.dtype}.")
-    if not broadcasts(mask.shape, shape):
-        raise InputError(f"mask of shape {tuple(mask.shape)} must broadcast to x's shape {shape}.")
-    return mask
+    is_batch = mask.ndim > len(shape) and tuple(mask.shape[-len(shape) :]) == shape
+    if not (is_batch or broadcasts(mask.shape, shape)):
+        raise InputError(
+            f"mask of shape {tuple(mask.shape)} must broadcast to x's shape {shape}, "
+            "or end with it."
+        )
+    return xp.where(mask, x, math.inf)

@@ -15,7 +15,7 @@ def read(logits: Any, axis: int = -1) -> tuple[Any, Array, Any]:
     """The backend, the logits in float32 or float64 with `axis` last, and a result's dtype."""
     backend = backend_of(logits)
     if axis == -1 and backend.is_wide(logits) and logits.ndim and logits.shape[-1]:
-        return backend, logits, logits.dtype
+        return backend, *backend.aligned((logits,), logits.ndim - 1), logits.dtype
     logits = backend.as_array(logits, logits)
     if axis != -1 and logits.ndim:
         axis = check_count("axis", axis, -logits.ndim, logits.ndim - 1)
@@ -24,7 +24,8 @@ def read(logits: Any, axis: int = -1) -> tuple[Any, Array, Any]:
         raise InputError(
             f"logits need an axis of at least one category, but have shape {tuple(logits.shape)}."
         )
-    return backend, backend.widen(logits), backend.float_dtype(logits)
+    (wide,) = backend.aligned((backend.widen(logits),), logits.ndim - 1)
+    return backend, wide, backend.float_dtype(logits)
 
 
 def moved(x: Array, axis: int, to: int) -> Array:
@@ -41,12 +42,6 @@ def restore(x: Array, dtype: Any, axis: int) -> Array:
         # NumPy is slow to flag each underflow, so a sum rounds the small numbers first.
         x = np.where(abs(x) < 2**-14, x + 0.75 - 0.75, x)
     return backend_of(x).cast(moved(x, -1, axis), dtype)
-
-
-def is_fixed(x: Array) -> bool:
-    """Whether its value is at hand, and needs no gradient."""
-    is_known = type(x) is np.ndarray or backend_of(x).is_plain((x,))
-    return is_known and not getattr(x, "requires_grad", False)
 
 
 def frozen(function: Callable[..., tuple[Array, ...]], logits: Array, *rest: Array) -> Any:

@@ -56,6 +56,8 @@ def race(job: Job, logits: Array, uniforms: Array, tau: Any = 1.0) -> tuple[Arra
     packed = xp.concat([zeros + n, zeros + tau, uniforms, logits, rest], axis=-1)
     (found,) = backend.host_call(_PACKED, f"{kind} {k} {terms}", (packed,), 1, (Output((width,)),))
     index = backend.cast(found[..., :k], backend.places(logits).dtype)
+    if not terms:  # JAX cannot reshape an empty array that is sharded
+        return index, logits[..., None, :][..., :0, :]
     return index, found[..., k : k + terms * n].reshape((*batch, terms, n))
 
 

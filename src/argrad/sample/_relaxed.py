@@ -8,10 +8,10 @@ from typing import Any, ParamSpec, Protocol, cast
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of, unify
+from argrad._arrays import Array, backend_of, constant, is_fixed, unify
 from argrad._arrays.shapes import broadcasts
 from argrad.errors import InputError, check_count
-from argrad.sample._logits import frozen, is_fixed, moved, one_hot, read, restore
+from argrad.sample._logits import frozen, moved, one_hot, read, restore
 from argrad.sample._race import Job, race, randomness
 from argrad.sample._terms import gradient, logs, pull_terms, traced
 from argrad.solvers.gumbel import GIVEN, MIDPOINT, RELAXED
@@ -64,7 +64,7 @@ def _sample(job: Job, given: Array, given_tau: Any, rng: Any, axis: int) -> Arra
     logits = backend.on_numpy(given)
     if logits is not None and not isinstance(tau, (float, int)):
         if backend.is_plain((tau,)):
-            is_learned = tau.requires_grad and job.kind != MIDPOINT
+            is_learned = tau.requires_grad
             tau = float(tau.item()) if tau.numel() == 1 else backend.to_numpy(tau).copy()
         else:
             logits = None
@@ -152,6 +152,8 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
             f"shape {given}. For the last axis, pass tau[..., None]."
         )
     tau = backend.cast(tau, logits.dtype)
+    if tau.shape[:-1] == logits.shape[:-1]:
+        logits, tau = backend.aligned((logits, tau), logits.ndim - 1)
     tau = backend.refuse(tau, ~((tau >= _COLDEST) & (tau <= _HOTTEST)).all(), f"Every {_TAU}.")
     return backend, logits, dtype, tau
 
@@ -185,4 +187,4 @@ def reinmax(logits: Array, tau: Any = 1.0, rng: Any = None, *, axis: int = -1) -
     The Jacobian is 2 J((D + softmax(logits / tau)) / 2) - J(softmax(logits)) / 2, where J(p) is
     that of a softmax with the value p. At tau = 1 it is unbiased for a quadratic function of D.
     """
-    return _REINMAX, logits, tau, rng, axis
+    return _REINMAX, logits, constant("tau", tau, " gumbel_rao can learn it."), rng, axis

@@ -15,4 +15,4 @@ def straight_through(hard: Array, soft: Array) -> Array:
     if dtype != hard.dtype:
         dtype = backend.float_dtype(soft)
     hard = backend.cast(backend.stop_gradient(hard), dtype)
-    return backend.through(hard, backend.cast(soft, dtype))
+    return backend.through(*backend.aligned((hard, backend.cast(soft, dtype)), hard.ndim))

@@ -26,6 +26,7 @@ class Status(IntEnum):
 
 
 STALLED = 7  # a kernel gave up and left its best solution; another solver takes over
+INTEGRALITY = 1e-3  # how far a label's integer may be from a whole number
 
 
 class Answer(NamedTuple):
