@@ -4,6 +4,7 @@ import os
 import threading
 from collections import Counter
 from contextlib import nullcontext
+from importlib.util import find_spec
 
 import backends
 import jax
@@ -17,6 +18,8 @@ from argrad._arrays._jax_gpu import JaxGpu
 from argrad._arrays._torch_gpu import TorchGpu
 from argrad.problems import Problem, _on_gpu
 
+if not find_spec("numba_cuda"):
+    pytest.skip("numba-cuda has no wheel for this platform", allow_module_level=True)
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # before anything imports numba.cuda
 numba.config.reload_config()
 _ONE_LAUNCH = threading.Lock()  # the simulator's limit

@@ -66,7 +66,7 @@ class Windows:
 
 
 class Arm:
-    """Debian's Python 3.11 under QEMU, with the instructions of a Graviton 2 or Raspberry Pi 5."""
+    """Debian's Python 3.11 under QEMU, with the instructions of a Graviton 2."""
 
     folder, wheels = HOME / "arm", "aarch64-manylinux_2_36"
     packages = folder / "usr/lib/python3/dist-packages"
@@ -77,10 +77,21 @@ class Arm:
     def create(self):
         options = "--variant=extract", "--arch=arm64", "--include=python3,libstdc++6,libgomp1"
         run("mmdebstrap", "--quiet", *options, "bookworm", self.folder)
+        self.describe_the_cpu()
         # Python takes this script for itself, so a test's subprocesses are emulated too.
         (script,) = self.python
         script.write_text(f'#!/bin/sh\nexec qemu-aarch64-static -0 "$0" "{script}3.11" "$@"\n')
         script.chmod(0o755)
+
+    def describe_the_cpu(self):
+        """QEMU would pass on the host's description, which LLVM ignores and torch crashes on."""
+        core = (
+            "processor\t: {}\nFeatures\t: fp asimd aes pmull sha1 sha2 crc32 atomics fphp asimdhp "
+            "asimdrdm lrcpc dcpop asimddp\nCPU implementer\t: 0x41\nCPU architecture: 8\n"
+            "CPU variant\t: 0x3\nCPU part\t: 0xd0c\nCPU revision\t: 1\n\n"
+        )
+        (self.folder / "proc").mkdir(exist_ok=True)
+        (self.folder / "proc/cpuinfo").write_text("".join(map(core.format, range(os.cpu_count()))))
 
 
 def prepare(platform):

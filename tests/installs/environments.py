@@ -171,7 +171,7 @@ class Installs:
         tools = "--group", f"{ROOT / 'pyproject.toml'}:test"
         self.install(*wanted, *tools, python=self.find_python(PYTHONS[-1]), caches="newest")
         self.use(*EXTRAS)
-        self.pytest("-m", "not gpu")  # numba-cuda needs an older Python and NumPy
+        self.pytest()
 
 
 def main():
