@@ -192,3 +192,20 @@ def test_bad_data_is_blamed_before_the_label(interface):
         interface.call(lambda *x: loss(*x, k=[1, 7]), c, c, w)
     found = interface.call(lambda *x: loss(*x, k=[1, 7], on_failure="nan"), c, c, w)
     np.testing.assert_array_equal(found, [0, np.nan])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("unit", [1e-4, 0.1, 1, 1e3])
+def test_a_solver_passes_its_own_check(dtype, unit):
+    """Small multiples of one unit often fill the capacity, up to rounding."""
+    rng = np.random.default_rng(0)
+    weights, capacity = (unit * rng.integers(1, 9, (60, 8))).astype(dtype), dtype(12 * unit)
+    c, sides = rng.random((60, 8)), np.full((60, 1), capacity)
+    for problem, data in [
+        (P.Knapsack(weights[0], capacity), {}),
+        (P.Knapsack(weights[0], capacity), {"weights": weights, "capacity": capacity}),
+        (cases.knapsack_milp(weights[0], capacity), {"rhs": sides}),
+        (P.MILP((weights[:1], 0, capacity), (0, 1), [0, 1] * 4, "max"), {}),
+    ]:
+        w = problem.solve(c, **data).astype(np.float32)
+        assert abs(ag.metrics.regret(problem, c, c, w, **data)).max() < 1e-6
