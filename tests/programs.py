@@ -93,7 +93,18 @@ def by_highs(program, costs):
     return _OWN_THREAD.submit(_by_highs, program, costs).result()
 
 
-def _by_highs(program, costs):
+def solution_by_highs(problem, costs):
+    return np.array(
+        _OWN_THREAD.submit(_run, as_program(problem), costs).result().getSolution().col_value
+    )
+
+
+def as_program(problem):
+    names = ("matrix", "row_lower", "row_upper", "lower", "upper", "integrality")
+    return Program(*(getattr(problem, name) for name in names))
+
+
+def _run(program, costs):
     highs, matrix = highspy.Highs(), sparse.csr_array(program.matrix)
     options = {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "mip_abs_gap": 0.0}
     options |= {"presolve": "off", "mip_heuristic_run_feasibility_jump": False, "time_limit": 5.0}
@@ -104,6 +115,11 @@ def _by_highs(program, costs):
         *(matrix.indptr, matrix.indices, matrix.data, program.integer.astype(np.int32)),
     )
     highs.run()
+    return highs
+
+
+def _by_highs(program, costs):
+    highs = _run(program, costs)
     ending = highs.modelStatusToString(highs.getModelStatus())
     if ending == "Optimal":
         return Status.OPTIMAL, highs.getObjectiveValue()

@@ -69,7 +69,7 @@ def test_a_big_m_does_not_let_a_closed_facility_serve():
 
 def test_a_model_that_highs_refuses_is_an_error():
     with pytest.raises(ag.SolverError, match="rescale any row"):
-        cases.on_highs(MILP(([[1, 1e18]], 1, inf), (0, 1))).solve([1, 1])
+        cases.on_highs(MILP(([[1, 1e40], [1e40, 1]], 1, inf), (0, 1))).solve([1, 1])
 
 
 def test_infeasible_wins_over_an_unbounded_relaxation():

@@ -32,19 +32,21 @@ def test_random_programs_agree_with_highs_at_any_scale(kind, mixed):
         assert tuple(info.status) == status, seed
         np.testing.assert_allclose(info.objectives, optima, 1e-6, 1e-6, err_msg=f"seed {seed}")
         own = problem._kernel.solve(costs * units).status[info.status != Status.UNBOUNDED]
-        bounded, stalled = bounded + len(own), stalled + np.count_nonzero(own == STALLED)
+        bounded, stalled = (
+            bounded + len(own),
+            stalled + np.isin(own, (STALLED, Status.FAILED)).sum(),
+        )
     assert stalled <= bounded / 100
-
-
-def as_program(problem):
-    names = ("matrix", "row_lower", "row_upper", "lower", "upper", "integrality")
-    return programs.Program(*(getattr(problem, name) for name in names))
 
 
 def build(family, *sizes, rows=4):
     model, draw = family(np.random.default_rng(0), *sizes)
     problem, costs = MILP(**model), draw(rows)
-    return problem, costs, [programs.by_highs(as_program(problem), row)[1] for row in costs]
+    return (
+        problem,
+        costs,
+        [programs.by_highs(programs.as_program(problem), row)[1] for row in costs],
+    )
 
 
 @pytest.mark.parametrize(

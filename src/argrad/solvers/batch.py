@@ -109,12 +109,17 @@ class Kernel:
 
 
 def call_once(
-    function: Callable[..., int], costs: Floats, data: Floats, table: Sequence[int], reals: Floats
+    function: Callable[..., int],
+    costs: Floats,
+    data: Floats,
+    table: Sequence[int],
+    reals: Floats,
+    deadline_at: int = 0,
 ) -> tuple[int, Floats]:
-    """The status and solution of a short solve, whose scratch space the caller wants to see."""
+    """The status and solution of one solve, whose scratch space the caller wants to see."""
     solution, never = np.zeros(len(costs)), np.array([2**63 - 1])
     arguments = (np.array(costs, float), data, np.array([table], np.uint32), solution, reals)
-    integers = np.array([never.ctypes.data])
+    integers = np.array([deadline_at or never.ctypes.data])
     return _call(c_address(function, *_KERNEL_TYPES), (*arguments, integers)), solution
 
 

@@ -1,24 +1,26 @@
 """Mixed-integer linear programs on HiGHS, with no gap unless asked, and every answer checked.
 
-HiGHS's tolerances are absolute, so rows and costs are rescaled by powers of two. An instance never
-starts from the one before it, so its answer does not depend on that.
+HiGHS's tolerances are absolute, so rows, variables and costs are rescaled by powers of two. An
+instance never starts from the one before it, so its answer does not depend on that.
 """
 
 import os
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
 
 from argrad.solvers.answers import STALLED, Answer, Answers, Floats, Status
+from argrad.solvers.linear.presolve import presolve
 from argrad.solvers.program import SAMPLE_SEED, TOLERANCE, Program
+from argrad.solvers.scaling import by_row, row_factors, rows_of_entries
 from argrad.solvers.threads import Cancellation, cancellation, for_each
 
 _COST_EXPONENT = 19  # the largest cost is scaled to just under 2**19
+_WIDE_RANGE = 1e5
 _HEADROOM = 100.0  # huge costs are first clipped to this many times those in play
 _DUAL, _PRIMAL = 1, 4  # values of simplex_strategy
 _OPTIONS = {
@@ -76,15 +78,31 @@ class Start(NamedTuple):
 _COLD = Start()
 
 
+def is_delicate(model: Program, costs: Floats) -> bool:
+    """Whether the tolerances of HiGHS, about 1e-6 of the largest numbers, could hide a step."""
+    if not model.integer.any():
+        return _range(model) > _WIDE_RANGE**2
+    costs = abs(costs[model.integer & (costs < np.inf)])
+    has_fine_costs = (costs > 1000 * _WIDE_RANGE).any() and (costs == np.floor(costs)).all()
+    bounds = np.nan_to_num(np.abs([model.lower, model.upper])[:, model.integer], posinf=0.0)
+    return bool(_range(model) > _WIDE_RANGE or has_fine_costs or bounds.max() > 1000 * _WIDE_RANGE)
+
+
+def _range(model: Program) -> float:
+    """The widest ratio of the numbers in a row. Its side counts for less, as it is a sum."""
+    entries = abs(model.matrix.data) * model.units[model.matrix.indices]
+    smallest, largest = (by_row(f, entries, model.matrix, 1) for f in (np.minimum, np.maximum))
+    sides = np.nan_to_num(np.abs([model.row_lower, model.row_upper]), posinf=0.0).max(axis=0)
+    return float((np.maximum(largest, sides / 100) / smallest).max(initial=1.0))
+
+
 def best_start(model: Program, direction: Floats, limits: Limits) -> Start:
     """The start of a linear program that takes fewest pivots on sample costs near `direction`.
 
     Presolve costs about as much again as the pivots after it, and so does a denser basis.
     """
     rng = np.random.default_rng(SAMPLE_SEED)
-    centre, sample = (
-        _scaled(direction * rng.uniform(1 - s, 1 + s, len(direction))) for s in (0.1, 0.5)
-    )
+    centre, sample = (direction * rng.uniform(1 - s, 1 + s, len(direction)) for s in (0.1, 0.5))
     highs = _run(model, centre, limits, _COLD, _TOLERANCES[0])
     if highs is None or highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         return _COLD
@@ -109,9 +127,7 @@ def minimize(model: Program, costs: Floats, limits: Limits, start: Start = _COLD
     """One instance. A variable that costs +inf is held at zero."""
     costs = costs.astype(np.float64)
     if (forbidden := costs == np.inf).any():
-        lower = np.where(forbidden, np.maximum(model.lower, 0.0), model.lower)
-        upper = np.where(forbidden, np.minimum(model.upper, 0.0), model.upper)
-        model, costs[forbidden] = replace(model, lower=lower, upper=upper), 0.0
+        model, costs[forbidden] = model.without(forbidden), 0.0
     answer = _checked(model, costs, limits, start)
     if answer.status == Status.UNBOUNDED:  # HiGHS may say so of a model that has no solution
         feasibility = _checked(model, np.zeros_like(costs), limits).status
@@ -139,36 +155,92 @@ def _refine(model: Program, costs: Floats, answer: Answer, limits: Limits) -> An
             headroom *= _HEADROOM
 
 
-def _scaled(costs: Floats) -> Any:
-    return np.ldexp(costs, _COST_EXPONENT - np.frexp(np.abs(costs).max())[1])
-
-
 def _checked(model: Program, costs: Floats, limits: Limits, start: Start = _COLD) -> Answer:
-    costs = _scaled(costs)
+    """Try the second settings if the first fail a check, or to confirm a delicate verdict."""
+    given, needs_both = model, False
+    if model.integer.any() and is_delicate(model, costs):
+        given = presolve(model)
+        needs_both = is_delicate(given, costs)
+    if given.is_crossed():
+        return Answer(Status.INFEASIBLE)
+    known = [x for x in (start.solution,) if x is not None and model.contains(x)]
+    answers: list[Answer] = []
     for tolerances in _TOLERANCES:
-        highs, start = _run(model, costs, limits, start, tolerances), _COLD
-        if highs is None:
-            complaint = "HiGHS refuses the model; rescale any row whose entries span 1e15 or more"
+        answer = _attempt(model, given, costs, limits, start, tolerances)
+        if answer.status in (Status.TIME_LIMIT, Status.WITHIN_GAP):
+            return answer
+        known += [] if answer.solution is None else [answer.solution]
+        answers = [each for each in (*answers, answer) if _stands(each, model, costs, known)]
+        if answers and not needs_both:
             break
-        status, info = _ENDINGS.get(highs.getModelStatus(), Status.FAILED), highs.getInfo()
-        if status in (Status.INFEASIBLE, Status.UNBOUNDED):
-            return Answer(status)
-        if status == Status.FAILED:
-            complaint = f"HiGHS ended with {highs.modelStatusToString(highs.getModelStatus())!r}"
-            continue
-        raw = np.array(highs.getSolution().col_value)
-        x = np.clip(np.where(model.integer, np.round(raw), raw), model.lower, model.upper) + 0.0
-        feasible = info.primal_solution_status > 0 and model.admits(x)
-        bound = info.mip_dual_bound if model.integer.any() else -np.inf
-        gap = max(costs @ x - bound, 0.0) / abs(costs @ x) if costs @ x else np.inf
-        if status == Status.TIME_LIMIT:
-            return Answer(status, x, gap) if feasible else Answer(status)
-        # Nearly whole numbers can promise more than their rounding gives, and so prune the optimum.
-        if feasible and costs @ (x - raw) <= TOLERANCE * (np.abs(costs) @ np.abs(x) + 2**10):
-            is_short = limits.gap and TOLERANCE < gap < np.inf
-            return Answer(Status.WITHIN_GAP, x, gap) if is_short else Answer(status, x)
-        complaint = "the answer of HiGHS fails the check; rescale the model's largest numbers"
+        start = Start(solution=known[-1] if known else None, presolve=not needs_both)
+    complaint = ArithmeticError("HiGHS missed a solution; rescale the model's largest numbers")
+    return answers[0] if answers else Answer(Status.FAILED, cause=answer.cause or complaint)
+
+
+def _stands(answer: Answer, model: Program, costs: Floats, known: list[Floats]) -> bool:
+    """Whether none of the known solutions refutes it."""
+    if answer.status == Status.OPTIMAL and (x := answer.solution) is not None:
+        return all(costs @ (x - other) <= _least_gain(model, costs, x) for other in known)
+    return answer.status == Status.UNBOUNDED or (answer.status == Status.INFEASIBLE and not known)
+
+
+def _least_gain(model: Program, costs: Floats, x: Floats) -> float:
+    is_whole = (model.integer & (costs == np.floor(costs)) & (abs(costs) < 2**53)) | (costs == 0)
+    typical = abs(costs * model.units).max() / 512
+    return 0.5 if is_whole.all() else float(TOLERANCE * (abs(costs) @ abs(x) + typical))
+
+
+def _attempt(
+    model: Program,
+    given: Program,
+    costs: Floats,
+    limits: Limits,
+    start: Start,
+    tolerances: dict[str, float],
+) -> Answer:
+    """Solve `given`, which has the solutions of `model`, and check the answer against that."""
+    highs = _run(given, costs, limits, start, tolerances)
+    if highs is None:
+        return _failure("HiGHS refuses the model; rescale any row whose entries span 1e15 or more")
+    status, info = _ENDINGS.get(highs.getModelStatus(), Status.FAILED), highs.getInfo()
+    if status == Status.INFEASIBLE and given.integer.any() and _range(given) > 1000 * _WIDE_RANGE:
+        return _failure("HiGHS finds no solution, but may miss one; rescale the largest numbers")
+    if status in (Status.INFEASIBLE, Status.UNBOUNDED):
+        return Answer(status)
+    if status == Status.FAILED:
+        return _failure(f"HiGHS ended with {highs.modelStatusToString(highs.getModelStatus())!r}")
+    has_solution, is_mixed = info.primal_solution_status > 0, model.integer.any()
+    bound = info.mip_dual_bound / _cost_factor(costs * _units(given)) if is_mixed else -np.inf
+    raw = np.array(highs.getSolution().col_value) * _units(given)
+    x = np.clip(np.where(model.integer, np.round(raw), raw), model.lower, model.upper) + 0.0
+    feasible = has_solution and model.contains(x)
+    if has_solution and is_mixed and not (feasible or model.integer.all()):
+        refitted = _checked(model.with_integers_at(x), costs, Limits()).solution
+        x = x if refitted is None else refitted
+        feasible = model.contains(x)
+    gap = max(costs @ x - bound, 0.0) / abs(costs @ x) if costs @ x else np.inf
+    if status == Status.TIME_LIMIT:
+        return Answer(status, x, gap) if feasible else Answer(status)
+    # Nearly whole numbers can promise more than their rounding gives, and so prune the optimum.
+    if feasible and costs @ (x - raw) <= _least_gain(model, costs, x):
+        is_short = limits.gap and TOLERANCE < gap < np.inf
+        return Answer(Status.WITHIN_GAP, x, gap) if is_short else Answer(status, x)
+    failure = _failure("the answer of HiGHS fails the check; rescale the model's largest numbers")
+    return failure._replace(solution=x if feasible else None)
+
+
+def _failure(complaint: str) -> Answer:
     return Answer(Status.FAILED, cause=ArithmeticError(complaint))
+
+
+def _units(model: Program) -> Floats:
+    """In which HiGHS gets the variables. It copes with those that are only a little off."""
+    return model.units if (abs(np.log2(model.units)) > 7).any() else np.ones(len(model.units))
+
+
+def _cost_factor(costs: Floats) -> float:
+    return float(np.ldexp(1.0, min(_COST_EXPONENT - np.frexp(np.abs(costs).max())[1], 1000)))
 
 
 def _handle(timed: bool) -> Any:
@@ -183,7 +255,12 @@ def _handle(timed: bool) -> Any:
 def _run(
     model: Program, costs: Floats, limits: Limits, start: Start, tolerances: dict[str, float]
 ) -> Any:
-    highs, matrix = _handle(timed=limits.deadline < np.inf), model.matrix
+    highs, matrix, units = _handle(timed=limits.deadline < np.inf), model.matrix, _units(model)
+    entries, factor, costs = matrix.data, np.ones(matrix.shape[0]), costs * units
+    if (units != 1).any():
+        entries = entries * units[matrix.indices]
+        factor = row_factors(entries, matrix)
+        entries *= factor[rows_of_entries(matrix)]
     options = {
         **tolerances,
         "time_limit": max(limits.deadline - time.monotonic(), 0.0),
@@ -199,20 +276,21 @@ def _run(
     passed = highs.passModel(
         *(len(costs), matrix.shape[0], matrix.nnz),
         *(highspy.MatrixFormat.kRowwise, highspy.ObjSense.kMinimize, 0.0),
-        *(costs, model.lower, model.upper, model.row_lower, model.row_upper),
-        *(matrix.indptr, matrix.indices, matrix.data, model.integer.astype(np.int32)),
+        *(costs * _cost_factor(costs), model.lower / units, model.upper / units),
+        *(model.row_lower * factor, model.row_upper * factor),
+        *(matrix.indptr, matrix.indices, entries, model.integer.astype(np.int32)),
     )
     if passed == highspy.HighsStatus.kError:
         return None
     if start.basis is not None:
         highs.setBasis(start.basis)
     if start.solution is not None:
-        highs.setSolution(len(costs), np.arange(len(costs)), start.solution.astype(np.float64))
+        highs.setSolution(len(costs), np.arange(len(costs)), start.solution / units)
     # A running HiGHS keeps reading its time limit; callbacks would take the GIL at every pivot.
     with (cancellation() or Cancellation()).through(
         lambda: highs.setOptionValue("time_limit", 0.0)
     ):
         highs.run()
     if start.otherwise and highs.getModelStatus() == highspy.HighsModelStatus.kIterationLimit:
-        return _run(model, costs, limits, start.otherwise, tolerances)
+        return _run(model, costs / units, limits, start.otherwise, tolerances)
     return highs

@@ -49,6 +49,9 @@ class TourSolver:
             **sizes,
             integer=np.ones(m),
             scale=np.ones(m),
+            units=np.ones(m),
+            floor=np.zeros(n),
+            exact_below=np.full(n, 2.0**53),
             rows=rows,
             checked=n,
             required=n,
@@ -70,9 +73,10 @@ class TourSolver:
 
     def solve(self, costs: Floats) -> Answers:
         answers = self.kernel.solve(costs)
-        if not answers.all_optimal and STALLED in answers.status:
+        if not answers.all_optimal:
             from argrad.solvers import highs
 
+            answers.status[answers.status == Status.FAILED] = STALLED
             highs.finish_stalled(lambda row: self._on_highs(costs[row]), answers)
         return answers
 
@@ -84,12 +88,13 @@ class TourSolver:
         from argrad.solvers import highs
         from argrad.solvers.program import Program
 
-        n, m = self._n, len(costs)
+        n, m, costs = self._n, len(costs), costs.astype(np.float64)
+        _drop_offset(costs)
         matrix = sparse.csr_array((np.ones(2 * m), self._touching, np.arange(n + 1) * (n - 1)))
         while True:
             two = np.full(matrix.shape[0], 2.0)
             upper = np.where(np.arange(len(two)) < n, two, np.inf)
-            program = Program(matrix, two, upper, np.zeros(m), np.ones(m), np.ones(m, bool))
+            program = Program.scaled(matrix, two, upper, np.zeros(m), np.ones(m), np.ones(m, bool))
             answer = highs.minimize(program, costs, highs.Limits())
             if answer.solution is None:
                 return answer
@@ -228,6 +233,17 @@ def _add_tour_cuts(address: int) -> int:
 
 
 @compiled
+def _drop_offset(costs: Floats) -> None:
+    """Every tour has n edges, so it pays any common part. Within a factor of 2 this is exact."""
+    least, most = np.inf, -np.inf
+    for cost in costs:
+        least, most = min(least, cost), max(most, cost if cost < np.inf else -np.inf)
+    offset = least if least > 0 else most
+    if 0 <= most - least <= abs(offset) and least * most > 0:
+        costs -= offset
+
+
+@compiled
 def _first_tour(job: Job, costs: Floats, x: Reals, deadline_at: int) -> bool:
     """Write a good tour to x, and mark its edges and the nearest. False if it is forbidden."""
     n, largest = job.rows.count, 1e-300
@@ -263,6 +279,7 @@ def _best_tour(
 ) -> int:
     job = new_job(table, data, reals, integers[-1])
     lp, first = LP(job.stack), Reals(x.ctypes.data)
+    _drop_offset(costs)
     allowed = _first_tour(job, costs, first, integers[-1])
     if is_past(integers[-1]):  # a first tour that was cut short could settle a tie another way
         return STALLED

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -154,7 +154,7 @@ class Search:
         table, sizes = np.zeros(((wanted + 1) * self._resources, WIDTH)), np.zeros(wanted, np.int64)
         log = {"table": table, "sizes": sizes, "wanted": wanted, "spacing": spacing}
         rule = _Rule.pack(weights=weights, items=self._items, **log)
-        known = {} if start is None else {"incumbents": start, "incumbent_count": 1}
+        known: dict[str, Any] = {} if start is None else {"incumbents": start, "incumbent_count": 1}
         began = busy_ns()
         status, x, job, _ = self._prepared.search_once(
             -self._values, rule_data=rule.address, cut_rounds=0, one_pass=True, **known

@@ -4,24 +4,29 @@ Add up a chain of rows so that the variable between each two cancels. An inflow 
 switch y to be on can carry no more than the demand so far, D, and what flows out:
 
     sum of (x - D y) over any inflows <= sum of the outflows
+
+All those variables are measured up from a bound, so a smaller coefficient is safe. Each is shaded
+by more than its rounding, and so are D and the side.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from argrad._native import step
-from argrad.solvers.linear.state import LP, store_cut
+from argrad.solvers.linear.state import EPSILON, LP, store_cut
 from argrad.solvers.linear.tableau import add_row
 from argrad.solvers.memory import clear
 from argrad.solvers.program import Program
+from argrad.solvers.scaling import rows_of_entries
 
 _LONGEST = 40
+_SHADE = 2.0**-46  # covers two roundings for each row of the longest chain
 _LEAST_VIOLATION = 1e-3  # beside the largest entry
 
 
 def find_network(program: Program) -> NDArray[np.int64] | None:
     """For each variable: the row that switches it off, and two equations that it links; or -1."""
-    a, j, i = program.matrix.data, program.matrix.indices, program.row_of_entry
+    a, j, i = program.matrix.data, program.matrix.indices, rows_of_entries(program.matrix)
     network = np.full((len(program.lower), 3), -1)
     is_flow = ~program.integer[j]
     is_pair = (np.diff(program.matrix.indptr)[i] == 2) & (np.bincount(i, is_flow)[i] == 1)
@@ -50,22 +55,29 @@ def _switch(lp: LP, j: int) -> int:
 
 
 @step
+def _add_up(total: float, product: float) -> float:
+    """At least the true sum, though the product was rounded once or twice."""
+    return total + product + 4 * EPSILON * (abs(total) + abs(product)) * (product != 0)
+
+
+@step
 def _follow(lp: LP, i: int, factor: float, write: bool) -> tuple[float, float]:
     """The violation and upper side of the cut that starts with this multiple of row i."""
     job, rows, network, first = lp.job, lp.job.rows, lp.job.model.network, lp.job.model.first
     x, cut, came_by, demand, violation, side = job.x, job.vector, -1, 0.0, 0.0, 0.0
     for _ in range(_LONGEST):
-        demand += factor * (rows.upper[i] if factor > 0 else rows.lower[i])
+        demand = _add_up(demand, factor * (rows.upper[i] if factor > 0 else rows.lower[i]))
         link, linked, carried = -1, 0.0, 1e-6
         for e in range(rows.start[i], rows.start[i + 1]):
             j, a = rows.index[e], factor * rows.entry[e]
             if j == came_by:
                 continue
             at_upper = a < 0 and x[j] == lp.upper[j]
-            demand -= a * (lp.upper[j] if at_upper else lp.lower[j])
+            demand = _add_up(demand, -a * (lp.upper[j] if at_upper else lp.lower[j]))
             if a < 0 and not at_upper:
-                violation, side = violation + a * (x[j] - lp.lower[j]), side + a * lp.lower[j]
-                cut[j] += a * write
+                violation += a * (x[j] - lp.lower[j])
+                side = _add_up(side, a * lp.lower[j] + 3 * _SHADE * abs(a * lp.lower[j]))
+                cut[j] += a * (1 + _SHADE) * write
             elif network[3 * j + 1] >= 0 and a * (x[j] - lp.lower[j]) > carried:
                 link, linked, carried = j, a, a * (x[j] - lp.lower[j])
         if not abs(demand) < np.inf:
@@ -75,15 +87,17 @@ def _follow(lp: LP, i: int, factor: float, write: bool) -> tuple[float, float]:
             y = _switch(lp, j) if a * x[j] > 0 and a > 0 else -1
             if y >= 0 and a * x[j] > max(demand, 0.0) * x[y] + 1e-9:
                 violation += a * x[j] - max(demand, 0.0) * x[y]
-                cut[j] += a * write
-                cut[y] -= max(demand, 0.0) * write
+                cut[j] += a * (1 - _SHADE) * write
+                cut[y] -= max(demand, 0.0) * (1 + _SHADE) * write
         job.work += 8 * (rows.start[i + 1] - rows.start[i])
         if link < 0 or first + network[3 * link + 1] != i != first + network[3 * link + 2]:
             break
         i = 2 * first + network[3 * link + 1] + network[3 * link + 2] - i
-        demand, came_by = demand + linked * lp.lower[link], link
+        shift, came_by = linked * lp.lower[link], link
+        demand = _add_up(demand, shift + _SHADE * abs(shift))
         for e in range(rows.start[i], rows.start[i + 1]):
-            factor = -linked / rows.entry[e] if rows.index[e] == link else factor
+            if rows.index[e] == link:  # what is left of the link must not be an outflow
+                factor = -linked / rows.entry[e] * (1 - 4 * EPSILON)
     return violation, side
 
 
@@ -100,8 +114,6 @@ def add_path_cuts(address: int) -> int:
         for j in range(job.n):
             largest, smallest = max(largest, abs(cut[j])), min(smallest, abs(cut[j]) or np.inf)
         if violation > _LEAST_VIOLATION * largest and smallest > 1e-6 * largest:
-            for j in range(job.n):
-                cut[j] /= largest
-            added += add_row(lp, store_cut(job, cut, -np.inf, side / largest, np.float64(0)))
+            added += add_row(lp, store_cut(job, cut, -np.inf, side, np.float64(0)))
         job.work += 4 * job.n
     return added

@@ -5,14 +5,16 @@ import math
 import numpy as np
 
 from argrad._native import step
-from argrad.solvers.answers import STALLED, Floats
-from argrad.solvers.linear.proofs import cost_beyond
-from argrad.solvers.linear.simplex import INFEASIBLE, OPTIMAL
-from argrad.solvers.linear.state import LP, Job, new_lp
+from argrad.solvers.answers import Floats
+from argrad.solvers.linear.proofs import cost_beyond, magnitude
+from argrad.solvers.linear.simplex import FAILED, INFEASIBLE, OPTIMAL
+from argrad.solvers.linear.state import FEASIBLE, LP, Job, new_lp
 from argrad.solvers.linear.tableau import locate, rebuild
 from argrad.solvers.memory import Reals, copy
 
-_GAP = 1e-10  # relative to the costs in play
+_INTEGER_GAP, _GAP = 1e-12, 1e-9  # relative to the costs in play
+_LEAST_GAP = 1e-11  # relative to a typical cost
+_OF_GRAIN = 1 - 2.0**-7  # a gain of less than a grain is none
 
 
 @step
@@ -21,7 +23,7 @@ def slack_basis(job: Job) -> bool:
     lp = LP(job.stack)
     if not new_lp(job, job.stack, 0):
         return False
-    lp.rows, lp.depth, lp.pending, lp.branch = 0, 0, 0, -1
+    lp.rows, lp.depth, lp.pending, lp.branch, lp.feasible = 0, 0, 0, -1, FEASIBLE
     copy(lp.lower, job.bounds, 2 * job.n)
     locate(lp)
     for j in range(job.n):
@@ -37,12 +39,6 @@ def unload(job: Job, x: Floats) -> None:
 
 
 @step
-def crossed(lower: float, upper: float) -> int:
-    """The status for bounds in the wrong order, which rounding may explain."""
-    return INFEASIBLE if lower - upper > 1e-6 * (1 + abs(lower)) else STALLED
-
-
-@step
 def load_costs(lp: LP, costs: Floats) -> int:
     """Scale the costs into the job, and hold at 0 what they forbid. OPTIMAL if all is well."""
     job, model = lp.job, lp.job.model
@@ -52,7 +48,7 @@ def load_costs(lp: LP, costs: Floats) -> int:
         if cost == np.inf:
             cost, lp.lower[j], lp.upper[j] = 0.0, max(lp.lower[j], 0.0), min(lp.upper[j], 0.0)
         if lp.lower[j] > lp.upper[j]:
-            return crossed(lp.lower[j], lp.upper[j])
+            return INFEASIBLE
         job.costs[j] = cost = cost * model.scale[j] * (lp.lower[j] < lp.upper[j])
         if cost != 0:
             count, inverses, largest = count + 1, inverses + 1 / abs(cost), max(largest, abs(cost))
@@ -60,31 +56,38 @@ def load_costs(lp: LP, costs: Floats) -> int:
     # A harmonic mean takes no notice of a few huge costs.
     factor = math.ldexp(1.0, math.frexp(inverses / count)[1]) if count else 1.0
     if not (inverses < np.inf and largest * factor < 1e100):
-        return STALLED
+        return FAILED
     for j in range(job.n):
         job.costs[j] *= factor
-    job.grain = factor * whole
+    job.grain, job.is_exact = factor * whole, whole and 0 < largest < 2**53
     return OPTIMAL
 
 
 @step
-def tolerance_at(job: Job, x: Reals) -> float:
+def _tolerance_at(job: Job, x: Reals) -> float:
     """A variable that rests where its cost wants it cannot excuse an error in the others."""
-    costs, total = job.costs, 1.0
+    costs, total, gap = job.costs, 0.0, _INTEGER_GAP
     for j in range(job.n):
         total += abs(costs[j] * x[j]) * (x[j] != job.bounds[j + job.n * (costs[j] < 0)])
-    return _GAP * total
+        gap = _GAP if costs[j] != 0 and not job.model.integer[j] else gap
+    return gap * total + _LEAST_GAP * (10 * magnitude(job, x) or 1.0)
+
+
+@step
+def keep(job: Job, x: Reals) -> None:
+    """Make a feasible point the best so far."""
+    gain = cost_beyond(job, job.best, x) if job.has_best else np.inf
+    copy(job.best, x, job.n)
+    objective = 0.0
+    for j in range(job.n):
+        objective += job.costs[j] * x[j]
+    job.least_gain = max(job.grain * _OF_GRAIN, 0.0 if job.is_exact else _tolerance_at(job, x))
+    job.has_best, job.ambition = True, max(job.ambition - gain, 0.0)
+    job.cutoff = objective - job.least_gain - job.ambition
 
 
 @step
 def offer(job: Job, x: Reals) -> None:
-    """Keep a feasible point if it is the best so far."""
-    gain = cost_beyond(job, job.best, x) if job.has_best else np.inf
-    if gain > 0:
-        copy(job.best, x, job.n)
-        tolerance, objective = tolerance_at(job, x), 0.0
-        for j in range(job.n):
-            objective += job.costs[j] * x[j]
-        job.has_best, job.least_gain = True, max(tolerance, job.grain - tolerance)
-        job.ambition = max(job.ambition - gain, 0.0)
-        job.cutoff = objective - job.least_gain - job.ambition
+    """Keep a feasible point if it is surely better than the best."""
+    if not job.has_best or cost_beyond(job, x, job.best) < 0:
+        keep(job, x)

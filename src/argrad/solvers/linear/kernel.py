@@ -4,10 +4,10 @@ import numpy as np
 
 from argrad._native import step
 from argrad.solvers.answers import STALLED, Floats, Integers
-from argrad.solvers.linear.job import crossed, load_costs, offer, slack_basis, unload
+from argrad.solvers.linear.job import load_costs, offer, slack_basis, unload
 from argrad.solvers.linear.node import DOUBT
 from argrad.solvers.linear.search import cut_root, search
-from argrad.solvers.linear.simplex import OPTIMAL, leaving_row, make_dual_feasible
+from argrad.solvers.linear.simplex import INFEASIBLE, OPTIMAL, leaving_row, make_dual_feasible
 from argrad.solvers.linear.state import LP, TOO_SLOW, Job, Model, clone, new_job
 from argrad.solvers.linear.tableau import drop_loose_rows, reload
 from argrad.solvers.memory import clear, copy
@@ -46,7 +46,7 @@ def _solve(job: Job, costs: Floats) -> int:
     model, lp = job.model, LP(job.stack)
     for i in range(model.required):
         if job.rows.lower[i] > job.rows.upper[i]:
-            return crossed(job.rows.lower[i], job.rows.upper[i])
+            return INFEASIBLE
     start = _nearest_start(model, costs)
     if model.starts[start] == TOO_SLOW:
         return STALLED
@@ -78,7 +78,7 @@ def _solve(job: Job, costs: Floats) -> int:
 def branch_and_cut(
     costs: Floats, data: Floats, table: Integers, x: Floats, reals: Floats, integers: Integers
 ) -> int:
-    """If it stalls, x is its best solution, or NaN."""
+    """FAILED if it cannot prove its answer. If out of work, x is its best solution, or NaN."""
     job = new_job(table, data, reals, integers[-1])
     status = _solve(job, costs)
     unload(job, x)

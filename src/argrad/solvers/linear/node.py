@@ -1,13 +1,14 @@
 """What becomes of one node. Only a proof closes it.
 
-If a proof fails, the tableau is rebuilt; if it fails again, the node is in doubt.
+If a proof fails, the tableau is rebuilt, and then solved to another tolerance. If the proof still
+fails, the node is in doubt.
 """
 
 import numpy as np
 
 from argrad._native import is_past, step
 from argrad.solvers.linear.branching import learn
-from argrad.solvers.linear.job import offer, tolerance_at
+from argrad.solvers.linear.job import offer
 from argrad.solvers.linear.proofs import cost_beyond, duality_gap, meets_rows, proves_infeasible
 from argrad.solvers.linear.simplex import (
     CUT_OFF,
@@ -17,7 +18,7 @@ from argrad.solvers.linear.simplex import (
     make_dual_feasible,
     solve,
 )
-from argrad.solvers.linear.state import ABSENT, LP, WHOLE
+from argrad.solvers.linear.state import ABSENT, EPSILON, FEASIBLE, LP, STRICT, Job, tolerance
 from argrad.solvers.linear.tableau import (
     drop_fixed_columns,
     drop_loose_rows,
@@ -28,34 +29,42 @@ from argrad.solvers.linear.tableau import (
 )
 from argrad.solvers.memory import clear
 
-CLOSED, OPEN, DOUBT, _NARROW = range(4)
+CLOSED, OPEN, DOUBT, _NARROW, _AGAIN = range(5)
 
 
 @step
-def _accept(lp: LP, gap: float) -> int:
-    """Close a node whose x is whole, if x, rounded, is feasible and as good as the bound."""
+def _room(job: Job, gap: float) -> float:
+    """By how much the located LP may hold a gain that counts."""
+    if not job.has_best:
+        return np.inf
+    return (gap + cost_beyond(job, job.best, job.x)) - (job.least_gain + job.ambition)
+
+
+@step
+def _offer_rounded(lp: LP) -> None:
+    """The located x, which is nearly whole, if it is feasible once it is quite so."""
     job, x = lp.job, lp.job.vector
     for j in range(job.n):
         value = np.rint(job.x[j]) if job.model.integer[j] else job.x[j]
-        near = 1e-13 * (1 + abs(value))
-        value = lp.lower[j] if value < lp.lower[j] + near else value
+        near = 0.0 if job.model.integer[j] else 1e-13 * (1 + abs(value))
+        value = lp.lower[j] if value < lp.lower[j] + near else value * (abs(value) >= near)
         x[j] = lp.upper[j] if value > lp.upper[j] - near else value
-    if not meets_rows(job, x):
-        return DOUBT
-    offer(job, x)
-    return CLOSED if gap + cost_beyond(job, x, job.x) <= tolerance_at(job, x) else DOUBT
+        if abs(value) >= 2**53 and job.model.integer[j]:
+            return
+    if meets_rows(job, x):
+        offer(job, x)
 
 
 @step
 def _fix_by_reduced_cost(lp: LP, room: float) -> None:
     job = lp.job
     for j in range(job.n):
-        d, lower, upper = job.reduced[j], lp.lower[j], lp.upper[j]
-        if job.model.integer[j] and abs(d) * (upper - lower) > room:
-            steps = np.floor(room / abs(d) * (1 + 1e-9))
-            if job.x[j] == lower and d > 0:
+        d, lower, upper = abs(job.reduced[j]) - EPSILON * job.errors[j], lp.lower[j], lp.upper[j]
+        if job.model.integer[j] and d * (upper - lower) > room:
+            steps = np.floor(room / d * (1 + 1e-9))
+            if job.x[j] == lower and job.reduced[j] > 0:
                 set_bounds(lp, j, job.place[j], lower, min(upper, lower + steps))
-            elif job.x[j] == upper and d < 0:
+            elif job.x[j] == upper and job.reduced[j] < 0:
                 set_bounds(lp, j, job.place[j], max(lower, upper - steps), upper)
 
 
@@ -77,14 +86,18 @@ def _judge(lp: LP, status: int) -> int:
     if status != OPTIMAL:
         locate(lp)
     if status == INFEASIBLE:
-        if proves_infeasible(lp, leaving_row(lp)):
+        r = leaving_row(lp)
+        if proves_infeasible(lp, r):
             return CLOSED
+        nearest = min(max(lp.value[r], lp.least[r]), lp.most[r])
+        if abs(lp.value[r] - nearest) < tolerance(FEASIBLE, nearest):
+            lp.value[r] = nearest  # under the strict tolerance, noise can look like infeasibility
+            return _AGAIN
         return _NARROW if lp.depth == 0 and _mark_columns(lp, -1e-9) else DOUBT
     if status != OPTIMAL and status != CUT_OFF:
         return DOUBT
     gap = duality_gap(lp)
-    wanted = job.least_gain + job.ambition
-    room = gap - cost_beyond(job, job.x, job.best) - wanted if job.has_best else np.inf
+    room = _room(job, gap)
     if room <= 0:
         return CLOSED
     if lp.depth == 0 and _mark_columns(lp, -1e-11):
@@ -93,24 +106,33 @@ def _judge(lp: LP, status: int) -> int:
         return DOUBT
     _list_fractional(lp)
     if not job.choices:
-        return _accept(lp, gap)
-    if not job.model.root_only:  # whose cuts must hold for any costs
+        _offer_rounded(lp)
+        if _room(job, gap) <= 0:
+            return CLOSED
+    elif not job.model.root_only:  # whose cuts must hold for any costs
         _fix_by_reduced_cost(lp, room)
-    return _NARROW if lp.depth == 0 and _mark_columns(lp, np.inf) else OPEN
+    if lp.depth == 0 and _mark_columns(lp, np.inf):
+        return _NARROW
+    return OPEN if job.choices else DOUBT
 
 
 def examine(address: int) -> int:
     """Solve a node's LP, and find it CLOSED, OPEN or in DOUBT."""
     lp = LP(address)
-    job, cutoff, doubts = lp.job, lp.job.cutoff, 0
+    job, cutoff, doubts, noises = lp.job, lp.job.cutoff, 0, 0
     while True:
         status = solve(lp, cutoff)
         learn(lp, status)
         verdict = _judge(lp, status)
-        if verdict == DOUBT:
+        if verdict == _AGAIN and noises < lp.rows:
+            noises += 1
+            continue
+        if verdict in (DOUBT, _AGAIN):
             doubts, cutoff = doubts + 1, np.inf
             if doubts > 2 or job.work > job.work_limit or is_past(job.deadline_at):
                 return DOUBT
+            if doubts == 2:
+                lp.feasible = STRICT if lp.feasible == FEASIBLE else FEASIBLE
             clear(job.marks, job.n)
         elif verdict != _NARROW:
             return verdict
@@ -126,7 +148,11 @@ def _list_fractional(lp: LP) -> None:
     job.choices = 0
     for r in range(lp.rows):
         j, value = lp.basic[r], min(max(lp.value[r], lp.least[r]), lp.most[r])
-        if j < job.n and job.model.integer[j] and abs(value - np.rint(value)) > WHOLE:
+        if (
+            j < job.n
+            and job.model.integer[j]
+            and abs(value - np.rint(value)) > 2 * tolerance(lp.feasible, value)
+        ):
             job.fractional[job.choices] = r
             job.choices += 1
 

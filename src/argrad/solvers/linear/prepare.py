@@ -16,11 +16,13 @@ from argrad._native import c_address
 from argrad.solvers.answers import Floats, Status
 from argrad.solvers.batch import Kernel, call_once
 from argrad.solvers.linear import flow_paths, presolve
+from argrad.solvers.linear.branching import pseudocosts
 from argrad.solvers.linear.kernel import branch_and_cut
 from argrad.solvers.linear.node import examine
 from argrad.solvers.linear.state import LP, TOO_SLOW, Job, Model, Rows, words_needed
 from argrad.solvers.memory import Packed, read_array
 from argrad.solvers.program import SAMPLE_SEED, Program
+from argrad.solvers.scaling import by_row, rows_of_entries
 
 _LARGEST_TABLEAU = 2_000_000
 _LARGEST_STACK = 40_000_000  # words, of which a search touches what it needs
@@ -70,17 +72,19 @@ class Preparation:
         directions: list[Floats],
         varying: bool,
         work: Floats,
-        rule: Callable[[int], int],
+        rule: Callable[[int], int] | None = None,
     ) -> None:
         """`directions` are costs to prepare for. `work` is a solve's sure and earned allowance."""
         reduced = program if varying else presolve.presolve(program)
-        row_scale, self._scale = presolve.scales(reduced)
+        self.scale = reduced.units
+        entries = abs(reduced.matrix.data) * self.scale[reduced.matrix.indices]
+        row_scale = np.ldexp(1.0, 1 - np.frexp(by_row(np.maximum, entries, reduced.matrix, 1))[1])
         (m, n), checked = reduced.matrix.shape, len(program.row_lower)
         self._row_scale = np.concatenate([np.ones(checked), row_scale])
-        rows = sparse.vstack([program.matrix, reduced.matrix], format="csr")
-        self._matrix = sparse.csr_array(rows * self._row_scale[:, None] * self._scale)
-        self._spacing = np.concatenate([np.zeros(checked), presolve.spacing(reduced) * row_scale])
-        self._bounds = np.stack([reduced.lower, reduced.upper]) / self._scale
+        self._matrix = rows = sparse.vstack([program.matrix, reduced.matrix], format="csr")
+        rows.data *= self._row_scale[rows_of_entries(rows)] * self.scale[rows.indices]
+        self._spacing = np.concatenate([np.zeros(checked), reduced.spacing * row_scale])
+        self._bounds = np.stack([reduced.lower, reduced.upper]) / self.scale
         sides = np.hstack([(p.row_lower, p.row_upper) for p in (program, reduced)])
         self._sides = sides * self._row_scale
         is_mixed = bool(program.integer.any())
@@ -93,13 +97,16 @@ class Preparation:
         }
         self._fields = {
             "integer": program.integer,
-            "scale": self._scale,
+            "scale": self.scale,
+            "units": np.minimum(program.units, 1.0),
+            "floor": program.floor,
+            "exact_below": program.exact_below,
             "checked": checked,
             "first": checked,
             "required": checked + m,
             "least_work": work[0],
             "examine": c_address(examine, types.int64),
-            "rule": c_address(rule, types.int64),
+            "rule": c_address(rule or pseudocosts, types.int64),
             "cut_rounds": _CUT_ROUNDS,
         }
         if (network := flow_paths.find_network(reduced)) is not None:
@@ -112,8 +119,8 @@ class Preparation:
         self._words = self._root_words + is_mixed * stack
 
         self._rng, self._work_left = np.random.default_rng(SAMPLE_SEED), 3 * work[0]
-        self._starts = [self._best_start(direction) for direction in directions]
-        if is_mixed and not varying:
+        self._starts = [self._best_start(way) for way in directions] or [_Start(np.zeros(n))]
+        if is_mixed and directions and not varying:
             self._learn(directions)
         model = self._model(earned_work=work[1])
         self.kernel = Kernel(
@@ -128,11 +135,11 @@ class Preparation:
     def data(self, own: Program) -> Floats:
         """The kernel's, for a program with a row of bounds for each instance. If `varying`."""
         sides = [np.hstack([x, x]) * self._row_scale for x in (own.row_lower, own.row_upper)]
-        return np.hstack([own.lower / self._scale, own.upper / self._scale, *sides])
+        return np.hstack([own.lower / self.scale, own.upper / self.scale, *sides])
 
-    def search_once(self, costs: Floats, **changes: Any) -> _Trial:
+    def search_once(self, costs: Floats, deadline_at: int = 0, **changes: Any) -> _Trial:
         """With these fields of the `Model` changed. The trial's `job` has the counts."""
-        return self._try(self._model(**changes), costs, self._words)
+        return self._try(self._model(**changes), costs, self._words, deadline_at)
 
     def _data(self) -> Floats:
         return np.concatenate([self._bounds.ravel(), self._sides.ravel()])
@@ -155,9 +162,11 @@ class Preparation:
             primal_first=[start.primal_first for start in starts],
         )
 
-    def _try(self, model: Packed, costs: Floats, words: int) -> _Trial:
+    def _try(self, model: Packed, costs: Floats, words: int, deadline_at: int = 0) -> _Trial:
         memory = np.empty(words)
-        status, x = call_once(branch_and_cut, costs, self._data(), model.halves, memory)
+        status, x = call_once(
+            branch_and_cut, costs, self._data(), model.halves, memory, deadline_at
+        )
         job = Job.read(memory.ctypes.data)
         self._work_left -= job.work
         return _Trial(status, x, job, memory)
@@ -199,7 +208,7 @@ class Preparation:
                 self._keep_cuts(self._try(self._model(root_only=True), costs, self._root_words))
         model = self._model(least_work=self._fields["least_work"] / 4)
         trials = (self._try(model, costs, self._words) for costs in self._samples(directions))
-        found = [trial.x / self._scale for trial in trials if trial.job.has_best]
+        found = [trial.x / self.scale for trial in trials if trial.job.has_best]
         if found:
             incumbents = np.unique(found, axis=0)
             self._fields |= {"incumbents": incumbents, "incumbent_count": len(incumbents)}
@@ -216,7 +225,7 @@ class Preparation:
             read_array(cuts.entry, start[-1], float),
             read_array(cuts.index, start[-1], int),
         )
-        matrix = sparse.csr_array((entry, index, start), (cuts.count, len(self._scale)))[binding]
+        matrix = sparse.csr_array((entry, index, start), (cuts.count, len(self.scale)))[binding]
         sides = np.array([read_array(side, cuts.count, float) for side in (cuts.lower, cuts.upper)])
         self._matrix = sparse.vstack([self._matrix, matrix], format="csr")
         self._sides = np.hstack([self._sides, sides[:, binding]])

@@ -6,8 +6,9 @@ from argrad._native import call_address, is_past, step
 from argrad.solvers.answers import STALLED
 from argrad.solvers.linear.branching import descend
 from argrad.solvers.linear.gomory import add_gomory_cuts
+from argrad.solvers.linear.job import keep
 from argrad.solvers.linear.node import CLOSED, DOUBT, OPEN, slim
-from argrad.solvers.linear.simplex import INFEASIBLE, OPTIMAL, add_broken_rows
+from argrad.solvers.linear.simplex import FAILED, INFEASIBLE, OPTIMAL, add_broken_rows
 from argrad.solvers.linear.state import LP, Job, above, clone
 from argrad.solvers.memory import address_of, clear
 
@@ -19,9 +20,22 @@ _GROWTH = 6.0  # of the tree, from one pass to the next
 
 
 @step
+def _appeal(lp: LP) -> int:
+    """Hand a node to the referee, if there is one. OPEN is its word for a better solution."""
+    job = lp.job
+    if not job.model.referee or job.work > job.work_limit:
+        return DOUBT
+    verdict = call_address(job.model.referee, (address_of(lp),))
+    if verdict == OPEN:
+        keep(job, job.model.found)
+    return DOUBT if verdict == DOUBT else CLOSED
+
+
+@step
 def _examine(lp: LP) -> int:
     """By address: Numba would compile the whole simplex again for each caller."""
-    return int(call_address(lp.job.model.examine, (address_of(lp),)))
+    verdict = int(call_address(lp.job.model.examine, (address_of(lp),)))
+    return _appeal(lp) if verdict == DOUBT else verdict
 
 
 @step
@@ -32,7 +46,7 @@ def cut_root(lp: LP) -> int:
     first, slow, passes, rounds = lp.objective, 0, 0, model.cut_rounds
     while verdict == OPEN and slow < 2:
         before = lp.objective
-        known = add_broken_rows(lp, job.x, model.required, job.rows.count, 1e-5)
+        known = add_broken_rows(lp, job.x, model.required, job.rows.count, 1e-5 / lp.feasible)
         if not known:
             rounds -= 1
             if rounds < 0 or not add_gomory_cuts(lp):
@@ -55,9 +69,7 @@ def _traverse(root: LP, most_nodes: float) -> int:
     job.cuts.count = root.cuts
     while not is_past(job.deadline_at):
         job.nodes += 1
-        verdict = _examine(lp)
-        if verdict == DOUBT:
-            break
+        verdict, choice = _examine(lp), 0
         if verdict == OPEN:
             if job.has_best and job.nodes > max(most_nodes, closed * _LARGE_TREE):
                 return OPEN
@@ -65,7 +77,12 @@ def _traverse(root: LP, most_nodes: float) -> int:
             choice = call_address(job.model.rule, (address_of(lp),))
             lp.cuts = job.cuts.count
             if not clone(job, lp, above(lp)):
-                break
+                verdict = _appeal(lp)
+                if verdict == DOUBT:
+                    job.work_limit = -1.0  # out of room counts as out of work
+        if verdict == DOUBT:
+            break
+        if verdict == OPEN:
             child = LP(above(lp))
             child.pending = address_of(lp)
             descend(lp, choice ^ 1)
@@ -118,5 +135,5 @@ def search(root: LP) -> int:
     if verdict == OPEN:
         verdict = _deepen(root)
     if verdict == DOUBT:
-        return STALLED
+        return STALLED if job.work > job.work_limit or is_past(job.deadline_at) else FAILED
     return OPTIMAL if job.has_best else INFEASIBLE

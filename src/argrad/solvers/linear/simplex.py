@@ -9,7 +9,7 @@ import numpy as np
 
 from argrad._native import call_address, is_past, step
 from argrad.solvers.answers import STALLED, Status
-from argrad.solvers.linear.state import FEASIBLE, LP, Job, activity
+from argrad.solvers.linear.state import LP, STRICT, Job, activity, tolerance
 from argrad.solvers.linear.tableau import (
     add_row,
     drop_loose_rows,
@@ -24,7 +24,8 @@ from argrad.solvers.memory import Reals, address_of, clear, copy
 from argrad.solvers.octets import BLOCK
 from argrad.solvers.products import block_dot, dot_rows
 
-OPTIMAL, INFEASIBLE, UNBOUNDED = (
+FAILED, OPTIMAL, INFEASIBLE, UNBOUNDED = (
+    Status.FAILED.value,
     Status.OPTIMAL.value,
     Status.INFEASIBLE.value,
     Status.UNBOUNDED.value,
@@ -39,8 +40,9 @@ _DEGENERATE_RUN = 40  # pivots without progress before the costs are perturbed
 def leaving_row(lp: LP) -> int:
     """The steepest of the rows that are out of bounds, or -1."""
     value, least, most, weight, steepness = lp.value, lp.least, lp.most, lp.weight, lp.job.column
+    feasible = lp.feasible
     for r in range(lp.rows):
-        excess = max(least[r] - value[r], value[r] - most[r]) - FEASIBLE * (1 + abs(value[r]))
+        excess = max(least[r] - value[r], value[r] - most[r]) - tolerance(feasible, value[r])
         steepness[r] = max(excess, 0.0) ** 2 / weight[r]
     r = place_of_largest(steepness, lp.rows)
     return r if r >= 0 and steepness[r] > 0 else -1
@@ -75,7 +77,7 @@ def _entering_column(lp: LP, r: int, to: float, count: int) -> int:
             if ratios[e] <= limit:
                 total, ties = total + reach[e], ties + 1
                 first = e if sizes[e] > sizes[first] else first
-        if ties == left or total >= abs(to - lp.value[r]) - FEASIBLE * (1 + abs(to)):
+        if ties == left or total >= abs(to - lp.value[r]) - tolerance(lp.feasible, to):
             return entering[first]
         for e in range(left - 1, -1, -1):
             if ratios[e] <= limit:
@@ -158,7 +160,7 @@ def _blocking_row(lp: LP, q: int, way: float) -> tuple[int, float]:
     limit = own = lp.high[q] - lp.at[q] if way > 0 else lp.at[q] - lp.low[q]
     for e in range(count):
         room = most[rows[e]] - value[rows[e]] if alphas[e] > 0 else value[rows[e]] - least[rows[e]]
-        limit = min(limit, (max(room, 0.0) + FEASIBLE / 2) / abs(alphas[e]))
+        limit = min(limit, (max(room, 0.0) + lp.feasible / 2) / abs(alphas[e]))
     best, largest, to = -1, 0.0, 0.0
     if own > limit:
         for e in range(count):
@@ -208,12 +210,24 @@ def _primal(lp: LP, pivots: int) -> int:
 
 
 @step
-def add_broken_rows(lp: LP, x: Reals, start: int, stop: int, tolerance: float) -> int:
-    """Add the model's rows in this range that x breaks, and count them, room or not."""
+def _has_row(lp: LP, variable: int) -> bool:
+    found = False
+    for place in range(-lp.cols, lp.rows):
+        found |= (lp.basic[place] if place >= 0 else lp.nonbasic[~place]) == variable
+    return found
+
+
+@step
+def add_broken_rows(lp: LP, x: Reals, start: int, stop: int, margin: float) -> int:
+    """Add the model's rows in this range that x breaks by so many tolerances, and count them."""
     job, rows, count = lp.job, lp.job.rows, 0
     for i in range(start, stop):
         value = activity(rows, i, x)
-        if max(rows.lower[i] - value, value - rows.upper[i]) > tolerance * (1 + abs(value)):
+        if max(rows.lower[i] - value, value - rows.upper[i]) > margin * tolerance(
+            lp.feasible, value
+        ):
+            if lp.feasible == STRICT and _has_row(lp, job.n + i):
+                continue  # its value in the tableau has drifted
             add_row(lp, job.n + i)
             count += 1
     job.work += rows.start[stop] - rows.start[start] + 4 * (stop - start)
@@ -233,7 +247,7 @@ def solve(lp: LP, cutoff: float) -> int:
             drop_loose_rows(lp)
         locate(lp)
         is_full = lp.rows == model.most_rows
-        if add_broken_rows(lp, job.x, model.first, model.required, 2 * FEASIBLE):
+        if add_broken_rows(lp, job.x, model.first, model.required, 2.0):
             if is_full or _is_spent(job):
                 break
             continue
@@ -241,7 +255,9 @@ def solve(lp: LP, cutoff: float) -> int:
             price(lp)
             status = _primal(lp, pivots)
             if status == UNBOUNDED:
-                if not add_broken_rows(lp, job.vector, model.first, model.required, 1e-4):
+                if not add_broken_rows(
+                    lp, job.vector, model.first, model.required, 1e-4 / lp.feasible
+                ):
                     return UNBOUNDED
                 make_dual_feasible(lp)
             elif status != OPTIMAL:

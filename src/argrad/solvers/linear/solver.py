@@ -1,4 +1,4 @@
-"""Any linear program: the compiled search if it is small enough, and HiGHS where that stalls."""
+"""Any linear program: the compiled search if it is small enough, then the referee or HiGHS."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ if TYPE_CHECKING:  # a program that goes to another solver needs no Numba
 # allowance, and earns the second as it closes a share of its tree.
 _WORK_PER_SECOND = 7e8
 _SECONDS = (0.04, 1.5)
+_SECONDS_WITH_REFEREE = (0.1, 0.3)
+_LAST_RESORT = 20  # times those, where HiGHS is not to be trusted or has failed
 _MANY_INTEGERS = 500
+_FEW_ENTRIES = 300
 
 
 class LinearSolver:
@@ -43,20 +46,21 @@ class LinearSolver:
         """Two threads may both make it, but all keep the first: compiled code holds its address."""
         return self._made[key] if key in self._made else self._made.setdefault(key, make())
 
+    def _work(self, seconds: Any) -> Floats:
+        return np.asarray(np.minimum(seconds, self._time_limit / 10) * _WORK_PER_SECOND)
+
     def _prepared(self, varying: bool) -> Preparation | None:
         def prepare() -> Preparation | None:
-            from argrad.solvers.linear.branching import pseudocosts
             from argrad.solvers.linear.prepare import Preparation, is_small
 
             if not is_small(self.program):
                 return None
             # The search is exact, so it is of little use to those who ask for a gap.
-            seconds = np.minimum(_SECONDS[:1] * 2 if self._gap else _SECONDS, self._time_limit / 10)
+            work = self._work(_SECONDS[:1] * 2 if self._gap else _SECONDS)
             # With many integers, a closed share of the tree promises less.
             promise = _MANY_INTEGERS / max(int(self.program.integer.sum()), _MANY_INTEGERS)
-            work = seconds * _WORK_PER_SECOND * (1, promise)
-            rule = self._rule or pseudocosts
-            return Preparation(self.program, self._directions, varying, work, rule)
+            work *= (1, promise)
+            return Preparation(self.program, self._directions, varying, work, self._rule)
 
         prepared: Preparation | None = self._once(("search", varying), prepare)
         return prepared
@@ -74,25 +78,54 @@ class LinearSolver:
             answers.status[:], answers.solutions[:] = STALLED, np.nan
         else:
             answers = prepared.kernel.solve(costs, prepared.data(own) if own else None)
-            if answers.all_optimal:
+            if answers.all_optimal or not np.isin(answers.status, (STALLED, Status.FAILED)).any():
                 return answers
-        if STALLED in answers.status:
-            from argrad.solvers import highs
+        from argrad.solvers import highs
 
-            def finish(row: int) -> Answer:
-                program = self.program if own is None else own.instance(row)
-                return self._on_highs(
-                    program, costs[row].astype(np.float64), answers.solutions[row]
-                )
+        in_doubt = answers.status == Status.FAILED
+        answers.status[in_doubt] = STALLED
 
-            highs.finish_stalled(finish, answers)
+        def finish(row: int) -> Answer:
+            program = self.program if own is None else own.instance(row)
+            incumbent, row_costs = (x[row].astype(np.float64) for x in (answers.solutions, costs))
+            if not are_valid(row_costs):
+                return Answer(Status.INVALID_COSTS)
+            if prepared is None:
+                return self._on_highs(program, row_costs, incumbent)
+            return self._finish(program, row_costs, incumbent, in_doubt[row])
+
+        highs.finish_stalled(finish, answers)
         return answers
+
+    def _finish(self, program: Program, costs: Floats, incumbent: Floats, in_doubt: bool) -> Answer:
+        """A row that the first search has left. The referee proves its answers, so it is preferred.
+
+        HiGHS goes first only where the numbers suit it, and the tree or the LP is large.
+        """
+        from argrad.solvers import highs
+        from argrad.solvers.linear.referee import search_with_referee
+
+        def refereed(patience: int) -> Answer:
+            work = self._work(patience * np.array(_SECONDS_WITH_REFEREE))
+            return search_with_referee(program, costs, work, self._rule)
+
+        is_delicate = highs.is_delicate(program, costs)
+        if is_delicate or (
+            in_doubt and (program.integer.any() or program.matrix.nnz < _FEW_ENTRIES)
+        ):
+            answer = refereed(_LAST_RESORT if is_delicate else 1)
+            if answer.status != Status.FAILED:
+                return answer
+            incumbent = incumbent if answer.solution is None else answer.solution
+        answer = self._on_highs(program, costs, incumbent)
+        if answer.status == Status.FAILED and not is_delicate:
+            again = refereed(_LAST_RESORT)
+            return answer if again.status == Status.FAILED else again
+        return answer
 
     def _on_highs(self, program: Program, costs: Floats, incumbent: Floats) -> Answer:
         from argrad.solvers import highs
 
-        if not are_valid(costs):
-            return Answer(Status.INVALID_COSTS)
         start = highs.Start(solution=None if np.isnan(incumbent).any() else incumbent)
         is_own = len(self._directions) == 3 and np.array_equal(costs, self._directions[0])
         if not (program.integer.any() or is_own):

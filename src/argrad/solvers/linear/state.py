@@ -6,6 +6,8 @@ bounds. The model's rows come first, and then the cuts of this solve.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from argrad._native import step
@@ -14,8 +16,8 @@ from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
 from argrad.solvers.octets import BLOCK
 from argrad.solvers.products import padded
 
-FEASIBLE = 2e-10  # how far a variable may pass a bound, relative to 1 + its size
-WHOLE = 1e-9  # how far from a whole number an integer variable may be
+FEASIBLE, STRICT = 2e-10, 2e-14  # how far a small variable may pass a bound: as a rule, in doubt
+EPSILON = 1.2e-16  # over the relative error of one operation, to cover products of errors
 ABSENT = -(2**62)  # the place of a variable that has no column; it rests at its lower bound
 TOO_SLOW = -1  # a start from which even the LP takes too long
 
@@ -38,6 +40,9 @@ class Model(Struct):
     n: int
     integer: Ints
     scale: Reals  # a variable of the user's is this times ours
+    units: Reals  # these three are for `program.leeway` and `program.allowance`
+    floor: Reals
+    exact_below: Reals
     rows: Rows
     checked: int  # an answer is checked against the rows before this one
     first: int  # the LP is the rows from `first` up to `required`
@@ -50,6 +55,8 @@ class Model(Struct):
     least_work: float  # that a solve may do
     earned_work: float  # what it may add, as it closes the first part of its tree
     examine: int  # the address of `node.examine`
+    referee: int  # the address of a function that takes the nodes in doubt, or 0: see `referee`
+    found: Reals  # where that function leaves a solution
     rule: int  # the address of the branching rule
     rule_data: int  # an address, for a rule that needs one
     separator: int  # the address of a function that adds rows too many to list, or 0;
@@ -74,6 +81,7 @@ class Job(Struct):
     cuts: Rows
     costs: Reals  # scaled so that a typical one is about 1
     grain: float  # two objectives differ by a multiple of this; 0 if by anything
+    is_exact: bool  # the costs are whole and on integers, and no gain is too small to count
     best: Reals
     has_best: bool
     least_gain: float  # over `best`, that counts
@@ -82,7 +90,7 @@ class Job(Struct):
     x: Reals  # these two are set by `locate`
     place: Ints  # of a variable: its row, or ~its column, or ABSENT
     reduced: Reals  # these two are set by the proofs, from the rows and not from the tableau
-    duals: Reals  # by column
+    errors: Reals  # of `reduced`, in units of EPSILON
     fractional: Ints  # the rows to choose from in branching
     choices: int
     gains: Reals  # pseudocosts: for variable j, the sums at 2 j (down) and 2 j + 1 (up)
@@ -114,6 +122,7 @@ class LP(Struct):
     stride: int  # of T
     objective: float
     shifted: bool  # d is not that of the true costs
+    feasible: float  # FEASIBLE or STRICT
     depth: int
     pending: int  # the address of the next LP to examine, or 0
     cuts: int  # how many of the job's hold here
@@ -145,6 +154,12 @@ def words_needed(n: int, most_rows: int, most_cuts: int, most_entries: int) -> t
 
 
 @step
+def tolerance(feasible: float, value: float) -> float:
+    """How far a variable may pass a bound. It stays far below 1 for integers up to 1e12."""
+    return feasible * (1 + min(abs(value), 1e3)) + 2e-15 * abs(value)
+
+
+@step
 def take(job: Job, words: int) -> int:
     job.stack += 8 * words
     return job.stack - 8 * words
@@ -166,7 +181,7 @@ def new_job(table: Integers, data: Floats, memory: Floats, deadline_at: int) -> 
     reals, ints = Reals(take(job, 14 * wide)), Ints(take(job, 4 * wide))
     job.gains, job.trials, job.costs = reals, reals + 2 * wide, reals + 4 * wide
     job.best, job.x, job.reduced = reals + 5 * wide, reals + 6 * wide, reals + 7 * wide
-    job.duals, job.vector, job.ratios = reals + 8 * wide, reals + 9 * wide, reals + 10 * wide
+    job.errors, job.vector, job.ratios = reals + 8 * wide, reals + 9 * wide, reals + 10 * wide
     job.sizes, job.reach = reals + 11 * wide, reals + 12 * wide
     job.place, job.marks, job.support = ints, ints + wide, ints + 2 * wide
     job.entering, job.fractional = ints + 3 * wide, Ints(take(job, model.most_rows))
@@ -205,7 +220,7 @@ def clone(job: Job, lp: LP, at: int) -> bool:
         return False
     twin, m, n = LP(at), lp.rows, lp.cols
     twin.rows, twin.objective, twin.shifted, twin.depth = m, lp.objective, lp.shifted, lp.depth
-    twin.pending, twin.cuts, twin.branch = 0, lp.cuts, -1
+    twin.pending, twin.cuts, twin.branch, twin.feasible = 0, lp.cuts, -1, lp.feasible
     copy(twin.lower, lp.lower, 2 * job.n)
     copy(twin.basic, lp.basic, m)
     copy(twin.value, lp.value, m)
@@ -242,22 +257,20 @@ def activity(rows: Rows, i: int, x: Reals) -> float:
 
 
 @step
-def add_to(vector: Reals, factor: float, rows: Rows, i: int) -> None:
-    index, entry = rows.index, rows.entry
-    for e in range(rows.start[i], rows.start[i + 1]):
-        vector[index[e]] += factor * entry[e]
-
-
-@step
 def store_cut(job: Job, vector: Reals, lower: float, upper: float, spacing: float) -> int:
     """Keep lower <= vector'x <= upper. Returns its variable, or -1 if there is no room."""
-    cuts, i = job.cuts, job.cuts.count
+    cuts, i, largest = job.cuts, job.cuts.count, 0.0
     end = cuts.start[i]
     if i == job.model.most_cuts or end + job.n > job.model.most_entries:
         return -1
     for j in range(job.n):
         cuts.index[end], cuts.entry[end] = j, vector[j]
         end += vector[j] != 0
-    cuts.start[i + 1], cuts.lower[i], cuts.upper[i], cuts.spacing[i] = end, lower, upper, spacing
-    cuts.count = i + 1
+    for e in range(cuts.start[i], end):
+        largest = max(largest, abs(cuts.entry[e]))
+    factor = math.ldexp(1.0, 1 - math.frexp(largest)[1])  # a power of two rounds nothing
+    for e in range(cuts.start[i], end):
+        cuts.entry[e] *= factor
+    cuts.lower[i], cuts.upper[i], cuts.spacing[i] = factor * lower, factor * upper, factor * spacing
+    cuts.start[i + 1], cuts.count = end, i + 1
     return job.n + job.rows.count + i
