@@ -108,6 +108,7 @@ NUMPY = Interface("numpy")
 TORCH = Interface("torch", _backward)
 JAX = Interface("jax", jax.grad)
 JIT = Interface("jax jit", jax.grad, outer=jax.jit)
+COMPILED = Interface("torch compile", _backward, inner=torch_compile)
 USUAL = [
     NUMPY,
     TORCH,
@@ -120,7 +121,7 @@ ALL = [
     *USUAL,
     Interface("torch func.grad", torch.func.grad),
     Interface("torch vmap(grad)", torch.func.grad, outer=torch.vmap, per_row=True),
-    Interface("torch compile", _backward, inner=torch_compile),
+    COMPILED,
     Interface("torch compile(grad)", torch.func.grad, outer=torch_compile),
     Interface(
         "torch compile(vmap)", _backward, lambda f: torch_compile(torch.vmap(f)), per_row=True

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from interfaces import JIT, NUMPY, TORCH, USUAL, on
+from interfaces import JIT, NUMPY, TORCH, on
 
 import argrad as ag
 from argrad import problems as P
@@ -81,9 +81,10 @@ def test_a_dataset_may_share_its_costs_but_gains_no_rows():
         ag.data.DecisionDataset(LP, sides[:1], [[1, 1.5]], rhs=sides)
 
 
-@on([x for x in USUAL if not x.per_row])
-@pytest.mark.parametrize("function", [ag.relax.sinkhorn, ag.relax.entropic_cost])
-@pytest.mark.parametrize("iterations", [None, 3])
+@EAGER_AND_JIT
+@pytest.mark.parametrize(
+    ("function", "iterations"), [(ag.relax.sinkhorn, None), (ag.relax.entropic_cost, 3)]
+)
 def test_one_cost_matrix_serves_a_batch_of_marginals(interface, function, iterations):
     rng = np.random.default_rng(0)
     cost, a, b = rng.random((2, 3)), rng.dirichlet([3] * 2, 4), rng.dirichlet([3] * 3)

@@ -302,7 +302,7 @@ def test_per_instance_data_reaches_both_passes(interface, method):
         np.testing.assert_allclose(ours, right, atol=1e-12)
 
 
-@on([NUMPY, TORCH, JIT])
+@on([NUMPY, TORCH, JIT], also=["Perturbed"])
 def test_one_instance_is_broadcast_against_a_batch_of_data(interface, method):
     problem, capacity = cases.small_knapsack(), np.random.default_rng(0).integers(5, 20, (6, 2))
     p, c = draw(problem, ())

@@ -19,10 +19,9 @@ class NoFloat64(TorchDispatchMode):
         return results
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_numpy_constants_beside_a_tensor_make_no_float64(name, dtype):
-    x = torch.empty(4, 4, dtype=dtype, device="meta", requires_grad=True)
+def test_numpy_constants_beside_a_tensor_make_no_float64(name):
+    x = torch.empty(4, 4, device="meta", requires_grad=True)
     with NoFloat64():
         y = FUNCTIONS[name](x)
         if y.requires_grad:

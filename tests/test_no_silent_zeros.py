@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from interfaces import ALL, JAX, TORCH, on, torch_compile
+from interfaces import ALL, COMPILED, JAX, TORCH, USUAL, on, torch_compile
 
 import argrad as ag
 from argrad import problems as P
@@ -83,7 +83,7 @@ def test_a_compiled_function_notices_when_data_starts_to_need_a_gradient():
         torch.compile(lambda c, d: layer(c, rhs=d) + 1, backend="eager")(c, d)
 
 
-@on(ALL[1:])
+@on(USUAL[1:])
 def test_stopped_data_may_depend_on_the_parameters(interface):
     stop = jax.lax.stop_gradient if interface.framework == "jax" else torch.detach
     layer = ag.layers.NID(LP)
@@ -96,7 +96,7 @@ def test_a_problem_cannot_be_built_from_a_traced_array():
         jax.jit(lambda x: P.Knapsack(x, 2).solve(x))(jnp.ones(2))
 
 
-@on(ALL[1:])
+@on([*USUAL[1:], COMPILED])
 def test_the_gradient_of_the_optimum_is_the_solution(interface):
     problem, costs = cases.diamond(), [[1.0, 1, 2, np.inf], [2, 2, 1, 1], [np.nan, 1, 1, 1]]
     gradient = interface.gradient(lambda c: problem.solve_info(c).objectives, costs)

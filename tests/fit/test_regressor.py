@@ -337,6 +337,6 @@ def test_bad_input_is_named(settings, arguments, message):
 
 
 def test_an_oracle_with_data_can_be_fitted_and_cloned():
-    problem = Oracle(lambda c, limit: 1.0 * (c < limit), 6, "min")
+    problem = Oracle(lambda c, limit: 1.0 * (c < limit), 6, fixed=lambda w, limit: -limit * w.sum())
     estimator = clone(DecisionRegressor(problem, **BLIND)).fit(X, COSTS, limit=np.arange(10))
     np.testing.assert_array_equal(estimator.decide(X, limit=5), estimator.predict(X) < 5)

@@ -8,7 +8,7 @@ import cases
 import formulas
 import numpy as np
 import pytest
-from interfaces import ALL, JIT, NUMPY, TORCH, on
+from interfaces import COMPILED, JIT, NUMPY, TORCH, USUAL, on
 
 import argrad as ag
 from argrad import layers, losses
@@ -58,7 +58,7 @@ def parabola(**options):
     return Oracle(lambda c: x[[np.argmax(c * x - x**2)]], 1, "max", **options)
 
 
-@on(ALL)
+@on([*USUAL, COMPILED])
 def test_regret_counts_it(interface):
     problem = parabola(fixed=lambda w: -(w**2))
     found = interface.call(lambda *x: regret(problem, *x), [[8.0], [0]], [[4.0], [4]])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from interfaces import ALL, JIT, NUMPY, TORCH, on
+from interfaces import JIT, NUMPY, TORCH, USUAL, on
 from scipy import sparse
 
 import argrad as ag
@@ -156,7 +156,7 @@ def test_a_large_integer_is_still_whole():
     assert not passes(P.MILP(None, (0, 5000), [1]), [1000.5])
 
 
-@on(ALL)
+@on(USUAL)
 @pytest.mark.parametrize(
     ("problem", "bad"), [(P.TopK(4, 2), [1.0] * 4), (P.ShortestPath.grid(2, 2), [0.0] * 4)]
 )

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from interfaces import ALL, JAX, JIT, NUMPY, TORCH, USUAL, on
+from interfaces import COMPILED, JAX, JIT, NUMPY, TORCH, USUAL, on
 
 import argrad as ag
 from argrad.problems import MILP, Oracle, Parallel, SolutionPool
 
-(COMPILED,) = [interface for interface in ALL if interface.name == "torch compile"]
 # An odd number that the dtype cannot hold, and the next dtype.
 TOO_LARGE = [
     ("bfloat16", 667, "float32"),
@@ -34,7 +33,7 @@ def costs(dtype):
     return np.array([[1, 2, 3], [1, 2, 3]], jnp.dtype(dtype))
 
 
-@on([*USUAL, COMPILED])
+@on(USUAL)
 @too_large
 def test_bounds_past_the_dtype_widen_the_solution(interface, dtype, most, wider):
     problem = shares(most)
@@ -54,7 +53,7 @@ def test_so_do_the_bounds_of_a_call(interface, dtype, most, wider):
     assert (w.tolist(), w.dtype) == ([[most, 2, 0]] * 2, wider)
 
 
-@on([NUMPY, TORCH, JIT, COMPILED])
+@on([NUMPY, TORCH, JIT])
 @pytest.mark.parametrize(
     ("kind", "dtype", "most"),
     [("oracle", *case[:2]) for case in TOO_LARGE] + [("milp", *case[:2]) for case in TOO_LARGE[2:]],
@@ -66,6 +65,13 @@ def test_with_no_bound_to_go_by_it_is_an_error(interface, kind, dtype, most):
     for function in (problem.solve, ag.layers.NID(problem)):
         with interface.raises(ag.InputError, rf"row 0 has {most} at \[0\], which \w+ cannot hold"):
             interface.call(function, costs(dtype))
+
+
+def test_a_compiled_graph_widens_or_raises():
+    w = COMPILED.call(ag.layers.DBB(shares(667)), costs("bfloat16"))
+    assert w.tolist() == [[667, 2, 0]] * 2
+    with pytest.raises(ag.InputError, match="bfloat16 cannot hold"):
+        COMPILED.call(Oracle(lambda _: [667, 2, 0], 3).solve, costs("bfloat16"))
 
 
 def test_every_way_to_a_solution_is_checked():
