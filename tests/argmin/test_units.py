@@ -16,6 +16,7 @@ from argrad.solvers.quadratic import sparse as sparse_path
 from argrad.solvers.quadratic.programs import Programs
 from argrad.solvers.quadratic.state import HEAD
 
+FAR_OUT = 12332  # an unbounded program in which a kernel reaches an x of 1e18
 STORES = pytest.mark.parametrize("store", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 
 
@@ -33,7 +34,7 @@ def with_inequalities(Q, q, A, b):
 
 
 def test_a_share_of_the_differential_run():
-    assert [fault for seed in range(300) for fault in qps.faults(seed)] == []
+    assert [fault for seed in (*range(300), FAR_OUT) for fault in qps.faults(seed)] == []
 
 
 @STORES

@@ -215,7 +215,7 @@ def _pattern(offsets: Any, columns: Any, n: int) -> Pattern:
     return Pattern(rows, np.asarray(columns, np.int64), (len(offsets) - 1, n))
 
 
-def _products(entries: Floats, pattern: Pattern, x: Floats) -> tuple[Floats, Floats]:
+def _products(entries: Floats, pattern: Pattern, x: Floats) -> tuple[Any, Any]:
     """For each row of a batch: a matrix times x, and the same in magnitudes."""
     height, terms = pattern.shape[0], (entries * x[:, pattern.columns]).ravel()
     places, size = (pattern.rows + height * np.arange(len(x))[:, None]).ravel(), len(x) * height

@@ -58,8 +58,8 @@ def split_rotated(A: Terms, m: int, cones: tuple[int, ...]) -> tuple[Terms, Any]
     weight = sign * given.data[source] / np.bincount(source)[source]  # halves, in a rotated cone
     listed = sparse.csr_array((weight, (row, given.col[source])), rows.shape).tocoo()
     listed.eliminate_zeros()
-    places = (listed.row.astype(np.int64), *np.divmod(keys[listed.col], sources))
-    return Terms(*places, listed.data), is_rotated
+    column, source = np.divmod(keys[listed.col], sources)
+    return Terms(listed.row.astype(np.int64), column, source, listed.data), is_rotated
 
 
 def _rotated(rows: Integers, heads: Integers) -> tuple[Integers, Integers, Floats]:
@@ -129,11 +129,12 @@ class SolvedCones:
         return np.where(solved.status == Status.OPTIMAL.value, 0.0, np.inf), solved
 
     def pull(self, upstream: Floats, on_flat: OnFlat, loosely: bool) -> list[Any]:
-        (factors, gain), first, gradients = self._units, self._first, []
+        (factors, gain), first = self._units, self._first
+        gradients: list[Any] = []
         ub, eq, columns = factors[:, :first], factors[:, first : self._m], factors[:, self._m :]
         found = self._solved.pull(upstream * columns, on_flat, loosely)
         for which, rows in zip((0, 2, 4), (gain * columns, ub, eq), strict=True):
-            (u, right), (v, other), vector = *found[which], found[which + 1]
+            ((u, right), (v, other)), vector = found[which], found[which + 1]
             if which == 4:
                 u, v, vector = (_rotate(part, self._heads - first) for part in (u, v, vector))
             gradients += ((u * rows, right * columns), (v * rows, other * columns)), vector * rows

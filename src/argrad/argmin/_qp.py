@@ -157,7 +157,9 @@ def _convert(given: dict[int, Any]) -> tuple[Any, dict[int, Array], dict[int, Ar
         backend = backend_of(like)
         if backend.xp is not np:
             break
-    inputs, constants, dtype, precision = {}, {}, None, 53
+    inputs: dict[int, Array] = {}
+    constants: dict[int, Array] = {}
+    dtype, precision = None, 53
     for which, value in given.items():
         # Results come on the device of q.
         array = (backend.as_array if which == 1 else backend.as_exact)(value, like)

@@ -256,14 +256,37 @@ def _lacks_margin(c: Conditions) -> bool:
 
 
 @step
+def _drift(c: Conditions) -> float:
+    """What to add to the error of an x so far out that any q would be lost in Qx's rounding.
+
+    An unbounded program has such points. So a verdict is looked for first, and beats them.
+    """
+    cost = cost_terms = terms = gap = blur = 0.0
+    for p in range(c.m):
+        terms += abs(c.point[p] * c.product[p]) if c.point[p] else 0.0
+    for p in range(c.m, c.m + c.n):
+        x = c.point[p]
+        cost, cost_terms = cost + x * c.q[p], cost_terms + abs(x * c.q[p])
+        gap += x * (c.product[p] + c.q[p] + c.multipliers[p])
+        terms, blur = terms + abs(x * c.multipliers[p]), blur + abs(x) * c.terms[p]
+    share = (abs(gap) + 1e-16 * blur) / (cost_terms + terms)
+    if not (cost < 0 and share > 1e-6):
+        return 0.0
+    return math.inf if share > 0.05 else max(PASSABLE / 2, 2 * c.tolerance)
+
+
+@step
 def _least_error(c: Conditions) -> float:
     """Of the point, or of it with exact zeros for its noise. That point is left in `best`."""
     least, count = math.inf, c.m + c.n
     for _ in range(4):
         error = _error(c)
-        is_proof = c.claim in (_INFEASIBLE, _UNBOUNDED)
-        if error < least and not (is_proof and _lacks_margin(c)):
-            least = error
+        if c.claim == _OPTIMAL:
+            judged = error + _drift(c)
+        else:
+            judged = math.inf if c.claim != _FEASIBLE and _lacks_margin(c) else error
+        if judged < least:
+            least = judged
             copy(c.best, c.point, count)
             copy(c.best_multipliers, c.multipliers, count)
         if error <= c.tolerance or error == math.inf or not _flush(c):

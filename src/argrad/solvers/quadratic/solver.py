@@ -119,15 +119,15 @@ class _Retry:
         elif (given[6] > given[7]).any():
             self.status[row] = Status.INFEASIBLE
         else:
-            for _ in self._attempts(rows, one, balanced):
-                if self._errors[row] <= EXACT:
+            for error in self._attempts(rows, one, balanced):
+                if error <= EXACT:
                     break
             if not self._errors[row] <= self._passable:
                 self.status[row] = Status.FAILED
         self._errors[row] = 0.0
 
-    def _attempts(self, rows: Integers, one: Programs, balanced: Units) -> Iterator[None]:
-        """Yields after each."""
+    def _attempts(self, rows: Integers, one: Programs, balanced: Units) -> Iterator[Floats]:
+        """Yields the least error so far, after each."""
         from argrad.solvers.quadratic import sparse
 
         n, _, m = one.layout[:3]
@@ -135,10 +135,11 @@ class _Retry:
         choices = (balanced, one.units(FAINT), (np.ones((1, m + n)), np.ones((1, 1))))
         ways = [sparse.InteriorPoint(in_units(one, units).instance(0)) for units in choices]
 
-        def offer(choice: int, status: int, point: Any) -> None:
-            if point is not None:
-                record = np.concatenate((np.zeros(HEAD), *point))[None]
-                self._offer(rows, choices[choice], record, np.array([status], np.int64))
+        def offer(choice: int, status: int, point: Any) -> Floats:
+            if point is None:
+                return self._errors[rows]
+            record = np.concatenate((np.zeros(HEAD), *point))[None]
+            return self._offer(rows, choices[choice], record, np.array([status], np.int64))
 
         for choice in (0, 1):
             yield offer(choice, _OPTIMAL, ways[choice].solve())
@@ -162,7 +163,7 @@ class _Retry:
     @np.errstate(all="ignore")
     def _by_kernels(
         self, rows: Integers, units: Units, dense: bool = False, jitter: float | None = None
-    ) -> None:
+    ) -> Floats:
         """With a `jitter`, Q is not damped, and its diagonal grows by that share."""
         scaled = in_units(self._programs.select(rows), units)
         if dense:
@@ -171,10 +172,10 @@ class _Retry:
             scaled.mode = UNDAMPED
             scaled.arrays[0] *= 1 + jitter * np.eye(scaled.layout.n)
         records, status = scaled.run_kernels(None)
-        self._offer(rows, units, records[:, : self._layout.width].copy(), status)
+        return self._offer(rows, units, records[:, : self._layout.width].copy(), status)
 
-    def _offer(self, rows: Integers, units: Units, records: Floats, status: Any) -> None:
-        """Keep those of these scaled records that are better."""
+    def _offer(self, rows: Integers, units: Units, records: Floats, status: Any) -> Floats:
+        """Keep those of these scaled records that are better. Returns the rows' least errors."""
         (factors, gain), m, (x, y, _) = units, self._layout.m, self._layout.parts(records)
         is_ray = (status == Status.UNBOUNDED.value)[:, None]
         records[:, :HEAD] = BY_RETRY, 0
@@ -186,3 +187,4 @@ class _Retry:
         better = rows[is_better]
         self.records[better], self.status[better] = records[is_better], status[is_better]
         self._errors[better] = errors[is_better]
+        return self._errors[rows]

@@ -70,11 +70,12 @@ class InteriorPoint:
         self._span = self._next_span
         if not (program := self._program()):
             return None
-        start = _interior_point(*program, next(self._tolerances))
+        Q, q, A, low, high = program
+        start = _interior_point(Q, q, A, low, high, next(self._tolerances))
         self.point = self._unscaled(start)
         if 0 < size(self.point[0]) < np.inf:
             self._next_span = size(self.point[0])
-        polished = _polish(*program, start)
+        polished = _polish(Q, q, A, low, high, start)
         return polished and self._unscaled(polished)
 
     def diagnose(self) -> tuple[int, Point | None]:
