@@ -25,7 +25,8 @@ class AsQP:
         n, m, starts = form.n, form.m, form.starts
         P, q = form.terms(form.program.P, n), form.terms(form.program.q, n + 1)
         A, last, zero = form.terms(form.program.A, m), np.array([n]), np.array([0])
-        A, self._is_rotated = split_rotated(A, m, form.cones) if form.cones else (A, None)
+        if form.cones:
+            A, self._is_rotated = split_rotated(A, m, form.cones)
         is_fixed = A.source == starts[-1]
         defining, t, pivots = _squares(form, P, A, is_fixed)
         bounding, bounded, slopes = _bounds(form, A, is_fixed)
