@@ -133,14 +133,19 @@ def is_rounded(matrix):
     return ((matrix != matrix.round()) & (matrix != matrix.astype(np.float32))).any(axis=1)
 
 
+def _smallest_entries(matrix):
+    return np.where(matrix != 0, abs(matrix), 1.0).min(axis=1).clip(max=1)
+
+
 def feasible_points(case, row):
-    """Less the offset. A row of decimals may be off by their rounding."""
+    """Less the offset. A row of decimals may be off by their rounding, if that is no step."""
     matrix, (lower, upper) = case.problem.matrix.toarray(), case.bounds[row] - case.offset
     points = case.points[((lower <= case.points) & (case.points <= upper)).all(axis=1)]
     sides = _exact(case.sides[row]) - _exact(matrix) @ _exact(case.offset)
     rough, activity = sides.astype(float), points @ matrix.T
     excess = np.maximum(rough[0] - activity, activity - rough[1])
     slack = 2.0**-53 * abs(points + case.offset) @ abs(matrix).T * is_rounded(matrix)
+    slack *= slack < 1e-3 * _smallest_entries(matrix)
     is_whole = (matrix == matrix.round()).all(axis=1)
     error = 1e-14 * (abs(points) @ abs(matrix).T + abs(activity - excess)) * ~is_whole
     error = np.where(np.isfinite(error), error, 0.0)
@@ -171,7 +176,7 @@ def _fault(case, row, status, x):
     activity = _exact(matrix) @ _exact(x)
     excess = np.maximum(_exact(lower) - activity, activity - _exact(upper))
     is_whole = (matrix == matrix.round()).all(axis=1)
-    smallest = np.where(matrix != 0, abs(matrix), 1.0).min(axis=1).clip(max=1)
+    smallest = _smallest_entries(matrix)
     if (excess > ~is_whole * (1e-9 * smallest + 2e-15 * abs(matrix) @ abs(x))).any():
         return f"{x} breaks a row by {float(excess.max())}"
     if best is None:

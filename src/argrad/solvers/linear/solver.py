@@ -109,21 +109,22 @@ class LinearSolver:
             work = self._work(patience * np.array(_SECONDS_WITH_REFEREE))
             return search_with_referee(program, costs, work, self._rule)
 
-        is_delicate = highs.is_delicate(program, costs)
-        if is_delicate or (
-            in_doubt and (program.integer.any() or program.matrix.nnz < _FEW_ENTRIES)
-        ):
+        began, is_delicate = time.monotonic(), not self._gap and highs.is_delicate(program, costs)
+        is_large_lp = not program.integer.any() and program.matrix.nnz > _FEW_ENTRIES
+        if is_delicate or (in_doubt and not is_large_lp):
             answer = refereed(_LAST_RESORT if is_delicate else 1)
             if answer.status != Status.FAILED:
                 return answer
             incumbent = incumbent if answer.solution is None else answer.solution
-        answer = self._on_highs(program, costs, incumbent)
+        answer = self._on_highs(program, costs, incumbent, time.monotonic() - began)
         if answer.status == Status.FAILED and not is_delicate:
             again = refereed(_LAST_RESORT)
             return answer if again.status == Status.FAILED else again
         return answer
 
-    def _on_highs(self, program: Program, costs: Floats, incumbent: Floats) -> Answer:
+    def _on_highs(
+        self, program: Program, costs: Floats, incumbent: Floats, spent: float = 0.0
+    ) -> Answer:
         from argrad.solvers import highs
 
         start = highs.Start(solution=None if np.isnan(incumbent).any() else incumbent)
@@ -135,5 +136,5 @@ class LinearSolver:
             start = self._once(
                 way, lambda: highs.best_start(self.program, self._directions[way], limits)
             )
-        limits = highs.Limits(time.monotonic() + self._time_limit, gap=self._gap)
+        limits = highs.Limits(time.monotonic() + self._time_limit - spent, gap=self._gap)
         return highs.minimize(program, costs, limits, start)
