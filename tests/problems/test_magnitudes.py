@@ -87,12 +87,7 @@ def families(rng, size, may_be_negative):
     yield "sums that overflow", (1 + small) * 2.0**1021
 
 
-UNCONDITIONED = pytest.mark.xfail(strict=True, reason="`subsets` adds up its costs as given")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[UNCONDITIONED] * (x == "routes")) for x in PROBLEMS]
-)
+@pytest.mark.parametrize("name", PROBLEMS)
 def test_the_answer_is_exactly_the_best_of_all(name):
     problem, every = PROBLEMS[name]()
     sign, wrong = 1 if problem.sense == "min" else -1, []

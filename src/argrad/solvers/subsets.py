@@ -12,17 +12,16 @@ import numpy as np
 from argrad._native import bit_count, compiled, lowest_bit, step
 from argrad.solvers.answers import Floats, Integers, Status
 from argrad.solvers.fleet import with_slack
+from argrad.solvers.magnitudes import condition
 from argrad.solvers.memory import Reals
 from argrad.solvers.octets import BLOCK, lesser, load, spread, store
-
-_HUGE = 2.0**1000  # sums of larger costs could overflow
 
 
 class _Paths(NamedTuple):
     """The cheapest paths out of the depot, through each listed set of customers."""
 
     n: int
-    distance: Floats  # n by n
+    distance: Floats  # n by n, and the lanes that are read past its end
     length: Floats  # at slot[S] + k: from the depot through all of S, and on to node k
     sets: Integers  # in rising order, with every subset of each
     slot: Integers  # by set; it means nothing for a set that is not listed
@@ -55,18 +54,16 @@ def fleet_scratch(n: int) -> dict[str, int]:
 
 @step
 def _start(n: int, costs: Floats, reals: Floats, integers: Integers) -> _Paths:
-    huge = False
-    for edge in range(len(costs)):
-        huge |= (abs(costs[edge]) > _HUGE) & (costs[edge] < np.inf)
-    edge, scale = 0, 2.0**-8 if huge else 1.0
+    condition(costs)
+    edge = 0
     for i in range(n):
         reals[i * n + i] = 0.0
         for j in range(i + 1, n):
-            reals[i * n + j] = reals[j * n + i] = scale * costs[edge]
+            reals[i * n + j] = reals[j * n + i] = costs[edge]
             edge += 1
     sets = 1 << (n - 1)
     listed, slot, first = integers[:sets], integers[sets : 2 * sets], integers[2 * sets :]
-    return _Paths(n, reals[: n * n], reals[n * n :], listed, slot, first)
+    return _Paths(n, reals[: n * n + 2 * BLOCK], reals[n * n :], listed, slot, first)
 
 
 @step
