@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 HOME = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "argrad-emulated"
-TOOLS = "hypothesis", "pot", "pulp", "pyomo", "pytest"
+TOOLS = "gurobipy", "hypothesis", "pot", "pulp", "pyomo", "pytest"
 SOLVERS_AND_FILES = [
     "tests/solvers",
     "tests/problems",
@@ -25,6 +25,7 @@ SOLVERS_AND_FILES = [
     "tests/fit/test_stored.py",
     "tests/fit/test_table_files.py",
     "tests/routing/test_files.py",
+    "tests/routing/test_published_files.py",
     "tests/test_checkpoint.py",
     "tests/test_compile_cache.py",
     "tests/test_files.py",
@@ -100,7 +101,7 @@ def prepare(platform):
         HOME.mkdir(parents=True, exist_ok=True)
         platform.create()
         created.touch()
-    wanted = (ROOT / "constraints.txt").read_bytes()
+    wanted = (ROOT / "constraints.txt").read_bytes() + repr(TOOLS).encode()
     if created.read_bytes() != wanted:
         run(
             *(sys.executable, "-m", "uv", "--quiet", "pip", "install", "--only-binary", ":all:"),
