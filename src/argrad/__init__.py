@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     )
     from argrad.solvers.threads import set_threads
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "ArgradError",
     "DerivativeError",
