@@ -152,6 +152,17 @@ def test_a_linear_program_allows_for_the_dtype_of_the_label():
         assert not passes(problem, np.full(3, 1.001 / 9, dtype))
 
 
+def test_a_portfolio_must_meet_its_risk():
+    problem = P.Portfolio(np.eye(2), 0.6)
+    assert passes(problem, [0.7, 0.3])
+    assert not any(passes(problem, w) for w in ([0.8, 0.2], [0.5, 0.499], [np.inf, 0]))
+    assert passes(problem, [0.8, 0.2], risk=0.68)
+    assert not passes(problem, [1.001, -0.001], risk=np.inf)
+    problem, _, returns = ag.data.portfolio(20)
+    for dtype in (np.float16, np.float32):
+        assert all(passes(problem, w) for w in problem.solve(returns).astype(dtype))
+
+
 def test_a_large_integer_is_still_whole():
     assert not passes(P.MILP(None, (0, 5000), [1]), [1000.5])
 

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array
 from argrad.errors import InputError, SolverError
 from argrad.problems._base import Problem, frozen_copy
-from argrad.problems._minimizer import Minimizer
 from argrad.solvers.answers import Answers, Floats, Status
 from argrad.solvers.batch import Kernel
 from argrad.solvers.portfolio import covariance_table, portfolio
@@ -91,9 +89,14 @@ class Portfolio(Problem):
             f"possible variance{among} is {self._least_variance(costs):.9g}. Raise the risk."
         )
 
-    def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
-        # Loose enough for solutions that were stored in half precision.
-        return (solve.total(w) >= 0.99) & (solve.total(abs(w)) <= 1.01)
+    def _admitted(self, w: Floats, data: dict[str, Any], is_rough: bool) -> Floats:
+        tolerance = 1e-2 if is_rough else 1e-5  # for a label's rounding, or its solver's
+        x = np.where(np.isfinite(w), w, np.nan).astype(np.float64)
+        variance = (np.einsum("ij,jk->ik", x, self.covariance) * x).sum(1)  # BLAS wakes threads
+        terms = (abs(x) * np.sqrt(self.covariance.diagonal())).sum(1) ** 2
+        is_valid = variance <= self._per_row("risk", data, len(x)) + tolerance * terms
+        is_valid &= (abs(x.sum(1) - 1) <= tolerance) & (x.min(1) >= -tolerance)
+        return np.where(is_valid[:, None], x, np.nan)
 
 
 def _semidefinite(covariance: Floats) -> tuple[Floats, float]:
