@@ -78,3 +78,28 @@ def test_a_graph_needs_only_its_own_copy_of_a_problem(kept):
     gc.collect()
     layer = ag.layers.Perturbed(problem)
     assert torch_compile(layer)(torch.arange(11.0)).sum() == pytest.approx(7 + kept)
+
+
+LOAD_QP = """
+import sys, torch
+from argrad.argmin import qp
+
+qp(torch.eye(1), torch.ones(1))
+print(*torch.export.load(sys.argv[1]).module()(torch.tensor([-0.5, -2.0, 3.0])).tolist())
+"""
+
+
+class Clip(torch.nn.Module):
+    def forward(self, q):
+        return ag.argmin.qp(torch.eye(3), q, lower=torch.zeros(3), upper=torch.ones(3))
+
+
+def test_a_saved_graph_solves_a_qp_in_another_process(tmp_path):
+    torch.export.save(torch.export.export(Clip(), (torch.ones(3),)), path := tmp_path / "qp.pt2")
+    done = subprocess.run([sys.executable, "-c", LOAD_QP, path], capture_output=True, text=True)
+    assert done.stdout.split() == ["0.5", "1.0", "0.0"], done.stderr
+
+
+def test_a_traced_qp_solves_for_new_costs():
+    traced = torch.jit.trace(Clip(), torch.ones(3))
+    assert traced(torch.tensor([-0.5, -2.0, 3.0])).tolist() == [0.5, 1.0, 0.0]

@@ -15,7 +15,7 @@ from argrad.solvers.quadratic.solver import MOST_DENSE
 
 MOST_SPARSE = 150  # variables that the dense kernel takes first, if a matrix is sparse
 _ORDER = (1, 0, 2, 3, 4, 5, 6, 7)  # q is the rule's first input
-_PLAIN = QuadraticRule({}, {})
+_PLAIN = QuadraticRule({}, {})._name_by(None)
 
 
 class Sparse(NamedTuple):
@@ -124,7 +124,8 @@ def _settings(shapes: Any, sparse: Any, input_count: int, precision: int) -> Any
     (n, first, m), batch = check_shapes({i: named[i] for i in _ORDER if i in named})
     dense = n <= (MOST_SPARSE if sparse else MOST_DENSE)
     keeps_hessian = math.prod(named[0][:-2]) > 1 or math.prod(batch) == 1
-    layout = (n, first, m, precision, 1 if dense else 0, 1 if keeps_hessian else 0)
+    sizes = (int(n), int(first), int(m))  # torch.jit.trace makes them tensors
+    layout = (*sizes, precision, 1 if dense else 0, 1 if keeps_hessian else 0)
     return (digits, *layout), (*batch, n)
 
 
