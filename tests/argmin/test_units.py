@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 import torch
 from differential import qps
-from quadratic_programs import in_units, maros_meszaros, objective, violation
+from quadratic_programs import (
+    in_units,
+    maros_meszaros,
+    objective,
+    random_program,
+    reference,
+    violation,
+)
 from scipy import sparse
 
 import argrad as ag
@@ -78,6 +85,72 @@ def test_a_nonnegative_polynomial_of_degree_9_is_the_one_in_an_orthonormal_basis
         right = U @ qp(np.eye(10), -U.T @ y, -U, 0)
         x = solve_in_units(with_inequalities(V.T @ V, -V.T @ y, -V, 0 * t), rng, decades)
         np.testing.assert_allclose(V @ x, right, atol=1e-3)  # Q's condition is 1e13
+
+
+@pytest.mark.parametrize("degree", range(10, 16))
+def test_a_nonnegative_polynomial_of_a_high_degree_fits_no_worse_than_clarabels(degree):
+    t = np.linspace(0, 1, 50)
+    V = np.vander(t, degree + 1, increasing=True)
+    U = np.linalg.qr(V)[0]
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        y = np.sin(rng.uniform(3, 9) * t + rng.uniform(0, 6)) + rng.normal(size=50) / 10
+        program = with_inequalities(V.T @ V, -V.T @ y, -V, 0 * t)
+        fits = V @ qp(*program), V @ reference(*program)[1], U @ qp(U.T @ U, -U.T @ y, -U, 0)
+        ours, clarabels, least = (np.sum((fit - y) ** 2) / (y @ y) for fit in fits)
+        assert fits[0].min() > -1e-6
+        assert ours <= min(clarabels, least + (1e-5 if degree < 12 else 1e-2))
+
+
+def with_stand_ins(program, big, padding):
+    """With `big` for infinity. Variables in a box pad it, so that the sparse kernel takes it."""
+    Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper = program
+    A_ub, A_eq = (sparse.csr_array(np.pad(A, ((0, 0), (0, padding)))) for A in (A_ub, A_eq))
+    costs = sparse.block_diag((Q, sparse.eye(padding))), np.r_[q, np.ones(padding)]
+    box = (np.pad(x.clip(-big, big), (0, padding)) for x in (lower, upper))
+    return *costs, A_ub, b_ub, A_eq, b_eq, *box
+
+
+def made_infeasible(seed, gap):
+    """A last row contradicts the sum of the others."""
+    Q, q, A, b, *rest = random_program(seed)
+    return Q, q, np.vstack((A, -A.sum(0))), np.r_[b, -b.sum() - gap], *rest
+
+
+@pytest.mark.parametrize("padding", [0, 160])
+@pytest.mark.parametrize("big", [1e10, 1e15, 1e20, 1e30])
+def test_bounds_that_stand_in_for_none_change_no_answer_and_hide_no_conflict(big, padding):
+    for seed in (*range(20, 34), 58, 286, 402):
+        conflicting = with_stand_ins(made_infeasible(seed, 1e-3), big, padding)
+        assert qp_info(*conflicting).status == Status.INFEASIBLE
+        program = random_program(seed)
+        (status, right), n = reference(*program), len(program[1])
+        found = qp_info(*with_stand_ins(program, big, padding))
+        if status == Status.OPTIMAL:
+            assert objective(program, found.x[:n]) == pytest.approx(
+                objective(program, right), 1e-6, 1e-6
+            )
+            assert violation(program, found.x[:n]) < 1e-8
+        elif status == Status.UNBOUNDED and found.status == Status.OPTIMAL:
+            assert abs(found.x).max() == pytest.approx(big)
+
+
+@pytest.mark.parametrize(("curvature", "big"), [(0, 1e15), (0, 1e20), (1e-20, np.inf)])
+def test_a_conflict_is_found_in_the_rows_of_a_batch_that_have_one(curvature, big):
+    b = [[0, -1], [0, 0], [1, -2], [1, -1]]  # x - y <= b[0], and y - x <= b[1]
+    found = qp_info(curvature * np.eye(2), [-1, -1], [[1, -1], [-1, 1]], b, lower=-big, upper=big)
+    assert found.status.tolist() == [Status.INFEASIBLE, Status.OPTIMAL] * 2
+    np.testing.assert_allclose(found.x[1::2], min(big, 1e20))
+
+
+@STORES
+@pytest.mark.parametrize(("seed", "regulariser"), [(317882, 1e-30), (633465, 1e-60)])
+def test_a_regulariser_below_all_rounding_changes_no_minimum(store, seed, regulariser):
+    program = Q, *rest = random_program(seed)
+    x = qp(store(Q + regulariser * np.eye(len(Q))), *rest)
+    least = objective(program, reference(*program)[1])
+    assert objective(program, x) == pytest.approx(least, abs=1e-7)
+    assert violation(program, x) < 1e-12
 
 
 @STORES

@@ -35,7 +35,8 @@ _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
     Status.FAILED: (
         errors.SolverError,
         "could not be solved: no answer passed the check of its KKT conditions. It is too "
-        "ill-conditioned: add a small multiple of the identity to Q, or lower a huge penalty.",
+        "ill-conditioned: add a small multiple of the identity to Q, lower a huge penalty, or "
+        "write inf for a huge bound that stands in for none.",
     ),
 }
 

@@ -22,7 +22,7 @@ from argrad._native import compiled, keep_alive, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
 from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
 from argrad.solvers.octets import BLOCK, fma, lesser, load, spread, store, total
-from argrad.solvers.products import dot
+from argrad.solvers.products import dot, largest
 from argrad.solvers.quadratic.ordering import KKTGraph
 from argrad.solvers.quadratic.plan import (
     LINEAR,
@@ -39,6 +39,7 @@ from argrad.solvers.quadratic.state import HEAD, NOT_UNIQUE
 EXACT = 1e-12  # an error that needs no second opinion
 PASSABLE = 1e-9  # the most for a gradient or a cone, and for an answer when no solver does better
 _NOISE = 2e-15  # in balanced units, an entry of x or y is only known to within this
+_FAR_OUT = 1e7  # in the caller's units, as a bound that stands in for none is
 _OPTIMAL, _INFEASIBLE = Status.OPTIMAL.value, Status.INFEASIBLE.value
 _UNBOUNDED, _FEASIBLE = Status.UNBOUNDED.value, -1
 
@@ -369,6 +370,16 @@ def confirm_rows(plan: Integers, start: int, stop: int) -> None:
         if c.batch.status[c.row] != Status.INVALID_DATA.value and _check_record(c) > c.tolerance:
             c.batch.status[c.row] = STALLED
     keep_alive(memory)
+
+
+@compiled
+def far_rows(records: Floats, status: Integers, n: int) -> Integers:
+    """Those whose x is so large that its rounding may hide that the constraints conflict."""
+    rows, count = np.empty(len(status), np.int64), 0
+    for row in range(len(status)):
+        rows[count], x = row, Reals(address(records[row])) + HEAD
+        count += status[row] in (_OPTIMAL, _UNBOUNDED) and largest(x, n) > _FAR_OUT
+    return rows[:count]
 
 
 @compiled

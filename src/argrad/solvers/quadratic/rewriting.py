@@ -31,6 +31,15 @@ def densified(programs: Programs) -> Programs:
     return Programs(programs.layout._replace(dense=1), programs.batch, arrays, {}, DENSE)
 
 
+def near_constraints(programs: Programs, limit: Floats) -> Programs:
+    """With no objective, and no inequality or bound that is looser than `limit`."""
+    given = programs.arrays
+    arrays = {which: np.zeros_like(given[which]) for which in (0, 1)}
+    for which, sign in ((3, 1), (6, -1), (7, 1)):
+        arrays[which] = np.where(sign * given[which] > limit, sign * np.inf, given[which])
+    return programs.having(arrays)
+
+
 def holding(programs: Programs, held: Any, levels: Floats, keeps_others: bool) -> Programs:
     """With the constraints that are `held` as equalities, at their `levels`.
 

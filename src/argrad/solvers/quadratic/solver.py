@@ -1,7 +1,7 @@
 """Solves a batch: the kernels first, then other units and solvers for the rows left in doubt.
 
 No solver is believed. A row keeps the answer or verdict with the least error in `conditions`, and
-fails if that is not small.
+fails if that is not small. An answer far out also yields to a proof that nothing is feasible.
 """
 
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
-from argrad.solvers.quadratic.conditions import EXACT, PASSABLE
+from argrad.solvers.quadratic.conditions import EXACT, PASSABLE, far_rows
 from argrad.solvers.quadratic.programs import Programs, Units, are_optimal
-from argrad.solvers.quadratic.rewriting import densified, holding, in_units
+from argrad.solvers.quadratic.rewriting import densified, holding, in_units, near_constraints
 from argrad.solvers.quadratic.state import BY_RETRY, HEAD, NOT_CONVEX, UNDAMPED, UNSOLVED
 from argrad.solvers.threads import for_each
 
@@ -20,6 +20,7 @@ MOST_DENSE = 1200  # variables that the dense kernel takes
 _MOST_WORDS = 4_000_000  # of the matrices that are rescaled at once
 FAINT = 1e-3  # the say of the objective in units that follow the constraints
 _TIERS, _TIER = 3, 1e-5  # of costs, such as penalties; and the range of the multipliers in one
+_ROUNDING = 1e-16
 _OPTIMAL = Status.OPTIMAL.value
 
 
@@ -27,19 +28,30 @@ def solve(
     programs: Programs, stop_early: bool, tiers: int = _TIERS
 ) -> tuple[Floats, Integers | None]:
     """Records, and statuses unless all are optimal. `stop_early` ends at the first failure."""
-    layout = programs.layout
-    records, status = programs.run_kernels()
+    layout, (records, status) = programs.layout, _solve(programs, stop_early, tiers)
+    if not layout.cones and len(far := far_rows(records, status, layout.n)):
+        for rows in in_parts(programs, far):
+            reach = abs(layout.parts(records)[0][rows]).max(1, keepdims=True)
+            near = near_constraints(programs.select(rows), reach / 1e3)
+            status[rows[_solve(near, False, 0)[1] == Status.INFEASIBLE.value]] = Status.INFEASIBLE
     if are_optimal(status):
         return records, None
-    for rows in () if layout.cones else in_parts(programs, np.flatnonzero(status == STALLED)):
+    failed, (x, y, side) = status != _OPTIMAL, layout.parts(records)
+    records[failed, :HEAD], x[failed], y[failed], side[failed] = UNSOLVED, np.nan, np.nan, 0
+    return records, status
+
+
+def _solve(programs: Programs, stop_early: bool, tiers: int) -> tuple[Floats, Integers]:
+    records, status = programs.run_kernels()
+    if are_optimal(status) or programs.layout.cones:
+        return records, status
+    for rows in in_parts(programs, np.flatnonzero(status == STALLED)):
         if stop_early and _has_failure(status[: rows[0]]):
             break
         retry = _Retry(programs.select(rows), tiers)
         retry.run(stop_early)
         status[rows], records[rows, : retry.records.shape[1]] = retry.status, retry.records
-    failed, (x, y, side) = status != _OPTIMAL, layout.parts(records)
-    records[failed, :HEAD], x[failed], y[failed], side[failed] = UNSOLVED, np.nan, np.nan, 0
-    return records, status if failed.any() else None
+    return records, status
 
 
 def in_parts(programs: Programs, rows: Integers) -> Iterator[Integers]:
@@ -80,6 +92,22 @@ def _next_tier(one: Programs, point: Any, tiers: int) -> Any:
         held, more[first:], np.r_[more[:first], more[2 * first :]]
     )
     return x, total, np.where(held, side, np.r_[sides[:first], sides[2 * first :]])
+
+
+def _without_faint_curvature(one: Programs, balanced: Units) -> Floats | None:
+    """The record of a minimiser for Q less its faintest squares, if they add nothing there.
+
+    They make no point cheaper, so it is then a minimiser for all of Q, to within rounding.
+    """
+    Q, scaled, pattern = one.arrays[0], in_units(one, balanced).arrays[0], one.patterns.get(0)
+    is_faint = (scaled > 0) & (scaled < _ROUNDING * scaled.max(initial=0))
+    is_faint &= pattern.rows == pattern.columns if pattern else np.eye(one.layout.n, dtype=bool)
+    if not is_faint.any():
+        return None
+    records, status = solve(one.having({0: np.where(is_faint, 0.0, Q)}), False, 0)
+    x = abs(one.layout.parts(records[0])[0])
+    faint, whole = (x @ one.having({0: abs(part)}).instance(0)[0] @ x for part in (Q * is_faint, Q))
+    return records if status is None and faint <= _ROUNDING * whole else None
 
 
 class _Retry:
@@ -123,7 +151,10 @@ class _Retry:
                 if error <= EXACT:
                     break
             if not self._errors[row] <= self._passable:
-                self.status[row] = Status.FAILED
+                found = _without_faint_curvature(one, balanced) if self._tiers else None
+                self.status[row] = Status.FAILED if found is None else _OPTIMAL
+                if found is not None:
+                    self.records[row] = BY_RETRY, 0, *found[0, HEAD : layout.width]
         self._errors[row] = 0.0
 
     def _attempts(self, rows: Integers, one: Programs, balanced: Units) -> Iterator[Floats]:
