@@ -177,6 +177,7 @@ def test_points_in_the_unit_square_are_solved_only_without_rounding(tmp_path):
         *((x, lambda p: p) for x in ("CEIL_2D", "MAN_2D", "MAX_2D", "ATT")),
         ("EUC_3D", lambda p: np.c_[p, p[::-1, 0]]),
         ("EUC_2D", lambda p: 10 * p),
+        ("ATT", lambda p: 30 * p),
         ("EUC_2D", lambda p: 1e6 + p),
         ("EUC_2D", lambda p: np.r_[p, p]),
         ("EUC_2D", lambda p: np.r_[p, [[900, 900]]]),

@@ -90,7 +90,8 @@ def lost_spacing(name: str, coordinates: Floats) -> float | None:
     if not (coordinates % 1).any():
         return None
     if TYPES[name].metric == "sphere":
-        coordinates = on_a_map(name, coordinates) * TYPES[name].scale / _RADIUS
+        coordinates = on_a_map(name, coordinates) / _RADIUS
+    coordinates = coordinates * TYPES[name].scale
     n, axes = len(coordinates), np.ascontiguousarray(coordinates.T)
     gaps = []
     for place in coordinates[:: -(-n // max(25, 2**18 // n))]:  # a sample, if there are many
