@@ -12,8 +12,8 @@ from argrad import plot
 from argrad._cluster import connected
 from argrad._console import output, progress
 from argrad._files import check_writable, checked_folder
+from argrad._tables.suffixes import check_suffix
 from argrad.cli._options import Checkpoint, Json, Scheduler, check_extras, figure_of, save_figure
-from argrad.errors import InputError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -90,8 +90,7 @@ def learn(
     from argrad.guide._instances import files_in
 
     check_extras(cluster=scheduler, scip=True)
-    if path.suffix.lower() not in ("", ".policy", ".zip"):
-        raise InputError(f"{path}: a policy is no {path.suffix} file. End its name in .policy.")
+    check_suffix(path, "a policy", ".policy", ".zip")
     check_writable(path)  # whatever is wrong with the folder
     check_writable(path, *files_in(folder))
     wanted = [kind.strip() for kind in parts.split(",")]

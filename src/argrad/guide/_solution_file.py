@@ -5,22 +5,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from argrad._files import replacing
-from argrad.errors import InputError, require
+from argrad._tables.suffixes import check_suffix
+from argrad.errors import require
 from argrad.guide._solve import Result
+
+_TABLES = ".csv", ".tsv", ".xlsx", ".parquet", ".pq"
 
 
 def writer_of(path: Path) -> Callable[[Result, Path], list[str]]:
     """Asked for before the solve, which may be long. A writer returns notes for the user."""
+    check_suffix(path, "a solution", ".sol", ".txt", ".json", *_TABLES)
     suffix = path.suffix.lower()
-    if suffix in ("", ".sol", ".txt", ".out"):
-        return _for_scip
-    if suffix == ".json":
-        return _as_json
-    if suffix not in (".csv", ".tsv", ".xlsx", ".parquet", ".pq"):
-        raise InputError(
-            f"{path}: a solution cannot be written as {suffix}. End the name in .sol, .json, .csv, "
-            ".tsv, .xlsx or .parquet."
-        )
+    if suffix not in _TABLES:
+        return _as_json if suffix == ".json" else _for_scip
     for library in ("pandas", "pyarrow", "openpyxl"):
         require(library, "tables")
     return _as_table
