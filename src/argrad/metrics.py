@@ -11,13 +11,13 @@ from argrad.problems._base import check_problem
 from argrad.problems._call import Call, prepare
 from argrad.problems._labels import check_for
 from argrad.problems._minimizer import Minimizer
-from argrad.problems._precision import epsilon_of
+from argrad.problems._precision import epsilon_of, looks_half
 
 __all__ = ["normalized_regret", "regret"]
 
 # Tolerances, relative to the terms of the objective: of our solvers on integers and on fractions,
-# and of another solver that made a label.
-_SUMS, _FRACTIONS, _LABEL = 1e-12, 1e-9, 1e-5
+# of another solver that made a label, and of costs or labels that were once in half precision.
+_SUMS, _FRACTIONS, _LABEL, _HALF = 1e-12, 1e-9, 1e-5, 2.0**-6
 _NOT_OPTIMAL = (
     "The regret of {row} is below zero: the decision for pred beats the supposed optimum. Pass "
     "solutions that are optimal for these costs and this data, or leave the argument out."
@@ -103,7 +103,10 @@ def _unless_negative(
         size = size + abs(solve.fixed(v)) + abs(solve.fixed(w))
     rounding = max(precision, _SUMS) * size + _FRACTIONS * inexact
     lost = xp.where((lost < 0) & (lost >= -rounding), 0.0, lost)
-    faults = lost < -_LABEL * size
+    rank = len(solve.problem.shape)
+    faults = lost < -xp.where(
+        looks_half(c, rank) | looks_half(w, rank), _HALF * size, _LABEL * size
+    )
     if solve.problem._is_exact and solve.on_failure != "incumbent":
         return backend.refuse(lost, faults, _NOT_OPTIMAL)
     flags = backend.cast(faults, lost.dtype)

@@ -163,6 +163,46 @@ def test_a_portfolio_must_meet_its_risk():
         assert all(passes(problem, w) for w in problem.solve(returns).astype(dtype))
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1e-3, 1, 1e6])
+def test_a_linear_program_is_checked_in_its_own_units(unit):
+    problem = P.MILP(([[1, 1]], 2 * unit, np.inf), (0, 10 * unit))
+    assert passes(problem, np.float32([2 * unit, 0]))
+    assert not passes(problem, [0, 0])
+    assert not passes(problem, [1.8 * unit, 0])
+    assert not passes(problem, [3 * unit, -0.2 * unit])
+
+
+@pytest.mark.parametrize("integrality", [[1, 1], [1, 0]])
+def test_a_big_m_excuses_nothing(integrality):
+    problem = P.MILP(([[1e12, 1]], -np.inf, 1e12), (0, 1), integrality)
+    assert accepted(problem) == {(0, 0), (0, 1), (1, 0)}
+
+
+def test_a_float32_side_holds_to_the_unit_unless_it_may_be_rounded():
+    problem = P.MILP(([[1, 1]], -np.inf, 0), (0, 1e9), 1)
+    assert not passes(problem, [10**7, 1], rhs=np.float32([10**7]))
+    assert passes(problem, [10**8, 1], rhs=np.float32([10**8 + 1]))
+    assert not passes(problem, [10**8, 1], rhs=np.float64([10**8]))
+
+
+def test_the_entries_of_a_milp_may_be_rounded():
+    assert passes(P.MILP((np.float32([[0.1, 0.2]]), 0, 0.3), (0, 1), 1), [1, 1])
+    assert not passes(P.MILP((np.float32([[0.1, 0.2]]), 0, 0.29999), (0, 1), 1), [1, 1])
+
+
+@on([NUMPY, TORCH, JIT])
+@pytest.mark.parametrize("is_linear", [True, False])
+def test_a_dataset_in_half_precision_may_be_widened(interface, is_linear):
+    rng = np.random.default_rng(0)
+    problem = P.MILP((rng.uniform(0.1, 3, (4, 8)), -np.inf, 7.7), (0, 5), sense="max")
+    problem = problem if is_linear else P.Portfolio(np.eye(8), 0.3)
+    costs = rng.uniform(1, 2, (30, 8))
+    stored = ag.data.DecisionDataset(problem, costs, costs, dtype="float16")
+    c, w = stored.costs.astype(np.float32), stored.solutions.astype(np.float32)
+    regrets = interface.call(lambda *x: ag.metrics.regret(problem, *x), c, c, w)
+    assert -0.02 < regrets.min() < 0
+
+
 def test_a_large_integer_is_still_whole():
     assert not passes(P.MILP(None, (0, 5000), [1]), [1000.5])
 

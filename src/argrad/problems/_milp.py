@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,9 @@ import numpy as np
 from argrad._arrays import Array, as_numpy, backend_of
 from argrad.errors import InputError, check_positive
 from argrad.problems._base import Problem, check_shape, frozen_copy
+from argrad.problems._labels import LinearCheck
 from argrad.problems._precision import FLOAT32_INTEGERS
-from argrad.solvers.answers import INTEGRALITY, Answers, Floats, Status
+from argrad.solvers.answers import Answers, Floats, Status
 
 if TYPE_CHECKING:
     from argrad.solvers.linear.solver import LinearSolver
@@ -170,16 +172,12 @@ class MILP(Problem):
         return "is infeasible: no point meets the constraints, with any forbidden variables at 0."
 
     def _admitted(self, w: Floats, data: dict[str, Any], is_rough: bool) -> Floats:
-        program = self._program(data, len(w))[0] if data else self._solver.program
-        w = np.where(np.isfinite(w), w, np.nan).astype(np.float64, copy=False)
-        rounded = np.where(self._integers, np.rint(w), w)
-        if not self._integers.all():
-            tolerance = 1e-2 if is_rough else 1e-5  # for a label's rounding, or its solver's
-        else:
-            is_coarse = any(x.dtype.kind == "f" and x.itemsize < 8 for x in data.values())
-            tolerance = 1e-6 if is_coarse else 1e-9
-        is_valid = (abs(w - rounded) <= INTEGRALITY).all(1) & program.admits(rounded, tolerance)
-        return np.where(is_valid[:, None], rounded, np.nan)
+        is_coarse = any(x.dtype.kind == "f" and x.itemsize < 8 for x in data.values())
+        return self._label_check.admitted(w, self._bounds(data), is_rough, is_coarse)
+
+    @cached_property
+    def _label_check(self) -> LinearCheck:
+        return LinearCheck(self.matrix, self._integers, self._solver.program.units)
 
     def __repr__(self) -> str:
         names = self.names or ()

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from argrad._arrays import Array, backend_of, namespace
 from argrad.errors import InputError, row_name
 from argrad.solvers.answers import Floats
 
@@ -20,6 +21,17 @@ def name_of(dtype: Any) -> str:
 def epsilon_of(x: Any) -> float:
     """A bound on the relative error from rounding to the dtype of x, and then adding a little."""
     return 2.0 ** (2 - _FORMATS.get(name_of(getattr(x, "dtype", None)), (53, 0))[0])
+
+
+def looks_half(x: Array, rank: int) -> Array:
+    """For each instance, whether it has fractions, all with as few digits as half precision keeps.
+
+    That is the only trace left of an array that was stored so, and then widened.
+    """
+    xp, cast, axes = namespace(x), backend_of(x).cast, tuple(range(-rank, 0))
+    x = xp.where((abs(x) >= 2.0**-14) & (abs(x) <= _FORMATS["float16"][1]), x, 0.0)
+    is_longer = cast(cast(x, xp.float16), x.dtype) != x
+    return (is_longer.sum(axes) == 0) & ((x % 1 != 0).sum(axes) > 0)
 
 
 def holds(dtype: Any, largest: float) -> bool:
