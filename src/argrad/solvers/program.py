@@ -138,16 +138,6 @@ class Program:
         in_bounds = (self.lower <= x) & (x <= self.upper) & (~self.integer | (x == np.floor(x)))
         return bool(in_bounds.all() and (excess <= self.allowances(x)).all())
 
-    def admits(self, points: Floats, tolerance: float = TOLERANCE) -> NDArray[np.bool_]:
-        """Which rows of `points` are nearly feasible, beside the size of their terms."""
-        activity = (self.matrix @ points.T).T
-        slack = tolerance * np.maximum((abs(self.matrix) @ np.abs(points).T).T, 1.0)
-        rows = (activity >= self.row_lower - slack) & (activity <= self.row_upper + slack)
-        slack = tolerance * np.maximum(np.abs(points), 1.0)
-        columns = (points >= self.lower - slack) & (points <= self.upper + slack)
-        columns &= ~self.integer | (np.abs(points - np.round(points)) <= slack)
-        return np.asarray(rows.all(axis=-1) & columns.all(axis=-1))
-
 
 def _uncrossed(lower: Floats, upper: Floats, is_whole: Any) -> tuple[Floats, Floats]:
     """Bounds that cross by rounding alone, as 0.1 + 0.2 and 0.3 do, meet."""
