@@ -467,9 +467,7 @@ def test_a_long_solve_yields_to_ctrl_c(path):
     rng = np.random.default_rng(0)
     q, A = rng.normal(size=(2000, 200)), rng.normal(size=(1000, 200))
     qp(EYE, Q_ONES)
-    timer = threading.Timer(
-        0.5, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)
-    )
+    timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt), one_thread():

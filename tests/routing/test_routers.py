@@ -1,7 +1,6 @@
 """Every router, on the hard inputs and against brute force."""
 
 import itertools
-import os
 import signal
 import sys
 import threading
@@ -153,6 +152,6 @@ def test_a_missing_library_is_named(monkeypatch):
 def test_ctrl_c_interrupts_cp_sat_and_still_works_after_it():
     pytest.importorskip("ortools")
     routing.solve(routing.generate("tsp", 5, 1), router="cp-sat")
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         routing.solve(routing.generate("cvrp", 40, 1), router="cp-sat", seconds=100)

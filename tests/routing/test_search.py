@@ -1,5 +1,4 @@
 import itertools
-import os
 import signal
 import threading
 import time
@@ -185,7 +184,7 @@ def test_seconds_keep_the_kicks_going():
 
 def test_ctrl_c_stops_the_search_and_its_threads():
     search(POINTS[0])
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         search(POINTS, seconds=100)
     for _ in range(50):
