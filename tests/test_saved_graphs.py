@@ -21,12 +21,12 @@ import sys, torch, argrad as ag
 
 def report():
     for name in ("top", "oracle"):
-        path = f"{sys.argv[1]}/{name}"
-        for module in (torch.export.load(path + ".pt2").module(), torch.jit.load(path + ".pt")):
-            try:
-                print(int(module(torch.arange(6.0)).sum()))
-            except Exception as error:
-                print("missing" if "this process does not have" in str(error) else error)
+        path = f"{sys.argv[1]}/{name}.pt2"
+        module = torch.jit.load(path) if sys.argv[2] == "jit" else torch.export.load(path).module()
+        try:
+            print(int(module(torch.arange(6.0)).sum()))
+        except Exception as error:
+            print("missing" if "this process does not have" in str(error) else error)
 
 others = [ag.problems.TopK(6, 5) for _ in range(9)] + [ag.problems.Oracle(abs, 6) for _ in range(9)]
 others[0].solve(torch.arange(6.0))
@@ -45,15 +45,21 @@ class Decide(torch.nn.Module):
         return self.problem.decide(x)
 
 
-def test_a_loaded_graph_finds_an_equal_problem_and_no_other(tmp_path):
+@pytest.mark.parametrize("way", ["export", "jit"])
+def test_a_loaded_graph_finds_an_equal_problem_and_no_other(tmp_path, way):
+    if way == "jit" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no TorchScript")
     x = torch.arange(6.0)
     for name, problem in {"top": P.TopK(6, 2), "oracle": P.Oracle(np.sign, 6)}.items():
-        torch.export.save(torch.export.export(Decide(problem), (x,)), tmp_path / f"{name}.pt2")
-        torch.jit.trace(Decide(problem), x).save(tmp_path / f"{name}.pt")
+        module, path = Decide(problem), tmp_path / f"{name}.pt2"
+        if way == "jit":
+            torch.jit.trace(module, x).save(path)
+        else:
+            torch.export.save(torch.export.export(module, (x,)), path)
     done = subprocess.run(
-        [sys.executable, "-c", LOAD, tmp_path], capture_output=True, text=True, check=True
+        [sys.executable, "-c", LOAD, tmp_path, way], capture_output=True, text=True, check=True
     )
-    assert done.stdout.split() == ["missing"] * 4 + ["2", "2", "missing", "missing"]
+    assert done.stdout.split() == ["missing", "missing", "2", "missing"]
 
 
 def test_only_problems_that_answer_alike_share_a_key():

@@ -59,10 +59,10 @@ HALVES = {
 def everything(columns, x, values, tau, seeds):
     """Each function on its own slice of x, so that one compilation serves all."""
     xp, rng = namespace(x), None
-    if isinstance(x, jax.Array):
-        rng = jax.random.key(seeds.reshape(-1)[0], impl="rbg")  # the quickest to compile
-    elif isinstance(x, np.ndarray):
+    if isinstance(x, np.ndarray):
         rng = np.random.default_rng(0)
+    elif not isinstance(x, torch.Tensor):  # torch.compile cannot ask for a jax.Array
+        rng = jax.random.key(seeds.reshape(-1)[0], impl="rbg")  # the quickest to compile
 
     def f(y):
         return (y * xp.broadcast_to(values, y.shape)).sum(-1)
