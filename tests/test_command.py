@@ -110,7 +110,8 @@ def test_a_closed_pipe_is_one_line(fail, monkeypatch):
     with open(writing, "w") as pipe, monkeypatch.context() as patch:  # closing flushes it again
         patch.setattr(sys, "stdout", pipe)
         code, _, err = fail(list)
-    assert (code, err) == (1, "ArgradError: The output cannot be written: Broken pipe.\n")
+    cause = "Invalid argument" if sys.platform == "win32" else "Broken pipe"
+    assert (code, err) == (1, f"ArgradError: The output cannot be written: {cause}.\n")
 
 
 @pytest.mark.parametrize(
