@@ -44,8 +44,8 @@ def unrolled_qp(
     (x,) = backend.host_call(_CHECK, "", checked, 1, (Output((n,)),))
 
     identity = xp.eye(n, dtype=x.dtype, device=getattr(x, "device", None))
-    # A clip is one operation for four, but at a tie JAX's would halve the gradient.
-    clips = all(type(bound) in (int, float) for bound in bounds) and not hasattr(x, "at")
+    # A clip is one operation for four, but a tie would lose half of its gradient or all of it.
+    clips = all(type(bound) in (int, float) for bound in bounds) and xp is np
 
     def project(x: Array, low: Array, high: Array) -> Array:
         if not is_box:
