@@ -38,7 +38,8 @@ def cached_function(function: Any, **options: Any) -> Any:
 
 def cached_c_function(function: Any, signature: Any, **options: Any) -> Any:
     """`numba.cfunc`, with the cache."""
-    c_function = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
+    prototype = signature.args, signature.return_type
+    c_function: Any = ccallback.CFunc(function, prototype, {}, options)
     c_function._cache = _cache_for(function)
     c_function.compile()
     return c_function
