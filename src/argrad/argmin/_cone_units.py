@@ -116,14 +116,11 @@ class SolvedCones:
         return boost * factors, gain
 
     def _attempt(self, given: Programs, units: Units, _balanced: Units) -> tuple[Floats, Solved]:
-        scaled, heads, eq = (
-            in_units(given, units).arrays,
-            self._heads - self._first,
-            given.patterns[4],
-        )
-        rows, sources, signs = _rotated(eq.rows, heads)
-        scaled[4], scaled[5] = scaled[4][:, sources] * signs, _rotate(scaled[5], heads)
-        patterns = given.patterns | {4: Pattern(rows, eq.columns[sources], eq.shape)}
+        scaled, patterns = in_units(given, units).arrays, given.patterns
+        if len(heads := self._heads - self._first):
+            rows, sources, signs = _rotated((eq := patterns[4]).rows, heads)
+            scaled[4], scaled[5] = scaled[4][:, sources] * signs, _rotate(scaled[5], heads)
+            patterns = patterns | {4: Pattern(rows, eq.columns[sources], eq.shape)}
         arrays, layout = {which: scaled[which] for which in self._used}, given.layout
         solved = Solved(arrays, given.rows, patterns, layout.precision, layout.cones)
         return np.where(solved.status == Status.OPTIMAL.value, 0.0, np.inf), solved
@@ -135,7 +132,7 @@ class SolvedCones:
         found = self._solved.pull(upstream * columns, on_flat, loosely)
         for which, rows in zip((0, 2, 4), (gain * columns, ub, eq), strict=True):
             ((u, right), (v, other)), vector = found[which], found[which + 1]
-            if which == 4:
+            if which == 4 and len(self._heads):
                 u, v, vector = (_rotate(part, self._heads - first) for part in (u, v, vector))
             gradients += ((u * rows, right * columns), (v * rows, other * columns)), vector * rows
         return [*gradients, found[6] / columns, found[7] / columns]

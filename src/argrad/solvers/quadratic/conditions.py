@@ -21,7 +21,7 @@ import numpy as np
 from argrad._native import compiled, keep_alive, step
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
 from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear, copy
-from argrad.solvers.octets import BLOCK, fma, lesser, load, spread, store, total
+from argrad.solvers.octets import BLOCK, fma, least, lesser, load, spread, store, total
 from argrad.solvers.products import dot, largest
 from argrad.solvers.quadratic.ordering import KKTGraph
 from argrad.solvers.quadratic.plan import (
@@ -51,7 +51,8 @@ class Conditions(Struct):
     best: Reals  # the point of the least error so far
     multipliers: Reals  # of the bounds, at the variables' places
     best_multipliers: Reals
-    sizes: Reals  # of the point's entries
+    sizes: Reals  # of the point's entries, and then of each condition's terms
+    residuals: Reals
     product: Reals  # [0 A; A' Q] times the point
     terms: Reals  # the same in magnitudes, times `sizes`
     noise: Reals  # residuals that count as none; zeros without `units`
@@ -144,17 +145,23 @@ def _find_noise(c: Conditions) -> None:
 
 
 @step
-def _judge(c: Conditions, p: int, residual: float, terms: float, error: float) -> float:
-    """The larger of `error` and that of condition p."""
-    residual -= c.noise[p]
-    c.faults[p] = not residual <= c.tolerance * terms
-    if not residual + terms < math.inf:
-        return math.inf
-    return residual / terms if residual > error * terms else error
+def _judge(c: Conditions) -> float:
+    """The largest error, from the `residuals` and their terms in `sizes`."""
+    residuals, sizes, noise, faults = c.residuals, c.sizes, c.noise, c.faults
+    count, tolerance, is_finite = c.m + c.n, c.tolerance, True
+    for p in range(count):
+        residual, size = residuals[p] - noise[p], sizes[p]
+        faults[p] = not residual <= tolerance * size
+        is_finite &= residual + size < math.inf
+        residuals[p] = residual / size if residual > 0 else 0.0
+    negated = spread(0.0)
+    for at in range(0, count, BLOCK):
+        negated = lesser(negated, 0.0 - load(residuals, at))
+    return -least(negated) if is_finite else math.inf
 
 
 @step
-def _cone_error(c: Conditions, first: int, end: int, error: float) -> float:
+def _measure_cone(c: Conditions, first: int, end: int) -> None:
     """s = b - Ax is in the second-order cone, and its Jordan product with y is zero."""
     y, s, length = c.point + first, c.product + first, end - first
     size = 0.0
@@ -166,24 +173,25 @@ def _cone_error(c: Conditions, first: int, end: int, error: float) -> float:
         for i in range(1, length):
             residual = max(residual, abs(s[i] + s[0] * y[i] / y[0]))
     for p in range(first, end):
-        error = _judge(c, p, residual, size, error)
-    return error
+        c.residuals[p], c.sizes[p] = residual, size
 
 
 @step
 def _error(c: Conditions) -> float:
     """Once bounds and signs are made to hold exactly."""
     n, m, point, low, high, side = c.n, c.m, c.point, c.low, c.high, c.side
-    product, terms, multipliers, error = c.product, c.terms, c.multipliers, 0.0
+    product, terms, multipliers, noise = c.product, c.terms, c.multipliers, c.noise
+    sizes, residuals, q, is_finite = c.sizes, c.residuals, c.q, True
+    # Each loop loads first and then selects, so that it has no branch and vectorises.
     for p in range(m):
-        if not abs(high[p] if point[p] > 0 else low[p]) < math.inf:
-            point[p] = 0.0
+        y, bottom, top = point[p], low[p], high[p]
+        point[p] = y if abs(top if y > 0 else bottom) < math.inf else 0.0
     for p in range(m, m + n):
-        if not abs(point[p]) < math.inf:
-            return math.inf
-        point[p] = min(max(point[p], low[p]), high[p])
-        if side[p]:
-            point[p] = high[p] if side[p] > 0 else low[p]
+        x, bottom, top, way = point[p], low[p], high[p], side[p]
+        is_finite &= abs(x) < math.inf
+        point[p] = min(max(x, top if way > 0 else bottom), bottom if way < 0 else top)
+    if not is_finite:
+        return math.inf
     starts, cones = c.cone_starts, c.cones
     for k in range(cones):
         y = point + starts[k]
@@ -191,25 +199,28 @@ def _error(c: Conditions) -> float:
     if address_of(c.units):
         _find_noise(c)
     for p in range(m + n):
-        c.sizes[p] = abs(point[p])
+        sizes[p] = abs(point[p])
     _multiply(c)
     for k in range(cones):
-        error = _cone_error(c, starts[k], starts[k + 1], error)
+        _measure_cone(c, starts[k], starts[k + 1])
+    slop = 8 * c.rounding  # rows that depend on each other agree only as far as they were rounded
     for p in range(starts[0] if cones else m):
-        way = point[p] if point[p] else side[p] if side[p] else 0.5 - (product[p] < low[p])
-        bound = high[p] if way > 0 else low[p]
-        excess = math.copysign(1.0, way) * (product[p] - bound)
+        y, way, level, bottom, top = point[p], side[p], product[p], low[p], high[p]
+        way = y if y != 0 else way
+        is_high = (way > 0) | ((way == 0) & (level >= bottom))
+        bound = top if is_high else bottom
+        excess = level - bound if is_high else bound - level
         size = terms[p] + (abs(bound) if abs(bound) < math.inf else 0.0)
-        excess = abs(excess) if point[p] != 0 or side[p] != 0 else max(excess, 0.0)
-        # Rows that depend on each other agree only as far as their data were rounded.
-        error = _judge(c, p, excess - 8 * c.rounding * size, size, error)
+        sizes[p], residuals[p] = size, (abs(excess) if way != 0 else max(excess, 0.0)) - slop * size
+    has_costs = c.claim != _FEASIBLE
     for p in range(m, m + n):
-        force, size = 0.0 if c.claim == _FEASIBLE else product[p] + c.q[p], terms[p] + abs(c.q[p])
-        if multipliers[p] != 0 or low[p] == high[p]:
-            is_held = point[p] == (low[p] if force > 0 else high[p])
-            multipliers[p] = -force if is_held and abs(force) > 4e-15 * size + c.noise[p] else 0.0
-        error = _judge(c, p, abs(force + multipliers[p]), size, error)
-    return error
+        x, y, cost, bottom, top = point[p], multipliers[p], q[p], low[p], high[p]
+        force, size = product[p] + cost, terms[p] + abs(cost)
+        force = force if has_costs else 0.0
+        is_held = ((y != 0) | (bottom == top)) & (x == (bottom if force > 0 else top))
+        multipliers[p] = y = -force if is_held & (abs(force) > 4e-15 * size + noise[p]) else 0.0
+        sizes[p], residuals[p] = size, abs(force + y)
+    return _judge(c)
 
 
 @step
@@ -264,7 +275,8 @@ def _drift(c: Conditions) -> float:
     """
     cost = cost_terms = terms = gap = blur = 0.0
     for p in range(c.m):
-        terms += abs(c.point[p] * c.product[p]) if c.point[p] else 0.0
+        y, level = c.point[p], c.product[p]
+        terms += abs(y * (level if y != 0 else 0.0))
     for p in range(c.m, c.m + c.n):
         x = c.point[p]
         cost, cost_terms = cost + x * c.q[p], cost_terms + abs(x * c.q[p])
@@ -279,20 +291,20 @@ def _drift(c: Conditions) -> float:
 @step
 def _least_error(c: Conditions) -> float:
     """Of the point, or of it with exact zeros for its noise. That point is left in `best`."""
-    least, count = math.inf, c.m + c.n
+    lowest, count = math.inf, c.m + c.n
     for _ in range(4):
         error = _error(c)
         if c.claim == _OPTIMAL:
             judged = error + _drift(c)
         else:
             judged = math.inf if c.claim != _FEASIBLE and _lacks_margin(c) else error
-        if judged < least:
-            least = judged
+        if judged < lowest:
+            lowest = judged
             copy(c.best, c.point, count)
             copy(c.best_multipliers, c.multipliers, count)
         if error <= c.tolerance or error == math.inf or not _flush(c):
             break
-    return least
+    return lowest
 
 
 @step
@@ -324,7 +336,8 @@ def _check_record(c: Conditions) -> float:
         copy(y, c.best, m)
         copy(y + m, c.best_multipliers + m, n)
         for p in range(m + n):
-            side[p] = math.copysign(1.0, y[p]) if y[p] else side[p]
+            sign, way = y[p], side[p]
+            side[p] = math.copysign(1.0, sign) if sign != 0 else way
         return error
     if c.claim == _INFEASIBLE:
         for p in range(m + n):
@@ -345,7 +358,7 @@ def _check_record(c: Conditions) -> float:
 @compiled
 def _new_conditions(plan: Integers) -> tuple[Conditions, Any]:
     batch = QPBatch(plan.ctypes.data)
-    sizes = np.full(14, batch.m + batch.n + BLOCK)
+    sizes = np.full(15, batch.m + batch.n + BLOCK)
     sizes[-1] *= 2
     memory, _ = allocate(_WORDS, sizes, 0)
     c = Conditions(address(memory))
@@ -397,12 +410,14 @@ def confirm_gradients(plan: Integers, start: int, stop: int) -> None:
     """With g in the place of q: make NOT_UNIQUE each status whose gradient is in doubt."""
     c, memory = _new_conditions(plan)
     n, m, batch, c.tolerance, c.claim = c.n, c.m, c.batch, PASSABLE, _OPTIMAL
+    low, high = c.low, c.high
     for c.row in range(start, stop):
         record = batch.records + c.row * batch.width
         first = batch.gradients + c.row * 2 * (m + 3 * n)
         g, side, is_finite = argument(batch, LINEAR, c.row, n), record + (HEAD + m + 2 * n), True
         for p in range(m + n):
-            c.low[p], c.high[p] = (0.0, 0.0) if side[p] else (-math.inf, math.inf)
+            room = 0.0 if side[p] != 0 else math.inf
+            low[p], high[p] = 0.0 - room, room
         for j in range(n):
             c.q[m + j], c.point[m + j], is_finite = (
                 -g[j],

@@ -108,7 +108,11 @@ class Programs:
             shape = (self.layout.length(which), self.layout.n)[: 1 + (which in MATRICES)]
             shape = self.patterns[which].rows.shape if which in self.patterns else shape
             array = self.arrays.get(which, {6: -np.inf, 7: np.inf}.get(which, 0.0))
-            arrays[which] = np.broadcast_to(array, batch + shape)[index].astype(float, copy=False)
+            if np.ndim(array) <= len(shape):  # `broadcast_to` costs as much as a small solve
+                arrays[which] = np.full((len(rows), *shape), array, float)
+                continue
+            whole = array if array.shape == batch + shape else np.broadcast_to(array, batch + shape)
+            arrays[which] = whole[index].astype(float, copy=False)
         layout = self.layout._replace(keeps_hessian=1)
         return Programs(layout, (len(rows),), arrays, self.patterns, self.mode)
 

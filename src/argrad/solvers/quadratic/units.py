@@ -56,41 +56,40 @@ def _list_edges(plan: Integers, row: int, edges: Integers, logs: Floats) -> int:
 
 
 @compiled
-def _spread_edges(edges: Integers, values: Floats, nodes: Floats) -> None:
-    nodes[:] = 0.0
-    for e in range(len(edges)):
-        nodes[edges[e, 0]] += values[e]
-        nodes[edges[e, 1]] += edges[e, 2] * values[e]
-
-
-@compiled
 def _fit(edges: Integers, misfits: Floats, weights: Floats, levels: Floats) -> None:
     """Move `levels`, and the `misfits` with them, to least squares by conjugate gradients."""
-    slope, way, degrees = np.zeros((3, len(levels)))
-    change, weighted, last = np.empty(len(edges)), np.empty(len(edges)), 1.0
+    (slope, bend, way, moved, shares), last = np.zeros((5, len(levels))), 1.0
     for e in range(len(edges)):
-        degrees[edges[e, 0]] += weights[e]
-        degrees[edges[e, 1]] += weights[e]
+        head, tail, sign = np.uint32(edges[e, 0]), np.uint32(edges[e, 1]), edges[e, 2]
+        shares[head] += weights[e]
+        shares[tail] += weights[e]
+        slope[head] += weights[e] * misfits[e]
+        slope[tail] += weights[e] * misfits[e] * sign
+    for p in range(len(levels)):
+        shares[p] = 1 / shares[p] if shares[p] else 0.0
     for _ in range(_MOST_STEPS):
-        for e in range(len(edges)):
-            weighted[e] = weights[e] * misfits[e]
-        _spread_edges(edges, weighted, slope)
         size = worst = curvature = 0.0
         for p in range(len(levels)):
-            move = slope[p] / degrees[p] if degrees[p] else 0.0
-            size, worst, slope[p] = size + move * slope[p], max(worst, abs(move)), move
+            move = slope[p] * shares[p]
+            size, worst = size + move * slope[p], max(worst, abs(move))
         if worst < 1e-3:
             break
         for p in range(len(levels)):
-            way[p] = size / last * way[p] - slope[p]
-        for e in range(len(edges)):
-            change[e] = way[edges[e, 0]] + edges[e, 2] * way[edges[e, 1]]
-            curvature += weights[e] * change[e] ** 2
+            way[p], bend[p] = size / last * way[p] - slope[p] * shares[p], 0.0
+        for e in range(len(edges)):  # unsigned, so that no index is tested for its sign
+            head, tail, sign = np.uint32(edges[e, 0]), np.uint32(edges[e, 1]), edges[e, 2]
+            change = way[head] + sign * way[tail]
+            curvature += weights[e] * change * change
+            bend[head] += weights[e] * change
+            bend[tail] += weights[e] * change * sign
         for p in range(len(levels)):
-            levels[p] += size / curvature * way[p]
-        for e in range(len(edges)):
-            misfits[e] += size / curvature * change[e]
+            moved[p] += size / curvature * way[p]
+            slope[p] += size / curvature * bend[p]
         last = size
+    for p in range(len(levels)):
+        levels[p] += moved[p]
+    for e in range(len(edges)):
+        misfits[e] += moved[edges[e, 0]] + edges[e, 2] * moved[edges[e, 1]]
 
 
 @compiled
