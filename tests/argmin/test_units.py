@@ -143,6 +143,20 @@ def test_a_conflict_is_found_in_the_rows_of_a_batch_that_have_one(curvature, big
     np.testing.assert_allclose(found.x[1::2], min(big, 1e20))
 
 
+@pytest.mark.parametrize("big", [1e10, 1e15, 1e20, 1e30])
+@pytest.mark.parametrize("size", [cp.norm1, cp.norm, cp.log_sum_exp], ids=lambda f: f.__name__)
+def test_bounds_that_stand_in_for_none_hide_no_conflict_in_a_convex_layer(size, big):
+    x, b = cp.Variable(3), cp.Parameter(2)
+    limits = [x[0] - x[1] <= b[0], x[1] - x[0] <= b[1], x <= big, x >= -big]
+    limits.append(size(cp.hstack([x[2], x[0] - x[1]])) <= 9)
+    layer = ConvexLayer(cp.Problem(cp.Minimize(-cp.sum(x)), limits), [b], [x])
+    with pytest.raises((ag.InfeasibleError, ag.SolverError)):
+        layer(np.array([0.0, -1]))
+    if size is not cp.log_sum_exp:  # for which Moreau reaches no answer so far out
+        (found,) = layer(np.array([[1.0, 1], [0, -1]]), on_failure="nan")
+        np.testing.assert_allclose(found[:, 0], [big, np.nan], 1e-6)
+
+
 @STORES
 @pytest.mark.parametrize(("seed", "regulariser"), [(317882, 1e-30), (633465, 1e-60)])
 def test_a_regulariser_below_all_rounding_changes_no_minimum(store, seed, regulariser):

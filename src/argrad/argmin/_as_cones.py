@@ -22,9 +22,11 @@ from argrad.argmin._cone_units import in_best_units, spans
 from argrad.argmin._on_host import OnFlat
 from argrad.errors import ArgradError, InputError
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
+from argrad.solvers.quadratic.conditions import FAR_OUT, NEAR
 from argrad.solvers.quadratic.programs import Layout, Pattern, Programs, Units
 from argrad.solvers.quadratic.rewriting import in_units
 
+_OPTIMAL = Status.OPTIMAL.value
 _MOST_ERROR, _FLOOR = 1e-3, 1e-4  # the floor of a condition's terms, in balanced units
 _STATUS = {
     "Solved": Status.OPTIMAL,
@@ -97,8 +99,8 @@ class AsCones:
         settings = moreau.Settings(enable_grad=True, device="cpu", solver="ipm", batch_size=rows)
         return key, moreau.CompiledSolver(**self._structure, settings=settings)
 
-    def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
-        """As for `AsQP`."""
+    def _given(self, values: list[Floats], rows: int) -> tuple[Programs, Any]:
+        """The programs, and which have finite data. The others hold zeros."""
         entries = len(self._structure["A_col_indices"])
         P, q, A = (np.broadcast_to(f(values), (rows, len(f.constant))) for f in self._parts)
         valid = np.isfinite(np.hstack((P, q, A))).all(axis=1, keepdims=True)
@@ -107,11 +109,32 @@ class AsCones:
         b[:, self._in_b] = A[:, entries:]
         arrays = {0: P, 1: q, 4: -A[:, :entries], 5: b}
         given = Programs(self._layout, (rows,), arrays, self._patterns).select(np.arange(rows))
-        units, found = in_best_units(
-            given, partial(Programs.units, groups=self._groups), self._attempt
-        )
+        return given, valid[:, 0]
+
+    def _best(self, given: Programs) -> tuple[Units, Any]:
+        return in_best_units(given, partial(Programs.units, groups=self._groups), self._attempt)
+
+    def mark_conflicts(self, values: list[Floats], x: Floats, status: Integers) -> None:
+        """An x far out yields to a verdict on the constraints without the loosest, as in `qp`."""
+        reach = abs(x).max(1, keepdims=True, initial=0)
+        if not len(rows := np.flatnonzero((reach[:, 0] > FAR_OUT) & (status == _OPTIMAL))):
+            return
+        given = self._given(values, len(x))[0].select(rows)
+        P, q, _, _, A, b, *_ = given.arrays.values()
+        is_kept, cones = b <= reach[rows] * NEAR, self._structure["cones"]
+        is_kept[:, : cones.num_zero_cones] = True
+        is_kept[:, cones.num_zero_cones + cones.num_nonneg_cones :] = True
+        near = {0: 0 * P, 1: 0 * q, 4: A * is_kept[:, self._patterns[4].rows], 5: b * is_kept}
+        verdicts = self._best(given.having(near))[1][1]
+        status[rows[verdicts == Status.INFEASIBLE]] = Status.INFEASIBLE
+
+    def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
+        """As for `AsQP`."""
+        given, valid = self._given(values, rows)
+        units, found = self._best(given)
         (x, status, (of_P, of_q, of_A, of_b), lease), columns = found, units[0][:, self._layout.m :]
-        status[~valid[:, 0]] = Status.INVALID_DATA
+        x, status[~valid] = self._outputs(x), Status.INVALID_DATA
+        self.mark_conflicts(values, x, status)
 
         def pull(upstream: Floats, gradients: list[Any], on_flat: OnFlat | None = None) -> None:
             found = lease.solver.backward(columns * self._outputs.pull(upstream))
@@ -123,7 +146,7 @@ class AsCones:
             for part, gradient in zip(self._parts, own, strict=True):
                 part.pull(gradients, gradient)
 
-        return self._outputs(x), status, pull, 50 * (P.nbytes + A.nbytes)
+        return x, status, pull, 50 * sum(given.arrays[which].nbytes for which in (0, 4, 5))
 
     def _attempt(self, given: Programs, units: Units, balanced: Units) -> tuple[Floats, Any]:
         """The errors; and x, the statuses, the factors of P, q, A and b, and the solver."""
@@ -143,7 +166,7 @@ class AsCones:
         floors[:, m:] *= gain
         with np.errstate(all="ignore"):
             errors = self._errors((P, q, A, b), (x, z, s), floors, _FLOOR * gain[:, 0])
-        is_solved = status == Status.OPTIMAL.value
+        is_solved = status == _OPTIMAL
         status[is_solved & ~(errors <= _MOST_ERROR)] = Status.FAILED
         # A verdict yields to an accurate answer in other units.
         errors = np.where(status == Status.FAILED.value, np.inf, np.where(is_solved, errors, 1e-4))
@@ -179,13 +202,14 @@ class AsSOCP:
     def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
         x, status, own_pull, nbytes = self._own.solve(values, rows, precision)
         if (general := self._general) is None:
-            return x, np.where(status == Status.OPTIMAL.value, status, STALLED), own_pull, nbytes
+            return x, np.where(status == _OPTIMAL, status, STALLED), own_pull, nbytes
 
         def in_general(some: Any) -> Any:
             part = [value[some] if len(value) > 1 else value for value in values]
             return general.solve(part, len(some), precision)
 
-        (doubtful,) = (status != Status.OPTIMAL.value).nonzero()
+        (doubtful,) = (status != _OPTIMAL).nonzero()
+        general.mark_conflicts(values, x, status)
         if len(doubtful):
             x[doubtful], status[doubtful], doubtful_pull, more = in_general(doubtful)
             nbytes += more

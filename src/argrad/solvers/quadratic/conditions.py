@@ -39,7 +39,8 @@ from argrad.solvers.quadratic.state import HEAD, NOT_UNIQUE
 EXACT = 1e-12  # an error that needs no second opinion
 PASSABLE = 1e-9  # the most for a gradient or a cone, and for an answer when no solver does better
 _NOISE = 2e-15  # in balanced units, an entry of x or y is only known to within this
-_FAR_OUT = 1e7  # in the caller's units, as a bound that stands in for none is
+FAR_OUT = 1e7  # in the caller's units, as a bound that stands in for none is
+NEAR = 1e-3  # a side below this share of such an x is no stand-in
 _OPTIMAL, _INFEASIBLE = Status.OPTIMAL.value, Status.INFEASIBLE.value
 _UNBOUNDED, _FEASIBLE = Status.UNBOUNDED.value, -1
 
@@ -391,7 +392,7 @@ def far_rows(records: Floats, status: Integers, n: int) -> Integers:
     rows, count = np.empty(len(status), np.int64), 0
     for row in range(len(status)):
         rows[count], x = row, Reals(address(records[row])) + HEAD
-        count += status[row] in (_OPTIMAL, _UNBOUNDED) and largest(x, n) > _FAR_OUT
+        count += status[row] in (_OPTIMAL, _UNBOUNDED) and largest(x, n) > FAR_OUT
     return rows[:count]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from argrad.solvers.answers import STALLED, Floats, Integers, Status
-from argrad.solvers.quadratic.conditions import EXACT, PASSABLE, far_rows
+from argrad.solvers.quadratic.conditions import EXACT, NEAR, PASSABLE, far_rows
 from argrad.solvers.quadratic.programs import Programs, Units, are_optimal
 from argrad.solvers.quadratic.rewriting import densified, holding, in_units, near_constraints
 from argrad.solvers.quadratic.state import BY_RETRY, HEAD, NOT_CONVEX, UNDAMPED, UNSOLVED
@@ -32,7 +32,7 @@ def solve(
     if not layout.cones and len(far := far_rows(records, status, layout.n)):
         for rows in in_parts(programs, far):
             reach = abs(layout.parts(records)[0][rows]).max(1, keepdims=True)
-            near = near_constraints(programs.select(rows), reach / 1e3)
+            near = near_constraints(programs.select(rows), reach * NEAR)
             status[rows[_solve(near, False, 0)[1] == Status.INFEASIBLE.value]] = Status.INFEASIBLE
     if are_optimal(status):
         return records, None
