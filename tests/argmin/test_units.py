@@ -150,7 +150,7 @@ def test_bounds_that_stand_in_for_none_hide_no_conflict_in_a_convex_layer(size, 
     limits = [x[0] - x[1] <= b[0], x[1] - x[0] <= b[1], x <= big, x >= -big]
     limits.append(size(cp.hstack([x[2], x[0] - x[1]])) <= 9)
     layer = ConvexLayer(cp.Problem(cp.Minimize(-cp.sum(x)), limits), [b], [x])
-    with pytest.raises((ag.InfeasibleError, ag.SolverError)):
+    with pytest.raises(ag.InfeasibleError):
         layer(np.array([0.0, -1]))
     if size is not cp.log_sum_exp:  # for which Moreau reaches no answer so far out
         (found,) = layer(np.array([[1.0, 1], [0, -1]]), on_failure="nan")

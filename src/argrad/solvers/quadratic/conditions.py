@@ -195,8 +195,8 @@ def _error(c: Conditions) -> float:
         return math.inf
     starts, cones = c.cone_starts, c.cones
     for k in range(cones):
-        y = point + starts[k]
-        y[0] = max(y[0], math.sqrt(dot(y + 1, y + 1, starts[k + 1] - starts[k] - 1)))
+        dual = point + starts[k]
+        dual[0] = max(dual[0], math.sqrt(dot(dual + 1, dual + 1, starts[k + 1] - starts[k] - 1)))
     if address_of(c.units):
         _find_noise(c)
     for p in range(m + n):
