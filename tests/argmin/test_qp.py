@@ -478,3 +478,13 @@ def test_a_long_solve_yields_to_ctrl_c(path):
     before = time.process_time()
     time.sleep(0.3)
     assert time.process_time() - before < 0.05  # the threads have stopped too
+
+
+def test_a_list_of_tensors_that_need_a_gradient_is_refused_with_its_remedy():
+    one = torch.ones((), requires_grad=True)
+    with pytest.raises(ag.InputError, match=r"torch\.stack"):
+        qp(np.eye(2), [one, one])
+    with pytest.raises(ag.InputError, match=r"torch\.stack"):
+        qp(torch.eye(2), torch.ones(2), lower=[one, 0])
+    with pytest.raises(ag.InputError, match=r"jnp\.stack"):
+        jax.grad(lambda x: qp(np.eye(2), [x, x]).sum())(1.0)

@@ -17,6 +17,11 @@ def as_array(value: Any, like: Array) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise InputError(f"Expected an array of real numbers: {error}") from error
+    except (RuntimeError, TypeError) as error:  # the frameworks' own advice would drop a gradient
+        raise InputError(
+            f"NumPy cannot read this {type(value).__name__}. If it holds tensors that are traced, "
+            "need a gradient or lie on a GPU, join them with torch.stack or jnp.stack."
+        ) from error
     if array.dtype.kind not in "fiub" and array.dtype.name != "bfloat16":
         raise InputError(f"Expected an array of real numbers, not of {array.dtype}.")
     return array
