@@ -9,6 +9,8 @@ import pytest
 from functions import FUNCTIONS, SAMPLERS
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from argrad.argmin import unrolled_qp
+
 X = np.random.default_rng(0).random((4, 4), np.float32)
 ROWS, COLUMNS = PartitionSpec("devices"), PartitionSpec(None, "devices")
 ROW_BY_ROW = ["gumbel_topk", "gumbel_softmax", "reinmax", "sparsemax", "embed", "DBB", "Perturbed"]
@@ -32,6 +34,14 @@ def test_the_types_agree_whichever_dimension_is_split(name):
         for spec in (ROWS, COLUMNS):
             gradient = jax.eval_shape(with_gradient(FUNCTIONS[name]), sharded(spec))[1]
             assert gradient.shape == X.shape
+
+
+@pytest.mark.parametrize("spec", [ROWS, COLUMNS])
+def test_unrolled_steps_are_those_of_one_device(spec):
+    f = jax.jit(with_gradient(lambda q: unrolled_qp(np.eye(4) + 1, -q, lower=0.0, steps=3)))
+    expected = f(jnp.asarray(X))
+    with jax.set_mesh(mesh()):
+        np.testing.assert_allclose(f(sharded(spec))[1], expected[1], 1e-5)
 
 
 @pytest.mark.parametrize("name", ROW_BY_ROW)

@@ -38,6 +38,7 @@ def unrolled_qp(
     xp, is_box = backend.xp, all(row is None for row in rows)
     (n, _, _), batch = check_shapes({1: q.shape, 0: Q.shape, 6: low.shape, 7: high.shape})
     rank, Q = len(batch) + 1, (Q + Q.mT) / 2
+    (q,) = backend.aligned((q,), q.ndim - 1)
     whole = q if q.shape[:-1] == batch else xp.broadcast_to(q, (*batch, n))
     padded = (_padded(low, rank), _padded(high, rank))
     checked = tuple([backend.stop_gradient(x) for x in (whole, _padded(Q, rank + 1), *padded)])
