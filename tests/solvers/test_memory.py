@@ -116,5 +116,5 @@ def test_compiled_code_sees_what_python_packs_and_python_what_it_writes():
 def test_a_structure_has_a_word_for_each_field_and_zeros_for_those_left_out():
     packed = OuterSample.pack(size=3)
     assert read_array(packed.address, OuterSample.words(), np.int64).tolist() == [0, 3, 0, 0, 0]
-    with pytest.raises(ValueError, match="weight"):
+    with pytest.raises(ValueError, match="not in list"):
         OuterSample.pack(weight=1)
