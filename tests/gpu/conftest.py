@@ -92,5 +92,5 @@ def device(monkeypatch):
     monkeypatch.setattr(driver, "start", counted_start)
     monkeypatch.setattr(Problem, "run_on_host", counted_run)
     monkeypatch.setattr(_on_gpu, "_has_failed", False)
-    monkeypatch.delenv("ARGRAD_CUDA", raising=False)
+    monkeypatch.setenv("ARGRAD_CUDA", "1")  # or these small batches would take the host path
     return device

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from interfaces import JIT, TORCH, on
+from interfaces import ALL, JIT, TORCH, on
 from numpy.testing import assert_allclose, assert_array_equal
 
 import argrad as ag
@@ -76,3 +76,34 @@ def test_the_switch_and_the_size_limit_choose_the_host_in_silence(device, monkey
     monkeypatch.setenv("ARGRAD_CUDA", "0")
     TopK(9, 4).solve(device.tensor(COSTS))
     assert device.counts == {"host": 2}
+
+
+ALONE_AND_MAPPED = "torch", "torch vmap", "jax", "jax jit", "jax vmap", "jax jit(vmap(grad))"
+
+
+@on([one for one in ALL if one.name in ALONE_AND_MAPPED])
+@pytest.mark.parametrize(("batch", "way"), [((27, 37), "host"), ((25, 40), "launches")])
+def test_a_batch_of_under_1000_rows_takes_the_host_path(device, monkeypatch, interface, batch, way):
+    problem, costs = TopK(2, 1), np.random.default_rng(0).random((*batch, 2))
+    monkeypatch.setattr(TopK, "shortcut", lambda *_: None)  # on the CPU, XLA would skip the count
+    monkeypatch.delenv("ARGRAD_CUDA")
+    found = interface.call(device.there(problem.solve), costs)
+    assert_array_equal(found, costs == costs.max(axis=-1, keepdims=True))
+    assert list(device.counts) == [way]
+
+
+@on([TORCH, JIT])
+@pytest.mark.filterwarnings("error:argrad's CUDA kernels")
+def test_a_small_batch_needs_no_compiler(device, monkeypatch, interface):
+    hide_numba_cuda(monkeypatch)
+    monkeypatch.delenv("ARGRAD_CUDA")
+    for function in (TopK(9, 4).solve, ag.relax.round_to_permutation):
+        assert_array_equal(interface.call(device.there(function), COSTS), function(COSTS))
+
+
+def test_soft_sorting_pools_a_small_batch_on_the_host(device, monkeypatch):
+    ag.relax.soft_rank(device.tensor(COSTS))  # with the trial on the device
+    monkeypatch.delenv("ARGRAD_CUDA")
+    device.counts.clear()
+    assert_allclose(ag.relax.soft_rank(device.tensor(COSTS)).cpu(), ag.relax.soft_rank(COSTS))
+    assert not device.counts["launches"]

@@ -1,6 +1,7 @@
 """What a framework needs to know of the NumPy code that it calls, and of a gradient rule."""
 
 import hashlib
+import math
 import pickle
 import secrets
 import weakref
@@ -85,9 +86,14 @@ class Host:
         """
         return None
 
-    def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
-        """Serves a batch that is not empty on the device. If it fails, `run_on_host` takes over."""
+    def on_gpu(self, request: str, gpu: Gpu, rows: int) -> Attempt | None:
+        """Serves so many rows, not 0, on the device. If it fails, `run_on_host` takes over."""
         return None
+
+
+def row_count(x: Array, rank: int) -> int:
+    """The size of the batch, if an instance has `rank` dimensions."""
+    return int(math.prod(x.shape[: x.ndim - rank]))
 
 
 def find_host(key: int) -> Host:
@@ -110,7 +116,7 @@ class _Guard(Host):
             raise InputError(request.replace("{row}", row_name(index)), index)
         return (np.zeros_like(arrays[0]),)
 
-    def on_gpu(self, request: str, gpu: Gpu) -> Attempt:
+    def on_gpu(self, request: str, gpu: Gpu, rows: int) -> Attempt:
         return lambda flags: ((flags * flags,), ~flags.any())  # a new array
 
 

@@ -14,6 +14,7 @@ from argrad._arrays import _numpy
 from argrad._arrays._host import (
     GUARD,
     Array,
+    Attempt,
     Host,
     Objective,
     Output,
@@ -22,6 +23,7 @@ from argrad._arrays._host import (
     Twin,
     no_rule,
     no_second_derivative,
+    row_count,
 )
 from argrad._arrays._jax_call import Job, call, through_shortcut, varying_as
 from argrad._arrays._jax_call import from_numpy as from_numpy
@@ -198,8 +200,9 @@ def host_call(
     host: Host, request: str, arrays: tuple[Array, ...], rank: int, outputs: tuple[Output, ...]
 ) -> tuple[Array, ...]:
     gpu = gpu_of(arrays[0])
-    attempt = gpu and arrays[0].size and host.on_gpu(request, gpu)
-    if _is_concrete(arrays) and not attempt:
+    if _is_concrete(arrays) and not (
+        gpu and arrays[0].size and host.on_gpu(request, gpu, row_count(arrays[0], rank))
+    ):
         results = _on_numpy(partial(host.run_on_host, request), *arrays)
         return tuple([sharded_as(y, arrays[0], arrays[0].ndim - rank) for y in results])
     operands, join = _split(arrays)
@@ -207,7 +210,11 @@ def host_call(
     def run(*inputs: Array) -> tuple[Array, ...]:
         return host.run_on_host(request, *join(*inputs))
 
-    on_gpu = (gpu.platform, lambda *inputs: attempt(*join(*inputs))) if gpu and attempt else None
+    def attempt_for(gpu: JaxGpu, rows: int) -> Attempt | None:
+        attempt = host.on_gpu(request, gpu, rows)
+        return (lambda *inputs: attempt(*join(*inputs))) if attempt else None
+
+    on_gpu = (gpu.platform, partial(attempt_for, gpu)) if gpu else None
     job = Job(run, rank, outputs, through_shortcut(host.shortcut(request)), on_gpu)
     return call(job, *map(stop_gradient, operands))
 
@@ -217,7 +224,7 @@ def refuse(x: Array, faults: Array, message: str) -> Array:
     if _is_concrete((faults,)):
         return x if gpu and not faults.any() else _numpy.refuse(x, np.asarray(faults), message)
 
-    on_gpu = (gpu.platform, GUARD.on_gpu(message, gpu)) if gpu else None
+    on_gpu = (gpu.platform, partial(GUARD.on_gpu, message, gpu)) if gpu else None
     job = Job(partial(GUARD.run_on_host, message), 0, (Output(),), lambda f: (f, ~f.any()), on_gpu)
     (flags,) = call(job, faults)
     # XLA drops a call whose result nobody uses.

@@ -18,7 +18,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from argrad._arrays import _xla
-from argrad._arrays._host import Array, Attempt, Output
+from argrad._arrays._host import Array, Attempt, Output, row_count
 from argrad._arrays._jax_sharding import aligned, sharded_as, whole_type
 
 
@@ -27,14 +27,18 @@ class Job:
     """`run` takes and returns NumPy arrays. An instance of its first has `rank` dimensions.
 
     `attempt`, for a job of one array in and one out, tries without Python, and returns the result
-    and whether it is valid. `on_gpu` is the name of a platform, and what to try first there.
+    and whether it is valid. `on_gpu` is the name of a platform, and what to try first there on
+    so many rows. A vmap around the call adds to those.
     """
 
     run: Callable[..., tuple[Array, ...]]
     rank: int
     outputs: tuple[Output, ...]
     attempt: Callable[[Array], tuple[Array, Array]] | None = None
-    on_gpu: tuple[str, Attempt] | None = None
+    on_gpu: tuple[str, Callable[[int], Attempt | None]] | None = None
+
+    def gpu_attempt(self, x: Array) -> Attempt | None:
+        return self.on_gpu[1](row_count(x, self.rank)) if self.on_gpu and x.size else None
 
     def results(self, x: Array) -> list[jax.ShapeDtypeStruct]:
         batch = x.shape[: x.ndim - self.rank]
@@ -73,8 +77,8 @@ def varying_as(arrays: Iterable[Array], result: Array) -> Array:
 
 
 def _eager(*operands: Array, job: Job) -> list[Array]:
-    if job.on_gpu and operands[0].size:
-        results, is_valid = job.on_gpu[1](*operands)
+    if attempt := job.gpu_attempt(operands[0]):
+        results, is_valid = attempt(*operands)
         if is_valid is None or is_valid:
             return list(results)
     return [from_numpy(result, operands[0]) for result in job.run(*map(np.asarray, operands))]
@@ -130,8 +134,8 @@ def _compiled(*operands: Array, job: Job) -> Any:
         return varying(found) if is_valid is None else unless_valid([*found, is_valid], elsewhere)
 
     ways: dict[str, Any] = {"cpu": on_cpu, "default": elsewhere}
-    if job.on_gpu:
-        ways[job.on_gpu[0]] = partial(on_gpu, job.on_gpu[1])
+    if job.on_gpu and (attempt := job.gpu_attempt(operands[0])):
+        ways[job.on_gpu[0]] = partial(on_gpu, attempt)
     return jax.lax.platform_dependent(**ways)
 
 

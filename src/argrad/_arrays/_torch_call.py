@@ -13,6 +13,7 @@ from argrad._arrays._host import (
     Host,
     Output,
     find_host,
+    row_count,
 )
 from argrad._arrays._torch_views import (
     PLAIN_TYPES,
@@ -27,9 +28,10 @@ from argrad._arrays._torch_views import (
 _recent_hosts: deque[Host] = deque(maxlen=16)
 
 
-def _serve(host: Host, request: str, arrays: Any) -> list[Tensor]:
+def _serve(host: Host, request: str, arrays: Any, rank: int) -> list[Tensor]:
     x = arrays[0]
-    if (gpu := gpu_of(x)) and x.numel() and (attempt := host.on_gpu(request, gpu)):
+    gpu = gpu_of(x)
+    if gpu and x.numel() and (attempt := host.on_gpu(request, gpu, row_count(x, rank))):
         results, is_valid = attempt(*[array.detach() for array in arrays])
         if is_valid is None or is_valid:  # the one wait for the device
             return list(results)
@@ -42,7 +44,7 @@ def _serve_by_key(
     host = find_host(key)
     if host not in _recent_hosts:
         _recent_hosts.append(host)
-    return _serve(host, request, arrays)
+    return _serve(host, request, arrays, rank)
 
 
 # Not `custom_op`: the Python around each of its calls costs more than a batch of small solves.
@@ -79,7 +81,7 @@ def host_call(
     host: Host, request: str, arrays: tuple[Tensor, ...], rank: int, outputs: tuple[Output, ...]
 ) -> tuple[Tensor, ...]:
     if is_eager() and all(type(x) in PLAIN_TYPES and not x.is_meta for x in arrays):
-        return tuple(_serve(host, request, arrays))
+        return tuple(_serve(host, request, arrays, rank))
     templates = [
         torch.empty(output.shape, dtype=torch.int32 if output.integer else arrays[0].dtype)
         for output in outputs

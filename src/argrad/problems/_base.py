@@ -24,7 +24,7 @@ from argrad.problems._call import DATA_HINT, prepare
 from argrad.problems._failures import settle_failures
 from argrad.problems._labels import CHECKS, check_on_host, checked
 from argrad.problems._minimizer import Minimizer, Request, parse_request
-from argrad.problems._on_gpu import GpuKernel, Trial, trial_costs, trusted, whole_numbers
+from argrad.problems._on_gpu import GpuKernel, Trial, fills_gpu, trial_costs, trusted, whole_numbers
 from argrad.problems._precision import FLOAT32_INTEGERS, HALF_PRECISION, check_held
 from argrad.solvers.answers import Answers, Floats, Status
 
@@ -284,10 +284,14 @@ class Problem(Host):
             return self._checker.shortcut()  # type: ignore[no-any-return]
         return self._kernel.shortcut() if self._suits_kernel(asked) else None
 
-    def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
+    def on_gpu(self, request: str, gpu: Gpu, rows: int) -> Attempt | None:
         asked = parse_request(request)
         convert = self._gpu_data(gpu) if asked.data_ranks else None
-        if not self._suits_gpu or asked.job in CHECKS or (asked.data_ranks and convert is None):
+        if (
+            not (self._suits_gpu and fills_gpu(rows))
+            or asked.job in CHECKS
+            or (asked.data_ranks and convert is None)
+        ):
             return None
         kernel = trusted(self._kernel, gpu, self._gpu_trials)
         return partial(self._attempt, kernel, asked, convert) if kernel else None

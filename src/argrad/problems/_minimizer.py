@@ -60,8 +60,8 @@ class _ForSamples(Agent):
     def shortcut(self, request: str) -> tuple[int, int] | None:
         return self.problem.shortcut(request)
 
-    def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
-        return self.problem.on_gpu(request, gpu)
+    def on_gpu(self, request: str, gpu: Gpu, rows: int) -> Attempt | None:
+        return self.problem.on_gpu(request, gpu, rows)
 
 
 def with_axis(x: Array, rank: int) -> Array:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Trial = tuple[Floats, Any]  # costs, and data as `GpuKernel.solve` takes it
 TRIAL_ROWS = 6
+LEAST_ROWS = 1000  # an estimate: no GPU has been timed
 
 _lock = threading.Lock()
 _kernels: "WeakKeyDictionary[Kernel, dict[Gpu, GpuKernel]]" = WeakKeyDictionary()
@@ -47,6 +48,11 @@ class GpuKernel:
 def constant(array: Any) -> Any:
     """Its bytes, as read-only int32: JAX would round wider numbers. It is never empty."""
     return np.frombuffer(array.tobytes() or bytes(8), np.int32)
+
+
+def fills_gpu(rows: int) -> bool:
+    """A row gets one of the GPU's slow threads, so the CPU is likely to win on a small batch."""
+    return rows >= LEAST_ROWS or os.environ.get("ARGRAD_CUDA") == "1"
 
 
 def trusted(kernel: "Kernel", gpu: Gpu, trials: Callable[[], list[Trial]]) -> GpuKernel | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of
-from argrad.problems._on_gpu import GpuKernel, Trial, trial_costs, trusted
+from argrad.problems._on_gpu import GpuKernel, Trial, fills_gpu, trial_costs, trusted
 from argrad.solvers.batch import Kernel
 from argrad.solvers.permutahedron import RANK, SORT, pool_sorted
 
@@ -51,9 +51,9 @@ class _Pooling(Host):
         (n, data), (x,) = _parse(request), arrays
         return (_kernel(n).solve(x.reshape(-1, 2 * n), data[None]).solutions.reshape(x.shape),)
 
-    def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
+    def on_gpu(self, request: str, gpu: Gpu, rows: int) -> Attempt | None:
         n, data = _parse(request)
-        if (kernel := _on(gpu, n)) is None:
+        if not fills_gpu(rows) or (kernel := _on(gpu, n)) is None:
             return None
         return lambda x: ((kernel.solve(x.reshape(-1, 2 * n), data)[0].reshape(x.shape),), None)
 

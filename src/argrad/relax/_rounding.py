@@ -9,7 +9,7 @@ from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, evalua
 from argrad._native import compiled
 from argrad.errors import InfeasibleError, InputError, check_choice, index_at, row_name
 from argrad.problems import Assignment
-from argrad.problems._on_gpu import trial_costs, trusted
+from argrad.problems._on_gpu import fills_gpu, trial_costs, trusted
 from argrad.relax._sinkhorn import check_matrices
 from argrad.solvers.answers import Status
 from argrad.solvers.batch import Kernel
@@ -104,9 +104,9 @@ def _parse(request: str) -> tuple[str, int, int]:
 
 
 class _Matcher(Host):
-    def on_gpu(self, request: str, gpu: Gpu) -> Attempt | None:
+    def on_gpu(self, request: str, gpu: Gpu, rows: int) -> Attempt | None:
         method, n, m = _parse(request)
-        if method != "exact":
+        if method != "exact" or not fills_gpu(rows):
             return None
         kernel = trusted(_kernel(method, n, m), gpu, lambda: [(trial_costs(n * m), None)])
         if kernel is None:
