@@ -8,6 +8,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from argrad.errors import ArgradError, InputError
 PathLike = str | os.PathLike[str]
 MOST_BYTES = 2**31  # of an archive, unpacked
 _HEADER = "header.json"
+_PIECE = 2**18  # bytes
 _IN_USE = 5, 32  # Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION
 _DAMAGE: tuple[type[Exception], ...] = (
     *(zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError),
@@ -46,6 +49,12 @@ def replacing(path: PathLike) -> Iterator[Path]:
             with suppress(OSError):
                 unfinished.chmod(0o600)  # Windows does not delete a read-only file
             unfinished.unlink()
+
+
+def read_past(file: io.BufferedIOBase, limit: int) -> bytes:
+    """All of a file, or else just over `limit` bytes. `read(limit)` would claim that memory."""
+    pieces = iter(partial(file.read, _PIECE), b"")
+    return b"".join(islice(pieces, limit // _PIECE + 1))
 
 
 def check_writable(path: PathLike, *inputs: PathLike) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from argrad._files import read_past
 from argrad.errors import InputError
 from argrad.problems._lp_text import LPText
 from argrad.problems._milp import MILP
@@ -70,7 +71,8 @@ def _parts(path: Path) -> Parts:
         raise InputError("Its name must end in .mps, .lp, .mps.gz or .lp.gz.")
     opener: Any = gzip.open if name.endswith(".gz") else open
     with opener(path, "rb") as file:
-        if path.stat().st_size > MOST_BYTES or len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
+        is_large = path.stat().st_size > MOST_BYTES
+        if is_large or len(data := read_past(file, MOST_BYTES)) > MOST_BYTES:
             raise InputError(f"It is over the limit of {MOST_BYTES:,} bytes, unpacked.")
     text = _FORMATS[kind](_plain(data))
     try:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from argrad._files import read_past
 from argrad._tables.text import decoded
 from argrad.errors import InputError, check_count
 from argrad.routing import _weights
@@ -47,7 +48,7 @@ _USE_PYVRP = "For limits on time or distance, use PyVRP itself."
 def text_of(path: Path, encoding: str | None = None) -> str:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            content = file.read(MOST_BYTES + 1)
+            content = read_past(file, MOST_BYTES)
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read: {reason}.") from error
