@@ -15,7 +15,8 @@ endif
 # The GPU's targets have an environment of their own, with the CUDA 13 builds of torch and JAX.
 GPU := NUMBA_ENABLE_CUDASIM=0 XLA_PYTHON_CLIENT_PREALLOCATE=false .venv/gpu/bin/python
 
-.PHONY: demo docs test lint pytest test-installs test-windows test-arm bench test-gpu bench-gpu
+.PHONY: demo docs test lint pytest test-installs test-windows test-arm
+.PHONY: test-differential test-bounds test-writers bench test-gpu bench-gpu
 
 demo: .venv/core.done
 	$(BIN)/argrad demo
@@ -43,6 +44,18 @@ test-installs: .venv/uv.done
 
 test-windows test-arm: test-%: .venv/uv.done
 	$(BIN)/python tests/installs/emulated.py $* $(ARGS)
+
+test-differential: .venv/test.done
+	OMP_NUM_THREADS=1 PYTHONPATH=.:tests $(BIN)/python -m differential.run $(ARGS)
+
+# An overrun ends the process, and its message shows only if pytest leaves the descriptors alone.
+KERNEL_TESTS := $(addprefix tests/, solvers problems argmin relax sample layers/test_regularized.py \
+	losses/test_cave.py losses/test_losses.py routing/test_search.py)
+test-bounds: .venv/test.done
+	NUMBA_BOUNDSCHECK=1 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --capture=sys $(or $(ARGS),$(KERNEL_TESTS))
+
+test-writers: .venv/test.done
+	$(BIN)/python -m tests.writers $(ARGS)
 
 bench: .venv/peers.done
 	$(BIN)/python -m benchmarks $(ARGS)

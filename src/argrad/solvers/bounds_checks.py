@@ -58,7 +58,7 @@ def real_address(handle: int) -> int:
     return int(handle) + (_TABLE.item(handle >> _OFFSET_BITS, 0) if CHECKS_BOUNDS else 0)
 
 
-@numba.njit  # type: ignore[untyped-decorator]
+@numba.njit
 def _handle_of(array: Any) -> Any:
     return array.ctypes.data
 
@@ -121,7 +121,7 @@ def _install() -> None:
         else:
             check_index(context, builder, index, length, axis)
 
-    @lower_getattr(types.Array, "ctypes")  # type: ignore[untyped-decorator]
+    @lower_getattr(types.Array, "ctypes")
     def ctypes_with_handle(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         if isinstance(builder, _KernelBuilder):
             array = context.make_array(kind)(context, builder, value)
