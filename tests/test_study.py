@@ -61,7 +61,7 @@ def test_all_gives_each_table_and_a_folder_of_figures(monkeypatch):
         # A cold plan has many entries near 0, whose last digits break the ties.
         assert costs == pytest.approx([float(x) for x in line.split("|")[2:-1]], rel=0.02)
     refused = CliRunner().invoke(cli.app, "study all --figure new/figures/study-argmin.png")
-    assert "--figure must name a folder" in str(refused.exception)
+    assert "would be a folder of figures" in str(refused.exception)
 
 
 def test_the_figure_goes_where_it_is_asked_for():

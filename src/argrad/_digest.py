@@ -17,6 +17,7 @@ import numpy as np
 
 _BOOKKEEPING = {"__dict__", "__weakref__", "__slotnames__", "_abc_impl", "__firstlineno__"}
 _BOOKKEEPING |= {"__doc__", "__annotations__", "__dataclass_fields__", "__dataclass_params__"}
+_BOOKKEEPING |= {"__annotate__", "__annotate_func__", "__annotations_cache__"}  # since Python 3.14
 _WRAPPERS: Any = classmethod, staticmethod, type(cache(len))  # which change no result
 
 

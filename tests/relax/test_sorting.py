@@ -322,7 +322,7 @@ def test_empty_arrays(anywhere, interface, shape):
         (lambda: soft_sort(3.0), "at least one dimension"),
         (lambda: soft_sort([1, 2], axis=1), "axis must be an integer from -1 to 0"),
         (lambda: soft_sort([1, 2], mask=[1, 0]), "boolean"),
-        (lambda: soft_sort([1, 2], mask=[[True, True]] * 2), r"\(2, 2\) must broadcast"),
+        (lambda: soft_sort([1, 2], mask=[[True, True, True]] * 2), r"\(2, 3\) must broadcast"),
         (lambda: soft_sort([1, 2], method="network"), "network"),
         (lambda: soft_sort([1, 2], regularization="l2"), "'l2'"),
         (lambda: soft_sort([1, 2], method="transport", regularization="quadratic"), "entropic"),

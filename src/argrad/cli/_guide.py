@@ -90,9 +90,9 @@ def learn(
     from argrad.guide._instances import files_in
 
     check_extras(cluster=scheduler, scip=True)
-    check_suffix(path, "a policy", ".policy", ".zip")
     check_writable(path)  # whatever is wrong with the folder
     check_writable(path, *files_in(folder))
+    check_suffix(path, "a policy", ".policy", ".zip")
     wanted = [kind.strip() for kind in parts.split(",")]
     with output(as_json) as show, connected(scheduler) as executor:
         policy = argrad.guide.learn(

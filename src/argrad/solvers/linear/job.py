@@ -14,7 +14,7 @@ from argrad.solvers.memory import Reals, copy
 
 _INTEGER_GAP, _GAP = 1e-12, 1e-9  # relative to the costs in play
 _LEAST_GAP = 1e-11  # relative to a typical cost
-_OF_GRAIN = 1 - 2.0**-7  # a gain of less than a grain is none
+_OF_GRAIN = 1 - 2.0**-20  # a gain of less than a grain is none
 
 
 @step
