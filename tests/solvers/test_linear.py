@@ -11,6 +11,7 @@ from argrad._native import step
 from argrad.problems import MILP, TSP, Knapsack, Status
 from argrad.solvers import highs
 from argrad.solvers.answers import STALLED
+from argrad.solvers.bounds_checks import real_address
 from argrad.solvers.linear.solver import LinearSolver
 from argrad.solvers.linear.state import LP
 from benchmarks import families
@@ -94,7 +95,7 @@ def test_a_damaged_tableau_gives_no_wrong_answer(case, noise):
     assert fields
     for lp in fields:
         tableau = np.ctypeslib.as_array(
-            (ctypes.c_double * (lp.rows * lp.stride)).from_address(lp.T)
+            (ctypes.c_double * (lp.rows * lp.stride)).from_address(real_address(lp.T))
         )
         tableau *= rng.uniform(1 - noise, 1 + noise, len(tableau))
     np.testing.assert_allclose(problem.solve_info(costs).objectives, optima, 1e-8)
