@@ -51,6 +51,7 @@ def test_a_format_that_cannot_be_written_is_refused_before_the_solve(solve, name
 
 
 def test_a_policy_is_not_stored_under_the_name_of_another_format(tmp_path):
+    (tmp_path / "a.lp").touch()
     result = CliRunner().invoke(app, ["learn", str(tmp_path), "-o", str(tmp_path / "a.json")])
     assert "End the name in .policy" in str(result.exception)
 

@@ -73,8 +73,9 @@ def test_published_solutions_have_the_published_lengths(name, solutions):
     ],
 )
 def test_each_rule_rounds_its_own_way(read, rule, expected):
-    assert read(TOUR.replace("EUC_2D", rule)).matrix()[[0, 0, 1], [1, 2, 2]].tolist() == expected
-    wider = read(TOUR.replace("EUC_2D", rule).replace("2.5", "2.1"))
+    text = TOUR.replace("EUC_2D", rule)
+    assert read(text, rounding=True).matrix()[[0, 0, 1], [1, 2, 2]].tolist() == expected
+    wider = read(text.replace("2.5", "2.1"), rounding=True)
     assert wider.matrix()[0, 2] == {"CEIL_2D": 3, "ATT": 1}.get(rule, 2)
 
 
