@@ -146,6 +146,8 @@ def test_a_conflict_is_found_in_the_rows_of_a_batch_that_have_one(curvature, big
 @pytest.mark.parametrize("big", [1e10, 1e15, 1e20, 1e30])
 @pytest.mark.parametrize("size", [cp.norm1, cp.norm, cp.log_sum_exp], ids=lambda f: f.__name__)
 def test_bounds_that_stand_in_for_none_hide_no_conflict_in_a_convex_layer(size, big):
+    if size is not cp.norm1:
+        pytest.importorskip("moreau")
     x, b = cp.Variable(3), cp.Parameter(2)
     limits = [x[0] - x[1] <= b[0], x[1] - x[0] <= b[1], x <= big, x >= -big]
     limits.append(size(cp.hstack([x[2], x[0] - x[1]])) <= 9)
@@ -241,6 +243,9 @@ def logistic(x, p, rows):
 
 @pytest.mark.parametrize("form", [linear, lasso, ball, variance_limit, inverses, entropy, logistic])
 def test_a_convex_layer_in_random_units(form):
+    if form in (entropy, logistic):
+        pytest.importorskip("moreau")
+
     def answers(columns, rows, gain):
         z, p = cp.Variable(4), cp.Parameter(4)
         cost, limits = form(cp.multiply(columns, z), p, rows)
