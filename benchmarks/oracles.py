@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 import argrad as ag
-from argrad.fit import _linear
+from argrad.fit import linear
 from argrad.problems import Oracle, Parallel, SolutionPool
 from benchmarks.harness import Race
 
@@ -28,8 +28,8 @@ def pack(values):
 
 def epoch(problem, dataset):
     """One epoch of SPO+ from least squares. Its answer is the regret, by the compiled solver."""
-    start, rng = _linear.least_squares(dataset), np.random.default_rng(0)
-    model = _linear.train(start, ag.losses.SPOPlus(problem), dataset, 1, rng, lambda: None)
+    start, rng = linear.least_squares(dataset), np.random.default_rng(0)
+    model = linear.train(start, ag.losses.SPOPlus(problem), dataset, 1, rng, lambda: None)
     pred = model.predict(dataset.features)
     return ag.metrics.normalized_regret(dataset.problem, pred, dataset.costs, dataset.solutions)
 

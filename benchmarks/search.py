@@ -17,10 +17,10 @@ import argrad as ag
 from argrad._console import Report
 from argrad.routing._edge_features import describe, edges_of
 from argrad.routing._edge_scorer import SHIPPED, best_edges, load_scorer, logits
-from argrad.routing._instances import gather
 from argrad.routing._search import CANDIDATES, KICKS_PER_NODE, Lists, search_with
-from argrad.solvers.distances import EUC_2D, MATRIX
-from argrad.solvers.nearby import neighbours, space_of
+from argrad.routing.instances import gather
+from argrad.solvers.tsp.distances import EUC_2D, MATRIX
+from argrad.solvers.tsp.kd_tree import neighbours, space_of
 from benchmarks.guide import markdown
 from benchmarks.train_edges import NEVER, draw, is_on, optimal_tour
 

@@ -21,7 +21,7 @@ from cvxpylayers.torch import CvxpyLayer
 from proxsuite.torch.qplayer import QPFunction
 
 from argrad import argmin, relax, sample
-from argrad._arrays import namespace
+from argrad._bridge import namespace
 from benchmarks.sampling import plain_jax
 from benchmarks.sweep import SIZES, Case
 from benchmarks.transport import ott_plan

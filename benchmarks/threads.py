@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import argrad as ag
-from argrad.solvers.threads import for_each
+from argrad._runtime.threads import for_each
 from benchmarks.harness import Race
 
 

@@ -8,13 +8,13 @@ import argparse
 import numpy as np
 
 import argrad as ag
-from argrad import _network
+from argrad._runtime import network
+from argrad._runtime.threads import Cancellation
 from argrad.routing._edge_features import FEATURES, GRAPH, describe, edges_of
 from argrad.routing._edge_scorer import SHIPPED, save_scorer
-from argrad.routing._instances import gather
-from argrad.solvers.distances import MATRIX
-from argrad.solvers.nearby import neighbours, space_of
-from argrad.solvers.threads import Cancellation
+from argrad.routing.instances import gather
+from argrad.solvers.tsp.distances import MATRIX
+from argrad.solvers.tsp.kd_tree import neighbours, space_of
 
 # The kind, the nodes and the number of instances.
 MIX = [
@@ -72,13 +72,13 @@ def train(path, mix=MIX, epochs=EPOCHS):
     ]
     x, y = (np.concatenate(part, dtype=np.float32) for part in zip(*pairs, strict=True))
     x = np.ascontiguousarray(x)
-    weights = _network.new_network([FEATURES, *HIDDEN, 1], rng, np.float32)
-    adam, steps = _network.Adam(weights), epochs * len(x) // BATCH
+    weights = network.new_network([FEATURES, *HIDDEN, 1], rng, np.float32)
+    adam, steps = network.Adam(weights), epochs * len(x) // BATCH
     for step in range(steps):
         batch = rng.integers(len(x), size=BATCH)
-        values = _network.forward(weights, x[batch])
+        values = network.forward(weights, x[batch])
         error = 0.5 + 0.5 * np.tanh(values[-1] / 2) - y[batch, None]  # of the logistic loss
-        adam.step(_network.backward(weights, values, error / BATCH), 0.01 * (1 - step / steps))
+        adam.step(network.backward(weights, values, error / BATCH), 0.01 * (1 - step / steps))
     save_scorer(path, weights, {"mix": mix, "edges": len(x), "epochs": epochs, "seed": SEED})
     return len(pairs), len(x)
 

@@ -16,7 +16,7 @@ import pyepo.func.jax
 import torch
 
 import argrad as ag
-from argrad.fit._linear import least_squares, train
+from argrad.fit.linear import least_squares, train
 from benchmarks.harness import Race
 
 warnings.filterwarnings("ignore", "os.fork")  # PyEPO's workers never use JAX

@@ -1,6 +1,6 @@
 """Changes what a backend does, for tests that play another device."""
 
-from argrad._arrays import _torch, _torch_call, _torch_rules, _torch_views
+from argrad._bridge import _torch, _torch_call, _torch_rules, _torch_views
 
 
 def replace(monkeypatch, backend, name, value):

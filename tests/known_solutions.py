@@ -11,10 +11,10 @@ import numpy as np
 from numba import types
 from scipy import sparse
 
-from argrad._native import c_address
-from argrad.solvers.linear import node
-from argrad.solvers.linear.state import LP, Job, Model, Rows
-from argrad.solvers.memory import read_array
+from argrad._runtime.jit import c_address
+from argrad._runtime.memory import read_array
+from argrad.solvers.milp import node
+from argrad.solvers.milp.state import LP, Job, Model, Rows
 
 _FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 

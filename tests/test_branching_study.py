@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import argrad as ag
 from argrad import cli
-from argrad.guide._families import generate
+from argrad.guide.families import generate
 from argrad.studies import _branching_rules as rules
 from argrad.studies import branching as study
 

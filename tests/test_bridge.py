@@ -12,7 +12,7 @@ import torch
 from interfaces import torch_compile
 
 import argrad as ag
-from argrad._arrays import _xla
+from argrad._bridge import _xla
 from argrad.problems import Problem
 
 COSTS = np.array([[1.0, 1, 2, 2], [2, 2, 1, 1]])

@@ -14,14 +14,15 @@ import numpy as np
 import pytest
 
 import argrad as ag
-from argrad import _digest
-from argrad._digest import digest
-from argrad._files import write_archive
-from argrad._pieces import Pieces
-from argrad.data._labels import identity
-from argrad.guide import Policy, _compare, _graph, _jobs, _learn
-from argrad.guide._part import Part
-from argrad.guide._settings import LEAN, part_of
+from argrad._runtime import digest as _digest
+from argrad._runtime.checkpoints import Pieces
+from argrad._runtime.digest import digest
+from argrad._runtime.files import write_archive
+from argrad.data.labels import identity
+from argrad.guide import Policy, _compare, _jobs, _learn
+from argrad.guide.plugins import graph
+from argrad.guide.plugins.part import Part
+from argrad.guide.plugins.settings import LEAN, part_of
 from argrad.problems import Knapsack, Oracle, SolutionPool, TopK
 
 VALUES = np.array([[3.0, 2, 2], [5, 2, 2], [1, 1, 4]])
@@ -110,11 +111,11 @@ def test_a_checkpoint_that_is_no_folder_is_refused():
 
 
 def test_a_piece_comes_back_as_it_was():
-    edges = _graph.Edges(*np.eye(3, dtype=np.int32))
+    edges = graph.Edges(*np.eye(3, dtype=np.int32))
     piece = [Part("a", {"x": (1, None)}, {}), (edges, edges), np.float32(0.5), -np.inf, "=1"]
     Pieces("kept", "job").keep(piece)
-    (found,) = Pieces("kept", "job", [Part, _graph.Edges])
-    assert (found[0], found[2:], type(found[1][0])) == (piece[0], piece[2:], _graph.Edges)
+    (found,) = Pieces("kept", "job", [Part, graph.Edges])
+    assert (found[0], found[2:], type(found[1][0])) == (piece[0], piece[2:], graph.Edges)
     np.testing.assert_array_equal(found[1], piece[1], strict=True)
     assert found[1][0].rows is found[1][1].rows
 
@@ -167,7 +168,7 @@ def test_a_function_is_known_by_all_that_it_uses(monkeypatch):
     plain = identity_of(monkeypatch)
     assert len({plain, *(identity_of(monkeypatch, *x) for x in changes)}) == 1 + len(changes)
     assert identity_of(monkeypatch, '"d"}, 0', '"d"}, 1  # a comment\n\n') == plain
-    code = "import solver, argrad as ag; from argrad.data._labels import identity\n"
+    code = "import solver, argrad as ag; from argrad.data.labels import identity\n"
     code += "print(identity(ag.problems.Oracle(solver.solve_one, 1)))"
     found = subprocess.check_output(
         [sys.executable, "-c", code], text=True
@@ -242,7 +243,7 @@ ag.guide.learn(instances, 10, parts=["branching"], checkpoint="kept", executor=e
 """
 STOPPING = """
 import concurrent.futures
-from argrad._pieces import Pieces
+from argrad._runtime.checkpoints import Pieces
 from argrad.guide import _workers
 
 def keep(*arguments, keep=Pieces.keep, kept=[]):
@@ -263,7 +264,8 @@ def test_learning_that_is_killed_collects_no_sample_twice(monkeypatch):
     workers, trained = InProcess(monkeypatch, _learn), []
     train = _jobs.module_of("branching").train
     monkeypatch.setattr(
-        "argrad.guide._branching.train", lambda x, rng, _: trained.append(x) or train(x, rng, 0.1)
+        "argrad.guide.plugins.branching.train",
+        lambda x, rng, _: trained.append(x) or train(x, rng, 0.1),
     )
     monkeypatch.setattr("argrad.guide._race._PASSES", 1)
     exec(LEARNING, {"executor": None, "patch": monkeypatch.setattr})

@@ -24,8 +24,10 @@ from typer.testing import CliRunner
 from wrapped import assert_same_outcomes
 
 import argrad as ag
-from argrad import _cluster, _spread, cli, studies
-from argrad.guide._settings import LEAN, part_of
+from argrad import cli, studies
+from argrad._runtime import cluster as _cluster
+from argrad._runtime import executors
+from argrad.guide.plugins.settings import LEAN, part_of
 from argrad.problems import Oracle, Parallel
 from argrad.studies import branching
 from benchmarks.loopback import Loopback
@@ -212,7 +214,7 @@ def test_a_solver_that_kills_every_worker_it_meets_is_an_error(spare):
 
 
 def test_ctrl_c_withdraws_the_tasks_that_have_not_started(cluster, tmp_path, monkeypatch):
-    log, gate, next_done = tmp_path / "log", tmp_path / "gate", _spread.Running.next_done
+    log, gate, next_done = tmp_path / "log", tmp_path / "gate", executors.Running.next_done
     note = noting(log)
 
     def solve_one(costs):
@@ -230,7 +232,7 @@ def test_ctrl_c_withdraws_the_tasks_that_have_not_started(cluster, tmp_path, mon
         return len(dask_worker.state.ready)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_spread.Running, "next_done", interrupted)
+        patch.setattr(executors.Running, "next_done", interrupted)
         with pytest.raises(KeyboardInterrupt):
             cluster.parallel(Oracle(solve_one, 1)).solve(rows(100))
     try:
@@ -245,7 +247,10 @@ def test_ctrl_c_withdraws_the_tasks_that_have_not_started(cluster, tmp_path, mon
     ("prelude", "words"),
     [
         ("import argrad; argrad.__version__ = '9.9'", r"has argrad 9\.9 on Python 3"),
-        ("import sys; sys.modules['argrad._cluster'] = None", "has no argrad, or an older one"),
+        (
+            "import sys; sys.modules['argrad._runtime.cluster'] = None",
+            "has no argrad, or an older one",
+        ),
     ],
 )
 def test_a_worker_with_another_argrad_or_none_is_named(spare, prelude, words):
@@ -293,7 +298,7 @@ def test_an_address_where_no_scheduler_answers_is_an_error_in_seconds(cluster, m
 
 LABELLING = """
 import sys, time, numpy as np, argrad as ag
-from argrad._cluster import connected
+from argrad._runtime.cluster import connected
 
 def solve_one(costs):
     time.sleep(0.01)
@@ -384,8 +389,8 @@ def test_the_guide_commands_need_no_shared_files_and_keep_a_pair_together(cluste
 
 def test_timed_work_has_a_process_of_its_own_whose_failures_are_named(cluster):
     (address, process), _ = cluster.workers.items()
-    executor = _spread.checked_executor(cluster.client.get_executor(workers=[address]))
-    assert _spread.map_apart(executor, lambda _: print("noise") or os.getppid(), [0]) == [process]
+    executor = executors.checked_executor(cluster.client.get_executor(workers=[address]))
+    assert executors.map_apart(executor, lambda _: print("noise") or os.getppid(), [0]) == [process]
     for work, words in (
         (
             lambda _: ag.errors.require("nothing_here", "scip"),
@@ -395,8 +400,8 @@ def test_timed_work_has_a_process_of_its_own_whose_failures_are_named(cluster):
         (lambda _: os._exit(7), "exit code 7"),
     ):
         with pytest.raises(ag.SolverError, match=words):
-            _spread.map_apart(executor, work, [0])
-    assert _spread.map_apart(executor, abs, [-1, -2]) == [1, 2]
+            executors.map_apart(executor, work, [0])
+    assert executors.map_apart(executor, abs, [-1, -2]) == [1, 2]
 
 
 def test_a_study_runs_whole_on_a_worker_or_in_parts_with_the_same_results(cluster, monkeypatch):

@@ -14,10 +14,11 @@ from numba import types
 from numba.core import event
 
 import argrad
-from argrad._native import c_address, cache, call_address
+from argrad._runtime import jit_cache
+from argrad._runtime.jit import c_address, call_address
 
 KERNELS = """
-from argrad._native import compiled
+from argrad._runtime.jit import compiled
 
 @compiled
 def item(values, i):
@@ -51,8 +52,8 @@ def forget(folder):
         sys.modules.pop(file.stem, None)
         sys.modules.pop(f"argrad.{file.stem}", None)
     importlib.invalidate_caches()
-    cache._read.cache_clear()
-    cache._source_digest.cache_clear()
+    jit_cache._read.cache_clear()
+    jit_cache._source_digest.cache_clear()
 
 
 @numba.njit
@@ -150,7 +151,10 @@ def test_two_kinds_of_cpu_and_bounds_checks_each_keep_their_own_code(folder):
 @pytest.mark.parametrize(
     ("inner", "use"),
     [
-        ("from argrad._native import compiled\n@compiled\ndef number():\n    return {}\n", "()"),
+        (
+            "from argrad._runtime.jit import compiled\n@compiled\ndef number():\n    return {}\n",
+            "()",
+        ),
         ("number = {}\n", ""),
     ],
     ids=["function", "constant"],
@@ -158,7 +162,7 @@ def test_two_kinds_of_cpu_and_bounds_checks_each_keep_their_own_code(folder):
 def test_a_change_in_another_file_is_noticed_and_replaces_the_old_code(folder, inner, use):
     (folder / "between.py").write_text("from argrad.inner import number\n")
     (folder / "outer.py").write_text(
-        "from argrad._native import compiled\nfrom argrad.between import number\n"
+        "from argrad._runtime.jit import compiled\nfrom argrad.between import number\n"
         f"@compiled\ndef twice():\n    return 2 * number{use}\n"
     )
     for number in (1, 25):

@@ -16,7 +16,7 @@ from formulas import SAMPLES
 from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, USUAL, torch_compile
 
 import argrad as ag
-from argrad._arrays import _jax, _numpy, _torch
+from argrad._bridge import _jax, _numpy, _torch
 from argrad.layers import AIMLE, DBB, IMLE, NID, AdaptiveStep, Layer, Perturbed, Regularized
 from argrad.losses import (
     NCE,

@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 import pytest
 
 import argrad as ag
-from argrad._files import read_past, replacing
+from argrad._runtime.files import read_past, replacing
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
         ("route solve a.vrp -o a.sol --seconds 0.01", "numba scipy highspy pandas"),
         (
             "decide a.model past.csv -o plan.csv",
-            "highspy scipy.sparse argrad.losses argrad.solvers.paths argrad.solvers.knapsack",
+            "highspy scipy.sparse argrad.losses argrad.solvers.graph.paths argrad.solvers.knapsack",
         ),
     ],
 )

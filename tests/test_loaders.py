@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import argrad as ag
-from argrad._digest import digest
-from argrad._pieces import Pieces
+from argrad._runtime.checkpoints import Pieces
+from argrad._runtime.digest import digest
 from argrad.routing._edge_scorer import load_scorer
 
 TESTS = Path(__file__).parent

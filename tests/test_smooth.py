@@ -7,7 +7,7 @@ import torch
 from interfaces import ALL, NUMPY, SHARDED, on
 
 import argrad as ag
-from argrad._arrays import Output, Smooth, backend_of
+from argrad._bridge import Output, Smooth, backend_of
 
 
 class Power(Smooth):

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
         stats,
         studies,
     )
-    from argrad.solvers.threads import set_threads
+    from argrad._runtime.threads import set_threads
 
 __version__ = "0.6.0"
 __all__ = [
@@ -62,7 +62,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Load a namespace on first use, so that `import argrad` costs nothing."""
     if name == "set_threads":
-        return import_module("argrad.solvers.threads").set_threads
+        return import_module("argrad._runtime.threads").set_threads
     if name in __all__:
         return import_module(f"argrad.{name}")
     raise AttributeError(f"module 'argrad' has no attribute {name!r}")

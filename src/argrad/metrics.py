@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of, evaluate, fused, namespace
+from argrad._bridge import Array, Host, Output, backend_of, evaluate, fused, namespace
 from argrad.problems import Problem
-from argrad.problems._base import check_problem
-from argrad.problems._call import Call, prepare
-from argrad.problems._labels import check_for
-from argrad.problems._minimizer import Minimizer
-from argrad.problems._precision import epsilon_of, looks_half
+from argrad.problems.base import check_problem
+from argrad.problems.call import Call, prepare
+from argrad.problems.labels import check_for
+from argrad.problems.minimizer import Minimizer
+from argrad.problems.precision import epsilon_of, looks_half
 
 __all__ = ["normalized_regret", "regret"]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from argrad._files import PathLike, check_writable, replacing
+from argrad._runtime.files import PathLike, check_writable, replacing
 from argrad.errors import InputError, check_choice, require
 
 __all__ = ["save"]

@@ -10,7 +10,7 @@ from interfaces import ALL, JIT, NUMPY, SHARDED, TORCH, on
 
 import argrad as ag
 from argrad.argmin import ConvexLayer
-from argrad.solvers.quadratic import programs
+from argrad.solvers.qp import programs
 
 RNG = np.random.default_rng(0)
 G, TALL, SQUARE = RNG.normal(size=(5, 4)), RNG.normal(size=(6, 4)), RNG.normal(size=(4, 4))

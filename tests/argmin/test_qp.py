@@ -14,13 +14,13 @@ from quadratic_programs import maros_meszaros, objective, random_program, refere
 from scipy import sparse
 
 import argrad as ag
+from argrad._runtime.answers import STALLED, Status
+from argrad._runtime.threads import one_thread
 from argrad.argmin import _qp
 from argrad.argmin._qp import Sparse, qp, qp_info
-from argrad.solvers.answers import STALLED, Status
-from argrad.solvers.quadratic import kernel, programs
-from argrad.solvers.quadratic import sparse as sparse_path
-from argrad.solvers.quadratic.programs import Programs
-from argrad.solvers.threads import one_thread
+from argrad.solvers.qp import kernel, programs
+from argrad.solvers.qp import sparse as sparse_path
+from argrad.solvers.qp.programs import Programs
 
 EYE, ROW, Q_ONES = np.eye(2), np.ones((1, 2)), -np.ones(2)
 M, HALF = np.array([[0.5, -0.5], [-0.5, 0.5]]), np.full(2, 0.5)

@@ -16,12 +16,12 @@ from quadratic_programs import (
 from scipy import sparse
 
 import argrad as ag
+from argrad._runtime.answers import Status
 from argrad.argmin import ConvexLayer, qp, qp_info
-from argrad.solvers.answers import Status
-from argrad.solvers.quadratic import kernel
-from argrad.solvers.quadratic import sparse as sparse_path
-from argrad.solvers.quadratic.programs import Programs
-from argrad.solvers.quadratic.state import HEAD
+from argrad.solvers.qp import kernel
+from argrad.solvers.qp import sparse as sparse_path
+from argrad.solvers.qp.programs import Programs
+from argrad.solvers.qp.state import HEAD
 
 FAR_OUT = 12332  # an unbounded program in which a kernel reaches an x of 1e18
 STORES = pytest.mark.parametrize("store", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])

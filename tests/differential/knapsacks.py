@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 from argrad.problems import Knapsack, Status
-from argrad.solvers import knapsack
+from argrad.solvers.knapsack import solver
 
 DTYPES = [*[np.float64] * 4, np.int64, np.int32, np.float32, np.float32, np.float16]
 UNITS = [*[1] * 6, 10**3, 10**9, *(Fraction(1, n) for n in (3, 10, 100, 2**20, 10**6))]
@@ -183,7 +183,7 @@ def answer_faults(case, hands_over):
         ),
     }
     if hands_over:
-        with mock.patch.object(knapsack, "_SEARCH_SECONDS", (0, 0)):
+        with mock.patch.object(solver, "_SEARCH_SECONDS", (0, 0)):
             stalling = Knapsack(weights, capacity, SECONDS)
             answers["handed over, the answer"] = stalling.solve_info(values, capacity=capacity)
     faults = {path: answer_fault(case, info) for path, info in answers.items()}
@@ -203,7 +203,7 @@ def excludes(search, profits, model, known):
 
 
 def integer_form(case):
-    from argrad.solvers.knapsack_integers import integer_models, integer_profits
+    from argrad.solvers.knapsack.integers import integer_models, integer_profits
 
     row = np.append(case.capacity.given.astype(float), case.weights.given)
     (model,) = integer_models(row[None], len(case.capacity.given))
@@ -213,7 +213,7 @@ def integer_form(case):
 
 
 def exclusion_faults(case):
-    searches = [knapsack.branch_and_bound, knapsack.expand_core]
+    searches = [solver.branch_and_bound, solver.expand_core]
     profits, model = integer_form(case)
     favoured = profits + case.optimum * (profits > 0)  # now no other optimum can stand in for it
     return [

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import argrad as ag
-from argrad.fit._linear import LinearModel, train
+from argrad.fit.linear import LinearModel, train
 
 PROBLEM = ag.problems.TopK(6, 0)
 

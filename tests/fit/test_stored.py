@@ -8,7 +8,7 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 
 import argrad as ag
-from argrad._files import reading_archive, write_archive
+from argrad._runtime.files import reading_archive, write_archive
 from argrad.fit import DecisionRegressor, _forest, load
 from argrad.problems import Oracle, TopK
 

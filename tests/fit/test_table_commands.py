@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 import argrad as ag
 from argrad._tables.cells import Spelling
 from argrad.cli import app
-from argrad.fit._table_fit import Columns, prepare
-from argrad.fit._table_problems import Recipe
+from argrad.fit.tables.fit import Columns, prepare
+from argrad.fit.tables.problems import Recipe
 
 JOBS, HOURS, DAYS = ["007", "012", "a", "b"], np.array([3, 5, 4, 2]), 40
 LONG = "past.csv --instance day --item job --target profit"
@@ -320,8 +320,8 @@ def test_an_error_is_one_message_and_loads_nothing_heavy():
 def test_a_model_with_the_first_layout_still_decides_and_needs_no_estimator(monkeypatch):
     stored = Path(__file__).with_name("stored") / "table.argrad"  # never remade
     monkeypatch.setitem(sys.modules, "argrad.fit._regressor", None)  # it would import scikit-learn
-    monkeypatch.delitem(sys.modules, "argrad.fit._table_fit")
-    monkeypatch.delitem(sys.modules, "argrad.fit._table_decide", raising=False)
+    monkeypatch.delitem(sys.modules, "argrad.fit.tables.fit")
+    monkeypatch.delitem(sys.modules, "argrad.fit.tables.decide", raising=False)
     monkeypatch.delattr(ag.fit, "_table_decide", raising=False)
     run(f"decide {stored} tomorrow.csv -o out.csv")
     profits = load("past.csv").profit.to_numpy().reshape(DAYS, 4)

@@ -11,8 +11,8 @@ import pytest
 from argrad import InputError
 from argrad._tables import files
 from argrad._tables.cells import Spelling
-from argrad.fit._table_fit import Columns, prepare
-from argrad.fit._table_problems import Recipe
+from argrad.fit.tables.fit import Columns, prepare
+from argrad.fit.tables.problems import Recipe
 
 MONTHS = [dt.date(2019 + i // 12, 1 + i % 12, 1) for i in range(6, 30)]
 QUARTERS = [dt.date(1997 + i // 4, 1 + i % 4 * 3, 1) for i in range(2, 26)]

@@ -9,27 +9,21 @@ from numba import cuda, float64, int64
 from numba.cuda import dispatcher
 from numba.cuda.cudadrv import devices
 
-from argrad.solvers import (
-    assignment,
-    isotonic,
-    knapsack_list,
-    paths,
-    permutahedron,
-    subsets,
-    terrain,
-    top_k,
-)
-from argrad.solvers.cuda import driver
-from argrad.solvers.cuda.batch import Launch, Sizes
-from argrad.solvers.cuda.source import rebound
+from argrad._runtime.cuda import driver
+from argrad._runtime.cuda.batch import Launch, Sizes
+from argrad._runtime.cuda.source import rebound
+from argrad.solvers.graph import assignment, paths, terrain
+from argrad.solvers.knapsack import enumeration
+from argrad.solvers.sorting import isotonic, permutahedron, top_k
+from argrad.solvers.tsp import held_karp
 
 KERNELS = (
     *(paths.grid_path, paths.acyclic_path, terrain.terrain_path, top_k.least_k),
-    *(knapsack_list.best_listed, assignment.assignment, subsets.held_karp),
+    *(enumeration.best_listed, assignment.assignment, held_karp.held_karp),
     permutahedron.pool_sorted,
 )
 # The first multiplies by 0 and 1 only. The second has exp and log, but not in its quadratic part.
-MAY_FUSE = (knapsack_list.best_listed, permutahedron.pool_sorted)
+MAY_FUSE = (enumeration.best_listed, permutahedron.pool_sorted)
 STREAM, ADDRESSES = 0x5500, [2**46 + 256 * place for place in range(6)]
 
 

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 import torch
 
-from argrad._arrays import _jax, _torch
-from argrad._arrays._jax_gpu import JaxGpu
-from argrad._arrays._torch_gpu import TorchGpu
-from argrad.problems import Problem, _on_gpu
+from argrad._bridge import _jax, _torch
+from argrad._bridge._jax_gpu import JaxGpu
+from argrad._bridge._torch_gpu import TorchGpu
+from argrad.problems import Problem, on_gpu
 
 if not find_spec("numba_cuda"):
     pytest.skip("numba-cuda has no wheel for this platform", allow_module_level=True)
@@ -69,7 +69,7 @@ class Device:
 @pytest.fixture
 def device(monkeypatch):
     """With no GPU, the frameworks' CPU arrays count as the simulator's."""
-    from argrad.solvers.cuda import driver
+    from argrad._runtime.cuda import driver
 
     device, start, run_on_host = Device(), driver.start, Problem.run_on_host
     if device.is_simulated:
@@ -91,6 +91,6 @@ def device(monkeypatch):
 
     monkeypatch.setattr(driver, "start", counted_start)
     monkeypatch.setattr(Problem, "run_on_host", counted_run)
-    monkeypatch.setattr(_on_gpu, "_has_failed", False)
+    monkeypatch.setattr(on_gpu, "_has_failed", False)
     monkeypatch.setenv("ARGRAD_CUDA", "1")  # or these small batches would take the host path
     return device

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import argrad as ag
 from argrad.problems import Assignment, TopK
-from argrad.solvers import top_k
+from argrad.solvers.sorting import top_k
 
 pytestmark = pytest.mark.gpu
 COSTS = np.random.default_rng(0).random((3, 9))
@@ -25,12 +25,12 @@ def break_the_compiler(monkeypatch):
     def fail(_):
         raise OSError("no libnvvm")
 
-    monkeypatch.setattr("argrad.solvers.cuda.driver._compiled", fail)
+    monkeypatch.setattr("argrad._runtime.cuda.driver._compiled", fail)
     return "no libnvvm"
 
 
 def break_ties_otherwise(monkeypatch):
-    from argrad.solvers.cuda import driver
+    from argrad._runtime.cuda import driver
 
     def nudged(costs, data, table, chosen, reals, integers):
         for j in range(len(costs)):

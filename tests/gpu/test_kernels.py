@@ -13,8 +13,8 @@ from interfaces import ALL, JAX, JIT, SHARDED, TORCH, on
 from numpy.testing import assert_allclose, assert_array_equal
 
 import argrad as ag
+from argrad._runtime.cuda import batch
 from argrad.problems import TSP, Assignment, Knapsack, ShortestPath, TerrainPath, TopK
-from argrad.solvers.cuda import batch
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:argrad's CUDA kernels")]
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import argrad as ag
-from argrad._arrays import _jax, _torch
+from argrad._bridge import _jax, _torch
 from argrad.problems import Knapsack, ShortestPath, TopK
 from argrad.relax import _transport_device
 

@@ -7,9 +7,10 @@ import pytest
 from scipy import sparse
 
 import argrad as ag
-from argrad.guide import Policy, _branching, _features, to_scip
-from argrad.guide._ranker import scores_of, train_ranker
-from argrad.guide._strong import FIRST, Rule, candidates, strong_gains
+from argrad.guide import Policy, to_scip
+from argrad.guide.plugins import branching, features
+from argrad.guide.plugins.ranker import scores_of, train_ranker
+from argrad.guide.plugins.strong import FIRST, Rule, candidates, strong_gains
 
 K = ([[7, 6, 5, 4, 4, 3], [3, 5, 6, 4, 2, 3]], [15, 12], [12, 11, 9, 8, 7, 5])
 
@@ -32,10 +33,10 @@ def learned():
     for _ in range(12):
         covers = rng.random((60, 30)).argsort(axis=1) < 4
         model = bare(ag.problems.MILP((covers, 1, np.inf), (0, 1), 1, costs=rng.uniform(1, 2, 30)))
-        own = _branching.record(model, rng)
+        own = branching.record(model, rng)
         model.optimize()
         samples += own()
-    return [Policy().with_part("branching", x) for x in _branching.train(samples, rng, 10)]
+    return [Policy().with_part("branching", x) for x in branching.train(samples, rng, 10)]
 
 
 def at_nodes(model, look, nodes=12):
@@ -65,7 +66,7 @@ def test_the_one_pivot_estimate_follows_scips_own_tableau_and_bounds_the_childre
         variables, (matrix, at) = candidates(model), lp.read(model)
         basis, rows = model.getLPBasisInd(), model.getLPRowsData()
         chosen = np.array([x.getCol().getLPPos() for x in variables])
-        table = _features.features(
+        table = features.features(
             matrix, at, np.array(basis), chosen, np.ones((2, len(chosen))), 1e6
         )
         others = [*lp.columns, *rows]
@@ -79,7 +80,7 @@ def test_the_one_pivot_estimate_follows_scips_own_tableau_and_bounds_the_childre
             for sign, distance in ((-1, at.x[j] % 1), (1, 1 - at.x[j] % 1)):
                 able = sign * moves > 1e-6
                 expected.append(distance * (prices[able] / abs(moves[able])).min(initial=np.inf))
-        ours = 1e6 * table[:, _features._SIZES : _features._SIZES + 2]
+        ours = 1e6 * table[:, features._SIZES : features._SIZES + 2]
         return ours.ravel(), expected, strong_gains(model, variables).ravel()
 
     ours, expected, gains = np.hstack(at_nodes(bare(mixed(seed)), look))
@@ -111,7 +112,7 @@ def test_the_cached_matrix_follows_cuts_and_restarts():
 
 def test_features_ignore_the_scale_of_costs_and_rows():
     def first(problem):
-        return at_nodes(bare(problem), lambda m, lp: _branching._features(m, lp, candidates(m)), 1)
+        return at_nodes(bare(problem), lambda m, lp: branching._features(m, lp, candidates(m)), 1)
 
     np.testing.assert_allclose(first(mixed(0)), first(mixed(0, 1e4, 64)), atol=1e-3)
 
@@ -154,8 +155,8 @@ def test_a_failing_policy_falls_back_and_says_so(fault, monkeypatch, capsys):
     policy = learned()[0]
     guard = policy.attach(model := bare(knapsack(*K)))
     policy.attach(strict := bare(knapsack(*K)))
-    broken = {"raises": lambda *_: 1 / 0, "NaN": lambda *_: np.full((2, _features.COUNT), np.nan)}
-    monkeypatch.setattr(_branching, "features", broken[fault])
+    broken = {"raises": lambda *_: 1 / 0, "NaN": lambda *_: np.full((2, features.COUNT), np.nan)}
+    monkeypatch.setattr(branching, "features", broken[fault])
     with pytest.warns(ag.guide.FallbackWarning, match="branching part failed.*falls back"):
         model.optimize()
     assert (model.getStatus(), round(model.getObjVal(), 6)) == ("optimal", 27)

@@ -5,8 +5,8 @@ import pytest
 
 import argrad as ag
 from argrad.cli._guide import Family
-from argrad.guide._families import FAMILIES
-from argrad.guide._instances import distinct, write
+from argrad.guide.families import FAMILIES
+from argrad.guide.instances import distinct, write
 
 SMALL = {
     "set-cover": (10, 14),

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 import argrad as ag
 from argrad.cli import app
 from argrad.guide import Comparison, Policy, Result, _race, _tuning, to_scip
-from argrad.guide._part import Part
-from argrad.guide._settings import LEAN, part_of
+from argrad.guide.plugins.part import Part
+from argrad.guide.plugins.settings import LEAN, part_of
 
 
 def result(seconds=1.0, objective=5.0, status="optimal", bound=None, failures=None):

@@ -14,13 +14,13 @@ from pyscipopt import SCIP_PARAMSETTING
 from scipy import optimize, sparse
 
 from argrad.errors import ArgradError
-from argrad.guide import _graph, _graph_network, _heuristic
-from argrad.guide._families import generate
-from argrad.guide._flips import flip_search
 from argrad.guide._model import to_scip
-from argrad.guide._part import FallbackWarning, module_of
 from argrad.guide._policy import Policy, load
-from argrad.guide._ranker import as_weights, scores_of
+from argrad.guide.families import generate
+from argrad.guide.plugins import graph, graph_network, heuristic
+from argrad.guide.plugins.flips import flip_search
+from argrad.guide.plugins.part import FallbackWarning, module_of
+from argrad.guide.plugins.ranker import as_weights, scores_of
 from argrad.problems import MILP
 
 VARIANTS = {"heuristic": 5, "nodes": 3, "cuts": 3, "graph": 2}
@@ -49,7 +49,7 @@ def samples(kind, seed):
 
 @cache
 def parts(kind):
-    with mock.patch.object(_graph_network, "_EPOCHS", 12):
+    with mock.patch.object(graph_network, "_EPOCHS", 12):
         return module_of(kind).train(samples(kind, 0), np.random.default_rng(0), 1e9)
 
 
@@ -141,7 +141,7 @@ def test_failure_within_a_dive_ends_the_probing(monkeypatch):
         raise RuntimeError(f"probing: {at.model.inProbing()}")
 
     part, (problem, optimum) = parts("heuristic")[3], unseen()[1]
-    monkeypatch.setattr(_heuristic._AtRoot, "offer", fail)
+    monkeypatch.setattr(heuristic._AtRoot, "offer", fail)
     model = lean(problem)
     with pytest.warns(FallbackWarning, match="probing: True"):
         solved(model, "heuristic", part)
@@ -152,13 +152,13 @@ def test_failure_within_a_dive_ends_the_probing(monkeypatch):
 def test_graph_without_torch_says_so_and_falls_back(monkeypatch):
     part, (problem, optimum) = parts("graph")[1], unseen()[0]
     monkeypatch.setitem(sys.modules, "torch", None)
-    _graph.check(part)
+    graph.check(part)
     model = lean(problem)
     with pytest.warns(FallbackWarning, match=r"argrad\[torch\]"):
         solved(model, "graph", part)
     assert model.getObjVal() == pytest.approx(optimum)
     with pytest.raises(ArgradError, match="needs torch"):
-        _graph.train(samples("graph", 0), np.random.default_rng(0), 1)
+        graph.train(samples("graph", 0), np.random.default_rng(0), 1)
 
 
 @pytest.mark.parametrize("kind", VARIANTS)
@@ -177,7 +177,7 @@ def test_first_choice_has_more_of_the_signal_than_a_random_one(kind, gain):
 
     def first(x):
         if kind == "graph":
-            return _graph_network.scores(weights, _graph.BLOCKS, x).argmax()
+            return graph_network.scores(weights, graph.BLOCKS, x).argmax()
         return scores_of(weights, x).argmax()
 
     chosen, random = np.mean([(y[first(x)], y.mean()) for x, y in samples(kind, 1)], axis=0)
@@ -217,11 +217,11 @@ def test_restart_drops_columns_even_with_presolve_off():
 
 def test_long_search_keeps_to_the_time_limit(monkeypatch):
     part, asked = parts("heuristic")[0], []
-    monkeypatch.setattr(_heuristic, "flip_search", lambda *arguments: asked.append(arguments[-1]))
+    monkeypatch.setattr(heuristic, "flip_search", lambda *arguments: asked.append(arguments[-1]))
     model = lean(unseen()[1][0])
     model.setParam("limits/time", 2)
     solved(model, "heuristic", part._replace(options={**part.options, "effort": 10**12}))
-    assert 0 < asked[0] <= 0.5 * _heuristic._WORK_A_SECOND
+    assert 0 < asked[0] <= 0.5 * heuristic._WORK_A_SECOND
 
 
 def test_flip_search_agrees_with_brute_force():
@@ -242,8 +242,8 @@ def test_flip_search_agrees_with_brute_force():
 def test_model_that_outlives_the_modules_does_not_crash_the_exit():
     program = """if True:
         import os, pyscipopt
-        from argrad.guide._plugin import spare_at_exit
-        from argrad.guide._strong import Rule
+        from argrad.guide.plugins.plugin import spare_at_exit
+        from argrad.guide.plugins.strong import Rule
         os.kept = pyscipopt.Model()
         Rule(print).include(os.kept, "rule", 0)
         spare_at_exit(os.kept)

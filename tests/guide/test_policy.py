@@ -15,9 +15,9 @@ import pytest
 
 import argrad as ag
 from argrad.guide import Policy, to_scip
-from argrad.guide._part import KINDS
-from argrad.guide._settings import KNOBS, LEAN, part_of
 from argrad.guide._solve import solve_on_highs
+from argrad.guide.plugins.part import KINDS
+from argrad.guide.plugins.settings import KNOBS, LEAN, part_of
 
 STORED = Path(__file__).with_name("version-1.policy")  # never remade: every release must open it
 inf = np.inf

@@ -95,7 +95,7 @@ def namespaces():
 def clock_of_time_limits():
     from numba import njit
 
-    from argrad._native import now  # a C function of Python's, which 3.13 replaced
+    from argrad._runtime.jit import now  # a C function of Python's, which 3.13 replaced
 
     assert time.perf_counter_ns() <= njit(lambda: now())() <= time.perf_counter_ns()
 
@@ -172,7 +172,7 @@ def shipped_router():
 
 @needs("cluster")
 def scheduler():
-    from argrad._cluster import connected
+    from argrad._runtime.cluster import connected
 
     with contextlib.ExitStack() as stack:
         own = stack.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from argrad._native import c_address
+from argrad._runtime import batch
+from argrad._runtime.answers import STALLED
+from argrad._runtime.jit import c_address
 from argrad.problems import Assignment, Portfolio, ShortestPath, Status
-from argrad.solvers import batch
-from argrad.solvers.answers import STALLED
 
 SCRIPT = """
 import signal, threading, time

@@ -8,7 +8,7 @@ from scipy import optimize
 
 import argrad as ag
 from argrad.problems import Knapsack, Status
-from argrad.solvers import knapsack as knapsack_solver
+from argrad.solvers.knapsack import solver as knapsack_solver
 
 KINDS = ["real", "whole", "decimal", "correlated", "subset sum", "equal", "sparse", "wild"]
 

@@ -21,7 +21,7 @@ inf = np.inf
 def size(request, monkeypatch):
     """Each test runs on the compiled search, and on HiGHS."""
     if request.param == "large":
-        monkeypatch.setattr("argrad.solvers.linear.prepare.is_small", lambda _: False)
+        monkeypatch.setattr("argrad.solvers.milp.prepare.is_small", lambda _: False)
     return request.param
 
 

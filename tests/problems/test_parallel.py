@@ -17,9 +17,10 @@ from interfaces import ALL, on
 from wrapped import assert_same_outcomes
 
 import argrad as ag
-from argrad.problems import Oracle, Parallel, SolutionPool, Status, _worker
-from argrad.solvers.answers import Answer, Answers
-from argrad.solvers.threads import thread_count
+from argrad._runtime.answers import Answer, Answers
+from argrad._runtime.threads import thread_count
+from argrad.problems import Oracle, Parallel, SolutionPool, Status
+from argrad.problems.wrappers import worker
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 QUICKEST_START = "fork" if hasattr(os, "fork") else "spawn"
@@ -147,12 +148,12 @@ def test_a_worker_builds_the_problem_once_and_solves_on_one_thread():
 def test_the_problem_travels_only_when_a_worker_lacks_it():
     wire, ballast = Wire(), np.ones(10**4)
     plain = Oracle(lambda costs: costs * ballast[0], 1)
-    first, *others = (Parallel(plain, wire) for _ in range(_worker.MOST_KEPT + 1))
+    first, *others = (Parallel(plain, wire) for _ in range(worker.MOST_KEPT + 1))
     for problem in [first, first, first, *others, first]:
         assert problem.solve([2]) == 2
     heavy = sum(len(task) > ballast.nbytes for task in wire.sent)
     assert heavy == 1 + len(others) + 1
-    assert len(_worker._kept) == _worker.MOST_KEPT
+    assert len(worker._kept) == worker.MOST_KEPT
 
 
 def test_quick_rows_travel_together(threads):

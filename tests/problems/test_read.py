@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import argrad as ag
-from argrad.problems import _mps_text, _read
+from argrad.problems.io import mps_text
+from argrad.problems.io import read as _read
 
 MPS = """NAME          T
 ROWS
@@ -289,7 +290,7 @@ def test_runs_of_lines_are_read_as_each_line_would_be(monkeypatch):
 
     def outcome(text):
         try:
-            return _mps_text.MPSText(text).content
+            return mps_text.MPSText(text).content
         except ag.InputError as error:
             return str(error)
 
@@ -303,5 +304,5 @@ def test_runs_of_lines_are_read_as_each_line_would_be(monkeypatch):
         texts.append("\n".join(lines))
     together = list(map(outcome, texts))
     assert 50 < sum(x.startswith("NAME") for x in together) < 350
-    monkeypatch.setattr(_mps_text.MPSText, "usual", lambda *_: [])
+    monkeypatch.setattr(mps_text.MPSText, "usual", lambda *_: [])
     assert together == list(map(outcome, texts))

@@ -8,10 +8,11 @@ from cases import LOWER, UPPER
 from interfaces import ALL, on
 
 import argrad as ag
-from argrad.fit import _linear
+from argrad.fit import linear
 from argrad.layers import DBB, NID
 from argrad.losses import SPOPlus
-from argrad.problems import Oracle, Parallel, ShortestPath, SolutionPool, TopK, _seen
+from argrad.problems import Oracle, Parallel, ShortestPath, SolutionPool, TopK
+from argrad.problems.wrappers import seen
 
 inf, nan = np.inf, np.nan
 GRID = ShortestPath.grid(4, 4)
@@ -173,15 +174,15 @@ def test_training_on_a_twentieth_of_the_solves_ends_near_the_same_regret(method)
             ag.data.DecisionDataset(plain, x[:400], costs[:400]),
             np.random.default_rng(0),
         )
-        start = _linear.LinearModel(rng.normal(1, 0.1, (6, 40)))
-        model = _linear.train(start, method(problem), dataset, 30, rng, lambda: None)
+        start = linear.LinearModel(rng.normal(1, 0.1, (6, 40)))
+        model = linear.train(start, method(problem), dataset, 30, rng, lambda: None)
         regrets.append(ag.metrics.normalized_regret(plain, model.predict(x[400:]), costs[400:]))
     untrained = ag.metrics.normalized_regret(plain, start.predict(x[400:]), costs[400:])
     assert regrets[1] < 1.2 * regrets[0] < untrained / 2
 
 
 def test_a_full_pool_drops_the_solution_longest_unused(monkeypatch):
-    monkeypatch.setattr(_seen, "MOST_NUMBERS", 3 * 5)
+    monkeypatch.setattr(seen, "MOST_NUMBERS", 3 * 5)
     pool, unit = SolutionPool(TopK(5, 1), 1), np.eye(5)
     pool.solve(unit[[0, 1, 2, 2]])
     NID(pool)(unit[0])

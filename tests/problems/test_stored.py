@@ -7,9 +7,9 @@ import pytest
 from cases import CAPACITY, WEIGHTS, best, diamond, diamond_milp, packings, small_knapsack
 
 import argrad as ag
-from argrad._files import reading_archive, write_archive
-from argrad.problems import _stored
-from argrad.problems._partial import Partial
+from argrad._runtime.files import reading_archive, write_archive
+from argrad.problems.io import stored
+from argrad.problems.partial import Partial
 
 P = ag.problems
 MODEL = """Maximize
@@ -42,12 +42,12 @@ MAKERS = {
 
 
 def through_a_file(problem, folder, damage=lambda header, arrays: None):
-    header, arrays = _stored.describe(problem)
+    header, arrays = stored.describe(problem)
     json.dumps(header, allow_nan=False)
     damage(header, arrays)
     write_archive(folder / "p", "problem", 1, {"problem": header}, arrays | {"other": np.ones(1)})
     with reading_archive(folder / "p", "problem", 1) as (header, arrays):
-        return _stored.rebuild(header["problem"], arrays)
+        return stored.rebuild(header["problem"], arrays)
 
 
 def public(problem):
@@ -111,7 +111,7 @@ def test_code_cannot_be_stored():
 
     for problem in (P.Oracle(lambda c: c < 0, (3,), "min"), Mine(3, 1)):
         with pytest.raises(ag.InputError, match="cannot be stored"):
-            _stored.describe(problem)
+            stored.describe(problem)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from interfaces import ALL, JIT, NUMPY, SHARDED, TORCH, USUAL, on, to_numpy
 from scipy import optimize
 
 import argrad as ag
-from argrad._arrays import _jax, _torch
+from argrad._bridge import _jax, _torch
 from argrad.relax import _transport_device, entropic_cost, sinkhorn
 
 INF = np.inf

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import argrad as ag
 from argrad import relax
-from argrad._arrays import _torch
+from argrad._bridge import _torch
 
 INF = np.inf
 soft_sort, soft_rank, soft_topk = (

@@ -15,7 +15,7 @@ from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, USUAL, on
 from scipy import optimize, special, stats
 
 import argrad as ag
-from argrad._arrays import _jax, _numpy, _torch
+from argrad._bridge import _jax, _numpy, _torch
 from argrad.relax import soft_rank, soft_sort, soft_topk, sparsemax
 
 INF = np.inf
@@ -36,7 +36,7 @@ def device(monkeypatch):
     for backend in (_numpy, _torch, _jax):
         backends.replace(monkeypatch, backend, "on_cpu", lambda x: False)
     for kernel in ("project", "pull_back"):
-        monkeypatch.delattr(f"argrad.solvers.permutahedron.{kernel}")
+        monkeypatch.delattr(f"argrad.solvers.sorting.permutahedron.{kernel}")
 
 
 @pytest.fixture(params=["cpu", "device"])

@@ -8,7 +8,7 @@ from scipy import stats
 
 import argrad as ag
 from argrad import plot, routing
-from argrad.routing._instances import gather
+from argrad.routing.instances import gather
 from argrad.studies import routing as study
 
 NAN = np.nan

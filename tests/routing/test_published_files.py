@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import argrad as ag
 from argrad import cli, routing
-from argrad.routing import _routers, _solutions
+from argrad.routing import _solutions, routers
 
 SIDES = [[0, 3, 5, 4], [3, 0, 4, 5], [5, 4, 0, 3], [4, 5, 3, 0]]  # the best tour is 14 long
 HEAD = ["NAME : a", "COMMENT : Größe: NODE_COORD_SECTION, 3 x 4", "TYPE : TSP", "DIMENSION : 4"]
@@ -251,7 +251,7 @@ def test_a_name_that_promises_another_format_is_refused_before_the_work(
     line, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(_routers, "routed")
+    monkeypatch.delattr(routers, "routed")
     (tmp_path / "a.vrp").write_text(FLEET, "utf-8")
     with pytest.raises(ag.InputError, match=r"out\..*( name)"):
         run(*line.split())

@@ -13,8 +13,8 @@ from tours import distances, length
 
 import argrad as ag
 from argrad import routing
-from argrad.routing import _routers
-from argrad.routing._instances import gather
+from argrad.routing import routers
+from argrad.routing.instances import gather
 
 
 def if_installed(router, library):
@@ -114,7 +114,7 @@ def test_polishing_shortens():
 
 def test_auto_is_exact_while_that_is_quick():
     def used(instances, seconds=None):
-        return _routers.routed(instances, "auto", seconds, False, 0)[1]
+        return routers.routed(instances, "auto", seconds, False, 0)[1]
 
     assert used(routing.generate("tsp", 30, 1), 60) == used(routing.generate("cvrp", 9, 1))
     assert used(routing.generate("cvrp", 9, 1)) == "exact"

@@ -10,14 +10,14 @@ import pytest
 from tours import distances, length, random_matrix, shortest
 
 import argrad as ag
-from argrad._files import write_archive
-from argrad._network import forward, new_network
+from argrad._runtime.files import write_archive
+from argrad._runtime.network import forward, new_network
 from argrad.errors import InfeasibleError, InputError, SolverError
 from argrad.routing._edge_features import FEATURES
 from argrad.routing._edge_scorer import SHIPPED, load_scorer, logits, save_scorer
-from argrad.routing._instances import gather
 from argrad.routing._search import CANDIDATES, Lists, nearest_neighbour, search
-from argrad.solvers import distances as rules
+from argrad.routing.instances import gather
+from argrad.solvers.tsp import distances as rules
 from benchmarks.search import coverage
 from benchmarks.train_edges import draw, optimal_tour, train
 

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import argrad as ag
 from argrad.cli import app
-from argrad.routing import SHIPPED, Design, _train, generate, load, train
+from argrad.routing import SHIPPED, Design, generate, load, train, training
 from argrad.routing._neural import decoding, networks
 from argrad.routing._neural import learner as learning
 from argrad.routing._neural.learner import Learner
@@ -56,7 +56,7 @@ def interrupted(monkeypatch, design, path, after, **options):
         step(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_train, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(training, "CHECKPOINT_SECONDS", 0)
         patch.setattr(Learner, "step", failing)
         with pytest.raises(KeyboardInterrupt):
             train(design, path, **options)
@@ -66,7 +66,7 @@ def interrupted(monkeypatch, design, path, after, **options):
     ("problem", "method"), [("tsp", "pomo"), ("cvrp", "attention"), ("tsp", "pointer")]
 )
 def test_training_closes_much_of_the_gap_to_the_optimum(monkeypatch, problem, method):
-    monkeypatch.setattr(_train, "_CURVE_POINTS", 2)
+    monkeypatch.setattr(training, "_CURVE_POINTS", 2)
     design, test = replace(TINY, problem=problem, method=method), generate(problem, 8, 200)
     router = train(design, steps=64, batch=16 if method == "pomo" else 64, rate=0.03)
     before = mean_length(replace(router, network=new_network(design, 0)), test, **GREEDY)
@@ -85,8 +85,8 @@ def test_the_rival_gives_way_only_to_a_better_network():
 
 @pytest.mark.parametrize("method", ["pomo", "attention"])
 def test_resuming_gives_the_weights_of_an_unbroken_run(monkeypatch, tmp_path, method):
-    monkeypatch.setattr(_train, "_CHALLENGE_EVERY", 2)
-    monkeypatch.setattr(_train, "_CURVE_POINTS", 1)
+    monkeypatch.setattr(training, "_CHALLENGE_EVERY", 2)
+    monkeypatch.setattr(training, "_CURVE_POINTS", 1)
     design, path = replace(TINY, method=method), tmp_path / "router"
     options = {"steps": 8, "batch": 16, "rate": 0.2}
     interrupted(monkeypatch, design, path, 6, **options)

@@ -14,10 +14,10 @@ from randomness import assert_frequencies, counts, seeded
 from scipy import special, stats
 
 import argrad as ag
-from argrad._arrays import _numpy, _torch
+from argrad._bridge import _numpy, _torch
 from argrad.sample import _race
-from argrad.sample._gumbel import gumbel_noise
 from argrad.sample._race import Job, race, randomness, to_gumbel
+from argrad.sample.gumbel import gumbel_noise
 from argrad.solvers.gumbel import GIVEN
 
 S, INF = ag.sample, np.inf

@@ -12,7 +12,7 @@ from randomness import assert_frequencies, counts, seeded
 from scipy import special
 
 import argrad as ag
-from argrad._arrays import namespace
+from argrad._bridge import namespace
 from argrad.sample import _race
 
 S = ag.sample

@@ -11,9 +11,9 @@ import os
 import numpy as np
 from numba import carray, njit, types
 
-from argrad._native import call_address, pointer
-from argrad.solvers.memory import Ints, Reals, Singles, Struct, address_of, clear, copy
-from argrad.solvers.octets import list_large, load, read, spread, store, total, write
+from argrad._runtime.jit import call_address, pointer
+from argrad._runtime.memory import Ints, Reals, Singles, Struct, address_of, clear, copy
+from argrad._runtime.simd import broadcast, list_large, load, read, store, total, write
 
 ACCESSES = (
     *("get", "set", "before the start", "singles", "ints", "after alignment", "view"),
@@ -70,15 +70,15 @@ def access(which, past, packed):
     elif which == 16:
         sink = total(load(Singles(at), 16 + past))
     elif which == 17:
-        store(reals, 8 + past, spread(1.0))
+        store(reals, 8 + past, broadcast(1.0))
     elif which == 18:
         sink = total(read((reals, False, 5, 11 + past), 8, 0.0))
     elif which == 19:
         sink = total(read((reals, True, 24 + past, 8), 0, 0.0))
     elif which == 20:
-        write((reals, False, 5, 11 + past), 8, spread(1.0))
+        write((reals, False, 5, 11 + past), 8, broadcast(1.0))
     elif which == 21:
-        list_large(Ints(at) + (8 + past), 0, spread(0.0), 1.0)
+        list_large(Ints(at) + (8 + past), 0, broadcast(0.0), 1.0)
     else:
         x[15 + past] = 1.0
     return int(sink + block[0])

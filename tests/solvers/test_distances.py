@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from argrad.solvers import distances
-from argrad.solvers.nearby import space_of
+from argrad.solvers.tsp import distances
+from argrad.solvers.tsp.kd_tree import space_of
 
 PLAIN = {
     distances.EUCLIDEAN: math.hypot,

@@ -10,8 +10,8 @@ from differential import integer_programs, mixed_programs
 from scipy import sparse
 
 from argrad.problems import MILP, TSP, Status
-from argrad.solvers import scaling
-from argrad.solvers.linear.rational import RationalSearch, UnboundedError
+from argrad.solvers.milp import scaling
+from argrad.solvers.milp.rational import RationalSearch, UnboundedError
 
 inf = np.inf
 BOTH_WAYS = pytest.mark.parametrize("way", [lambda x: x, cases.on_highs], ids=["search", "HiGHS"])
@@ -137,7 +137,7 @@ def test_the_rational_search_agrees_with_highs(kind):
 
 def test_the_referee_settles_what_floating_point_cannot(monkeypatch):
     """The activities pass 2**53, so no sum in float64 can tell which points are feasible."""
-    monkeypatch.setattr("argrad.solvers.highs.minimize", None)
+    monkeypatch.setattr("argrad.solvers.milp.highs.minimize", None)
     a, far = [10**9 + 7, -(10**9) - 9], 10**9
     problem = MILP((a, -inf, -2 * far - 1), (far, far + 50), 1)
     points = [(x, y) for x in range(far, far + 51) for y in range(far, far + 51)]

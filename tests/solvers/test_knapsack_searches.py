@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from numba.core.dispatcher import Dispatcher
 
+from argrad._runtime.answers import Answer
 from argrad.problems import Knapsack, Status
-from argrad.solvers import highs, knapsack, knapsack_highs, knapsack_states, knapsack_tree
-from argrad.solvers.answers import Answer
+from argrad.solvers.knapsack import branch_and_bound, expanding_core, solver
+from argrad.solvers.knapsack import highs as knapsack_highs
+from argrad.solvers.milp import highs
 from tests.differential import knapsacks
 
-SEARCHES = [(knapsack_states, "expand_core"), (knapsack_tree, "branch_and_bound")]
+SEARCHES = [(expanding_core, "expand_core"), (branch_and_bound, "branch_and_bound")]
 
 
 def test_seeded_models_agree_with_exact_dynamic_programming():
@@ -52,7 +54,7 @@ def test_the_count_bound_holds_when_it_is_met_exactly(magnitude):
         rng = np.random.default_rng(seed)
         weights = np.sort(rng.integers(magnitude // 2, magnitude, 20))
         profits, known = weights + magnitude // 10, np.r_[:9, 10]
-        bound = knapsack_states._count_bound(profits, weights, weights[known].sum(), 10, 1.0)
+        bound = expanding_core._count_bound(profits, weights, weights[known].sum(), 10, 1.0)
         assert 0 <= bound - profits[known].sum() <= 1e-12 * bound
 
 
@@ -92,11 +94,11 @@ def test_a_few_nodes_of_highs_give_a_true_bound(largest):
 
 
 def test_without_a_proof_from_highs_branch_and_bound_goes_to_the_end(monkeypatch):
-    monkeypatch.setattr(knapsack, "_SEARCH_SECONDS", (0, 0))
+    monkeypatch.setattr(solver, "_SEARCH_SECONDS", (0, 0))
     monkeypatch.setattr(highs, "minimize", lambda *_: Answer(Status.FAILED))
     problem = Knapsack([[7, 6, 5, 4, 4, 3], [3, 5, 6, 4, 2, 3]], [15, 12])
     assert problem.solve([12, 11, 9, 8, 7, 5], capacity=[15, 12]).tolist() == [1, 0, 0, 1, 1, 0]
-    monkeypatch.setattr(knapsack, "branch_and_bound", lambda *_: False)  # as if it were too large
+    monkeypatch.setattr(solver, "branch_and_bound", lambda *_: False)  # as if it were too large
     assert problem.solve_info([12, 11, 9, 8, 7, 5], capacity=[15, 12]).status == Status.FAILED
 
 

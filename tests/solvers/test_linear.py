@@ -7,13 +7,13 @@ import numpy as np
 import programs
 import pytest
 
-from argrad._native import step
+from argrad._runtime.answers import STALLED
+from argrad._runtime.bounds_checks import real_address
+from argrad._runtime.jit import step
 from argrad.problems import MILP, TSP, Knapsack, Status
-from argrad.solvers import highs
-from argrad.solvers.answers import STALLED
-from argrad.solvers.bounds_checks import real_address
-from argrad.solvers.linear.solver import LinearSolver
-from argrad.solvers.linear.state import LP
+from argrad.solvers.milp import highs
+from argrad.solvers.milp.solver import LinearSolver
+from argrad.solvers.milp.state import LP
 from benchmarks import families
 
 

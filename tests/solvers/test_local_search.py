@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from tours import distances, length, random_matrix
 
-from argrad.solvers.distances import EUC_2D, EUCLIDEAN, MAN_2D, MATRIX, MAX_2D, matrix_of
-from argrad.solvers.local_search import shorten
-from argrad.solvers.nearby import neighbours, space_of
-from argrad.solvers.threads import Cancellation
+from argrad._runtime.threads import Cancellation
+from argrad.solvers.tsp.distances import EUC_2D, EUCLIDEAN, MAN_2D, MATRIX, MAX_2D, matrix_of
+from argrad.solvers.tsp.kd_tree import neighbours, space_of
+from argrad.solvers.tsp.local_search import shorten
 
 NEVER = Cancellation()
 

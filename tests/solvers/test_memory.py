@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numba import njit
 
-from argrad.solvers.memory import (
+from argrad._runtime.memory import (
     Ints,
     Reals,
     Singles,

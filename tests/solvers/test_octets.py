@@ -2,23 +2,23 @@ import numpy as np
 import pytest
 from numba import njit
 
-from argrad.solvers.memory import Ints, Reals, Singles
-from argrad.solvers.octets import (
+from argrad._runtime.memory import Ints, Reals, Singles
+from argrad._runtime.simd import (
     BLOCK,
     GAMMA,
+    broadcast,
     exp,
     first,
     fma,
     if_below,
     lane_count,
     least,
-    lesser,
     list_large,
     load,
     log,
+    minimum,
     pair_sums,
     read,
-    spread,
     store,
     total,
     uniforms,
@@ -63,7 +63,7 @@ def test_lesser_gives_its_second_argument_for_a_nan():
     def apply(xs, ys, out):
         for j in range(0, len(xs), BLOCK):
             x, y = load(Reals(xs.ctypes.data), j), load(Reals(ys.ctypes.data), j)
-            store(Reals(out.ctypes.data), j, lesser(x, y))
+            store(Reals(out.ctypes.data), j, minimum(x, y))
         return out
 
     x, y = pairs(np.float64)
@@ -76,7 +76,7 @@ def test_reductions_count_every_lane_once():
         x, y = load(Reals(reals.ctypes.data), 0), load(Reals(reals.ctypes.data), BLOCK)
         store(Reals(sums.ctypes.data), 0, pair_sums(x, y))
         sixteen = load(Singles(singles.ctypes.data), 0)
-        return total(x), total(sixteen), least(x), first(y), total(spread(reals[0]))
+        return total(x), total(sixteen), least(x), first(y), total(broadcast(reals[0]))
 
     for lane in range(16):
         for odd_one in (-(2.0**20), np.inf, -np.inf):

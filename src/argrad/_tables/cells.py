@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from argrad._runtime.answers import Floats, Integers
 from argrad._tables import periods
 from argrad._tables.text import Dialect
 from argrad.errors import InputError, require
-from argrad.solvers.answers import Floats, Integers
 
 pd = require("pandas", "tables")
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from argrad._files import replacing
+from argrad._runtime.files import replacing
 from argrad._tables import FORMATS
 from argrad._tables.cells import Spelling, Table, as_text, fold, listing, pattern, pd, spell
 from argrad._tables.text import USUAL, Dialect, decoded, lines_of

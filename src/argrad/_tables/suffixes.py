@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from argrad._files import PathLike
+from argrad._runtime.files import PathLike
 from argrad._tables import FORMATS
 from argrad.errors import InputError
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from argrad._native import compiled
-from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.quadratic.programs import Pattern
+from argrad._runtime.answers import Floats, Integers
+from argrad._runtime.jit import compiled
+from argrad.solvers.qp.programs import Pattern
 
 
 class Terms(NamedTuple):

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from argrad._arrays import Array, unify
-from argrad._arrays.shapes import joint
+from argrad._bridge import Array, unify
+from argrad._bridge.shapes import joint
 from argrad.errors import InputError
 
 _MOST_TERMS = 2**22

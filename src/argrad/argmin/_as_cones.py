@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import STALLED, Floats, Integers, Status
 from argrad.argmin._affine import Affine, Selection
 from argrad.argmin._arguments import NO_MOREAU
 from argrad.argmin._as_qp import AsQP
 from argrad.argmin._canonical import Canonical
 from argrad.argmin._cone_units import in_best_units, spans
-from argrad.argmin._on_host import OnFlat
+from argrad.argmin.on_host import OnFlat
 from argrad.errors import ArgradError, InputError
-from argrad.solvers.answers import STALLED, Floats, Integers, Status
-from argrad.solvers.quadratic.conditions import FAR_OUT, NEAR
-from argrad.solvers.quadratic.programs import Layout, Pattern, Programs, Units
-from argrad.solvers.quadratic.rewriting import in_units
+from argrad.solvers.qp.conditions import FAR_OUT, NEAR
+from argrad.solvers.qp.programs import Layout, Pattern, Programs, Units
+from argrad.solvers.qp.rewriting import in_units
 
 _OPTIMAL = Status.OPTIMAL.value
 _MOST_ERROR, _FLOOR = 1e-3, 1e-4  # the floor of a condition's terms, in balanced units

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import Floats, Integers
 from argrad.argmin._affine import Affine, Selection, Terms
 from argrad.argmin._canonical import Canonical
 from argrad.argmin._cone_units import SolvedCones, split_rotated
-from argrad.argmin._on_host import OnFlat, Solved, fits_kernel
-from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.quadratic.programs import MATRICES
+from argrad.argmin.on_host import OnFlat, Solved, fits_kernel
+from argrad.solvers.qp.programs import MATRICES
 
 _WORST_CONDITION = 1e4  # of a constant F, whose square Q inherits
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import Floats
 from argrad.argmin._canonical import SYMMETRIC
-from argrad.solvers.answers import Floats
 
 _ASYMMETRY = 1e-4  # the symmetric part is used, so this only has to tell rounding from a mistake
 _SIGNS = {"nonneg": np.less, "pos": np.less_equal, "nonpos": np.greater, "neg": np.greater_equal}

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from argrad._arrays import Array
+from argrad._bridge import Array
 from argrad.argmin._arguments import sum_to
-from argrad.solvers.descent import descend, retrace
+from argrad.solvers.qp.projected_gradient import descend, retrace
 
 _MOST_PRODUCTS = 2e9  # Ctrl-C waits for the compiled loop
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from argrad._runtime.answers import Integers
 from argrad.argmin._affine import Terms
 from argrad.errors import InputError, require
-from argrad.solvers.answers import Integers
 
 SYMMETRIC = ("symmetric", "PSD", "NSD")
 _NOT_DPP = (

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from argrad._runtime.answers import Floats, Integers, Status
 from argrad.argmin._affine import Terms
-from argrad.argmin._on_host import OnFlat, Solved, layout_of
-from argrad.solvers.answers import Floats, Integers, Status
-from argrad.solvers.quadratic.programs import Pattern, Programs, Units
-from argrad.solvers.quadratic.rewriting import in_units
-from argrad.solvers.quadratic.solver import FAINT
+from argrad.argmin.on_host import OnFlat, Solved, layout_of
+from argrad.solvers.qp.programs import Pattern, Programs, Units
+from argrad.solvers.qp.rewriting import in_units
+from argrad.solvers.qp.solver import FAINT
 
 _ENOUGH = 1e-6  # an error for which no other units are tried
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from argrad import errors
-from argrad._arrays import Array, Output, Smooth, backend_of
-from argrad._arrays.recent import Recent, fingerprint
+from argrad._bridge import Array, Output, Smooth, backend_of
+from argrad._bridge.recent import Recent, fingerprint
+from argrad._runtime.answers import STALLED, Floats, Status
 from argrad.argmin._arguments import NO_MOREAU, broadcast_batch, convert, sum_to
 from argrad.errors import InputError, check_choice
-from argrad.solvers.answers import STALLED, Floats, Status
-from argrad.solvers.quadratic.state import NOT_CONVEX
+from argrad.solvers.qp.state import NOT_CONVEX
 
 _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
     Status.INFEASIBLE: (errors.InfeasibleError, "is infeasible: no point meets the constraints."),

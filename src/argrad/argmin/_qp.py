@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of
+from argrad._bridge import Array, backend_of
 from argrad.argmin._arguments import joint_batch
 from argrad.argmin._qp_rule import QuadraticRule
 from argrad.errors import InputError, check_choice
-from argrad.solvers.quadratic.programs import MATRICES, NAMES, Pattern
-from argrad.solvers.quadratic.solver import MOST_DENSE
+from argrad.solvers.qp.programs import MATRICES, NAMES, Pattern
+from argrad.solvers.qp.solver import MOST_DENSE
 
 MOST_SPARSE = 150  # variables that the dense kernel takes first, if a matrix is sparse
 _ORDER = (1, 0, 2, 3, 4, 5, 6, 7)  # q is the rule's first input

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from argrad import errors
-from argrad._arrays import Array, Output, Smooth, backend_of
+from argrad._bridge import Array, Output, Smooth, backend_of
+from argrad._runtime.answers import Status
 from argrad.argmin._arguments import product, sum_to
-from argrad.solvers.answers import Status
-from argrad.solvers.quadratic.gradients import are_singular, pull_back
-from argrad.solvers.quadratic.programs import MATRICES, NAMES, Layout, Pattern, Programs
-from argrad.solvers.quadratic.solver import solve
-from argrad.solvers.quadratic.state import HEAD, NOT_CONVEX
+from argrad.solvers.qp.gradients import are_singular, pull_back
+from argrad.solvers.qp.programs import MATRICES, NAMES, Layout, Pattern, Programs
+from argrad.solvers.qp.solver import solve
+from argrad.solvers.qp.state import HEAD, NOT_CONVEX
 
 _OPTIMAL = Status.OPTIMAL.value
 _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
@@ -195,7 +195,7 @@ def _failure(programs: Programs, status: Array) -> errors.ArgradError:
 
 
 def _invalid(programs: Programs, row: int) -> str:
-    from argrad.solvers.quadratic.sparse import find_invalid
+    from argrad.solvers.qp.sparse import find_invalid
 
     which, value = find_invalid(programs.instance(row)) or (0, np.inf)
     return (

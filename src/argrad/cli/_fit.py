@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from argrad import plot
-from argrad._cluster import connected
 from argrad._console import output, progress
-from argrad._files import check_writable
+from argrad._runtime.cluster import connected
+from argrad._runtime.files import check_writable
 from argrad._tables.suffixes import check_suffix
 from argrad.cli._options import (
     Checkpoint,
@@ -126,8 +126,8 @@ def fit(
     with output(as_json) as show, connected(scheduler) as executor:
         with progress() as on_progress:
             spelling = _spelling(sheet, encoding, decimal, dates)
-            from argrad.fit import _table_fit
-            from argrad.fit._table_problems import Recipe
+            from argrad.fit.tables import fit as _table_fit
+            from argrad.fit.tables.problems import Recipe
 
             lists = (x or () for x in (instance, item, feature, ignore, categorical))
             columns = _table_fit.Columns(target, chosen, sample_weight, time, *lists)
@@ -172,7 +172,7 @@ def decide(
         with progress():
             spelling = _spelling(sheet, encoding, decimal, dates)
             from argrad._tables import files
-            from argrad.fit import _table_decide
+            from argrad.fit.tables import decide as _table_decide
 
             files.format_of(path, to_write=True)
             notes = _table_decide.decide(model, table, path, spelling)

@@ -9,9 +9,9 @@ from typer import Argument, Option
 
 import argrad
 from argrad import plot
-from argrad._cluster import connected
 from argrad._console import output, progress
-from argrad._files import check_writable, checked_folder
+from argrad._runtime.cluster import connected
+from argrad._runtime.files import check_writable, checked_folder
 from argrad._tables.suffixes import check_suffix
 from argrad.cli._options import Checkpoint, Json, Scheduler, check_extras, figure_of, save_figure
 
@@ -53,8 +53,8 @@ def generate(
       independent-set    500 nodes, 4 links from each
       knapsack           5 resources, 50 items
     """
-    from argrad.guide._families import FAMILIES
-    from argrad.guide._instances import write
+    from argrad.guide.families import FAMILIES
+    from argrad.guide.instances import write
 
     with output(as_json) as show:
         with progress() as on_progress:
@@ -87,7 +87,7 @@ def learn(
     It needs 6 instances or more, and time for a few hundred solves:
       argrad guide learn past -o fast.policy --minutes 10
     """
-    from argrad.guide._instances import files_in
+    from argrad.guide.instances import files_in
 
     check_extras(cluster=scheduler, scip=True)
     check_writable(path)  # whatever is wrong with the folder
@@ -121,7 +121,7 @@ def solve(
     as_json: Json = False,
 ) -> None:
     """Solve one instance. The exit status is 1 unless the solution is proved optimal."""
-    from argrad.guide._solution_file import writer_of
+    from argrad.guide.solution_file import writer_of
 
     if path:
         check_writable(path, file, *filter(None, [policy]))

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import argrad
 from argrad import plot
 from argrad._console import output, progress
-from argrad._files import check_writable
+from argrad._runtime.files import check_writable
 from argrad._tables import FORMATS
 from argrad.cli import _route_train
 from argrad.cli._options import Decimal, Encoding, Json, Sheet, check_extras, figure_of, save_figure
@@ -74,19 +74,20 @@ def solve(
     check_extras(plot=picture, tables=has_table, routing=True)
     with output(as_json) as show:
         with progress() as on_progress:
-            from argrad.routing import _formats, _instances, _picture, _routers
+            from argrad.routing import formats, instances, routers
+            from argrad.routing import picture as _picture
 
             reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "decimal": decimal}
             reading |= {"capacity": capacity, "vehicles": vehicles, "rounding": rounding}
-            instance = _formats.read(file, **reading)
-            _formats.check_output(instance, path)
+            instance = formats.read(file, **reading)
+            formats.check_output(instance, path)
             if picture:
                 _picture.check_picture(instance, picture, path, router)
             on_progress("Routing", 0.5)
-            orders, used = _routers.routed(instance, router, seconds, polish, seed)
-            notes = _formats.write(instance, orders, path)
+            orders, used = routers.routed(instance, router, seconds, polish, seed)
+            notes = formats.write(instance, orders, path)
         length, is_optimal = instance.lengths(orders)[0], used == "exact"
-        fleet = None if instance.demands is None else _instances.vehicles_used(orders)[0]
+        fleet = None if instance.demands is None else instances.vehicles_used(orders)[0]
         found = f"Length {length:.12g} for {instance.n:,} nodes"
         found += f", vehicles used: {fleet}" * (fleet is not None)
         found += (

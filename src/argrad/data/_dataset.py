@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import register_collate
-from argrad._files import PathLike
-from argrad.data._labels import resumable
+from argrad._bridge import register_collate
+from argrad._runtime.files import PathLike
+from argrad.data.labels import resumable
 from argrad.errors import InputError, check_count
 from argrad.problems import Problem
-from argrad.problems._base import check_problem, frozen_copy
-from argrad.problems._call import for_rows
-from argrad.problems._minimizer import Minimizer
-from argrad.problems._precision import FLOAT32_INTEGERS, holds, lost_in
+from argrad.problems.base import check_problem, frozen_copy
+from argrad.problems.call import for_rows
+from argrad.problems.minimizer import Minimizer
+from argrad.problems.precision import FLOAT32_INTEGERS, holds, lost_in
 
 
 class DecisionDataset:

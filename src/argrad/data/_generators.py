@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from argrad._runtime.answers import Floats
 from argrad.errors import check_count, check_positive
 from argrad.problems import CVRP, TSP, Knapsack, Portfolio, Problem, ShortestPath, SpanningTree
 from argrad.problems._portfolio import MOST_ASSETS
-from argrad.solvers.answers import Floats
 
 
 class Synthetic(NamedTuple):

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import Floats
 from argrad.data._generators import Synthetic
 from argrad.errors import check_count, check_positive
 from argrad.problems import TerrainPath
-from argrad.solvers.answers import Floats
 
 # The cost, the colour, and the waves of the texture in a tile, downwards and across.
 _KINDS = (

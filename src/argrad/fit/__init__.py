@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from argrad._lazy import on_first_use
+from argrad._runtime.lazy import on_first_use
 
 if TYPE_CHECKING:
     from argrad.fit._regressor import Comparison, DecisionRegressor, Trial, load

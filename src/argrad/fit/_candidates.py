@@ -11,10 +11,10 @@ import numpy as np
 from argrad import layers, losses
 from argrad.errors import InputError, check_choice, require
 from argrad.fit import _regression, _training, _trees
-from argrad.fit._descent import Method
 from argrad.fit._model import BLIND_TREES, LEAST_SQUARES, MEAN_COSTS, Model
 from argrad.fit._rows import Rows
 from argrad.fit._training import Builder
+from argrad.fit.descent import Method
 
 SQUARED_ERROR = "squared_error"
 

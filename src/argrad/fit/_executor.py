@@ -4,11 +4,11 @@ import time
 from concurrent.futures import Executor
 from typing import Any
 
-from argrad.data._labels import is_data, rewrapped
+from argrad._runtime.answers import Answers, Floats
+from argrad.data.labels import is_data, rewrapped
 from argrad.errors import InputError
 from argrad.problems import Parallel, Problem
-from argrad.problems._minimizer import Request
-from argrad.solvers.answers import Answers, Floats
+from argrad.problems.minimizer import Request
 
 
 class _IfSlow(Parallel):

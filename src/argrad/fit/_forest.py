@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._native import compiled
-from argrad.solvers.answers import Floats
+from argrad._runtime.answers import Floats
+from argrad._runtime.jit import compiled
 
 
 class Forest(NamedTuple):

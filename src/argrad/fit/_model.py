@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._network import Weights, forward
+from argrad._runtime.answers import Floats
+from argrad._runtime.network import Weights, forward
 from argrad.fit._forest import Forest
-from argrad.solvers.answers import Floats
 
 # An estimator's models: its own, and those that it is compared with.
 CHOSEN = "this model"

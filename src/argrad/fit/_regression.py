@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from argrad._network import Weights
+from argrad._runtime.answers import Floats
+from argrad._runtime.network import Weights
 from argrad.fit._model import Frame, Model, blocks, flat
 from argrad.fit._rows import Rows
-from argrad.solvers.answers import Floats
 
 _POWERS = (1.0, 0.5, 0.25, 0.125)
 _PENALTIES = np.logspace(-8, 3, 34)  # for standardised inputs, over the number of rows

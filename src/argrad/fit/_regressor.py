@@ -12,7 +12,8 @@ from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
 from argrad._console import progress
-from argrad._files import PathLike
+from argrad._runtime.answers import Floats
+from argrad._runtime.files import PathLike
 from argrad.errors import ArgradError, InputError, check_choice, check_count
 from argrad.fit import _report, _search, _stored
 from argrad.fit._candidates import candidates
@@ -22,9 +23,8 @@ from argrad.fit._report import Comparison
 from argrad.fit._rows import Rows, checked_features, checked_rows
 from argrad.fit._search import Trial
 from argrad.problems import Problem
-from argrad.problems._base import check_problem
-from argrad.problems._wrapper import innermost
-from argrad.solvers.answers import Floats
+from argrad.problems.base import check_problem
+from argrad.problems.wrappers.wrapper import innermost
 
 __all__ = ["Comparison", "DecisionRegressor", "Trial", "load"]
 

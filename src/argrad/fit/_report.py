@@ -8,10 +8,10 @@ import numpy as np
 
 from argrad import stats
 from argrad._console import Interval, Report, in_words, judged
+from argrad._runtime.answers import Floats
 from argrad.errors import InputError
 from argrad.fit._model import CHOSEN, MEAN_COSTS, Model
 from argrad.fit._rows import Rows
-from argrad.solvers.answers import Floats
 
 
 class Comparison(Report):

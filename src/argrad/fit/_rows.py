@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from argrad import metrics
-from argrad._files import PathLike
-from argrad.data._labels import resumable
+from argrad._runtime.answers import Floats
+from argrad._runtime.files import PathLike
+from argrad.data.labels import resumable
 from argrad.errors import InputError, index_at
 from argrad.problems import Problem
-from argrad.problems._call import for_rows
-from argrad.problems._labels import check_for
-from argrad.solvers.answers import Floats
+from argrad.problems.call import for_rows
+from argrad.problems.labels import check_for
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from argrad._console import OnProgress
+from argrad._runtime.answers import Floats
 from argrad.errors import SolverError
 from argrad.fit._candidates import Candidate
 from argrad.fit._model import BASELINES, Model
 from argrad.fit._regression import levelled
 from argrad.fit._rows import Rows
-from argrad.solvers.answers import Floats
 
 _ENOUGH = 1000  # instances to validate on; with fewer in a fold, there are more folds
 _MOST_COSTS = 250_000  # that the search looks at, unless in fewer than _ENOUGH instances

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._files import PathLike, reading_archive, write_archive
+from argrad._runtime.files import PathLike, reading_archive, write_archive
 from argrad.errors import InputError
 from argrad.fit._forest import Forest
 from argrad.fit._model import BASELINES, CHOSEN, Frame, Model
 from argrad.problems import Problem
-from argrad.problems._base import check_problem
-from argrad.problems._stored import describe, rebuild
+from argrad.problems.base import check_problem
+from argrad.problems.io.stored import describe, rebuild
 
 _KIND, _VERSION = "estimator", 1
 _PREFIXES = dict(zip((CHOSEN, *BASELINES), ("model", "linear", "mean", "trees"), strict=True))

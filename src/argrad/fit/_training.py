@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from argrad._network import Weights, backward, forward, new_network
-from argrad.fit._descent import Method, decision_gradient, descend
+from argrad._runtime.answers import Floats
+from argrad._runtime.network import Weights, backward, forward, new_network
 from argrad.fit._model import Frame, Model, flat
 from argrad.fit._regression import calibrated, row_weights, transformed
 from argrad.fit._rows import Rows
-from argrad.solvers.answers import Floats
+from argrad.fit.descent import Method, decision_gradient, descend
 
 Builder = Callable[[Rows], Method]  # a method may suit its settings to the scale of the costs
 Gradient = Callable[[Rows, Floats], Floats]  # for the outputs z of some rows

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 
+from argrad._runtime.threads import thread_count
 from argrad.errors import require
 from argrad.fit._forest import joined, of_histogram_boosting, of_lightgbm, of_random_forest
 from argrad.fit._model import Model, flat
 from argrad.fit._regression import blank, calibrated, row_weights
 from argrad.fit._rows import Rows
 from argrad.fit._training import Builder, gradient_for
-from argrad.solvers.threads import thread_count
 
 _ROUNDS = 10  # of LightGBM, between two looks at the validation rows
 _FEW = 10_000  # costs, whose forest is grown before threads have started

@@ -11,16 +11,16 @@ import numpy as np
 
 from argrad import stats
 from argrad._console import Interval, Report, progress
-from argrad._files import PathLike
-from argrad._pieces import Pieces
-from argrad.data._labels import identity
+from argrad._runtime.checkpoints import Pieces
+from argrad._runtime.files import PathLike
+from argrad.data.labels import identity
 from argrad.errors import InputError, check_positive
-from argrad.guide._instances import Instances, distinct
 from argrad.guide._jobs import job
 from argrad.guide._policy import Policy
 from argrad.guide._race import SHIFT
 from argrad.guide._solve import Result, checked, solve_on_highs
 from argrad.guide._workers import Workers, run
+from argrad.guide.instances import Instances, distinct
 from argrad.problems import MILP
 
 DEFAULTS, POLICY, SETTINGS, HIGHS = "SCIP's defaults", "policy", "settings alone", "HiGHS"

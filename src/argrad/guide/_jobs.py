@@ -4,11 +4,11 @@ import sys
 import time
 from typing import Any
 
-from argrad._digest import digest
-from argrad._files import PathLike
-from argrad._pieces import Pieces
+from argrad._runtime.checkpoints import Pieces
+from argrad._runtime.digest import digest
+from argrad._runtime.files import PathLike
 from argrad.errors import require
-from argrad.guide._part import Part, module_of
+from argrad.guide.plugins.part import Part, module_of
 
 
 def job(*inputs: Any) -> str:

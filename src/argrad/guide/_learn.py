@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from argrad._console import progress
-from argrad._files import PathLike
-from argrad.data._labels import identity
+from argrad._runtime.files import PathLike
+from argrad.data.labels import identity
 from argrad.errors import InputError, check_choice, check_count, check_positive
-from argrad.guide._instances import Instances, distinct
 from argrad.guide._jobs import Stage, job
-from argrad.guide._part import KINDS, SETTINGS, Part, module_of
 from argrad.guide._policy import Policy
 from argrad.guide._race import CAP, Outcome, race
 from argrad.guide._workers import Workers, record
+from argrad.guide.instances import Instances, distinct
+from argrad.guide.plugins.part import KINDS, SETTINGS, Part, module_of
 from argrad.problems import MILP
 
 LEAST_INSTANCES, _MOST_USED = 6, 200
@@ -109,10 +109,11 @@ def _rivals(
 ) -> list[Part]:
     """They take a little over half of the part's `seconds`, and leave the rest to the race."""
     if stage.kind in SETTINGS:
-        from argrad.guide import _settings, _tuning
+        from argrad.guide import _tuning
+        from argrad.guide.plugins import settings
 
         found = _tuning.search(workers, policy, training, stage.start + 0.6 * seconds, rng)
-        return [_settings.part_of(choices) for choices in found]
+        return [settings.part_of(choices) for choices in found]
     end = stage.start + 0.45 * seconds
     seeds = rng.integers(2**16, size=3 * len(training)).tolist()
 

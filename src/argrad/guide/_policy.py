@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from argrad._files import PathLike, reading_archive, write_archive
+from argrad._runtime.files import PathLike, reading_archive, write_archive
 from argrad.errors import check_choice, check_count
 from argrad.guide._model import check_model
-from argrad.guide._part import KINDS, SETTINGS, Guard, Part, module_of, warm_up
-from argrad.guide._plugin import spare_at_exit
+from argrad.guide.plugins.part import KINDS, SETTINGS, Guard, Part, module_of, warm_up
+from argrad.guide.plugins.plugin import spare_at_exit
 
 VERSION = 1
 _NOTHING = "nothing, so this policy is SCIP's defaults"

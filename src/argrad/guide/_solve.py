@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._files import PathLike
+from argrad._runtime.files import PathLike
 from argrad.errors import InputError, SolverError, check_positive
-from argrad.guide._instances import instance
 from argrad.guide._model import names_of, to_scip
-from argrad.guide._part import FallbackWarning, warm_up
 from argrad.guide._policy import Policy
+from argrad.guide.instances import instance
+from argrad.guide.plugins.part import FallbackWarning, warm_up
 from argrad.problems import MILP
 
 _ENDINGS = {"inforunbd": "infeasible or unbounded", "timelimit": "time limit"}
@@ -110,9 +110,9 @@ def timed(model: Any, policy: Policy, limit: float) -> Result:
 
 def solve_on_highs(problem: MILP, limit: float) -> Result:
     """With one thread and no gap, like SCIP. It reports no nodes."""
-    from argrad.solvers import highs
-    from argrad.solvers.answers import Answer, Status
-    from argrad.solvers.threads import for_each
+    from argrad._runtime.answers import Answer, Status
+    from argrad._runtime.threads import for_each
+    from argrad.solvers.milp import highs
 
     costs, sign = np.asarray(problem.costs), 1 if problem.sense == "min" else -1
     answers: list[Answer] = []

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from argrad._runtime.answers import Floats
 from argrad.guide._policy import Policy
 from argrad.guide._race import CAP, SHIFT
-from argrad.guide._settings import KNOBS, LEAN, Choices, part_of
 from argrad.guide._workers import Workers, run
+from argrad.guide.plugins.settings import KNOBS, LEAN, Choices, part_of
 from argrad.problems import MILP
-from argrad.solvers.answers import Floats
 
 _CHOICES = [(knob, choice) for knob, choices in KNOBS.items() for choice in choices]
 _NOISE = 0.3  # the standard deviation of a log time

@@ -10,14 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from argrad._spread import ONE_THREAD, Key, apart, checked_executor, each, size_of
+from argrad._runtime.executors import ONE_THREAD, Key, apart, checked_executor, each, size_of
+from argrad._runtime.threads import thread_count
 from argrad.errors import SolverError, require
 from argrad.guide._model import to_scip
-from argrad.guide._part import FallbackWarning, module_of, warm_up
 from argrad.guide._policy import Policy
 from argrad.guide._solve import Result, timed
+from argrad.guide.plugins.part import FallbackWarning, module_of, warm_up
 from argrad.problems import MILP
-from argrad.solvers.threads import thread_count
 
 
 class Workers:

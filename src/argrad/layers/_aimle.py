@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of, find_host, namespace
+from argrad._bridge import Array, Host, Output, backend_of, find_host, namespace
 from argrad.errors import InputError, check_positive
 from argrad.layers._imle import Implicit
 from argrad.problems import Problem
-from argrad.problems._minimizer import Minimizer
+from argrad.problems.minimizer import Minimizer
 
 _MEMORY = 0.9
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from argrad._arrays import RULE_BUILDERS, Array
-from argrad.layers._method import Method, rebuild
+from argrad._bridge import RULE_BUILDERS, Array
+from argrad.layers.method import Method, rebuild
 from argrad.problems import Problem
-from argrad.problems._call import Call, prepare
-from argrad.problems._minimizer import Minimizer
+from argrad.problems.call import Call, prepare
+from argrad.problems.minimizer import Minimizer
 
 
 @dataclass(frozen=True)

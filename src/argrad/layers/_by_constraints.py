@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from argrad.argmin._on_host import Solved, fits_kernel
+from argrad._runtime.answers import Answer, Answers, Floats, Status
+from argrad.argmin.on_host import Solved, fits_kernel
 from argrad.errors import SolverError
 from argrad.problems import Problem
-from argrad.problems._minimizer import Request
-from argrad.problems._wrapper import fill, innermost
-from argrad.solvers.answers import Answer, Answers, Floats, Status
-from argrad.solvers.quadratic.programs import Pattern
+from argrad.problems.minimizer import Request
+from argrad.problems.wrappers.wrapper import fill, innermost
+from argrad.solvers.qp.programs import Pattern
 
 _MOST_SEARCHES = 200
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from argrad._arrays import Array
+from argrad._bridge import Array
 from argrad.errors import check_positive
 from argrad.layers._base import Layer
-from argrad.problems._minimizer import Minimizer
+from argrad.problems.minimizer import Minimizer
 
 # A shorter step stalls from a random start; a longer one loses the gain over least squares.
 _REACH = 0.5

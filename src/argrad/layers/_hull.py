@@ -5,15 +5,15 @@ from typing import Protocol
 
 import numpy as np
 
-from argrad._arrays import Array, Output
-from argrad._arrays.recent import Recent, fingerprint
+from argrad._bridge import Array, Output
+from argrad._bridge.recent import Recent, fingerprint
+from argrad._runtime.answers import Answers, Floats
 from argrad.layers._by_constraints import ByConstraints, WithinRisk
-from argrad.layers._by_solver import BySolver
+from argrad.layers.by_solver import BySolver
 from argrad.problems import MILP, Portfolio, Problem
-from argrad.problems._failures import settle_failures
-from argrad.problems._minimizer import Agent, Minimizer, parse_request
-from argrad.problems._wrapper import innermost
-from argrad.solvers.answers import Answers, Floats
+from argrad.problems.failures import settle_failures
+from argrad.problems.minimizer import Agent, Minimizer, parse_request
+from argrad.problems.wrappers.wrapper import innermost
 
 _UPSTREAM = "the gradient"
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from argrad._arrays import Array
+from argrad._bridge import Array
 from argrad.errors import check_positive
-from argrad.layers._sampling import Sampling
-from argrad.problems._minimizer import Minimizer, with_axis
-from argrad.sample._gumbel import gumbel_noise
+from argrad.layers.sampling import Sampling
+from argrad.problems.minimizer import Minimizer, with_axis
+from argrad.sample.gumbel import gumbel_noise
 
 
 @dataclass(frozen=True)

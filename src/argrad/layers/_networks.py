@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from argrad.problems import Assignment, Problem, ShortestPath, TopK
-from argrad.problems._wrapper import innermost
-from argrad.solvers.flows import Network
+from argrad.problems.wrappers.wrapper import innermost
+from argrad.solvers.polytope.flows import Network
 
 _NOBODY = np.zeros(0, np.int64)
 _FEW_ARCS = 500

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from argrad._arrays import Array, backend_of, namespace
+from argrad._bridge import Array, backend_of, namespace
 from argrad.errors import InputError, check_choice, check_positive
 from argrad.layers._base import Layer
-from argrad.problems._minimizer import Minimizer
+from argrad.problems.minimizer import Minimizer
 
 _CHANGES_ARGMIN = (
     'The projections "mean" and "std" keep the argmin only if all solutions have the same sum, '

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from argrad._arrays import Array, namespace
+from argrad._bridge import Array, namespace
 from argrad.errors import check_choice
-from argrad.layers._sampling import Sampling, score_gradient
-from argrad.problems._minimizer import Minimizer, with_axis
+from argrad.layers.sampling import Sampling, score_gradient
+from argrad.problems.minimizer import Minimizer, with_axis
 
 
 @dataclass(frozen=True)

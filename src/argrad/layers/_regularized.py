@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from argrad._arrays import Array
+from argrad._bridge import Array
 from argrad.errors import check_positive
 from argrad.layers._base import Layer
 from argrad.layers._hull import Hull
-from argrad.problems._minimizer import Minimizer
+from argrad.problems.minimizer import Minimizer
 
 
 @dataclass(frozen=True)

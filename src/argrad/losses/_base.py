@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from argrad._arrays import RULE_BUILDERS, Array, evaluate
+from argrad._bridge import RULE_BUILDERS, Array, evaluate
 from argrad.errors import InputError, check_choice
-from argrad.layers._method import Method, rebuild
+from argrad.layers.method import Method, rebuild
 from argrad.problems import Problem
-from argrad.problems._call import Call, prepare
-from argrad.problems._labels import check_for
-from argrad.problems._minimizer import Minimizer
+from argrad.problems.call import Call, prepare
+from argrad.problems.labels import check_for
+from argrad.problems.minimizer import Minimizer
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import Floats
 from argrad.errors import InputError, check_positive
-from argrad.layers._by_solver import Turns
+from argrad.layers.by_solver import Turns
 from argrad.losses._on_host import Batch, HostLoss
 from argrad.problems import Problem
-from argrad.problems._call import Call
-from argrad.solvers.answers import Floats
-from argrad.solvers.cone import Cones, directions
+from argrad.problems.call import Call
+from argrad.solvers.polytope.cone import Cones, directions
 
 _NOISE = 1e-7
 _TOO_COARSE = (

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from argrad._arrays import Array
+from argrad._bridge import Array
 from argrad.errors import InputError
 from argrad.layers import Perturbed, Regularized
-from argrad.layers._method import rebuild
+from argrad.layers.method import rebuild
 from argrad.losses._base import Loss
 from argrad.problems import Problem
-from argrad.problems._minimizer import Minimizer
+from argrad.problems.minimizer import Minimizer
 
 
 @dataclass(frozen=True)

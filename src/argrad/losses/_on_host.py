@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._arrays import Array, Output, fused
-from argrad.layers._method import rebuild
+from argrad._bridge import Array, Output, fused
+from argrad._runtime.answers import Answers, Floats
+from argrad._runtime.products import array_dot
+from argrad.layers.method import rebuild
 from argrad.losses._base import Loss
-from argrad.problems._failures import settle_failures
-from argrad.problems._minimizer import Agent, Minimizer, Request, parse_request
-from argrad.problems._wrapper import fill
-from argrad.solvers.answers import Answers, Floats
-from argrad.solvers.products import array_dot
+from argrad.problems.failures import settle_failures
+from argrad.problems.minimizer import Agent, Minimizer, Request, parse_request
+from argrad.problems.wrappers.wrapper import fill
 
 _parse_recipe = lru_cache(maxsize=64)(literal_eval)
 

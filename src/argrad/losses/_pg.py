@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from argrad._arrays import Array, fused
+from argrad._bridge import Array, fused
 from argrad.errors import InputError, check_positive
 from argrad.losses._base import Loss
-from argrad.problems._minimizer import Minimizer
+from argrad.problems.minimizer import Minimizer
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from argrad._runtime.answers import Answers, Floats
 from argrad.errors import InputError, check_choice, check_positive
 from argrad.losses._on_host import Batch, HostLoss
 from argrad.problems import SolutionPool
-from argrad.problems._minimizer import Request
-from argrad.solvers.answers import Answers, Floats
+from argrad.problems.minimizer import Request
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class _Pooled(HostLoss):
             self._set(problem=SolutionPool(self.problem, 0))
 
     def _formula(self) -> tuple[str, float]:
-        """Its name in `solvers.rivals`, and its setting."""
+        """Its name in `solvers.polytope.pool_losses`, and its setting."""
         raise NotImplementedError
 
     def _first_solve(self, p: Floats, data: dict[str, Any], asked: Request) -> Answers:

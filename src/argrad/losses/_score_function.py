@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from argrad._arrays import Array, Output, backend_of, constant, find_host, fused, namespace, unify
+from argrad._bridge import Array, Output, backend_of, constant, find_host, fused, namespace, unify
 from argrad.errors import NAN_REMEDY, InputError, check_count, check_positive, index_at, row_name
-from argrad.layers._sampling import like_samples, score_gradient
+from argrad.layers.sampling import like_samples, score_gradient
 from argrad.losses._base import Loss
 from argrad.problems import CVRP, Knapsack, Portfolio, Problem
-from argrad.problems._call import Call, prepare
-from argrad.problems._minimizer import Agent, Minimizer, parse_request, with_axis
-from argrad.problems._wrapper import innermost
+from argrad.problems.call import Call, prepare
+from argrad.problems.minimizer import Agent, Minimizer, parse_request, with_axis
+from argrad.problems.wrappers.wrapper import innermost
 
 _COSTS = "the costs"
 

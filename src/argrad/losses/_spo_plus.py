@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from argrad._arrays import Array, fused
+from argrad._bridge import Array, fused
 from argrad.losses._base import Loss, Reduction
-from argrad.problems._minimizer import Minimizer
+from argrad.problems.minimizer import Minimizer
 
 
 @dataclass(frozen=True)

@@ -2,27 +2,27 @@
 
 from typing import TYPE_CHECKING
 
-from argrad._lazy import on_first_use
+from argrad._runtime.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from argrad._runtime.answers import Status
     from argrad.problems._assignment import Assignment
-    from argrad.problems._base import Problem, SolveInfo
     from argrad.problems._cvrp import CVRP
     from argrad.problems._embed import embed
-    from argrad.problems._from_model import from_model
     from argrad.problems._knapsack import Knapsack
     from argrad.problems._milp import MILP
     from argrad.problems._oracle import Oracle
-    from argrad.problems._parallel import Parallel
     from argrad.problems._portfolio import Portfolio
-    from argrad.problems._read import read
     from argrad.problems._shortest_path import ShortestPath
-    from argrad.problems._solution_pool import SolutionPool
     from argrad.problems._spanning_tree import SpanningTree
     from argrad.problems._terrain_path import TerrainPath
     from argrad.problems._top_k import TopK
     from argrad.problems._tsp import TSP
-    from argrad.solvers.answers import Status
+    from argrad.problems.base import Problem, SolveInfo
+    from argrad.problems.io.from_model import from_model
+    from argrad.problems.io.read import read
+    from argrad.problems.wrappers.parallel import Parallel
+    from argrad.problems.wrappers.solution_pool import SolutionPool
 else:
     __getattr__, __dir__ = on_first_use(__name__)
 

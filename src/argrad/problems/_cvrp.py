@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import Floats, Status
+from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, check_count
-from argrad.problems._base import frozen_copy
 from argrad.problems._edges import EdgeProblem, read_orders
-from argrad.solvers import subsets
-from argrad.solvers.answers import Floats, Status
-from argrad.solvers.batch import Kernel
+from argrad.problems.base import frozen_copy
 from argrad.solvers.feasibility import is_routing
-from argrad.solvers.fleet import fleet_fault
+from argrad.solvers.tsp import held_karp
+from argrad.solvers.tsp.fleet import fleet_fault
 
 MOST_NODES = 20
 
@@ -48,11 +48,11 @@ class CVRP(EdgeProblem):
         if fault := fleet_fault(demands, capacity, vehicles):
             raise InputError(f"The routing problem {fault}")
         kernel = Kernel(
-            subsets.vehicle_routes,
+            held_karp.vehicle_routes,
             n * (n - 1) // 2,
             table=[[n]],
             data=[*demands, capacity, vehicles],
-            **subsets.fleet_scratch(n),
+            **held_karp.fleet_scratch(n),
         )
         self._define_graph(
             *((demands, capacity, vehicles), n),

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of, evaluate, namespace
+from argrad._bridge import Array, backend_of, evaluate, namespace
+from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InputError, index_at, row_name
-from argrad.problems._base import Problem, frozen_copy
-from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.walks import walk_all
+from argrad.problems.base import Problem, frozen_copy
+from argrad.solvers.tsp.walks import walk_all
 
 _ASYMMETRIC = (
     "matrix: {row} is not symmetric{where}. An edge has one cost for both directions: pass "

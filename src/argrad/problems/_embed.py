@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of, namespace, unify
-from argrad._arrays.shapes import joint_batch
-from argrad._native import compiled
+from argrad._bridge import Array, Host, Output, backend_of, namespace, unify
+from argrad._bridge.shapes import joint_batch
+from argrad._runtime.jit import compiled
 from argrad.errors import InputError
 
 

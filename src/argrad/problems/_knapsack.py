@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import as_numpy
+from argrad._bridge import as_numpy
+from argrad._runtime.answers import Answers, Floats, Status
+from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, check_positive
-from argrad.problems._base import Problem, check_shape, frozen_copy
-from argrad.solvers.answers import Answers, Floats, Status
-from argrad.solvers.batch import Kernel
+from argrad.problems.base import Problem, check_shape, frozen_copy
 from argrad.solvers.feasibility import is_packing
-from argrad.solvers.knapsack import KnapsackSolver
-from argrad.solvers.knapsack_list import best_listed
+from argrad.solvers.knapsack.enumeration import best_listed
+from argrad.solvers.knapsack.solver import KnapsackSolver
 
 
 class Knapsack(Problem):

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from argrad._arrays import Array, as_numpy, backend_of
+from argrad._bridge import Array, as_numpy, backend_of
+from argrad._runtime.answers import Answers, Floats, Status
 from argrad.errors import InputError, check_positive
-from argrad.problems._base import Problem, check_shape, frozen_copy
-from argrad.problems._labels import LinearCheck
-from argrad.problems._precision import FLOAT32_INTEGERS
-from argrad.solvers.answers import Answers, Floats, Status
+from argrad.problems.base import Problem, check_shape, frozen_copy
+from argrad.problems.labels import LinearCheck
+from argrad.problems.precision import FLOAT32_INTEGERS
 
 if TYPE_CHECKING:
-    from argrad.solvers.linear.solver import LinearSolver
-    from argrad.solvers.program import Program
+    from argrad.solvers.milp.program import Program
+    from argrad.solvers.milp.solver import LinearSolver
 
 _NO_LIMIT = 1e20  # as for solvers and file formats
 
@@ -64,8 +64,8 @@ class MILP(Problem):
         offset: float = 0.0,
         names: Sequence[str] | None = None,
     ) -> None:
-        from argrad.solvers.linear.solver import LinearSolver  # SciPy is slow to import
-        from argrad.solvers.program import Program
+        from argrad.solvers.milp.program import Program
+        from argrad.solvers.milp.solver import LinearSolver  # SciPy is slow to import
 
         if time_limit is not None:
             check_positive("time_limit", time_limit)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, namespace
-from argrad._arrays.shapes import joint_batch
+from argrad._bridge import Array, namespace
+from argrad._bridge.shapes import joint_batch
+from argrad._runtime.answers import Answer, Answers, Floats, Integers, Status, are_valid
 from argrad.errors import InfeasibleError, InputError, SolverError, TimeLimitError, UnboundedError
-from argrad.problems._base import Problem, check_shape, frozen_copy
-from argrad.problems._failures import origin, unanswered, will_raise
-from argrad.problems._minimizer import EVERY_ROW, Minimizer, Request
-from argrad.solvers.answers import Answer, Answers, Floats, Integers, Status, are_valid
+from argrad.problems.base import Problem, check_shape, frozen_copy
+from argrad.problems.failures import origin, unanswered, will_raise
+from argrad.problems.minimizer import EVERY_ROW, Minimizer, Request
 
 _STATUS_OF: dict[type, Status] = {
     InfeasibleError: Status.INFEASIBLE,

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import Answers, Floats, Status
+from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, SolverError
-from argrad.problems._base import Problem, frozen_copy
-from argrad.solvers.answers import Answers, Floats, Status
-from argrad.solvers.batch import Kernel
-from argrad.solvers.portfolio import covariance_table, portfolio
+from argrad.problems.base import Problem, frozen_copy
+from argrad.solvers.qp.portfolio import covariance_table, portfolio
 
 MOST_ASSETS = 5000
 _ROUNDING = 1e-6  # of a correlation that was computed in float32

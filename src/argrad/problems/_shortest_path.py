@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from argrad._arrays import Array, Gpu, namespace
+from argrad._bridge import Array, Gpu, namespace
+from argrad._runtime.answers import Integers, Status
+from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, check_count
-from argrad.problems._base import Problem, check_shape, frozen_copy
-from argrad.problems._on_gpu import TRIAL_ROWS, Trial, constant, trial_costs
-from argrad.solvers import paths
-from argrad.solvers.answers import Integers, Status
-from argrad.solvers.batch import Kernel
+from argrad.problems.base import Problem, check_shape, frozen_copy
+from argrad.problems.on_gpu import TRIAL_ROWS, Trial, constant, trial_costs
 from argrad.solvers.feasibility import is_path
+from argrad.solvers.graph import paths
 
 
 class ShortestPath(Problem):

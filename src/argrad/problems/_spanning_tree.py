@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import Integers, Status
+from argrad._runtime.batch import Kernel
 from argrad.errors import InputError
-from argrad.problems._base import Problem
 from argrad.problems._shortest_path import node_pairs
-from argrad.solvers.answers import Integers, Status
-from argrad.solvers.batch import Kernel
+from argrad.problems.base import Problem
 from argrad.solvers.feasibility import is_tree
-from argrad.solvers.spanning_tree import spanning_tree
+from argrad.solvers.graph.spanning_tree import spanning_tree
 
 
 class SpanningTree(Problem):

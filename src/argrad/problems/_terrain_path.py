@@ -3,11 +3,11 @@
 from functools import cached_property
 from typing import Any
 
-from argrad.problems._base import Problem, check_sides
-from argrad.solvers.answers import Status
-from argrad.solvers.batch import Kernel
+from argrad._runtime.answers import Status
+from argrad._runtime.batch import Kernel
+from argrad.problems.base import Problem, check_sides
 from argrad.solvers.feasibility import is_trail
-from argrad.solvers.terrain import terrain_path
+from argrad.solvers.graph.terrain import terrain_path
 
 
 class TerrainPath(Problem):

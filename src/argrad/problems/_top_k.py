@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, Gpu
+from argrad._bridge import Array, Gpu
+from argrad._runtime.answers import Status
+from argrad._runtime.batch import Kernel
 from argrad.errors import check_count
-from argrad.problems._base import MOST_VARIABLES, Problem
-from argrad.problems._on_gpu import TRIAL_ROWS, Trial, trial_costs
-from argrad.solvers.answers import Status
-from argrad.solvers.batch import Kernel
+from argrad.problems.base import MOST_VARIABLES, Problem
+from argrad.problems.on_gpu import TRIAL_ROWS, Trial, trial_costs
 from argrad.solvers.feasibility import is_subset
-from argrad.solvers.top_k import least_k
+from argrad.solvers.sorting.top_k import least_k
 
 
 class TopK(Problem):

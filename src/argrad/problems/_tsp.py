@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of
+from argrad._bridge import Array, Host, Output, backend_of
+from argrad._runtime.answers import Answers, Floats, Status
+from argrad._runtime.batch import Kernel
 from argrad.errors import check_count
 from argrad.problems._edges import EdgeProblem, read_orders
-from argrad.solvers import subsets
-from argrad.solvers.answers import Answers, Floats, Status
-from argrad.solvers.batch import Kernel
 from argrad.solvers.feasibility import is_routing
+from argrad.solvers.tsp import held_karp
 
 MOST_NODES = 1000
 _MOST_FOR_SUBSETS = 12  # past this, branch and cut is quicker
@@ -30,11 +30,11 @@ class TSP(EdgeProblem):
     def __init__(self, n: int) -> None:
         n = check_count("n, the number of nodes in a tour,", n, 3, MOST_NODES)
         if n <= _MOST_FOR_SUBSETS:
-            scratch = subsets.tour_scratch(n)
-            kernel = Kernel(subsets.held_karp, n * (n - 1) // 2, table=[[n]], **scratch)
+            scratch = held_karp.tour_scratch(n)
+            kernel = Kernel(held_karp.held_karp, n * (n - 1) // 2, table=[[n]], **scratch)
             self._define_graph((n,), n, _solver=kernel, _kernel=kernel, _suits_gpu=True)
         else:
-            from argrad.solvers.tour import TourSolver
+            from argrad.solvers.tsp.branch_and_cut import TourSolver
 
             search = TourSolver(n)
             self._define_graph((n,), n, _solver=search, _kernel=search.kernel)

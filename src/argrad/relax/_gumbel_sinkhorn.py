@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from argrad._arrays import Array, backend_of
+from argrad._bridge import Array, backend_of
 from argrad.errors import InputError, check_positive
 from argrad.relax._rounding import matching
 from argrad.relax._sinkhorn import check_matrices, sinkhorn
 from argrad.sample import straight_through
-from argrad.sample._gumbel import gumbel_noise
+from argrad.sample.gumbel import gumbel_noise
 
 
 def gumbel_sinkhorn(

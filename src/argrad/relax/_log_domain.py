@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from argrad._arrays import Array, backend_of, namespace
+from argrad._bridge import Array, backend_of, namespace
 from argrad.relax import _transport_host as host
 
 

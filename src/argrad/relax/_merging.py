@@ -4,18 +4,18 @@ Pooling one violator at a time is serial. But two neighbouring runs that are eac
 one new block, across their border. So runs double in length, each block found by a binary search:
 O(n log^2 n) work and O(n) memory a row, in a number of steps that depends on n alone.
 
-As in `solvers.isotonic`, the projection of z is mu = z - v, for levels v that ascend. A `sign` of 0
+As in `isotonic`, the projection of z is mu = z - v, for levels v that ascend. A `sign` of 0
 means quadratic regularization; with 1 or -1 a block keeps its sum of exp(sign * mu).
 """
 
 import math
 import sys
 
-from argrad._arrays import Array, backend_of, namespace
+from argrad._bridge import Array, backend_of, namespace
 from argrad.relax import _pooling
 from argrad.relax._log_domain import log_sum_exp
 from argrad.relax._padding import places
-from argrad.solvers.permutahedron import RANK, SORT
+from argrad.solvers.sorting.permutahedron import RANK, SORT
 
 _LOG_ZERO = -1000.0
 

@@ -2,8 +2,8 @@
 
 import math
 
-from argrad._arrays import Array, backend_of
-from argrad.solvers.permutahedron import LARGEST, SORT
+from argrad._bridge import Array, backend_of
+from argrad.solvers.sorting.permutahedron import LARGEST, SORT
 
 _REMEDY = "To leave an entry out, set it to +inf or pass a mask that is False there."
 

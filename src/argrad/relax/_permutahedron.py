@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, Output, Smooth, backend_of, namespace
+from argrad._bridge import Array, Output, Smooth, backend_of, namespace
 from argrad.relax import _merging
 from argrad.relax._padding import checked
-from argrad.solvers import permutahedron
+from argrad.solvers.sorting import permutahedron
 
 
 class _Projection(Smooth):

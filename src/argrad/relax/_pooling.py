@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of
-from argrad.problems._on_gpu import GpuKernel, Trial, fills_gpu, trial_costs, trusted
-from argrad.solvers.batch import Kernel
-from argrad.solvers.permutahedron import RANK, SORT, pool_sorted
+from argrad._bridge import Array, Attempt, Gpu, Host, Output, backend_of
+from argrad._runtime.batch import Kernel
+from argrad.problems.on_gpu import GpuKernel, Trial, fills_gpu, trial_costs, trusted
+from argrad.solvers.sorting.permutahedron import RANK, SORT, pool_sorted
 
 
 def can_pool(x: Array) -> bool:

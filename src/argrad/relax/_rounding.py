@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, Attempt, Gpu, Host, Output, backend_of, evaluate
-from argrad._native import compiled
+from argrad._bridge import Array, Attempt, Gpu, Host, Output, backend_of, evaluate
+from argrad._runtime.answers import Status
+from argrad._runtime.batch import Kernel
+from argrad._runtime.jit import compiled
 from argrad.errors import InfeasibleError, InputError, check_choice, index_at, row_name
 from argrad.problems import Assignment
-from argrad.problems._on_gpu import fills_gpu, trial_costs, trusted
+from argrad.problems.on_gpu import fills_gpu, trial_costs, trusted
 from argrad.relax._sinkhorn import check_matrices
-from argrad.solvers.answers import Status
-from argrad.solvers.batch import Kernel
-from argrad.solvers.greedy_matching import greedy_matching
+from argrad.solvers.graph.greedy_matching import greedy_matching
 
 
 def round_to_permutation(plan: Any, method: str = "exact") -> Array:

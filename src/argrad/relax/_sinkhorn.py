@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, Smooth, namespace, unify
-from argrad._arrays.shapes import broadcasts, joint_batch
+from argrad._bridge import Array, Smooth, namespace, unify
+from argrad._bridge.shapes import broadcasts, joint_batch
 from argrad.errors import InputError, check_positive
 from argrad.relax._log_domain import full_sums, log_sum_exp
 from argrad.relax._transport_device import pull_back, solve, solve_plan

@@ -6,10 +6,10 @@ distance. For a top-k the grid has two points, which take n - k and k entries.
 
 import math
 
-from argrad._arrays import Array, backend_of
+from argrad._bridge import Array, backend_of
 from argrad.relax._padding import checked, places
 from argrad.relax._sinkhorn import MOST_ENTRIES, sinkhorn
-from argrad.solvers.permutahedron import RANK, SORT
+from argrad.solvers.sorting.permutahedron import RANK, SORT
 
 
 def longest_row(task: int) -> int:

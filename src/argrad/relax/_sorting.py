@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from argrad._arrays import Array, unify
-from argrad._arrays.shapes import broadcasts
+from argrad._bridge import Array, unify
+from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count, check_positive
 from argrad.relax._permutahedron import PROJECTION
 from argrad.relax._sort_transport import longest_row, transport
-from argrad.solvers.permutahedron import LONGEST, RANK, SORT
+from argrad.solvers.sorting.permutahedron import LONGEST, RANK, SORT
 
 # The first regularization of each method is its default.
 _METHODS = {"permutahedron": ("quadratic", "entropic"), "transport": ("entropic",)}

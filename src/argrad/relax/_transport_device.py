@@ -7,7 +7,7 @@ goes to the host, which solves it or words the error. Vectors keep both axes of 
 import math
 from typing import Any, NamedTuple
 
-from argrad._arrays import Array, backend_of, namespace
+from argrad._bridge import Array, backend_of, namespace
 from argrad.relax._log_domain import faults, full_sums, log_sum_exp, loops_for, safe_log
 from argrad.relax._transport_host import on_host
 from argrad.solvers.transport.scaling import COOLING, FREE, ROUGH

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of
+from argrad._bridge import Array, Host, Output, backend_of
 from argrad.errors import InfeasibleError, InputError, SolverError, index_at, row_name
 from argrad.solvers.transport import state
 from argrad.solvers.transport.batches import gradients, plans, shortcut, truncated

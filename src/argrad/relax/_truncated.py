@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from argrad._arrays import RULE_BUILDERS, Array, backend_of, namespace
+from argrad._bridge import RULE_BUILDERS, Array, backend_of, namespace
 from argrad.errors import check_count
 from argrad.relax._log_domain import safe_log, unrolled_log_plan
 from argrad.relax._transport_host import on_host

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from argrad import problems, routing
+from argrad._runtime.answers import Floats, Integers, Status
+from argrad._runtime.threads import Cancellation, cancellation, for_each
 from argrad.errors import (
     ArgradError,
     InfeasibleError,
@@ -22,12 +24,10 @@ from argrad.errors import (
     TimeLimitError,
     require,
 )
-from argrad.routing._instances import Instances
 from argrad.routing._solutions import routes_of
 from argrad.routing._source import MOST_FOR_MATRIX
-from argrad.solvers.answers import Floats, Integers, Status
-from argrad.solvers.distances import between
-from argrad.solvers.threads import Cancellation, cancellation, for_each
+from argrad.routing.instances import Instances
+from argrad.solvers.tsp.distances import between
 
 _MOST_COSTS = 4_000_000  # in one call of the exact solver
 

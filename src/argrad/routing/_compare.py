@@ -13,18 +13,18 @@ import numpy as np
 
 from argrad import routing
 from argrad._console import progress
-from argrad._files import PathLike
+from argrad._runtime.answers import Floats
+from argrad._runtime.files import PathLike
+from argrad._runtime.threads import one_thread
 from argrad._tables import FORMATS
 from argrad.errors import ArgradError, InputError, check_count, check_positive, require
-from argrad.routing._comparison import LEARNED, NEAREST, Comparison
-from argrad.routing._formats import read
 from argrad.routing._generate import generate
-from argrad.routing._instances import Instances, gather
 from argrad.routing._router import SHIPPED, Router
-from argrad.routing._routers import CLASSICAL, model_of, searched
 from argrad.routing._solutions import read_solution
-from argrad.solvers.answers import Floats
-from argrad.solvers.threads import one_thread
+from argrad.routing.comparison import LEARNED, NEAREST, Comparison
+from argrad.routing.formats import read
+from argrad.routing.instances import Instances, gather
+from argrad.routing.routers import CLASSICAL, model_of, searched
 
 MOST_FILES = 10_000
 SAMPLES = 128

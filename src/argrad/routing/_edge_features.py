@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from argrad._native import compiled, is_past, step
-from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.bucket_sort import key_of, sort, sort_space
-from argrad.solvers.nearby import Space, distance
+from argrad._runtime.answers import Floats, Integers
+from argrad._runtime.jit import compiled, is_past, step
+from argrad.solvers.sorting.bucket_sort import key_of, sort, sort_space
+from argrad.solvers.tsp.kd_tree import Space, distance
 
 FEATURES = 18
 GRAPH = 6, 3  # the arguments of `neighbours` that the scorer is trained with

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._files import PathLike, reading_archive, write_archive
-from argrad._native import compiled
-from argrad._network import Weights
+from argrad._runtime.answers import Floats, Integers
+from argrad._runtime.files import PathLike, reading_archive, write_archive
+from argrad._runtime.jit import compiled
+from argrad._runtime.memory import Ints, Reals
+from argrad._runtime.network import Weights
 from argrad.routing._edge_features import FEATURES
-from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.memory import Ints, Reals
-from argrad.solvers.nearby import rank
+from argrad.solvers.tsp.kd_tree import rank
 
 SHIPPED = Path(__file__).with_name("weights") / "edges.scorer"
 _KIND, _VERSION = "edge scorer", 1

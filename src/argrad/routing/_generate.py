@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from argrad.errors import InputError, check_choice, check_count
-from argrad.routing._instances import MOST_NODES, Instances, gather
+from argrad.routing.instances import MOST_NODES, Instances, gather
 
 PROBLEMS = ("tsp", "cvrp")
 _MOST_POINTS = 10**8

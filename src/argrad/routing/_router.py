@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from argrad._digest import digest
-from argrad._files import MOST_BYTES, PathLike, damage_in, read_stamped, replacing, stamped
+from argrad._runtime.digest import digest
+from argrad._runtime.files import MOST_BYTES, PathLike, damage_in, read_stamped, replacing, stamped
 from argrad.errors import InputError, check_count, require
 from argrad.routing._design import MOST_NODES, MOST_STARTS, Design
-from argrad.routing._instances import Instances, answer, gather
+from argrad.routing.instances import Instances, answer, gather
 
 SHIPPED = ("tsp20", "cvrp20", "tsp20-attention", "tsp20-pointer")
 _KIND, _VERSION = "router", 1

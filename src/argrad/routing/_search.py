@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._arrays import as_numpy
-from argrad._native import compiled, is_past, keep_alive, now, step
+from argrad._bridge import as_numpy
+from argrad._runtime.answers import Floats, Integers
+from argrad._runtime.jit import compiled, is_past, keep_alive, now, step
+from argrad._runtime.pacing import PATIENCE_NS, run_rows
 from argrad.errors import InputError, SolverError, check_choice, check_count, check_positive
 from argrad.routing._edge_features import GRAPH, describe, edges_of
 from argrad.routing._edge_scorer import best_edges, load_scorer, logits
-from argrad.routing._instances import Instances, answer, gather, vehicles_used
-from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.distances import GEO, MATRIX
-from argrad.solvers.fleet import with_slack
-from argrad.solvers.local_search import DEEPEST, shorten
-from argrad.solvers.nearby import Space, nearest_walk, neighbours, space_of, weigh
-from argrad.solvers.pacing import PATIENCE_NS, run_rows
+from argrad.routing.instances import Instances, answer, gather, vehicles_used
+from argrad.solvers.tsp.distances import GEO, MATRIX
+from argrad.solvers.tsp.fleet import with_slack
+from argrad.solvers.tsp.kd_tree import Space, nearest_walk, neighbours, space_of, weigh
+from argrad.solvers.tsp.local_search import DEEPEST, shorten
 
 MOST_SEARCHED = 250_000
 MOST_ON_THE_GLOBE = 5000  # GEO's distances are dear, and so go into a matrix

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from argrad._runtime.answers import Integers
 from argrad.errors import InputError, require
-from argrad.routing._instances import Instances
 from argrad.routing._source import FileInstance
 from argrad.routing._tsplib import Parts, text_of
-from argrad.solvers.answers import Integers
+from argrad.routing.instances import Instances
 
 
 def routes_of(order: Integers) -> list[Integers]:

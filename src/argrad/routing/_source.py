@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import Floats, Integers
 from argrad.errors import ArgradError
-from argrad.routing._instances import Instances, gather
-from argrad.solvers.answers import Floats, Integers
+from argrad.routing.instances import Instances, gather
 
 MOST_FOR_MATRIX = 5000  # nodes, wherever all distances are held at once
 EARTH_RADIUS = 6371.0088  # the mean, in km

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import Floats, Integers
 from argrad._tables import files
 from argrad._tables.cells import Spelling, Table, fold, listing, pd, spell
 from argrad.errors import InputError
-from argrad.routing._instances import Instances
 from argrad.routing._solutions import cycles_of, ids_of
 from argrad.routing._source import (
     EARTH_RADIUS,
@@ -20,7 +20,7 @@ from argrad.routing._source import (
     flat_map,
     from_file,
 )
-from argrad.solvers.answers import Floats, Integers
+from argrad.routing.instances import Instances
 
 _HEADINGS = {
     "x": ("x", "x coord", "xcoord", "x coordinate", "easting"),

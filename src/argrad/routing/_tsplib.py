@@ -14,12 +14,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from argrad._files import read_past
+from argrad._runtime.answers import Floats, Integers
+from argrad._runtime.files import read_past
 from argrad._tables.text import decoded
 from argrad.errors import InputError, check_count
 from argrad.routing import _weights
 from argrad.routing._source import MOST_FOR_MATRIX, FileInstance, from_file
-from argrad.solvers.answers import Floats, Integers
 
 MOST_BYTES = 2**28  # unpacked
 _TRIANGLES = [

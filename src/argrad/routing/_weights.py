@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad.routing._instances import MOST_NODES
+from argrad._runtime.answers import Floats
 from argrad.routing._source import MOST_FOR_MATRIX, central_angles, flat_map
-from argrad.solvers import distances
-from argrad.solvers.answers import Floats
+from argrad.routing.instances import MOST_NODES
+from argrad.solvers.tsp import distances
 
 _RADIUS = 6378.388  # the format's, in km
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, ParamSpec, Protocol, cast
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of, is_fixed
-from argrad._arrays.shapes import broadcasts
+from argrad._bridge import Array, backend_of, is_fixed
+from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count
 from argrad.sample._logits import frozen, moved, one_hot, pull_softmax, read
 from argrad.sample._race import Job, drawn, race, randomness

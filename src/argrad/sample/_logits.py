@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of, evaluate
+from argrad._bridge import Array, backend_of, evaluate
 from argrad.errors import InputError, check_count
 from argrad.solvers.gumbel import mark
 

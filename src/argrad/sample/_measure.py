@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._arrays import Array
+from argrad._bridge import Array
 from argrad.errors import InputError, check_count
 from argrad.sample._expectation import Function, expectation
 from argrad.sample._logits import read

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._arrays import Array, Host, Output, backend_of
+from argrad._bridge import Array, Host, Output, backend_of
 from argrad.sample._logits import checked_top, frozen, one_hot, shift, tempered
 from argrad.solvers import gumbel
 from argrad.solvers.gumbel import AGAIN, GIVEN, HEAD, IN_TURN, MIDPOINT, RELAXED

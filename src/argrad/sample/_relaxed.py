@@ -8,8 +8,8 @@ from typing import Any, ParamSpec, Protocol, cast
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of, constant, is_fixed, unify
-from argrad._arrays.shapes import broadcasts
+from argrad._bridge import Array, backend_of, constant, is_fixed, unify
+from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_count
 from argrad.sample._logits import frozen, moved, one_hot, read, restore
 from argrad.sample._race import Job, race, randomness

@@ -1,6 +1,6 @@
 """One value forward, and another's gradient backward."""
 
-from argrad._arrays import Array, unify
+from argrad._bridge import Array, unify
 from argrad.errors import InputError
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from argrad._arrays import Array, backend_of
+from argrad._bridge import Array, backend_of
 from argrad.sample._logits import for_terms, pull_softmax
 from argrad.sample._race import Job
 from argrad.solvers.gumbel import MIDPOINT, pull

@@ -6,9 +6,9 @@ quickly as a solve does. Each gives w back, rounded, or is INFEASIBLE.
 
 import numpy as np
 
-from argrad._native import step
-from argrad.solvers.answers import INTEGRALITY, Floats, Integers, Status
-from argrad.solvers.walks import walk
+from argrad._runtime.answers import INTEGRALITY, Floats, Integers, Status
+from argrad._runtime.jit import step
+from argrad.solvers.tsp.walks import walk
 
 _YES, _NO = Status.OPTIMAL.value, Status.INFEASIBLE.value
 

@@ -15,28 +15,28 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from argrad._native import c_address, call_address, compiled, keep_alive, reordering, step
-from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.memory import Ints, Reals, Struct, address_of
-from argrad.solvers.octets import (
+from argrad._runtime.answers import Floats, Integers
+from argrad._runtime.jit import c_address, call_address, compiled, keep_alive, reordering, step
+from argrad._runtime.memory import Ints, Reals, Struct, address_of
+from argrad._runtime.products import padded
+from argrad._runtime.simd import (
     GAMMA,
+    broadcast,
     exp,
     first,
     fma,
     if_below,
     least,
-    lesser,
     load,
     log,
+    minimum,
     pair_sums,
     read,
-    spread,
     store,
     total,
     uniforms,
     write,
 )
-from argrad.solvers.products import padded
 
 # Each job gives a row k indices, and `terms` vectors of chances.
 AGAIN = 0  # draws with replacement, and with one term softmax(x)
@@ -106,14 +106,14 @@ def _next(s: Race, row: int, count: int) -> int:
 @step
 def _read(s: Race, x: Reals, stride: int) -> bool:
     """False for a NaN, +inf or a fully masked row."""
-    good, valid = spread(0.0), True
+    good, valid = broadcast(0.0), True
     for row in range(s.rows):
         given, c = (x, s.is_single, row * stride, s.n), s.costs + row * s.width
-        low = spread(math.inf)
+        low = broadcast(math.inf)
         for j in range(0, s.width, 8):
             cost = 0.0 - read(given, j, -math.inf)
             store(c, j, cost)
-            good, low = good + if_below(-math.inf, cost, 1.0), lesser(cost, low)
+            good, low = good + if_below(-math.inf, cost, 1.0), minimum(cost, low)
         s.lows[row] = least(low)
         valid &= s.lows[row] < math.inf
     return bool(valid and total(good) == s.rows * s.width)
@@ -124,13 +124,13 @@ def _weigh(s: Race, costs: Reals, is_tempered: bool, start: int, stop: int) -> N
     """The weights of a softmax of -costs, with a largest of 1, and their sums."""
     width = s.width
     for row in range(start, stop):
-        c, low = costs + row * width, spread(math.inf)
+        c, low = costs + row * width, broadcast(math.inf)
         for j in range(0, width, 8):
-            low = lesser(load(c, j), low)
+            low = minimum(load(c, j), low)
         s.sums[row] = least(low)
     for row in range(start, stop):
         c, w, low = costs + row * width, s.trees + (2 * row + 1) * width, s.sums[row]
-        factor, mass = 1 / s.taus[row] if is_tempered else 1.0, spread(0.0)
+        factor, mass = 1 / s.taus[row] if is_tempered else 1.0, broadcast(0.0)
         for j in range(0, width, 8):
             weight = exp((low - load(c, j)) * factor)
             store(w, j, weight)
@@ -221,13 +221,13 @@ def _condition(s: Race, weights: Reals, sums: Reals) -> None:
 @step
 def _winners(s: Race) -> None:
     for row in range(s.rows):
-        times, low, place = s.times + row * s.width, spread(math.inf), spread(math.inf)
+        times, low, place = s.times + row * s.width, broadcast(math.inf), broadcast(math.inf)
         for j in range(0, s.width, 8):
-            low = lesser(load(times, j), low)
+            low = minimum(load(times, j), low)
         best = least(low)
         for j in range(0, s.width, 8):
             later = if_below(best, load(times, j), math.inf)
-            place = lesser(load(s.lanes, 0) + later + float(j), place)
+            place = minimum(load(s.lanes, 0) + later + float(j), place)
         s.index[row] = int(least(place))
 
 
@@ -368,7 +368,7 @@ def _race_packed(plan_at: int, count: int, size: int, given: int, out: int) -> i
     for row in range(rows):
         for j in range(k):
             place = Reals(out), size == 4, row * width + j, 1
-            write(place, 0, spread(float(index[row * k + j])))
+            write(place, 0, broadcast(float(index[row * k + j])))
     keep_alive(heads)
     return int(valid)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from argrad._native import step
-from argrad.solvers.answers import Floats
+from argrad._runtime.answers import Floats
+from argrad._runtime.jit import step
 
 _MARGIN = 32.0  # of the largest cost over what is left of all
 _LARGE = 2.0**32  # up to here, millions of whole costs add up exactly

@@ -13,7 +13,7 @@ from pkgutil import iter_modules
 from typing import Any
 
 from argrad._console import Report
-from argrad._spread import checked_executor, map_apart
+from argrad._runtime.executors import checked_executor, map_apart
 from argrad.errors import check_choice
 
 __all__ = ["Report", "run"]

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._native import step
+from argrad._runtime.answers import Floats, Status
+from argrad._runtime.jit import step
+from argrad._runtime.memory import Ints, Reals, Struct
+from argrad._runtime.pacing import busy_ns
 from argrad.errors import SolverError
 from argrad.problems import MILP
-from argrad.solvers.answers import Floats, Status
-from argrad.solvers.linear.branching import descend
-from argrad.solvers.linear.prepare import Preparation
-from argrad.solvers.linear.simplex import OPTIMAL, solve
-from argrad.solvers.linear.state import LP, Job, above, clone
-from argrad.solvers.linear.tableau import locate
-from argrad.solvers.memory import Ints, Reals, Struct
-from argrad.solvers.pacing import busy_ns
+from argrad.solvers.milp.branching import descend
+from argrad.solvers.milp.prepare import Preparation
+from argrad.solvers.milp.simplex import OPTIMAL, solve
+from argrad.solvers.milp.state import LP, Job, above, clone
+from argrad.solvers.milp.tableau import locate
 
 # All but the first two are logarithms, so that a sum of them stands for a product.
 FEATURES = (

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from argrad.solvers.threads import one_thread
+from argrad._runtime.threads import one_thread
 
 LEAST_SECONDS = 0.05  # several ticks of a coarse CPU clock
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argrad._console import Report
+from argrad._runtime.answers import Floats
 from argrad.argmin import qp
-from argrad.argmin._on_host import Solved
-from argrad.argmin._unrolled import curvature
-from argrad.solvers.answers import Floats
+from argrad.argmin.on_host import Solved
+from argrad.argmin.unrolled import curvature
 from argrad.studies._timing import timed
 
 SIZE, AT_A_BOUND = 30, 19

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from argrad import stats
 from argrad._console import Interval, Report, in_words
-from argrad.guide._families import generate
-from argrad.guide._ranker import train_ranker
+from argrad._runtime.answers import Floats
+from argrad.guide.families import generate
+from argrad.guide.plugins.ranker import train_ranker
 from argrad.problems import MILP
-from argrad.solvers.answers import Floats
 from argrad.studies import Each
 from argrad.studies._branching_rules import (
     DOWN,

@@ -7,7 +7,7 @@ import numpy as np
 
 from argrad import data, layers, losses, metrics, stats
 from argrad._console import Interval, OnProgress, Report, judged
-from argrad.fit._linear import LinearModel, least_squares, train
+from argrad.fit.linear import LinearModel, least_squares, train
 
 TRAINING_ROWS = HELD_OUT_ROWS = 1000
 EPOCHS = 20

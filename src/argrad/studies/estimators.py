@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from argrad import sample
-from argrad._arrays import Array
+from argrad._bridge import Array
 from argrad._console import Report
 
 CATEGORIES, ESTIMATES = 10, 2000

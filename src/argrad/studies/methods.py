@@ -11,11 +11,11 @@ import numpy as np
 
 from argrad import data, fit, layers, losses, metrics, stats
 from argrad._console import Interval, Report
-from argrad.fit._descent import Method
-from argrad.fit._linear import least_squares, train
+from argrad._runtime.answers import Floats
+from argrad._runtime.threads import one_thread
+from argrad.fit.descent import Method
+from argrad.fit.linear import least_squares, train
 from argrad.problems import Problem
-from argrad.solvers.answers import Floats
-from argrad.solvers.threads import one_thread
 from argrad.studies import Each
 
 SEEDS, ROWS, TEST_ROWS, EPOCHS, STEPS = 5, 1000, 2000, 10, (0.005, 0.05)

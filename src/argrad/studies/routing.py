@@ -7,7 +7,7 @@ from typing import Any
 
 from argrad._console import Report, in_words
 from argrad.routing import Comparison, compare, generate
-from argrad.routing._comparison import COLUMNS, READING, draw_all
+from argrad.routing.comparison import COLUMNS, READING, draw_all
 from argrad.studies import Each
 
 # The size, whether clustered, how many tours and plans for vehicles, and the seconds for each.

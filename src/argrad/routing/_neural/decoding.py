@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from argrad._runtime.answers import Integers
 from argrad.errors import SolverError
-from argrad.routing._instances import Instances, vehicles_used
 from argrad.routing._neural.environments import Nodes, Walkers, set_out
 from argrad.routing._neural.lanes import in_parts
 from argrad.routing._neural.networks import Network
-from argrad.solvers.answers import Integers
+from argrad.routing.instances import Instances, vehicles_used
 
 _CLIP = 10  # of the logits, which keeps a policy exploring (Bello et al. 2017)
 _MOST_WALKERS = 256  # at once, for each view of an instance

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from argrad.routing._instances import Instances
+from argrad.routing.instances import Instances
 
 FEATURES = {"tsp": 2, "cvrp": 6}
 _FULL = 2**60  # loads are integers, which add exactly on any device

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 
-from argrad.solvers.threads import cancellation, for_each
+from argrad._runtime.threads import cancellation, for_each
 
 Result = TypeVar("Result")
 _ON_A_DEVICE = 64  # times larger parts

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from argrad._runtime.answers import Floats
 from argrad.errors import InputError
 from argrad.routing._design import MOST_STARTS, Design
-from argrad.routing._instances import Instances
 from argrad.routing._neural.decoding import best_orders, device_of, stream, walk
 from argrad.routing._neural.environments import Nodes, set_out
 from argrad.routing._neural.lanes import in_parts
 from argrad.routing._neural.networks import Network, set_weights, weights_of
-from argrad.solvers.answers import Floats
+from argrad.routing.instances import Instances
 from argrad.stats import paired_difference
 
 _KEPT = 2**23  # numbers held for the gradient of a part of a batch

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from argrad._native import c_address, compiled, step
-from argrad.solvers.answers import Floats, Integers
-from argrad.solvers.memory import Ints, Reals, address_of
-from argrad.solvers.pacing import PATIENCE_NS
-from argrad.solvers.threads import cancellation, for_each, thread_count
+from argrad._runtime.answers import Floats, Integers
+from argrad._runtime.jit import c_address, compiled, step
+from argrad._runtime.memory import Ints, Reals, address_of
+from argrad._runtime.pacing import PATIENCE_NS
+from argrad._runtime.threads import cancellation, for_each, thread_count
 from argrad.solvers.transport.pullback import pull_back
 from argrad.solvers.transport.scaling import transport
 from argrad.solvers.transport.state import SOLVED, fresh, words_needed

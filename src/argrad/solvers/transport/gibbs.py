@@ -2,22 +2,22 @@
 
 import math
 
-from argrad._native import step
-from argrad.solvers.memory import Reals, Singles, address_of
-from argrad.solvers.octets import (
+from argrad._runtime.jit import step
+from argrad._runtime.memory import Reals, Singles, address_of
+from argrad._runtime.products import padded
+from argrad._runtime.simd import (
+    broadcast,
     exp,
     if_below,
     least,
-    lesser,
     load,
+    minimum,
     read,
-    spread,
     store,
     total,
     write,
     zeros_for,
 )
-from argrad.solvers.products import padded
 from argrad.solvers.transport.state import (
     BAD_COST,
     BAD_SUMS,
@@ -48,7 +48,7 @@ def _normalise(sums: Reals, count: int, shares: Reals) -> float:
 @step
 def _count_forbidden(s: Scaling, i: int) -> bool:
     """Adds to y. False if the row has NaN or -inf."""
-    row, y, weight, valid = cost_row(s, i), s.y, 1.0 if s.a[i] > 0 else 0.0, spread(0.0)
+    row, y, weight, valid = cost_row(s, i), s.y, 1.0 if s.a[i] > 0 else 0.0, broadcast(0.0)
     for j in range(0, s.m, 8):
         cost = read(row, j, 0.0)
         valid = valid + if_below(-math.inf, cost, 1.0)
@@ -70,17 +70,17 @@ def survey(s: Scaling, a: Reals, b: Reals) -> int:
         g[j], lowest[j] = 0.0 if s.b[j] > 0 else -inf, inf
     status = SOLVED
     for i in range(s.n):
-        row, smallest, nought = cost_row(s, i), spread(inf), spread(0.0)
+        row, smallest, nought = cost_row(s, i), broadcast(inf), broadcast(0.0)
         for j in range(0, m, 8):
             cost = read(row, j, 0.0)
-            smallest, nought = lesser(cost - load(g, j), smallest), nought + cost * 0.0
+            smallest, nought = minimum(cost - load(g, j), smallest), nought + cost * 0.0
         if total(nought) != 0 and not _count_forbidden(s, i):
             return BAD_COST
         if s.a[i] > 0:
             s.low[i] = low = least(smallest)
             status = status if low < inf else INFEASIBLE
             for j in range(0, m, 8):
-                store(lowest, j, lesser(read(row, j, inf) - low, load(lowest, j)))
+                store(lowest, j, minimum(read(row, j, inf) - low, load(lowest, j)))
     for j in range(padded(m)):
         if s.b[j] > 0:
             g[j], s.v[j] = lowest[j], s.b[j]
@@ -134,9 +134,9 @@ def rebase(s: Scaling, bits: float) -> bool:
 def _lift(s: Scaling) -> None:
     m, inf, g = s.m, math.inf, s.g
     for i in range(s.n):
-        row, low, smallest = cost_row(s, i), s.low[i], spread(inf)
+        row, low, smallest = cost_row(s, i), s.low[i], broadcast(inf)
         for j in range(0, m, 8):
-            smallest = lesser((read(row, j, inf) - low) - load(g, j), smallest)
+            smallest = minimum((read(row, j, inf) - low) - load(g, j), smallest)
         s.lift[i] = least(smallest)
 
 

@@ -6,10 +6,10 @@ columns. It is singular, and more so as the plan falls into blocks, so a ridge i
     (L + ridge diag(mass)) y = residual,    with P' diag(1 / r) P = diag(v) K' diag(w) K diag(v).
 """
 
-from argrad._native import is_past, step
-from argrad.solvers.memory import Reals, clear, copy
-from argrad.solvers.octets import fma, load, read, spread, store, total
-from argrad.solvers.products import padded
+from argrad._runtime.jit import is_past, step
+from argrad._runtime.memory import Reals, clear, copy
+from argrad._runtime.products import padded
+from argrad._runtime.simd import broadcast, fma, load, read, store, total
 from argrad.solvers.transport.state import Scaling, kernel_row, there_and_back
 
 
@@ -55,7 +55,7 @@ def _conjugate_gradients(s: Scaling, ridge: float, goal: float, most: int) -> bo
             store(p, j, fma(load(p, j), size / last, load(r, j) * load(s.diagonal, j)))
             store(s.scaled, j, load(p, j) * load(v, j))
         there_and_back(s, s.scaled, q, s.z, False)
-        bend = spread(0.0)
+        bend = broadcast(0.0)
         for j in range(0, m, 8):
             own = fma(load(mass, j), ridge, load(s.sums, j)) * load(p, j)
             store(q, j, own - load(q, j) * load(v, j))
@@ -81,7 +81,7 @@ def _connect(s: Scaling, negligible: float) -> None:
     m, width, row = s.m, padded(s.m), s.scaled
     clear(s.weights, m * width)
     for i in range(s.n):
-        root, length = s.w[i] ** 0.5, spread(0.0)
+        root, length = s.w[i] ** 0.5, broadcast(0.0)
         for j in range(0, m, 8):
             store(row, j, read(kernel_row(s, i), j, 0.0) * load(s.v, j) * root)
             length = length + load(row, j)
@@ -116,7 +116,7 @@ def _eliminate(s: Scaling, ridge: float, negligible: float) -> None:
         if j % 64 == 63 and is_past(s.deadline_at):
             return
     for j in range(m - 1, -1, -1):
-        pull = spread(0.0)
+        pull = broadcast(0.0)
         for k in range(j // 8 * 8, m, 8):
             pull = fma(load(s.weights + j * width, k), load(x, k), pull)
         x[j] = (x[j] + total(pull)) * pivots[j]

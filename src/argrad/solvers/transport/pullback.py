@@ -4,15 +4,15 @@ Fit x_i + y_j to the upstream gradient G by least squares with the weights P. Th
 gradients in the marginals, and P (x + y - G) / epsilon is that in the cost.
 """
 
-from argrad._native import step
-from argrad.solvers.memory import Reals, copy
-from argrad.solvers.octets import (
+from argrad._runtime.jit import step
+from argrad._runtime.memory import Reals, copy
+from argrad._runtime.simd import (
+    broadcast,
     fma,
     if_below,
-    lesser,
     load,
+    minimum,
     read,
-    spread,
     store,
     total,
     write,
@@ -35,7 +35,7 @@ def pull_back(
     m, is_single, largest = s.m, s.K_is_single, 0.0
     for i in range(s.n):
         plan, given = kernel_row(s, i), (upstream, is_single, i * m, m)
-        mass = moment = spread(0.0)
+        mass = moment = broadcast(0.0)
         for j in range(0, m, 8):
             p = read(plan, j, 0.0)
             mass, moment = mass + p, moment + if_below(0.0, p, p * read(given, j, 0.0))
@@ -46,7 +46,7 @@ def pull_back(
             flow = if_below(0.0, p, p * read(given, j, 0.0))
             store(s.sums, j, load(s.sums, j) + p)
             store(s.residual, j, load(s.residual, j) + (flow - p * mean))
-            store(s.g, j, load(s.g, j) - lesser(flow, 0.0 - flow))
+            store(s.g, j, load(s.g, j) - minimum(flow, 0.0 - flow))
     for j in range(m):
         s.v[j], s.mass[j] = 1.0, s.sums[j]
         largest = max(largest, s.g[j] / s.sums[j]) if s.sums[j] > 0 else largest
@@ -58,7 +58,7 @@ def pull_back(
         s.y[j] *= largest
     copy(y, s.y, m)
     for i in range(s.n):
-        plan, given, moment = kernel_row(s, i), (upstream, is_single, i * m, m), spread(0.0)
+        plan, given, moment = kernel_row(s, i), (upstream, is_single, i * m, m), broadcast(0.0)
         for j in range(0, m, 8):
             moment = fma(read(plan, j, 0.0), load(s.y, j), moment)
         x[i] = own = x[i] - total(moment) * s.w[i]

@@ -6,9 +6,9 @@ A cold instance is first warmed until it moves freely, and then cooled in stages
 
 import math
 
-from argrad._native import is_past, step
-from argrad.solvers.memory import Reals, address_of, clear, copy
-from argrad.solvers.octets import exp, load, store
+from argrad._runtime.jit import is_past, step
+from argrad._runtime.memory import Reals, address_of, clear, copy
+from argrad._runtime.simd import exp, load, store
 from argrad.solvers.transport.gibbs import REACH, absorb, exponentiate, rebase, survey
 from argrad.solvers.transport.laplacian import solve_laplacian
 from argrad.solvers.transport.state import (

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-from argrad._native import step
-from argrad.solvers.memory import Ints, Reals, Struct, address_of, clear
-from argrad.solvers.octets import fma, lane_count, load, read, store, total, write, zeros_for
-from argrad.solvers.products import padded
+from argrad._runtime.jit import step
+from argrad._runtime.memory import Ints, Reals, Struct, address_of, clear
+from argrad._runtime.products import padded
+from argrad._runtime.simd import fma, lane_count, load, read, store, total, write, zeros_for
 
 Row = tuple[Reals, bool, int, int]  # see `read`
 SOLVED, BAD_COST, BAD_SUMS, UNEQUAL_TOTALS, INFEASIBLE, NOT_CONVERGED = range(6)

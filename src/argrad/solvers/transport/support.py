@@ -7,8 +7,8 @@ off to infinity, so sorting the columns by their last step reveals it. All of th
 
 import math
 
-from argrad._native import step
-from argrad.solvers.memory import Ints, clear
+from argrad._runtime.jit import step
+from argrad._runtime.memory import Ints, clear
 from argrad.solvers.transport.state import Scaling
 
 

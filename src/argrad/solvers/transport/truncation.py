@@ -9,22 +9,22 @@ made anew for this iteration, its g.
 import math
 from typing import Any
 
-from argrad._native import is_past, step
-from argrad.solvers.memory import Reals, Singles, address_of, clear, copy
-from argrad.solvers.octets import (
+from argrad._runtime.jit import is_past, step
+from argrad._runtime.memory import Reals, Singles, address_of, clear, copy
+from argrad._runtime.products import padded
+from argrad._runtime.simd import (
+    broadcast,
     exp,
     fma,
     if_below,
     lane_count,
     load,
     read,
-    spread,
     store,
     total,
     write,
     zeros_for,
 )
-from argrad.solvers.products import padded
 from argrad.solvers.transport.gibbs import REACH, absorb, exponentiate, rebase, survey
 from argrad.solvers.transport.state import (
     SOLVED,
@@ -56,7 +56,7 @@ def _narrow(x: Reals, count: int, place: Reals) -> Singles:
     """Whole octets of x as float32, and as many zeros as fill sixteen. The place may be x's own."""
     for j in range(0, count, 8):
         write((place, True, 0, j + 8), j, load(x, j))
-    write((place, True, padded(count), 8), 0, spread(0.0))
+    write((place, True, padded(count), 8), 0, broadcast(0.0))
     return Singles(address_of(place))
 
 
@@ -86,7 +86,7 @@ def _outside(x: Any, reach: float) -> Any:
 @step
 def _fit_columns(s: Scaling) -> tuple[bool, bool]:
     """Whether float32 can hold the scalings, and whether they have strayed."""
-    unsafe = strayed = spread(0.0)
+    unsafe = strayed = broadcast(0.0)
     for j in range(0, s.m, 8):
         b, sums = load(s.b, j), load(s.sums, j)
         v = _ratio(b, sums)
@@ -138,7 +138,7 @@ def _start_back(s: Scaling, upstream: Reals, gradient: Reals, is_single: bool) -
     m, v, y = s.m, s.v, s.y
     clear(y, padded(m))
     for i in range(s.n):
-        row, u, moment = kernel_row(s, i), s.u[i], spread(0.0)
+        row, u, moment = kernel_row(s, i), s.u[i], broadcast(0.0)
         for j in range(0, m, 8):
             p = read(row, j, 0.0) * load(v, j) * u
             flow = if_below(0.0, p, p * read((upstream, is_single, i * m, m), j, 0.0))
@@ -163,7 +163,7 @@ def _step_back(s: Scaling, t: int, is_rough: bool) -> None:
         share = _ratio(load(u, i), load(s.a, i))
         store(s.w, i, 0.0 - share * load(u, i))
         store(s.offset, i, share * load(s.z, i))
-        store(s.z, i, spread(0.0))
+        store(s.z, i, broadcast(0.0))
     _multiply(s, right, left, False, is_rough)
     for i in range(0, s.n, 8):
         store(s.last_u, i, load(s.last_u, i) + _ratio(load(left, i), load(u, i)))

@@ -1,0 +1,193 @@
+"""NumPy as a backend: nothing is traced, and nothing has a gradient."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from argrad._bridge._host import GUARD, Array, Host, Objective, Output, Rule, Smooth, Twin
+from argrad.errors import InputError
+
+xp = np
+WIDE = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+def as_array(value: Any, like: Array) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"Expected an array of real numbers: {error}") from error
+    except (RuntimeError, TypeError) as error:  # the frameworks' own advice would drop a gradient
+        raise InputError(
+            f"NumPy cannot read this {type(value).__name__}. If it holds tensors that are traced, "
+            "need a gradient or lie on a GPU, join them with torch.stack or jnp.stack."
+        ) from error
+    if array.dtype.kind not in "fiub" and array.dtype.name != "bfloat16":
+        raise InputError(f"Expected an array of real numbers, not of {array.dtype}.")
+    return array
+
+
+as_exact = as_array
+
+
+def float_dtype(x: Array) -> Any:
+    return WIDE[1] if x.dtype.kind in "iub" else x.dtype
+
+
+def widest(x: Array) -> Any:
+    return WIDE[1]
+
+
+def is_wide(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype in WIDE
+
+
+def widen(x: Array) -> Array:
+    if x.dtype in WIDE:
+        return x
+    return x.astype(np.float32 if x.dtype.kind not in "iub" and x.itemsize == 2 else np.float64)
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def aligned(arrays: tuple[Array, ...], batch_rank: int) -> tuple[Array, ...]:
+    return arrays
+
+
+def is_plain(arrays: tuple[Array, ...]) -> bool:
+    return False  # there is no shorter way than the general one
+
+
+def to_numpy(x: Array) -> Array:
+    return np.asarray(x)
+
+
+def view(x: Any) -> Array | None:
+    return x if type(x) is np.ndarray and x.dtype in WIDE else None
+
+
+def stop_gradient(x: Array) -> Array:
+    return x
+
+
+def through(hard: Array, soft: Array) -> Array:
+    return hard
+
+
+def on_numpy(x: Array) -> None:
+    return None
+
+
+def quiet() -> Any:
+    return np.errstate(over="ignore", divide="ignore")
+
+
+def softmax(x: Array, tau: float) -> Array:
+    with quiet():
+        weights = x - x.max(-1, keepdims=True)
+        weights /= tau
+    np.exp(weights, out=weights)
+    weights /= weights.sum(-1, keepdims=True)
+    return weights
+
+
+def largest(x: Array, k: int) -> Array:
+    return np.argpartition(x, -k)[..., -k:]
+
+
+def pick(x: Array, index: Array) -> Array:
+    starts = np.arange(0, x.size, x.shape[-1]).reshape((*x.shape[:-1], 1))
+    return x.take(index + starts)  # sooner than take_along_axis
+
+
+def take(x: Array, places: Array) -> Array:
+    return x.take(places, -1)
+
+
+def put(x: Array, places: Array, values: Array) -> Array:
+    full = np.empty(values.shape[:-1] + x.shape[-1:], values.dtype)
+    full[...] = x
+    if full.dtype in WIDE:
+        import argrad._bridge.fused as fused  # here, since it loads Numba
+
+        fused.put_rows(full.ravel(), x.shape[-1], places, values.ravel())
+    else:
+        full[..., places] = values
+    return full
+
+
+moveaxis = np.moveaxis
+
+
+def places(x: Array) -> Array:
+    return np.arange(x.shape[-1])
+
+
+def host_call(
+    host: Host, request: str, arrays: tuple[Array, ...], rank: int, outputs: tuple[Output, ...]
+) -> tuple[Array, ...]:
+    return host.run_on_host(request, *arrays)
+
+
+def refuse(x: Array, faults: Array, message: str) -> Array:
+    if np.count_nonzero(faults):
+        GUARD.run_on_host(message, faults)
+    return x
+
+
+def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array:
+    return rule.forward(x, *constants)[0]
+
+
+def with_gradient(objective: Objective, x: Array, constants: tuple[Array, ...]) -> Array:
+    return objective(x, *constants)[0]
+
+
+def apply(
+    smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Array, ...]
+) -> tuple[Array, ...]:
+    return smooth.forward(settings, *inputs)
+
+
+def hasten(general: Any, quick: Any, inputs: tuple[Array, ...]) -> Array:
+    return quick((False,) * len(inputs), *inputs)[0]
+
+
+def with_twin(twin: Twin, inputs: tuple[Array, ...]) -> Array:
+    return twin.forward(*inputs)
+
+
+def on_cpu(x: Array) -> bool:
+    return True
+
+
+def gpu_of(x: Array) -> None:
+    return None
+
+
+def repeat(body: Callable[..., Any], state: Any, count: int, *fixed: Array) -> Any:
+    for _ in range(count):
+        state = body(state, *fixed)
+    return state
+
+
+def repeat_while(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+    while condition(state):
+        state = body(state)
+    return state
+
+
+def _stream(rng: Any) -> Any:
+    if rng is not None and not isinstance(rng, np.random.Generator):
+        raise InputError(f"For NumPy arrays, rng must be a numpy.random.Generator, not {rng!r}.")
+    return np.random if rng is None else rng
+
+
+def uniform(like: Array, rng: Any, shape: tuple[int, ...] | None = None) -> Array:
+    return _stream(rng).random(shape or like.shape)
+
+
+def normal(like: Array, rng: Any) -> Array:
+    return cast(_stream(rng).standard_normal(like.shape), like.dtype)

@@ -1,0 +1,162 @@
+"""PyTorch as a backend.
+
+Transforms and torch.compile need a custom operator, and an autograd.Function of the newer style.
+Both are slow to dispatch, so plain tensors on the CPU take a short way, through NumPy views.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import lru_cache
+from threading import get_ident
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data._utils.collate import collate, default_collate_fn_map, default_convert
+
+from argrad._bridge import _numpy
+from argrad._bridge._host import Array
+from argrad._bridge._torch_call import host_call as host_call
+from argrad._bridge._torch_call import refuse as refuse
+from argrad._bridge._torch_rules import apply as apply
+from argrad._bridge._torch_rules import custom_gradient as custom_gradient
+from argrad._bridge._torch_rules import hasten as hasten
+from argrad._bridge._torch_rules import with_gradient as with_gradient
+from argrad._bridge._torch_rules import with_pullback as with_pullback
+from argrad._bridge._torch_rules import with_twin as with_twin
+from argrad._bridge._torch_through import constant as constant
+from argrad._bridge._torch_through import softmax_at as softmax_at
+from argrad._bridge._torch_through import through as through
+from argrad._bridge._torch_views import cast as cast
+from argrad._bridge._torch_views import float_dtype as float_dtype
+from argrad._bridge._torch_views import from_numpy as from_numpy
+from argrad._bridge._torch_views import gpu_of as gpu_of
+from argrad._bridge._torch_views import is_plain as is_plain
+from argrad._bridge._torch_views import is_wide as is_wide
+from argrad._bridge._torch_views import on_cpu as on_cpu
+from argrad._bridge._torch_views import on_numpy as on_numpy
+from argrad._bridge._torch_views import to_numpy as to_numpy
+from argrad._bridge._torch_views import view as view
+from argrad._bridge._torch_views import widen as widen
+from argrad._bridge._torch_views import widest as widest
+from argrad.errors import InputError
+
+xp = array_api_compat.torch
+aligned, repeat, repeat_while = _numpy.aligned, _numpy.repeat, _numpy.repeat_while
+_MOST_SCRATCH = 2**13  # entries
+
+
+def as_array(value: Any, like: Tensor) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    x = as_exact(value, like)
+    return (cast(x, widest(like)) if x.dtype is torch.float64 else x).to(like.device)
+
+
+def as_exact(value: Any, like: Tensor) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if torch.compiler.is_compiling():
+        dtype = None if isinstance(value, np.ndarray | int) else torch.float64
+        return torch.as_tensor(value, dtype=dtype)
+    return torch.from_numpy(np.array(_numpy.as_array(value, like), order="C"))
+
+
+def stop_gradient(x: Tensor) -> Tensor:
+    return x.detach()
+
+
+def gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    with torch.enable_grad():
+        x = x.detach().clone().requires_grad_()
+        value = function(x)
+        if not value.requires_grad:
+            return torch.zeros_like(x)
+        return torch.autograd.grad(value, x, materialize_grads=True)[0]
+
+
+def quiet() -> Any:
+    return nullcontext()
+
+
+def softmax(x: Tensor, tau: float) -> Tensor:
+    return (x if tau == 1 else x / tau).softmax(-1)
+
+
+def largest(x: Tensor, k: int) -> Tensor:
+    return x.topk(k, sorted=False).indices
+
+
+def pick(x: Tensor, index: Tensor) -> Tensor:
+    return x.gather(-1, index)
+
+
+def take(x: Tensor, places: Tensor) -> Tensor:
+    return x.gather(-1, places.to(x.device).expand(*x.shape[:-1], -1))  # quicker than indexing
+
+
+def put(x: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    index = places.to(values.device, torch.int64).expand(values.shape)
+    return x.expand(*values.shape[:-1], -1).scatter(-1, index, values)
+
+
+moveaxis = torch.movedim
+
+
+def places(x: Tensor) -> Tensor:
+    return torch.arange(x.shape[-1], device=x.device)
+
+
+def _draw(function: Any, like: Tensor, rng: Any, dtype: torch.dtype, shape: Any = None) -> Any:
+    if rng is None:
+        return function(shape or like.shape, dtype=dtype, device=like.device)
+    if not isinstance(rng, torch.Generator):
+        raise InputError(f"For torch tensors, rng must be a torch.Generator, not {rng!r}.")
+    drawn = function(shape or like.shape, generator=rng, dtype=dtype, device=rng.device)
+    return drawn.to(like.device)
+
+
+def uniform(like: Tensor, rng: Any, shape: tuple[int, ...] | None = None) -> Any:
+    return _draw(torch.rand, like, rng, like.dtype, shape)
+
+
+@lru_cache(maxsize=16)
+def _scratch(shape: tuple[int, ...], dtype: Any, _thread: int) -> tuple[Tensor, Array]:
+    array = np.empty(shape, dtype)
+    with torch.inference_mode(False):
+        return torch.from_numpy(array), array
+
+
+def uniform_on_numpy(like: Array, rng: Any, shape: tuple[int, ...]) -> Array:
+    if like.size > _MOST_SCRATCH or not (rng is None or _is_cpu_generator(rng)):
+        return uniform(torch.from_numpy(np.empty(0, like.dtype)), rng, shape).numpy()
+    tensor, array = _scratch(shape, like.dtype, get_ident())  # a new tensor costs more than a draw
+    tensor.uniform_(generator=rng)
+    return array
+
+
+def _is_cpu_generator(rng: Any) -> bool:
+    return isinstance(rng, torch.Generator) and rng.device.type == "cpu"
+
+
+def normal(like: Tensor, rng: Any) -> Any:
+    if like.is_cpu and like.dtype is torch.float64:  # whose own draws take five times as long
+        return _draw(torch.randn, like, rng, torch.float32).double()
+    return _draw(torch.randn, like, rng, like.dtype)
+
+
+def register_collate(item_type: type, gather: Callable[[Any], tuple[Any, ...] | None]) -> None:
+    """Uses the extension point that torch documents under `default_collate`."""
+
+    def collate_items(items: Any, *, collate_fn_map: Any) -> Any:
+        batch = gather(items)
+        if batch is None:
+            return collate([tuple(item) for item in items], collate_fn_map=collate_fn_map)
+        return [
+            torch.from_numpy(part) if type(part) is np.ndarray else default_convert(part)
+            for part in batch
+        ]
+
+    default_collate_fn_map.setdefault(item_type, collate_items)

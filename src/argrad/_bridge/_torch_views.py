@@ -1,0 +1,94 @@
+"""Which tensors are plain, and the way between those and NumPy."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from argrad._bridge._host import (
+    Array,
+)
+from argrad._bridge._torch_gpu import TorchGpu
+from argrad.errors import InputError
+
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def float_dtype(x: Tensor) -> torch.dtype:
+    return x.dtype if x.is_floating_point() else widest(x)
+
+
+def widest(x: Tensor) -> torch.dtype:
+    """Apple's MPS has no float64, nor have most other accelerators."""
+    return torch.float64 if x.is_cpu or x.is_cuda or x.dtype is torch.float64 else torch.float32
+
+
+def is_wide(x: Tensor) -> bool:
+    return x.dtype in (torch.float32, torch.float64)
+
+
+def widen(x: Tensor) -> Tensor:
+    if is_wide(x):
+        return x
+    if x.is_complex():
+        raise InputError(f"Expected an array of real numbers, not of {x.dtype}.")
+    return x.float() if x.is_floating_point() else x.to(widest(x))
+
+
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype is dtype else x.to(dtype)
+
+
+def is_transformed() -> bool:
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_eager() -> bool:
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or is_transformed()
+    )
+
+
+def is_plain(arrays: tuple[Tensor, ...]) -> bool:
+    for x in arrays:
+        if type(x) not in PLAIN_TYPES or not on_cpu(x):
+            return False
+    return is_eager()
+
+
+def on_cpu(x: Tensor) -> bool:
+    return x.is_cpu
+
+
+_gpu = cache(TorchGpu)
+
+
+def gpu_of(x: Tensor) -> TorchGpu | None:
+    return _gpu(x.device) if x.is_cuda and torch.version.hip is None else None
+
+
+def to_numpy(x: Tensor) -> Array:
+    try:
+        return (x.detach() if x.requires_grad else x).numpy()  # quicker, where it works
+    except (RuntimeError, TypeError):
+        return (x.float() if x.dtype is torch.bfloat16 else x).numpy(force=True)
+
+
+def view(x: Tensor) -> Array | None:
+    return to_numpy(x) if is_wide(x) and is_plain((x,)) else None
+
+
+def from_numpy(array: Array, like: Tensor) -> Tensor:
+    tensor = torch.from_numpy(np.asarray(array))
+    return tensor if like.is_cpu else tensor.to(like.device)
+
+
+def on_numpy(x: Tensor) -> Array | None:
+    if type(x) not in PLAIN_TYPES or not on_cpu(x) or not is_eager():
+        return None
+    return to_numpy(x if x.dtype is torch.float32 else widen(x.detach()))

@@ -1,0 +1,1 @@
+"""The learned SCIP plug-ins, and the features that they read."""

@@ -1,0 +1,73 @@
+"""What layers share that solve for several noisy copies of the costs, all in one call."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from argrad._bridge import Array, backend_of, fused, namespace
+from argrad.errors import check_count, check_positive
+from argrad.layers._base import Layer, LayerRule
+from argrad.problems.minimizer import Minimizer, with_axis
+
+
+def like_samples(x: Array, samples: int, rank: int) -> Array:
+    """x, repeated along a new dimension before its last `rank`, with no gradient."""
+    x, batch = backend_of(x).stop_gradient(x), x.ndim - rank
+    shape = (*x.shape[:batch], samples, *x.shape[batch:])
+    return namespace(x).broadcast_to(with_axis(x, rank), shape)
+
+
+def score_gradient(scores: Array, z: Array, rank: int, has_baseline: bool) -> Array:
+    """The mean of score times noise, with the mean of the other samples' scores as a baseline."""
+    count = scores.shape[-1]
+    if has_baseline and count > 1:
+        scores = scores - scores[..., :1]  # so that equal scores give exactly 0
+        scores, count = scores - scores.sum(-1)[..., None] / count, count - 1
+    return fused.weighted_sum(scores / count, z, rank)
+
+
+@dataclass(frozen=True)
+class Sampling(Layer):
+    """Its decision is the mean over `samples`, which are the last batch dimension."""
+
+    sigma: float = 1.0
+    samples: int = 10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(sigma=check_positive("sigma", self.sigma))
+        self._set(samples=check_count("samples", self.samples))
+
+    def _rule(self, solve: Minimizer) -> LayerRule:
+        return _SamplingRule(self, solve)
+
+    def _noise(self, pred: Array, rng: Any) -> tuple[Array, ...]:
+        return (self._draw(like_samples(pred, self.samples, len(self.problem.shape)), rng),)
+
+    def _draw(self, like: Array, rng: Any) -> Array:
+        return backend_of(like).normal(like, rng)
+
+    def _perturb(self, c: Array, z: Array) -> Array:
+        return c + self.sigma * z
+
+    def _noisy(self, solve: Minimizer, c: Array, z: Array) -> Array:
+        return solve.lift(self._perturb(with_axis(c, len(self.problem.shape)), z))
+
+    def _estimate(self, solve: Minimizer, c: Array, z: Array, w: Array, d: Array) -> Array:
+        """The gradient for c, from d for the mean of w. Only z, w and `solve` have samples."""
+        raise NotImplementedError
+
+
+class _SamplingRule(LayerRule):
+    """Keeps each sample's solution, so that the way back need not solve them again."""
+
+    def forward(self, x: Array, *constants: Array) -> tuple[Array, ...]:
+        z, solve = constants[0], self.solve.with_data(constants[1:]).for_samples()
+        w = solve.training(self.layer._noisy(solve, solve.lift(solve.signed(x)), z))
+        return solve.mean(w), w
+
+    def backward(self, d: Array, y: Array, x: Array, *constants: Array) -> Array:
+        z, solve = constants[0], self.solve.with_data(constants[1:]).for_samples()
+        c = solve.signed(x)
+        gradient = solve.through_lift(self.layer._estimate(solve, solve.lift(c), z, y, d), c)
+        gradient = solve.signed(gradient)
+        return solve.unless_failed(gradient, solve.mean(y) if solve.on_failure == "nan" else y)

@@ -1,0 +1,98 @@
+"""Turns the status of a row into an error that names the row, the cause and the remedy."""
+
+from __future__ import annotations
+
+import traceback
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from argrad import errors
+from argrad._runtime.answers import Answers, Floats, Status
+
+if TYPE_CHECKING:
+    from argrad.problems.base import Problem
+    from argrad.problems.minimizer import Request
+
+_ERRORS = {
+    Status.FAILED: errors.SolverError,
+    Status.INFEASIBLE: errors.InfeasibleError,
+    Status.UNBOUNDED: errors.UnboundedError,
+    Status.TIME_LIMIT: errors.TimeLimitError,
+    Status.INVALID_COSTS: errors.InputError,
+    Status.INVALID_DATA: errors.InputError,
+}
+_SOLVED = (Status.OPTIMAL, Status.WITHIN_GAP)
+
+
+def will_raise(request: Request, answers: Answers, rows: Any = slice(None)) -> Any:
+    """Which of these rows have failed in a way that the caller has not asked to see."""
+    status = answers.status[rows]
+    if request.job == "info" or request.on_failure == "nan":
+        return np.zeros_like(status, bool)
+    failed = ~np.isin(status, _SOLVED)
+    if request.on_failure == "incumbent":
+        failed &= np.isnan(answers.solutions[rows, 0])
+    if request.job == "perturbed":
+        failed &= ~np.isin(status, (Status.INVALID_COSTS, Status.INFEASIBLE))
+    return failed
+
+
+def settle_failures(
+    problem: Problem,
+    request: Request,
+    batch: tuple[int, ...],
+    costs: Floats,
+    data: dict[str, Any],
+    answers: Answers,
+) -> None:
+    """Raise for the first row whose failure the caller has not asked to see."""
+    if request.on_failure == "nan":
+        answers.solutions[~np.isin(answers.status, _SOLVED)] = np.nan
+    failed = will_raise(request, answers)
+    if not failed.any():
+        return
+    row = int(failed.argmax())
+    index = errors.index_at(row, batch)
+    status, cause = Status(answers.status[row]), answers.causes.get(row)
+    remedy = errors.NAN_REMEDY
+    if status == Status.INVALID_COSTS:
+        reason = _invalid_cost(problem, costs[row])
+    elif status == Status.FAILED:
+        why = (
+            "the solver ran out of memory" if cause is None else f"{type(cause).__name__}: {cause}"
+        )
+        reason, remedy = f"could not be solved ({why}).", remedy + origin(cause)
+    elif status == Status.TIME_LIMIT:
+        reason = "reached the time limit before a proof of optimality. Raise time_limit."
+        if not np.isnan(answers.solutions[row, 0]):
+            remedy = 'Or pass on_failure="incumbent" to get the best solution found.'
+    else:
+        own = {name: array[row] for name, array in (data | {"costs": costs}).items()}
+        reason = problem._explain(status, own)
+    raise _ERRORS[status](f"{errors.row_name(index)} {reason} {remedy}", index) from cause
+
+
+def origin(cause: Exception | None) -> str:
+    """The traceback of a crash, to end a message with: under jax.jit only the text survives."""
+    if cause is None or isinstance(cause, errors.ArgradError):
+        return ""
+    text = "".join(traceback.format_exception(cause)).rstrip()
+    return f"\n{text}" if "Traceback" in text else ""
+
+
+def unanswered(costs: Floats) -> Answers:
+    """Answers to fill in. A row that is never reached, after one that will raise, is FAILED."""
+    answers = Answers(costs)
+    answers.solutions[:], answers.status[:] = np.nan, Status.FAILED
+    return answers
+
+
+def _invalid_cost(problem: Problem, costs: Floats) -> str:
+    place = int(np.argmin(costs > -np.inf))
+    position = list(errors.index_at(place, problem.shape))
+    forbidding, meaningless = ("+inf", "-inf") if problem.sense == "min" else ("-inf", "+inf")
+    return (
+        f"has a cost of {'NaN' if np.isnan(costs[place]) else meaningless} at {position}: "
+        f"costs must be finite, or {forbidding} to forbid a variable."
+    )

@@ -1,0 +1,1 @@
+"""Problems from files, archives and the models of other libraries."""

@@ -1,0 +1,109 @@
+"""A model of another library or a file, taken apart into what a MILP needs."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from argrad.errors import InputError
+from argrad.problems._milp import MILP
+
+Terms = Iterable[tuple[int, float]]  # (column, coefficient)
+
+
+class Parts(NamedTuple):
+    names: Sequence[str]
+    bounds: Any  # (lower, upper)
+    integer: Any
+    matrix: Any
+    sides: Any  # (lower, upper), of the rows
+    maximize: bool
+    costs: Any
+    offset: float
+
+    def problem(self, time_limit: float | None, gap: float) -> MILP:
+        if not self.names:
+            raise InputError("The model has no variables.")
+        if (
+            self.costs is not None
+            and not np.isfinite(own := np.append(self.costs, self.offset)).all()
+        ):
+            place = int(np.isfinite(own).argmin())
+            raise InputError(
+                f"The objective has {own[place]} for {[*self.names, 'its constant'][place]}. Make "
+                "it finite; a call to solve may then forbid a variable by an infinite cost."
+            )
+        return MILP(
+            [(self.matrix, *_limits(self.sides))],
+            tuple(_limits(self.bounds)),
+            np.asarray(self.integer, dtype=float),
+            "max" if self.maximize else "min",
+            time_limit=time_limit,
+            gap=gap,
+            costs=self.costs,
+            offset=self.offset,
+            names=self.names,
+        )
+
+
+def _limits(pair: Any) -> Any:
+    """With infinity wherever the library has None or a huge number for no limit."""
+    from argrad.solvers.milp.program import limits
+
+    lower, upper = (
+        np.array([none if x is None else x for x in side] if _has_none(side) else side, float)
+        for side, none in zip(pair, (-np.inf, np.inf), strict=True)
+    )
+    return limits(lower, upper)
+
+
+def _has_none(side: Any) -> bool:
+    return not isinstance(side, np.ndarray) and None in side
+
+
+def matrix_of(rows: Sequence[Terms], width: int) -> Any:
+    """Terms that repeat a column add up."""
+    from scipy import sparse
+
+    flat, starts = list[float](), [0]
+    for terms in rows:
+        flat += chain.from_iterable(terms)
+        starts.append(len(flat) // 2)
+    entries = np.array(flat[1::2], float), np.array(flat[::2], int), starts
+    (matrix := sparse.csr_array(entries, shape=(len(rows), width))).sum_duplicates()
+    return matrix
+
+
+def refuse(what: str, remedy: str = "Remove it, or restate it with linear constraints") -> NoReturn:
+    raise InputError(
+        f"The model has {what}, which a MILP cannot hold. {remedy}; or wrap the model's own solver "
+        "in Oracle."
+    )
+
+
+def of_highs(highs: Any) -> Parts:
+    from scipy import sparse
+
+    if highs.getHessianNumNz():
+        refuse("a quadratic objective")
+    if highs.getNumLinearObjectives():
+        refuse("a list of objectives (addLinearObjective)", "Set one objective")
+    lp = highs.getLp()
+    given, a = lp.col_names_ or [""] * lp.num_col_, lp.a_matrix_
+    names = [name or f"c{j}" for j, name in enumerate(given)]
+    kinds = np.array(list(map(int, integrality := lp.integrality_)) or [0] * lp.num_col_)
+    for j in np.flatnonzero(kinds > 1):  # neither continuous nor plainly integer
+        if (kind := integrality[j].name).startswith("kSemi"):
+            refuse(f"the semi-{kind[5:].lower()} variable {names[j]}")
+    layout = sparse.csc_array if a.format_.name == "kColwise" else sparse.csr_array
+    return Parts(
+        names,
+        (lp.col_lower_, lp.col_upper_),
+        kinds > 0,
+        layout((a.value_, a.index_, a.start_), shape=(lp.num_row_, lp.num_col_), dtype=float),
+        (lp.row_lower_, lp.row_upper_),
+        lp.sense_.name == "kMaximize",
+        np.array(lp.col_cost_),
+        lp.offset_,
+    )

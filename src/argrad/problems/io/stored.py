@@ -1,0 +1,93 @@
+"""A problem as plain data, for an archive. A stored name only ever picks a row of `_KINDS`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from argrad import problems
+from argrad.errors import InputError
+from argrad.problems._milp import MILP
+from argrad.problems.base import Problem, check_problem
+from argrad.problems.partial import Partial
+from argrad.problems.wrappers.wrapper import innermost
+
+_PREFIX = "problem."  # of the arrays' names, which share an archive with others
+_MILP_PARTS = (
+    *("values", "columns", "starts", "row_lower", "row_upper", "lower", "upper", "integrality"),
+    *("time_limit", "gap", "costs", "offset"),
+)
+# The class, and a name for each number or array that makes it.
+_KINDS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "assignment": ("Assignment", ("shape",)),
+    "cvrp": ("CVRP", ("demands", "capacity", "vehicles")),
+    "knapsack": ("Knapsack", ("weights", "capacity", "time_limit")),
+    "milp": ("MILP", _MILP_PARTS),
+    "partial": ("Partial", ("index", "unit")),  # after the parts of its MILP
+    "portfolio": ("Portfolio", ("covariance", "risk")),
+    "shortest path": ("ShortestPath", ("arcs", "source", "target")),
+    "spanning tree": ("SpanningTree", ("edges",)),
+    "terrain path": ("TerrainPath", ("shape",)),
+    "top k": ("TopK", ("n", "k")),
+    "tsp": ("TSP", ("n",)),
+}
+
+
+def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A header for JSON, and arrays named "problem.*". A wrapper is stored as what it wraps."""
+    check_problem(problem)
+    problem = innermost(problem)
+    kind = next((kind for kind, (name, _) in _KINDS.items() if name == type(problem).__name__), "")
+    if not kind or type(problem) is not _class_of(kind):
+        raise InputError(
+            f"{problem!r} cannot be stored: it is code, and a stored file holds only data. State "
+            "it as a MILP or another built-in problem."
+        )
+    header: dict[str, Any] = {"kind": kind}
+    values, arrays = problem._arguments, dict[str, Any]()
+    if isinstance(problem, Partial):
+        (header["whole"], arrays), values = describe(problem.whole), values[1:]
+    elif isinstance(problem, MILP):
+        header |= {"sense": problem.sense, "names": problem.names and list(map(str, problem.names))}
+        values = (problem.matrix.data, problem.matrix.indices, problem.matrix.indptr)
+        values += tuple(getattr(problem, name) for name in _MILP_PARTS[3:])
+    given = zip(_KINDS[kind][1], values, strict=True)
+    return header, arrays | {_PREFIX + name: _plain(x) for name, x in given if x is not None}
+
+
+def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Problem:
+    """The problem that `describe` took apart. Other arrays are ignored."""
+    if header["kind"] not in _KINDS:
+        raise InputError(f"The stored problem is a {header['kind']!r}. Upgrade argrad to read it.")
+    cls, (_, names) = _class_of(header["kind"]), _KINDS[header["kind"]]
+    values: list[Any] = [
+        arrays.get(_PREFIX + name) if name in ("time_limit", "costs") else arrays[_PREFIX + name]
+        for name in names
+    ]
+    values = [x if x is None or x.ndim else x.item() for x in values]
+    if cls is Partial:
+        values.insert(0, rebuild(header["whole"], arrays))
+    return _milp(header, *values) if cls is MILP else cls(*values)
+
+
+def _class_of(kind: str) -> type[Problem]:
+    """By name, so that no other kind is imported."""
+    return Partial if kind == "partial" else getattr(problems, _KINDS[kind][0])
+
+
+def _plain(value: Any) -> Any:
+    array = np.array(value)
+    return array.astype(np.float64) if array.dtype == object else array  # such as a Fraction
+
+
+def _milp(header: Mapping[str, Any], *parts: Any) -> MILP:
+    from scipy import sparse  # slow to import
+
+    values, columns, starts, row_lower, row_upper, lower, upper, kinds, *rest = parts
+    time_limit, gap, costs, offset = rest
+    matrix = sparse.csr_array((values, columns, starts), shape=(len(row_lower), len(lower)))
+    matrix.check_format(full_check=True)  # or a damaged index would be followed out of bounds
+    return MILP(
+        *([(matrix, row_lower, row_upper)], (lower, upper), kinds, header["sense"], time_limit),
+        *(gap, costs, offset, header["names"]),
+    )

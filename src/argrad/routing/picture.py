@@ -1,0 +1,42 @@
+"""A picture of a tour, or of the vehicles' routes."""
+
+from typing import Any
+
+import numpy as np
+
+from argrad import plot
+from argrad._runtime.files import PathLike
+from argrad.errors import InputError
+from argrad.routing._solutions import cycles_of
+from argrad.routing.formats import inputs_of, one_order
+from argrad.routing.instances import Instances
+
+
+def check_picture(instance: Instances, path: PathLike, *others: PathLike) -> None:
+    if instance.points is None:
+        raise InputError(
+            f"{instance.who(0)[0]} has distances but no coordinates, and so no picture. Give it a "
+            "DISPLAY_DATA_SECTION."
+        )
+    plot.check(path, *inputs_of(instance), *others)
+
+
+def draw(instance: Instances, order: Any, path: PathLike) -> None:
+    """Write a picture, in the format that the name's ending says. The square is node 0."""
+    order = one_order(instance, order)
+    check_picture(instance, path)
+    assert instance.points is not None
+    points, thin = instance.points[0], min(1, 15 / instance.n**0.5)
+    routes = cycles_of(instance, order)
+    title = f"{instance.name or 'Route'}: length {instance.lengths(order[None])[0]:.8g}"
+
+    def paint(figure: Any) -> None:
+        figure.set_size_inches(7, 7)
+        axes = figure.subplots()
+        for route in routes:
+            axes.plot(*points[np.r_[route, route[0]]].T, ".-", linewidth=thin, markersize=7 * thin)
+        axes.plot(*points[0], "ks")
+        axes.set_title(title, parse_math=False)
+        axes.set_aspect("equal", "datalim")
+
+    plot.save(paint, path)

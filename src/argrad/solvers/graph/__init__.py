@@ -1,0 +1,1 @@
+"""Shortest paths, spanning trees and matchings."""

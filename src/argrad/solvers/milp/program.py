@@ -1,0 +1,147 @@
+"""The feasible set of a mixed-integer linear program, and what counts as lying in it.
+
+An integer row, which has only integer variables and exact entries, holds exactly. Any other row may
+be off by what its data lost to rounding, and by a tolerance on its continuous variables. An integer
+variable adds no tolerance, so a big M excuses nothing.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from argrad._runtime.answers import Floats
+from argrad.solvers.milp import scaling
+
+TOLERANCE = 1e-9
+SAMPLE_SEED = 0x5EED_C057  # for sample costs: a model made with seed 0 would share their numbers
+_ROUNDING = 2.0**-50
+
+
+def limits(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    """With infinity for a number so large that solvers and file formats take it for no limit."""
+    return np.where(lower <= -1e20, -np.inf, lower), np.where(upper >= 1e20, np.inf, upper)
+
+
+def leeway(size: Any, integer: Any, unit: Any) -> Any:
+    """How far a variable of this size may be off. For arrays, and compiled for numbers."""
+    continuous = TOLERANCE * (np.minimum(size + unit, 1e3) + size / 100)
+    return integer * _ROUNDING * size + (1 - integer) * continuous
+
+
+def allowance(terms: Any, floor: Any, exact_below: Any) -> Any:
+    """How far a row may be off, if `terms` is |row| @ leeway. For arrays, and compiled.
+
+    An integer row whose sum may have been rounded must hold with room to spare.
+    """
+    is_rounded = (exact_below > 0) * (terms >= exact_below * _ROUNDING)
+    return (exact_below == 0) * (terms + floor) - is_rounded * 1024 * terms
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """row_lower <= matrix @ x <= row_upper, lower <= x <= upper, x[integer] whole."""
+
+    matrix: Any
+    row_lower: Floats
+    row_upper: Floats
+    lower: Floats
+    upper: Floats
+    integer: NDArray[np.bool_]
+    row_factor: Floats  # by which `scaled` has multiplied the rows
+    spacing: Floats  # these two are the rows' `scaling.lattice`
+    exact_below: Floats
+    floor: Floats  # the allowance of a row of integer variables whose entries are decimals
+    units: Floats  # the `scaling.column_units`
+
+    @classmethod
+    def scaled(
+        cls,
+        matrix: Any,
+        row_lower: Floats,
+        row_upper: Floats,
+        lower: Floats,
+        upper: Floats,
+        integer: Any,
+    ) -> "Program":
+        """From the user's numbers."""
+        matrix = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        sides, bounds = np.array(limits(row_lower, row_upper)), np.array(limits(lower, upper))
+        units = scaling.column_units(matrix, sides, bounds, integer)
+        factor = scaling.row_factors(matrix.data, matrix)
+        spacing, exact_below = (x * factor for x in scaling.lattice(matrix, integer))
+        matrix.data *= np.repeat(factor, np.diff(matrix.indptr))
+        smallest = scaling.by_row(np.minimum, abs(matrix.data) * integer[matrix.indices], matrix, 0)
+        floor = TOLERANCE * np.minimum(smallest, factor)
+        given = cls(matrix, *sides, *bounds, integer, factor, spacing, exact_below, floor, units)  # type: ignore[call-arg]
+        return given.within(*sides, *bounds)
+
+    def within(
+        self, row_lower: Floats, row_upper: Floats, lower: Floats, upper: Floats
+    ) -> "Program":
+        """With these bounds, in the user's units. They may have a row for each instance.
+
+        If a pair of them then crosses, there is no solution.
+        """
+        row_lower, row_upper = _uncrossed(*limits(row_lower, row_upper), self.spacing > 0)
+        lower, upper = _uncrossed(*limits(lower, upper), self.integer)
+        return replace(
+            self,
+            row_lower=0.0 - self._upper_sides(-row_lower),
+            row_upper=self._upper_sides(row_upper),
+            lower=np.where(self.integer, np.ceil(lower - TOLERANCE), lower),
+            upper=np.where(self.integer, np.floor(upper + TOLERANCE), upper),
+        )
+
+    def _upper_sides(self, sides: Floats) -> Floats:
+        """Scaled, and for an integer row rounded down to an activity that it can have."""
+        scaled = sides * self.row_factor
+        on_lattice = abs(scaled) < self.exact_below / 2
+        if not on_lattice.any():
+            return scaled
+        finite, spacing = np.where(on_lattice, scaled, 0.0), np.where(on_lattice, self.spacing, 1.0)
+        give = np.where(sides == np.floor(sides), 0.0, self.floor + _ROUNDING * abs(finite))
+        return np.where(on_lattice, (finite + give) // spacing * spacing, scaled)
+
+    def instance(self, row: int) -> "Program":
+        names = ("row_lower", "row_upper", "lower", "upper")
+        return replace(self, **{name: getattr(self, name)[row] for name in names})
+
+    def without(self, forbidden: NDArray[np.bool_]) -> "Program":
+        """With these variables held at zero."""
+        lower = np.where(forbidden, np.maximum(self.lower, 0.0), self.lower)
+        upper = np.where(forbidden, np.minimum(self.upper, 0.0), self.upper)
+        return replace(self, lower=lower, upper=upper)
+
+    def with_integers_at(self, x: Floats) -> "Program":
+        """The linear program that is left."""
+        lower, upper = (np.where(self.integer, x, bound) for bound in (self.lower, self.upper))
+        return replace(self, lower=lower, upper=upper, integer=np.zeros_like(self.integer))
+
+    def is_crossed(self) -> bool:
+        return bool((self.lower > self.upper).any() or (self.row_lower > self.row_upper).any())
+
+    def allowances(self, x: Floats) -> Floats:
+        """How far each row may be off at a point."""
+        magnitude = min((abs(x) / self.units)[~self.integer].max(initial=0.0), 1.0)
+        each = leeway(abs(x), self.integer, magnitude * np.minimum(self.units, 1.0))
+        return np.asarray(allowance(abs(self.matrix) @ each, self.floor, self.exact_below))
+
+    def contains(self, x: Floats) -> bool:
+        """Whether an answer is feasible."""
+        activity = self.matrix @ x
+        excess = np.maximum(self.row_lower - activity, activity - self.row_upper)
+        in_bounds = (self.lower <= x) & (x <= self.upper) & (~self.integer | (x == np.floor(x)))
+        return bool(in_bounds.all() and (excess <= self.allowances(x)).all())
+
+
+def _uncrossed(lower: Floats, upper: Floats, is_whole: Any) -> tuple[Floats, Floats]:
+    """Bounds that cross by rounding alone, as 0.1 + 0.2 and 0.3 do, meet."""
+    if (lower > upper).any():
+        near = ~is_whole & (lower <= upper + 1e-13 * abs(upper) + 1e-15)
+        lower = np.where(near, np.minimum(lower, upper), lower)
+    return lower, upper

@@ -1,0 +1,140 @@
+"""Any linear program: the compiled search if it is small enough, then the referee or HiGHS."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from argrad._runtime.answers import STALLED, Answer, Answers, Floats, Status, are_valid
+from argrad.solvers.milp.program import Program
+
+if TYPE_CHECKING:  # a program that goes to another solver needs no Numba
+    from argrad._runtime.batch import Kernel
+    from argrad.solvers.milp.prepare import Preparation
+
+# A search counts its work rather than its seconds, so that answers repeat. It is sure of the first
+# allowance, and earns the second as it closes a share of its tree.
+_WORK_PER_SECOND = 7e8
+_SECONDS = (0.04, 1.5)
+_SECONDS_WITH_REFEREE = (0.1, 0.3)
+_LAST_RESORT = 20  # times those, where HiGHS is not to be trusted or has failed
+_MANY_INTEGERS = 500
+_FEW_ENTRIES = 300
+
+
+class LinearSolver:
+    """Minimises. `typical` are costs to prepare for, and `rule` is a rule of `branching`."""
+
+    def __init__(
+        self,
+        program: Program,
+        typical: Floats | None = None,
+        time_limit: float | None = None,
+        gap: float = 0.0,
+        rule: Callable[[int], int] | None = None,
+    ) -> None:
+        self.program, self._gap, self._rule = program, gap, rule
+        self._time_limit = np.inf if time_limit is None else time_limit
+        ones = np.ones(len(program.lower))
+        self._directions = ([] if typical is None else [typical]) + [ones, -ones]
+        self._made: dict[Any, Any] = {}
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        """Two threads may both make it, but all keep the first: compiled code holds its address."""
+        return self._made[key] if key in self._made else self._made.setdefault(key, make())
+
+    def _work(self, seconds: Any) -> Floats:
+        return np.asarray(np.minimum(seconds, self._time_limit / 10) * _WORK_PER_SECOND)
+
+    def _prepared(self, varying: bool) -> Preparation | None:
+        def prepare() -> Preparation | None:
+            from argrad.solvers.milp.prepare import Preparation, is_small
+
+            if not is_small(self.program):
+                return None
+            # The search is exact, so it is of little use to those who ask for a gap.
+            work = self._work(_SECONDS[:1] * 2 if self._gap else _SECONDS)
+            # With many integers, a closed share of the tree promises less.
+            promise = _MANY_INTEGERS / max(int(self.program.integer.sum()), _MANY_INTEGERS)
+            work *= (1, promise)
+            return Preparation(self.program, self._directions, varying, work, self._rule)
+
+        prepared: Preparation | None = self._once(("search", varying), prepare)
+        return prepared
+
+    @property
+    def kernel(self) -> Kernel | None:
+        prepared = self._prepared(varying=False)
+        return prepared.kernel if prepared else None
+
+    def solve(self, costs: Floats, own: Program | None = None) -> Answers:
+        """`own` is the program with a row of bounds for each instance."""
+        prepared = self._prepared(varying=own is not None)
+        if prepared is None:
+            answers = Answers(costs)
+            answers.status[:], answers.solutions[:] = STALLED, np.nan
+        else:
+            answers = prepared.kernel.solve(costs, prepared.data(own) if own else None)
+            if answers.all_optimal or not np.isin(answers.status, (STALLED, Status.FAILED)).any():
+                return answers
+        from argrad.solvers.milp import highs
+
+        in_doubt = answers.status == Status.FAILED
+        answers.status[in_doubt] = STALLED
+
+        def finish(row: int) -> Answer:
+            program = self.program if own is None else own.instance(row)
+            incumbent, row_costs = (x[row].astype(np.float64) for x in (answers.solutions, costs))
+            if not are_valid(row_costs):
+                return Answer(Status.INVALID_COSTS)
+            if prepared is None:
+                return self._on_highs(program, row_costs, incumbent)
+            return self._finish(program, row_costs, incumbent, in_doubt[row])
+
+        highs.finish_stalled(finish, answers)
+        return answers
+
+    def _finish(self, program: Program, costs: Floats, incumbent: Floats, in_doubt: bool) -> Answer:
+        """A row that the first search has left. The referee proves its answers, so it is preferred.
+
+        HiGHS goes first only where the numbers suit it, and the tree or the LP is large.
+        """
+        from argrad.solvers.milp import highs
+        from argrad.solvers.milp.referee import search_with_referee
+
+        def refereed(patience: int) -> Answer:
+            work = self._work(patience * np.array(_SECONDS_WITH_REFEREE))
+            return search_with_referee(program, costs, work, self._rule)
+
+        began, is_delicate = time.monotonic(), not self._gap and highs.is_delicate(program, costs)
+        is_large_lp = not program.integer.any() and program.matrix.nnz > _FEW_ENTRIES
+        if is_delicate or (in_doubt and not is_large_lp):
+            answer = refereed(_LAST_RESORT if is_delicate else 1)
+            if answer.status != Status.FAILED:
+                return answer
+            incumbent = incumbent if answer.solution is None else answer.solution
+        answer = self._on_highs(program, costs, incumbent, time.monotonic() - began)
+        if answer.status == Status.FAILED and not is_delicate:
+            again = refereed(_LAST_RESORT)
+            return answer if again.status == Status.FAILED else again
+        return answer
+
+    def _on_highs(
+        self, program: Program, costs: Floats, incumbent: Floats, spent: float = 0.0
+    ) -> Answer:
+        from argrad.solvers.milp import highs
+
+        start = highs.Start(solution=None if np.isnan(incumbent).any() else incumbent)
+        is_own = len(self._directions) == 3 and np.array_equal(costs, self._directions[0])
+        if not (program.integer.any() or is_own):
+            finite = np.where(costs < np.inf, costs, 0.0)
+            way = int(np.argmax([finite @ d / (np.linalg.norm(d) or 1) for d in self._directions]))
+            limits = highs.Limits(time.monotonic() + self._time_limit)
+            start = self._once(
+                way, lambda: highs.best_start(self.program, self._directions[way], limits)
+            )
+        limits = highs.Limits(time.monotonic() + self._time_limit - spent, gap=self._gap)
+        return highs.minimize(program, costs, limits, start)

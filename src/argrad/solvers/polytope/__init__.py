@@ -1,0 +1,1 @@
+"""Projections and losses over the convex hull of the solutions."""

@@ -1,0 +1,221 @@
+"""Solves a batch: the kernels first, then other units and solvers for the rows left in doubt.
+
+No solver is believed. A row keeps the answer or verdict with the least error in `conditions`, and
+fails if that is not small. An answer far out also yields to a proof that nothing is feasible.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from argrad._runtime.answers import STALLED, Floats, Integers, Status
+from argrad._runtime.threads import for_each
+from argrad.solvers.qp.conditions import EXACT, NEAR, PASSABLE, far_rows
+from argrad.solvers.qp.programs import Programs, Units, are_optimal
+from argrad.solvers.qp.rewriting import densified, holding, in_units, near_constraints
+from argrad.solvers.qp.state import BY_RETRY, HEAD, NOT_CONVEX, UNDAMPED, UNSOLVED
+
+MOST_DENSE = 1200  # variables that the dense kernel takes
+_MOST_WORDS = 4_000_000  # of the matrices that are rescaled at once
+FAINT = 1e-3  # the say of the objective in units that follow the constraints
+_TIERS, _TIER = 3, 1e-5  # of costs, such as penalties; and the range of the multipliers in one
+_ROUNDING = 1e-16
+_OPTIMAL = Status.OPTIMAL.value
+
+
+def solve(
+    programs: Programs, stop_early: bool, tiers: int = _TIERS
+) -> tuple[Floats, Integers | None]:
+    """Records, and statuses unless all are optimal. `stop_early` ends at the first failure."""
+    layout, (records, status) = programs.layout, _solve(programs, stop_early, tiers)
+    if not layout.cones and len(far := far_rows(records, status, layout.n)):
+        for rows in in_parts(programs, far):
+            reach = abs(layout.parts(records)[0][rows]).max(1, keepdims=True)
+            near = near_constraints(programs.select(rows), reach * NEAR)
+            status[rows[_solve(near, False, 0)[1] == Status.INFEASIBLE.value]] = Status.INFEASIBLE
+    if are_optimal(status):
+        return records, None
+    failed, (x, y, side) = status != _OPTIMAL, layout.parts(records)
+    records[failed, :HEAD], x[failed], y[failed], side[failed] = UNSOLVED, np.nan, np.nan, 0
+    return records, status
+
+
+def _solve(programs: Programs, stop_early: bool, tiers: int) -> tuple[Floats, Integers]:
+    records, status = programs.run_kernels()
+    if are_optimal(status) or programs.layout.cones:
+        return records, status
+    for rows in in_parts(programs, np.flatnonzero(status == STALLED)):
+        if stop_early and _has_failure(status[: rows[0]]):
+            break
+        retry = _Retry(programs.select(rows), tiers)
+        retry.run(stop_early)
+        status[rows], records[rows, : retry.records.shape[1]] = retry.status, retry.records
+    return records, status
+
+
+def in_parts(programs: Programs, rows: Integers) -> Iterator[Integers]:
+    """Few enough at a time that each can have its own matrices."""
+    layout, words = programs.layout, programs.layout.width
+    for which in (0, 2, 4):
+        pattern = None if layout.dense else programs.patterns.get(which)
+        words += len(pattern.rows) if pattern else layout.n * layout.length(which)
+    count = max(_MOST_WORDS // words, 1)
+    return (rows[start : start + count] for start in range(0, len(rows), count))
+
+
+def _has_failure(status: Integers) -> bool:
+    return bool(((status != _OPTIMAL) & (status != STALLED)).any())
+
+
+def _next_tier(one: Programs, point: Any, tiers: int) -> Any:
+    """Solve for the costs that larger ones hid from an interior point.
+
+    Constraints with large multipliers become equalities, and their part of the costs is taken out.
+    """
+    (_, first, m), (_, y, side) = one.layout[:3], point
+    _, q, A_ub, b_ub, A_eq, b_eq, lower, upper = one.instance(0)
+    held = abs(y) > _TIER * abs(q).max()
+    held &= side * y > 0
+    held[first:m] = True
+    taken = np.where(held[:m], y[:m], 0.0)
+    rest = np.where(held[m:], 0.0, q + taken[:first] @ A_ub + taken[first:] @ A_eq)
+    if not abs(rest).max() < _TIER * abs(q).max():
+        return None
+    levels = np.concatenate((b_ub, b_eq, np.where(y[m:] > 0, upper, lower)))
+    lesser = holding(one.having({1: rest[None]}), held[None], levels[None], keeps_others=True)
+    records, status = solve(lesser, False, tiers)
+    if status is not None:
+        return None
+    x, more, sides = lesser.layout.parts(records[0])
+    total = np.where(held, y, 0.0) + np.where(
+        held, more[first:], np.r_[more[:first], more[2 * first :]]
+    )
+    return x, total, np.where(held, side, np.r_[sides[:first], sides[2 * first :]])
+
+
+def _without_faint_curvature(one: Programs, balanced: Units) -> Floats | None:
+    """The record of a minimiser for Q less its faintest squares, if they add nothing there.
+
+    They make no point cheaper, so it is then a minimiser for all of Q, to within rounding.
+    """
+    Q, scaled, pattern = one.arrays[0], in_units(one, balanced).arrays[0], one.patterns.get(0)
+    is_faint = (scaled > 0) & (scaled < _ROUNDING * scaled.max(initial=0))
+    is_faint &= pattern.rows == pattern.columns if pattern else np.eye(one.layout.n, dtype=bool)
+    if not is_faint.any():
+        return None
+    records, status = solve(one.having({0: np.where(is_faint, 0.0, Q)}), False, 0)
+    x = abs(one.layout.parts(records[0])[0])
+    faint, whole = (x @ one.having({0: abs(part)}).instance(0)[0] @ x for part in (Q * is_faint, Q))
+    return records if status is None and faint <= _ROUNDING * whole else None
+
+
+class _Retry:
+    """The best records so far of some programs from `select`."""
+
+    def __init__(self, programs: Programs, tiers: int) -> None:
+        self._programs, self._units, self._tiers = programs, programs.units(), tiers
+        self._layout = programs.layout._replace(dense=0)
+        self.records = np.zeros((programs.rows, self._layout.width))
+        self.status, self._errors = np.full(programs.rows, STALLED), np.full(programs.rows, np.inf)
+        self._passable = max(PASSABLE, 32 * 0.5**programs.layout.precision)
+
+    def run(self, stop_early: bool) -> None:
+        self._by_kernels(np.arange(self._programs.rows), self._units)
+        for weight in (FAINT, 1 / FAINT):
+            if len(rows := np.flatnonzero(self._errors > EXACT)):
+                self._by_kernels(rows, self._programs.select(rows).units(weight))
+
+        def settle(row: int) -> None:
+            if not (stop_early and _has_failure(self.status[:row][self._errors[:row] <= EXACT])):
+                self._settle(row)
+
+        for_each(settle, np.flatnonzero(self._errors > EXACT).tolist(), here=False)
+
+    @np.errstate(all="ignore")  # what overflows fails its check
+    def _settle(self, row: int) -> None:
+        """With all that is left to try."""
+        from argrad.solvers.qp import sparse
+
+        rows, layout = np.array([row]), self._layout
+        one, balanced = self._programs.select(rows), self._own_units(rows)
+        given = one.instance(0)
+        if sparse.find_invalid(given):
+            self.status[row] = Status.INVALID_DATA
+        elif not sparse.is_convex(in_units(one, balanced).instance(0)[0], 0.5**layout.precision):
+            self.status[row] = NOT_CONVEX
+        elif (given[6] > given[7]).any():
+            self.status[row] = Status.INFEASIBLE
+        else:
+            for error in self._attempts(rows, one, balanced):
+                if error <= EXACT:
+                    break
+            if not self._errors[row] <= self._passable:
+                found = _without_faint_curvature(one, balanced) if self._tiers else None
+                self.status[row] = Status.FAILED if found is None else _OPTIMAL
+                if found is not None:
+                    self.records[row] = BY_RETRY, 0, *found[0, HEAD : layout.width]
+        self._errors[row] = 0.0
+
+    def _attempts(self, rows: Integers, one: Programs, balanced: Units) -> Iterator[Floats]:
+        """Yields the least error so far, after each."""
+        from argrad.solvers.qp import sparse
+
+        n, _, m = one.layout[:3]
+        fits = n <= MOST_DENSE and n * m <= _MOST_WORDS
+        choices = (balanced, one.units(FAINT), (np.ones((1, m + n)), np.ones((1, 1))))
+        ways = [sparse.InteriorPoint(in_units(one, units).instance(0)) for units in choices]
+
+        def offer(choice: int, status: int, point: Any) -> Floats:
+            if point is None:
+                return self._errors[rows]
+            record = np.concatenate((np.zeros(HEAD), *point))[None]
+            return self._offer(rows, choices[choice], record, np.array([status], np.int64))
+
+        for choice in (0, 1):
+            yield offer(choice, _OPTIMAL, ways[choice].solve())
+            yield offer(choice, *ways[choice].diagnose())
+        if self._tiers:
+            scaled = in_units(one, choices[1])
+            yield offer(1, _OPTIMAL, _next_tier(scaled, ways[1].point, self._tiers - 1))
+        for units in choices[:2] if fits else ():
+            yield self._by_kernels(rows, units, dense=True)
+        # Without damping, an unbounded program would get a minimiser far out.
+        if fits and not (self.status[rows] != _OPTIMAL and self._errors[rows] <= self._passable):
+            for jitter in (0.0, 1e-15, 1e-14, 1e-13):
+                yield self._by_kernels(rows, balanced, dense=True, jitter=jitter)
+        for choice in (2, 0, 1, 2, 0, 1, 2):
+            if self._errors[rows] > self._passable:
+                yield offer(choice, _OPTIMAL, ways[choice].solve())
+
+    def _own_units(self, rows: Integers) -> Units:
+        return self._units[0][rows], self._units[1][rows]
+
+    @np.errstate(all="ignore")
+    def _by_kernels(
+        self, rows: Integers, units: Units, dense: bool = False, jitter: float | None = None
+    ) -> Floats:
+        """With a `jitter`, Q is not damped, and its diagonal grows by that share."""
+        scaled = in_units(self._programs.select(rows), units)
+        if dense:
+            scaled = densified(scaled)
+        if jitter is not None:
+            scaled.mode = UNDAMPED
+            scaled.arrays[0] *= 1 + jitter * np.eye(scaled.layout.n)
+        records, status = scaled.run_kernels(None)
+        return self._offer(rows, units, records[:, : self._layout.width].copy(), status)
+
+    def _offer(self, rows: Integers, units: Units, records: Floats, status: Any) -> Floats:
+        """Keep those of these scaled records that are better. Returns the rows' least errors."""
+        (factors, gain), m, (x, y, _) = units, self._layout.m, self._layout.parts(records)
+        is_ray = (status == Status.UNBOUNDED.value)[:, None]
+        records[:, :HEAD] = BY_RETRY, 0
+        x *= factors[:, m:]
+        y[:, :m] *= factors[:, :m] / gain
+        y[:, m:] *= np.where(is_ray, factors[:, m:], 1 / (gain * factors[:, m:]))
+        errors = self._programs.select(rows).errors(records, status, self._own_units(rows))
+        is_better = errors < self._errors[rows]
+        better = rows[is_better]
+        self.records[better], self.status[better] = records[is_better], status[is_better]
+        self._errors[better] = errors[is_better]
+        return self._errors[rows]

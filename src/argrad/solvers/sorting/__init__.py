@@ -1,0 +1,1 @@
+"""Selection, sorting and projection onto the permutahedron."""
