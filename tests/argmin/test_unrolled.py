@@ -74,7 +74,7 @@ def test_the_compiled_steps_are_those_that_torch_would_take(own):
     arguments = [
         torch.tensor(x, requires_grad=True) for x in (own, Q_BATCH, np.array(0.05), BOX[1])
     ]
-    right, pull_back = torch.func.vjp(f, *arguments)  # a transform takes the general way
+    right, pull_back = torch.func.vjp(f, *arguments)  # a transform takes the reference form
     x, weights = f(*arguments), right.detach().cos()
     torch.testing.assert_close(x, right, atol=1e-14, rtol=0)
     torch.testing.assert_close(torch.autograd.grad(x, arguments, weights), pull_back(weights))

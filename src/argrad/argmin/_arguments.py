@@ -73,6 +73,11 @@ def product(a: Array, b: Array) -> Array:
     return sum((a[..., part, None] * b[..., None, part, :]).sum(-2) for part in parts)
 
 
+def row_times(x: Array, M: Array) -> Array:
+    """x @ M for a batch of row vectors, with one matrix for all or one for each."""
+    return product(x, M) if M.ndim == 2 and x.ndim > 1 else product(x[..., None, :], M)[..., 0, :]
+
+
 def sum_to(gradient: Array, shape: tuple[int, ...]) -> Array:
     """The gradient of an argument of this shape, from that of its broadcast."""
     if gradient.shape == shape:

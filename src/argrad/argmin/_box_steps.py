@@ -1,54 +1,79 @@
-"""The steps of `unrolled_qp` within a box, compiled, for NumPy arrays and plain tensors."""
+"""Projected gradient steps within a box: the reference form, and its kernel for eager calls."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from argrad._bridge import Array
-from argrad.argmin._arguments import sum_to
+from argrad._bridge import Array, backend_of, is_fixed
+from argrad._runtime.answers import Floats
+from argrad.argmin._arguments import row_times, sum_to
 from argrad.solvers.qp.projected_gradient import descend, retrace
 
 _MOST_PRODUCTS = 2e9  # Ctrl-C waits for the compiled loop
 
 
-def suits(x: Array, M: Array, steps: int) -> bool:
-    """Whether all rows share M or each has its own, and the work is neither none nor long."""
-    is_regular: bool = M.ndim == 2 or M.shape[:-1] == x.shape
-    return is_regular and 0 < steps * int(math.prod(x.shape) * (x.shape[-1] + 16)) < _MOST_PRODUCTS
+def box_steps(steps: int, x: Array, M: Array, shift: Array, low: Array, high: Array) -> Array:
+    """Repeat x = clip(xM + shift, low, high)."""
+    backend, inputs = backend_of(x), (x, M, shift, low, high)
+    twin = _BoxSteps(steps, [not is_fixed(array) for array in inputs])
+    is_eager = backend.xp is np or (backend.is_plain(inputs) and backend.on_cpu(x))
+    is_regular = M.ndim == 2 or M.shape[:-1] == x.shape  # all rows share M, or none do
+    products = steps * math.prod(x.shape) * (x.shape[-1] + 16)
+    if is_eager and is_regular and 0 < products < _MOST_PRODUCTS:
+        return backend.with_twin(twin, inputs)
+    return twin.plain(*inputs)
 
 
-def box_steps(
-    steps: int, wanted: tuple[bool, ...], start: Array, M: Array, *vectors: Array
-) -> tuple[Array, Callable[[Array], list[Array]]]:
-    """From x, M, pull, low and high: the last x, and the map from its gradient to theirs."""
-    n, dtype = start.shape[-1], start.dtype
-    matrices = np.ascontiguousarray(M).reshape(-1, n, n)
-    block = np.empty((4, *start.shape), dtype)
-    block[0], block[1], block[2], block[3] = start, *vectors
-    x, pull, low, high = block.reshape(4, len(matrices), -1, n)
+def clip(x: Array, low: Array, high: Array) -> Array:
+    """At a tie, the frameworks' own would lose half of the gradient in x, or all of it."""
+    xp = backend_of(x).xp
+    return xp.where(x < low, low, xp.where(x > high, high, x))
 
-    def room(count: int) -> Array:
-        return np.empty((len(x), count, *x.shape[1:]), dtype)
 
-    trail = room(steps if any(wanted) else 1)
-    descend(x, matrices, pull, low, high, trail, steps)
+def _step(x: Array, M: Array, shift: Array, low: Array, high: Array) -> Array:
+    return clip(row_times(x, M) + shift, low, high)
 
-    def pull_back(upstream: Array) -> list[Array]:
-        dx, sums = np.array(upstream, order="C").reshape(x.shape), np.zeros((3, *x.shape), dtype)
-        d_trail, dM = room(steps if wanted[1] else 1), None
-        retrace(dx, matrices, low, high, trail, d_trail, sums)
-        if wanted[1]:
-            before = room(steps)
-            before[:, 0] = start.reshape(x.shape)
-            np.clip(trail[:, :-1], low[:, None], high[:, None], out=before[:, 1:])
-            dM = (before.reshape(len(x), -1, n).mT @ d_trail.reshape(len(x), -1, n)).reshape(
-                M.shape
-            )
+
+class _BoxSteps:
+    """The `Twin` of one eager call. Its forward pass keeps the iterates for its backward pass."""
+
+    def __init__(self, steps: int, wanted: list[bool]) -> None:
+        self._steps, self._wanted = steps, wanted
+
+    def plain(self, x: Array, *others: Array) -> Array:
+        return backend_of(x).repeat(_step, x, self._steps, *others)
+
+    def forward(self, start: Floats, M: Floats, *vectors: Floats) -> Floats:
+        n = start.shape[-1]
+        matrices = np.ascontiguousarray(M).reshape(-1, n, n)
+        block = np.empty((4, *start.shape), start.dtype)
+        block[0], block[1], block[2], block[3] = start, *vectors
+        x, shift, low, high = block.reshape(4, len(matrices), -1, n)
+        iterates = _stacked(x, self._steps if any(self._wanted) else 1)
+        descend(x, matrices, shift, low, high, iterates, self._steps)
+        self._saved = matrices, low, high, iterates
+        return np.array(x.reshape(start.shape))
+
+    def backward(
+        self, upstream: Floats, start: Floats, M: Floats, *vectors: Floats
+    ) -> tuple[Floats | None, ...]:
+        (matrices, low, high, iterates), wants_M = self._saved, self._wanted[1]
+        dx = np.array(upstream, order="C").reshape(low.shape)
+        sums = np.zeros((3, *dx.shape), dx.dtype)
+        adjoints, dM = _stacked(dx, self._steps if wants_M else 1), None
+        retrace(dx, matrices, low, high, iterates, adjoints, sums)
+        if wants_M:
+            before, flat = np.empty_like(iterates), (len(dx), -1, dx.shape[-1])
+            before[:, 0] = start.reshape(dx.shape)
+            np.clip(iterates[:, :-1], low[:, None], high[:, None], out=before[:, 1:])
+            dM = (before.reshape(flat).mT @ adjoints.reshape(flat)).reshape(M.shape)
         rest = [
             np.asarray(sum_to(total.reshape(start.shape), vector.shape)) if is_wanted else None
-            for total, vector, is_wanted in zip(sums, vectors, wanted[2:], strict=True)
+            for total, vector, is_wanted in zip(sums, vectors, self._wanted[2:], strict=True)
         ]
-        return [dx.reshape(start.shape), dM, *rest]
+        return dx.reshape(start.shape), dM, *rest
 
-    return x.reshape(start.shape).copy(), pull_back
+
+def _stacked(x: Floats, count: int) -> Floats:
+    """Uninitialised, with `count` arrays like each group of x."""
+    return np.empty((len(x), count, *x.shape[1:]), x.dtype)

@@ -1,14 +1,12 @@
 """Projected gradient on a quadratic program, differentiated through its steps."""
 
 import math
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from argrad._bridge import Array, Host, Output, backend_of
-from argrad.argmin._arguments import convert, product
-from argrad.argmin._box_steps import box_steps, suits
+from argrad.argmin._arguments import convert, product, row_times
+from argrad.argmin._box_steps import box_steps, clip
 from argrad.argmin._qp import Sparse, check_shapes, qp
 from argrad.errors import check_count
 
@@ -25,10 +23,28 @@ def unrolled_qp(
     *,
     steps: int = 100,
 ) -> Array:
-    """`steps` times x = project(x - (Qx + q) / L), from project(0). Arguments are as for `qp`.
+    """Projected gradient on the program of `qp`, with the gradient of the steps themselves.
 
-    The result is feasible but not optimal, and its gradient is that of these very steps. L is a
-    bound on Q's eigenvalues. The projection is a clip, or `qp` if there are rows.
+    From project(0), it repeats x = project(x - (Qx + q) / L), where L bounds Q's eigenvalues. The
+    projection is a clip, which has derivatives of any order, or `qp` if there are rows.
+
+    Args:
+        Q: `(..., n, n)`, dense and positive semidefinite.
+        q: `(..., n)`.
+        A_ub: `(..., rows, n)`, for A_ub x <= b_ub.
+        b_ub: `(..., rows)`, or a number.
+        A_eq: `(..., rows, n)`, for A_eq x = b_eq.
+        b_eq: `(..., rows)`, or a number.
+        lower: `(..., n)`, or a number.
+        upper: `(..., n)`, or a number.
+        steps: The number of iterations.
+
+    Returns:
+        The last iterate, `(..., n)`. It is feasible, but need not be optimal.
+
+    Example:
+        >>> ag.argmin.unrolled_qp(np.eye(2), [-0.5, -2.0], lower=0, upper=1, steps=1).round(3)
+        array([0.459, 1.   ])
     """
     steps, rows = check_count("steps", steps, least=0), (A_ub, b_ub, A_eq, b_eq)
     entries = [x.values if isinstance(x, Sparse) else x for x in rows]
@@ -45,42 +61,19 @@ def unrolled_qp(
     (x,) = backend.host_call(_CHECK, "", checked, 1, (Output((n,)),))
 
     identity = xp.eye(n, dtype=x.dtype, device=getattr(x, "device", None))
-    # A clip is one operation for four, but a tie would lose half of its gradient or all of it.
-    clips = all(type(bound) in (int, float) for bound in bounds) and xp is np
 
-    def project(x: Array, low: Array, high: Array) -> Array:
-        if not is_box:
-            return backend.cast(qp(identity, -x, *rows, low, high), x.dtype)
-        return x.clip(*bounds) if clips else _clipped(x, low, high)
+    def project(x: Array) -> Array:
+        return backend.cast(qp(identity, -x, *rows, low, high), x.dtype)
 
-    def general(x: Array, M: Array, pull: Array, *box: Array) -> Array:
-        if is_box and not clips:
-            return backend.repeat(_box_step, x, steps, M, pull, *box)
-        return backend.repeat(lambda x: project(_times(x, M) + pull, *box), x, steps)
-
-    box = padded if is_box else (low, high)
-    x = project(x, *box)
+    x = clip(x, *padded) if is_box else project(x)
     Q = Q.reshape(n, n) if math.prod(Q.shape[:-2]) == 1 else _padded(Q, rank + 1)
-    L = curvature(xp, Q)
-    M, pull = _padded(identity, Q.ndim) - Q / L, _padded(q, rank) / -_padded(L[..., 0], rank)
-    if is_box and suits(x, M, steps):
-        x = backend.hasten(general, partial(box_steps, steps), (x, M, pull, *box))
+    L = lipschitz_bound(Q)
+    M, shift = _padded(identity, Q.ndim) - Q / L, _padded(q, rank) / -_padded(L[..., 0], rank)
+    if is_box:
+        x = box_steps(steps, x, M, shift, *padded)
     else:
-        x = general(x, M, pull, *box)
+        x = backend.repeat(lambda x: project(row_times(x, M) + shift), x, steps)
     return backend.cast(x, dtype)
-
-
-def _times(x: Array, M: Array) -> Array:
-    return product(x, M) if M.ndim == 2 and x.ndim > 1 else product(x[..., None, :], M)[..., 0, :]
-
-
-def _clipped(x: Array, low: Array, high: Array) -> Array:
-    xp = backend_of(x).xp
-    return xp.where(x < low, low, xp.where(x > high, high, x))
-
-
-def _box_step(x: Array, M: Array, pull: Array, low: Array, high: Array) -> Array:
-    return _clipped(_times(x, M) + pull, low, high)
 
 
 class _Check(Host):
@@ -113,9 +106,10 @@ def _padded(x: Array, rank: int) -> Array:
     return x if x.ndim == rank else x.reshape((1,) * (rank - x.ndim) + tuple(x.shape))
 
 
-def curvature(xp: Any, Q: Array) -> Array:
+def lipschitz_bound(Q: Array) -> Array:
     """The 8-norm of the eigenvalues of Q = Q': smooth, at most n ** (1 / 8) times the largest."""
     backend = backend_of(Q)
+    xp = backend.xp
     size = xp.max(abs(backend.stop_gradient(Q)), axis=(-2, -1), keepdims=True)
     is_flat = backend.cast(size == 0, size.dtype)
     size = size + is_flat

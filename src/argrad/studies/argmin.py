@@ -10,7 +10,7 @@ from argrad._console import Report
 from argrad._runtime.answers import Floats
 from argrad.argmin import qp
 from argrad.argmin.on_host import Solved
-from argrad.argmin.unrolled import curvature
+from argrad.argmin.unrolled import lipschitz_bound
 from argrad.studies._timing import timed
 
 SIZE, AT_A_BOUND = 30, 19
@@ -48,7 +48,7 @@ def implicit(Q: Floats, q: Floats) -> Floats:
 
 def unrolled(Q: Floats, q: Floats, steps: int) -> Floats:
     """The steps of `unrolled_qp`. NumPy cannot differentiate, so the Jacobian travels with x."""
-    L = curvature(np, Q).item()
+    L = lipschitz_bound(Q).item()
     shrink, push = np.eye(SIZE) - Q / L, np.eye(SIZE) / L
     x, jacobian = np.zeros(SIZE), np.zeros((SIZE, SIZE))
     for _ in range(steps):
