@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from argrad._runtime.cluster import Cluster
+from argrad._runtime.cpython_internals import is_broken, pool_size
 from argrad.errors import ArgradError, InputError, SolverError
 
 Key = TypeVar("Key")
@@ -37,7 +38,7 @@ def size_of(executor: Executor) -> int:
     """How many tasks it can run at once, for now."""
     if isinstance(executor, Cluster):
         return executor.threads()
-    return int(getattr(executor, "_max_workers", _ASSUMED_WORKERS))
+    return pool_size(executor) or _ASSUMED_WORKERS
 
 
 class Running(dict[Future[Any], Key]):
@@ -56,19 +57,16 @@ class Running(dict[Future[Any], Key]):
         with suppress(Empty):
             future = self._finished.get(timeout=_WAKING)
             return self.pop(future), future
-        if self._is_broken():  # a pool can lose a task that came just as it broke
+        if is_broken(self._executor):  # a pool can lose a task that came just as it broke
             raise BrokenExecutor("a worker ended abruptly")
         return None
-
-    def _is_broken(self) -> bool:
-        return bool(getattr(self._executor, "_broken", False))
 
     def __enter__(self) -> "Running[Key]":
         return self
 
     def __exit__(self, *_: object) -> None:
         # Python 3.11 leaves a broken pool's workers alive if it meets a cancelled future.
-        for future in () if self._is_broken() else self:
+        for future in () if is_broken(self._executor) else self:
             future.cancel()
 
 
@@ -78,7 +76,7 @@ def each(
     """Results as they come. A task is drawn only once a worker is free, so it may follow them."""
     running = Running[Key](executor)
     # A pool starts them all at once, and loky's fails to shut down if one is cancelled just then.
-    with nullcontext() if hasattr(executor, "_max_workers") else running:
+    with nullcontext() if pool_size(executor) else running:
         while True:
             for key, arguments in itertools.islice(tasks, max(size_of(executor) - len(running), 0)):
                 running.submit(key, work, *arguments)

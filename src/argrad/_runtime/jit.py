@@ -4,20 +4,34 @@ Numba's disk cache misses for a function that takes another as an argument, so a
 chosen at run time is called by its address.
 """
 
-import ctypes
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from argrad._runtime import bounds_checks  # noqa: F401  # in place before any kernel compiles
+from argrad._runtime.cpython_internals import clock_address
 from argrad._runtime.jit_cache import cached_c_function, cached_function
+from argrad._runtime.llvm import (
+    WORD,
+    Builder,
+    Context,
+    Kind,
+    Lowering,
+    Signature,
+    Value,
+    Values,
+    call,
+    items,
+    stack_slot,
+)
+from argrad._runtime.numba_internals import lean_options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy"}  # a division by zero raises nothing
+_LEAN = lean_options()
 
 
 def compiled(function: Function) -> Function:
@@ -26,25 +40,24 @@ def compiled(function: Function) -> Function:
 
 
 def reordering(function: Function) -> Function:
-    """Like `compiled`, but free to add in any order, so that a sum vectorises."""
+    """Like `compiled`, but free to reassociate sums, so that they vectorise."""
     return cast(Function, cached_function(function, nogil=True, fastmath={"reassoc"}, **_OPTIONS))
 
 
 def step(function: Function) -> Function:
     """Compile a part of a kernel that allocates nothing, and so need not count references."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, cached_function(function, **options, **_OPTIONS))
+    return cast(Function, cached_function(function, **_LEAN, **_OPTIONS))
 
 
 @compiled
-def keep_alive(memory: Any) -> None:
+def keep_alive(memory: object) -> None:
     """Numba frees an array after its last mention, whatever still points into it."""
 
 
 _c_functions: dict[Callable[..., Any], Any] = {}  # the machine code lives as long as these do
 
 
-def c_address(function: Callable[..., Any], *argument_types: Any) -> int:
+def c_address(function: Callable[..., Any], *argument_types: Kind) -> int:
     """Compile `function`, which returns an integer, for `call_address` or for a C caller."""
     if function not in _c_functions:
         c_function = cached_c_function(function, types.int64(*argument_types), **_OPTIONS)
@@ -53,68 +66,60 @@ def c_address(function: Callable[..., Any], *argument_types: Any) -> int:
 
 
 @intrinsic
-def call_address(_context: Any, address: Any, arguments: Any) -> Any:
+def call_address(_context: Context, address: Kind, arguments: Kind) -> Lowering:
     """In compiled code, call a `c_address` with a tuple of exactly its argument types."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    def generate(context: Context, builder: Builder, _: Signature, values: Values) -> Value:
         value_types = [context.get_value_type(argument) for argument in arguments]
-        function_type = ir.FunctionType(ir.IntType(64), value_types)
+        function_type = ir.FunctionType(WORD, value_types)
         function = builder.inttoptr(values[0], function_type.as_pointer())
-        unpacked = [builder.extract_value(values[1], i) for i in range(len(arguments))]
-        return builder.call(function, unpacked)
+        return builder.call(function, items(builder, values[1]))
 
     return types.int64(address, arguments), generate
 
 
 @intrinsic
-def pointer(_context: Any, address: Any) -> Any:
+def pointer(_context: Context, address: Kind) -> Lowering:
     """In compiled code, turn an address into what `numba.carray` takes."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    def generate(context: Context, builder: Builder, _: Signature, values: Values) -> Value:
         return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(address), generate
 
 
 @intrinsic
-def lowest_bit(_context: Any, bits: Any) -> Any:
-    """The place of the lowest 1 in a 64-bit number that is not 0."""
+def lowest_bit(_context: Context, bits: Kind) -> Lowering:
+    """The number of trailing zeros of a 64-bit integer that is not 0."""
     return types.int64(bits), lambda _c, builder, _s, v: builder.cttz(v[0], ir.IntType(1)(1))
 
 
 @intrinsic
-def bit_count(_context: Any, _bits: Any) -> Any:
+def bit_count(_context: Context, _bits: Kind) -> Lowering:
     return types.int64(types.int64), lambda _c, builder, _s, v: builder.ctpop(v[0])
 
 
-# The clock behind `time.perf_counter_ns`: on Windows, before Python 3.13, the monotonic one ticks
-# every 15.6 ms. It needs no GIL, and writes to its first argument.
-_CLOCK = (
-    "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounterWithInfo"
-)
-binding.add_symbol("argrad_clock", ctypes.cast(ctypes.pythonapi[_CLOCK], ctypes.c_void_p).value)
+binding.add_symbol("argrad_clock", clock_address())
 
 
-def _read_clock(builder: Any) -> Any:
-    time = cgutils.alloca_once(builder, ir.IntType(64))
-    function_type = ir.FunctionType(ir.IntType(32), [time.type, time.type])
-    clock = cgutils.get_or_insert_function(builder.module, function_type, "argrad_clock")
-    builder.call(clock, [time, time.type(None)])
+def _read_clock(builder: Builder) -> Value:
+    time = stack_slot(builder, WORD)
+    call(builder, "argrad_clock", ir.IntType(32), time, time.type(None))
     return builder.load(time)
 
 
 @intrinsic
-def now(_context: Any) -> Any:
+def now(_context: Context) -> Lowering:
     """In compiled code, `time.perf_counter_ns()`."""
     return types.int64(), lambda _context, builder, _signature, _values: _read_clock(builder)
 
 
 @intrinsic
-def is_past(_context: Any, _deadline_at: Any) -> Any:
+def is_past(_context: Context, _deadline_at: Kind) -> Lowering:
     """In compiled code, whether `now()` is past the word at an address, which others may set."""
 
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        word = builder.inttoptr(values[0], ir.IntType(64).as_pointer())
+    def generate(_context: Context, builder: Builder, _: Signature, values: Values) -> Value:
+        word = builder.inttoptr(values[0], WORD.as_pointer())
         return builder.icmp_signed(
             ">", _read_clock(builder), builder.load_atomic(word, "monotonic", 8)
         )

@@ -1,4 +1,4 @@
-"""Compiled code on disk, which may cost time and nothing else. It rests on Numba's internals.
+"""Compiled code on disk, which may cost time and nothing else.
 
 Numba's own files carry no checksum, so damage raises on every run or gets executed. And it numbers
 them through an index with no lock, so one kind of CPU can be handed the code of another. Here a
@@ -10,7 +10,6 @@ import pickle
 import re
 import sys
 import uuid
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,9 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core import caching, ccallback, serialize
+
+from argrad._runtime.llvm import Signature
+from argrad._runtime.numba_internals import Function, cfunc, dumps, njit
 
 # Numba's key leaves out the bounds checks. Kernels also read that setting as they are imported.
 _ENVIRONMENT = (
@@ -29,53 +30,24 @@ _IMPORT = re.compile(rb"^from (argrad[\w.]*) import", re.MULTILINE)
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
-def cached_function(function: Any, **options: Any) -> Any:
+def cached_function(function: Function, **options: object) -> Function:
     """`numba.njit`, with the cache."""
-    dispatcher = numba.njit(**options)(function)
-    dispatcher._cache = _cache_for(function)
-    return dispatcher
+    return njit(function, _Files, **options)
 
 
-def cached_c_function(function: Any, signature: Any, **options: Any) -> Any:
+def cached_c_function(function: Function, signature: Signature, **options: object) -> Any:
     """`numba.cfunc`, with the cache."""
-    prototype = signature.args, signature.return_type
-    c_function: Any = ccallback.CFunc(function, prototype, {}, options)
-    c_function._cache = _cache_for(function)
-    c_function.compile()
-    return c_function
-
-
-def _cache_for(function: Any) -> Any:
-    try:
-        return _Cache(function)
-    except (RuntimeError, OSError):  # there is no folder to write to, or no source to watch
-        return caching.NullCache()
-
-
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    """Whatever goes wrong in loading is a miss, and code that cannot be saved is still used."""
-
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._cache_file = _Files(Path(self.cache_path), function)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with suppress(Exception):
-            return super().load_overload(signature, context)
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(signature, result)
+    return cfunc(function, signature, _Files, **options)
 
 
 class _Files:
     """A file for each of a function's keys, which Numba makes of the signature and the CPU."""
 
-    def __init__(self, folder: Path, function: Any) -> None:
+    def __init__(self, folder: Path, function: Function) -> None:
         self._folder, self._function = folder, function
         self._source = _source_digest(function.__module__)
 
-    def load(self, key: Any) -> Any:
+    def load(self, key: object) -> object:
         path = self._path(key)
         content = memoryview(path.read_bytes())
         if content[:_DIGEST_SIZE] != self._digest(path, content[_DIGEST_SIZE:]):
@@ -83,8 +55,8 @@ class _Files:
         saved_key, code = pickle.loads(content[_DIGEST_SIZE:])
         return code if saved_key == key else None  # two types can print alike
 
-    def save(self, key: Any, code: Any) -> None:
-        path, pickled = self._path(key), serialize.dumps((key, code))
+    def save(self, key: object, code: object) -> None:
+        path, pickled = self._path(key), dumps((key, code))
         unfinished = path.with_name(f"{uuid.uuid4().hex}.tmp")
         try:
             unfinished.write_bytes(self._digest(path, pickled) + pickled)
@@ -92,7 +64,7 @@ class _Files:
         finally:
             unfinished.unlink(missing_ok=True)
 
-    def _path(self, key: Any) -> Path:
+    def _path(self, key: object) -> Path:
         """The source has no part in the name, so that new code replaces the old."""
         function = self._function
         identity = function.__module__, function.__qualname__, key

@@ -13,10 +13,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
-    infer_getattr,
     intrinsic,
     lower_builtin,
     lower_getattr_generic,
@@ -25,15 +22,28 @@ from numba.extending import (
     register_model,
     type_callable,
 )
+from numpy.typing import DTypeLike, NDArray
 
 from argrad._runtime.bounds_checks import checked, handle_of, real_address, unchecked_pointer
+from argrad._runtime.llvm import (
+    BYTES,
+    WORD,
+    Builder,
+    Context,
+    Kind,
+    Lowering,
+    Signature,
+    Value,
+    Values,
+)
+from argrad._runtime.numba_internals import type_attributes
 
 Item = TypeVar("Item", int, float)
-_WORD = ir.IntType(64)
+_NOT_VOLATILE = ir.IntType(1)(0)
 
 
 class _PointerType(types.CPointer):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Kind) -> None:
         super().__init__(dtype)
         self.name = f"{dtype}_pointer"
 
@@ -44,18 +54,18 @@ class _StructType(types.Type):  # type: ignore[misc]
 
 register_model(_PointerType)(models.PointerModel)
 register_model(_StructType)(models.OpaqueModel)
-_TYPES: dict[str, Any] = {"int": types.int64, "float": types.float64, "bool": types.boolean}
+_TYPES: dict[str, Kind] = {"int": types.int64, "float": types.float64, "bool": types.boolean}
 _DTYPES = {"float": np.float64, "bool": np.bool_}
 _FIELDS: dict[str, dict[str, str]] = {}
 
 
-def _register(cls: type, numba_type: Any) -> None:
+def _register(cls: type, numba_type: Kind) -> None:
     """In compiled code, `cls(address)` makes one."""
     _TYPES[cls.__name__] = numba_type
     type_callable(cls)(lambda _context: lambda address: numba_type)
 
     @lower_builtin(cls, types.Integer)
-    def from_address(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    def from_address(context: Context, builder: Builder, _: Signature, values: Values) -> Value:
         return unchecked_pointer(builder, values[0], context.get_value_type(numba_type))
 
 
@@ -98,6 +108,7 @@ class Struct:
     def __init_subclass__(cls) -> None:
         _FIELDS[cls.__name__] = cls._fields = inspect.get_annotations(cls)
         _register(cls, _StructType(cls.__name__))
+        _declare_fields(cls._fields)
 
     @classmethod
     def words(cls) -> int:
@@ -128,51 +139,52 @@ class Struct:
         return SimpleNamespace(**dict(zip(cls._fields, values, strict=True)))
 
 
-def read_array(address: int, count: int, dtype: Any) -> Any:
+def read_array(address: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
     return np.frombuffer(ctypes.string_at(real_address(address), 8 * int(count)), dtype)
 
 
 class Packed:
     """A structure in memory that lives as long as this object, with all that it points to."""
 
-    def __init__(self, words: Any, kept: dict[str, Any]) -> None:
+    def __init__(self, words: NDArray[np.int64], kept: dict[str, object]) -> None:
         self.address = handle_of(words)
         self.halves = (self.address % 2**32, self.address >> 32)  # for the table of a kernel
         self._memory = (words, kept)
 
 
-@infer_getattr
-class _FieldTypes(AttributeTemplate):  # type: ignore[misc]
-    key = _StructType
-
-    def generic_resolve(self, struct: Any, name: str) -> Any:
-        return _TYPES.get(_FIELDS[struct.name].get(name, ""))
+def _field_type(struct: Kind, name: str) -> Kind | None:
+    return _TYPES.get(_FIELDS[struct.name].get(name, ""))
 
 
-def _field(context: Any, builder: Any, struct: Any, value: Any, name: str) -> tuple[Any, Any]:
+def _field(
+    context: Context, builder: Builder, struct: Kind, value: Value, name: str
+) -> tuple[Value, Kind]:
     fields = _FIELDS[struct.name]
-    word = builder.gep(
-        builder.bitcast(value, _WORD.as_pointer()), [_WORD(list(fields).index(name))]
-    )
+    word = builder.gep(builder.bitcast(value, WORD.as_pointer()), [WORD(list(fields).index(name))])
     kind = _TYPES[fields[name]]
     return builder.bitcast(checked(builder, word), context.get_data_type(kind).as_pointer()), kind
 
 
 @lower_getattr_generic(_StructType)
-def _get_field(context: Any, builder: Any, struct: Any, value: Any, name: str) -> Any:
+def _get_field(context: Context, builder: Builder, struct: Kind, value: Value, name: str) -> Value:
     field, kind = _field(context, builder, struct, value, name)
     return context.unpack_value(builder, kind, field)
 
 
+_declare_fields = type_attributes(_StructType, _field_type, _get_field)
+
+
 @lower_setattr_generic(_StructType)
-def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
+def _set_field(
+    context: Context, builder: Builder, signature: Signature, values: Values, name: str
+) -> None:
     field, kind = _field(context, builder, signature.args[0], values[0], name)
     value = context.cast(builder, values[1], signature.args[1], kind)
     context.pack_value(builder, kind, value, field)
 
 
 @type_callable(operator.add)
-def _type_of_sum(_context: Any) -> Any:
+def _type_of_sum(_context: Context) -> object:
     def typer(start, items):  # type: ignore[no-untyped-def]  # Numba refuses annotations here
         return start if isinstance(start, _PointerType) else None
 
@@ -180,41 +192,45 @@ def _type_of_sum(_context: Any) -> Any:
 
 
 @lower_builtin(operator.add, _PointerType, types.Integer)
-def _skip(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+def _skip(_context: Context, builder: Builder, _: Signature, values: Values) -> Value:
     return builder.gep(values[0], [values[1]])
 
 
 @lower_builtin(operator.getitem, _PointerType, types.Integer)
-def _get_item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _get_item(context: Context, builder: Builder, signature: Signature, values: Values) -> Value:
     return builder.load(checked(builder, _skip(context, builder, signature, values)))
 
 
 @lower_builtin(operator.setitem, _PointerType, types.Integer, types.Any)
-def _set_item(context: Any, builder: Any, signature: Any, values: Any) -> None:
+def _set_item(context: Context, builder: Builder, signature: Signature, values: Values) -> None:
     builder.store(values[2], checked(builder, _skip(context, builder, signature, values)))
 
 
 @intrinsic
-def address_of(_context: Any, thing: Any) -> Any:
+def address_of(_context: Context, thing: Kind) -> Lowering:
     """Of a pointer or a structure."""
-    return types.int64(thing), lambda _c, builder, _s, v: builder.ptrtoint(v[0], _WORD)
+    return types.int64(thing), lambda _c, builder, _s, v: builder.ptrtoint(v[0], WORD)
 
 
 @intrinsic
-def copy(_context: Any, target: Any, _source: Any, _count: Any) -> Any:
+def copy(_context: Context, target: Kind, _source: Kind, _count: Kind) -> Lowering:
     """Copy items between two places that may overlap."""
 
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        size = builder.mul(values[2], _WORD(8))
-        cgutils.raw_memmove(builder, *(checked(builder, x, size) for x in values[:2]), size, 1)
+    def generate(_context: Context, builder: Builder, _: Signature, values: Values) -> None:
+        size = builder.mul(values[2], WORD(8))
+        ends = (builder.bitcast(checked(builder, x, size), BYTES) for x in values[:2])
+        memmove = builder.module.declare_intrinsic("llvm.memmove", [BYTES, BYTES, WORD])
+        builder.call(memmove, [*ends, size, _NOT_VOLATILE])
 
     return types.void(target, target, types.int64), generate
 
 
 @intrinsic
-def clear(_context: Any, target: Any, _count: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        size = builder.mul(values[1], _WORD(8))
-        cgutils.memset(builder, checked(builder, values[0], size), size, 0)
+def clear(_context: Context, target: Kind, _count: Kind) -> Lowering:
+    def generate(_context: Context, builder: Builder, _: Signature, values: Values) -> None:
+        size = builder.mul(values[1], WORD(8))
+        start = builder.bitcast(checked(builder, values[0], size), BYTES)
+        memset = builder.module.declare_intrinsic("llvm.memset", [BYTES, WORD])
+        builder.call(memset, [start, ir.IntType(8)(0), size, _NOT_VOLATILE])
 
     return types.void(target, types.int64), generate

@@ -1,4 +1,4 @@
-"""Products of vectors, and of matrices whose rows are padded to whole blocks.
+"""Products of vectors, and of matrices whose rows are padded to whole SIMD vectors (blocks).
 
 These are too small for BLAS or for LLVM's loops, so the sums are kept in registers by hand.
 """

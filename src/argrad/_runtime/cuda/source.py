@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 from numba import config, cuda
-from numba.core.dispatcher import Dispatcher
 from numba.cuda import libdevice
 from numba.cuda.np.numpy_support import carray
+from numba.extending import is_jitted
 
 from argrad._runtime.cuda.batch import MOST_WORDS, WARP
 from argrad._runtime.jit import pointer
@@ -42,11 +42,11 @@ _STAND_INS: dict[str, Any] = {
     "max": lambda x, y: y if y > x else x,
     "_rounded_product": lambda x, y: libdevice.dmul_rn(x, y),
     "is_past": lambda _: False,  # a device gets no instance that runs for long
-    # An octet becomes one number: the threads of a warp are the lanes.
+    # A SIMD vector becomes one number: the threads of a warp are the lanes.
     "BLOCK": 1,
     "Reals": _reals,
-    "spread": lambda x: x,
-    "lesser": lambda x, y: x if x < y else y,
+    "broadcast": lambda x: x,
+    "minimum": lambda x, y: x if x < y else y,
     "least": lambda x: x,
     "if_below": lambda x, y, value: value if x < y else 0.0,
     "load": lambda vector, at: vector[at],
@@ -69,7 +69,7 @@ def rebound(function: Callable[..., Any], **own: Any) -> Any:
         if name in _STAND_INS:
             value = _STAND_INS[name]
             names[name] = for_device(value) if type(value) is FunctionType else value
-        elif isinstance(names.get(name), Dispatcher):
+        elif is_jitted(names.get(name)):
             names[name] = for_device(names[name].py_func)
     return FunctionType(function.__code__, names)
 
