@@ -14,6 +14,7 @@ from argrad.errors import InputError, check_count
 from argrad.problems import Problem
 from argrad.problems.base import check_problem, frozen_copy
 from argrad.problems.call import for_rows
+from argrad.problems.columns import by_name
 from argrad.problems.minimizer import Minimizer
 from argrad.problems.precision import FLOAT32_INTEGERS, holds, lost_in
 
@@ -38,7 +39,8 @@ class DecisionDataset:
         **data: Any,
     ) -> None:
         check_problem(problem)
-        features, costs = frozen_copy(features, dtype=None), frozen_copy(costs)
+        operands, data, _ = by_name(problem, {"costs": costs}, data)
+        features, costs = frozen_copy(features, dtype=None), frozen_copy(operands["costs"])
         if data and costs.shape == problem.shape:
             costs = np.broadcast_to(costs, features.shape[:1] + problem.shape)
         if costs.shape[1:] != problem.shape or features.shape[:1] != costs.shape[:1]:

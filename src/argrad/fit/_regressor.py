@@ -24,6 +24,7 @@ from argrad.fit._rows import Rows, checked_features, checked_rows
 from argrad.fit._search import Trial
 from argrad.problems import Problem
 from argrad.problems.base import check_problem
+from argrad.problems.columns import as_fitted, like_fitted, names_of
 from argrad.problems.wrappers.wrapper import innermost
 
 __all__ = ["Comparison", "DecisionRegressor", "Trial", "load"]
@@ -108,11 +109,12 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         names, (chosen,) = _column_names(X), (trial.name for trial in trials if trial.chosen)
         facts = {"summary": chosen + _details(model), "trials": trials, "metadata": {}}
         facts |= {"shape": x.shape[1:], "columns": names, "data": sorted(data)}
+        facts["targets"] = names_of(solutions if y is None else y)
         return self._settle({CHOSEN: model} | baselines, _report.fingerprints(rows), facts)
 
     def _settle(self, models: dict[str, Model], seen: dict[str, Any], facts: Any) -> Self:
         self._models, self._seen, self._shape = models, seen, tuple(facts["shape"])
-        self._data_names = list(facts["data"])
+        self._data_names, self._targets = list(facts["data"]), facts.get("targets")
         self.n_features_in_: int = self._shape[-1]
         self.summary_: str = str(facts["summary"])
         self.trials_: list[Trial] = [Trial(*trial) for trial in facts["trials"]]
@@ -122,15 +124,16 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(facts["columns"], object)
         return self
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any) -> Any:
         """The costs to decide on. A model trained through the solver may bend them for that."""
         x = self._features(X)
-        return self._models[CHOSEN].predict(x).reshape(len(x), *self.problem.shape)
+        pred = self._models[CHOSEN].predict(x).reshape(len(x), *self.problem.shape)
+        return like_fitted(self.problem, pred, self._targets, X)
 
-    def decide(self, X: Any, **data: Any) -> Floats:
+    def decide(self, X: Any, **data: Any) -> Any:
         """The best decision for each instance's predicted costs."""
         pred = self.predict(X)
-        return np.asarray(self.problem.decide(pred, **self._data(data)))
+        return self.problem.decide(pred, **self._data(data))
 
     def score(
         self,
@@ -162,7 +165,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         settings = {name: value for name, value in settings.items() if value is not None}
         facts: dict[str, Any] = {"metadata": self.metadata_, "settings": settings}
         facts |= {"summary": self.summary_, "trials": self.trials_, "shape": self._shape}
-        facts |= {"columns": self._columns, "data": self._data_names}
+        facts |= {"columns": self._columns, "data": self._data_names, "targets": self._targets}
         _stored.write(path, _stored.Stored(self.problem, self._models, self._seen, facts))
 
     def get_metadata_routing(self) -> Any:
@@ -208,10 +211,12 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"fit was given {missing[0]}=, so pass that here too. Under scikit-learn's model "
                 "selection, call sklearn.set_config(enable_metadata_routing=True)."
             )
-        return {name: np.asarray(value) for name, value in data.items()}
+        return {name: x if names_of(x) else np.asarray(x) for name, x in data.items()}
 
     def _rows(self, X: Any, y: Any, solutions: Any, weights: Any, data: dict[str, Any]) -> Rows:
         x = self._features(X)
+        y = as_fitted(self.problem, "y", y, self._targets)
+        solutions = as_fitted(self.problem, "solutions", solutions, self._targets)
         return checked_rows(self.problem, x, y, solutions, weights, self._data(data))
 
 

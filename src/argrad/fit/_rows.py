@@ -14,6 +14,7 @@ from argrad.data.labels import resumable
 from argrad.errors import InputError, index_at
 from argrad.problems import Problem
 from argrad.problems.call import for_rows
+from argrad.problems.columns import by_name
 from argrad.problems.labels import check_for
 
 
@@ -110,7 +111,8 @@ def checked_rows(
     if not len(x):
         raise InputError("X has no rows. Pass at least one instance.")
     name = "solutions" if costs is None else "y"
-    labels = _numbers(name, solutions if costs is None else costs).astype(np.float64, copy=False)
+    given, data, _ = by_name(problem, {name: solutions if costs is None else costs}, data)
+    labels = _numbers(name, given[name]).astype(np.float64, copy=False)
     if labels.shape not in ((len(x), *problem.shape), (len(x), problem._size)):
         raise InputError(
             f"{name} has shape {labels.shape}, but X has {len(x)} instances of a problem of shape "

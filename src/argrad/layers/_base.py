@@ -34,7 +34,7 @@ class Layer(Method):
         found = rule.forward(x, *constants)
 
         def pullback(upstream: Any) -> Array:
-            named = {"pred": x, "the gradient": upstream}
+            named = {"pred": call.labelled(x), "the gradient": upstream}
             d = backend.cast(prepare(self.problem, named, on_failure, {}).operands[1], x.dtype)
             gradient = rule.backward(backend.stop_gradient(d), found[-1], x, *constants)
             return call.gradient(gradient, pred)

@@ -12,6 +12,7 @@ from argrad.layers.sampling import like_samples, score_gradient
 from argrad.losses._base import Loss
 from argrad.problems import CVRP, Knapsack, Portfolio, Problem
 from argrad.problems.call import Call, prepare
+from argrad.problems.columns import by_name
 from argrad.problems.minimizer import Agent, Minimizer, parse_request, with_axis
 from argrad.problems.wrappers.wrapper import innermost
 
@@ -58,9 +59,10 @@ class ScoreFunction(Loss):
             return super()._prepare(operands, on_failure, data)
         if name not in data:
             raise InputError(f"Pass the true {name} too: loss(pred, costs, {name}=...).")
+        operands = operands | by_name(self.problem, dict(list(operands.items())[1:]), {})[0]
         backend, (pred, *given), _ = unify(tuple(operands.values()), tuple(data.values()))
         named = {key: constant(key, x) for key, x in zip(list(operands)[1:], given, strict=True)}
-        _, _, labels, solve = prepare(self.problem, named, on_failure, data)
+        _, _, labels, solve, _ = prepare(self.problem, named, on_failure, data)
         shape = tuple(solve.data[list(data).index(name)].shape)
         if tuple(pred.shape) != shape:
             raise InputError(

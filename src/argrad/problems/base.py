@@ -89,12 +89,12 @@ class Problem(Host):
         """
         if on_failure == "raise" and (w := self._directly(costs, data)) is not None:
             return w
-        _, _, (costs,), solve = call = prepare(self, {"costs": costs}, on_failure, data)
+        _, _, (costs,), solve, _ = call = prepare(self, {"costs": costs}, on_failure, data)
         return call.decision(solve(solve.signed(costs)))
 
     def solve_info(self, costs: Any, **data: Any) -> SolveInfo:
         """Like `solve`, with the objective, status and gap of each row. Never raises for a row."""
-        backend, _, operands, solve = call = prepare(self, {"costs": costs}, "raise", data)
+        backend, _, operands, solve, _ = call = prepare(self, {"costs": costs}, "raise", data)
 
         def info(costs: Array, *data: Array) -> tuple[Array, ...]:
             outputs = (Output(self.shape), Output(integer=True), Output())
@@ -106,15 +106,15 @@ class Problem(Host):
         if not is_fixed(operands[0]):  # the optimum's gradient is the solution (Danskin)
             slope = backend.xp.where(backend.xp.isnan(w), 0.0, w)
             objectives = backend.through(objectives, solve.dot(operands[0], slope))
-        w, cast = call.decision(w), backend.cast
-        return SolveInfo(w, cast(objectives, w.dtype), status, cast(gap, w.dtype))
+        w, cast = call._replace(labels=None).decision(w), backend.cast
+        return SolveInfo(call.labelled(w), cast(objectives, w.dtype), status, cast(gap, w.dtype))
 
     def decide(self, pred: Any, *, on_failure: str = "raise", **data: Any) -> Array:
         """The decisions for predicted costs: `solve`, after lifting them to `cost_floor`."""
         is_usual = on_failure == "raise" and self.cost_floor is None
         if is_usual and (w := self._directly(pred, data)) is not None:
             return w
-        _, _, (pred,), solve = call = prepare(self, {"pred": pred}, on_failure, data)
+        _, _, (pred,), solve, _ = call = prepare(self, {"pred": pred}, on_failure, data)
         return call.decision(solve(solve.lift(solve.signed(pred))))
 
     # What a kind of problem fills in.

@@ -9,6 +9,7 @@ import numpy as np
 from argrad._bridge import Array, Output, backend_of, constant, namespace, unify
 from argrad._bridge.shapes import Shape, joint_batch
 from argrad.errors import InputError, check_choice
+from argrad.problems.columns import Labels, by_name, is_table
 from argrad.problems.minimizer import Minimizer
 from argrad.problems.precision import FLOAT32_INTEGERS, holds, name_of
 
@@ -23,16 +24,21 @@ class Call(NamedTuple):
     dtype: Any  # of the results
     operands: tuple[Array, ...]  # all float32, or all float64
     solve: Minimizer
+    labels: Labels | None = None  # if the first operand was a table, matched to the problem's names
+
+    def labelled(self, x: Array) -> Array:
+        """A result with an entry for each variable, as a table if the caller passed one."""
+        return x if self.labels is None or self.backend.xp is not np else self.labels.on(x)
 
     def decision(self, w: Array) -> Array:
         """Solutions in the dtype of the results, unless the bounds ask for a wider one."""
         problem = self.solve.problem
         if w.dtype == self.dtype or not holds(self.dtype, self.solve.largest()):
-            return w
+            return self.labelled(w)
         if not problem._has_known_bounds:
             (zeros,) = self.solve.ask(name_of(self.dtype), w, (Output(),))
             w = w + zeros[(..., *[None] * len(problem.shape))]  # or a compiler drops the call
-        return self.backend.cast(w, self.dtype)
+        return self.labelled(self.backend.cast(w, self.dtype))
 
     def gradient(self, d: Array, pred: Any) -> Array:
         """For `pred` as it was given: rows that shared it add up."""
@@ -42,7 +48,7 @@ class Call(NamedTuple):
         ):
             padded = (1,) * (d.ndim - len(shape)) + shape
             d = d.sum(tuple([axis for axis, side in enumerate(padded) if side == 1])).reshape(shape)
-        return self.backend.cast(d, self.dtype)
+        return self.labelled(self.backend.cast(d, self.dtype))
 
 
 def prepare(
@@ -59,6 +65,10 @@ def prepare(
         given = (backend := backend_of(x)).aligned(given, x.ndim - len(problem.shape))
         return Call(backend, x.dtype, given, Minimizer(problem, "raise", ""))
     check_choice("on_failure", on_failure, ("raise", "nan", "incumbent"))
+    labels = None
+    if any(map(is_table, (*given, *data.values()))):
+        matched, data, labels = by_name(problem, dict(zip(names, given, strict=True)), data)
+        given = tuple(matched.values())
     held = tuple([constant(name, value, DATA_HINT) for name, value in data.items()])
     backend, arrays, data_arrays = unify(given, held)
     rank, first = len(problem.shape), tuple(arrays[0].shape)
@@ -90,12 +100,12 @@ def prepare(
         common = backend.widest(wide[0])
     ready: Any = [_broadcast(backend.cast(x, common), batch + problem.shape) for x in wide]
     ready = backend.aligned((*ready, *batched), len(batch))[: len(ready)]
-    return Call(backend, backend.float_dtype(arrays[0]), ready, solve)
+    return Call(backend, backend.float_dtype(arrays[0]), ready, solve, labels)
 
 
 def for_rows(problem: Problem, name: str, x: Array, data: dict[str, Any]) -> Minimizer:
     """For the instances of a dataset, to which the data must not add any."""
-    _, _, (broadcast,), solve = prepare(problem, {name: x}, "raise", data)
+    _, _, (broadcast,), solve, _ = prepare(problem, {name: x}, "raise", data)
     if broadcast.shape != x.shape:
         raise InputError(
             f"{name} has {len(x)} row, but the per-instance data has {len(broadcast)}. Pass a row "

@@ -40,6 +40,11 @@ class Partial(Problem):
             _largest=max(whole._largest, FLOAT32_INTEGERS),
         )
 
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        names = self.whole.names
+        return names and (*[names[place] for place in self.index], "other costs")[: self._size]
+
     def whole_costs(self, costs: Floats, sign: float = 1.0) -> Floats:
         """A cost for each variable of `whole`, from a flat batch."""
         full: Floats = sign * abs(costs[:, -1:]) * self._kept

@@ -12,6 +12,7 @@ from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.errors import InputError, check_count
 from argrad.problems.base import Problem, frozen_copy
 from argrad.problems.call import prepare
+from argrad.problems.columns import in_order
 from argrad.problems.labels import check_for
 from argrad.problems.minimizer import RIVAL, UNMOVED, Request
 from argrad.problems.wrappers.seen import Seen, tags_of
@@ -52,6 +53,7 @@ class SolutionPool(Wrapper):
         self._wrap(problem, share=float(share), _is_pooled=bool(share), _lock=threading.Lock())
         self.__setstate__(_State(Seen(self._size + self._has_fixed), rng))
         if solutions is not None:
+            solutions = in_order(problem, "solutions", solutions)
             call = prepare(problem, {"solutions": frozen_copy(solutions)}, "raise", {})
             given = problem._checked(call.solve, call.operands[0], check_for(solutions))
             flat = self._extended(given.reshape(-1, self._size), {})
