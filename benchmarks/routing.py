@@ -37,11 +37,11 @@ class Peer:
             env_name=design.problem,
             use_graph_context=not self.is_pomo,
         )
-        self.rival = copy.deepcopy(self.policy).eval()
+        self.baseline = copy.deepcopy(self.policy).eval()
         self.optimizer = torch.optim.Adam(self.policy.parameters(), 1e-4, fused=True)
         self.views = StateAugmentation(8, "dihedral8")
 
-    def walk(self, policy, state, how, is_half):
+    def roll_out(self, policy, state, how, is_half):
         options = {"decode_type": how}
         if self.is_pomo:
             options = {"decode_type": f"multistart_{how}", "num_starts": self.design.size}
@@ -52,14 +52,14 @@ class Peer:
         self.optimizer.zero_grad()
         for _ in range(parts):
             state = self.env.reset(batch_size=[count // parts])
-            out = self.walk(self.policy.train(), state.clone(), "sampling", is_half)
+            out = self.roll_out(self.policy.train(), state.clone(), "sampling", is_half)
             reward, log_chance = out["reward"], out["log_likelihood"]
             if self.is_pomo:
                 reward, log_chance = (unbatchify(x, self.design.size) for x in (reward, log_chance))
                 bar = reward.mean(1, keepdim=True)
             else:
                 with torch.no_grad():
-                    bar = self.walk(self.rival, state, "greedy", is_half)["reward"]
+                    bar = self.roll_out(self.baseline, state, "greedy", is_half)["reward"]
             ((bar - reward) * log_chance).mean().backward()
         torch.nn.utils.clip_grad_norm_(self.policy.parameters(), 1)
         self.optimizer.step()
@@ -68,7 +68,9 @@ class Peer:
     def decode(self, count, is_half, parts):
         for _ in range(parts):
             state = self.env.reset(batch_size=[count // parts])
-            self.walk(self.rival, self.views(state) if self.is_pomo else state, "greedy", is_half)
+            self.roll_out(
+                self.baseline, self.views(state) if self.is_pomo else state, "greedy", is_half
+            )
 
 
 def race(design, job, count):

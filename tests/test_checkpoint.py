@@ -231,7 +231,8 @@ def test_a_comparison_runs_only_the_instances_that_it_lacks(monkeypatch):
 
 LEARNING = """
 import argrad as ag
-from argrad.guide import _settings, _workers
+from argrad.guide import _workers
+from argrad.guide.plugins import settings as _settings
 
 def lean(*arguments, model=_workers._model):  # so that small instances branch
     _settings.attach(_settings.part_of(_settings.LEAN), found := model(*arguments), None)
@@ -267,7 +268,7 @@ def test_learning_that_is_killed_collects_no_sample_twice(monkeypatch):
         "argrad.guide.plugins.branching.train",
         lambda x, rng, _: trained.append(x) or train(x, rng, 0.1),
     )
-    monkeypatch.setattr("argrad.guide._race._PASSES", 1)
+    monkeypatch.setattr("argrad.guide._halving._PASSES", 1)
     exec(LEARNING, {"executor": None, "patch": monkeypatch.setattr})
     assert [turn for work, turn in workers.calls if work == "record"] == [4, 5, 6, 7, 8]
     workers.calls.clear()

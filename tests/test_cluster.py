@@ -150,7 +150,7 @@ def test_tasks_grow_by_the_measured_time_and_reach_every_worker(cluster):
 def test_the_problem_travels_once_to_each_worker_even_a_late_one(spare, monkeypatch):
     counting = "\n".join(
         [
-            "from argrad.problems import _worker as w",
+            "from argrad.problems.wrappers import worker as w",
             "w.fetched, fetch = [], w.shared",
             "w.shared = lambda key: w.fetched.append(key) or fetch(key)",
         ]
@@ -162,7 +162,7 @@ def test_the_problem_travels_once_to_each_worker_even_a_late_one(spare, monkeypa
     def solve_one(_):
         time.sleep(0.02 * ballast[0])
         threads.add(threading.get_ident())
-        return [os.getpid(), len(ag.problems._worker.fetched), len(threads)]
+        return [os.getpid(), len(ag.problems.wrappers.worker.fetched), len(threads)]
 
     first, problem, reports = spare.add(prelude=counting), spare.parallel(Oracle(solve_one, 3)), []
     for count in (1, 2, 3):

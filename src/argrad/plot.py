@@ -1,11 +1,16 @@
 """Figures, through Matplotlib."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from argrad._runtime.files import PathLike, check_writable, replacing
 from argrad.errors import InputError, check_choice, require
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 __all__ = ["save"]
 
@@ -17,8 +22,16 @@ def check(path: PathLike, *inputs: PathLike) -> None:
     check_writable(path, *inputs)
 
 
-def save(draw: Callable[[Any], None], path: PathLike) -> None:
-    """Write what `draw` puts on a new Matplotlib figure, in the format that the suffix names."""
+def save(draw: Callable[[Figure], None], path: PathLike) -> None:
+    """Write a figure atomically.
+
+    Args:
+        draw: Fills a new Matplotlib figure, as the `draw` of a report does.
+        path: Its suffix names the format, such as .png, .svg or .pdf.
+
+    Example:
+        >>> ag.plot.save(lambda figure: figure.subplots().plot([1, 4, 9]), "squares.svg")
+    """
     figure = require("matplotlib.figure", "plot").Figure((10, 4), dpi=120, layout="constrained")
     draw(figure)
     with replacing(path) as unfinished:

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import argrad as ag
 from argrad.cli import app
-from argrad.guide import Comparison, Policy, Result, _race, _tuning, to_scip
+from argrad.guide import Comparison, Policy, Result, _halving, _tuning, to_scip
 from argrad.guide.plugins.part import Part
 from argrad.guide.plugins.settings import LEAN, part_of
 
@@ -41,28 +41,28 @@ def solver(monkeypatch, module, seconds_of, **faults):
     return rng.lognormal(0, 1, 12)
 
 
-def race(monkeypatch, times, **faults):
-    sizes = solver(monkeypatch, _race, lambda part: times[part.label], **faults)
+def halving(monkeypatch, times, **faults):
+    sizes = solver(monkeypatch, _halving, lambda part: times[part.label], **faults)
     policies = [Policy().with_part("settings", Part(name, {}, {})) for name in times]
-    return _race.race(InProcess(), policies, sizes, math.inf)
+    return _halving.successive_halving(InProcess(), policies, sizes, math.inf)
 
 
-def test_the_race_finds_the_quickest_and_measures_its_gain(monkeypatch):
-    outcome = race(monkeypatch, {"a": 1.0, "b": 30.0, "c": 0.6, "d": 0.8, "holder": 1.0})
-    assert (outcome.winner, outcome.pays, outcome.nodes) == (2, True, 7)
+def test_successive_halving_finds_the_quickest_and_measures_its_gain(monkeypatch):
+    outcome = halving(monkeypatch, {"a": 1.0, "b": 30.0, "c": 0.6, "d": 0.8, "incumbent": 1.0})
+    assert (outcome.winner, outcome.is_faster, outcome.nodes) == (2, True, 7)
     assert outcome.speedup.low < 1 / 0.6 < outcome.speedup.high
 
 
 def test_a_slower_a_wrong_or_a_failing_challenger_does_not_pay(monkeypatch):
-    assert not race(monkeypatch, {"a": 1.1, "holder": 1.0}).pays
+    assert not halving(monkeypatch, {"a": 1.1, "incumbent": 1.0}).is_faster
     for fault, words in (({"objective": 6.0}, "optimum"), ({"failures": {"x": "why"}}, "why")):
-        outcome = race(monkeypatch, {"a": 0.5, "holder": 1.0}, a=fault)
-        assert not outcome.pays
+        outcome = halving(monkeypatch, {"a": 0.5, "incumbent": 1.0}, a=fault)
+        assert not outcome.is_faster
         assert words in outcome.fault
-        assert race(monkeypatch, {"a": 0.3, "b": 0.6, "holder": 1.0}, a=fault).winner == 1
+        assert halving(monkeypatch, {"a": 0.3, "b": 0.6, "incumbent": 1.0}, a=fault).winner == 1
 
 
-def test_the_search_takes_apart_the_knobs_even_against_its_prior(monkeypatch):
+def test_the_search_separates_the_effects_even_against_its_prior(monkeypatch):
     truth = {("cuts", "off"): 3.0, ("cuts", "few"): 0.6, ("pricing", "devex"): 0.6}
     truth |= {("child", "up"): 1.5, ("conflicts", "off"): 0.7}
     sizes = solver(

@@ -18,7 +18,7 @@ from argrad.guide._model import to_scip
 from argrad.guide._policy import Policy, load
 from argrad.guide.families import generate
 from argrad.guide.plugins import graph, graph_network, heuristic
-from argrad.guide.plugins.flips import flip_search
+from argrad.guide.plugins.flip_search import flip_search
 from argrad.guide.plugins.part import FallbackWarning, module_of
 from argrad.guide.plugins.ranker import as_weights, scores_of
 from argrad.problems import MILP

@@ -17,7 +17,7 @@ import argrad as ag
 from argrad.guide import Policy, to_scip
 from argrad.guide._solve import solve_on_highs
 from argrad.guide.plugins.part import KINDS
-from argrad.guide.plugins.settings import KNOBS, LEAN, part_of
+from argrad.guide.plugins.settings import LEAN, PARAMETERS, part_of
 
 STORED = Path(__file__).with_name("version-1.policy")  # never remade: every release must open it
 inf = np.inf
@@ -25,20 +25,24 @@ inf = np.inf
 
 def test_no_setting_touches_a_tolerance_a_gap_or_a_check():
     defaults = pyscipopt.Model().getParams()
-    for knob, choices in KNOBS.items():
+    for parameter, choices in PARAMETERS.items():
         for choice in choices:
-            Policy().with_part("settings", part_of({knob: choice})).attach(
+            Policy().with_part("settings", part_of({parameter: choice})).attach(
                 model := pyscipopt.Model()
             )
             changed = [name for name, x in model.getParams().items() if x != defaults[name]]
-            assert changed, (knob, choice)
+            assert changed, (parameter, choice)
             assert not [x for x in changed if re.search("^numerics|^limits|tol|check", x)]
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_any_settings_give_the_optimum(seed):
     rng = np.random.default_rng(seed)
-    choices = {knob: rng.choice(list(own)) for knob, own in KNOBS.items() if rng.random() < 0.7}
+    choices = {
+        parameter: rng.choice(list(own))
+        for parameter, own in PARAMETERS.items()
+        if rng.random() < 0.7
+    }
     family, size = [("facility-location", (6, 12)), ("independent-set", (40, 3))][seed % 2]
     (problem,) = ag.guide.generate(family, 1, seed, size)
     result = ag.guide.solve(problem, Policy().with_part("settings", part_of(choices)))

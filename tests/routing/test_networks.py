@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import argrad as ag
 from argrad.routing import Design, Router, generate
 from argrad.routing._neural import networks
-from argrad.routing._neural.decoding import _draw, walk
-from argrad.routing._neural.environments import Nodes, set_out
+from argrad.routing._neural.decoding import _sample, roll_out
+from argrad.routing._neural.environments import Nodes, start_rollouts
 from argrad.routing._neural.networks import new_network
 from argrad.routing.instances import gather
 
@@ -53,16 +53,16 @@ def test_scores_are_those_of_the_attention_model_as_published(monkeypatch, probl
     x = x + layer.combine(attend(*layer.project(layer.before_attention(x)).chunk(3, -1)))
     x = network.norm(x + layer.narrow(layer.widen(layer.before_hidden(x)).relu()))
     queries, keys, values, targets = network.project(x).chunk(4, -1)
-    walkers, rows = set_out(nodes, 3, 3), torch.arange(2)[:, None]
-    scores = network.scorer(network.encode(nodes), walkers)
-    while walkers.has_choice():
-        query = queries[rows, walkers.current] + network.home(x[rows, walkers.home])
+    rollouts, rows = start_rollouts(nodes, 3, 3), torch.arange(2)[:, None]
+    scores = network.scorer(network.encode(nodes), rollouts)
+    while rollouts.has_choice():
+        query = queries[rows, rollouts.current] + network.home(x[rows, rollouts.home])
         query += network.whole(x.mean(1, keepdim=True))
         if problem == "cvrp":
-            query += walkers.room[..., None] * network.room
-        expected = attend(query, keys, values, walkers.penalty[:, None]) @ targets.mT / 8**0.5
+            query += rollouts.room[..., None] * network.room
+        expected = attend(query, keys, values, rollouts.penalty[:, None]) @ targets.mT / 8**0.5
         torch.testing.assert_close(scores(), expected, rtol=1e-4, atol=1e-5)
-        walkers.move((expected + walkers.penalty).argmax(-1))
+        rollouts.move((expected + rollouts.penalty).argmax(-1))
 
 
 @pytest.mark.parametrize(("problem", "method"), KINDS)
@@ -74,7 +74,9 @@ def test_each_feasible_route_is_drawn_as_often_as_its_likelihood_says(problem, m
     for weight in network.parameters():
         weight *= 0.5  # so that no route is too rare to be seen
     rng = torch.Generator().manual_seed(0)
-    orders, log_chance = walk(network, network.encode(nodes), set_out(nodes, 20000, 1), rng)
+    orders, log_chance = roll_out(
+        network, network.encode(nodes), start_rollouts(nodes, 20000, 1), rng
+    )
     _, first, counts = np.unique(orders[0], axis=0, return_index=True, return_counts=True)
     # Three customers go alone in 6 orders; or 1 shares with either other, in 2 x 2 orders.
     assert len(counts) == (6 if problem == "tsp" else 6 + 2 * 4)
@@ -87,7 +89,7 @@ def test_a_barred_node_is_never_drawn_whatever_the_random_number(monkeypatch):
     p = torch.tensor([[[0, 0.3, 0, 0.6999999, 0]]])
     for mark, node in [(0.0, 1), (0.5, 3), (1 - 2**-24, 3)]:
         monkeypatch.setattr(torch, "rand", lambda *shape, mark=mark, **_: torch.full(shape, mark))
-        assert _draw(p, None).item() == node
+        assert _sample(p, None).item() == node
 
 
 @pytest.mark.parametrize(("problem", "method"), KINDS)

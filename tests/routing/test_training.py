@@ -78,14 +78,14 @@ def test_the_rival_gives_way_only_to_a_better_network():
     good, instances = load("tsp20-attention"), generate("tsp", 20, 50)
     for network, rival in [(good.network, None), (None, good.network)]:
         learner = Learner(good.design, network or new_network(good.design, 0))
-        learner.rival.load_state_dict((rival or new_network(good.design, 0)).state_dict())
-        learner.challenge(instances)
-        assert same_weights(good, replace(good, network=learner.rival))
+        learner.baseline.load_state_dict((rival or new_network(good.design, 0)).state_dict())
+        learner.update_baseline(instances)
+        assert same_weights(good, replace(good, network=learner.baseline))
 
 
 @pytest.mark.parametrize("method", ["pomo", "attention"])
 def test_resuming_gives_the_weights_of_an_unbroken_run(monkeypatch, tmp_path, method):
-    monkeypatch.setattr(training, "_CHALLENGE_EVERY", 2)
+    monkeypatch.setattr(training, "_BASELINE_EVERY", 2)
     monkeypatch.setattr(training, "_CURVE_POINTS", 1)
     design, path = replace(TINY, method=method), tmp_path / "router"
     options = {"steps": 8, "batch": 16, "rate": 0.2}
@@ -116,7 +116,7 @@ def test_the_command_goes_on_after_a_kill(tmp_path):
 def test_parts_on_threads_give_the_routes_and_the_gradient_of_one_thread(monkeypatch):
     router, instances = load("tsp20-attention"), generate("tsp", 20, 200)
     monkeypatch.setattr(networks, "_HAS_BFLOAT16", False)
-    monkeypatch.setattr(decoding, "_draw", lambda p, _: p.argmax(-1))
+    monkeypatch.setattr(decoding, "_sample", lambda p, _: p.argmax(-1))
     found = []
     try:
         for threads in (1, 3):

@@ -1,5 +1,7 @@
 """A table's cells as text, numbers or dates, however people spell them. Nothing is guessed."""
 
+from __future__ import annotations
+
 import difflib
 import re
 import unicodedata
@@ -7,18 +9,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Number
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from argrad._runtime.answers import Floats, Integers
 from argrad._tables import periods
 from argrad._tables.text import Dialect
 from argrad.errors import InputError, require
 
+if TYPE_CHECKING:
+    from pandas import Series
+
 pd = require("pandas", "tables")
 
-_GROUP = " '\u00a0\u202f\u2019"  # besides the other mark, what may part thousands
+_GROUP = " '\u00a0\u202f\u2019"  # besides the other mark, what may separate thousands
 # For \d, pandas matches in Python and not in Arrow: far slower, and with other scripts' digits.
 _NUMBER = {
     mark: rf"[-+]?(([0-9]+|[1-9][0-9]{{0,2}}([{other}{_GROUP}][0-9]{{2,3}})*"
@@ -61,7 +67,7 @@ def pattern(name: str, star: str = "(.+)") -> re.Pattern[str]:
     return re.compile(star.join(map(re.escape, name.strip().split("*"))), re.IGNORECASE)
 
 
-def listing(names: Iterable[Any], most: int = 12) -> str:
+def listing(names: Iterable[object], most: int = 12) -> str:
     every = list(names)
     more = f" and {len(every) - most:,} more" if len(every) > most else ""
     return ", ".join(map(repr, every[:most])) + more
@@ -74,7 +80,7 @@ def unknown(name: str, known: Iterable[str]) -> str:
     return f"Did you mean {near[0]!r}?" if near else f"There are: {listing(known)}."
 
 
-def as_text(cells: Any) -> Any:
+def as_text(cells: Series) -> Series:
     """The same text for the same value, whichever format held it."""
     if isinstance(cells.dtype, pd.StringDtype):
         return cells.fillna("")
@@ -82,7 +88,7 @@ def as_text(cells: Any) -> Any:
     return pd.Series(pd.array([*map(spell, distinct), ""], dtype="str")[codes])
 
 
-def spell(value: Any) -> str:
+def spell(value: object) -> str:
     if isinstance(value, float | np.floating):
         return str(value).removesuffix(".0")
     return str(value).removesuffix(" 00:00:00") if hasattr(value, "year") else str(value)
@@ -93,7 +99,7 @@ class Table:
     """`cells` has a Series for each heading, and `rows` their numbers as an editor shows them."""
 
     name: str
-    cells: dict[str, Any]
+    cells: dict[str, Series]
     rows: Integers
     header_row: int | None
     dialect: Dialect | None  # of a text file
@@ -105,7 +111,7 @@ class Table:
         """What the user should know of how the file was read."""
         return [self.dialect.note] if self.dialect and self.dialect.note else []
 
-    def refuse(self, place: Any, fault: str) -> NoReturn:
+    def refuse(self, place: int | np.intp, fault: str) -> NoReturn:
         raise InputError(f"{self.name}, row {self.rows[place]}: {fault}")
 
     @cached_property
@@ -138,12 +144,12 @@ class Table:
             found += fits or [self.find(name)]
         return list(dict.fromkeys(found))
 
-    def text(self, column: str) -> Any:
+    def text(self, column: str) -> Series:
         text = as_text(self.cells[column]).str.strip()
         self._check(column, text, text != "", "")
         return text
 
-    def _check(self, column: str, text: Any, is_good: Any, fault: str) -> None:
+    def _check(self, column: str, text: Series, is_good: ArrayLike, fault: str) -> None:
         if not (is_good := np.asarray(is_good)).all():
             place, count = is_good.argmin(), np.count_nonzero(~is_good)
             what = f"holds {text.iloc[place]!r}, {fault}"
@@ -192,7 +198,7 @@ class Table:
             self._parsed[column] = values
         return self._parsed[column]
 
-    def _from_text(self, column: str, text: Any) -> Floats:
+    def _from_text(self, column: str, text: Series) -> Floats:
         """NaN for what is not a number."""
         if text.str.fullmatch(r"-?[0-9]+").all():
             return _floats(text)
@@ -224,18 +230,18 @@ class Table:
         has_comma = sample.str.fullmatch(r"[-+]?[0-9]+,[0-9]+").any()
         return "." if self.dialect and self.dialect.separator == "," and not has_comma else None
 
-    def moments(self, column: str) -> Any:
+    def moments(self, column: str) -> Floats | NDArray[np.datetime64]:
         """Values in the order of time."""
         if self.kind(column) == "number" and not periods.are_disguised(self.text(column)):
             return self.numbers(column)
         return self.dates(column, local=False)
 
-    def dates(self, column: str, *, local: bool = True) -> Any:
+    def dates(self, column: str, *, local: bool = True) -> NDArray[np.datetime64]:
         """As datetime64: the time on the wall, or else the instant. A period is its first day."""
         whole = self.text(column)
         if self._holds_serials(column):
             seconds = np.round(86400 * _floats(whole.str.replace(",", ".")))
-            return np.datetime64("1899-12-30", "us") + seconds.astype("timedelta64[s]")
+            return np.asarray(np.datetime64("1899-12-30", "us") + seconds.astype("timedelta64[s]"))
         codes, distinct = pd.factorize(whole)
         text = pd.Series(distinct)
         is_date = text.str.lower().str.fullmatch(_DATE).to_numpy()
@@ -245,7 +251,7 @@ class Table:
                 self._check(column, whole, is_date[codes], fault)
             days, fault = periods.first_days(distinct)
             self._check(column, whole, ~np.isnat(days)[codes], fault)
-            return days[codes]
+            return np.asarray(days[codes])
         text = text.str.replace(_END, "", regex=True)
         if local:
             text = text.str.replace(_ZONE, r"\1", regex=True)
@@ -276,17 +282,17 @@ class Table:
             moments[rest] = slow.dt.as_unit("us")
         fault = "which is no real date, in the order of the others. Write it as 2024-12-31."
         self._check(column, whole, moments.notna().to_numpy()[codes], fault)
-        return moments.dt.tz_localize(None).to_numpy()[codes]
+        return np.asarray(moments.dt.tz_localize(None))[np.asarray(codes, np.intp)]
 
 
-def _is_typed(cells: Any) -> Any:
+def _is_typed(cells: Series) -> NDArray[np.bool_]:
     """Which are true numbers, to which no decimal mark applies. A sheet can mix them with text."""
     if cells.dtype != object:
         return np.zeros(len(cells), bool)
     return np.array([isinstance(cell, Number) for cell in cells], bool)
 
 
-def _bare(text: Any) -> Any:
+def _bare(text: Series) -> Series:
     """Without currency and per cent signs, and with a plain minus."""
     space = "[ \u00a0\u202f]?"
     text = text.str.replace(f"{space}({_CURRENCY}{space}|%$)", "", regex=True)
@@ -294,12 +300,12 @@ def _bare(text: Any) -> Any:
     return text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
 
 
-def _votes(bare: Any) -> dict[str, int]:
+def _votes(bare: Series) -> dict[str, int]:
     """For each decimal mark, how many cells are numbers with that mark alone."""
     point, comma = (bare.str.fullmatch(_NUMBER[mark]) for mark in ".,")
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
 
 
-def _floats(text: Any) -> Floats:
+def _floats(text: Series) -> Floats:
     values: Floats = text.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
     return values

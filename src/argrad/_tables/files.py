@@ -1,5 +1,7 @@
 """Tables from and to CSV, TSV, Excel and Parquet files."""
 
+from __future__ import annotations
+
 import csv
 import itertools
 import re
@@ -21,6 +23,11 @@ from argrad._tables import FORMATS
 from argrad._tables.cells import Spelling, Table, as_text, fold, listing, pattern, pd, spell
 from argrad._tables.text import USUAL, Dialect, decoded, lines_of
 from argrad.errors import ArgradError, InputError, require
+from collections.abc import Container, Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
 
 MOST_BYTES = 2**31  # unpacked, for a workbook
 MOST_CELLS = 50_000_000
@@ -29,7 +36,7 @@ _CHUNK = 200_000  # cells that are Python objects at one time, unless in very wi
 _BARE = r"[-+\u2212]?[\d.,]*\d\.?([eE][-+]?\d+)?"
 _FORMULA = "[\t-\r \x85\xa0\u2000-\u200a\u202f\u3000]*[-=+@]|[\t\r]"
 
-Rows = Iterator[tuple[int, list[Any]]]  # the number that an editor shows, and the cells
+Rows = Iterator[tuple[int, list[object]]]  # the number that an editor shows, and the cells
 
 
 def format_of(path: Path, *, to_write: bool = False) -> str:
@@ -76,7 +83,7 @@ def _read_text(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
     encodings = (spelling.encoding,) if spelling.encoding else USUAL
     text, dialect = decoded(path, path.read_bytes(), encodings, "tables")
 
-    def rows(lines: Any, separator: str, strict: bool) -> Rows:
+    def rows(lines: Iterable[str], separator: str, strict: bool) -> Rows:
         reader, ended = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
         try:
             for cells in reader:
@@ -177,7 +184,7 @@ def _header(rows: Rows, wanted: Sequence[str], spelling: Spelling) -> tuple[int,
     return best
 
 
-def _headings(path: Path, cells: list[Any], where: str = "") -> list[str]:
+def _headings(path: Path, cells: list[object], where: str = "") -> list[str]:
     headings = [spell(cell).strip() for cell in cells]
     for heading, count in Counter(filter(None, headings)).items():
         if count > 1:
@@ -195,11 +202,11 @@ def _collect(
         raise InputError(f"{path} is empty, at least in its first {_TOP} rows.")
     headings, width = _headings(path, header, f", row {header_row}"), len(header)
     last = max(place for place, heading in enumerate(headings) if heading)
-    parts: list[list[Any]] = [[] for _ in headings]
+    parts: list[list[Series]] = [[] for _ in headings]
     numbers: list[int] = []
     separator = dialect.separator if dialect else None
 
-    def kept() -> Iterator[list[Any]]:
+    def kept() -> Iterator[list[object]]:
         for row, cells in rows:
             if cells == header or _is_blank(cells):
                 continue
@@ -224,15 +231,15 @@ def _collect(
     return Table(str(path), columns, np.array(numbers), header_row, dialect, spelling)
 
 
-def _is_blank(cells: list[Any]) -> bool:
+def _is_blank(cells: list[object]) -> bool:
     return not any(str(cell).strip() for cell in cells)
 
 
-def _joined(parts: list[Any]) -> Any:
+def _joined(parts: list[Series]) -> Series:
     return pd.concat(parts, ignore_index=True).infer_objects()
 
 
-def write(frame: Any, path: Path, source: Table | None = None) -> int:
+def write(frame: DataFrame, path: Path, source: Table | None = None) -> int:
     """Text is saved as the `source` was.
 
     Returns how many cells got an apostrophe, without which a spreadsheet would run them.
@@ -260,12 +267,12 @@ def guard_notes(guarded: int) -> list[str]:
     return [note] if guarded else []
 
 
-def free_name(name: str, taken: Any) -> str:
+def free_name(name: str, taken: Container[str]) -> str:
     """For a new column."""
     return free_name(f"{name}_", taken) if name in taken else name
 
 
-def _write_text(frame: Any, path: Path, unfinished: Path, source: Table | None) -> int:
+def _write_text(frame: DataFrame, path: Path, unfinished: Path, source: Table | None) -> int:
     dialect, decimal = Dialect(), None
     if source and source.dialect:
         dialect, decimal = source.dialect, source.mark
@@ -298,7 +305,7 @@ def _write_text(frame: Any, path: Path, unfinished: Path, source: Table | None) 
     return guarded
 
 
-def _write_excel(frame: Any, path: Path, unfinished: Path) -> None:
+def _write_excel(frame: DataFrame, path: Path, unfinished: Path) -> None:
     excel = require("openpyxl", "tables")
     instead = "Write .csv or .parquet instead."
     if len(frame) >= 2**20 or frame.shape[1] > 2**14:
@@ -311,7 +318,7 @@ def _write_excel(frame: Any, path: Path, unfinished: Path) -> None:
     book = excel.Workbook(write_only=True)
     sheet = book.create_sheet("decisions")
 
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> Any:
         if _excel_keeps(value):
             return value
         text = excel.cell.WriteOnlyCell(sheet, spell(value))
@@ -323,7 +330,7 @@ def _write_excel(frame: Any, path: Path, unfinished: Path) -> None:
     book.save(unfinished)
 
 
-def _excel_keeps(value: Any) -> bool:
+def _excel_keeps(value: object) -> bool:
     """It has 15 digits, no time zones, no microseconds and no years before 1900."""
     if isinstance(value, int | float):
         return abs(value) < 10**15

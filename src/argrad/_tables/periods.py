@@ -1,5 +1,7 @@
 """Weeks, months, quarters, halves and years, as people write them. Each becomes its first day."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -7,6 +9,13 @@ from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pandas import Series
+
+Days = NDArray[np.datetime64]
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:end]: i for i, name in enumerate(_NAMES.split(), 1) for end in (3, 4, None)}
@@ -78,7 +87,7 @@ def _unit_of_bare(periods: list[_Period]) -> str:
     return "week" if len({x.number for x in periods if x.number > 12}) > 1 else "month"
 
 
-def first_days(distinct: Iterable[str]) -> tuple[Any, str]:
+def first_days(distinct: Iterable[str]) -> tuple[Days, str]:
     """As datetime64, with NaT where there is a fault; and the end of a message about that."""
     found = list(map(_parsed, distinct))
     if None in found:
@@ -100,7 +109,7 @@ def first_days(distinct: Iterable[str]) -> tuple[Any, str]:
     return days, f"where the number may be a day or a year. {_REMEDY}"
 
 
-def _is_a_series(days: Any) -> bool:
+def _is_a_series(days: Days) -> bool:
     """Of months or quarters. Days such as Jan-19, taken for those, would leave gaps."""
     months = np.unique(days).astype("datetime64[M]").astype(int)
     if len(months) < 2:
@@ -110,11 +119,11 @@ def _is_a_series(days: Any) -> bool:
     return bool(filled == 1 or (filled >= 2 / 3 and span < 20 * 12))
 
 
-def _moments(days: Iterable[date | None]) -> Any:
+def _moments(days: Iterable[date | None]) -> Days:
     return np.array(list(days), "datetime64[us]")
 
 
-def are_all(cells: Any) -> bool:
+def are_all(cells: Series) -> bool:
     """Whether a Series of text holds only periods. Years alone are as good as numbers."""
     if not _parsed(cells.iloc[0]) or cells.str.fullmatch("[0-9]{4}").all():
         return False
@@ -122,7 +131,7 @@ def are_all(cells: Any) -> bool:
     return all(map(_parsed, distinct)) and not np.isnat(first_days(distinct)[0]).any()
 
 
-def are_disguised(cells: Any) -> bool:
+def are_disguised(cells: Series) -> bool:
     """Whether numbers are periods whose order is not theirs, as with 12.2019 and 01.2020."""
     if cells.str.fullmatch(r"(0?[1-9]|1[0-2])[.,](19|20)[0-9]{2}").mean() > 0.5:
         return True
@@ -130,7 +139,7 @@ def are_disguised(cells: Any) -> bool:
     return not cells.str.match("[0-9]{4}[.,]0").any() and are_all(cells)
 
 
-def are_seasonal(cells: Any) -> bool:
+def are_seasonal(cells: Series) -> bool:
     """Whether they are parts of a year beyond doubt, and no numbers, such as a rate of 1.2019."""
     if not _parsed(cells.iloc[0]) or cells.str.fullmatch("[0-9.,]+").any() or not are_all(cells):
         return False

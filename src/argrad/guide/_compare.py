@@ -1,27 +1,33 @@
 """Did learning help? A policy against SCIP's defaults, on instances that it has not seen."""
 
+from __future__ import annotations
+
 import math
 import random
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from argrad import stats
 from argrad._console import Interval, Report, progress
+from argrad._runtime.answers import Floats
 from argrad._runtime.checkpoints import Pieces
 from argrad._runtime.files import PathLike
 from argrad.data.labels import identity
 from argrad.errors import InputError, check_positive
+from argrad.guide._halving import SHIFT
 from argrad.guide._jobs import job
 from argrad.guide._policy import Policy
-from argrad.guide._race import SHIFT
 from argrad.guide._solve import Result, checked, solve_on_highs
 from argrad.guide._workers import Workers, run
 from argrad.guide.instances import Instances, distinct
 from argrad.problems import MILP
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 DEFAULTS, POLICY, SETTINGS, HIGHS = "SCIP's defaults", "policy", "settings alone", "HiGHS"
 
@@ -36,12 +42,24 @@ def compare(
     verbose: bool = True,
     executor: Executor | None = None,
     checkpoint: PathLike | None = None,
-) -> "Comparison":
-    """Solve each instance by SCIP's defaults and by the policy.
+) -> Comparison:
+    """Solve each instance with SCIP's defaults and with the policy, and compare the times.
 
-    `parts` adds the settings alone, and with each other part, used or not. `highs` adds that
-    solver. Instances that the policy was learned from are left out. The solves run on
-    `executor`, if any. Finished instances are kept in the folder `checkpoint`, and not run again.
+    Args:
+        instances: A folder of MPS or LP files, or a list of files or of `MILP`s with `costs`.
+            Those that the policy was trained on are left out.
+        policy: From `learn` or `load`.
+        time_limit: CPU seconds for each solve.
+        parts: Add an ablation: the settings alone, and with each other part, used or not.
+        highs: Add HiGHS, with one thread and no gap.
+        verbose: Show progress on a terminal.
+        executor: Where the solves run; by default, a process on each core.
+        checkpoint: A folder. Instances that are finished there are not solved again.
+
+    Example:
+        >>> new = ag.guide.generate("knapsack", count=2, size=(2, 10))
+        >>> ag.guide.compare(new, ag.guide.Policy()).disagreements
+        []
     """
     limit, policy = check_positive("time_limit", time_limit), checked(policy)
     found, seen = distinct(instances), set(policy.seen)
@@ -52,22 +70,22 @@ def compare(
             f"{len(unseen)} of these {len(found)} are new. Keep some back from learning."
         )
     base = tuple(kind for kind in policy.used if kind == "settings")
-    rivals: dict[str, tuple[str, ...] | None] = {DEFAULTS: (), POLICY: policy.used}
+    solvers: dict[str, tuple[str, ...] | None] = {DEFAULTS: (), POLICY: policy.used}
     if parts and base:
-        rivals[SETTINGS] = base
+        solvers[SETTINGS] = base
     for kind in policy.parts if parts else ():
         if kind not in base:
-            rivals[f"+ {kind}"] = (*base, kind)
+            solvers[f"+ {kind}"] = (*base, kind)
     if highs:
-        rivals[HIGHS] = None
+        solvers[HIGHS] = None
     # Equal policies are run once.
-    unique = list(dict.fromkeys(rivals.values()))
+    unique = list(dict.fromkeys(solvers.values()))
     policies = [None if used is None else policy.using(*used) for used in unique]
     names = [identity(x) if checkpoint else str(i) for i, (_, x) in enumerate(unseen)]
     pieces = Pieces(checkpoint, job("compare", policy.parts, unique, limit), [Result])
     done: dict[tuple[str, int], Result] = {}
-    for name, order, own in pieces:
-        done |= {(name, k): result for k, result in zip(order, own, strict=True)}
+    for name, order, runs in pieces:
+        done |= {(name, k): result for k, result in zip(order, runs, strict=True)}
     # Times from different machines are no pair, so where there may be several an instance is one
     # task. Each instance has another order.
     together, shuffler = len(unique) if executor or checkpoint else 1, random.Random(0)
@@ -78,12 +96,13 @@ def compare(
             order = shuffled[start : start + together]
             tasks.append(((name, order), (problem, [policies[k] for k in order], limit)))
     with Workers(executor) as workers, progress(verbose) as on_progress:
-        for count, ((name, order), own) in enumerate(workers.each(_run, iter(tasks)), 1):
-            pieces.keep((name, order, own))
-            done |= {(name, k): result for k, result in zip(order, own, strict=True)}
+        for count, ((name, order), runs) in enumerate(workers.each(_run, iter(tasks)), 1):
+            pieces.keep((name, order, runs))
+            done |= {(name, k): result for k, result in zip(order, runs, strict=True)}
             on_progress("Solving", count / len(tasks))
     results = {
-        rival: [done[name, unique.index(used)] for name in names] for rival, used in rivals.items()
+        solver: [done[name, unique.index(used)] for name in names]
+        for solver, used in solvers.items()
     }
     return Comparison([name for name, _ in unseen], results, limit, len(found) - len(unseen))
 
@@ -96,25 +115,32 @@ def _run(problem: MILP, policies: list[Policy | None], limit: float) -> list[Res
 
 @dataclass(frozen=True)
 class Comparison:
-    """`results` has, for each contestant, a `Result` for each of the `instances`."""
+    """What `compare` returns. Print it, or read `verdict` and `speedups`.
+
+    Attributes:
+        instances: Their names.
+        results: For each solver, a `Result` for each instance.
+        time_limit: CPU seconds for each solve.
+        left_out: How many instances were skipped because the policy was trained on them.
+    """
 
     instances: list[str]
     results: dict[str, list[Result]]
     time_limit: float
     left_out: int = 0
 
-    def seconds(self, name: str) -> np.ndarray:
+    def seconds(self, name: str) -> Floats:
         """A run that was stopped counts as the time limit."""
-        own = [x.seconds if x.is_decided else math.inf for x in self.results[name]]
-        return np.minimum(own, self.time_limit)
+        times = [x.seconds if x.is_decided else math.inf for x in self.results[name]]
+        return np.minimum(times, self.time_limit)
 
-    def _rival(self, name: str) -> str:
+    def _baseline(self, name: str) -> str:
         return SETTINGS if name.startswith("+") and SETTINGS in self.results else DEFAULTS
 
     @cached_property
     def speedups(self) -> dict[tuple[str, str], stats.PairedRatio]:
         """For (a, b), how many times faster a is than b. The p values have Holm's correction."""
-        pairs = [(name, self._rival(name)) for name in self.results if name != DEFAULTS]
+        pairs = [(name, self._baseline(name)) for name in self.results if name != DEFAULTS]
         pairs += [(POLICY, SETTINGS)] * (SETTINGS in self.results)
         ratios = [stats.paired_ratio(self.seconds(b), self.seconds(a), SHIFT) for a, b in pairs]
         corrected = stats.holm([ratio.p_value for ratio in ratios]).tolist()
@@ -125,7 +151,7 @@ class Comparison:
 
     @property
     def disagreements(self) -> list[str]:
-        """The instances on which two contestants' answers cannot both be right."""
+        """The instances on which two solvers' answers cannot both be right."""
         rows = zip(self.instances, zip(*self.results.values(), strict=True), strict=True)
         return [name for name, row in rows if any(a.contradicts(b) for a in row for b in row)]
 
@@ -133,12 +159,12 @@ class Comparison:
     def verdict(self) -> str:
         if wrong := self.disagreements:
             return f"The optima differ on {', '.join(wrong)}: trust no time until you know why."
-        words = f"The policy is {self._judged(DEFAULTS)} SCIP's defaults"
+        words = f"The policy is {self._in_words(DEFAULTS)} SCIP's defaults"
         if SETTINGS in self.results:
-            words += f", and {self._judged(SETTINGS)} its own settings with SCIP's rules"
+            words += f", and {self._in_words(SETTINGS)} its own settings with SCIP's rules"
         return f"{words}; no optima differ."
 
-    def _judged(self, other: str) -> str:
+    def _in_words(self, other: str) -> str:
         ratio, low, high, p = self.speedups[POLICY, other]
         if p >= 0.05:
             return "not measurably different from"
@@ -158,7 +184,7 @@ class Comparison:
             row.append(None if name == HIGHS else stats.sgm(nodes, 10))
             row.append(int(((seconds == fastest) & (seconds < self.time_limit)).sum()))
             row.append(int((seconds >= self.time_limit).sum()))
-            gain = self.speedups.get((name, self._rival(name)))
+            gain = self.speedups.get((name, self._baseline(name)))
             row += [Interval.of(gain), gain.p_value] if gain else [None] * 2
             rows.append(tuple(row))
             for result in results:
@@ -176,13 +202,13 @@ class Comparison:
         ]
         return Report(setting, columns, rows, "\n".join(reading), self.draw)
 
-    def draw(self, figure: Any) -> None:
+    def draw(self, figure: Figure) -> None:
         """The performance profile of Dolan and More (2002), on a Matplotlib figure."""
         axes, every = figure.subplots(), np.array([self.seconds(x) for x in self.results])
         ratios = (every + SHIFT) / (every.min(axis=0) + SHIFT)
-        for name, own, seconds in zip(self.results, ratios, every, strict=True):
-            solved = np.sort(own[seconds < self.time_limit])
-            shares = np.r_[0 : len(solved) + 1, len(solved)] / len(own)
+        for name, factors, seconds in zip(self.results, ratios, every, strict=True):
+            solved = np.sort(factors[seconds < self.time_limit])
+            shares = np.r_[0 : len(solved) + 1, len(solved)] / len(factors)
             steps, width = np.r_[1, solved, 1.2 * ratios.max()], 3 if name == POLICY else 1.5
             axes.step(steps, shares, where="post", label=name, linewidth=width)
         axes.set(xscale="log", xlabel="time over that of the fastest", ylim=(0, 1.02))

@@ -1,4 +1,4 @@
-"""What `learn` and `compare` keep under a checkpoint, and what they know it by."""
+"""The checkpoints of `learn` and `compare`, and their keys."""
 
 import sys
 import time
@@ -11,7 +11,7 @@ from argrad.errors import require
 from argrad.guide.plugins.part import Part, module_of
 
 
-def job(*inputs: Any) -> str:
+def job(*inputs: object) -> str:
     """Times and features change from one release to the next, so those count as inputs."""
     scip = require("pyscipopt", "scip")
     return digest((sys.modules["argrad"].__version__, scip.__version__, inputs))

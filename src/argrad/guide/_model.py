@@ -1,14 +1,19 @@
 """A PySCIPOpt model from a MILP, and the check of one before it is solved."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from argrad.errors import InputError, require
 from argrad.problems import MILP
+
+if TYPE_CHECKING:
+    from pyscipopt import Model
 
 
 def names_of(problem: MILP) -> Sequence[str]:
@@ -17,8 +22,17 @@ def names_of(problem: MILP) -> Sequence[str]:
     return names if len(set(names)) == size else [f"x{j}" for j in range(size)]
 
 
-def to_scip(problem: MILP) -> Any:
-    """A silent model with SCIP's default settings."""
+def to_scip(problem: MILP) -> Model:
+    """A `pyscipopt.Model` with SCIP's default settings and no output.
+
+    Args:
+        problem: A `MILP` with `costs`.
+
+    Example:
+        >>> (milp,) = ag.guide.generate("knapsack", size=(3, 20))
+        >>> ag.guide.to_scip(milp).getNVars()
+        20
+    """
     scip = require("pyscipopt", "scip").scip
     model = scip.Model()
     model.hideOutput()
@@ -31,16 +45,16 @@ def to_scip(problem: MILP) -> Any:
     matrix = problem.matrix
     members, values = [terms[j] for j in matrix.indices.tolist()], matrix.data.tolist()
     sides = zip(problem.row_lower.tolist(), problem.row_upper.tolist(), strict=True)
-    for (start, end), (below, above) in zip(pairwise(matrix.indptr.tolist()), sides, strict=True):
+    for (start, end), (lhs, rhs) in zip(pairwise(matrix.indptr.tolist()), sides, strict=True):
         row = scip.Expr(dict(zip(members[start:end], values[start:end], strict=True)))
-        model.addCons(scip.ExprCons(row, below, above))
+        model.addCons(scip.ExprCons(row, lhs, rhs))
     model.addObjoffset(problem.offset)
     if problem.sense == "max":
         model.setMaximize()
     return model
 
 
-def check_model(model: Any) -> None:
+def check_model(model: Model) -> None:
     """SCIP takes a NaN without complaint, and then may never stop."""
     if not isinstance(model, require("pyscipopt", "scip").Model):
         raise InputError(f"Expected a pyscipopt.Model, not {type(model).__name__}.")

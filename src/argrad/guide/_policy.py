@@ -1,8 +1,10 @@
 """A policy: the parts that were learned, and which of them are in use."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from argrad._runtime.files import PathLike, reading_archive, write_archive
 from argrad.errors import check_choice, check_count
@@ -10,16 +12,30 @@ from argrad.guide._model import check_model
 from argrad.guide.plugins.part import KINDS, SETTINGS, Guard, Part, module_of, warm_up
 from argrad.guide.plugins.plugin import spare_at_exit
 
+if TYPE_CHECKING:
+    from pyscipopt import Model
+
 VERSION = 1
 _NOTHING = "nothing, so this policy is SCIP's defaults"
 
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """`Policy()` is SCIP's defaults. `notes` says, for each part, why it is used or not.
+    """Settings and plug-ins for SCIP, from `learn` or `load`. `Policy()` is SCIP's defaults.
 
-    `seen` has a digest of each instance that the policy was learned from. `reach` has the most
-    nodes and nonzeros in its validation, if known: far beyond those, its settings are given up.
+    Attributes:
+        parts: All that were trained, by kind.
+        used: The kinds that `attach` includes.
+        notes: For each kind, why it is used or not.
+        seen: A digest of each instance that it was trained on.
+        reach: The most nodes and nonzeros in validation, which set a solve's node budget. Past
+            that budget the solve reverts to the default settings. With None it never does.
+
+    Example:
+        >>> (milp,) = ag.guide.generate("knapsack", size=(3, 20))
+        >>> model = ag.guide.to_scip(milp)
+        >>> ag.guide.Policy().attach(model).failures
+        {}
     """
 
     parts: Mapping[str, Part] = field(default_factory=dict, repr=False)
@@ -28,7 +44,7 @@ class Policy:
     seen: tuple[str, ...] = field(default=(), repr=False)
     reach: tuple[int, int] | None = field(default=None, repr=False)
 
-    def attach(self, model: Any) -> Guard:
+    def attach(self, model: Model) -> Guard:
         """Guide the next `model.optimize()`. The result has `.calls` and `.failures`, by part."""
         check_model(model)
         spare_at_exit(model)
@@ -39,17 +55,19 @@ class Policy:
         for kind in settings[-1:] + [kind for kind in self.used if kind not in SETTINGS]:
             module_of(kind).attach(self.parts[kind], model, guard)
         if settings and self.reach:
-            watch = module_of("outgrown").Watch(self.parts[settings[-1]], *self.reach, guard)
-            model.includeEventhdlr(watch, "argrad_outgrown", "gives up the tuned settings")
+            budget = module_of("node_budget").NodeBudget(
+                self.parts[settings[-1]], *self.reach, guard
+            )
+            model.includeEventhdlr(budget, "argrad_node_budget", "reverts to the default settings")
         return guard
 
-    def using(self, *kinds: str) -> "Policy":
-        """With just these of the `parts` in use, whether or not they paid."""
+    def using(self, *kinds: str) -> Policy:
+        """With just these of the `parts` in use, even those that validation rejected."""
         for kind in kinds:
             check_choice("a part of this policy", kind, self.parts)
         return replace(self, used=tuple(kind for kind in KINDS if kind in kinds))
 
-    def with_part(self, kind: str, part: Part) -> "Policy":
+    def with_part(self, kind: str, part: Part) -> Policy:
         """A copy that has this part, and uses it."""
         return replace(self, parts={**self.parts, kind: part}).using(*self.used, kind)
 
@@ -71,7 +89,16 @@ class Policy:
 
 
 def load(path: PathLike) -> Policy:
-    """The policy in a file. It is data alone: loading runs no code."""
+    """Read a policy that `Policy.save` wrote. Loading runs no code.
+
+    Args:
+        path: The file.
+
+    Example:
+        >>> ag.guide.Policy().save("defaults.policy")
+        >>> ag.guide.load("defaults.policy").used
+        ()
+    """
     with reading_archive(path, "policy", VERSION) as (header, arrays):
         parts = {}
         for kind, stored in header["parts"].items():

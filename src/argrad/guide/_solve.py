@@ -1,9 +1,11 @@
 """One solve, timed."""
 
+from __future__ import annotations
+
 import math
 import time
 import warnings
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,16 +17,25 @@ from argrad.guide.instances import instance
 from argrad.guide.plugins.part import FallbackWarning, warm_up
 from argrad.problems import MILP
 
+if TYPE_CHECKING:
+    from pyscipopt import Model
+
 _ENDINGS = {"inforunbd": "infeasible or unbounded", "timelimit": "time limit"}
 _ENDINGS |= {"userinterrupt": "interrupted"}
 _DECIDED = ("optimal", "infeasible", "unbounded", "infeasible or unbounded")
 
 
 class Result(NamedTuple):
-    """`status` is "optimal", "infeasible", "unbounded", "time limit" or another of SCIP's.
+    """The outcome of one solve.
 
-    `objective` is NaN without a solution. `seconds` is CPU time, the policy's own included.
-    `failures` names each part that fell back to SCIP's rule, and why.
+    Attributes:
+        status: "optimal", "infeasible", "unbounded", "time limit" or another of SCIP's.
+        objective: Of the best solution, or NaN without one.
+        bound: The dual bound.
+        seconds: CPU time, the policy's own included.
+        nodes: Of the branch-and-bound tree.
+        failures: Each part that fell back to SCIP's rule, and why.
+        solution: The value of each variable, by name.
     """
 
     status: str
@@ -39,7 +50,7 @@ class Result(NamedTuple):
     def is_decided(self) -> bool:
         return self.status in _DECIDED
 
-    def contradicts(self, other: "Result") -> bool:
+    def contradicts(self, other: Result) -> bool:
         """Whether both cannot be right: each places the optimum between its bound and objective."""
         if self.is_decided and other.is_decided:
             if self.status not in other.status and other.status not in self.status:
@@ -56,7 +67,18 @@ class Result(NamedTuple):
 def solve(
     problem: MILP | PathLike, policy: Policy | None = None, *, time_limit: float | None = None
 ) -> Result:
-    """Solve a MILP, or an MPS or LP file, with SCIP. Look at the result's `status`."""
+    """Solve one instance with SCIP. A limit or infeasibility shows in the result's `status`.
+
+    Args:
+        problem: A `MILP` with `costs`, or an MPS or LP file.
+        policy: From `learn` or `load`; None is SCIP's defaults.
+        time_limit: CPU seconds.
+
+    Example:
+        >>> (milp,) = ag.guide.generate("knapsack", size=(3, 20))
+        >>> ag.guide.solve(milp, time_limit=60).status
+        'optimal'
+    """
     limit = math.inf if time_limit is None else check_positive("time_limit", time_limit)
     problem = instance(problem)
     model = to_scip(problem)
@@ -74,17 +96,17 @@ def solve(
     return result._replace(solution=dict(zip(names_of(problem), exact.tolist(), strict=True)))
 
 
-def checked(policy: Any) -> Policy:
+def checked(policy: object) -> Policy:
     if not isinstance(policy, Policy):
         raise InputError(f"Expected a Policy, not {policy!r}. For a file, use guide.load.")
     return policy
 
 
-def timed(model: Any, policy: Policy, limit: float) -> Result:
+def timed(model: Model, policy: Policy, limit: float) -> Result:
     warm_up(*policy.used)
     began = time.process_time()
     guard = policy.attach(model)
-    # SCIP's CPU clock is dear to read, so it keeps to the wall's, and goes on if that was too soon.
+    # SCIP's CPU clock is slow to read, so use its wall clock, and resume if that ran out first.
     while True:
         left = max(limit - (time.process_time() - began), 0.0)
         model.setParam("limits/time", min(model.getSolvingTime() + left, 1e20))

@@ -1,12 +1,14 @@
 """Solves on a process for each core, or for each worker of an executor."""
 
+from __future__ import annotations
+
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -19,12 +21,15 @@ from argrad.guide._solve import Result, timed
 from argrad.guide.plugins.part import FallbackWarning, module_of, warm_up
 from argrad.problems import MILP
 
+if TYPE_CHECKING:
+    from pyscipopt import Model
+
 
 class Workers:
     def __init__(self, executor: Executor | None = None) -> None:
         require("pyscipopt", "scip")
         self._is_own = executor is None
-        self._executor: Any = (
+        self._executor: Executor = (
             require("loky", "scip").ProcessPoolExecutor(thread_count(), env=ONE_THREAD)
             if executor is None
             else checked_executor(executor)
@@ -35,7 +40,7 @@ class Workers:
 
     def __exit__(self, *_: object) -> None:
         if self._is_own:
-            self._executor.shutdown(kill_workers=True)
+            self._executor.shutdown(kill_workers=True)  # type: ignore[call-arg]
 
     @property
     def count(self) -> int:
@@ -45,7 +50,7 @@ class Workers:
         list(self.each(warm_up, itertools.repeat((None, (kind,)), self.count)))
 
     def each(
-        self, work: Callable[..., Any], tasks: Iterator[tuple[Key, tuple[Any, ...]]]
+        self, work: Callable[..., Any], tasks: Iterator[tuple[Key, tuple[object, ...]]]
     ) -> Iterator[tuple[Key, Any]]:
         try:
             yield from each(self._executor, work if self._is_own else partial(apart, work), tasks)
@@ -66,7 +71,7 @@ def run(problem: MILP, policy: Policy, limit: float, seed: int = 0) -> Result:
         model.free()  # its plug-ins refer to it, so it would wait for the garbage collector
 
 
-def record(problem: MILP, policy: Policy, limit: float, seed: int, kind: str) -> list[Any]:
+def record(problem: MILP, policy: Policy, limit: float, seed: int, kind: str) -> list[object]:
     """In a worker: samples to train a `kind` of part on."""
     model = _model(problem, seed)
     try:
@@ -80,7 +85,7 @@ def record(problem: MILP, policy: Policy, limit: float, seed: int, kind: str) ->
         model.free()
 
 
-def _model(problem: MILP, seed: int) -> Any:
+def _model(problem: MILP, seed: int) -> Model:
     model = to_scip(problem)
     model.setParams({"randomization/randomseedshift": seed, "misc/catchctrlc": False})
     return model

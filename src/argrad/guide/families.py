@@ -1,12 +1,13 @@
 """Families of random MILPs, as the literature on learned branching uses them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 from scipy import sparse
 
+from argrad._runtime.answers import Floats
 from argrad.errors import InputError, check_choice, check_count
 from argrad.problems import MILP
 
@@ -43,7 +44,7 @@ def _auction(rng: Generator, items: int, bids: int) -> MILP:
     return _binary(_incidence(bundles, goods).T, -np.inf, 1, prices, "max")
 
 
-def _offers(rng: Generator, common: Any, affinity: Any) -> list[tuple[list[int], float]]:
+def _offers(rng: Generator, common: Floats, affinity: Floats) -> list[tuple[list[int], float]]:
     """One bidder's favourite bundle, and up to five substitutes that each share an item with it."""
     interest = rng.random(len(common))
     value = common + 50 * (2 * interest - 1)
@@ -126,14 +127,16 @@ def _knapsack(rng: Generator, resources: int, items: int) -> MILP:
     return _binary(weights, -np.inf, weights.sum(axis=1) // 4, values, "max")
 
 
-def _incidence(groups: list[list[int]], width: int) -> Any:
+def _incidence(groups: list[list[int]], width: int) -> sparse.csr_array:
     starts = np.cumsum([0, *map(len, groups)])
     entries = np.ones(starts[-1]), np.concatenate(groups), starts
     return sparse.csr_array(entries, (len(groups), width))
 
 
-def _binary(matrix: Any, below: Any, above: Any, costs: Any, sense: str) -> MILP:
-    constraints = sparse.csr_array(matrix, dtype=np.float64), below, above
+def _binary(
+    matrix: ArrayLike, lower: ArrayLike, upper: ArrayLike, costs: ArrayLike, sense: str
+) -> MILP:
+    constraints = sparse.csr_array(matrix, dtype=np.float64), lower, upper
     return MILP(constraints, bounds=(0, 1), integrality=1, sense=sense, costs=costs)
 
 
@@ -149,11 +152,18 @@ FAMILIES: dict[str, tuple[Callable[[Generator, int, int], MILP], tuple[int, int]
 def generate(
     family: str, count: int = 1, seed: int = 0, size: Sequence[int] | None = None
 ) -> list[MILP]:
-    """Random instances, with their objectives in `.costs`. Each depends on its place and the seed.
+    """Random MILPs with their objectives in `.costs`.
 
-    `size` is (elements, sets) for "set-cover", (items, bids) for "auctions", (sites, customers) for
-    "facility-location", (nodes, links of each new node) for "independent-set", and (resources,
-    items) for "knapsack".
+    Args:
+        family: "set-cover", "auctions", "facility-location", "independent-set" or "knapsack".
+        count: How many. An instance depends only on its index and the seed.
+        seed: Of the random draws.
+        size: In the order of the families: (elements, sets), (items, bids), (sites, customers),
+            (nodes, edges of each new node) or (resources, items).
+
+    Example:
+        >>> [milp.shape for milp in ag.guide.generate("knapsack", count=2, size=(3, 20))]
+        [(20,), (20,)]
     """
     check_choice("family", family, FAMILIES)
     make, usual = FAMILIES[family]

@@ -34,7 +34,7 @@ def files_in(folder: PathLike) -> list[Path]:
 
 
 def distinct(given: Instances, most: int | None = None) -> dict[str, tuple[str, MILP]]:
-    """By digest, each instance's name and model. Of over `most`, some from all along the list."""
+    """By digest, each instance's name and model. If over `most`, an evenly spaced sample."""
     if isinstance(given, str | os.PathLike):
         listed: list[MILP | PathLike] = [*files_in(given)]
     elif isinstance(given, Iterable):
@@ -53,7 +53,7 @@ def distinct(given: Instances, most: int | None = None) -> dict[str, tuple[str, 
 
 
 def _digest(problem: MILP) -> str:
-    """Blind to names, and to the last digits, which a file may drop."""
+    """Ignores names, and the last digits, which a file may drop."""
     matrix = problem.matrix.sorted_indices()
     numbers = [np.asarray(problem.costs), matrix.data, problem.row_lower, problem.row_upper]
     numbers += problem.lower, problem.upper, problem.integrality

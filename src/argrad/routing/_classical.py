@@ -3,13 +3,14 @@
 import math
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from itertools import accumulate, pairwise
-from typing import Any
+from types import ModuleType
+from typing import TypeVar
 
 import numpy as np
 
@@ -29,13 +30,14 @@ from argrad.routing._source import MOST_FOR_MATRIX
 from argrad.routing.instances import Instances
 from argrad.solvers.tsp.distances import between
 
+Result = TypeVar("Result")
 _MOST_COSTS = 4_000_000  # in one call of the exact solver
 
 # From an instance alone, the seconds and a seed, to the nodes after node 0; None if it found none.
 OneRouter = Callable[[Instances, float | None, int], list[int] | None]
 
 
-def _check_fit(name: str, instances: Instances, for_tours: int, for_vehicles: int) -> None:
+def _check_size(name: str, instances: Instances, for_tours: int, for_vehicles: int) -> None:
     most = for_tours if instances.demands is None else for_vehicles
     if instances.n > most:
         what = "one tour" if instances.demands is None else "vehicles"
@@ -43,7 +45,9 @@ def _check_fit(name: str, instances: Instances, for_tours: int, for_vehicles: in
         raise InputError(f"{name} {limit}. Choose another router, such as search.")
 
 
-def _each(name: str, route: OneRouter, instances: Instances, seconds: Any, seed: int) -> Integers:
+def _each(
+    name: str, route: OneRouter, instances: Instances, seconds: float | None, seed: int
+) -> Integers:
     orders = np.zeros((len(instances), instances.width), np.int64)
     if instances.n <= (3 if instances.demands is None else 2):  # there is no choice
         orders[:, : instances.n] = np.arange(instances.n)
@@ -60,12 +64,12 @@ def _each(name: str, route: OneRouter, instances: Instances, seconds: Any, seed:
     return orders
 
 
-def _walk(routes: Any) -> list[int]:
+def _walk(routes: Iterable[Iterable[int]]) -> list[int]:
     return [node for route in routes for node in (0, *route)][1:]
 
 
-def _interruptibly(work: Callable[[Cancellation], Any]) -> Any:
-    """The result of `work`, done on the pool while the caller waits, and so hears Ctrl-C."""
+def _interruptibly(work: Callable[[Cancellation], Result]) -> Result:
+    """The result of `work`, done on the pool while the caller waits, and so gets Ctrl-C."""
     results = []
 
     def run(_: object) -> None:
@@ -80,7 +84,7 @@ def _interruptibly(work: Callable[[Cancellation], Any]) -> Any:
 def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
     from argrad.problems import _cvrp, _tsp
 
-    _check_fit("exact", instances, _tsp.MOST_NODES, _cvrp.MOST_NODES)
+    _check_size("exact", instances, _tsp.MOST_NODES, _cvrp.MOST_NODES)
     if instances.demands is not None or instances.n <= 3 or not len(instances):
         return _each("exact", _best_plan, instances, seconds, seed)
     if seconds:
@@ -119,10 +123,10 @@ def _best_plan(one: Instances, seconds: float | None, seed: int) -> list[int] | 
     return None if found.status == Status.INFEASIBLE else _walk(problem.routes(found.solutions))
 
 
-def _whole_distances(one: Instances, bits: int) -> Integers:
-    """From 0 to 2^bits, with the same best routes but for rounding. Such numbers are kept."""
+def _integer_distances(one: Instances, bits: int) -> Integers:
+    """From 0 to 2^bits, with the same best routes but for rounding. Small integers are kept."""
     matrix = one.matrix()
-    # Every plan has two edges at each node but the depot, so a toll there changes no choice.
+    # Every plan has two edges at each node but the depot, so a node penalty changes no choice.
     toll = np.full(one.n, -matrix.min())
     toll[0] *= one.demands is None
     matrix += toll + toll[:, None]
@@ -132,7 +136,7 @@ def _whole_distances(one: Instances, bits: int) -> Integers:
     return matrix.astype(np.int64)
 
 
-def _whole_loads(one: Instances) -> tuple[list[int], int]:
+def _integer_loads(one: Instances) -> tuple[list[int], int]:
     """Demands and a capacity such that what fits still does, and no more than rounding besides."""
     assert one.demands is not None
     assert one.capacity is not None
@@ -145,14 +149,14 @@ def _whole_loads(one: Instances) -> tuple[list[int], int]:
 
 
 def pyvrp(instances: Instances, seconds: float | None, seed: int) -> Integers:
-    _check_fit("pyvrp", instances, 0, MOST_FOR_MATRIX)
+    _check_size("pyvrp", instances, 0, MOST_FOR_MATRIX)
     require("pyvrp.stop", "routing")
     return _each("pyvrp", _on_pyvrp, instances, seconds, seed)
 
 
 def _on_pyvrp(one: Instances, seconds: float | None, seed: int) -> list[int] | None:
     vrp, n = import_module("pyvrp"), one.n
-    matrix, (demands, capacity) = _whole_distances(one, 30), _whole_loads(one)
+    matrix, (demands, capacity) = _integer_distances(one, 30), _integer_loads(one)
     matrix <<= 30 - min(30, int(matrix.max()).bit_length())  # its penalties are rounded too
     vehicles = min(one.vehicles or n, n - 1)
     data = vrp.ProblemData(
@@ -180,7 +184,7 @@ def _on_pyvrp(one: Instances, seconds: float | None, seed: int) -> list[int] | N
     return _walk([x.idx + 1 for x in route if x.is_client()] for route in best.routes())
 
 
-def _installed(module: str) -> Any:
+def _installed(module: str) -> ModuleType:
     """A library that no extra of ours brings."""
     try:
         return import_module(module)
@@ -191,11 +195,11 @@ def _installed(module: str) -> Any:
 
 def lkh(instances: Instances, seconds: float | None, seed: int) -> Integers:
     """One run. elkai takes neither a time limit nor a seed."""
-    _check_fit("lkh", instances, 2000, 0)
+    _check_size("lkh", instances, 2000, 0)
     elkai = _installed("elkai")
 
     def route(one: Instances, *_: object) -> list[int]:
-        matrix = _whole_distances(one, 20)  # LKH multiplies by 100, in 32 bits
+        matrix = _integer_distances(one, 20)  # LKH multiplies by 100, in 32 bits
         *tour, _start = elkai.DistanceMatrix(matrix.tolist()).solve_tsp(runs=1)
         return list(np.roll(tour, -tour.index(0))[1:])
 
@@ -203,14 +207,14 @@ def lkh(instances: Instances, seconds: float | None, seed: int) -> Integers:
 
 
 def cp_sat(instances: Instances, seconds: float | None, seed: int) -> Integers:
-    _check_fit("cp-sat", instances, 200, 200)
+    _check_size("cp-sat", instances, 200, 200)
     _installed("ortools.sat.python.cp_model")
     return _each("cp-sat", _on_cp_sat, instances, seconds, seed)
 
 
 def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | None:
     sat, n = import_module("ortools.sat.python.cp_model"), one.n
-    model, matrix = sat.CpModel(), _whole_distances(one, 24).tolist()
+    model, matrix = sat.CpModel(), _integer_distances(one, 24).tolist()
     arcs = [(a, b, model.new_bool_var("")) for a in range(n) for b in range(n) if a != b]
     lengths = [matrix[a][b] for a, b, _ in arcs]
     model.minimize(sat.LinearExpr.weighted_sum([used for *_, used in arcs], lengths))
@@ -222,7 +226,7 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
     if one.demands is None:
         model.add_circuit(arcs)
     else:
-        demands, capacity = _whole_loads(one)
+        demands, capacity = _integer_loads(one)
         load = {x: model.new_int_var(demands[x], capacity, "") for x in range(1, n)}
         for route in routes_of(np.array(first)):
             for node, carried in zip(route, accumulate(demands[x] for x in route), strict=True):
@@ -242,7 +246,7 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
         options.linearization_level, options.cp_model_presolve = 2, False
     options.catch_sigint_signal = False  # its handler swallows Ctrl-C, and then removes Python's
 
-    def work(caller: Cancellation) -> Any:
+    def work(caller: Cancellation) -> object:
         with caller.through(solver.stop_search):
             return solver.solve(model)
 

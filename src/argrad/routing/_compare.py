@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 
 from argrad import routing
 from argrad._console import progress
-from argrad._runtime.answers import Floats
+from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.files import PathLike
 from argrad._runtime.threads import one_thread
 from argrad._tables import FORMATS
@@ -24,7 +24,7 @@ from argrad.routing._solutions import read_solution
 from argrad.routing.comparison import LEARNED, NEAREST, Comparison
 from argrad.routing.formats import read
 from argrad.routing.instances import Instances, gather
-from argrad.routing.routers import CLASSICAL, model_of, searched
+from argrad.routing.routers import CLASSICAL, RouterName, model_of, searched
 
 MOST_FILES = 10_000
 SAMPLES = 128
@@ -33,22 +33,32 @@ _OPTIMA = "optima.csv"
 _NOT_FOR = {"tsp": "pyvrp", "cvrp": "lkh"}
 _ONE_BY_ONE = ("pyvrp", "lkh", "cp-sat")
 
-Contestant = Callable[[Instances, float], Any]  # from instances and seconds to orders
+Method = Callable[[Instances, float], Integers]  # from instances and seconds to orders
 
 
 def compare(
     instances: PathLike | Instances | Iterable[Instances],
-    routers: Sequence[Any] | None = None,
+    routers: Sequence[RouterName] | None = None,
     *,
     seconds: float = 1.0,
     seed: int = 0,
     verbose: bool = True,
     **reading: Any,
 ) -> Comparison:
-    """Solve a folder of files, a batch or a list of instances with each router, on one thread.
+    """Solve the same instances with each router, on one thread, and compare gap and time.
 
-    `routers` are as for `solve`; None is all of them. `seconds` is the time that exact, pyvrp and
-    cp-sat get for an instance; the others do a fixed amount of work. `reading` is for `read`.
+    Args:
+        instances: A folder of files, a batch, or a list of batches.
+        routers: As for `solve`; None is all of them.
+        seconds: The limit of exact, pyvrp and cp-sat for an instance. The others do fixed work.
+        seed: Of the routers that draw random numbers.
+        verbose: Show progress on a terminal.
+        **reading: For `read`.
+
+    Example:
+        >>> batch = ag.routing.generate("tsp", 8, 4)
+        >>> ag.routing.compare(batch, ["nearest-neighbour", "exact"]).best
+        'exact'
     """
     seconds, seed = check_positive("seconds", seconds), check_count("seed", seed, 0)
     if isinstance(instances, str | os.PathLike):
@@ -60,13 +70,13 @@ def compare(
     if len(problems := {x.problem for x in batches}) != 1 or not len(known):
         raise InputError("Compare one instance or more: all tours, or all routes for vehicles.")
     (problem,) = problems
-    contestants, failures = _contestants(problem, routers, seed)
+    methods, failures = _methods(problem, routers, seed)
     lengths, times = {}, {}
     with _on_one_thread(), progress(verbose) as on_progress:
-        for place, (name, contestant) in enumerate(contestants.items()):
-            on_progress(name, place / len(contestants))
-            _warm_up(problem, contestant)
-            runs = [x for one in batches for x in _runs(name, contestant, one, seconds, failures)]
+        for place, (name, method) in enumerate(methods.items()):
+            on_progress(name, place / len(methods))
+            _warm_up(problem, method)
+            runs = [x for one in batches for x in _runs(name, method, one, seconds, failures)]
             found, spent = map(np.concatenate, zip(*runs, strict=True))
             if not np.isnan(found).all():
                 lengths[name], times[name] = found, spent
@@ -111,11 +121,11 @@ def _optima(path: Path) -> dict[str, float]:
     return dict(zip(names.str.lower(), lengths.tolist(), strict=True))
 
 
-def _contestants(
-    problem: str, routers: Sequence[Any] | None, seed: int
-) -> tuple[dict[str, Contestant], dict[str, str]]:
+def _methods(
+    problem: str, routers: Sequence[RouterName] | None, seed: int
+) -> tuple[dict[str, Method], dict[str, str]]:
     """Each way to use each router, and why some shipped models cannot be loaded."""
-    found: dict[str, Contestant] = {}
+    found: dict[str, Method] = {}
     failures = {}
     every = [x for x in CLASSICAL if x != _NOT_FOR[problem]]
     every += [x for x in SHIPPED if x.startswith(problem)]
@@ -138,15 +148,15 @@ def _contestants(
     return found, failures
 
 
-def _search(instances: Instances, _: float, **options: Any) -> Any:
+def _search(instances: Instances, _: float, **options: Any) -> Integers:
     return searched(instances, None, **options)
 
 
-def _decodings(name: str, model: Router, seed: int, taken: Any) -> dict[str, Contestant]:
+def _decodings(name: str, model: Router, seed: int, taken: Container[str]) -> dict[str, Method]:
     while f"{name}, greedy" in taken:
         name += "'"
 
-    def way(**options: Any) -> Contestant:
+    def way(**options: Any) -> Method:
         return lambda instances, _: model.solve(instances, seed=seed, **options)
 
     greedy = way(starts=1, symmetries=1)
@@ -155,7 +165,7 @@ def _decodings(name: str, model: Router, seed: int, taken: Any) -> dict[str, Con
         ways["multi-start"] = way(symmetries=1)
     ways["8 symmetries"] = way(starts=None if model.method == "pomo" else 1, symmetries=8)
     ways["polished"] = lambda x, seconds: routing.search(x, start=greedy(x, seconds), seed=seed)
-    return {f"{name}, {how}": contestant for how, contestant in ways.items()}
+    return {f"{name}, {how}": method for how, method in ways.items()}
 
 
 @contextmanager
@@ -174,21 +184,21 @@ def _on_one_thread() -> Iterator[None]:
             torch.set_num_threads(before)
 
 
-def _warm_up(problem: str, contestant: Contestant) -> None:
+def _warm_up(problem: str, method: Method) -> None:
     """Import and compile, on each side of the sizes at which a router changes its method."""
     for size in (6, 30):
         with suppress(ArgradError):
-            contestant(generate(problem, size, 1), 0.01)
+            method(generate(problem, size, 1), 0.01)
 
 
 def _runs(
-    name: str, contestant: Contestant, batch: Instances, seconds: float, failures: dict[str, str]
+    name: str, method: Method, batch: Instances, seconds: float, failures: dict[str, str]
 ) -> Iterator[tuple[Floats, Floats]]:
     """Lengths, NaN for a failure, and CPU seconds. A batch that fails is run again row by row."""
     if len(batch) == 1 or (len(batch) and name not in _ONE_BY_ONE):
         began = time.process_time()
         try:
-            orders = contestant(batch, seconds)
+            orders = method(batch, seconds)
             spent = (time.process_time() - began) / len(batch)
             lengths = batch.lengths(batch.checked(orders.reshape(len(batch), -1)))
             yield lengths, np.full(len(batch), spent)
@@ -199,4 +209,4 @@ def _runs(
                 yield np.array([np.nan]), np.array([time.process_time() - began])
                 return
     for row in range(len(batch)):
-        yield from _runs(name, contestant, batch.rows(row, row + 1), seconds, failures)
+        yield from _runs(name, method, batch.rows(row, row + 1), seconds, failures)

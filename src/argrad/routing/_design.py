@@ -12,7 +12,21 @@ MOST_STARTS = 100  # of training, and of solving by default
 
 @dataclass(frozen=True)
 class Design:
-    """`size` counts a tour's nodes or a depot's customers. A pointer network uses `width` alone."""
+    """The problem and the architecture of a neural router, for `train`.
+
+    Args:
+        problem: "tsp" or "cvrp".
+        size: Nodes of a tour, or customers of a depot, in training.
+        method: "pomo", "attention" or "pointer". A pointer network ignores all below but `width`.
+        width: Of the node embeddings.
+        layers: Of the encoder.
+        heads: Of attention.
+        hidden: The width of the feed-forward layers.
+
+    Example:
+        >>> ag.routing.Design("cvrp", 50).method
+        'pomo'
+    """
 
     problem: str = "tsp"
     size: int = 20

@@ -5,8 +5,6 @@ towards 2 (Held and Karp 1971). An edge's alpha is what forcing it into the tree
 2000). A change to a feature needs a new version of the scorer's file.
 """
 
-from typing import Any
-
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
@@ -92,11 +90,11 @@ def _span(n: int, ends: Integers, cost: Floats, chosen: Floats, alpha: Floats) -
             a, b = (a, b) if size[a] < size[b] else (b, a)
             parent[a], root[a], joined_at[a], size[b] = b, b, cost[e], size[a] + size[b]
     for e in range(len(alpha)):
-        a, b, dearest = ends[e, 0], ends[e, 1], -np.inf
+        a, b, heaviest = ends[e, 0], ends[e, 1], -np.inf
         while a != b:  # sizes grow towards the root, so the smaller is not above the other
             a, b = (a, b) if size[a] < size[b] else (b, a)
-            dearest, a = max(dearest, joined_at[a]), parent[a]
-        alpha[e] = cost[e] - dearest
+            heaviest, a = max(heaviest, joined_at[a]), parent[a]
+        alpha[e] = cost[e] - heaviest
 
 
 @step
@@ -105,7 +103,7 @@ def _squash(value: float, scale: float) -> float:
 
 
 @compiled
-def describe(space: Floats, ends: Integers, deadline_at: int) -> tuple[Any, Floats]:
+def describe(space: Floats, ends: Integers, deadline_at: int) -> tuple[Floats, Floats]:
     """The features, (FEATURES, edges), each from -1 to 1, and the nodes' penalties."""
     s = Space(space.ctypes.data)
     n, m = s.n, len(ends)
@@ -116,7 +114,7 @@ def describe(space: Floats, ends: Integers, deadline_at: int) -> tuple[Any, Floa
     scale = _scales(n, ends, length, nearest)
     # Alpha with no penalties and with the last ones, and the share of trees that hold the edge.
     plain, alpha, share = np.empty(m), np.empty(m), np.zeros(m)
-    penalty, pull, degree = np.zeros(n), np.zeros(n), np.zeros(n)
+    penalty, subgradient, degree = np.zeros(n), np.zeros(n), np.zeros(n)
     for i in range(_STEPS):
         if 0 < i < _STEPS - 1 and is_past(deadline_at):
             continue  # the caller drops this row
@@ -125,14 +123,14 @@ def describe(space: Floats, ends: Integers, deadline_at: int) -> tuple[Any, Floa
         _span(n, ends, cost, chosen, plain if i == 0 else alpha if i == _STEPS - 1 else alpha[:0])
         weight, size = 2 * (i + 1) / (_STEPS * (_STEPS + 1)), 0.25 * (1 - (i + 1) / _STEPS)
         for node in range(n):
-            pull[node] = 0.5 * pull[node] - 2  # the degree's excess, with momentum
+            subgradient[node] = 0.5 * subgradient[node] - 2  # the degree's excess, with momentum
         for e in range(m):
             share[e] += weight * chosen[e]
             for side in range(2):
-                pull[ends[e, side]] += chosen[e]
+                subgradient[ends[e, side]] += chosen[e]
                 degree[ends[e, side]] += weight * chosen[e]
         for node in range(n):
-            penalty[node] += size * scale[node] * pull[node]
+            penalty[node] += size * scale[node] * subgradient[node]
     cheapest = _least_at_nodes(n, ends, cost)
     x = np.empty((FEATURES, m), np.float32)
     for e in range(m):

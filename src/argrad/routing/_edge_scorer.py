@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,11 +21,11 @@ _BLOCK = 256  # edges that go through the network together
 
 
 class Scorer(NamedTuple):
-    weights: Any  # those of `_network`, raveled end to end, in float32
+    weights: Floats  # of the network, raveled end to end, in float32
     sizes: Integers  # of the layers, from the features to the logit
 
 
-def save_scorer(path: PathLike, weights: Weights, training: Mapping[str, Any]) -> None:
+def save_scorer(path: PathLike, weights: Weights, training: Mapping[str, object]) -> None:
     sizes = [FEATURES, *(len(bias) for bias in weights[1::2])]
     flat = np.concatenate([w.ravel() for w in weights], dtype=np.float32)
     write_archive(path, _KIND, _VERSION, {"sizes": sizes, "training": training}, {"weights": flat})
@@ -42,8 +42,8 @@ def load_scorer(path: PathLike = SHIPPED) -> Scorer:
 
 
 @compiled
-def logits(features: Any, weights: Any, sizes: Integers) -> Floats:
-    """`_network.forward` for features (inputs, edges), and the fields of a Scorer."""
+def logits(features: Floats, weights: Floats, sizes: Integers) -> Floats:
+    """`network.forward` for features (inputs, edges), and the fields of a Scorer."""
     found, widest = np.empty(features.shape[1]), 1
     for size in sizes:
         widest = max(widest, size)

@@ -1,6 +1,6 @@
 """Random instances, as in the papers on neural routing."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,12 +12,22 @@ _MOST_POINTS = 10**8
 
 
 def generate(
-    problem: str, size: int, count: int, seed: Any = 0, *, clustered: bool = False
+    problem: str, size: int, count: int, seed: int | Sequence[int] = 0, *, clustered: bool = False
 ) -> Instances:
-    """`count` instances of "tsp" with `size` nodes, or of "cvrp" with a depot and `size` customers.
+    """Random instances in the unit square, as in Nazari et al. (2018).
 
-    Points are uniform in the unit square, or else normal around 3 to 7 centres in it. Demands are
-    1 to 9. The capacity is 30, 40 and 50 for 20, 50 and 100 customers (Nazari et al. 2018).
+    Demands are 1 to 9. The capacity is 30, 40 and 50 for 20, 50 and 100 customers.
+
+    Args:
+        problem: "tsp" or "cvrp".
+        size: Nodes of a tour, or customers beside the depot.
+        count: How many instances.
+        seed: Of the random draws.
+        clustered: Draw the points around 3 to 7 centres, and not uniformly.
+
+    Example:
+        >>> ag.routing.generate("cvrp", 20, 8).points.shape
+        (8, 21, 2)
     """
     check_choice("problem", problem, PROBLEMS)
     n = check_count("size", size, 1, MOST_NODES - 1) + (problem == "cvrp")

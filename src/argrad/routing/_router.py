@@ -1,18 +1,28 @@
 """A trained network that builds routes, and its file."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from argrad._bridge import Array
+from argrad._runtime.answers import Floats
 from argrad._runtime.digest import digest
 from argrad._runtime.files import MOST_BYTES, PathLike, damage_in, read_stamped, replacing, stamped
 from argrad.errors import InputError, check_count, require
 from argrad.routing._design import MOST_NODES, MOST_STARTS, Design
 from argrad.routing.instances import Instances, answer, gather
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from argrad.routing._neural.networks import Device, Network
 
 SHIPPED = ("tsp20", "cvrp20", "tsp20-attention", "tsp20-pointer")
 _KIND, _VERSION = "router", 1
@@ -21,12 +31,17 @@ _STATE = "training."  # starts the name of each array that only a checkpoint has
 
 @dataclass(frozen=True, eq=False)
 class Router:
-    """`network` is a torch module. `curve` has (seconds, instances seen, mean length) of training,
-    and `training` its settings.
+    """A trained network that builds routes, from `load` or `train`.
+
+    Attributes:
+        design: Its problem and architecture.
+        network: The torch module.
+        training: The settings, steps and seconds of its training.
+        curve: (seconds, instances seen, mean length) at points of its training.
     """
 
     design: Design
-    network: Any = field(repr=False)
+    network: Network = field(repr=False)
     training: dict[str, Any] = field(default_factory=dict)
     curve: list[tuple[float, int, float]] = field(default_factory=list, repr=False)
 
@@ -44,21 +59,33 @@ class Router:
 
     def solve(
         self,
-        coordinates: Any,
-        demands: Any = None,
-        capacity: Any = None,
+        coordinates: Array | Instances,
+        demands: Array | None = None,
+        capacity: Array | None = None,
         vehicles: int | None = None,
         *,
         starts: int | None = None,
         symmetries: int | None = None,
         samples: int = 0,
         seed: int = 0,
-    ) -> Any:
-        """The shortest order found for each of (..., n, 2) coordinates, checked to be feasible.
+    ) -> Array:
+        """The shortest feasible route that the network finds for each instance.
 
-        The network sees each instance under `symmetries` of the square's eight (by default all).
-        In each view it builds a greedy route from each of `starts` first nodes (by default all, up
-        to 100), and draws `samples` more. `starts=1, symmetries=1` is plain greedy decoding.
+        `starts=1, symmetries=1` is plain greedy decoding.
+
+        Args:
+            coordinates: Points in the plane, (..., n, 2), or `Instances`.
+            demands: (..., n), with 0 for the depot, node 0. None for a tour.
+            capacity: Of each vehicle: a number, or (...).
+            vehicles: The size of the fleet; None for no limit.
+            starts: First nodes, each with a greedy rollout; by default all, up to 100.
+            symmetries: Rotations and reflections of the instance to decode; by default all 8.
+            samples: Further rollouts, sampled from the network's distribution.
+            seed: Of those samples.
+
+        Returns:
+            Node orders from node 0, as the kind of array that came in: (..., n) for tours. For
+            vehicles (..., 2 (n - 1)), with a 0 between routes and as padding.
         """
         from argrad.routing._neural.decoding import best_orders
 
@@ -79,7 +106,7 @@ class Router:
         """Write a safetensors file, which `load` reads."""
         write(self, path, {})
 
-    def draw(self, figure: Any) -> None:
+    def draw(self, figure: Figure) -> None:
         """The learning curve, on a Matplotlib figure."""
         seconds, _, lengths = np.reshape(self.curve, (-1, 3))[len(self.curve) > 2 :].T
         axes = figure.subplots()
@@ -103,8 +130,18 @@ def check_suits(instances: Instances, problem: str) -> None:
         )
 
 
-def load(name: PathLike, device: Any = "cpu") -> Router:
-    """One of `SHIPPED`, or a file that `train` or `Router.save` wrote. Loading runs no code."""
+def load(name: PathLike, device: Device = "cpu") -> Router:
+    """Read a neural router. Loading runs no code.
+
+    Args:
+        name: One of `SHIPPED`, or a file that `train` or `Router.save` wrote.
+        device: The torch device to run on.
+
+    Example:
+        >>> points = np.random.default_rng(0).random((5, 20, 2))
+        >>> ag.routing.load("tsp20").solve(points).shape
+        (5, 20)
+    """
     if isinstance(name, str) and name in SHIPPED:
         name = Path(__file__).parent / "weights" / f"{name}.safetensors"
     elif not Path(name).is_file():
@@ -113,7 +150,7 @@ def load(name: PathLike, device: Any = "cpu") -> Router:
         return router
 
 
-def libraries() -> tuple[Any, Any]:
+def libraries() -> tuple[ModuleType, ModuleType]:
     """safetensors, and the module of the networks."""
     require("torch", "torch,routing")
     require("safetensors.numpy", "routing")
@@ -121,8 +158,8 @@ def libraries() -> tuple[Any, Any]:
 
 
 @contextmanager
-def reading(path: PathLike, device: Any) -> Iterator[tuple[Router, dict[str, Any]]]:
-    """A router and the state of its training. A block that trips on them is damage."""
+def reading(path: PathLike, device: Device) -> Iterator[tuple[Router, dict[str, Floats]]]:
+    """A router and the state of its training. An error in the block means a damaged file."""
     safetensors, networks = libraries()
     with damage_in(path, _KIND, safetensors.SafetensorError):
         if Path(path).stat().st_size > MOST_BYTES:
@@ -142,12 +179,12 @@ def reading(path: PathLike, device: Any) -> Iterator[tuple[Router, dict[str, Any
         yield Router(design, network, dict(header["training"]), curve), state
 
 
-def _checksum(header: str, arrays: dict[str, Any]) -> str:
+def _checksum(header: str, arrays: dict[str, Floats]) -> str:
     """safetensors has none of its own."""
     return digest((header, dict(sorted(arrays.items()))))
 
 
-def write(router: Router, path: PathLike, state: dict[str, Any]) -> None:
+def write(router: Router, path: PathLike, state: dict[str, Floats]) -> None:
     safetensors, networks = libraries()
     arrays = networks.weights_of(router.network) | {_STATE + x: a for x, a in state.items()}
     header = {"design": asdict(router.design), "training": router.training, "curve": router.curve}

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from argrad._bridge import as_numpy
+from argrad._bridge import Array, as_numpy
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import compiled, is_past, keep_alive, now, step
 from argrad._runtime.pacing import PATIENCE_NS, run_rows
@@ -20,7 +20,7 @@ from argrad.solvers.tsp.kd_tree import Space, nearest_walk, neighbours, space_of
 from argrad.solvers.tsp.local_search import DEEPEST, shorten
 
 MOST_SEARCHED = 250_000
-MOST_ON_THE_GLOBE = 5000  # GEO's distances are dear, and so go into a matrix
+MOST_ON_THE_GLOBE = 5000  # GEO's distances are slow, and so go into a matrix
 KICKS_PER_NODE = 4
 _MOST_KICKS = 2**40
 _LONGEST = 1e9  # seconds, so that the clock does not overflow
@@ -38,23 +38,40 @@ CANDIDATES = {"learned": Lists(*GRAPH, learned=6), "nearest": Lists(nearest=5, e
 
 
 def search(
-    coordinates: Any = None,
-    demands: Any = None,
-    capacity: Any = None,
+    coordinates: Array | None = None,
+    demands: Array | None = None,
+    capacity: Array | None = None,
     vehicles: int | None = None,
     *,
-    distances: Any = None,
-    start: Any = None,
+    distances: Array | None = None,
+    start: Array | None = None,
     candidates: str = "learned",
     kicks: int | None = None,
     seconds: float | None = None,
     seed: int = 0,
-) -> Any:
-    """Short tours, (..., n) from node 0, by Lin-Kernighan search. They are not proved optimal.
+) -> Array:
+    """Short tours by chained Lin-Kernighan search. They are not proved optimal.
 
-    `start` holds orders to polish, which never get longer. Routes for vehicles need it, and keep
-    their customers. Each instance gets `kicks` kicks or `seconds` of them, whichever ends first;
-    with neither, four for each node. Without `seconds`, a seed always gives the same answer.
+    Args:
+        coordinates: Points in the plane, (..., n, 2), or `Instances`.
+        demands: (..., n), with 0 for the depot, node 0. None for a tour.
+        capacity: Of each vehicle: a number, or (...).
+        vehicles: The size of the fleet; None for no limit.
+        distances: Symmetric matrices, (..., n, n), in place of coordinates.
+        start: Orders to improve, which never get longer. Routes for vehicles need it, and keep
+            their customers.
+        candidates: Each node's candidate edges: "learned" or "nearest".
+        kicks: Perturbations for each instance; with no `seconds`, by default 4 for each node.
+        seconds: The time limit for each instance. Without it, a seed always gives the same answer.
+        seed: Of the kicks.
+
+    Returns:
+        Node orders from node 0, as the kind of array that came in: (..., n) for tours. For
+        vehicles (..., 2 (n - 1)), with a 0 between routes and as padding.
+
+    Example:
+        >>> ag.routing.search(np.random.default_rng(0).random((8, 50, 2))).shape
+        (8, 50)
     """
     instances = gather(coordinates, demands, capacity, vehicles, distances=distances)
     check_choice("candidates", candidates, CANDIDATES)
@@ -65,7 +82,7 @@ def search(
 def search_with(
     instances: Instances,
     lists: Lists,
-    start: Any = None,
+    start: Array | None = None,
     kicks: int | None = None,
     seconds: float | None = None,
     seed: int = 0,
@@ -99,7 +116,7 @@ def search_with(
 
 
 def _first_tours(instances: Instances, polish: Callable[[Integers], Integers]) -> Integers:
-    """Cut the nearest-neighbour tour at its long edges, and order the pieces by their first nodes.
+    """Cut the nearest-neighbour tour at its long edges, and order the segments by a node each.
 
     A tight cluster is then one node to the search, whose lists would hardly see out of it.
     """
@@ -116,18 +133,34 @@ def _first_tours(instances: Instances, polish: Callable[[Integers], Integers]) -
 
 
 def nearest_neighbour(
-    coordinates: Any = None,
-    demands: Any = None,
-    capacity: Any = None,
+    coordinates: Array | None = None,
+    demands: Array | None = None,
+    capacity: Array | None = None,
     vehicles: int | None = None,
     *,
-    distances: Any = None,
-) -> Any:
-    """From node 0, always on to the nearest node left that fits, or else back to the depot."""
+    distances: Array | None = None,
+) -> Array:
+    """From node 0, go on to the nearest unvisited node that fits, or else back to the depot.
+
+    Args:
+        coordinates: Points in the plane, (..., n, 2), or `Instances`.
+        demands: (..., n), with 0 for the depot, node 0. None for a tour.
+        capacity: Of each vehicle: a number, or (...).
+        vehicles: The size of the fleet; None for no limit.
+        distances: Symmetric matrices, (..., n, n), in place of coordinates.
+
+    Returns:
+        Node orders from node 0, as the kind of array that came in: (..., n) for tours. For
+        vehicles (..., 2 (n - 1)), with a 0 between routes and as padding.
+
+    Example:
+        >>> ag.routing.nearest_neighbour([(0, 0), (5, 0), (1, 0)]).tolist()
+        [0, 2, 1]
+    """
     instances = gather(coordinates, demands, capacity, vehicles, distances=distances)
     orders = _walks(instances)
     if instances.vehicles and (over := vehicles_used(orders) > instances.vehicles).any():
-        name, index = instances.who(over.argmax())
+        name, index = instances.who(int(over.argmax()))
         raise SolverError(
             f"Nearest neighbour needs {vehicles_used(orders[over.argmax()])} vehicles for {name}, "
             f"which has {instances.vehicles}. Allow more, or use another router.",
@@ -146,7 +179,7 @@ def _walks(instances: Instances) -> Integers:
     return orders
 
 
-def _checked_start(instances: Instances, start: Any) -> Integers:
+def _checked_start(instances: Instances, start: Array) -> Integers:
     """A row for each instance, from node 0."""
     given = as_numpy(start)
     if given.shape[:-1] != instances.batch or not given.ndim or given.dtype.kind not in "iu":
@@ -160,7 +193,9 @@ def _checked_start(instances: Instances, start: Any) -> Integers:
     return np.ascontiguousarray(np.take_along_axis(orders, places % orders.shape[1], 1))
 
 
-def _run(kernel: Callable[..., int], instances: Instances, rest: tuple[Any, ...], ns: int) -> None:
+def _run(
+    kernel: Callable[..., int], instances: Instances, rest: tuple[object, ...], ns: int
+) -> None:
     """`ns` is a guess at a row's time, which decides only on which thread it runs."""
     rule, n = instances.rule, instances.n
     if rule == GEO:
@@ -192,7 +227,7 @@ def _search_rows(
     nearest: int,
     each_side: int,
     learned: int,
-    weights: Any,
+    weights: Floats,
     sizes: Integers,
     kicks: int,
     seed: int,

@@ -269,11 +269,11 @@ def _computed_distances(file: Parts, name: str, rounding: bool | None) -> _Dista
     return ids, coordinates, _weights.geometry(name, coordinates, rounds), reading
 
 
-def _depot(file: Parts, ids: Integers) -> Any:
+def _depot(file: Parts, ids: Integers) -> float:
     """Its id: by default the first."""
     depots = file.numbers("DEPOT_SECTION") if "DEPOT_SECTION" in file else ids[:1]
     depots = depots[depots != -1]
     if len(depots) > 1 or not np.isin(depots, ids).all():
         listed = " ".join(f"{x:g}" for x in depots[:10])
         file.refuse(f"DEPOT_SECTION has {listed!r}, but must name one of the nodes.")
-    return depots[0] if len(depots) else ids[0]
+    return float(depots[0] if len(depots) else ids[0])

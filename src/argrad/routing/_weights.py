@@ -20,11 +20,11 @@ class WeightType(NamedTuple):
     scale: float = 1.0
 
 
-def _nearest(lengths: Floats) -> Any:
-    return np.floor(lengths + 0.5)
+def _nearest(lengths: Floats) -> Floats:
+    return np.asarray(np.floor(lengths + 0.5))
 
 
-def _next(lengths: Floats) -> Any:
+def _next(lengths: Floats) -> Floats:
     return np.floor(lengths + 1)
 
 
@@ -56,7 +56,7 @@ def most_nodes(name: str, rounding: bool) -> int:
     return MOST_FOR_MATRIX if _rule(name, rounding) is None else MOST_NODES
 
 
-def _degrees(name: str, coordinates: Floats) -> Any:
+def _degrees(name: str, coordinates: Floats) -> Floats:
     return (distances.in_degrees(coordinates) if name == "GEO" else coordinates).T
 
 

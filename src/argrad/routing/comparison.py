@@ -1,14 +1,19 @@
 """What a comparison of routers found, as numbers, words and a figure."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from argrad import stats
 from argrad._console import Interval, Report, in_words
 from argrad._runtime.answers import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 LEARNED, NEAREST = "search, learned", "search, nearest"
 COLUMNS = {"router": "", "solved": "d", "gap %": ".3f", "ms": ".2f", "over the best": "+.3f"}
@@ -25,10 +30,15 @@ _MARKERS |= {"learned": "P", "nearest": "X"}
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """For each router, `lengths` and `seconds` have a number for each of the `instances`.
+    """What `compare` returns. Print it, or read `best`, `gaps(router)` and `verdict`.
 
-    A length is NaN where the router failed, and `failures` has its first reason. `known` has the
-    lengths that came with the instances, or NaN.
+    Attributes:
+        instances: Their names.
+        lengths: For each router, one for each instance; NaN where it failed.
+        seconds: The same for CPU time.
+        known: The best known lengths that came with the instances, or NaN.
+        failures: For each router that failed, the first reason.
+        time_limit: Seconds for an instance, of the routers that take a limit.
     """
 
     instances: list[str]
@@ -113,7 +123,7 @@ class Comparison:
         reading = "\n".join(filter(None, [READING, *self.notes, self.verdict]))
         return Report(setting, COLUMNS, self.rows, reading, self.draw)
 
-    def draw(self, figure: Any) -> None:
+    def draw(self, figure: Figure) -> None:
         """Gap against time, on a Matplotlib figure."""
         draw_all(figure, [{"Gap against time": self}])
 
@@ -121,7 +131,7 @@ class Comparison:
         return str(self.report)
 
 
-def draw_all(figure: Any, grid: list[dict[str, Comparison]]) -> None:
+def draw_all(figure: Figure, grid: list[dict[str, Comparison]]) -> None:
     """A panel for each, under its title. A colour is a router, and a shape the way it is used."""
     panels = figure.subplots(len(grid), max(map(len, grid)), sharey=True, squeeze=False)
     colours: dict[str, str] = {}

@@ -1,11 +1,10 @@
 """Instances from files and solutions to files, in the format that the name's ending says."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from argrad._bridge import as_numpy
+from argrad._bridge import Array, as_numpy
 from argrad._runtime.answers import Integers
 from argrad._runtime.files import PathLike, check_writable, replacing
 from argrad._tables import FORMATS
@@ -29,10 +28,24 @@ def read(
 ) -> FileInstance:
     """One instance, from a TSPLIB or CVRPLIB file or from a table of stops.
 
-    `capacity` and `vehicles` take the place of the file's own. TSPLIB rounds distances to
-    integers: `rounding=False` does without that, and True keeps it even for nodes too close to
-    bear it. `sheet` and `decimal` are for tables.
-    Node i is called `.ids[i]` in the file; the depot becomes node 0.
+    Args:
+        path: The file.
+        capacity: Of each vehicle, in place of the file's own.
+        vehicles: The size of the fleet, in place of the file's own.
+        rounding: TSPLIB rounds distances to integers. False does without that, and True keeps
+            it even for nodes so close that it would decide the route.
+        sheet: Of a workbook.
+        encoding: Of text that is not UTF-8, UTF-16 or cp1252.
+        decimal: "." or ",", for a table whose numbers are ambiguous.
+
+    Returns:
+        `Instances` of one. The depot is node 0, and the file calls node i `.ids[i]`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("stops.csv").write_text("x,y\\n0,0\\n3,0\\n3,4\\n")
+        >>> ag.routing.read("stops.csv").n
+        3
     """
     check_choice("decimal", decimal, (".", ",", None))
     suffix = (path := Path(path)).suffix.lower()
@@ -50,10 +63,21 @@ def read(
     return read_stops(path, capacity, vehicles, Spelling(sheet, encoding, decimal))
 
 
-def write(instance: Instances, order: Any, path: PathLike) -> list[str]:
-    """Write a table if `path` names one, and else a TSPLIB tour or a CVRPLIB solution.
+def write(instance: Instances, order: Array, path: PathLike) -> list[str]:
+    """Write a solution: a table if `path` names one, else a TSPLIB tour or a CVRPLIB solution.
 
-    Returns what the user should be told.
+    Args:
+        instance: One instance, as from `read`.
+        order: Its nodes, as from `solve`.
+        path: The file.
+
+    Returns:
+        Notes for the user.
+
+    Example:
+        >>> one = ag.routing.generate("tsp", 5, 1)
+        >>> ag.routing.write(one, [0, 1, 2, 3, 4], "five.tour")
+        []
     """
     order = one_order(instance, order)
     if not check_output(instance, path):
@@ -86,7 +110,7 @@ def inputs_of(instance: Instances) -> list[Path]:
     return [instance.path] if isinstance(instance, FileInstance) else []
 
 
-def one_order(instance: Instances, order: Any) -> Integers:
+def one_order(instance: Instances, order: Array) -> Integers:
     """A caller's order for one instance, checked."""
     if not isinstance(instance, Instances) or len(instance) != 1:
         raise InputError("Pass one instance, as from `read`, or a batch's `.rows(i, i + 1)`.")

@@ -5,13 +5,14 @@ the depot, node 0, is back there between routes, and is padded with 0 to 2 (n - 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from argrad._bridge import as_numpy, backend_of
+from argrad._bridge import Array, as_numpy, backend_of
 from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InfeasibleError, InputError, SolverError, check_count, index_at, row_name
 from argrad.solvers.tsp.distances import EUCLIDEAN, MATRIX, cycle_lengths, matrix_of
@@ -23,14 +24,25 @@ LARGEST = 1e150  # of a coordinate or a distance, so that its square is finite
 
 @dataclass(frozen=True, eq=False)
 class Instances:
-    """Instances of one size, with the batch flattened to rows."""
+    """Routing instances of one size, from `generate` or `read`, with the batch flattened to rows.
 
-    rule: int  # one of `solvers.tsp.distances`
-    data: Floats  # what the rule reads, for each row
-    points: Floats | None  # (rows, n, 2), for pictures and networks
-    demands: Floats | None = None  # (rows, n); None for tours
-    capacity: Floats | None = None  # (rows,)
-    vehicles: int | None = None  # None for as many as it takes
+    Attributes:
+        rule: How distances are computed: one of the constants of `solvers.tsp.distances`.
+        data: What the rule reads, for each row: coordinates or a matrix.
+        points: (rows, n, 2), for pictures and networks; None if there are only distances.
+        demands: (rows, n); None for tours.
+        capacity: (rows,).
+        vehicles: None for no limit.
+        batch: The batch dimensions.
+        name: Of the file, for messages.
+    """
+
+    rule: int
+    data: Floats
+    points: Floats | None
+    demands: Floats | None = None
+    capacity: Floats | None = None
+    vehicles: int | None = None
     batch: tuple[int, ...] = ()
     name: str = ""
 
@@ -79,11 +91,11 @@ class Instances:
         """`orders`, (rows, any width), if each is feasible."""
         for fault, bad in self._faults(orders):
             if bad.any():
-                name, index = self.who(bad.argmax())
+                name, index = self.who(int(bad.argmax()))
                 raise blame(f"The route for {name} {fault}: {orders[bad.argmax()]}.", index)
         return orders
 
-    def _faults(self, orders: Integers) -> Any:
+    def _faults(self, orders: Integers) -> Iterator[tuple[str, np.bool_ | NDArray[np.bool_]]]:
         n, rows = self.n, np.arange(len(self))[:, None]
         yield f"has a node outside 0 to {n - 1}", ((orders < 0) | (orders >= n)).any(1)
         visits = np.bincount((orders + n * rows).ravel(), minlength=n * len(self)).reshape(-1, n)
@@ -97,17 +109,17 @@ class Instances:
         yield f"needs over {self.vehicles} vehicles", vehicles_used(orders) > (self.vehicles or n)
 
 
-def vehicles_used(orders: Any) -> Any:
-    return ((orders[..., :-1] == 0) & (orders[..., 1:] != 0)).sum(-1)
+def vehicles_used(orders: Integers) -> Integers:
+    return np.asarray(((orders[..., :-1] == 0) & (orders[..., 1:] != 0)).sum(-1))
 
 
 def gather(
-    coordinates: Any = None,
-    demands: Any = None,
-    capacity: Any = None,
+    coordinates: Array | None = None,
+    demands: Array | None = None,
+    capacity: Array | None = None,
     vehicles: int | None = None,
     *,
-    distances: Any = None,
+    distances: Array | None = None,
     rule: int = EUCLIDEAN,
     name: str = "",
 ) -> Instances:
@@ -139,21 +151,21 @@ def gather(
         raise InputError("Routing vehicles takes both demands and capacity; a tour takes neither.")
     found = replace(
         found,
-        demands=_spread("demands", demands, (*batch, n)).reshape(-1, n),
-        capacity=_spread("capacity", capacity, (*batch,)).reshape(-1),
+        demands=_broadcast("demands", demands, (*batch, n)).reshape(-1, n),
+        capacity=_broadcast("capacity", capacity, (*batch,)).reshape(-1),
         vehicles=None if vehicles is None else check_count("vehicles", vehicles),
     )
     _check_fleet(found)
     return found
 
 
-def answer(instances: Instances, orders: Integers, like: Any) -> Any:
+def answer(instances: Instances, orders: Integers, like: Array) -> Array:
     """Check `orders`, and give them the batch's shape and the kind of array that `like` is."""
     orders = instances.checked(orders).reshape(*instances.batch, orders.shape[-1])
     return backend_of(like).as_array(orders, like)
 
 
-def _nodes(name: str, value: Any, width: int | None) -> Floats:
+def _nodes(name: str, value: Array, width: int | None) -> Floats:
     array = as_numpy(value)
     if array.ndim < 2 or array.shape[-1] != (width or array.shape[-2]):
         raise InputError(f"{name} must be (..., nodes, {width or 'nodes'}), not {array.shape}.")
@@ -161,7 +173,7 @@ def _nodes(name: str, value: Any, width: int | None) -> Floats:
     return np.array(array, np.float64, order="C")
 
 
-def _spread(name: str, value: Any, shape: tuple[int, ...]) -> Floats:
+def _broadcast(name: str, value: Array, shape: tuple[int, ...]) -> Floats:
     array = as_numpy(value)
     try:
         return np.broadcast_to(array, shape).astype(np.float64, order="C")
@@ -171,7 +183,7 @@ def _spread(name: str, value: Any, shape: tuple[int, ...]) -> Floats:
 
 
 def _check_values(instances: Instances) -> None:
-    def refuse(bad: Any, describe: Callable[[int, int, int], str]) -> None:
+    def refuse(bad: NDArray[np.bool_], describe: Callable[[int, int, int], str]) -> None:
         if bad.any():
             row, node, other = index_at(bad.argmax(), bad.shape)
             name, index = instances.who(row)

@@ -1,15 +1,21 @@
 """A picture of a tour, or of the vehicles' routes."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from argrad import plot
+from argrad._bridge import Array
 from argrad._runtime.files import PathLike
 from argrad.errors import InputError
 from argrad.routing._solutions import cycles_of
 from argrad.routing.formats import inputs_of, one_order
 from argrad.routing.instances import Instances
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def check_picture(instance: Instances, path: PathLike, *others: PathLike) -> None:
@@ -21,8 +27,17 @@ def check_picture(instance: Instances, path: PathLike, *others: PathLike) -> Non
     plot.check(path, *inputs_of(instance), *others)
 
 
-def draw(instance: Instances, order: Any, path: PathLike) -> None:
-    """Write a picture, in the format that the name's ending says. The square is node 0."""
+def draw(instance: Instances, order: Array, path: PathLike) -> None:
+    """Write a picture of a solution. The square is node 0.
+
+    Args:
+        instance: One instance, with coordinates.
+        order: Its nodes, as from `solve`.
+        path: A .png, .svg or .pdf file.
+
+    Example:
+        >>> ag.routing.draw(ag.routing.generate("tsp", 5, 1), [0, 1, 2, 3, 4], "five.svg")
+    """
     order = one_order(instance, order)
     check_picture(instance, path)
     assert instance.points is not None
@@ -30,7 +45,7 @@ def draw(instance: Instances, order: Any, path: PathLike) -> None:
     routes = cycles_of(instance, order)
     title = f"{instance.name or 'Route'}: length {instance.lengths(order[None])[0]:.8g}"
 
-    def paint(figure: Any) -> None:
+    def paint(figure: Figure) -> None:
         figure.set_size_inches(7, 7)
         axes = figure.subplots()
         for route in routes:

@@ -6,23 +6,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from argrad import routing
+from argrad._bridge import Array
 from argrad._runtime.answers import Integers
 from argrad.errors import InputError, TimeLimitError, check_count, check_positive
 from argrad.routing import _classical
 from argrad.routing._router import SHIPPED, Router, load
 from argrad.routing.instances import Instances, answer, gather
 
+RouterName = str | os.PathLike[str] | Router
 _MOST_FOR_EXACT = {"tsp": 200, "cvrp": 16}  # nodes, for which "auto" tries it
 _EXACT_SECONDS = 1.0
 
 
-def searched(instances: Instances, seconds: float | None, seed: int, **options: Any) -> Any:
+def searched(instances: Instances, seconds: float | None, seed: int, **options: Any) -> Integers:
     start = None if instances.demands is None else routing.nearest_neighbour(instances)
-    return routing.search(instances, start=start, seconds=seconds, seed=seed, **options)
+    return np.asarray(routing.search(instances, start=start, seconds=seconds, seed=seed, **options))
 
 
-CLASSICAL: dict[str, Callable[[Instances, float | None, int], Any]] = {
+CLASSICAL: dict[str, Callable[[Instances, float | None, int], Integers]] = {
     "nearest-neighbour": lambda instances, seconds, seed: routing.nearest_neighbour(instances),
     "search": searched,
     "exact": _classical.exact,
@@ -33,21 +37,38 @@ CLASSICAL: dict[str, Callable[[Instances, float | None, int], Any]] = {
 
 
 def solve(
-    coordinates: Any = None,
-    demands: Any = None,
-    capacity: Any = None,
+    coordinates: Array | None = None,
+    demands: Array | None = None,
+    capacity: Array | None = None,
     vehicles: int | None = None,
     *,
-    distances: Any = None,
-    router: Any = "auto",
+    distances: Array | None = None,
+    router: RouterName = "auto",
     seconds: float | None = None,
     polish: bool = False,
     seed: int = 0,
-) -> Any:
-    """The order of the nodes, checked, for arrays or for an instance from `read`.
+) -> Array:
+    """A short tour, or routes for vehicles, checked to be feasible.
 
-    `router` is a name, a model's file or a loaded model; "auto" is the best for the size.
-    `seconds` is for each instance. `polish` runs the search from the router's answer.
+    Args:
+        coordinates: Points in the plane, (..., n, 2), or `Instances`.
+        demands: (..., n), with 0 for the depot, node 0. None for a tour.
+        capacity: Of each vehicle: a number, or (...).
+        vehicles: The size of the fleet; None for no limit.
+        distances: Symmetric matrices, (..., n, n), in place of coordinates.
+        router: "auto" for the best at this size; "exact", "search", "nearest-neighbour", "pyvrp",
+            "lkh" or "cp-sat"; or a neural router, by name, by file or loaded.
+        seconds: The time limit for each instance.
+        polish: Run the local search from the router's answer.
+        seed: Of the routers that draw random numbers.
+
+    Returns:
+        Node orders from node 0, as the kind of array that came in: (..., n) for tours. For
+        vehicles (..., 2 (n - 1)), with a 0 between routes and as padding.
+
+    Example:
+        >>> sorted(ag.routing.solve([(0, 0), (3, 4), (3, 0), (0, 4)])[1::2].tolist())
+        [2, 3]
     """
     instances = gather(coordinates, demands, capacity, vehicles, distances=distances)
     orders, _ = routed(instances, router, seconds, polish, seed)
@@ -55,7 +76,7 @@ def solve(
 
 
 def routed(
-    instances: Instances, router: Any, seconds: float | None, polish: bool, seed: int
+    instances: Instances, router: RouterName, seconds: float | None, polish: bool, seed: int
 ) -> tuple[Integers, str]:
     """The orders, a row for each instance, and the router that found them."""
     seconds = None if seconds is None else check_positive("seconds", seconds)
@@ -67,7 +88,7 @@ def routed(
                 return _classical.exact(instances, share, seed), "exact"
             seconds = seconds and seconds - share
         router = "search" if problem == "tsp" else "pyvrp"
-    if router in CLASSICAL:
+    if isinstance(router, str) and router in CLASSICAL:
         orders = CLASSICAL[router](instances, seconds, seed)
     else:
         orders = model_of(router).solve(instances, seed=seed)
@@ -77,7 +98,7 @@ def routed(
     return orders.reshape(len(instances), orders.shape[-1]), str(router)
 
 
-def model_of(router: Any) -> Router:
+def model_of(router: RouterName) -> Router:
     if isinstance(router, Router):
         return router
     is_path = isinstance(router, str | os.PathLike) and Path(router).is_file()

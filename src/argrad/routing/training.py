@@ -1,13 +1,16 @@
 """Training a router within a budget, with a learning curve and checkpoints."""
 
+from __future__ import annotations
+
 import math
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from argrad._bridge import Array
 from argrad._console import progress
 from argrad._runtime.digest import digest
 from argrad._runtime.files import PathLike, check_writable
@@ -18,10 +21,14 @@ from argrad.routing._generate import generate
 from argrad.routing._router import Router, check_suits, libraries, reading, write
 from argrad.routing.instances import Instances, gather
 
+if TYPE_CHECKING:
+    from argrad.routing._neural.learner import Learner
+    from argrad.routing._neural.networks import Device
+
 CHECKPOINT_SECONDS = 20
-_WARM_UP, _CHALLENGE_EVERY = 20, 32  # steps
+_WARM_UP, _BASELINE_EVERY = 20, 32  # steps
 _CURVE_POINTS = 50
-_BATCH, _CHALLENGE, _HELD_OUT = range(3)  # streams of instances
+_BATCH, _BASELINE, _HELD_OUT = range(3)  # streams of instances
 
 
 def train(
@@ -30,18 +37,30 @@ def train(
     *,
     minutes: float | None = None,
     steps: int | None = None,
-    data: Any = None,
+    data: Array | Instances | None = None,
     batch: int | None = None,
     rate: float = 3e-3,
     seed: int = 0,
-    device: Any = "cpu",
+    device: Device = "cpu",
 ) -> Router:
-    """Train a new network of a `Design`, or a copy of a `Router`, for `minutes` or `steps`.
+    """Train a neural router by REINFORCE. The learning rate falls to 0 over the budget.
 
-    The budget is 10 minutes by default, and the learning `rate` falls to 0 over it. Instances are
-    fresh ones from `generate`, or else drawn from `data`: coordinates, or `Instances`. A `batch`
-    has 64 for POMO and 256 for the others by default. The router is saved to `path`. Until then
-    "`path`.checkpoint" holds the state, and the same call goes on from there.
+    Args:
+        design: A `Design` for a new network, or a `Router` to fine-tune a copy of.
+        path: Where to save the router. Until then "`path`.checkpoint" holds the state, and the
+            same call resumes from it.
+        minutes: The time budget; 10 if there is no `steps` either.
+        steps: The budget in gradient steps.
+        data: Coordinates, (count, n, 2), or `Instances`; by default, fresh ones from `generate`.
+        batch: Instances in a step; by default 64 for POMO and 256 for the others.
+        rate: The peak learning rate.
+        seed: Of the weights, the instances and the rollouts.
+        device: The torch device to train on.
+
+    Example:
+        >>> design = ag.routing.Design("tsp", 5, width=8, layers=1, heads=1, hidden=8)
+        >>> ag.routing.train(design, steps=1, batch=2).training["steps"]
+        1
     """
     _, networks = libraries()
     from argrad.routing._neural.learner import Learner
@@ -91,8 +110,8 @@ def checkpoint_of(path: PathLike) -> Path:
 
 def _run(
     router: Router,
-    learner: Any,
-    source: "_Source",
+    learner: Learner,
+    source: _Source,
     seconds: float,
     steps: float,
     checkpoint: Path | None,
@@ -117,15 +136,15 @@ def _run(
             rate = log["rate"] * min(1, (step + 1) / _WARM_UP) * (1 - done)
             draws = log["seed"] << 64 | step
             learner.step(source.draw(_BATCH, step, log["batch"]), rate, draws)
-            if (step + 1) % _CHALLENGE_EVERY == 0 and learner.rival is not None:
-                learner.challenge(source.draw(_CHALLENGE, step, 4 * log["batch"]))
+            if (step + 1) % _BASELINE_EVERY == 0 and learner.baseline is not None:
+                learner.update_baseline(source.draw(_BASELINE, step, 4 * log["batch"]))
             log |= {"steps": step + 1, "seconds": time.monotonic() - began}
 
 
 class _Source:
     """Instances that depend on the seed and the step alone, so that resuming changes nothing."""
 
-    def __init__(self, design: Design, data: Any, seed: int) -> None:
+    def __init__(self, design: Design, data: Array | Instances, seed: int) -> None:
         self._design, self._seed = design, seed
         self._held = min(5000 // design.size, 400_000 // design.size**2)  # decoding is quadratic
         self._data = given = None if data is None else gather(data)

@@ -4,22 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from pyscipopt import SCIP_BRANCHDIR
+from pyscipopt import SCIP_BRANCHDIR, Model, Variable
 
+from argrad._runtime.answers import Floats
 from argrad.guide.plugins.features import COUNT, features
 from argrad.guide.plugins.node_lp import Matrix, NodeLP, Point
 from argrad.guide.plugins.part import Guard, Part
-from argrad.guide.plugins.plugin import check_part, layer_shapes, shares_of
+from argrad.guide.plugins.plugin import check_part, layer_shapes, soft_labels
 from argrad.guide.plugins.ranker import as_arrays, as_weights, scores_of, train_ranker
 from argrad.guide.plugins.strong import FIRST, Rule, candidates, strong_gains
 
-Sample = tuple[NDArray[Any], NDArray[Any]]  # features of some variables, and their strong scores
+Sample = tuple[Floats, Floats]  # features of some variables, and their strong scores
 
 _LABELLED = 16  # variables at a node: more nodes teach more than more variables
-_TAUGHT_SHARE = 0.15  # of the nodes below the top of the tree
+_SAMPLED_SHARE = 0.15  # of the nodes below the top of the tree
 _MODELS = {"network": (32,), "linear": ()}
-_WAYS = SCIP_BRANCHDIR.DOWNWARDS, SCIP_BRANCHDIR.UPWARDS
+_DIRECTIONS = SCIP_BRANCHDIR.DOWNWARDS, SCIP_BRANCHDIR.UPWARDS
 
 
 def warm_up() -> None:
@@ -28,10 +28,10 @@ def warm_up() -> None:
     features(lp, Point(one, one, one, one), places[:1], places[:1], np.ones((2, 1)), 1.0)
 
 
-def attach(part: Part, model: Any, guard: Guard) -> None:
+def attach(part: Part, model: Model, guard: Guard) -> None:
     weights = as_weights(part.arrays)
 
-    def choose(model: Any, lp: NodeLP) -> Any:
+    def choose(model: Model, lp: NodeLP) -> Variable | None:
         variables = candidates(model)
         if len(variables) == 1:
             return variables[0]
@@ -45,16 +45,16 @@ def check(part: Part) -> None:
     check_part(part, layer_shapes((COUNT, *_MODELS[part.label], 1)), {})
 
 
-def record(model: Any, rng: np.random.Generator) -> Callable[[], list[Sample]]:
+def record(model: Model, rng: np.random.Generator) -> Callable[[], list[Sample]]:
     samples = []
 
-    def teach(model: Any, lp: NodeLP) -> Any:
-        if model.getDepth() > 2 and rng.random() > _TAUGHT_SHARE:
+    def expert(model: Model, lp: NodeLP) -> Variable | None:
+        if model.getDepth() > 2 and rng.random() > _SAMPLED_SHARE:
             return None
         variables = candidates(model)
         if len(variables) < 2 or (table := _features(model, lp, variables)) is None:
             return None
-        # Mostly those that look good, since it is among them that a rule must tell.
+        # Mostly those that look good, since a rule must tell those apart.
         promise = table[:, 4] + table[:, 10] + 0.5 * rng.gumbel(size=len(variables))
         tried = np.argsort(-promise)[:_LABELLED]
         if (gains := strong_gains(model, [variables[i] for i in tried])) is None:
@@ -64,25 +64,27 @@ def record(model: Any, rng: np.random.Generator) -> Callable[[], list[Sample]]:
             samples.append((table[tried], scores))
         return variables[tried[scores.argmax()]]
 
-    Rule(teach).include(model, "teacher", FIRST + 10)
+    Rule(expert).include(model, "expert", FIRST + 10)
     return lambda: samples
 
 
 def train(samples: list[Sample], rng: np.random.Generator, seconds: float) -> list[Part]:
     if len(samples) < 10:
         return []
-    lists: list[Any] = [(table, shares_of(scores**3)) for table, scores in samples]
+    lists: list[Any] = [(table, soft_labels(scores**3)) for table, scores in samples]
     return [
         Part(label, {}, as_arrays(train_ranker(lists, hidden, rng, seconds=seconds / 2)))
         for label, hidden in _MODELS.items()
     ]
 
 
-def _features(model: Any, lp: NodeLP, variables: list[Any]) -> NDArray[Any] | None:
+def _features(model: Model, lp: NodeLP, variables: list[Variable]) -> Floats | None:
     if not model.isLPSolBasic():
         return None
     chosen = np.array([x.getCol().getLPPos() for x in variables])
-    pseudocosts = np.array([[model.getVarPseudocost(x, way) for x in variables] for way in _WAYS])
+    pseudocosts = np.array(
+        [[model.getVarPseudocost(x, direction) for x in variables] for direction in _DIRECTIONS]
+    )
     gap = max(model.getCutoffbound() - model.getLPObjVal(), 1e-12)
     basis = np.array(model.getLPBasisInd())
     return np.asarray(features(*lp.read(model), basis, chosen, pseudocosts, gap))

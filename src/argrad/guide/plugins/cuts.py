@@ -4,18 +4,18 @@ That share is the cut's violation times its dual value after the next solve of t
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pyscipopt import SCIP_RESULT
-from pyscipopt.scip import Cutsel
+from pyscipopt import SCIP_RESULT, Model
+from pyscipopt.scip import Cutsel, Row
 
+from argrad._runtime.answers import Floats
 from argrad.guide.plugins.part import Guard, Part
-from argrad.guide.plugins.plugin import check_part, layer_shapes, shares_of
+from argrad.guide.plugins.plugin import check_part, layer_shapes, soft_labels
 from argrad.guide.plugins.ranker import as_arrays, as_weights, scores_of, train_ranker
 
-Sample = tuple[NDArray[Any], NDArray[Any]]  # the features of a round's cuts, and their shares
+Sample = tuple[Floats, Floats]  # the features of a round's cuts, and their shares
 _SIZES = 10, 16, 1
 _CHEAP = tuple(f"separating/{x}/freq" for x in ("gomory", "gomorymi", "zerohalf", "clique"))
 _CHEAP_HANDLERS = "constraints/knapsack/sepafreq", "constraints/linear/sepafreq"
@@ -24,12 +24,14 @@ _MOST_PARALLEL = 0.9
 
 
 class _Selector(Cutsel):
-    """`choose(model, cuts, most)` gives the places of the cuts to add. Deeper nodes are SCIP's."""
+    """`choose(model, cuts, most)` gives the indices of the cuts to add. Deeper nodes are SCIP's."""
 
-    def __init__(self, choose: Callable[[Any, list[Any], int], list[int]], guard: Guard) -> None:
+    def __init__(self, choose: Callable[[Model, list[Row], int], list[int]], guard: Guard) -> None:
         self._choose, self._guard = choose, guard
 
-    def cutselselect(self, cuts: list[Any], _forced: Any, root: bool, most: int) -> dict[str, Any]:
+    def cutselselect(
+        self, cuts: list[Row], _forced: list[Row], root: bool, most: int
+    ) -> dict[str, object]:
         chosen = self._guard.run("cuts", self._choose, self.model, cuts, most) if root else None
         if chosen is None:
             return {"result": SCIP_RESULT.DIDNOTFIND}
@@ -37,9 +39,9 @@ class _Selector(Cutsel):
         return {"cuts": ordered, "nselectedcuts": len(chosen), "result": SCIP_RESULT.SUCCESS}
 
 
-def _features(model: Any, cuts: list[Any]) -> NDArray[np.float32]:
+def _features(model: Model, cuts: list[Row]) -> NDArray[np.float32]:
     """Most are also given relative to the round, so that they carry over to other sizes."""
-    efficacy, along, size, integers, norm, largest, integral = np.array(
+    efficacy, parallelism, size, integers, norm, largest, integral = np.array(
         [
             (
                 *(model.getCutEfficacy(cut), model.getRowObjParallelism(cut), cut.getNNonz()),
@@ -50,24 +52,26 @@ def _features(model: Any, cuts: list[Any]) -> NDArray[np.float32]:
         ]
     ).T
     efficacy, size = efficacy.clip(1e-9, 1e9), np.maximum(size, 1)
-    relative = [x / max(x.max(), 1e-12) for x in (efficacy, along, efficacy * along, size)]
-    plain = np.log(efficacy), along, np.log(size), integers / size, integral
+    relative = [
+        x / max(x.max(), 1e-12) for x in (efficacy, parallelism, efficacy * parallelism, size)
+    ]
+    plain = np.log(efficacy), parallelism, np.log(size), integers / size, integral
     return np.column_stack([*relative, *plain, largest / np.maximum(norm, 1e-12)]).astype(
         np.float32
     )
 
 
-def _separate(model: Any, rounds: int) -> None:
+def _separate(model: Model, rounds: int) -> None:
     """If the settings leave no cuts to select, switch on the cheap ones at the root."""
     if not model.getParam("separating/maxroundsroot") or all(model.getParam(x) < 0 for x in _CHEAP):
         model.setParams(dict.fromkeys(_CHEAP + _CHEAP_HANDLERS, 0))
         model.setParam("separating/maxroundsroot", rounds)
 
 
-def attach(part: Part, model: Any, guard: Guard) -> None:
+def attach(part: Part, model: Model, guard: Guard) -> None:
     weights = as_weights(part.arrays)
 
-    def choose(model: Any, cuts: list[Any], most: int) -> list[int]:
+    def choose(model: Model, cuts: list[Row], most: int) -> list[int]:
         chosen: list[int] = []
         for i in np.argsort(-scores_of(weights, _features(model, cuts))).tolist():
             if len(chosen) >= min(most, part.options["cuts"]):
@@ -84,22 +88,22 @@ def check(part: Part) -> None:
     check_part(part, layer_shapes(_SIZES), {"cuts": int, "rounds": int})
 
 
-def record(model: Any, rng: np.random.Generator) -> Callable[[], list[Sample]]:
+def record(model: Model, rng: np.random.Generator) -> Callable[[], list[Sample]]:
     samples: list[Sample] = []
-    waiting: dict[int, Any] = {}  # the last round of a run
+    pending: dict[int, tuple[Floats, dict[Row, float]]] = {}  # the last round of a run
 
-    def choose(model: Any, cuts: list[Any], most: int) -> list[int]:
-        if last := waiting.pop(model.getNRuns(), None):
+    def choose(model: Model, cuts: list[Row], most: int) -> list[int]:
+        if last := pending.pop(model.getNRuns(), None):
             # A cut that SCIP dropped is freed, so the last round's serve only as keys.
             duals = {row: abs(row.getDualsol()) for row in model.getLPRowsData()}
             features, violations = last
-            shares = shares_of([duals.get(cut, 0) * x for cut, x in violations.items()])
+            shares = soft_labels([duals.get(cut, 0) * x for cut, x in violations.items()])
             if shares is not None:
                 samples.append((features, shares))
         chosen: list[int] = rng.permutation(len(cuts))[: min(most, _TRIED)].tolist()
         if tried := [cuts[i] for i in chosen]:
             violations = {x: max(model.getCutEfficacy(x), 0) * x.getNorm() for x in tried}
-            waiting[model.getNRuns()] = _features(model, cuts)[chosen], violations
+            pending[model.getNRuns()] = _features(model, cuts)[chosen], violations
         return chosen
 
     _separate(model, 6)

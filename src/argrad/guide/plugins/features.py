@@ -1,11 +1,9 @@
 """What a branching rule sees of each fractional variable, compiled.
 
-The dear part is the variables' rows of the simplex tableau. They come from the cached matrix: only
+Most time goes to the variables' rows of the simplex tableau. They come from the cached matrix: only
 the tight rows and the basic columns matter, and there are few of those. One pivot on such a row
 bounds a child from below (Driebeek 1966); smoother sums over the row hint at the pivots after it.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +20,7 @@ _MOST_BASIC, _MOST_CELLS = 1500, 2**24  # past these, the tableau's features are
 @compiled
 def features(
     lp: Matrix, at: Point, basis: Integers, chosen: Integers, pseudocosts: Floats, gap: float
-) -> Any:
+) -> Floats:
     """A row for each `chosen` column. `gap` is from the node's bound to the cutoff.
 
     No feature depends on the scale of the costs or of a row.
@@ -34,10 +32,10 @@ def features(
         place[chosen[c]] = c
         scale += abs(lp.costs[chosen[c]]) / count
     table = np.zeros((COUNT, count), np.float32)
-    reduced, widest = _of_rows(lp, at, place, table[_OF_TABLEAU:])
+    reduced, row_max = _of_rows(lp, at, place, table[_OF_TABLEAU:])
     for c in range(count):
         scale += table[_OF_TABLEAU, c] / count
-    _of_tableau(lp, at, basis, place, reduced, widest, scale, table)
+    _of_tableau(lp, at, basis, place, reduced, row_max, scale, table)
     for c in range(count):
         x, cost = at.x[chosen[c]], abs(lp.costs[chosen[c]])
         down = x - np.floor(x)
@@ -57,7 +55,7 @@ def features(
 
 
 @reordering
-def _relative(sizes: Any) -> None:
+def _relative(sizes: Floats) -> None:
     """Logarithms about their mean, so that a linear score is a product of powers."""
     floor, total = np.float32(0.02 * sizes.sum() / len(sizes) + 1e-30), np.float32(0)
     for c in range(len(sizes)):
@@ -68,26 +66,26 @@ def _relative(sizes: Any) -> None:
 
 
 @reordering
-def _of_rows(lp: Matrix, at: Point, place: Integers, table: Any) -> tuple[Floats, Floats]:
+def _of_rows(lp: Matrix, at: Point, place: Integers, table: Floats) -> tuple[Floats, Floats]:
     """Sums over each variable's rows. Also the reduced costs, and each row's largest entry."""
-    reduced, widest = lp.costs.copy(), np.empty(len(at.duals))
+    reduced, row_max = lp.costs.copy(), np.empty(len(at.duals))
     members = np.empty(len(at.x), np.int64)
-    for i in range(len(widest)):
-        activity, largest, rivals, weight = 0.0, 1e-30, 0, 0.0
+    for i in range(len(row_max)):
+        activity, largest, candidates, weight = 0.0, 1e-30, 0, 0.0
         for e in range(lp.starts[i], lp.starts[i + 1]):
             j, a = lp.columns[e], lp.values[e]
             activity += a * at.x[j]
             largest = max(largest, abs(a))
-            members[rivals] = e
-            rivals += place[j] >= 0
-        widest[i] = largest
+            members[candidates] = e
+            candidates += place[j] >= 0
+        row_max[i] = largest
         if at.duals[i]:
             for e in range(lp.starts[i], lp.starts[i + 1]):
                 reduced[lp.columns[e]] -= at.duals[i] * lp.values[e]
         below, above = activity - lp.row_lower[i], lp.row_upper[i] - activity
-        for r in range(rivals):
+        for r in range(candidates):
             weight += abs(lp.values[members[r]])
-        for r in range(rivals):
+        for r in range(candidates):
             j, a = lp.columns[members[r]], lp.values[members[r]]
             c, down = place[j], at.x[j] - np.floor(at.x[j])
             table[0, c] += abs(a * at.duals[i])
@@ -99,7 +97,7 @@ def _of_rows(lp: Matrix, at: Point, place: Integers, table: Any) -> tuple[Floats
                 broken = max(move - above, -move - below, 0.0) / largest
                 table[4 + side, c] += broken
                 table[6 + side, c] += broken * broken
-    return reduced, widest
+    return reduced, row_max
 
 
 @compiled
@@ -109,12 +107,12 @@ def _of_tableau(
     basis: Integers,
     place: Integers,
     reduced: Floats,
-    widest: Floats,
+    row_max: Floats,
     scale: float,
-    table: Any,
+    table: Floats,
 ) -> None:
     """For each side: six measures of how cheaply the nonbasic variables can move the chosen one."""
-    slot, is_tight, size = np.full(len(at.x), -1), np.ones(len(widest), np.bool_), 0
+    slot, is_tight, size = np.full(len(at.x), -1), np.ones(len(row_max), np.bool_), 0
     for j in basis:
         if j < 0:
             is_tight[-j - 1] = False
@@ -133,7 +131,7 @@ def _of_tableau(
         for e in range(lp.starts[i], lp.starts[i + 1]):
             j = lp.columns[e]
             if slot[j] >= 0:
-                system[slot[j], t] = lp.values[e] / widest[i]
+                system[slot[j], t] = lp.values[e] / row_max[i]
             elif slot[j] == -1 and at.lower[j] < at.upper[j]:
                 slot[j], free = -2 - free, free + 1
     order = _solve(system)
@@ -144,14 +142,14 @@ def _of_tableau(
             j = lp.columns[e]
             activity += lp.values[e] * at.x[j]
             if slot[j] < -1:
-                _add(moves[-2 - slot[j]], np.float32(-lp.values[e] / widest[i]), own)
+                _add(moves[-2 - slot[j]], np.float32(-lp.values[e] / row_max[i]), own)
         if lp.row_lower[i] < lp.row_upper[i]:
-            way = 1.0 if activity - lp.row_lower[i] < lp.row_upper[i] - activity else -1.0
-            _tally(rates, own, way, abs(at.duals[i]) * widest[i] / scale)
+            sign = 1.0 if activity - lp.row_lower[i] < lp.row_upper[i] - activity else -1.0
+            _tally(rates, own, sign, abs(at.duals[i]) * row_max[i] / scale)
     for j in range(len(at.x)):
         if slot[j] < -1:
-            way = 1.0 if at.x[j] - at.lower[j] < at.upper[j] - at.x[j] else -1.0
-            _tally(rates, moves[-2 - slot[j]], way, abs(reduced[j]) / scale)
+            sign = 1.0 if at.x[j] - at.lower[j] < at.upper[j] - at.x[j] else -1.0
+            _tally(rates, moves[-2 - slot[j]], sign, abs(reduced[j]) / scale)
     for side in (0, 6):
         for c in range(count):
             for k in range(side + 3, side + 6):
@@ -159,13 +157,13 @@ def _of_tableau(
 
 
 @compiled
-def _add(target: Any, factor: Any, source: Any) -> None:
+def _add(target: Floats, factor: np.float32, source: Floats) -> None:
     for c in range(len(target)):
         target[c] += factor * source[c]
 
 
 @compiled
-def _solve(system: Any) -> Integers:
+def _solve(system: Floats) -> Integers:
     """Gaussian elimination that skips zeros. Unknown t ends in the returned row t."""
     size = len(system)
     order = np.arange(size)
@@ -191,14 +189,14 @@ def _solve(system: Any) -> Integers:
 
 
 @reordering
-def _tally(rates: Any, moves: Any, way: float, price: float) -> None:
-    """Count in a nonbasic variable that may go one `way`, at a `price` for each unit."""
+def _tally(rates: Floats, moves: Floats, sign: float, price: float) -> None:
+    """Add a nonbasic variable that may move in direction `sign`, at `price` per unit."""
     sharp, soft = np.float32(1 / (price + 1e-3)), np.float32(1 / (price + 0.03))
     for side in range(2):
-        sign, own = np.float32(way * (2 * side - 1)), rates[6 * side : 6 * side + 6]
+        signed, own = np.float32(sign * (2 * side - 1)), rates[6 * side : 6 * side + 6]
         one, two, three, four, five, six = own[0], own[1], own[2], own[3], own[4], own[5]
         for c in range(len(moves)):
-            move = min(max(sign * moves[c], np.float32(0)), np.float32(1e9))
+            move = min(max(signed * moves[c], np.float32(0)), np.float32(1e9))
             one[c] = max(one[c], move * sharp)
             two[c] = max(two[c], move * soft)
             three[c] += move * soft

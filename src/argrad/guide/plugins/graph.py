@@ -1,26 +1,29 @@
-"""Branching by a network on the graph of variables and rows, which imitates strong branching."""
+"""Branching by a network on the bipartite graph of the LP, which imitates strong branching."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pyscipopt import Model, Variable
 from pyscipopt.scip import Column
 
+from argrad._runtime.answers import Floats
 from argrad.errors import ArgradError, require
 from argrad.guide.plugins.node_lp import Matrix, NodeLP
 from argrad.guide.plugins.part import Guard, Part
-from argrad.guide.plugins.plugin import check_part, layer_shapes, shares_of
+from argrad.guide.plugins.plugin import check_part, layer_shapes, soft_labels
 from argrad.guide.plugins.ranker import as_arrays, as_weights
 from argrad.guide.plugins.strong import FIRST, Rule, candidates, strong_gains
 
 _WIDTH = 32
 _CONVOLUTION = [(_WIDTH, _WIDTH), (_WIDTH, _WIDTH), (1, _WIDTH), (2 * _WIDTH, _WIDTH, _WIDTH)]
-# The layers of each dense block, in the order in which `_graph_network` takes them.
+# The layers of each dense block, in the order in which `graph_network` takes them.
 BLOCKS = [(12, _WIDTH, _WIDTH), (7, _WIDTH, _WIDTH), *_CONVOLUTION * 2, (_WIDTH, _WIDTH, 1)]
-_TAUGHT = 0.25  # the share of nodes below the root that yield a sample
+_SAMPLED_SHARE = 0.25  # the share of nodes below the root that yield a sample
 _MOST_BYTES = 4_000_000  # of the samples of one solve
 
 
@@ -39,7 +42,7 @@ class Graph(NamedTuple):
     candidates: NDArray[np.int64]
 
 
-Sample = tuple[Graph, NDArray[Any]]  # and the candidates' shares
+Sample = tuple[Graph, Floats]  # and the candidates' soft labels
 
 
 class _Reader:
@@ -58,14 +61,14 @@ class _Reader:
         self._values = matrix.values * self._factors[rows]
         self._edges = Edges(rows, matrix.columns.astype(np.int32), self._values.astype(np.float32))
 
-    def read(self, model: Any, lp: NodeLP, variables: list[Any]) -> Graph:
+    def read(self, model: Model, lp: NodeLP, variables: list[Variable]) -> Graph:
         matrix, (x, lower, upper, duals) = lp.read(model)
         if matrix is not self._matrix:
             self._prepare(matrix)
         rows, columns, _ = self._edges
 
-        def by_row(values: Any) -> Any:
-            return np.bincount(rows, self._values * values[columns], len(duals))
+        def by_row(values: Floats) -> Floats:
+            return np.asarray(np.bincount(rows, self._values * values[columns], len(duals)), float)
 
         places = np.array([Column.getLPPos(variable.getCol()) for variable in variables])
         unit = np.abs(matrix.costs[places]).mean() or np.abs(matrix.costs).mean() or 1.0
@@ -81,14 +84,14 @@ class _Reader:
         ]
         of_rows = [
             *(self._sides, duals, slack, slack < 1e-6, self._two_sided),
-            *(by_row(costs) / max(np.linalg.norm(costs), 1e-12), by_row(fraction)),
+            *(by_row(costs) / max(float(np.linalg.norm(costs)), 1e-12), by_row(fraction)),
         ]
         squashed = (np.arcsinh(np.column_stack(f).clip(-1e4, 1e4)) for f in (of_variables, of_rows))
         of_each = [features.astype(np.float32) for features in squashed]
         return Graph(self._edges, of_each[0], of_each[1], places)
 
 
-def _network() -> Any:
+def _network() -> ModuleType:
     require("torch", "torch")
     return import_module("argrad.guide.plugins.graph_network")
 
@@ -98,12 +101,12 @@ def warm_up() -> None:
         _network()
 
 
-def attach(part: Part, model: Any, guard: Guard) -> None:
+def attach(part: Part, model: Model, guard: Guard) -> None:
     """Without torch the guard warns at once, and the next rule branches."""
     weights, reader = as_weights(part.arrays), _Reader()
     network: Any = guard.run("graph", _network)
 
-    def choose(model: Any, lp: NodeLP) -> Any:
+    def choose(model: Model, lp: NodeLP) -> Variable:
         variables = candidates(model)
         scores = network.scores(weights, BLOCKS, reader.read(model, lp, variables))
         if not np.isfinite(scores).all():
@@ -119,26 +122,26 @@ def check(part: Part) -> None:
     check_part(part, [x for sizes in BLOCKS for x in layer_shapes(sizes)], {"everywhere": bool})
 
 
-def record(model: Any, rng: np.random.Generator) -> Callable[[], list[Sample]]:
+def record(model: Model, rng: np.random.Generator) -> Callable[[], list[Sample]]:
     samples: list[Sample] = []
     reader, guard, sizes = _Reader(), Guard(), dict[int, int]()
 
-    def teach(model: Any, lp: NodeLP) -> Any:
+    def expert(model: Model, lp: NodeLP) -> Variable | None:
         variables = candidates(model)
-        if len(variables) < 2 or (model.getDepth() and rng.random() > _TAUGHT):
+        if len(variables) < 2 or (model.getDepth() and rng.random() > _SAMPLED_SHARE):
             return None
         graph = reader.read(model, lp, variables)
         if (gains := strong_gains(model, variables)) is None:
             return None
         scores = np.maximum(gains / max(gains.max(), 1e-300), 1e-6).prod(axis=1)
-        if (shares := shares_of((scores / scores.max()) ** 4)) is not None:
-            samples.append((graph, shares))
+        if (labels := soft_labels((scores / scores.max()) ** 4)) is not None:
+            samples.append((graph, labels))
             sizes.update({id(x): x.nbytes for x in (*graph.edges, *graph[1:])})
             if sum(sizes.values()) > _MOST_BYTES:
                 model.setParam("limits/totalnodes", 1)  # ends the solve
         return variables[scores.argmax()]
 
-    rule = Rule(lambda model, lp: guard.run("graph", teach, model, lp))
+    rule = Rule(lambda model, lp: guard.run("graph", expert, model, lp))
     rule.include(model, "graph_samples", FIRST + 2)
     return lambda: samples
 

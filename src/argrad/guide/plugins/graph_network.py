@@ -14,8 +14,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from argrad._runtime.answers import Floats
 from argrad._runtime.network import Adam, Weights, new_network
-from argrad.guide.plugins.ranker import shares_left
+from argrad.guide.plugins.ranker import linear_decay
 
 Blocks = Sequence[Sequence[int]]  # the sizes of the layers of each dense block
 _BATCH = 4
@@ -24,7 +25,7 @@ _EPOCHS = 30
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Several solves run side by side, and these products are too small to share out."""
+    """Several solves run side by side, and these products are too small for threads."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -63,7 +64,7 @@ def _forward(weights: Sequence[Tensor], blocks: Blocks, graph: Any) -> Tensor:
     return dense(convolve(sides, chosen, rows[back], places[columns[back]], values[back]))[:, 0]
 
 
-def scores(weights: Weights, blocks: Blocks, graph: Any) -> NDArray[Any]:
+def scores(weights: Weights, blocks: Blocks, graph: Any) -> Floats:
     with _one_thread(), torch.no_grad():
         return _forward([torch.tensor(x) for x in weights], blocks, graph).numpy()
 
@@ -71,17 +72,17 @@ def scores(weights: Weights, blocks: Blocks, graph: Any) -> NDArray[Any]:
 def fit(
     samples: Sequence[Any], blocks: Blocks, rng: np.random.Generator, seconds: float
 ) -> Weights:
-    """Each sample is (graph, shares), which a softmax of the scores should match."""
+    """Each sample is (graph, labels), which a softmax of the scores should match."""
     weights = [0.7 * x for sizes in blocks for x in new_network(sizes, rng, np.float32)]
     tensors = [torch.from_numpy(x).requires_grad_() for x in weights]  # Adam changes both
     adam = Adam(weights)
     with _one_thread(), torch.enable_grad():
-        for left in shares_left(_EPOCHS * len(samples) // _BATCH, seconds):
+        for left in linear_decay(_EPOCHS * len(samples) // _BATCH, seconds):
             gradient = [np.zeros_like(x) for x in weights]
             for i in rng.integers(len(samples), size=_BATCH):
-                graph, shares = samples[i]
-                odds = _forward(tensors, blocks, graph).log_softmax(0)
-                loss = -(odds * torch.from_numpy(shares)).sum()
+                graph, labels = samples[i]
+                log_p = _forward(tensors, blocks, graph).log_softmax(0)
+                loss = -(log_p * torch.from_numpy(labels)).sum()
                 for total, own in zip(gradient, torch.autograd.grad(loss, tensors), strict=True):
                     total += own.numpy()
             adam.step(gradient, 0.004 * left)

@@ -1,26 +1,35 @@
 """A primal heuristic: predict a solution at the root, then search or dive near it.
 
-Nothing here changes the problem. A solution counts only once SCIP has checked it.
+`p` is each variable's probability of being high. Nothing here changes the problem.
+A solution counts only once SCIP has checked it.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pyscipopt import SCIP_HEURTIMING, SCIP_LPSOLSTAT, SCIP_PARAMSETTING, SCIP_RESULT, Heur
+from pyscipopt import (
+    SCIP_HEURTIMING,
+    SCIP_LPSOLSTAT,
+    SCIP_PARAMSETTING,
+    SCIP_RESULT,
+    Heur,
+    Model,
+    Variable,
+)
 from scipy import sparse
 from scipy.special import expit
 
 from argrad._runtime.answers import Floats, Integers
 from argrad.errors import check_choice
 from argrad.guide._model import to_scip
-from argrad.guide.plugins.flips import flip_search
-from argrad.guide.plugins.flips import warm_up as warm_up
+from argrad.guide.plugins.flip_search import flip_search
+from argrad.guide.plugins.flip_search import warm_up as warm_up
 from argrad.guide.plugins.node_lp import NodeLP
 from argrad.guide.plugins.part import Guard, Part
 from argrad.guide.plugins.plugin import check_part, layer_shapes
-from argrad.guide.plugins.prediction import SIZES, Relaxation, fit_chances
+from argrad.guide.plugins.prediction import SIZES, Relaxation, fit_probabilities
 from argrad.guide.plugins.ranker import as_arrays, as_weights, scores_of
 from argrad.problems import MILP
 
@@ -40,13 +49,13 @@ class _AtRoot(Heur):  # type: ignore[misc]
     def __init__(self, act: Callable[["_AtRoot"], None], guard: Guard) -> None:
         self._act, self._guard = act, guard
 
-    def include(self, model: Any, name: str) -> None:
+    def include(self, model: Model, name: str) -> None:
         model.includeHeur(self, name, name, "&", 1_000_000, 0, 0, 0, SCIP_HEURTIMING.AFTERLPLOOP)
 
     def heurinit(self) -> None:
         self._done = False
 
-    def heurexec(self, _timing: int, infeasible: bool) -> dict[str, Any]:
+    def heurexec(self, _timing: int, infeasible: bool) -> dict[str, object]:
         model = self.model
         if self._done or infeasible or not _solved(model) or not model.getNLPBranchCands():
             return {"result": SCIP_RESULT.DIDNOTRUN}
@@ -62,7 +71,7 @@ class _AtRoot(Heur):  # type: ignore[misc]
         if len(self.root.free):
             self._act(self)
 
-    def to_beat(self, x: Floats) -> float:
+    def cutoff_gap(self, x: Floats) -> float:
         """How much a change to x may cost, if it is to improve on the best solution."""
         return float(self.model.getCutoffbound() - self._base - self.root.matrix.costs @ x)
 
@@ -78,44 +87,44 @@ class _AtRoot(Heur):  # type: ignore[misc]
         self.model.trySol(solution, printreason=False)
 
 
-def _solved(model: Any) -> bool:
+def _solved(model: Model) -> bool:
     return bool(model.getLPSolstat() == SCIP_LPSOLSTAT.OPTIMAL)
 
 
-def _doubtful(chances: Floats, mistakes: float) -> Integers:
-    """All but the surest predictions, of which about `mistakes` are expected to be wrong."""
-    doubt = np.minimum(chances, 1 - chances)
-    order = np.argsort(doubt, kind="stable")
-    return np.sort(order[doubt[order].cumsum() > min(mistakes, doubt.sum() / 20)])
+def _uncertain(p: Floats, mistakes: float) -> Integers:
+    """All but the most confident predictions, among which about `mistakes` are wrong."""
+    error = np.minimum(p, 1 - p)
+    order = np.argsort(error, kind="stable")
+    return np.sort(order[error[order].cumsum() > min(mistakes, error.sum() / 20)])
 
 
-def _flip(at: _AtRoot, chances: Floats, effort: int) -> None:
-    """`effort` is in passes over the doubtful columns. Continuous variables stay where they are."""
-    root, matrix, core = at.root, at.root.matrix, _doubtful(chances, 0.1)
+def _flip(at: _AtRoot, p: Floats, effort: int) -> None:
+    """`effort` is in passes over the uncertain columns. Continuous variables do not move."""
+    root, matrix, core = at.root, at.root.matrix, _uncertain(p, 0.1)
     x, columns = root.point.x.copy(), root.free[core]
-    x[root.free] = root.low + (chances > 0.5)
+    x[root.free] = root.low + (p > 0.5)
     x[columns] = root.low[core]
     rows, activity = root.rows[:, columns], root.rows @ x
     found = flip_search(
         sparse.vstack([rows, -rows]),
         np.append(matrix.row_upper - activity, activity - matrix.row_lower),
-        *(matrix.costs[columns], chances[core] > 0.5, at.to_beat(x)),
+        *(matrix.costs[columns], p[core] > 0.5, at.cutoff_gap(x)),
         _WORK_A_SECOND * min(effort * rows.nnz / _WORK_A_SECOND, at.seconds_left() / 4, 2),
     )
     if found is not None:
         x[columns] += found
         at.offer(x)
     if not at.model.getNSols():
-        _dive(at, chances, 100)
+        _dive(at, p, 100)
 
 
-def _dive(at: _AtRoot, chances: Floats, effort: int) -> None:
+def _dive(at: _AtRoot, p: Floats, effort: int) -> None:
     """Round up the likeliest variable, or down if that fails, for at most `effort` LPs."""
     model, expected = at.model, at.root.point.x.copy()
-    expected[at.root.free] = at.root.low + chances
+    expected[at.root.free] = at.root.low + p
     pivots = 3 * model.getNLPIterations() + 1000
 
-    def holds(change: Callable[[Any, float], None], variable: Any, bound: float) -> bool:
+    def holds(change: Callable[[Variable, float], None], variable: Variable, bound: float) -> bool:
         model.newProbingNode()
         change(variable, bound)
         left = max(pivots - model.getNLPIterations(), 1)
@@ -143,12 +152,12 @@ def _dive(at: _AtRoot, chances: Floats, effort: int) -> None:
         model.endProbing()
 
 
-def _sub_mip(at: _AtRoot, chances: Floats, effort: int) -> None:
-    """Fix the surest predictions, and give another SCIP `effort` nodes for the rest of the LP."""
+def _sub_mip(at: _AtRoot, p: Floats, effort: int) -> None:
+    """Fix the most confident predictions, and solve the rest with `effort` nodes."""
     root, matrix, point = at.root, at.root.matrix, at.root.point
     x, varies = point.x.copy(), ~matrix.integer
-    x[root.free] = root.low + (chances > 0.5)
-    varies[root.free[_doubtful(chances, 0.5)]] = True
+    x[root.free] = root.low + (p > 0.5)
+    varies[root.free[_uncertain(p, 0.5)]] = True
     varies[root.free[np.abs(x - point.x)[root.free] > 1e-6]] = True
     x[varies] = 0
     activity = root.rows @ x
@@ -171,8 +180,8 @@ def _sub_mip(at: _AtRoot, chances: Floats, effort: int) -> None:
         sub.setParams(
             _SUB_MIP | {"limits/totalnodes": effort, "limits/time": at.seconds_left() / 4}
         )
-        _dive(at, chances, 100)
-        sub.setObjlimit(min(at.to_beat(x), 1e20))
+        _dive(at, p, 100)
+        sub.setObjlimit(min(at.cutoff_gap(x), 1e20))
         sub.optimize()
         if sub.getNSols():
             x[varies] = [sub.getVal(variable) for variable in sub.getVars()]
@@ -190,12 +199,12 @@ _FOR_A_RESTART = "presolving/maxrestarts", "presolving/maxrounds", "presolving/t
 _METHODS = {"flip": _flip, "dive": _dive, "sub-MIP": _sub_mip}
 
 
-def attach(part: Part, model: Any, guard: Guard) -> None:
+def attach(part: Part, model: Model, guard: Guard) -> None:
     weights, options = as_weights(part.arrays), part.options
 
     def act(at: _AtRoot) -> None:
-        chances = expit(scores_of(weights, at.root.features()).astype(np.float64))
-        _METHODS[options["method"]](at, chances, options["effort"])
+        p = expit(scores_of(weights, at.root.features()).astype(np.float64))
+        _METHODS[options["method"]](at, p, options["effort"])
 
     _AtRoot(act, guard).include(model, "argrad_heuristic")
     # A good solution lets reduced costs fix most columns, but only a restart drops them.
@@ -208,7 +217,7 @@ def check(part: Part) -> None:
     check_choice("method", part.options["method"], _METHODS)
 
 
-def record(model: Any, rng: np.random.Generator) -> Callable[[], list[Sample]]:
+def record(model: Model, rng: np.random.Generator) -> Callable[[], list[Sample]]:
     seen = []
 
     def act(at: _AtRoot) -> None:
@@ -230,7 +239,7 @@ def record(model: Any, rng: np.random.Generator) -> Callable[[], list[Sample]]:
 def train(samples: Sequence[Sample], rng: np.random.Generator, seconds: float) -> list[Part]:
     if len(samples) < 3:
         return []
-    arrays = as_arrays(fit_chances([sample[:2] for sample in samples], rng, seconds))
+    arrays = as_arrays(fit_probabilities([sample[:2] for sample in samples], rng, seconds))
     variants = [
         ("flip search and a restart", "flip", 2000, True),
         ("short flip search", "flip", 500, False),

@@ -7,7 +7,7 @@ Each kind of part has a module with these functions, in which `model` is a `pysc
 - `check(part)` raises ValueError or KeyError if a stored part does not have the shapes it needs.
 - `record(model, rng)` prepares a model, whose policy so far is attached, to yield samples. It
   returns a function that gives their list after the solve, which may have met a time limit.
-- `train(samples, rng, seconds)` gives rival parts, the likeliest first, in about that time.
+- `train(samples, rng, seconds)` gives candidate parts, the best guess first, in about that time.
 
 Settings have `_tuning.search` in place of the last two.
 """
@@ -15,10 +15,10 @@ Settings have `_tuning.search` in place of the last two.
 import warnings
 from collections.abc import Callable
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from numpy.typing import NDArray
-
+from argrad._runtime.answers import Floats
 from argrad.errors import require
 
 Result = TypeVar("Result")
@@ -32,10 +32,10 @@ class Part(NamedTuple):
 
     label: str
     options: dict[str, Any]
-    arrays: dict[str, NDArray[Any]]
+    arrays: dict[str, Floats]
 
 
-def module_of(kind: str) -> Any:
+def module_of(kind: str) -> ModuleType:
     require("pyscipopt", "scip")
     return import_module(f"argrad.guide.plugins.{kind}")
 
@@ -51,13 +51,13 @@ class FallbackWarning(UserWarning):
 
 
 class Guard:
-    """For one model: how often each part was called, and why any has been given up."""
+    """For one model: how often each part was called, and why any has been disabled."""
 
     def __init__(self) -> None:
         self.calls: dict[str, int] = {}
         self.failures: dict[str, str] = {}
 
-    def run(self, kind: str, work: Callable[..., Result], *arguments: Any) -> Result | None:
+    def run(self, kind: str, work: Callable[..., Result], *arguments: object) -> Result | None:
         """None if the part fails or has failed. SCIP would turn an exception into a lost solve."""
         if kind in self.failures:
             return None

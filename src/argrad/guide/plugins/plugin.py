@@ -1,22 +1,28 @@
 """What the plug-ins share."""
 
+from __future__ import annotations
+
 import atexit
 import ctypes
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
+from argrad._runtime.answers import Floats
 from argrad.guide.plugins.part import Part
 from argrad.guide.plugins.ranker import as_weights
 
-_GUIDED: WeakValueDictionary[int, Any] = WeakValueDictionary()
+if TYPE_CHECKING:
+    from pyscipopt import Model
+
+_GUIDED: WeakValueDictionary[int, Model] = WeakValueDictionary()
 
 
-def spare_at_exit(model: Any) -> None:
+def spare_at_exit(model: Model) -> None:
     """Late in Python's exit, PySCIPOpt frees a model's plug-ins before the model, and crashes."""
     _GUIDED[id(model)] = model
 
@@ -40,7 +46,7 @@ def check_part(part: Part, shapes: Sequence[tuple[int, ...]], options: Mapping[s
             raise ValueError(f"{name} of {part.label!r} is {value!r}, not {kind.__name__}")
 
 
-def shares_of(gains: Any) -> NDArray[Any] | None:
-    """Labels for `train_ranker`. None if there is nothing to tell the rivals apart."""
-    gains = np.asarray(gains, np.float64)
-    return gains / gains.sum() if gains.max() > gains.min() else None
+def soft_labels(gains: ArrayLike) -> Floats | None:
+    """Targets for `train_ranker`, which sum to 1. None if all the gains are equal."""
+    x = np.asarray(gains, np.float64)
+    return x / x.sum() if x.max() > x.min() else None

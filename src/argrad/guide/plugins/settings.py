@@ -1,16 +1,16 @@
 """The settings of SCIP that are tuned. None touches a tolerance, a gap or a limit.
 
-A policy stores the names of its choices and never a parameter, so no file can ask for another.
+A policy stores the names of its choices and never SCIP's own, so no file can ask for another.
 Stored policies count on these names: add to them, but change none.
 """
 
-from typing import Any
+from collections.abc import Mapping
 
-from pyscipopt import SCIP_PARAMSETTING
+from pyscipopt import SCIP_PARAMSETTING, Model
 
 from argrad.guide.plugins.part import Guard, Part
 
-Choices = dict[str, str]  # a knob that is left out keeps SCIP's default
+Choices = dict[str, str]  # a parameter that is left out keeps SCIP's default
 
 _FAST, _OFF = SCIP_PARAMSETTING.FAST, SCIP_PARAMSETTING.OFF
 _AT_ROOT = {"separating/maxrounds": 0}
@@ -19,31 +19,31 @@ _ROUNDING = {f"heuristics/{x}/freq": 1 for x in ("simplerounding", "rounding", "
 _LINEAR = ("linear", "logicor", "setppc", "knapsack", "varbound")
 
 
-def _branch_by(rule: str) -> dict[str, Any]:
+def _branch_by(rule: str) -> dict[str, object]:
     return {f"branching/{rule}/priority": 20_000}
 
 
-def _reliability(**parameters: float) -> dict[str, Any]:
+def _reliability(**parameters: float) -> dict[str, object]:
     return {f"branching/relpscost/{name}": value for name, value in parameters.items()}
 
 
-def _defer_pairs(model: Any) -> None:
-    """A row of two variables, such as x <= y, enters the LP only once a solution breaks it."""
+def _make_pairs_lazy(model: Model) -> None:
+    """Rows of two variables, such as x <= y, become lazy constraints."""
     for row in model.getConss(transformed=False):
-        may_wait = row.isLinear() and row.isSeparated() and row.isEnforced()
-        if may_wait and model.getConsNVars(row) == 2 and model.getLhs(row) < model.getRhs(row):
+        may_be_lazy = row.isLinear() and row.isSeparated() and row.isEnforced()
+        if may_be_lazy and model.getConsNVars(row) == 2 and model.getLhs(row) < model.getRhs(row):
             model.setInitial(row, False)
 
 
-_DEFERRED = {
-    "call": _defer_pairs,
+_LAZY = {
+    "call": _make_pairs_lazy,
     **{f"constraints/{x}/sepafreq": 1 for x in ("varbound", "setppc", "logicor")},
     **{"separating/maxrounds": -1, "separating/maxroundsroot": -1},
     **{"separating/maxcuts": 1000, "separating/maxstallrounds": 5},
 }
 
 # A name without a slash is a call: of the function given, or else of that method of the model.
-KNOBS: dict[str, dict[str, dict[str, Any]]] = {
+PARAMETERS: dict[str, dict[str, Mapping[str, object]]] = {
     "cuts": {
         "off": {"setSeparating": _OFF},
         "few": {"setSeparating": _FAST, "separating/maxroundsroot": 2, **_AT_ROOT},
@@ -80,7 +80,7 @@ KNOBS: dict[str, dict[str, dict[str, Any]]] = {
             **{f"propagating/{x}/freq": -1 for x in ("pseudoobj", "vbounds")},
         },
     },
-    "pairs": {"deferred": _DEFERRED},
+    "pairs": {"deferred": _LAZY},
     "pricing": {"steepest": {"lp/pricing": "q"}, "devex": {"lp/pricing": "d"}},
     "scaling": {"off": {"lp/scaling": 0}},
     "basis": {"columns": {"lp/rowrepswitch": -1.0}, "rows": {"lp/rowrepswitch": 0.0}},
@@ -100,18 +100,18 @@ LEAN |= dict.fromkeys(("cuts", "conflicts", "symmetry", "statistics"), "off")
 
 
 def part_of(choices: Choices) -> Part:
-    own = {knob: choices[knob] for knob in KNOBS if knob in choices}
+    own = {parameter: choices[parameter] for parameter in PARAMETERS if parameter in choices}
     return Part(", ".join(map(" ".join, own.items())) or "SCIP's defaults", own, {})
 
 
 def check(part: Part) -> None:
-    for knob, choice in part.options.items():
-        KNOBS[knob][choice]
+    for parameter, choice in part.options.items():
+        PARAMETERS[parameter][choice]
 
 
-def attach(part: Part, model: Any, _guard: Guard) -> None:
-    for knob, choices in KNOBS.items():  # in this order: a method resets parameters
-        for name, value in choices.get(part.options.get(knob, ""), {}).items():
+def attach(part: Part, model: Model, _guard: Guard) -> None:
+    for parameter, choices in PARAMETERS.items():  # in this order: a method resets others
+        for name, value in choices.get(part.options.get(parameter, ""), {}).items():
             if "/" in name:
                 model.setParam(name, value)
             elif callable(value):

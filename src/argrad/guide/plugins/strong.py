@@ -1,10 +1,9 @@
-"""Strong branching as the teacher of a branching rule."""
+"""Strong branching as the expert that a branching rule imitates."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from pyscipopt import SCIP_RESULT, Branchrule
+from pyscipopt import SCIP_RESULT, Branchrule, Model, Variable
 
 from argrad._runtime.answers import Floats
 from argrad.guide.plugins.node_lp import NodeLP
@@ -16,35 +15,35 @@ _MOST_PIVOTS = 1000
 class Rule(Branchrule):  # type: ignore[misc]
     """Branches on the variable that `choose(model, lp)` returns. None passes to the next rule."""
 
-    def __init__(self, choose: Callable[[Any, NodeLP], Any]) -> None:
+    def __init__(self, choose: Callable[[Model, NodeLP], Variable | None]) -> None:
         self._choose = choose
 
-    def include(self, model: Any, name: str, priority: int, deepest: int = -1) -> None:
-        model.includeBranchrule(self, f"argrad_{name}", name, priority, deepest, 1.0)
+    def include(self, model: Model, name: str, priority: int, max_depth: int = -1) -> None:
+        model.includeBranchrule(self, f"argrad_{name}", name, priority, max_depth, 1.0)
 
     def branchinitsol(self) -> None:
         self._lp = NodeLP()
 
-    def branchexeclp(self, _may_add_constraints: bool) -> dict[str, Any]:
+    def branchexeclp(self, _may_add_constraints: bool) -> dict[str, object]:
         variable = self._choose(self.model, self._lp)
         if variable is None:
             return {"result": SCIP_RESULT.DIDNOTRUN}
         self.model.branchVar(variable)
         return {"result": SCIP_RESULT.BRANCHED}
 
-    def branchexecps(self, _may_add_constraints: bool) -> dict[str, Any]:
+    def branchexecps(self, _may_add_constraints: bool) -> dict[str, object]:
         return {"result": SCIP_RESULT.DIDNOTRUN}
 
     branchexecext = branchexecps
 
 
-def candidates(model: Any) -> list[Any]:
+def candidates(model: Model) -> list[Variable]:
     """The fractional variables of the highest branching priority."""
     variables, _, _, _, count, _ = model.getLPBranchCands()
     return list(variables[:count])
 
 
-def strong_gains(model: Any, variables: list[Any]) -> Floats | None:
+def strong_gains(model: Model, variables: list[Variable]) -> Floats | None:
     """For each variable, how far the bound rises in its two children. SCIP learns nothing by it."""
     model.startStrongbranch()
     try:

@@ -1,4 +1,4 @@
-"""Routes under construction: for each instance of a batch, several walkers that move in step."""
+"""Routes under construction: for each instance of a batch, several rollouts in lockstep."""
 
 import math
 from typing import NamedTuple, Self
@@ -33,7 +33,7 @@ class Nodes(NamedTuple):
         shares = demands / np.where(capacity > 0, capacity, 1)[:, None]
         return cls(seen, torch.from_numpy((shares.clip(max=1) * _FULL).astype(np.int64)).to(device))
 
-    def mirrored(self, views: int) -> "Nodes":
+    def augmented(self, views: int) -> "Nodes":
         """Each instance under the first `views` of the square's eight symmetries, side by side."""
         x, y = self.points.unbind(-1)
         images = [(x, y), (-x, -y), (y, -x), (-y, x), (-x, y), (x, -y), (y, x), (-y, -x)]
@@ -49,8 +49,8 @@ class Nodes(NamedTuple):
         return torch.cat([self.points, shares, 2 * is_depot, is_depot * self.points], -1)
 
 
-class Walkers:
-    """The state that a network reads. Each tensor starts with (rows, walkers)."""
+class Rollouts:
+    """The state that a network reads. Each tensor starts with (rows, rollouts)."""
 
     home: Tensor  # the node to end at
     current: Tensor
@@ -74,7 +74,7 @@ class Walkers:
         raise NotImplementedError
 
 
-class Salesmen(Walkers):
+class TourRollouts(Rollouts):
     def __init__(self, nodes: Nodes, first: Tensor) -> None:
         super().__init__(nodes, first)
         self.move(first)
@@ -92,8 +92,8 @@ class Salesmen(Walkers):
         return tours.gather(2, places % self.n)
 
 
-class Vehicles(Walkers):
-    """Each walker is a vehicle, which refills at the depot, and waits there when it is done."""
+class VehicleRollouts(Rollouts):
+    """Each rollout is a vehicle, which refills at the depot, and waits there when it is done."""
 
     def __init__(self, nodes: Nodes, first: Tensor) -> None:
         super().__init__(nodes, torch.zeros_like(first))
@@ -112,9 +112,9 @@ class Vehicles(Walkers):
         self._unserved = self._unserved - is_out.long()
         self._free = torch.where(is_out, self._free - self._loads.gather(1, node), _ROOM)
         self._wanted.scatter_(2, node[..., None], 2 * _ROOM)
-        is_barred = self._wanted > self._free[..., None]
-        is_barred[..., 0] = ~is_out & (self._unserved > 0)
-        self.penalty.zero_().masked_fill_(is_barred, -math.inf)
+        is_masked = self._wanted > self._free[..., None]
+        is_masked[..., 0] = ~is_out & (self._unserved > 0)
+        self.penalty.zero_().masked_fill_(is_masked, -math.inf)
         self.room = self._free.float() / _FULL
 
     def has_choice(self) -> bool:
@@ -127,15 +127,17 @@ class Vehicles(Walkers):
         )
 
 
-def set_out(nodes: Nodes, walkers: int, starts: int) -> Walkers:
-    """Walkers that take turns over `starts` first nodes, spread from one corner to the other.
+def start_rollouts(nodes: Nodes, rollouts: int, starts: int) -> Rollouts:
+    """Rollouts that cycle through `starts` first nodes, spread from one corner to the other.
 
-    A lone salesman thus always starts at the lower left, which is easier to learn than anywhere.
+    A single rollout thus always starts at the lower left, which is easier to learn than anywhere.
     """
     rows, n, _ = nodes.points.shape
     depots = int(nodes.loads is not None)
     if depots and (starts == 1 or n == 1):
-        return Vehicles(nodes, nodes.points.new_zeros(rows, walkers, dtype=torch.int64))
+        return VehicleRollouts(nodes, nodes.points.new_zeros(rows, rollouts, dtype=torch.int64))
     by_corner = depots + nodes.points[:, depots:].sum(-1).argsort(stable=True)
-    turn = torch.arange(walkers, device=by_corner.device) % starts
-    return (Vehicles if depots else Salesmen)(nodes, by_corner[:, turn * (n - depots) // starts])
+    turn = torch.arange(rollouts, device=by_corner.device) % starts
+    return (VehicleRollouts if depots else TourRollouts)(
+        nodes, by_corner[:, turn * (n - depots) // starts]
+    )

@@ -1,6 +1,6 @@
 """A batch in parts that fit the cache, which a CPU's threads take side by side.
 
-That is quicker than sharing out each of the many small operations.
+That is quicker than parallelising each of the many small operations.
 """
 
 from collections.abc import Callable

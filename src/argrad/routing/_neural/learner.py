@@ -1,13 +1,12 @@
 """REINFORCE (Williams 1992) for routers, one batch at a time.
 
-POMO (Kwon et al. 2020) draws a route from every first node, and judges each against their mean.
-The other methods draw one, and judge it against the greedy route of the best network so far
+POMO (Kwon et al. 2020) samples a route from every first node, with their mean as the baseline.
+The other methods sample one, with the greedy rollout of the best network so far as the baseline
 (Kool et al. 2019).
 """
 
 import copy
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +14,8 @@ import torch
 from argrad._runtime.answers import Floats
 from argrad.errors import InputError
 from argrad.routing._design import MOST_STARTS, Design
-from argrad.routing._neural.decoding import best_orders, device_of, stream, walk
-from argrad.routing._neural.environments import Nodes, set_out
+from argrad.routing._neural.decoding import best_orders, device_of, roll_out, stream
+from argrad.routing._neural.environments import Nodes, start_rollouts
 from argrad.routing._neural.lanes import in_parts
 from argrad.routing._neural.networks import Network, set_weights, weights_of
 from argrad.routing.instances import Instances
@@ -30,8 +29,8 @@ _UPDATED = 2**21  # weights in a part of the optimisers
 class Learner:
     def __init__(self, design: Design, network: Network) -> None:
         self.network = network
-        self.rival = None if design.method == "pomo" else copy.deepcopy(network)
-        self.starts = min(design.size, MOST_STARTS) if self.rival is None else 1
+        self.baseline = None if design.method == "pomo" else copy.deepcopy(network)
+        self.starts = min(design.size, MOST_STARTS) if self.baseline is None else 1
         per_node = design.layers * (design.hidden + 8 * design.width)
         self._kept_per_row = design.size * (
             per_node + self.starts * design.size * (design.heads + 2)
@@ -46,20 +45,26 @@ class Learner:
 
     def step(self, instances: Instances, rate: float, seed: int) -> None:
         device, weights = device_of(self.network), list(self.network.parameters())
-        bars = None if self.rival is None else self.greedy_lengths(self.rival, instances)[:, None]
+        greedy = (
+            None
+            if self.baseline is None
+            else self.greedy_lengths(self.baseline, instances)[:, None]
+        )
 
         @torch.enable_grad()
         def gradients(offset: int, start: int, stop: int) -> tuple[torch.Tensor, ...]:
             start, stop = offset + start, offset + stop
             part, rng = instances.rows(start, stop), stream(seed, start, device)
             nodes = Nodes.of(part, device)
-            walkers = set_out(nodes, self.starts, self.starts)
-            orders, log_chance = walk(self.network, self.network.encode(nodes), walkers, rng)
+            rollouts = start_rollouts(nodes, self.starts, self.starts)
+            orders, log_likelihood = roll_out(
+                self.network, self.network.encode(nodes), rollouts, rng
+            )
             lengths = part.lengths(orders.numpy(force=True))
-            bar = lengths.mean(1, keepdims=True) if bars is None else bars[start:stop]
-            excess = lengths / np.where(bar > 0, bar, 1) - 1  # in no unit of length
-            shares = torch.from_numpy(excess.astype(np.float32) / len(instances)).to(device)
-            return torch.autograd.grad((shares * log_chance).mean(1).sum(), weights)
+            reference = lengths.mean(1, keepdims=True) if greedy is None else greedy[start:stop]
+            advantage = lengths / np.where(reference > 0, reference, 1) - 1  # in no unit of length
+            shares = torch.from_numpy(advantage.astype(np.float32) / len(instances)).to(device)
+            return torch.autograd.grad((shares * log_likelihood).mean(1).sum(), weights)
 
         most, total = max(1, _KEPT // self._kept_per_row), [torch.zeros_like(x) for x in weights]
         for offset in range(0, len(instances), _WAVE * most):
@@ -82,29 +87,31 @@ class Learner:
     def greedy_lengths(self, network: Network, instances: Instances) -> Floats:
         return instances.lengths(best_orders(network, instances, self.starts, 1))
 
-    def challenge(self, instances: Instances) -> None:
-        """The network becomes its own rival if it beats the present one, by a one-sided t test."""
-        if self.rival is not None:
-            ours, theirs = (self.greedy_lengths(x, instances) for x in (self.network, self.rival))
+    def update_baseline(self, instances: Instances) -> None:
+        """The network becomes the baseline if it beats the present one, by a one-sided t test."""
+        if self.baseline is not None:
+            ours, theirs = (
+                self.greedy_lengths(x, instances) for x in (self.network, self.baseline)
+            )
             change = paired_difference(ours, theirs)
             if change.difference < 0 and change.p_value < 0.1:
-                self.rival.load_state_dict(self.network.state_dict())
+                self.baseline.load_state_dict(self.network.state_dict())
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Floats]:
         """What resuming needs beside the network, as NumPy arrays."""
         state = (
             {}
-            if self.rival is None
-            else {f"rival.{x}": a for x, a in weights_of(self.rival).items()}
+            if self.baseline is None
+            else {f"rival.{x}": a for x, a in weights_of(self.baseline).items()}
         )
         for place, optimizer in enumerate(self._optimizers):
             for index, entries in optimizer.state_dict()["state"].items():
                 state |= {f"{place}.{index}.{x}": a.numpy(force=True) for x, a in entries.items()}
         return state
 
-    def restore(self, state: dict[str, Any]) -> None:
-        if self.rival is not None:
-            set_weights(self.rival, {x: state[f"rival.{x}"] for x in self.rival.state_dict()})
+    def restore(self, state: dict[str, Floats]) -> None:
+        if self.baseline is not None:
+            set_weights(self.baseline, {x: state[f"rival.{x}"] for x in self.baseline.state_dict()})
         for place, optimizer in enumerate(self._optimizers):
             stored = optimizer.state_dict()
             for name in (name for name in state if name.startswith(f"{place}.")):

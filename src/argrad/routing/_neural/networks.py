@@ -1,7 +1,7 @@
 """Networks that score the next node.
 
-`encode` reads the nodes once. `scorer` then gives a function for one set of walkers, to call at
-each of their steps, which returns a (rows, walkers, n) tensor of scores.
+`encode` reads the nodes once. `scorer` then gives a function for one set of rollouts, to call at
+each of their steps, which returns a (rows, rollouts, n) tensor of scores.
 """
 
 import math
@@ -11,21 +11,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from argrad._runtime.answers import Floats
 from argrad.errors import InputError
 from argrad.routing._design import Design
-from argrad.routing._neural.environments import FEATURES, Nodes, Walkers
+from argrad.routing._neural.environments import FEATURES, Nodes, Rollouts
 
+Device = str | torch.device
+Encoding = tuple[Any, ...]  # what a network's `encode` hands to its `scorer`
 _HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def _picker(table: Tensor) -> Callable[[Tensor], Tensor]:
-    """From (rows, walkers) nodes to their entries of a (rows, n, ...) table."""
+    """From (rows, rollouts) nodes to their entries of a (rows, n, ...) table."""
     flat = table.flatten(0, 1).contiguous()
     offsets = torch.arange(0, len(flat), table.shape[1], device=table.device)[:, None]
     return lambda nodes: flat.index_select(0, (offsets + nodes).flatten()).unflatten(0, nodes.shape)
 
 
-def _through(linear: nn.Linear, x: Tensor) -> Tensor:
+def _linear(linear: nn.Linear, x: Tensor) -> Tensor:
     """In the dtype of x."""
     bias = None if linear.bias is None else linear.bias.to(x.dtype)
     return nn.functional.linear(x, linear.weight.to(x.dtype), bias)
@@ -37,7 +40,7 @@ def _by_head(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
     return tuple(part.transpose(1, 2).contiguous().float() for part in split)
 
 
-def _affinities(queries: Tensor, keys: Tensor) -> Tensor:
+def _compatibilities(queries: Tensor, keys: Tensor) -> Tensor:
     q, k = queries.flatten(0, 1), keys.flatten(0, 1)
     scaled = torch.baddbmm(q.new_empty(()), q, k.mT, beta=0, alpha=k.shape[-1] ** -0.5)
     return scaled.view(*queries.shape[:3], -1)
@@ -53,20 +56,20 @@ class _Layer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         queries, keys, values = _by_head(
-            _through(self.project, self.before_attention(x)), 3, self.heads
+            _linear(self.project, self.before_attention(x)), 3, self.heads
         )
         # At these sizes torch's fused attention is slower on a CPU.
-        mixed = _affinities(queries, keys).softmax(-1) @ values
-        x = x + _through(self.combine, mixed.to(x.dtype).transpose(1, 2).flatten(2))
-        hidden = _through(self.widen, self.before_hidden(x).flatten(0, 1)).relu_()
-        return x + _through(self.narrow, hidden).view_as(x)
+        mixed = _compatibilities(queries, keys).softmax(-1) @ values
+        x = x + _linear(self.combine, mixed.to(x.dtype).transpose(1, 2).flatten(2))
+        hidden = _linear(self.widen, self.before_hidden(x).flatten(0, 1)).relu_()
+        return x + _linear(self.narrow, hidden).view_as(x)
 
 
 class Attention(nn.Module):
     """The attention model (Kool et al. 2019), which POMO shares, with layer normalisation.
 
     A step's query is linear in the mean node, the home node, the current node and the room left.
-    So each part's affinity to each node is worked out once, and a step only looks them up and adds.
+    So each part's compatibility with each node is computed once, and a step only adds them up.
     The pointer's keys take in the last matrix of the glimpse.
     """
 
@@ -81,32 +84,42 @@ class Attention(nn.Module):
         if design.problem == "cvrp":
             self.room = nn.Parameter(torch.randn(width))
 
-    def encode(self, nodes: Nodes) -> Any:
+    def encode(self, nodes: Nodes) -> Encoding:
         x = self.embed(nodes.features())
         # Where a CPU has bfloat16, its products are twice as quick, for routes as short.
         x = self.norm(self.layers(x.bfloat16() if x.is_cpu and _HAS_BFLOAT16 else x))
-        queries, keys, values, targets = _by_head(_through(self.project, x), 4, self.heads)
+        queries, keys, values, targets = _by_head(_linear(self.project, x), 4, self.heads)
         _, n, width = x.shape
         targets = targets.mT * width**-0.5
         # For few nodes, one product with a table of all pairs is quicker than two thin ones.
         factors = [values @ targets] if self.heads * n <= 4 * width else [values, targets]
-        return x.float(), keys, _picker(_affinities(queries, keys).transpose(1, 2)), factors
+        return x.float(), keys, _picker(_compatibilities(queries, keys).transpose(1, 2)), factors
 
-    def scorer(self, memory: Any, walkers: Walkers) -> Callable[[], Tensor]:
-        x, keys, affinities_from, (*values, targets) = memory
+    def scorer(self, memory: Encoding, rollouts: Rollouts) -> Callable[[], Tensor]:
+        x, keys, compatibilities_from, (*values, targets) = memory
         targets = targets.flatten(1, 2)
 
-        def affinities_of(query: Tensor) -> Tensor:
-            return _affinities(_by_head(query, 1, self.heads)[0], keys).transpose(1, 2).contiguous()
+        def compatibilities_of(query: Tensor) -> Tensor:
+            return (
+                _compatibilities(_by_head(query, 1, self.heads)[0], keys)
+                .transpose(1, 2)
+                .contiguous()
+            )
 
-        fixed = affinities_of(self.home(_picker(x)(walkers.home)) + self.whole(x.mean(1, True)))
-        by_room = fixed if walkers.room is None else affinities_of(self.room.expand_as(x[:, :1]))
+        fixed = compatibilities_of(
+            self.home(_picker(x)(rollouts.home)) + self.whole(x.mean(1, True))
+        )
+        by_room = (
+            fixed if rollouts.room is None else compatibilities_of(self.room.expand_as(x[:, :1]))
+        )
 
         def scores() -> Tensor:
-            affinities = affinities_from(walkers.current) + fixed  # (rows, walkers, heads, n)
-            if walkers.room is not None:
-                affinities.addcmul_(walkers.room[..., None, None], by_room)
-            glimpse = affinities.add_(walkers.penalty[:, :, None]).softmax(-1)
+            compatibilities = (
+                compatibilities_from(rollouts.current) + fixed
+            )  # (rows, rollouts, heads, n)
+            if rollouts.room is not None:
+                compatibilities.addcmul_(rollouts.room[..., None, None], by_room)
+            glimpse = compatibilities.add_(rollouts.penalty[:, :, None]).softmax(-1)
             if values:
                 glimpse = (glimpse.transpose(1, 2) @ values[0]).transpose(1, 2)
             return torch.bmm(glimpse.flatten(2), targets)
@@ -126,22 +139,22 @@ class Pointer(nn.Module):
         self.key, self.query = nn.Linear(width, width), nn.Linear(width, width, False)
         self.weigh = nn.Parameter(torch.randn(width) / math.sqrt(width))
 
-    def encode(self, nodes: Nodes) -> Any:
+    def encode(self, nodes: Nodes) -> Encoding:
         x = self.embed(nodes.features())
         read, state = self.encoder(x)
         return x, self.key(read), state
 
-    def scorer(self, memory: Any, walkers: Walkers) -> Callable[[], Tensor]:
+    def scorer(self, memory: Encoding, rollouts: Rollouts) -> Callable[[], Tensor]:
         x, keys, state = memory
-        rows, count = walkers.home.shape
+        rows, count = rollouts.home.shape
         state = tuple(part[0].repeat_interleave(count, 0) for part in state)
         input_at = _picker(x)
 
         def scores() -> Tensor:
             nonlocal state
-            seen = input_at(walkers.current)
-            if walkers.room is not None:
-                seen = torch.cat([seen, walkers.room[..., None]], -1)
+            seen = input_at(rollouts.current)
+            if rollouts.room is not None:
+                seen = torch.cat([seen, rollouts.room[..., None]], -1)
             state = self.decoder(seen.flatten(0, 1), state)
             query = self.query(state[0]).view(rows, count, 1, -1)
             return (keys[:, None] + query).tanh_() @ self.weigh  # type: ignore[no-any-return]
@@ -152,7 +165,7 @@ class Pointer(nn.Module):
 Network = Attention | Pointer
 
 
-def new_network(design: Design, seed: int, device: Any = "cpu") -> Network:
+def new_network(design: Design, seed: int, device: Device = "cpu") -> Network:
     """The same weights on any device, with torch's global random stream left as it was."""
     with torch.random.fork_rng([]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
@@ -163,9 +176,9 @@ def new_network(design: Design, seed: int, device: Any = "cpu") -> Network:
         raise InputError(f"torch cannot use the device {device!r}: {error}") from error
 
 
-def weights_of(network: Network) -> dict[str, Any]:
+def weights_of(network: Network) -> dict[str, Floats]:
     return {name: weight.numpy(force=True) for name, weight in network.state_dict().items()}
 
 
-def set_weights(network: Network, weights: dict[str, Any]) -> None:
+def set_weights(network: Network, weights: dict[str, Floats]) -> None:
     network.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
