@@ -39,7 +39,7 @@ class Watch:
         def address(function, *signature):
             return own if function is node.examine else c_address(function, *signature)
 
-        for module in ("linear.prepare", "tour"):
+        for module in ("milp.prepare", "tsp.branch_and_cut"):
             monkeypatch.setattr(f"argrad.solvers.{module}.c_address", address)
 
     def _watch(self, address):

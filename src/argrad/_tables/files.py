@@ -9,12 +9,12 @@ import warnings
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import date, time, timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,8 +23,6 @@ from argrad._tables import FORMATS
 from argrad._tables.cells import Spelling, Table, as_text, fold, listing, pattern, pd, spell
 from argrad._tables.text import USUAL, Dialect, decoded, lines_of
 from argrad.errors import ArgradError, InputError, require
-from collections.abc import Container, Iterable
-from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -36,7 +34,7 @@ _CHUNK = 200_000  # cells that are Python objects at one time, unless in very wi
 _BARE = r"[-+\u2212]?[\d.,]*\d\.?([eE][-+]?\d+)?"
 _FORMULA = "[\t-\r \x85\xa0\u2000-\u200a\u202f\u3000]*[-=+@]|[\t\r]"
 
-Rows = Iterator[tuple[int, list[object]]]  # the number that an editor shows, and the cells
+Rows = Iterator[tuple[int, list[Any]]]  # the number that an editor shows, and the cells
 
 
 def format_of(path: Path, *, to_write: bool = False) -> str:
