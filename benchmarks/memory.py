@@ -5,15 +5,16 @@ through a layer or a loss that needs one solve or two; the others take in turn t
 something between calls. It fails if memory grows by more than 2 MB after the first fifth of a run.
 """
 
+import re
 import sys
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
 import torch
 
 import argrad as ag
-from benchmarks.sweep import kilobytes
 
 ROWS, FEATURES, SIDE = 2, 3, 3
 SIZE = SIDE * SIDE
@@ -82,7 +83,8 @@ def resident(steps, count):
         x = rng.random((ROWS, FEATURES), np.float32)
         step(x, x.repeat(SIDE, 1) + rng.random((ROWS, SIZE), np.float32))
         if (done + 1) % (count // 5) == 0:
-            readings.append(kilobytes("VmRSS") / 1000)
+            status = Path("/proc/self/status").read_text()
+            readings.append(int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1000)
     return readings
 
 
