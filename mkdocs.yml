@@ -23,7 +23,14 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_style: null
+            docstring_style: google
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              warn_unknown_params: false  # one entry may serve several, as in "lower, upper:"
+            docstring_section_style: list
+            extensions: [docs/site/docstrings.py]
             filters: ["!^_", "^__call__$"]
             heading_level: 2
             merge_init_into_class: true
@@ -33,49 +40,49 @@ plugins:
 
 nav:
   - argrad: index.md
-  - Start:
-      - Installing: install.md
-      - What each technique buys: techniques.md
-      - Which method: methods.md
+  - Tutorials:
+      - Train a network through a solver: tutorial-network.md
+      - Turn a table into a plan: tutorial-table.md
+  - How to:
+      - Install: install.md
+      - Choose a method: methods.md
       - Bring your own problem: own-problem.md
+      - Come from PyEPO: pyepo.md
+      - Fix training that does not help: troubleshooting.md
       - Add a method: own-method.md
-      - Coming from PyEPO: pyepo.md
-      - The command: command.md
+      - Plan with your own constraints: own-constraints.md
+      - Judge a report: trusting-a-report.md
+      - Use a cluster, and resume a job: cluster.md
+  - Reference:
       - Limits: limits.md
-  - Training through a solver:
-      - problems:
+      - Problems:
           - Built-in problems: problems.md
           - Tours and vehicle routes: tours.md
-          - Your own model: models.md
-          - Your own solver: oracles.md
-      - layers: layers.md
-      - losses: losses.md
-      - data: data.md
-      - metrics: metrics.md
-      - fit:
+          - MILP and model files: models.md
+          - Oracles and slow solvers: oracles.md
+      - Training through a solver:
+          - Layers: layers.md
+          - Losses: losses.md
+          - Data: data.md
+          - Metrics: metrics.md
+          - PyTorch and JAX: frameworks.md
+          - On a GPU: gpu.md
+      - With no training loop:
           - The estimator: fit.md
           - From a table: tables.md
-  - Smooth stand-ins:
-      - relax:
+          - The command: command.md
+          - Statistics: stats.md
+      - Relaxations and argmin layers:
           - Sinkhorn: sinkhorn.md
           - Sorting and ranking: sorting.md
-      - sample: sample.md
-      - argmin:
+          - Sampling: sample.md
           - Quadratic programs: qp.md
           - Convex layers: argmin.md
-  - Learning inside solvers:
-      - guide:
+      - Learning inside solvers:
           - Guiding SCIP: guide.md
-          - A branching study: branching-study.md
-      - routing:
-          - From files: route.md
+          - Routing from files: route.md
           - Tour search: tour-search.md
           - Neural routing: routing.md
-      - stats: stats.md
-  - Where it runs:
-      - PyTorch and JAX: frameworks.md
-      - On a GPU: gpu.md
-      - Clusters and checkpoints: cluster.md
   - API:
       - argrad: api/argrad.md
       - problems: api/problems.md
@@ -92,6 +99,8 @@ nav:
       - stats: api/stats.md
       - studies: api/studies.md
       - plot: api/plot.md
-  - The project:
+  - Background:
+      - What each technique buys: techniques.md
+      - A branching study: branching-study.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md

@@ -1,28 +1,37 @@
 """Every block of code in the manual runs, or is parsed where it cannot; and the site builds."""
 
 import importlib
-import json
+import io
 import re
 import runpy
-import shlex
 import subprocess
 import sys
+import tarfile
 import tomllib
+from contextlib import ExitStack
 from pathlib import Path
 
+import griffe
 import jax
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import typer
+from matplotlib import pyplot
 from typer.testing import CliRunner
 
 import argrad as ag
 from argrad import cli
+from benchmarks.loopback import Loopback
+from docs.site import tutorials
+from docs.site.tutorials import FENCED, TUTORIALS, follow, run_command
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+RELEASE = "70d57c8"  # 0.5.0
+SCHEDULER = "tcp://HOST:8786"  # as the manual writes it
 # Budgets for a test. They come last in a command, and so win over its own.
 TINY = {
     "fit": "--model linear --method squared_error",
@@ -55,8 +64,12 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = blocks(page, "sh").replace("\\\n", "").splitlines()
-    return list(filter(None, (shlex.split(line, comments=True) for line in lines)))
+    return tutorials.commands(blocks(page, "sh"))
+
+
+def promised(page):
+    """What the comments beside its calls of `print` say."""
+    return re.findall(r"^ *print\(.*\)  # (.*)$", blocks(page, "python"), re.MULTILINE)
 
 
 def parse(command, words):
@@ -73,18 +86,94 @@ def results(name):
         if program == "argrad" and words[0] != "study":  # which has tests of its own
             tiny = TINY.get(words[0]) or TINY.get(" ".join(words[:2]), "")
             words = [word.replace("100x500", "5x10") for word in words]
-            done = CliRunner().invoke(cli.app, [*words, *tiny.split(), "--json"])
-            assert done.exit_code == 0, (words, done.output, done.exception)
-            found.append(json.loads(done.stdout, parse_constant=pytest.fail))
+            found.append(run_command([*words, *tiny.split()]))
     return found
 
 
-@every_page
+@pytest.mark.parametrize("page", [x for x in PAGES if x not in TUTORIALS], ids=lambda x: x.name)
 def test_a_page_prints_what_it_says(page, capsys):
-    code = blocks(page, "python")
-    exec(compile(code, page.name, "exec"), {})
-    promised = re.findall(r"^ *print\(.*\)  # (.*)$", code, re.MULTILINE)
-    assert capsys.readouterr().out.splitlines() == promised
+    exec(compile(blocks(page, "python"), page.name, "exec"), {})
+    assert capsys.readouterr().out.splitlines() == promised(page)
+
+
+@pytest.fixture
+def tutorial(in_an_empty_folder, capsys):
+    """Follows a tutorial, which must print what it says, and draw the pictures that it shows."""
+
+    def run(name):
+        page = ROOT / "docs" / name
+        with torch.random.fork_rng(), matplotlib.rc_context({"backend": "agg"}):
+            found = follow(page)
+            pyplot.close("all")
+        assert capsys.readouterr().out.splitlines() == promised(page)
+        shown = re.findall(r"\(figures/(.*?)\)", page.read_text())
+        assert sorted(shown) == sorted(x.name for x in Path().glob("*.png"))
+        return found
+
+    return run
+
+
+def test_in_the_first_tutorial_each_way_to_train_learns(tutorial):
+    scope, _ = tutorial("tutorial-network.md")
+    for name in ("with_costs", "with_paths", "two_stage"):
+        assert scope[name][-1] < scope[name][0] / 3, name
+
+
+def test_the_second_tutorial_plans_by_the_weather_and_takes_more_constraints(tutorial):
+    scope, (fitted, _) = tutorial("tutorial-table.md")
+    verdicts = {row["model"]: row["this model is"] for row in fitted["tables"]["report"]["rows"]}
+    assert verdicts["mean costs"] == "better"
+    plan = scope["plan"]
+    hours = plan.groupby(["forecast", "place"]).booked.sum()
+    assert hours["dry", "outdoors"] > hours["dry", "indoors"]
+    assert hours["rain", "outdoors"] < hours["rain", "indoors"]
+
+    Path("workshop.lp").write_text(blocks(ROOT / "docs/own-constraints.md", "text"))
+    results("docs/own-constraints.md")
+    done = pd.read_csv("plan.csv").pivot(index="day", columns="job", values="decision")
+    assert (done @ scope["jobs"].set_index("job").hours <= 16).all()
+    assert (done.roof + done.gutter <= 1).all()
+    assert (done.tiles <= done.wiring).all()
+    assert (done.locks == 1).all()
+
+
+def python_of(text):
+    return [code for language, code in FENCED.findall(text) if language in ("python", "py")]
+
+
+def released_programs():
+    """The Python of each page of the released manual, unless today's page runs the same first."""
+    command = ["git", "archive", RELEASE, "README.md", "docs/*.md"]
+    try:
+        archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        reason = f"needs git, and the commit {RELEASE} in its history"
+        return [pytest.param("", marks=pytest.mark.skip(reason=reason))]
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        pages = {x.name: files.extractfile(x).read().decode() for x in files if x.isfile()}
+    found = []
+    for name, text in pages.items():
+        old, today = (
+            python_of(text),
+            python_of(x.read_text() if (x := ROOT / name).exists() else ""),
+        )
+        if old != today[: len(old)]:
+            found.append(pytest.param("".join(old), id=name))
+    return found
+
+
+@pytest.mark.usefixtures("in_an_empty_folder")
+@pytest.mark.parametrize("code", released_programs())
+def test_a_program_of_the_released_manual_still_runs(code, capsys):
+    """What it prints may differ, since defaults have changed."""
+    with ExitStack() as stack:
+        if SCHEDULER in code:
+            cluster = stack.enter_context(Loopback(Path.cwd()))
+            _, address = cluster.scheduler()
+            cluster.worker(address)
+            code = code.replace(SCHEDULER, address)
+        exec(compile(code, "released", "exec"), {})
+    assert len(capsys.readouterr().out.splitlines()) >= len(re.findall(r"^ *print\(", code, re.M))
 
 
 @every_page
@@ -131,8 +220,8 @@ def test_the_commands_of_the_readme_run():
     for row in baselines:
         change = row["change [95% interval]"]
         assert change["value"] == pytest.approx(100 * (ours["regret"] - row["regret"]))
-    done = CliRunner().invoke(cli.app, "decide plan.model past.csv -o plan.csv --json")
-    assert len(pd.read_csv(json.loads(done.stdout)["output"])) == 60
+    decided = run_command(["decide", "plan.model", "past.csv", "-o", "plan.csv"])
+    assert len(pd.read_csv(decided["output"])) == 60
 
 
 @pytest.mark.usefixtures("in_an_empty_folder")
@@ -175,6 +264,25 @@ def test_the_site_builds_with_every_link_and_public_name(tmp_path):
         for name in space.__all__:
             assert f'id="{space.__name__}.{name}"' in page
             assert not (getattr(space, name).__doc__ or f"{name}(").startswith(f"{name}("), name
+
+
+def test_the_site_shows_a_docstring_s_arguments_and_example():
+    source = '''
+def f(x):
+    """Doubles.
+
+    Args:
+        x: A number.
+
+    Example:
+        >>> f(1)
+        2
+    """
+'''
+    extensions = griffe.load_extensions(ROOT / "docs/site/docstrings.py")
+    module = griffe.visit("m", Path("m.py"), source, extensions=extensions)
+    sections = module["f"].docstring.parse("google", warnings=False)
+    assert [section.kind.value for section in sections] == ["text", "parameters", "examples"]
 
 
 def test_the_architecture_lists_the_layers_that_imports_obey():
