@@ -98,7 +98,7 @@ class Replay:
             true = [-lp.fun - self.relax(self.fix(bounds, j, side))[0] for side in (0, 1)]
             down, up = logs([np.inf if gain is None else gain for gain in pivots])
             row[rules.PSEUDOCOST] = logs(np.multiply([f, 1 - f], pseudocosts)).sum()
-            row[[rules.DOWN, rules.UP, rules.LESSER]] = down, up, min(down, up)
+            row[[rules.DOWN, rules.UP, rules.MINIMUM]] = down, up, min(down, up)
             row[rules.STRONG] = logs(true).sum()
             # The solver drops the columns of fixed items only now and then.
             whole = np.sum((inverse[i] @ self.A[tight]) ** 2) + np.sum(scaled[i] ** 2)

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from argrad import problems, routing
+from argrad import problems
 from argrad._runtime.answers import Floats, Integers, Status
 from argrad._runtime.threads import Cancellation, cancellation, for_each
 from argrad.errors import (
@@ -79,6 +79,12 @@ def _interruptibly(work: Callable[[Cancellation], Result]) -> Result:
 
     for_each(run, [None], here=False)
     return results[0]
+
+
+def nearest_neighbour(instances: Instances, *_: object) -> Integers:
+    from argrad.routing._search import nearest_neighbour  # which loads Numba
+
+    return np.asarray(nearest_neighbour(instances))
 
 
 def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
@@ -219,7 +225,7 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
     lengths = [matrix[a][b] for a, b, _ in arcs]
     model.minimize(sat.LinearExpr.weighted_sum([used for *_, used in arcs], lengths))
     # Left to itself, it spends a short limit without finding any route.
-    first = routing.nearest_neighbour(replace(one, vehicles=None)).ravel().tolist()
+    first = nearest_neighbour(replace(one, vehicles=None)).ravel().tolist()
     taken = set(pairwise([*first, 0]))
     for a, b, used in arcs:
         model.add_hint(used, (a, b) in taken)

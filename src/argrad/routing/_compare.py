@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from argrad import routing
 from argrad._console import progress
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.files import PathLike
@@ -164,7 +163,7 @@ def _decodings(name: str, model: Router, seed: int, taken: Container[str]) -> di
     if model.method == "pomo":  # only it was trained to start anywhere
         ways["multi-start"] = way(symmetries=1)
     ways["8 symmetries"] = way(starts=None if model.method == "pomo" else 1, symmetries=8)
-    ways["polished"] = lambda x, seconds: routing.search(x, start=greedy(x, seconds), seed=seed)
+    ways["polished"] = lambda x, seconds: searched(x, None, seed, start=greedy(x, seconds))
     return {f"{name}, {how}": method for how, method in ways.items()}
 
 

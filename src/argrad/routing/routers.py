@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from argrad import routing
 from argrad._bridge import Array
 from argrad._runtime.answers import Integers
 from argrad.errors import InputError, TimeLimitError, check_count, check_positive
@@ -22,12 +21,16 @@ _EXACT_SECONDS = 1.0
 
 
 def searched(instances: Instances, seconds: float | None, seed: int, **options: Any) -> Integers:
-    start = None if instances.demands is None else routing.nearest_neighbour(instances)
-    return np.asarray(routing.search(instances, start=start, seconds=seconds, seed=seed, **options))
+    """`search`, by default from the nearest-neighbour routes if there are vehicles."""
+    from argrad.routing._search import search  # which loads Numba
+
+    if instances.demands is not None and "start" not in options:
+        options["start"] = _classical.nearest_neighbour(instances)
+    return np.asarray(search(instances, seconds=seconds, seed=seed, **options))
 
 
 CLASSICAL: dict[str, Callable[[Instances, float | None, int], Integers]] = {
-    "nearest-neighbour": lambda instances, seconds, seed: routing.nearest_neighbour(instances),
+    "nearest-neighbour": _classical.nearest_neighbour,
     "search": searched,
     "exact": _classical.exact,
     "pyvrp": _classical.pyvrp,
@@ -94,7 +97,7 @@ def routed(
         orders = model_of(router).solve(instances, seed=seed)
     if polish:
         start = orders.reshape(*instances.batch, orders.shape[-1])
-        orders = routing.search(instances, start=start, seconds=seconds, seed=seed)
+        orders = searched(instances, seconds, seed, start=start)
     return orders.reshape(len(instances), orders.shape[-1]), str(router)
 
 

@@ -22,9 +22,16 @@ Each = Callable[..., Iterable[Any]]
 
 
 def run(name: str, seed: int = 0, *, executor: Executor | None = None) -> Report:
-    """The study of that name, as for `argrad study`.
+    """Run a study, as `argrad study` does.
 
-    On an `executor`, a study without independent parts runs whole on one worker.
+    Args:
+        name: "methods", "estimators", "sinkhorn", "argmin", "branching" or "routing".
+        seed: Of its data and its training.
+        executor: Where its independent parts run. A study with none runs whole on one worker.
+
+    Example:
+        >>> report = ag.studies.run("methods")  # doctest: +SKIP
+        >>> ag.plot.save(report.draw, "methods.png")  # doctest: +SKIP
     """
     modules = [module.name for module in iter_modules(__path__)]
     check_choice("name", name, [x for x in modules if x != "demo" and not x.startswith("_")])

@@ -21,9 +21,9 @@ from argrad.solvers.milp.tableau import locate
 # All but the first two are logarithms, so that a sum of them stands for a product.
 FEATURES = (
     *("fractionality", "fraction", "item's value", "item's weight", "pseudocost score"),
-    *("one-pivot gain down", "one-pivot gain up", "lesser one-pivot gain", "tableau row norm"),
+    *("one-pivot gain down", "one-pivot gain up", "minimum one-pivot gain", "tableau row norm"),
 )
-FRACTIONALITY, FRACTION, VALUE, WEIGHT, PSEUDOCOST, DOWN, UP, LESSER, NORM, STRONG = range(10)
+FRACTIONALITY, FRACTION, VALUE, WEIGHT, PSEUDOCOST, DOWN, UP, MINIMUM, NORM, STRONG = range(10)
 WIDTH = STRONG + 1
 _LEAST_GAIN = 1e-6
 _MOST_WORK = 1e11
@@ -98,17 +98,17 @@ def _describe(lp: LP, r: int, rule: _Rule, row: Reals, in_full: bool) -> None:
     if in_full or weights[PSEUDOCOST]:
         down, up = _pseudocost(lp.job, 2 * j), _pseudocost(lp.job, 2 * j + 1)
         row[PSEUDOCOST] = _log_gain(lp, f * down) + _log_gain(lp, (1 - f) * up)
-    if in_full or weights[DOWN] or weights[UP] or weights[LESSER] or weights[NORM]:
+    if in_full or weights[DOWN] or weights[UP] or weights[MINIMUM] or weights[NORM]:
         down, up = _one_pivot(lp, r, -f), _one_pivot(lp, r, 1 - f)
         row[DOWN], row[UP] = _log_gain(lp, down), _log_gain(lp, up)
-        row[LESSER], row[NORM] = min(row[DOWN], row[UP]), np.log(lp.weight[r]) / 2
+        row[MINIMUM], row[NORM] = min(row[DOWN], row[UP]), np.log(lp.weight[r]) / 2
     if in_full or weights[STRONG]:
         down, up = _true_gain(lp, 2 * r), _true_gain(lp, 2 * r + 1)
         row[STRONG] = _log_gain(lp, down) + _log_gain(lp, up)
 
 
 def _highest_score(address: int) -> int:
-    """Whatever the weights, the branch to the nearer whole number is searched first."""
+    """Whatever the weights, the branch to the nearer integer is searched first."""
     lp = LP(address)
     job, rule = lp.job, _Rule(lp.job.model.rule_data)
     keep = rule.kept < rule.wanted and job.choices > 1 and (job.nodes - 1) % rule.spacing == 0

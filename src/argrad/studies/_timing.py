@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from argrad._runtime.threads import one_thread
 
+Result = TypeVar("Result")
 LEAST_SECONDS = 0.05  # several ticks of a coarse CPU clock
 
 
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+def timed(work: Callable[[], Result]) -> tuple[Result, float]:
     """The result, and the CPU milliseconds of one call on one thread."""
     with one_thread():
         result = work()  # which also compiles

@@ -1,7 +1,9 @@
 """Linear rankers that imitate strong branching, against classic rules, on knapsacks."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +27,9 @@ from argrad.studies._branching_rules import (
     Search,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 RESOURCES, SMALL, LARGE = 5, 30, 60  # the last two are numbers of items
 TRAINING, TESTS = 10, 20
 BASIC, LEARNED, CONTROL = "basic ranker", "node-LP ranker", "one-pivot"
@@ -38,7 +43,7 @@ _MOST_DECISIONS, _HELD_OUT_SPACING = 1000, 20
 class Results(NamedTuple):
     rules: dict[str, Floats]  # weights
     runs: dict[tuple[str, str], list[Run]]  # by start and rule
-    lessons: list[Floats]
+    training: list[Floats]
     held_out: list[Floats]
 
 
@@ -52,8 +57,11 @@ def _decisions(searches: list[Search], spacing: int) -> list[Floats]:
     return [decision for run in runs for decision in run.decisions if not _is_best(decision).all()]
 
 
-def imitate(lessons: list[Floats], width: int, rng: np.random.Generator) -> Floats:
-    lists = [(lesson[:, :width], _is_best(lesson) / _is_best(lesson).sum()) for lesson in lessons]
+def imitate(training: list[Floats], width: int, rng: np.random.Generator) -> Floats:
+    lists = [
+        (decision[:, :width], _is_best(decision) / _is_best(decision).sum())
+        for decision in training
+    ]
     # With five columns of float32, OpenBLAS can raise this flag although the product is right.
     with np.errstate(invalid="ignore"):
         matrix, _ = train_ranker(lists, (), rng)
@@ -69,14 +77,14 @@ def measure(seed: int, each: Each = map) -> Results:
         list(generate("knapsack", count, 2 * seed + part, (RESOURCES, items)))
         for part, (count, items) in enumerate([(TRAINING, SMALL), (TESTS, LARGE)])
     )
-    lessons = _decisions(list(map(Search, small)), 1)
+    training = _decisions(list(map(Search, small)), 1)
     rng, only = np.random.default_rng(seed), np.eye(WIDTH)
     rules = dict(zip((*CLASSIC, "strong"), only[[FRACTIONALITY, PSEUDOCOST, STRONG]], strict=True))
-    rules |= {name: imitate(lessons, width, rng) for name, width in _WIDTHS.items()}
+    rules |= {name: imitate(training, width, rng) for name, width in _WIDTHS.items()}
     rules[CONTROL] = only[DOWN] + only[UP]
     tests = list(each(partial(_test, rules), large))
     runs = {key: [own[key] for own, _ in tests] for key in tests[0][0]}
-    return Results(rules, runs, lessons, [decision for _, own in tests for decision in own])
+    return Results(rules, runs, training, [decision for _, own in tests for decision in own])
 
 
 def _test(
@@ -143,7 +151,7 @@ def report(results: Results) -> Report:
     ]
     setting = (
         f"{TESTS} knapsacks of {LARGE} items and {RESOURCES} resources. The rankers imitate "
-        f"{len(results.lessons)} decisions of strong branching on {TRAINING} knapsacks of {SMALL} "
+        f"{len(results.training)} decisions of strong branching on {TRAINING} knapsacks of {SMALL} "
         "items; one-pivot multiplies two of their features, unlearned. All rules get the same "
         "depth-first search, without presolve, cuts, heuristics, a rising cutoff or HiGHS. Strong "
         "branching's probes are not nodes. Given the optimum, a search has only to prove it."
@@ -158,15 +166,15 @@ def run(seed: int, each: Each = map) -> Report:
 
 
 def _draw(
-    rules: dict[str, Floats], ratios: dict[tuple[str, str], stats.PairedRatio], figure: Any
+    rules: dict[str, Floats], ratios: dict[tuple[str, str], stats.PairedRatio], figure: Figure
 ) -> None:
     left, right = figure.subplots(1, 2)
-    rivals = [name for name in rules if name != LEARNED]
+    others = [name for name in rules if name != LEARNED]
     for start, offset, color in [(SCRATCH, -0.12, "#2166ac"), (GIVEN, 0.12, "#b2182b")]:
-        ratio, low, high, _ = np.transpose([ratios[start, name] for name in rivals])
-        places, reach = np.arange(len(rivals)) + offset, (ratio - low, high - ratio)
-        left.errorbar(ratio, places, xerr=reach, fmt="o", color=color, label=f"given: {start}")
-    left.set_yticks(range(len(rivals)), rivals)
+        ratio, low, high, _ = np.transpose([ratios[start, name] for name in others])
+        places, errors = np.arange(len(others)) + offset, (ratio - low, high - ratio)
+        left.errorbar(ratio, places, xerr=errors, fmt="o", color=color, label=f"given: {start}")
+    left.set_yticks(range(len(others)), others)
     left.set_xlabel(f"{LEARNED}'s nodes over the rule's (95% interval)")
     for name, offset, color in [(BASIC, -0.2, "#bdbdbd"), (LEARNED, 0.2, "#1b7837")]:
         places = np.arange(len(FEATURES)) + offset

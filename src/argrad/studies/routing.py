@@ -1,14 +1,19 @@
 """Where do neural routers stand against classical ones, on their training data and off it?"""
 
+from __future__ import annotations
+
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from argrad._console import Report, in_words
 from argrad.routing import Comparison, compare, generate
 from argrad.routing.comparison import COLUMNS, READING, draw_all
 from argrad.studies import Each
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # The size, whether clustered, how many tours and plans for vehicles, and the seconds for each.
 SETS = {
@@ -25,14 +30,14 @@ _UNSEEN = 10**6  # added to the seed, to keep clear of those that models were tr
 
 def measure(seed: int, task: tuple[str, str]) -> dict[str, Comparison]:
     """One set of a problem, under its title. A folder that is not there gives nothing."""
-    (problem, name), race = task, partial(compare, seed=seed, verbose=False)
+    (problem, name), compared = task, partial(compare, seed=seed, verbose=False)
     if name in SETS:
         size, clustered, tours, plans, seconds = SETS[name]
         count = tours if problem == "tsp" else plans
         batch = generate(problem, size, count, _UNSEEN + seed, clustered=clustered)
-        return {f"{problem.upper()} {name}": race(batch, seconds=seconds)}
+        return {f"{problem.upper()} {name}": compared(batch, seconds=seconds)}
     if (data := os.environ.get("ARGRAD_DATA")) and Path(data, name).is_dir():
-        return {name.upper(): race(Path(data, name), seconds=FILE_SECONDS)}
+        return {name.upper(): compared(Path(data, name), seconds=FILE_SECONDS)}
     return {}
 
 
@@ -58,7 +63,7 @@ def run(seed: int, each: Each = map) -> Report:
     if absent := [x for x in FOLDERS.values() if x.upper() not in found]:
         notes.append(f"Skipped, as not in the folder that ARGRAD_DATA names: {', '.join(absent)}.")
 
-    def draw(figure: Any) -> None:
+    def draw(figure: Figure) -> None:
         figure.set_size_inches(2 + 2.8 * max(map(len, grid)), 7.5)
         draw_all(figure, grid)
 
