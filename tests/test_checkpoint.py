@@ -1,8 +1,6 @@
 """Long jobs that keep their finished pieces, on one machine."""
 
 import functools
-import importlib
-import os
 import shutil
 import subprocess
 import sys
@@ -14,11 +12,9 @@ import numpy as np
 import pytest
 
 import argrad as ag
-from argrad._runtime import digest as _digest
-from argrad._runtime.checkpoints import Pieces
+from argrad._runtime.checkpoints import Checkpoint
 from argrad._runtime.digest import digest
 from argrad._runtime.files import write_archive
-from argrad.data.labels import identity
 from argrad.guide import Policy, _compare, _jobs, _learn
 from argrad.guide.plugins import graph
 from argrad.guide.plugins.part import Part
@@ -52,7 +48,6 @@ def test_a_later_release_finds_labels_of_format_version_1_and_solves_none_again(
     shutil.copytree(Path(__file__).parent / "data/checkpoint-version-1", "kept")
     solved = counted(monkeypatch, Knapsack)
     monkeypatch.setattr(ag, "__version__", "99.0")
-    monkeypatch.setattr(_digest, "_installed", _digest._installed.__wrapped__)  # without its cache
     found = labels(Knapsack([2, 1, 1], 2), capacity=[2, 2, 1])
     assert (found.tolist(), solved) == ([[0, 1, 1], [1, 0, 0], [0, 0, 1]], [])
 
@@ -72,11 +67,13 @@ def test_a_row_is_reused_only_for_the_same_problem_costs_and_data(monkeypatch):
 
 
 def test_a_failure_names_its_row_and_keeps_the_rows_before_it(monkeypatch):
-    problem, solved = Oracle(lambda c: None if c[0] == 5 else c, 3), counted(monkeypatch, Oracle)
+    problem = Oracle(lambda c: None if c[0] == 5 else c, 3, version="1")
+    solved = counted(monkeypatch, Oracle)
     for _ in range(2):
         with pytest.raises(ag.InfeasibleError, match="row 1") as caught:
             labels(problem)
-    assert (caught.value.index, solved.count([3, 2, 2]), solved.count([5, 2, 2])) == ((1,), 1, 2)
+    assert (caught.value.index, solved.count([5, 2, 2])) == ((1,), 2)
+    assert [np.load(path)["1"].tolist() for path in files()] == [[[3, 2, 2]]]
 
 
 def test_a_pool_is_seeded_and_an_empty_dataset_is_fine():
@@ -106,90 +103,67 @@ def test_a_checkpoint_that_is_no_folder_is_refused():
     with pytest.raises(ag.InputError, match="kept cannot be one"):
         labels(TopK(3, 1))
     with pytest.raises(ag.InputError, match="True cannot be one"):
-        Pieces(True, "job")
+        Checkpoint(True, "job")
     assert Path("kept").read_text() == "mine"
 
 
 def test_a_piece_comes_back_as_it_was():
     edges = graph.Edges(*np.eye(3, dtype=np.int32))
     piece = [Part("a", {"x": (1, None)}, {}), (edges, edges), np.float32(0.5), -np.inf, "=1"]
-    Pieces("kept", "job").keep(piece)
-    (found,) = Pieces("kept", "job", [Part, graph.Edges])
+    Checkpoint("kept", "job").save(piece)
+    (found,) = Checkpoint("kept", "job", [Part, graph.Edges])
     assert (found[0], found[2:], type(found[1][0])) == (piece[0], piece[2:], graph.Edges)
     np.testing.assert_array_equal(found[1], piece[1], strict=True)
     assert found[1][0].rows is found[1][1].rows
 
 
-SOLVER = """
-import functools, dataclasses, numpy as np, helper
-SCALE, NAMES, UNUSED = np.array([1.0]), {"a", "b", "c", "d"}, 0
-
-@functools.cache
-def cached():
-    return 2
-
-@dataclasses.dataclass
-class Solver:
-    offset: float
-
-    @np.errstate(all="ignore")
-    def solve(self, costs, power=3, *, bound):
-        import late
-        again = lambda n: n and again(n - 1)
-        return np.sort(self.tidy(costs) * SCALE) + helper.shift() + late.X + len(NAMES)
-
-    @staticmethod
-    def tidy(costs):
-        return costs + cached() + 4
-
-def make(held):
-    return lambda costs: held(costs)
-
-solve_one = make(functools.update_wrapper(functools.partial(Solver(5.0).solve, bound=6), len))
-"""
-MODULES = {"helper": "import deep\ndef shift(): return deep.Y", "deep": "Y = 7", "late": "X = 8"}
-
-
-def identity_of(monkeypatch, old="", new=""):
-    monkeypatch.syspath_prepend(os.getcwd())
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    for name, source in (MODULES | {"solver": SOLVER}).items():
-        Path(f"{name}.py").write_text(source.replace(old, new))
-    try:
-        return identity(Oracle(importlib.import_module("solver").solve_one, 1))
-    finally:
-        for name in (*MODULES, "solver"):
-            sys.modules.pop(name, None)
-
-
-def test_a_function_is_known_by_all_that_it_uses(monkeypatch):
-    changes = [(x, x[:-1] + "9") for x in ("[1.0", "return 2", "power=3", "+ 4", "(5.0", "=6")]
-    changes += [("Y = 7", "Y = 9"), ("X = 8", "X = 9"), ("np.sort", "np.flip"), ('"d"', '"e"')]
-    plain = identity_of(monkeypatch)
-    assert len({plain, *(identity_of(monkeypatch, *x) for x in changes)}) == 1 + len(changes)
-    assert identity_of(monkeypatch, '"d"}, 0', '"d"}, 1  # a comment\n\n') == plain
-    code = "import solver, argrad as ag; from argrad.data.labels import identity\n"
-    code += "print(identity(ag.problems.Oracle(solver.solve_one, 1)))"
-    found = subprocess.check_output(
-        [sys.executable, "-c", code], text=True
-    )  # sets in another order
-    assert found.strip() == plain
-
-
 def test_data_that_differs_in_type_or_shape_differs():
     values = [0, 0.0, False, "0", b"0", None, (0,), [0], [[0]], [0, 0], {0: 0}, np.zeros(1)]
-    values += [np.zeros((1, 1)), np.zeros(1, np.int64), np.float64(0), np.sign, np.abs, len, abs]
+    values += [np.zeros((1, 1)), np.zeros(1, np.int64), np.float64(0), Part("", {}, {})]
     assert len(set(map(digest, values))) == len(values)
+    for code in (abs, np.array([abs])):
+        with pytest.raises(TypeError, match="not plain data"):
+            digest([code])
 
 
-def test_a_function_that_holds_what_cannot_be_read_needs_a_version(monkeypatch):
+def test_digests_are_those_of_release_0_5():
+    value = {"a": (1, 2.5, None, True), "é": [b"x", np.arange(3.0), np.int64(4)]}
+    assert digest(value) == "0e2e0c9ee4bfa98edc198d9257efa441"
+
+
+def scaled_by_a_file(costs):
+    return costs * float(Path("factor").read_text())
+
+
+def test_an_oracle_without_a_version_is_never_served_from_a_checkpoint():
+    for factor in (1, 2):
+        Path("factor").write_text(str(factor))
+        with pytest.warns(UserWarning, match="not used.*version="):
+            found = labels(Oracle(scaled_by_a_file, 3))
+        np.testing.assert_array_equal(found, factor * VALUES)
+    assert not files()
+
+
+def test_an_oracle_resumes_within_a_version_whatever_it_holds(monkeypatch):
     lock, solved = threading.Lock(), counted(monkeypatch, Oracle)
-    oracle = functools.partial(Oracle, lambda costs: costs + lock.locked(), 3)
-    with pytest.raises(ag.InputError, match=r"uses a lock.*version="):
-        labels(oracle())
+    costs, counts = np.arange(50.0)[:, None], []
     for version in "112":
-        labels(oracle(version=version))
-    assert len(solved) == 2 * len(VALUES)
+        solved.clear()
+        oracle = Oracle(lambda c: c + lock.locked(), 1, version=version)
+        np.testing.assert_array_equal(labels(oracle, costs), costs)
+        counts.append(len(solved))
+    assert counts == [50, 3, 50]
+
+
+def test_a_change_under_the_same_version_is_noticed_and_adds_nothing():
+    oracle, more = Oracle(scaled_by_a_file, 3, version="1"), np.vstack([VALUES, VALUES + 1])
+    Path("factor").write_text("1")
+    labels(oracle)
+    before = files()
+    Path("factor").write_text("2")
+    with pytest.warns(UserWarning, match="no longer gives.*new version="):
+        np.testing.assert_array_equal(labels(oracle, more), 2 * more)
+    assert files() == before
 
 
 class InProcess:
@@ -244,15 +218,15 @@ ag.guide.learn(instances, 10, parts=["branching"], checkpoint="kept", executor=e
 """
 STOPPING = """
 import concurrent.futures
-from argrad._runtime.checkpoints import Pieces
+from argrad._runtime.checkpoints import Checkpoint
 from argrad.guide import _workers
 
-def keep(*arguments, keep=Pieces.keep, kept=[]):
+def keep(*arguments, keep=Checkpoint.save, kept=[]):
     kept.append(keep(*arguments))
     if len(kept) == 4:
         input("waiting to be killed\\n")
 
-Pieces.keep, _workers.apart = keep, lambda work, *arguments: work(*arguments)
+Checkpoint.save, _workers.in_subprocess = keep, lambda work, *arguments: work(*arguments)
 executor, patch = concurrent.futures.ThreadPoolExecutor(1), setattr
 """
 

@@ -25,8 +25,8 @@ from wrapped import assert_same_outcomes
 
 import argrad as ag
 from argrad import cli, studies
-from argrad._runtime import cluster as _cluster
-from argrad._runtime import executors
+from argrad._runtime.workers import cluster as _cluster
+from argrad._runtime.workers import executors, subprocesses
 from argrad.guide.plugins.settings import LEAN, part_of
 from argrad.problems import Oracle, Parallel
 from argrad.studies import branching
@@ -248,7 +248,7 @@ def test_ctrl_c_withdraws_the_tasks_that_have_not_started(cluster, tmp_path, mon
     [
         ("import argrad; argrad.__version__ = '9.9'", r"has argrad 9\.9 on Python 3"),
         (
-            "import sys; sys.modules['argrad._runtime.cluster'] = None",
+            "import sys; sys.modules['argrad._runtime.workers.cluster'] = None",
             "has no argrad, or an older one",
         ),
     ],
@@ -298,7 +298,7 @@ def test_an_address_where_no_scheduler_answers_is_an_error_in_seconds(cluster, m
 
 LABELLING = """
 import sys, time, numpy as np, argrad as ag
-from argrad._runtime.cluster import connected
+from argrad._runtime.workers.cluster import connected
 
 def solve_one(costs):
     time.sleep(0.01)
@@ -307,7 +307,7 @@ def solve_one(costs):
     return 2 * costs
 
 def label(executor, costs):
-    problem = ag.problems.Oracle(solve_one, 1)
+    problem = ag.problems.Oracle(solve_one, 1, version="1")
     problem = ag.problems.Parallel(problem, executor) if executor else problem
     return ag.data.DecisionDataset(problem, costs, costs, checkpoint="kept")
 """
@@ -334,10 +334,12 @@ def test_a_killed_labelling_repeats_no_finished_work_on_a_cluster_or_off_it(clus
     exec(source, script := {"__name__": "__main__"})
     costs = np.array(sorted(kept | {9000, 9001, 9002}), float)[:, None]
     np.testing.assert_array_equal(script["label"](None, costs).solutions, 2 * costs)
-    assert noted(log) == [9000, 9001, 9002]
+    rechecked = max(3, len(kept) // 100)
+    assert noted(log)[rechecked:] == [9000, 9001, 9002]
+    log.unlink()
     dataset = script["label"](cluster.client.get_executor(), costs := np.r_[costs, [[9003]]])
     np.testing.assert_array_equal(dataset.solutions, 2 * costs)
-    assert noted(log) == [9000, 9001, 9002, 9003]
+    assert noted(log)[max(3, (len(kept) + 3) // 100) :] == [9003]
 
 
 def test_fit_gives_the_model_of_one_machine_and_sends_an_oracle_away(cluster):
@@ -390,7 +392,9 @@ def test_the_guide_commands_need_no_shared_files_and_keep_a_pair_together(cluste
 def test_timed_work_has_a_process_of_its_own_whose_failures_are_named(cluster):
     (address, process), _ = cluster.workers.items()
     executor = executors.checked_executor(cluster.client.get_executor(workers=[address]))
-    assert executors.map_apart(executor, lambda _: print("noise") or os.getppid(), [0]) == [process]
+    assert subprocesses.map_in_subprocesses(
+        executor, lambda _: print("noise") or os.getppid(), [0]
+    ) == [process]
     for work, words in (
         (
             lambda _: ag.errors.require("nothing_here", "scip"),
@@ -400,8 +404,8 @@ def test_timed_work_has_a_process_of_its_own_whose_failures_are_named(cluster):
         (lambda _: os._exit(7), "exit code 7"),
     ):
         with pytest.raises(ag.SolverError, match=words):
-            executors.map_apart(executor, work, [0])
-    assert executors.map_apart(executor, abs, [-1, -2]) == [1, 2]
+            subprocesses.map_in_subprocesses(executor, work, [0])
+    assert subprocesses.map_in_subprocesses(executor, abs, [-1, -2]) == [1, 2]
 
 
 def test_a_study_runs_whole_on_a_worker_or_in_parts_with_the_same_results(cluster, monkeypatch):

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import event
 
 import argrad
-from argrad._runtime import jit_cache
+from argrad._runtime.compiler import cache
 from argrad._runtime.jit import c_address, call_address
 
 KERNELS = """
@@ -52,8 +52,8 @@ def forget(folder):
         sys.modules.pop(file.stem, None)
         sys.modules.pop(f"argrad.{file.stem}", None)
     importlib.invalidate_caches()
-    jit_cache._read.cache_clear()
-    jit_cache._source_digest.cache_clear()
+    cache._read.cache_clear()
+    cache._source_digest.cache_clear()
 
 
 @numba.njit

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import argrad as ag
-from argrad._runtime.checkpoints import Pieces
+from argrad._runtime.checkpoints import Checkpoint
 from argrad._runtime.digest import digest
 from argrad.routing._edge_scorer import load_scorer
 
@@ -28,7 +28,7 @@ JOB = FILES["piece"].parent.name
 
 def load_piece(path):
     with warnings.catch_warnings(record=True, action="always") as told:
-        found = list(Pieces(path.parents[1], JOB))
+        found = list(Checkpoint(path.parents[1], JOB))
     assert len(found) + len(told) == 1
     if told:
         raise ag.InputError(str(told[0].message))
@@ -64,7 +64,7 @@ def outcome(kind, path, content=None):
     except ag.InputError as error:
         message = str(error)
     assert re.fullmatch(rf"{re.escape(str(path))} .+\.", message)
-    assert re.search(r"\. (Copy|Pass|Upgrade|It is passed over)|one of the routers", message)
+    assert re.search(r"\. (Copy|Pass|Upgrade|It is skipped)|one of the routers", message)
     return None
 
 

@@ -172,7 +172,7 @@ def shipped_router():
 
 @needs("cluster")
 def scheduler():
-    from argrad._runtime.cluster import connected
+    from argrad._runtime.workers.cluster import connected
 
     with contextlib.ExitStack() as stack:
         own = stack.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -194,7 +194,7 @@ def test_it_is_spared_the_rows_that_fail():
 
 
 def test_it_is_pickled_and_changes_no_checkpoint(tmp_path):
-    plain, problem = Oracle(np.sign, 2, "max"), Oracle(np.sign, 2, "max", fixed=np.size)
+    plain, problem = (Oracle(np.sign, 2, "max", version="1", fixed=f) for f in (None, np.size))
     assert pickle.loads(pickle.dumps(problem)).solve_info([3.0, -1]).objectives == 6
     for own in (plain, problem):
         ag.data.DecisionDataset(own, *draw(), checkpoint=tmp_path)

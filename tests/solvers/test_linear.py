@@ -8,7 +8,7 @@ import programs
 import pytest
 
 from argrad._runtime.answers import STALLED
-from argrad._runtime.bounds_checks import real_address
+from argrad._runtime.compiler.bounds_checks import real_address
 from argrad._runtime.jit import step
 from argrad.problems import MILP, TSP, Knapsack, Status
 from argrad.solvers.milp import highs

@@ -1,4 +1,4 @@
-"""The finished pieces of a long job, kept on disk so that it can go on after a kill."""
+"""Checkpoints: the finished work of a long job, on disk, so that it can resume after a kill."""
 
 import uuid
 import warnings
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from argrad._runtime.files import PathLike, checked_folder, reading_archive, write_archive
 from argrad.errors import InputError
@@ -13,11 +14,11 @@ from argrad.errors import InputError
 _KIND, VERSION = "piece", 1
 
 
-class Pieces:
-    """Those of one `job`, which is a digest of all that they depend on. Without a folder, none.
+class Checkpoint:
+    """The results of one `job`, which is a digest of its inputs. Without a folder, it is empty.
 
-    A piece is made of numbers, text, arrays, lists, tuples, dicts and the named tuples `types`.
-    Each gets a file with a new name, so nothing is ever overwritten, and jobs may share a folder.
+    A result, or piece, is made of numbers, text, arrays, lists, tuples, dicts and the named tuples
+    `types`. Each gets a new file, so nothing is ever overwritten, and jobs may share a folder.
     """
 
     def __init__(self, folder: PathLike | None, job: str, types: Sequence[type] = ()) -> None:
@@ -33,14 +34,14 @@ class Pieces:
                     piece = self._decoded(header["piece"], arrays)
             except InputError as error:
                 reason = str(error).rpartition(". ")[0]  # less the remedy
-                warnings.warn(f"{reason}. It is passed over, and its work redone.", stacklevel=2)
+                warnings.warn(f"{reason}. It is skipped, and its work redone.", stacklevel=2)
             else:
                 yield piece
 
-    def keep(self, piece: Any) -> None:
+    def save(self, piece: object) -> None:
         if self._folder is None:
             return
-        found: dict[int, tuple[str, Any]] = {}  # by id, so that a shared array is written once
+        found: dict[int, tuple[str, NDArray[Any]]] = {}  # by id: a shared array is written once
         header = {"job": self._job, "piece": _encoded(piece, found)}
         path = checked_folder(self._folder, "checkpoint") / f"{uuid.uuid4().hex}.piece"
         write_archive(path, _KIND, VERSION, header, dict(found.values()))
@@ -57,7 +58,7 @@ class Pieces:
         return cls(members) if cls in (tuple, list) else cls(*members)
 
 
-def _encoded(x: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
+def _encoded(x: object, arrays: dict[int, tuple[str, NDArray[Any]]]) -> object:
     if isinstance(x, np.ndarray):
         return {"array": arrays.setdefault(id(x), (str(len(arrays)), x))[0]}
     if isinstance(x, dict):

@@ -18,7 +18,7 @@ from argrad.errors import ArgradError, InputError
 PathLike = str | os.PathLike[str]
 MOST_BYTES = 2**31  # of an archive, unpacked
 _HEADER = "header.json"
-_PIECE = 2**18  # bytes
+_CHUNK = 2**18  # bytes
 _IN_USE = 5, 32  # Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION
 _DAMAGE: tuple[type[Exception], ...] = (
     *(zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError),
@@ -53,8 +53,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 def read_past(file: io.BufferedIOBase, limit: int) -> bytes:
     """All of a file, or else just over `limit` bytes. `read(limit)` would claim that memory."""
-    pieces = iter(partial(file.read, _PIECE), b"")
-    return b"".join(islice(pieces, limit // _PIECE + 1))
+    chunks = iter(partial(file.read, _CHUNK), b"")
+    return b"".join(islice(chunks, limit // _CHUNK + 1))
 
 
 def check_writable(path: PathLike, *inputs: PathLike) -> None:

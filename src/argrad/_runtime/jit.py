@@ -11,10 +11,9 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic
 
-from argrad._runtime import bounds_checks  # noqa: F401  # in place before any kernel compiles
-from argrad._runtime.cpython_internals import clock_address
-from argrad._runtime.jit_cache import cached_c_function, cached_function
-from argrad._runtime.llvm import (
+from argrad._runtime.compiler import bounds_checks  # noqa: F401  # in place before any kernel compiles
+from argrad._runtime.compiler.cache import cached_c_function, cached_function
+from argrad._runtime.compiler.llvm import (
     WORD,
     Builder,
     Context,
@@ -27,7 +26,8 @@ from argrad._runtime.llvm import (
     items,
     stack_slot,
 )
-from argrad._runtime.numba_internals import lean_options
+from argrad._runtime.compiler.numba_internals import lean_options
+from argrad._runtime.cpython_internals import clock_address
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy"}  # a division by zero raises nothing

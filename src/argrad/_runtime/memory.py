@@ -24,8 +24,13 @@ from numba.extending import (
 )
 from numpy.typing import DTypeLike, NDArray
 
-from argrad._runtime.bounds_checks import checked, handle_of, real_address, unchecked_pointer
-from argrad._runtime.llvm import (
+from argrad._runtime.compiler.bounds_checks import (
+    checked,
+    handle_of,
+    real_address,
+    unchecked_pointer,
+)
+from argrad._runtime.compiler.llvm import (
     BYTES,
     WORD,
     Builder,
@@ -36,7 +41,7 @@ from argrad._runtime.llvm import (
     Value,
     Values,
 )
-from argrad._runtime.numba_internals import type_attributes
+from argrad._runtime.compiler.numba_internals import type_attributes
 
 Item = TypeVar("Item", int, float)
 _NOT_VOLATILE = ir.IntType(1)(0)

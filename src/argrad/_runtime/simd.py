@@ -15,8 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-from argrad._runtime.bounds_checks import checked
-from argrad._runtime.llvm import (
+from argrad._runtime.compiler.bounds_checks import checked
+from argrad._runtime.compiler.llvm import (
     WORD,
     Builder,
     Context,

@@ -18,7 +18,7 @@ from argrad.errors import check_count
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-_WAKING = 0.1  # seconds
+_POLL_INTERVAL = 0.1  # seconds
 
 _chosen: int | None = None
 
@@ -34,7 +34,7 @@ def set_threads(count: int | None) -> None:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For the worker of an executor, whose fellows have the other cores."""
+    """For the worker of an executor, whose peers have the other cores."""
     _this_thread.is_alone = True
     try:
         yield
@@ -110,7 +110,7 @@ def result_of(future: Future[Result]) -> Result:
     """Wakes up as it waits, since on Windows Ctrl-C cannot interrupt a wait for a lock."""
     while not future.done():
         with suppress(TimeoutError):
-            future.exception(_WAKING)
+            future.exception(_POLL_INTERVAL)
     return future.result()
 
 

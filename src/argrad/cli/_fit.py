@@ -7,8 +7,8 @@ import typer
 
 from argrad import plot
 from argrad._console import output, progress
-from argrad._runtime.cluster import connected
 from argrad._runtime.files import check_writable
+from argrad._runtime.workers.cluster import connected
 from argrad._tables.suffixes import check_suffix
 from argrad.cli._options import (
     Checkpoint,

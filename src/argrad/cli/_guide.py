@@ -10,8 +10,8 @@ from typer import Argument, Option
 import argrad
 from argrad import plot
 from argrad._console import output, progress
-from argrad._runtime.cluster import connected
 from argrad._runtime.files import check_writable, checked_folder
+from argrad._runtime.workers.cluster import connected
 from argrad._tables.suffixes import check_suffix
 from argrad.cli._options import Checkpoint, Json, Scheduler, check_extras, figure_of, save_figure
 

@@ -11,8 +11,8 @@ from typer import Argument, Option
 
 from argrad import plot, studies
 from argrad._console import output, progress
-from argrad._runtime.cluster import connected
 from argrad._runtime.files import checked_folder
+from argrad._runtime.workers.cluster import connected
 from argrad._tables.suffixes import check_suffix
 from argrad.cli._options import Json, Scheduler
 

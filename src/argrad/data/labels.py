@@ -1,18 +1,20 @@
-"""Optimal solutions that are kept on disk as they come, and never solved twice."""
+"""Labelling under a checkpoint: optimal solutions are saved as they come, and found again."""
 
 import hashlib
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from argrad import problems
 from argrad._runtime.answers import Answers, Floats
-from argrad._runtime.checkpoints import Pieces
-from argrad._runtime.digest import Opaque, digest
+from argrad._runtime.checkpoints import Checkpoint
+from argrad._runtime.digest import digest
 from argrad._runtime.files import PathLike, checked_folder
 from argrad._runtime.threads import for_each, one_thread, thread_count
 from argrad.errors import InputError
@@ -25,15 +27,25 @@ from argrad.problems.wrappers.handout import Handout, Pace
 from argrad.problems.wrappers.parallel import TASK_SECONDS, OnPart
 from argrad.problems.wrappers.wrapper import Wrapper, fill, innermost
 
-_LEAST_BATCH = 32  # rows, for an Oracle that asked for batches
-_MOST_COSTS = 2**24  # in a piece
+_MIN_BATCH = 32  # rows, for an Oracle that asked for batches
+_MAX_COSTS = 2**24  # in a piece
+_MIN_RECHECKS, _RECHECK_SHARE = 3, 0.01  # of an Oracle's stored rows
 
 
 def resumable(problem: Problem, checkpoint: PathLike | None) -> Problem:
     """For solves that raise on a failure. A row is known by its problem, its costs and its data."""
     if checkpoint is None:
         return problem
-    return rewrapped(problem, lambda inner: _Kept(inner, checked_folder(checkpoint, "checkpoint")))
+    check_problem(problem)
+    folder, inner = checked_folder(checkpoint, "checkpoint"), innermost(problem)
+    if not (is_data(inner) or (isinstance(inner, Oracle) and inner.version is not None)):
+        warnings.warn(
+            f"The checkpoint is not used, since nothing tells when the code of {inner!r} changes. "
+            'Pass Oracle(..., version="1"), and change that text whenever its answers may.',
+            stacklevel=3,
+        )
+        return problem
+    return rewrapped(problem, lambda inner: _Checkpointed(inner, folder))
 
 
 def rewrapped(problem: Problem, wrap: Callable[[Problem], Problem]) -> Problem:
@@ -54,24 +66,14 @@ def is_data(problem: Problem) -> bool:
 
 
 def identity(problem: Problem) -> str:
-    """A digest of all that its answers depend on."""
-    with suppress(InputError):
+    """A digest of a built-in problem's data, or of the name and version of an Oracle."""
+    if not isinstance(oracle := innermost(problem), Oracle):
         return digest(describe(problem))
-    problem = innermost(problem)
-    has_version = isinstance(problem, Oracle) and problem.version is not None
-    try:
-        content = problem._arguments[:-1] if type(problem) is Oracle else problem  # without `fixed`
-        return digest(content, skip_opaque=has_version)
-    except (Opaque, RecursionError) as error:
-        held = error if isinstance(error, Opaque) else "deeply nested object"
-        raise InputError(
-            f"A checkpoint must tell {problem!r} from any other, but it uses a {held}, whose "
-            'content cannot be read. Pass Oracle(..., version="1"), and change that text whenever '
-            "the object changes."
-        ) from error
+    name = getattr(oracle.solve_one, "__qualname__", type(oracle.solve_one).__qualname__)
+    return digest((name, oracle.version, oracle.shape, oracle.sense))
 
 
-class _Kept(Wrapper):
+class _Checkpointed(Wrapper):
     _folder: PathLike
 
     def __init__(self, problem: Problem, folder: PathLike) -> None:
@@ -80,32 +82,48 @@ class _Kept(Wrapper):
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
         data = dict(sorted(data.items()))
         layout = [(name, str(x.dtype), x.shape[1:]) for name, x in data.items()]
-        pieces = Pieces(self._folder, digest(("labels", identity(self.problem), layout)))
+        checkpoint = Checkpoint(self._folder, digest(("labels", identity(self.problem), layout)))
         keys, answers = _row_keys(costs, data), unanswered(costs)
         places: dict[bytes, list[int]] = {}
         for row, key in enumerate(keys):
             places.setdefault(key.tobytes(), []).append(row)
-        for known, solutions, status in pieces:
+        for known, solutions, status in checkpoint:
             for key, solution, code in zip(known, solutions, status, strict=True):
                 if rows := places.pop(key.tobytes(), None):
                     answers.solutions[rows], answers.status[rows] = solution, code
+        if is_stale := not (is_data(self.problem) or self._agrees(answers, costs, data, asked)):
+            warnings.warn(
+                f"The checkpoint is not used, since {innermost(self.problem)!r} no longer gives "
+                "the solutions that are stored for its version. Pass a new version=.",
+                stacklevel=1,
+            )
+            answers = unanswered(costs)
         left = np.flatnonzero(answers.status == Status.FAILED)
 
-        def keep(some: range, part: Answers) -> None:
+        def save(some: range, part: Answers) -> None:
             rows, solved = left[some], ~will_raise(asked, part)
-            if solved.any():
-                pieces.keep((keys[rows[solved]], part.solutions[solved], part.status[solved]))
+            if solved.any() and not is_stale:
+                checkpoint.save((keys[rows[solved]], part.solutions[solved], part.status[solved]))
             fill(answers, rows, part)
 
-        rest = costs[left], {name: x[left] for name, x in data.items()}, asked, keep
+        rest = costs[left], {name: x[left] for name, x in data.items()}, asked, save
         if isinstance(self.problem, Parallel) and not self.problem._is_forked:
             self.problem._in_parts(*rest)
         else:
             _in_parts(innermost(self.problem), *rest)
         return answers
 
+    def _agrees(self, stored: Answers, costs: Floats, data: dict[str, Any], asked: Request) -> bool:
+        """Solve a sample of the stored rows again, in case the code changed under its version."""
+        if not len(rows := np.flatnonzero(stored.status != Status.FAILED)):
+            return True
+        count = max(_MIN_RECHECKS, int(_RECHECK_SHARE * len(rows)))
+        rows = np.sort(np.random.default_rng().permutation(rows)[:count])
+        fresh = self.problem._serve(costs[rows], {name: x[rows] for name, x in data.items()}, asked)
+        return np.allclose(fresh.solutions, stored.solutions[rows], 1e-9, 0, equal_nan=True)
 
-def _row_keys(costs: Floats, data: dict[str, Any]) -> Any:
+
+def _row_keys(costs: Floats, data: dict[str, Any]) -> NDArray[np.uint8]:
     """16 bytes for each row."""
     arrays, found = [costs, *data.values()], bytearray()
     for row in range(len(costs)):
@@ -119,9 +137,9 @@ def _in_parts(
 ) -> None:
     """As `Parallel` does it, but here. No thread waits for another's slow row."""
     threads = thread_count() if is_data(problem) else 1
-    least = _LEAST_BATCH if getattr(problem, "batched", False) else 1
+    least = _MIN_BATCH if getattr(problem, "batched", False) else 1
     out = Handout(costs, data, asked, Pace(TASK_SECONDS[1], TASK_SECONDS[1]))
-    taking, most = threading.Lock(), min(_MOST_COSTS // problem._size, -(-len(costs) // threads))
+    taking, most = threading.Lock(), min(_MAX_COSTS // problem._size, -(-len(costs) // threads))
 
     def drain(_: int) -> None:
         rows = range(0)

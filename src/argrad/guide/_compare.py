@@ -14,7 +14,7 @@ import numpy as np
 from argrad import stats
 from argrad._console import Interval, Report, progress
 from argrad._runtime.answers import Floats
-from argrad._runtime.checkpoints import Pieces
+from argrad._runtime.checkpoints import Checkpoint
 from argrad._runtime.files import PathLike
 from argrad.data.labels import identity
 from argrad.errors import InputError, check_positive
@@ -82,7 +82,7 @@ def compare(
     unique = list(dict.fromkeys(solvers.values()))
     policies = [None if used is None else policy.using(*used) for used in unique]
     names = [identity(x) if checkpoint else str(i) for i, (_, x) in enumerate(unseen)]
-    pieces = Pieces(checkpoint, job("compare", policy.parts, unique, limit), [Result])
+    pieces = Checkpoint(checkpoint, job("compare", policy.parts, unique, limit), [Result])
     done: dict[tuple[str, int], Result] = {}
     for name, order, runs in pieces:
         done |= {(name, k): result for k, result in zip(order, runs, strict=True)}
@@ -97,7 +97,7 @@ def compare(
             tasks.append(((name, order), (problem, [policies[k] for k in order], limit)))
     with Workers(executor) as workers, progress(verbose) as on_progress:
         for count, ((name, order), runs) in enumerate(workers.each(_run, iter(tasks)), 1):
-            pieces.keep((name, order, runs))
+            pieces.save((name, order, runs))
             done |= {(name, k): result for k, result in zip(order, runs, strict=True)}
             on_progress("Solving", count / len(tasks))
     results = {

@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any
 
-from argrad._runtime.checkpoints import Pieces
+from argrad._runtime.checkpoints import Checkpoint
 from argrad._runtime.digest import digest
 from argrad._runtime.files import PathLike
 from argrad.errors import require
@@ -26,7 +26,7 @@ class Stage:
     def __init__(self, checkpoint: PathLike | None, name: str, kind: str) -> None:
         own = vars(module_of(kind)).values() if checkpoint else ()
         samples = [x for x in own if isinstance(x, type) and hasattr(x, "_fields")]
-        self._pieces = Pieces(checkpoint, name, [Part, *samples])
+        self._pieces = Checkpoint(checkpoint, name, [Part, *samples])
         # Oldest first, so that of two runs at once the one that got further counts.
         pieces = sorted(self._pieces, key=lambda piece: piece[0])
         self.kind, self.spent = kind, pieces[-1][0] if pieces else 0.0
@@ -38,5 +38,5 @@ class Stage:
         return self.start
 
     def keep(self, name: str | int, value: Any) -> None:
-        self._pieces.keep((time.monotonic() - self.start, name, value))
+        self._pieces.save((time.monotonic() - self.start, name, value))
         self.found[name] = value

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from argrad._runtime.executors import ONE_THREAD, Key, apart, checked_executor, each, size_of
 from argrad._runtime.threads import thread_count
+from argrad._runtime.workers.executors import Key, as_completed, checked_executor, size_of
+from argrad._runtime.workers.subprocesses import ONE_THREAD, in_subprocess
 from argrad.errors import SolverError, require
 from argrad.guide._model import to_scip
 from argrad.guide._policy import Policy
@@ -53,7 +54,9 @@ class Workers:
         self, work: Callable[..., Any], tasks: Iterator[tuple[Key, tuple[object, ...]]]
     ) -> Iterator[tuple[Key, Any]]:
         try:
-            yield from each(self._executor, work if self._is_own else partial(apart, work), tasks)
+            yield from as_completed(
+                self._executor, work if self._is_own else partial(in_subprocess, work), tasks
+            )
         except BrokenExecutor as error:
             raise SolverError(
                 "A process that ran SCIP died, probably for lack of memory. Use fewer at once, "

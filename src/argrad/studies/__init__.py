@@ -13,7 +13,8 @@ from pkgutil import iter_modules
 from typing import Any
 
 from argrad._console import Report
-from argrad._runtime.executors import checked_executor, map_apart
+from argrad._runtime.workers.executors import checked_executor
+from argrad._runtime.workers.subprocesses import map_in_subprocesses
 from argrad.errors import check_choice
 
 __all__ = ["Report", "run"]
@@ -38,7 +39,7 @@ def run(name: str, seed: int = 0, *, executor: Executor | None = None) -> Report
     study: Callable[..., Report] = import_module(f"{__name__}.{name}").run
     if executor is None:
         return study(seed)
-    each = partial(map_apart, checked_executor(executor))
+    each = partial(map_in_subprocesses, checked_executor(executor))
     if "each" in inspect.signature(study).parameters:
         return study(seed, each)
     report: Report = each(study, [seed])[0]

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any, Self
 
 from argrad._runtime.answers import Answers, Floats
-from argrad._runtime.cluster import Cluster, WorkersDied
-from argrad._runtime.executors import Running, checked_executor, size_of
+from argrad._runtime.workers.cluster import Cluster, WorkersDied
+from argrad._runtime.workers.executors import Running, checked_executor, size_of
 from argrad.errors import ArgradError, InputError, SolverError
 from argrad.problems.base import Problem
 from argrad.problems.failures import origin, unanswered

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from argrad._runtime.answers import Floats
-from argrad._runtime.cluster import shared
 from argrad._runtime.threads import one_thread
+from argrad._runtime.workers.cluster import shared
 from argrad.problems.base import Problem
 from argrad.problems.minimizer import Request
 

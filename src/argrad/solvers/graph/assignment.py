@@ -8,7 +8,7 @@ import numpy as np
 from numba import carray
 
 from argrad._runtime.answers import STALLED, Floats, Integers, Status
-from argrad._runtime.bounds_checks import CHECKS_BOUNDS
+from argrad._runtime.compiler.bounds_checks import CHECKS_BOUNDS
 from argrad._runtime.jit import is_past, pointer, step
 from argrad._runtime.memory import Reals
 from argrad._runtime.simd import BLOCK, broadcast, if_below, least, load, minimum, store

@@ -17,7 +17,7 @@ import numba
 from numba import types
 from numba.extending import infer_getattr, intrinsic, lower_getattr, overload_attribute
 
-from argrad._runtime.llvm import Builder, Context, Kind, Lowering, Signature, Value, items
+from argrad._runtime.compiler.llvm import Builder, Context, Kind, Lowering, Signature, Value, items
 
 Function = Callable[..., Any]
 

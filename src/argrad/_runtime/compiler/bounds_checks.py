@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numpy.typing import NDArray
 
-from argrad._runtime.llvm import (
+from argrad._runtime.compiler.llvm import (
     BYTES,
     WORD,
     Builder,
@@ -22,7 +22,7 @@ from argrad._runtime.llvm import (
     call,
     constant,
 )
-from argrad._runtime.numba_internals import Function, hook_lowering
+from argrad._runtime.compiler.numba_internals import Function, hook_lowering
 
 _OFFSET_BITS, _SEGMENTS, _REAL_SEGMENTS = 36, 1 << 26, 1 << 12
 # For each segment: the shift, the start and the complement of the end, so zeros set no bounds.

@@ -18,8 +18,8 @@ import llvmlite
 import numba
 import numpy as np
 
-from argrad._runtime.llvm import Signature
-from argrad._runtime.numba_internals import Function, cfunc, dumps, njit
+from argrad._runtime.compiler.llvm import Signature
+from argrad._runtime.compiler.numba_internals import Function, cfunc, dumps, njit
 
 # Numba's key leaves out the bounds checks. Kernels also read that setting as they are imported.
 _ENVIRONMENT = (

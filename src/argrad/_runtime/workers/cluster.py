@@ -141,19 +141,19 @@ class Cluster(Executor):
         """
         from distributed import SchedulerPlugin
 
-        class Sweeper(SchedulerPlugin):  # type: ignore[misc]
+        class Cleanup(SchedulerPlugin):  # type: ignore[misc]
             """It is local, so that it travels by value."""
 
             idempotent = True
 
             def remove_client(self, scheduler: Any, client: str) -> None:
-                shelf = scheduler.task_metadata.get("argrad", {})
-                for key in [key for key, own in shelf.items() if not own or own[0] == client]:
-                    del shelf[key]
+                store = scheduler.task_metadata.get("argrad", {})
+                for key in [key for key, own in store.items() if not own or own[0] == client]:
+                    del store[key]
 
         self.threads()  # which, unlike the next two calls, gives up on a silent scheduler
         client, keys = self._client, ["argrad", key]
-        client.register_plugin(Sweeper(), name="argrad")
+        client.register_plugin(Cleanup(), name="argrad")
         client.set_metadata(keys, (client.id, content))
 
         def withdraw() -> None:  # the garbage collector may call it on any thread: it cannot wait
@@ -199,7 +199,7 @@ async def _outcome(task: Any) -> Any:
     except ImportError as error:
         if (error.name or "").partition(".")[0] != "argrad":
             raise
-        raise SolverError(_unlike("no argrad, or an older one", _release())) from error
+        raise SolverError(_mismatch("no argrad, or an older one", _release())) from error
     finally:
         task.release()
 
@@ -219,7 +219,7 @@ def unseal(release: str, call: bytes) -> bytes:
     import cloudpickle
 
     if release != _release():
-        raise SolverError(_unlike(_release(), release))
+        raise SolverError(_mismatch(_release(), release))
     return bytes(cloudpickle.dumps(pickle.loads(call)()))
 
 
@@ -228,5 +228,5 @@ def _release() -> str:
     return f"argrad {sys.modules['argrad'].__version__} on Python {python}"
 
 
-def _unlike(theirs: str, ours: str) -> str:
+def _mismatch(theirs: str, ours: str) -> str:
     return f"A Dask worker has {theirs}, but the client has {ours}. Install that on every worker."

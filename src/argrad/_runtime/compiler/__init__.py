@@ -1,0 +1,1 @@
+"""What `jit`, `memory` and `simd` need of Numba and LLVM."""
