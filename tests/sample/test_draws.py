@@ -15,10 +15,9 @@ from scipy import special, stats
 
 import argrad as ag
 from argrad._bridge import _numpy, _torch
-from argrad.sample import _race
-from argrad.sample._race import Job, race, randomness, to_gumbel
+from argrad.sample import _draws
 from argrad.sample.gumbel import gumbel_noise
-from argrad.solvers.gumbel import GIVEN
+from argrad.solvers.gumbel import CONDITIONAL
 
 S, INF = ag.sample, np.inf
 EAGER = [NUMPY, TORCH, JAX]
@@ -42,7 +41,7 @@ EVERY = [S.gumbel_max, lambda x, rng: S.gumbel_topk(x, 1, rng), *SAMPLERS.values
 @pytest.fixture
 def by_arrays(monkeypatch):
     """As on a GPU."""
-    monkeypatch.setattr(_race, "_MOST_CATEGORIES", 0)
+    monkeypatch.setattr(_draws, "_MAX_CATEGORIES", 0)
 
 
 @pytest.fixture(params=["kernel", "arrays"])
@@ -62,10 +61,10 @@ def test_the_reference_uniforms_let_the_last_category_win(monkeypatch, by_arrays
     np.testing.assert_allclose(gumbel_noise(logits, None), [-0.90, -0.36, 1.51], atol=0.005)
     assert S.gumbel_max(logits) == 2
     assert S.gumbel_softmax(logits, hard=True).tolist() == [0, 0, 1]
-    chances = [S.expectation(lambda y, k=k: y[..., k], logits) for k in range(3)]
-    np.testing.assert_allclose(chances, [0.665, 0.245, 0.090], atol=0.0005)
+    probabilities = [S.expectation(lambda y, k=k: y[..., k], logits) for k in range(3)]
+    np.testing.assert_allclose(probabilities, [0.665, 0.245, 0.090], atol=0.0005)
     gradient = S.reinforce.value_and_grad(lambda y: y @ [1, 2, 5], logits)[1]
-    np.testing.assert_allclose(gradient, 5 * (np.eye(3)[2] - chances))
+    np.testing.assert_allclose(gradient, 5 * (np.eye(3)[2] - probabilities))
 
 
 @on(EAGER)
@@ -75,7 +74,7 @@ def test_noise_is_standard_gumbel_in_at_least_single_precision(interface, dtype)
     assert noise.dtype == np.promote_types(dtype, np.float32)
     assert stats.kstest(noise, "gumbel_r").pvalue > 1e-3
     ends = np.array([0, np.nextafter(1, 0, dtype=noise.dtype)], noise.dtype)
-    assert np.isfinite(interface.call(to_gumbel, ends, ends)).all()
+    assert np.isfinite(interface.call(_draws.to_gumbel, ends, ends)).all()
 
 
 @on(EAGER)
@@ -100,9 +99,9 @@ def test_top_k_draws_each_ordered_pair_as_often_as_drawing_in_turn(interface, of
     logits = np.array([0.5, -INF, 0, -1, 1]) if not offset else np.array([0, -INF, 0, 0, 0])
     p = special.softmax(logits)
     pairs = itertools.product(range(5), repeat=2)
-    chances = [p[i] * p[j] / (1 - p[i]) * (i != j) for i, j in pairs]
+    probabilities = [p[i] * p[j] / (1 - p[i]) * (i != j) for i, j in pairs]
     index = draw(interface, S.gumbel_topk, np.tile(np.float32(logits + offset), (6000, 1)), k=2)
-    assert_frequencies(counts(index @ [5, 1], 25), chances)
+    assert_frequencies(counts(index @ [5, 1], 25), probabilities)
 
 
 @on(EAGER)
@@ -178,11 +177,11 @@ def test_top_k_under_a_vmap_of_the_keys_alone():
 
 def test_conditional_gumbels_are_those_that_rejection_would_keep(each_way):
     rng, logits = np.random.default_rng(0), np.array([0.5, 0, -1, 1])
-    job, rows = Job(GIVEN, 1, 2), np.tile(logits, (8000, 1))
-    index, chances = race(job, rows, rng.random(randomness(job, rows)))
+    request, rows = _draws.Request(CONDITIONAL, 1, 2), np.tile(logits, (8000, 1))
+    index, probabilities = _draws.draw(request, rows, _draws.uniforms_for(request, rows, rng))
     free = logits + rng.gumbel(size=(40_000, 4))
     for k in range(4):
-        ours, kept = np.log(chances[index[:, 0] == k, 1]), free[free.argmax(1) == k]
+        ours, kept = np.log(probabilities[index[:, 0] == k, 1]), free[free.argmax(1) == k]
         assert (ours.argmax(1) == k).all()
         for i, j in itertools.combinations(range(4), 2):
             edges = np.quantile(kept[:, i] - kept[:, j], [0.2, 0.4, 0.6, 0.8])

@@ -13,7 +13,6 @@ from scipy import special
 
 import argrad as ag
 from argrad._bridge import namespace
-from argrad.sample import _race
 
 S = ag.sample
 LOGITS, VALUES = np.array([1.0, 0, -np.inf, -1]), np.array([1.0, -2, 7, 3])
@@ -230,7 +229,7 @@ def test_array_operations_give_the_gradients_of_the_kernel(sampler, options, mon
 
     logits = np.tile(LOGITS, (8000, 1))
     compiled = joint()
-    monkeypatch.setattr(_race, "_MOST_CATEGORIES", 0)
+    monkeypatch.setattr("argrad.sample._draws._MAX_CATEGORIES", 0)
     assert_same_mean(joint(), compiled)
 
 

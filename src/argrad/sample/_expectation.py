@@ -7,21 +7,20 @@ each. So data of shape (*batch, n) or (*batch,) that f closes over lines up by b
 import math
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, NamedTuple, ParamSpec, Protocol, cast
+from typing import NamedTuple, ParamSpec, Protocol, cast
 
 import numpy as np
 
-from argrad._bridge import Array, backend_of, is_fixed
+from argrad._bridge import Array, backend_of, is_fixed, namespace
 from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count
-from argrad.sample._logits import frozen, moved, one_hot, pull_softmax, read
-from argrad.sample._race import Job, drawn, race, randomness
-from argrad.solvers.gumbel import AGAIN
+from argrad.sample._draws import Request, draw, uniforms_for
+from argrad.sample._logits import detached, moved, one_hot, read, shifted, softmax_vjp
+from argrad.solvers.gumbel import WITH_REPLACEMENT
 
-_MOST_ENTRIES = 2**28
+_MAX_ENTRIES = 2**28
 # A call of f gets so many entries, which stay in the cache, but at least so many vectors.
-_ENTRIES, _VECTORS = 2**18, 1024
-_SURVEY = Job(AGAIN, 1, 1)
+_CHUNK_ENTRIES, _CHUNK_VECTORS = 2**18, 1024
 Arguments = ParamSpec("Arguments")
 Function = Callable[[Array], Array]
 
@@ -30,25 +29,22 @@ class _Mean(NamedTuple):
     """A value with the derivatives of slopes'softmax(logits); if None, it is that product."""
 
     logits: Array
-    p: Array  # that softmax with no gradient, perhaps as NumPy's
     value: Array | None
     slopes: Array
-    dtype: Any
+    dtype: object
 
     def attached(self) -> Array:
-        logits, p, value, slopes, dtype = self
+        logits, value, slopes, dtype = self
         backend = backend_of(logits)
-        if type(logits) is np.ndarray:
-            return backend.cast(np.vecdot(slopes, p) if value is None else value, dtype)
         product = (slopes * backend.softmax(logits, 1.0)).sum(-1)
         return backend.cast(product if value is None else backend.through(value, product), dtype)
 
     def with_gradient(self) -> tuple[Array, Array]:
-        backend = backend_of(self.logits)
-        p = backend.as_array(self.p, self.logits)
-        value = (self.slopes * p).sum(-1) if self.value is None else self.value
-        gradient = pull_softmax(p, self.slopes)
-        return backend.cast(value, self.dtype), backend.cast(gradient, self.dtype)
+        logits, value, slopes, dtype = self
+        backend = backend_of(logits)
+        p = backend.softmax(backend.stop_gradient(logits), 1.0)
+        value = (slopes * p).sum(-1) if value is None else value
+        return backend.cast(value, dtype), backend.cast(softmax_vjp(p, slopes), dtype)
 
 
 class Estimator(Protocol[Arguments]):
@@ -62,14 +58,14 @@ class Estimator(Protocol[Arguments]):
 
 def _estimator(mean: Callable[Arguments, _Mean]) -> Estimator[Arguments]:
     @wraps(mean)
-    def value(*args: Any, **kwargs: Any) -> Array:
+    def value(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Array:
         return mean(*args, **kwargs).attached()
 
     vars(value)["value_and_grad"] = lambda *args, **kwargs: mean(*args, **kwargs).with_gradient()
     return cast(Estimator[Arguments], value)
 
 
-def _values(f: Function, draws: Array, dtype: Any) -> Array:
+def _values(f: Function, draws: Array, dtype: object) -> Array:
     backend = backend_of(draws)
     if not callable(f):
         raise InputError(f"f must be a function, not a {type(f).__name__}. It comes before logits.")
@@ -83,81 +79,102 @@ def _values(f: Function, draws: Array, dtype: Any) -> Array:
 
 
 @_estimator
-def expectation(f: Function, logits: Array) -> Any:
-    """The exact mean of f over one-hot draws from softmax(logits), for each row."""
-    backend, logits, dtype = read(logits)
-    if logits.shape[-1] * math.prod(logits.shape) > _MOST_ENTRIES:
+def expectation(f: Function, logits: Array) -> Array:
+    """The exact mean of f over one-hot draws from softmax(logits), with exact derivatives.
+
+    Args:
+        f: From one-hot vectors `(count, ..., n)` to numbers `(count, ...)`. It never sees a masked
+            category, and may be called several times.
+        logits: `(..., n)`. `-inf` masks a category.
+
+    Returns:
+        The mean of each row, `(...)`. `expectation.value_and_grad` returns its gradient too.
+
+    Example:
+        >>> ag.sample.expectation.value_and_grad(lambda y: y @ [1.0, 3.0], np.zeros((1, 2)))
+        (array([2.]), array([[-0.5,  0.5]]))
+    """
+    logits, dtype = read(logits)
+    if logits.shape[-1] * math.prod(logits.shape) > _MAX_ENTRIES:
         raise InputError(
             f"To list every category for logits of shape {tuple(logits.shape)} takes more than "
-            f"{_MOST_ENTRIES} numbers. Pass fewer rows at a time, or use reinforce."
+            f"{_MAX_ENTRIES} numbers. Pass fewer rows at a time, or use reinforce."
         )
-    x = logits if type(logits) is np.ndarray else backend.on_numpy(logits)
-    if x is None:
-        draws, p = frozen(_listed, logits)
-        return _Mean(logits, p, None, moved(_values(f, draws, dtype), 0, -1), dtype)
-    (index, p), n, parts = _categories(x), x.shape[-1], []
-    count = max(max(_ENTRIES // n, _VECTORS) // max(x.size // n, 1), 1)
+    (index,), parts = detached(_categories, logits), []
+    n = count = logits.shape[-1]
+    # In JAX, each call of f would be compiled, or make new layers.
+    is_eager_torch = hasattr(logits, "requires_grad") and backend_of(logits).is_plain((logits,))
+    if is_eager_torch or type(logits) is np.ndarray:
+        count = max(
+            max(_CHUNK_ENTRIES // n, _CHUNK_VECTORS) // max(math.prod(index.shape[1:]), 1), 1
+        )
     for start in range(0, n, count):
-        draws = one_hot(index[start : start + count], x)
-        parts.append(_values(f, draws if x is logits else backend.from_numpy(draws, logits), dtype))
-    table = backend.xp.concat(parts) if len(parts) > 1 else parts[0]
-    return _Mean(logits, p, None, moved(table, 0, -1), dtype)
+        (draws,) = detached(lambda x, i: (one_hot(i, x),), logits, index[start : start + count])
+        parts.append(_values(f, draws, dtype))
+    return _Mean(logits, None, moved(namespace(logits).concat(parts), 0, -1), dtype)
 
 
-def _categories(logits: Array) -> tuple[Array, Array]:
-    """An index for each category and row, and the chances.
+def _categories(logits: Array) -> tuple[Array]:
+    """An index for each category and row, of shape (n, *batch).
 
-    f may be undefined for a masked category, so a fixed draw stands in, with weight 0.
+    f may be undefined for a masked category, so the likeliest stands in, with weight 0.
     """
-    backend, shape = backend_of(logits), randomness(_SURVEY, logits)
-    xp = backend.xp
-    if type(logits) is np.ndarray:
-        zeros = np.zeros(shape, logits.dtype)
-    else:
-        zeros = xp.broadcast_to(xp.zeros_like(logits[..., :1]).reshape((*shape[:-1], 1)), shape)
-    other, chances = race(_SURVEY, logits, zeros)
+    backend, x = backend_of(logits), shifted(logits)
     places = backend.places(logits).reshape((1,) * (logits.ndim - 1) + (-1,))
-    return moved(xp.where(logits == -math.inf, other, places), -1, 0), chances[..., 0, :]
-
-
-def _listed(logits: Array) -> tuple[Array, Array]:
-    """All vectors at once: in a trace, each call of f would be compiled, or make new layers."""
-    backend, (index, p) = backend_of(logits), _categories(logits)
-    if type(logits) is np.ndarray or not backend.on_cpu(logits):
-        return one_hot(index, logits), p
-    # XLA can fuse this arithmetic into f, where it would store the result of a comparison.
-    places = backend.cast(backend.places(logits), logits.dtype).reshape((1,) * logits.ndim + (-1,))
-    return (1 - abs(backend.cast(index, logits.dtype)[..., None] - places)).clip(min=0.0), p
+    index = backend.xp.where(logits == -math.inf, x.argmax(-1)[..., None], places)
+    return (moved(index, -1, 0),)
 
 
 @_estimator
 def reinforce(
-    f: Function, logits: Array, samples: int = 1, baseline: Any = None, rng: Any = None
-) -> Any:
-    """The mean of f over one-hot draws D, for each row, with an unbiased gradient (Williams 1992).
+    f: Function,
+    logits: Array,
+    samples: int = 1,
+    baseline: float | str | Array | None = None,
+    rng: object = None,
+) -> Array:
+    """The mean of f over one-hot draws D, with an unbiased gradient (Williams 1992).
 
-    gradient = mean((f(D) - baseline) (D - softmax(logits))). The baseline is a number, one for each
-    row, or "leave-one-out": the mean of f over the row's other draws (Kool et al. 2019).
+    gradient = mean((f(D) - baseline) (D - softmax(logits))).
+
+    Args:
+        f: From one-hot vectors `(samples, ..., n)` to numbers `(samples, ...)`.
+        logits: `(..., n)`. `-inf` masks a category.
+        samples: The number of draws for each row.
+        baseline: A number, an array `(...)`, or "leave-one-out": the mean of f over the row's
+            other draws (Kool et al. 2019). It gets no gradient.
+        rng: A JAX key, or a torch or NumPy generator. By default the global stream, if any.
+
+    Returns:
+        The mean of each row, `(...)`. `reinforce.value_and_grad` returns its gradient too.
+
+    Example:
+        >>> ag.sample.reinforce(lambda y: y @ [1.0, 3.0], np.array([[-np.inf, 0.0]]), samples=4)
+        array([3.])
     """
-    _, logits, dtype = read(logits)
+    logits, dtype = read(logits)
     samples = check_count("samples", samples)
     if isinstance(baseline, str):
         check_choice("a baseline that is no number", baseline, ["leave-one-out"])
         check_count("with a leave-one-out baseline, samples", samples, 2)
-    draws, p, chosen = drawn(Job(AGAIN, samples, 1), logits, rng, _draws)
+    request = Request(WITH_REPLACEMENT, samples, 1)
+    uniforms = uniforms_for(request, logits, rng)
+    draws, chosen = detached(partial(_draws, request), logits, uniforms)
     values = _values(f, draws, dtype)
     arrays: tuple[Array, ...] = (values, draws, chosen)
     if baseline is not None and not isinstance(baseline, str):
         arrays += (_given_baseline(baseline, logits),)
     slopes = partial(_slopes, isinstance(baseline, str))
-    value, found = frozen(slopes, *arrays) if is_fixed(values) else slopes(*arrays)
-    return _Mean(logits, p, value, found, dtype)
+    value, found = detached(slopes, *arrays) if is_fixed(values) else slopes(*arrays)
+    return _Mean(logits, value, found, dtype)
 
 
-def _draws(index: Array, chances: Array) -> tuple[Array, Array, Array]:
-    """One-hot vectors, the softmax, and each draw's chance."""
-    p = chances[..., 0, :]
-    return one_hot(moved(index, -1, 0), p), p, moved(backend_of(p).pick(p, index), -1, 0)
+def _draws(request: Request, logits: Array, uniforms: Array) -> tuple[Array, Array]:
+    """One-hot vectors, and each draw's probability."""
+    index, terms = draw(request, logits, uniforms)
+    p = terms[..., 0, :]
+    chosen = namespace(p).take_along_axis(p, index, axis=-1)
+    return one_hot(moved(index, -1, 0), p), moved(chosen, -1, 0)
 
 
 def _slopes(
@@ -169,12 +186,10 @@ def _slopes(
     if leaves_out:
         values = values - (total[None] - held) / (count - 1)
     weights = (values if given is None else values - given[None]) / (chosen * count)
-    if type(draws) is np.ndarray:
-        return total / count, np.einsum("s...,s...n->...n", weights, draws)
     return total / count, (draws * weights[..., None]).sum(0)
 
 
-def _given_baseline(baseline: Any, logits: Array) -> Array:
+def _given_baseline(baseline: float | Array, logits: Array) -> Array:
     backend, batch = backend_of(logits), tuple(logits.shape[:-1])
     xp, like = backend.xp, backend.stop_gradient(logits)[..., 0]
     if isinstance(baseline, int | float):

@@ -1,24 +1,24 @@
 """Measures an estimator of the gradient against the exact one."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from argrad._bridge import Array
+from argrad._bridge import Array, backend_of
 from argrad.errors import InputError, check_count
 from argrad.sample._expectation import Function, expectation
 from argrad.sample._logits import read
 
 
 class Measurement(NamedTuple):
-    """Norms are over all entries of the gradient."""
+    """What `bias_and_spread` finds. Norms are over all entries of the gradient."""
 
     bias: float  # the norm of the mean's error
     spread: float  # the norm of the standard deviations
     noise: float  # spread / sqrt(estimates): what an unbiased estimator shows as its bias
     mse: float  # the mean squared norm of one estimate's error
-    p_value: float  # the chance that an unbiased estimator shows so large a bias
+    p_value: float  # the probability that an unbiased estimator shows so large a bias
     exact_norm: float  # of the exact gradient
 
     @property
@@ -28,25 +28,41 @@ class Measurement(NamedTuple):
 
 
 def bias_and_spread(
-    estimator: Callable[..., Any],
+    estimator: Callable[..., Array | tuple[Array, Array]],
     f: Function,
     logits: Array,
     estimates: int = 2000,
-    rng: Any = None,
+    rng: object = None,
 ) -> Measurement:
-    """Compare `estimator(f, logits, rng=rng)` with the gradient of `expectation(f, logits)`.
+    """Measure an estimator's bias and standard deviation against the exact gradient.
 
-    It is called once, on `estimates` copies of the logits along a new first axis. On torch and JAX
-    it returns a value for each row, which is differentiated; on NumPy, (values, gradients).
+    Args:
+        estimator: Called once, as `estimator(f, copies, rng=rng)`, on copies of the logits along
+            a new first axis. On torch and JAX it returns a value for each row, which is
+            differentiated; on NumPy, (values, gradients).
+        f: As for `expectation`.
+        logits: `(..., n)`.
+        estimates: The number of copies, at least 100.
+        rng: Passed on to the estimator.
+
+    Returns:
+        A `Measurement`.
+
+    Example:
+        >>> estimator, rng = ag.sample.reinforce.value_and_grad, np.random.default_rng(0)
+        >>> found = ag.sample.bias_and_spread(estimator, lambda y: y[..., 0], np.zeros(3), rng=rng)
+        >>> found.within_noise
+        True
     """
-    backend, logits, dtype = read(logits)
+    logits, dtype = read(logits)
+    backend = backend_of(logits)
     estimates = check_count("estimates", estimates, 100)
     eps, is_half = float(backend.xp.finfo(logits.dtype).eps), dtype != logits.dtype
     logits = backend.cast(backend.stop_gradient(logits), dtype)
     value, exact = expectation.value_and_grad(f, logits)
     copies = backend.xp.tile(logits[None], (estimates,) + (1,) * logits.ndim)
 
-    def checked(result: Any, shape: tuple[int, ...]) -> Array:
+    def checked(result: Array, shape: tuple[int, ...]) -> Array:
         if getattr(result, "shape", None) != shape:
             raise InputError(
                 f"The estimator must return values of shape {tuple(copies.shape[:-1])}; on NumPy, "
@@ -74,16 +90,16 @@ def bias_and_spread(
     bias, norm, scatter = (float(np.linalg.norm(x)) for x in (mean - exact.ravel(), exact, centred))
     spread = scatter / (estimates - 1) ** 0.5
     rounding = 4 * eps * (norm + float(np.linalg.norm(value))) + is_half * norm / 128
-    p_value = 1.0 if bias <= rounding else _chance_of(bias, centred)
+    p_value = 1.0 if bias <= rounding else _p_value(bias, centred)
     mse = bias**2 + scatter**2 / estimates
     return Measurement(bias, spread, spread / estimates**0.5, mse, p_value, norm)
 
 
-def _chance_of(bias: float, centred: Array) -> float:
+def _p_value(bias: float, centred: Array) -> float:
     """With no bias, bias^2 is a sum of chi-squares, weighted by the variances along the main axes.
 
     One chi-square with the same three moments stands in for that (Pearson 1959). Hotelling's test
-    would divide by the variances, and so cry bias for any category too rare to have been drawn.
+    would divide by the variances, and so report a bias for a category too rare to be drawn.
     """
     from scipy import special
 

@@ -4,111 +4,51 @@ import math
 from collections.abc import Callable
 from functools import wraps
 from numbers import Real
-from typing import Any, ParamSpec, Protocol, cast
-
-import numpy as np
+from typing import ParamSpec, Protocol, cast
 
 from argrad._bridge import Array, backend_of, constant, is_fixed, unify
 from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_count
-from argrad.sample._logits import frozen, moved, one_hot, read, restore
-from argrad.sample._race import Job, race, randomness
-from argrad.sample._terms import gradient, logs, pull_terms, traced
-from argrad.solvers.gumbel import GIVEN, MIDPOINT, RELAXED
+from argrad.sample._draws import Request, draw, uniforms_for
+from argrad.sample._logits import detached, one_hot, read, restore
+from argrad.sample._surrogate import Surrogate, Weights
+from argrad.solvers.gumbel import CONDITIONAL, REINMAX, RELAXED
 
-_COLDEST, _HOTTEST = 1e-15, 1e15  # the derivative in tau stays within float32
+_MIN_TAU, _MAX_TAU = 1e-15, 1e15  # the derivative in tau stays within float32
 _TAU = "tau must be a positive number from 1e-15 to 1e15"
 Arguments = ParamSpec("Arguments")
 Pullback = Callable[[Array], Array]
-_Call = tuple[Job, Array, Any, Any, int]  # with the logits, tau, rng and axis
-_SOFT, _HARD, _REINMAX = Job(RELAXED, 0, 1), Job(RELAXED, 1, 1), Job(MIDPOINT, 1, 2)
 
 
-def _draw(job: Job, logits: Array, tau: Any, rng: Any, axis: int) -> tuple[Array, Array, Any, Any]:
-    """The sample, the chances of its terms, tau, and the dtype of a result."""
-    backend, logits, dtype, tau = _read(logits, tau, axis)
+def _sample_with_pullback(
+    request: Request, logits: Array, tau: float | Array, rng: object, axis: int
+) -> tuple[Array, Pullback]:
+    logits, dtype, tau = _read(logits, tau, axis)
+    backend = backend_of(logits)
 
-    def draw(logits: Array, uniforms: Array, tau: Any = tau) -> tuple[Array, Array]:
-        index, chances = race(job, logits, uniforms, tau)
-        return one_hot(index[..., 0], logits) if job.k else chances[..., 0, :], chances
+    def sample_of(logits: Array, uniforms: Array, tau: Array = tau) -> tuple[Array, Array]:
+        index, p = draw(request, logits, uniforms, tau)
+        return one_hot(index[..., 0], logits) if request.k else p[..., 0, :], p
 
-    held = () if isinstance(tau, float) else (backend.stop_gradient(tau),)
-    uniforms = backend.uniform(logits, rng, randomness(job, logits))
-    sample, chances = frozen(draw, logits, uniforms, *held)
-    if not (is_fixed(logits) and (not held or is_fixed(tau))):
-        soft = traced(job, chances, logits, tau)
-        sample = backend.through(sample, soft) if job.k else soft
-    return restore(sample, dtype, axis), chances, tau, dtype
-
-
-def _vjp(job: Job, logits: Array, tau: Any, rng: Any, axis: int) -> tuple[Array, Pullback]:
-    sample, chances, tau, dtype = _draw(job, logits, tau, rng, axis)
-    backend = backend_of(sample)
+    taus = () if isinstance(tau, float) else (tau,)
+    sample, p = detached(sample_of, logits, uniforms_for(request, logits, rng), *taus)
+    weights = Weights(1 / request.terms, 1 / request.terms, 1.0 if taus else tau)
+    if request.method == REINMAX:
+        weights, taus = Weights(2.0, -0.5, 1.0), ()
+    surrogate = Surrogate(weights)
+    result = restore(surrogate.attach(logits, sample, p, *taus), dtype, axis)
 
     def pullback(upstream: Array) -> Array:
-        upstream = backend.as_array(upstream, sample)
-        if upstream.shape != sample.shape:
+        upstream = backend.as_array(upstream, result)
+        if upstream.shape != result.shape:
             raise InputError(
-                f"The gradient must have the sample's shape {tuple(sample.shape)}, not "
+                f"The gradient must have the sample's shape {tuple(result.shape)}, not "
                 f"{tuple(upstream.shape)}."
             )
-        upstream = backend.cast(read(upstream, axis)[1], chances.dtype)
-        return restore(gradient(job, chances, upstream, tau), dtype, axis)
+        upstream = backend.cast(read(upstream, axis)[0], p.dtype)
+        return restore(surrogate.vjp(upstream, p, *taus), dtype, axis)
 
-    return sample if job.k else sample * 1, pullback  # an edit of it must not reach the chances
-
-
-def _sample(job: Job, given: Array, given_tau: Any, rng: Any, axis: int) -> Array:
-    """Plain tensors take the way of NumPy arrays, and are one step for torch to record."""
-    backend, tau, is_learned = backend_of(given), given_tau, False
-    logits = backend.on_numpy(given)
-    if logits is not None and not isinstance(tau, (float, int)):
-        if backend.is_plain((tau,)):
-            is_learned = tau.requires_grad
-            tau = float(tau.item()) if tau.numel() == 1 else backend.to_numpy(tau).copy()
-        else:
-            logits = None
-    if logits is None:
-        return _draw(job, given, given_tau, rng, axis)[0]
-    if not (type(tau) is float and _COLDEST <= tau <= _HOTTEST and axis == -1 and logits.size > 1):
-        _, logits, _, tau = _read(logits, tau, axis)
-    uniforms = backend.uniform_on_numpy(logits, rng, randomness(job, logits))
-    index, chances = race(job, logits, uniforms, tau)
-    sample = one_hot(index[..., 0], logits) if job.k else chances[..., 0, :]
-    if axis != -1:
-        sample = np.ascontiguousarray(moved(sample, -1, axis))
-    is_saved = not job.k and backend.is_wide(given)  # the sample is its own chances
-
-    def pullback(upstream: Array, more: Array, chances: Array, learned: Array = None) -> Any:
-        if axis != -1:
-            upstream = upstream if upstream is None else moved(upstream, axis, -1)
-            chances = moved(chances, axis, -1) if is_saved else chances
-        chances = chances[..., None, :] if is_saved else chances
-        if learned is None and type(chances) is np.ndarray:
-            return (moved(gradient(job, chances, upstream, tau), -1, axis),)
-        return _pull_all(job, upstream, more, chances, tau, learned, axis)
-
-    inputs = (given, given_tau) if is_learned else (given,)
-    return backend.with_pullback(sample, None if is_saved else chances, pullback, inputs)
-
-
-def _pull_all(
-    job: Job, upstream: Array, more: Array, chances: Array, tau: Any, learned: Array, axis: int
-) -> tuple[Array, ...]:
-    """The gradients for the logits and for a learned tau, by operations that torch can record."""
-    backend, is_one = backend_of(chances), isinstance(tau, float)
-    if learned is not None:
-        tau = backend.cast(
-            learned.reshape(()) if is_one else moved(learned, axis, -1), chances.dtype
-        )
-    elif not is_one:
-        tau = backend.as_array(tau, chances)
-    each = pull_terms(job, chances, upstream, more, tau)
-    of_logits = moved(each.sum(-2), -1, axis)
-    if learned is None:
-        return (of_logits,)
-    rows = -(each * logs(chances)).sum((-2, -1))[..., None]
-    return of_logits, rows.sum()[None].reshape(learned.shape) if is_one else moved(rows, -1, axis)
+    return result, pullback
 
 
 class Sampler(Protocol[Arguments]):
@@ -118,28 +58,28 @@ class Sampler(Protocol[Arguments]):
         """The sample, and the function that takes its gradient to that of the logits."""
 
 
-def _sampler(call: Callable[Arguments, _Call]) -> Sampler[Arguments]:
-    @wraps(call)
-    def sample(*args: Any, **kwargs: Any) -> Array:
-        return _sample(*call(*args, **kwargs))
+def _sampler(vjp: Callable[Arguments, tuple[Array, Pullback]]) -> Sampler[Arguments]:
+    """A call gives the sample alone, and `.vjp` gives its pullback too."""
 
-    vars(sample)["vjp"] = lambda *args, **kwargs: _vjp(*call(*args, **kwargs))
+    @wraps(vjp)
+    def sample(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Array:
+        return vjp(*args, **kwargs)[0]
+
+    vars(sample)["vjp"] = lambda *args, **kwargs: vjp(*args, **kwargs)
     return cast(Sampler[Arguments], sample)
 
 
-def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
-    """`read`, and tau as a float or as an array with the logits' dtype and number of axes."""
-    if isinstance(tau, (float, Real)):
-        if not _COLDEST <= cast(float, tau) <= _HOTTEST:
-            raise InputError(f"{_TAU}, not {tau!r}.")
+def _read(logits: Array, tau: Array, axis: int) -> tuple[Array, object, float | Array]:
+    """`read`, and tau as a float or as an array (*batch, 1) in the dtype of the logits."""
+    if isinstance(tau, (float, Real)) and _MIN_TAU <= cast(float, tau) <= _MAX_TAU:
         return *read(logits, axis), tau if type(tau) is float else float(tau)
-    if tau is None or isinstance(tau, str):
+    if tau is None or isinstance(tau, (float, Real, str)):
         raise InputError(f"{_TAU}, not {tau!r}.")
-    _, (logits, tau), _ = unify((logits, tau))
+    backend, (logits, tau), _ = unify((logits, tau))
     given = tuple(tau.shape)
     if math.prod(given) == 1 and is_fixed(tau):
         return _read(logits, float(tau.item()), axis)
-    backend, logits, dtype = read(logits, axis)
+    logits, dtype = read(logits, axis)
     if math.prod(given) == 1:
         tau = tau.reshape(())
     elif tau.ndim == logits.ndim:
@@ -152,39 +92,93 @@ def _read(logits: Any, tau: Any, axis: int) -> tuple[Any, Array, Any, Any]:
             f"shape {given}. For the last axis, pass tau[..., None]."
         )
     tau = backend.cast(tau, logits.dtype)
-    if tau.shape[:-1] == logits.shape[:-1]:
-        logits, tau = backend.aligned((logits, tau), logits.ndim - 1)
-    tau = backend.refuse(tau, ~((tau >= _COLDEST) & (tau <= _HOTTEST)).all(), f"Every {_TAU}.")
-    return backend, logits, dtype, tau
+    tau = backend.refuse(tau, ~((tau >= _MIN_TAU) & (tau <= _MAX_TAU)).all(), f"Every {_TAU}.")
+    tau = backend.xp.broadcast_to(tau, (*logits.shape[:-1], 1))
+    logits, tau = backend.aligned((logits, tau), logits.ndim - 1)
+    return logits, dtype, tau
 
 
 @_sampler
 def gumbel_softmax(
-    logits: Array, tau: Any = 1.0, hard: bool = False, rng: Any = None, *, axis: int = -1
-) -> Any:
+    logits: Array,
+    tau: float | Array = 1.0,
+    hard: bool = False,
+    rng: object = None,
+    *,
+    axis: int = -1,
+) -> Array:
     """softmax((logits + Gumbel noise) / tau) (Jang et al. 2017; Maddison et al. 2017).
 
-    With `hard`, the sample is the one-hot argmax of that, and keeps its gradient.
+    Args:
+        logits: `(..., n)`. `-inf` masks a category.
+        tau: The temperature: a number, or an array of one number or of shape `(..., 1)`, which
+            may be learned.
+        hard: Return the one-hot argmax, with the soft sample's gradient (straight-through).
+        rng: A JAX key, or a torch or NumPy generator. By default the global stream, if any.
+        axis: The axis of the categories.
+
+    Returns:
+        A sample in the shape of `logits`. `gumbel_softmax.vjp` returns its pullback too.
+
+    Example:
+        >>> ag.sample.gumbel_softmax(np.array([0.0, -np.inf]), tau=0.5)
+        array([1., 0.])
     """
-    return _HARD if hard else _SOFT, logits, tau, rng, axis
+    return _sample_with_pullback(Request(RELAXED, 1 if hard else 0, 1), logits, tau, rng, axis)
 
 
 @_sampler
 def gumbel_rao(
-    logits: Array, tau: Any = 1.0, samples: int = 32, rng: Any = None, *, axis: int = -1
-) -> Any:
+    logits: Array,
+    tau: float | Array = 1.0,
+    samples: int = 32,
+    rng: object = None,
+    *,
+    axis: int = -1,
+) -> Array:
     """A one-hot draw with the Rao-Blackwellised straight-through gradient (Paulus et al. 2021).
 
-    That is the mean gradient of `gumbel_softmax` over `samples` noises that give this same draw.
+    Args:
+        logits: `(..., n)`. `-inf` masks a category.
+        tau: The temperature of the gradient, as for `gumbel_softmax`.
+        samples: The gradient of `gumbel_softmax` is averaged over so many noises, each
+            conditioned on the draw.
+        rng: A JAX key, or a torch or NumPy generator. By default the global stream, if any.
+        axis: The axis of the categories.
+
+    Returns:
+        One-hot vectors in the shape of `logits`. `gumbel_rao.vjp` returns their pullback too.
+
+    Example:
+        >>> ag.sample.gumbel_rao(np.zeros((2, 3)), tau=0.5).sum(-1)
+        array([1., 1.])
     """
-    return Job(GIVEN, 1, check_count("samples", samples)), logits, tau, rng, axis
+    request = Request(CONDITIONAL, 1, check_count("samples", samples))
+    return _sample_with_pullback(request, logits, tau, rng, axis)
 
 
 @_sampler
-def reinmax(logits: Array, tau: Any = 1.0, rng: Any = None, *, axis: int = -1) -> Any:
+def reinmax(
+    logits: Array, tau: float | Array = 1.0, rng: object = None, *, axis: int = -1
+) -> Array:
     """A one-hot draw D with a gradient that is accurate to second order (Liu et al. 2023).
 
     The Jacobian is 2 J((D + softmax(logits / tau)) / 2) - J(softmax(logits)) / 2, where J(p) is
     that of a softmax with the value p. At tau = 1 it is unbiased for a quadratic function of D.
+
+    Args:
+        logits: `(..., n)`. `-inf` masks a category.
+        tau: As for `gumbel_softmax`, but it cannot be learned.
+        rng: A JAX key, or a torch or NumPy generator. By default the global stream, if any.
+        axis: The axis of the categories.
+
+    Returns:
+        One-hot vectors in the shape of `logits`. `reinmax.vjp` returns their pullback too.
+
+    Example:
+        >>> sample, pullback = ag.sample.reinmax.vjp(np.zeros(2))
+        >>> pullback([1.0, 3.0])
+        array([-0.5,  0.5])
     """
-    return _REINMAX, logits, constant("tau", tau, " gumbel_rao can learn it."), rng, axis
+    tau = constant("tau", tau, " gumbel_rao can learn it.")
+    return _sample_with_pullback(Request(REINMAX, 1, 2), logits, tau, rng, axis)

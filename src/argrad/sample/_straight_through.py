@@ -5,7 +5,20 @@ from argrad.errors import InputError
 
 
 def straight_through(hard: Array, soft: Array) -> Array:
-    """Exactly `hard`, with the derivatives of `soft` (Bengio et al. 2013)."""
+    """Exactly `hard`, with the derivatives of `soft` (Bengio et al. 2013).
+
+    Args:
+        hard: The value, of any shape. It gets no gradient.
+        soft: An array of that shape, which gets the gradient.
+
+    Returns:
+        `hard`, in the floating dtype of `soft` if its own is integer or boolean.
+
+    Example:
+        >>> soft = np.array([0.2, 0.7])
+        >>> ag.sample.straight_through(soft > 0.5, soft)
+        array([0., 1.])
+    """
     backend, (soft, hard), _ = unify((soft, hard))
     if hard.shape != soft.shape:
         raise InputError(

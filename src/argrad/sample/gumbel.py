@@ -1,30 +1,58 @@
 """Gumbel noise, and draws that are distributed as its maxima."""
 
-from typing import Any
-
 from argrad._bridge import Array, backend_of
 from argrad.errors import check_count
-from argrad.sample._logits import moved, read
-from argrad.sample._race import Job, drawn, to_gumbel
-from argrad.solvers.gumbel import AGAIN, IN_TURN
-
-_ONE = Job(AGAIN, 1)
+from argrad.sample._draws import Request, draw, to_gumbel, uniforms_for
+from argrad.sample._logits import detached, moved, read
+from argrad.solvers.gumbel import WITH_REPLACEMENT, WITHOUT_REPLACEMENT
 
 
-def gumbel_noise(like: Array, rng: Any) -> Array:
+def gumbel_noise(like: Array, rng: object) -> Array:
     """Standard Gumbel noise with the shape of `like`, in float32 or float64, and never infinite."""
     backend = backend_of(like)
     like = backend.widen(like)
     return to_gumbel(backend.uniform(like, rng), like)
 
 
-def gumbel_max(logits: Array, rng: Any = None, *, axis: int = -1) -> Array:
-    """The index of one draw from softmax(logits), like the argmax of logits + Gumbel noise."""
-    return drawn(_ONE, read(logits, axis)[1], rng, lambda index, _: (index[..., 0][()],))[0]
+def _indices(request: Request, logits: Array, rng: object) -> Array:
+    uniforms = uniforms_for(request, logits, rng)
+    return detached(lambda *arrays: draw(request, *arrays)[:1], logits, uniforms)[0]
 
 
-def gumbel_topk(logits: Array, k: int, rng: Any = None, *, axis: int = -1) -> Array:
-    """The indices of k draws without replacement, in the order drawn (Kool et al. 2019)."""
-    logits = read(logits, axis)[1]
-    job = Job(IN_TURN, check_count("k", k, 1, logits.shape[-1]))
-    return moved(drawn(job, logits, rng, lambda index, _: (index,))[0], -1, axis)
+def gumbel_max(logits: Array, rng: object = None, *, axis: int = -1) -> Array:
+    """One draw from softmax(logits), distributed as the argmax of logits + Gumbel noise.
+
+    Args:
+        logits: `(..., n)`. `-inf` masks a category.
+        rng: A JAX key, or a torch or NumPy generator. By default the global stream, if any.
+        axis: The axis of the categories.
+
+    Returns:
+        Integers of shape `(...)`, with no gradient.
+
+    Example:
+        >>> ag.sample.gumbel_max(np.array([[0.0, -np.inf], [-np.inf, 0.0]])).tolist()
+        [0, 1]
+    """
+    return _indices(Request(WITH_REPLACEMENT, 1), read(logits, axis)[0], rng)[..., 0][()]
+
+
+def gumbel_topk(logits: Array, k: int, rng: object = None, *, axis: int = -1) -> Array:
+    """k draws from softmax(logits) without replacement (Kool et al. 2019).
+
+    Args:
+        logits: `(..., n)`. `-inf` masks a category.
+        k: The number of draws: at most a row's unmasked categories.
+        rng: A JAX key, or a torch or NumPy generator. By default the global stream, if any.
+        axis: The axis of the categories, and of the draws in the result.
+
+    Returns:
+        Integers of shape `(..., k)` in the order drawn, with no gradient.
+
+    Example:
+        >>> ag.sample.gumbel_topk(np.array([0.0, -np.inf, 1000.0]), 2).tolist()
+        [2, 0]
+    """
+    logits = read(logits, axis)[0]
+    request = Request(WITHOUT_REPLACEMENT, check_count("k", k, 1, logits.shape[-1]))
+    return moved(_indices(request, logits, rng), -1, axis)

@@ -1,16 +1,15 @@
 """Draws from softmax(x) for rows of logits, in float64 whatever their dtype.
 
-With costs c = -x, Gumbel noise makes a race c + log(E) of exponential variables E. A draw that
-needs no noise for each category goes down a binary tree of sums of the weights exp(-c) instead
+With costs c = -x, Gumbel-max is the argmin of c + log(E), for exponential variables E. A draw that
+needs no noise for each category descends a binary tree of sums of the weights exp(-c) instead
 (Wong and Easton 1980). A row's random numbers come from its own seed, so no batch changes them.
-Each step serves a block of rows: one short row is a single chain, for which the processor waits.
+Each step serves a block of rows, to hide the latency of one short row's dependency chain.
 """
 
 from __future__ import annotations
 
 import math
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numba import types
@@ -38,40 +37,20 @@ from argrad._runtime.simd import (
     write,
 )
 
-# Each job gives a row k indices, and `terms` vectors of chances.
-AGAIN = 0  # draws with replacement, and with one term softmax(x)
-IN_TURN = 1  # draws without
+# Each method gives a row k indices, and `terms` vectors of probabilities.
+WITH_REPLACEMENT = 0  # k draws, and with one term softmax(x)
+WITHOUT_REPLACEMENT = 1
 RELAXED = 2  # softmax((x + noise) / tau), and with k = 1 its argmax
-GIVEN = 3  # a draw, and that softmax for noises that give this draw
-MIDPOINT = 4  # a draw D, then (D + softmax(x / tau)) / 2 and softmax(x)
+CONDITIONAL = 3  # a draw, and that softmax for noises conditioned on this draw
+REINMAX = 4  # a draw D, then (D + softmax(x / tau)) / 2 and softmax(x)
 
-HEAD = 4  # a packed row has n, tau and two uniforms before its logits
-LEAST_UNIFORM = 1e-30  # added to a draw, which can be 0; too small to change any other
-_FEW = 256  # for more, NumPy's vector logarithm makes up for its five calls
+HEADER = 4  # a packed row has n, tau and two uniforms before its logits
 _NO_TAUS = np.empty(0)
 _BLOCK = 512  # entries
-_FAINT = 1e-100  # beside a smaller sum, the weights that exp has made 0 would count
+_SMALLEST_MASS = 1e-100  # beside a smaller sum, the weights that underflowed would count
 
 
-def gumbels(uniforms: Floats, dtype: Any) -> Floats:
-    """-log(-log(uniforms)), as a new array in C order."""
-    noise = np.empty(uniforms.shape, dtype)
-    if noise.size <= _FEW:
-        _fill_gumbels(uniforms.ravel(), noise.ravel())
-        return noise
-    logs = np.add(uniforms, LEAST_UNIFORM, noise if uniforms.dtype == dtype else None)
-    np.negative(np.log(logs, logs), noise)
-    return np.negative(np.log(noise, noise), noise)
-
-
-@compiled
-def _fill_gumbels(uniforms: Floats, noise: Floats) -> None:
-    for j in range(len(noise)):
-        noise[j] = -np.log(uniforms[j] + np.float32(LEAST_UNIFORM))
-        noise[j] = -np.log(noise[j])
-
-
-class Race(Struct):
+class Draws(Struct):
     """A block of rows, each padded to `width`."""
 
     rows: int
@@ -92,11 +71,11 @@ class Race(Struct):
     is_single: bool
 
 
-_WORDS = Race.words()
+_WORDS = Draws.words()
 
 
 @step
-def _next(s: Race, row: int, count: int) -> int:
+def _next(s: Draws, row: int, count: int) -> int:
     """The state from which `count` new random numbers follow."""
     key = s.keys[row]
     s.keys[row] = key + count * GAMMA
@@ -104,7 +83,7 @@ def _next(s: Race, row: int, count: int) -> int:
 
 
 @step
-def _read(s: Race, x: Reals, stride: int) -> bool:
+def _read(s: Draws, x: Reals, stride: int) -> bool:
     """False for a NaN, +inf or a fully masked row."""
     good, valid = broadcast(0.0), True
     for row in range(s.rows):
@@ -120,7 +99,7 @@ def _read(s: Race, x: Reals, stride: int) -> bool:
 
 
 @step
-def _weigh(s: Race, costs: Reals, is_tempered: bool, start: int, stop: int) -> None:
+def _exponentiate(s: Draws, costs: Reals, is_tempered: bool, start: int, stop: int) -> None:
     """The weights of a softmax of -costs, with a largest of 1, and their sums."""
     width = s.width
     for row in range(start, stop):
@@ -139,8 +118,8 @@ def _weigh(s: Race, costs: Reals, is_tempered: bool, start: int, stop: int) -> N
 
 
 @step
-def _grow(s: Race, start: int, stop: int) -> None:
-    _weigh(s, s.costs, False, start, stop)
+def _build_trees(s: Draws, start: int, stop: int) -> None:
+    _exponentiate(s, s.costs, False, start, stop)
     for row in range(start, stop):
         tree = s.trees + 2 * row * s.width
         for i in range(s.width - 8, 0, -8):
@@ -150,20 +129,20 @@ def _grow(s: Race, start: int, stop: int) -> None:
 
 
 @step
-def _descend(s: Race, turn: int) -> None:
+def _descend(s: Draws, turn: int) -> None:
     """One draw for each row, a level at a time. Whatever the rounding, it never has weight 0."""
-    width, k, index, trees, left_over = s.width, s.k, s.index + turn, s.trees, s.times
+    width, k, index, trees, remainder = s.width, s.k, s.index + turn, s.trees, s.times
     for row in range(s.rows):
         index[row * k] = 1
-        left_over[row] = first(uniforms(_next(s, row, 1))) * trees[2 * row * width + 1]
+        remainder[row] = first(uniforms(_next(s, row, 1))) * trees[2 * row * width + 1]
     level = 1
     while level < width:
         for row in range(s.rows):
             tree, node = trees + 2 * row * width, index[row * k]
             if node < width:
                 left, right = tree[2 * node], tree[2 * node + 1]
-                is_right = (left_over[row] >= left) & (right > 0)
-                left_over[row] -= left * is_right
+                is_right = (remainder[row] >= left) & (right > 0)
+                remainder[row] -= left * is_right
                 index[row * k] = 2 * node + is_right
         level *= 2
     for row in range(s.rows):
@@ -171,7 +150,7 @@ def _descend(s: Race, turn: int) -> None:
 
 
 @step
-def _remove(s: Race, turn: int) -> bool:
+def _remove(s: Draws, turn: int) -> bool:
     """Mask what was drawn. False if that leaves a row nothing."""
     for row in range(s.rows):
         tree, drawn = s.trees + 2 * row * s.width, s.index[row * s.k + turn]
@@ -181,15 +160,15 @@ def _remove(s: Race, turn: int) -> bool:
             mass += tree[node ^ 1]
             node >>= 1
             tree[node] = mass
-        if mass < _FAINT:
-            _grow(s, row, row + 1)
+        if mass < _SMALLEST_MASS:
+            _build_trees(s, row, row + 1)
             if tree[1] == 0:
                 return False
     return True
 
 
 @step
-def _exponentials(s: Race) -> None:
+def _exponentials(s: Draws) -> None:
     width = s.width
     for row in range(s.rows):
         key, times = _next(s, row, width), s.times + row * width
@@ -198,7 +177,7 @@ def _exponentials(s: Race) -> None:
 
 
 @step
-def _finish_times(s: Race) -> None:
+def _perturbed_costs(s: Draws) -> None:
     """c + log(times), with the least cost moved to 0: huge ones would swallow the noise."""
     width = s.width
     for row in range(s.rows):
@@ -208,18 +187,18 @@ def _finish_times(s: Race) -> None:
 
 
 @step
-def _condition(s: Race, weights: Reals, sums: Reals) -> None:
+def _condition(s: Draws, weights: Reals, sums: Reals) -> None:
     """Given that i wins, j takes E_i + E_j / p_j (Paulus et al. 2021). This is w_j times that."""
     width = s.width
     for row in range(s.rows):
         times, w, winner = s.times + row * width, weights + 2 * row * width, s.index[row]
-        quickest, times[winner] = times[winner], 0.0
+        earliest, times[winner] = times[winner], 0.0
         for j in range(0, width, 8):
-            store(times, j, fma(load(times, j), sums[row], quickest * load(w, j)))
+            store(times, j, fma(load(times, j), sums[row], earliest * load(w, j)))
 
 
 @step
-def _winners(s: Race) -> None:
+def _argmin(s: Draws) -> None:
     for row in range(s.rows):
         times, low, place = s.times + row * s.width, broadcast(math.inf), broadcast(math.inf)
         for j in range(0, s.width, 8):
@@ -232,7 +211,7 @@ def _winners(s: Race) -> None:
 
 
 @step
-def _write(s: Race, term: int) -> None:
+def _write(s: Draws, term: int) -> None:
     for row in range(s.rows):
         out = s.out, s.is_single, row * s.stride + term * s.n, s.n
         w, factor = s.trees + (2 * row + 1) * s.width, 1 / s.sums[row]
@@ -241,20 +220,20 @@ def _write(s: Race, term: int) -> None:
 
 
 @step
-def _serve(s: Race, job: int, terms: int, spare: Reals) -> bool:
+def _draw_block(s: Draws, method: int, terms: int, spare: Reals) -> bool:
     rows, width, trees, sums = s.rows, s.width, s.trees, s.sums
-    if job != RELAXED:
-        _grow(s, 0, rows)
+    if method != RELAXED:
+        _build_trees(s, 0, rows)
         for turn in range(s.k):
             _descend(s, turn)
-            if job == IN_TURN and turn + 1 < s.k and not _remove(s, turn):
+            if method == WITHOUT_REPLACEMENT and turn + 1 < s.k and not _remove(s, turn):
                 return False
-    if job == AGAIN and terms:
+    if method == WITH_REPLACEMENT and terms:
         _write(s, 0)
         return True
-    if job == MIDPOINT:
+    if method == REINMAX:
         _write(s, 1)
-        _weigh(s, s.costs, True, 0, rows)
+        _exponentiate(s, s.costs, True, 0, rows)
         for row in range(rows):
             trees[(2 * row + 1) * width + s.index[row]] += sums[row]
             sums[row] *= 2
@@ -263,26 +242,26 @@ def _serve(s: Race, job: int, terms: int, spare: Reals) -> bool:
     s.sums, s.trees = spare, spare + rows  # which keeps the weights of the draw
     for term in range(terms):
         _exponentials(s)
-        if job == GIVEN:
+        if method == CONDITIONAL:
             _condition(s, trees + width, sums)
-        _finish_times(s)
-        _weigh(s, s.times, True, 0, rows)
+        _perturbed_costs(s)
+        _exponentiate(s, s.times, True, 0, rows)
         _write(s, term)
-    if job == RELAXED and s.k:
-        _winners(s)
+    if method == RELAXED and s.k:
+        _argmin(s)
     s.sums, s.trees = sums, trees
     return True
 
 
-def _race(
-    job: int, k: int, terms: int, rows: int, n: int, size: int,
-    x: int, x_stride: int, heads: int, index: int, out: int, out_stride: int,
+def _draw_rows(
+    method: int, k: int, terms: int, rows: int, n: int, size: int,
+    x: int, x_stride: int, headers: int, index: int, out: int, out_stride: int,
 ) -> int:  # fmt: skip
-    """Numbers have `size` bytes, but `heads` has tau and two uniforms for each row in float64."""
+    """Numbers have `size` bytes, but `headers` has tau and two uniforms for each row in float64."""
     width = padded(n)
     block = min(max(_BLOCK // width, 1), rows)
     memory = np.empty(_WORDS + 16 + (6 * width + 5) * block)
-    s, free = Race(memory.ctypes.data), Reals((memory.ctypes.data + 8 * _WORDS + 63) // 64 * 64)
+    s, free = Draws(memory.ctypes.data), Reals((memory.ctypes.data + 8 * _WORDS + 63) // 64 * 64)
     s.n, s.width, s.k, s.stride, s.is_single = n, width, k, out_stride, size == 4
     s.lanes, s.costs, s.times = free, free + 8, free + 8 + block * width
     s.trees, free = s.times + block * width, s.times + 3 * block * width
@@ -294,10 +273,13 @@ def _race(
         s.rows, s.index = min(block, rows - start), Ints(index) + start * k
         s.out = Reals(out + start * out_stride * size)
         for row in range(s.rows):
-            head = Reals(heads) + 3 * (start + row)
-            s.taus[row], s.keys[row] = head[0], int(head[1] * 2.0**62) ^ int(head[2] * 2.0**38)
+            header = Reals(headers) + 3 * (start + row)
+            s.taus[row], s.keys[row] = (
+                header[0],
+                int(header[1] * 2.0**62) ^ int(header[2] * 2.0**38),
+            )
         valid = valid and _read(s, Reals(x + start * x_stride * size), x_stride)
-        valid = valid and _serve(s, job, terms, free + 4 * block)
+        valid = valid and _draw_block(s, method, terms, free + 4 * block)
     keep_alive(memory)
     return int(valid)
 
@@ -305,71 +287,72 @@ def _race(
 @cache
 def _kernel() -> int:
     """Called by its address, so that no caller compiles it again."""
-    return c_address(_race, *[types.int64] * 12)
+    return c_address(_draw_rows, *[types.int64] * 12)
 
 
-def race(
-    job: int, k: int, terms: int, x: Floats, seeds: Floats, tau: Any
+def draw(
+    method: int, k: int, terms: int, x: Floats, seeds: Floats, tau: float | Floats
 ) -> tuple[Integers, Floats] | None:
-    """Indices (*batch, k) and chances (*batch, terms, n), or None if a row is bad or too short.
+    """Indices (*batch, k) and probabilities (*batch, terms, n); None for a bad or short row.
 
     A row has two uniforms as its seeds. tau is a float, or broadcasts to (*batch, 1).
     """
     batch, n, taus = x.shape[:-1], x.shape[-1], _NO_TAUS
-    index, chances = np.empty((*batch, k), np.int64), np.empty((*batch, terms, n), x.dtype)
+    index, probabilities = np.empty((*batch, k), np.int64), np.empty((*batch, terms, n), x.dtype)
     if not isinstance(tau, float):
         tau, taus = 0.0, np.broadcast_to(tau, (*batch, 1)).astype(float).ravel()
-    flat = x.ravel(), seeds.ravel(), taus, index.ravel(), chances.ravel()
-    is_valid = not x.size or _call(_kernel(), job, k, terms, n, tau, *flat)
-    return (index, chances) if is_valid else None
+    flat = x.ravel(), seeds.ravel(), taus, index.ravel(), probabilities.ravel()
+    is_valid = not x.size or _call(_kernel(), method, k, terms, n, tau, *flat)
+    return (index, probabilities) if is_valid else None
 
 
 @compiled
 def _call(
-    kernel: int, job: int, k: int, terms: int, n: int, tau: float,
+    kernel: int, method: int, k: int, terms: int, n: int, tau: float,
     x: Floats, seeds: Floats, taus: Floats, index: Integers, out: Floats,
 ) -> int:  # fmt: skip
-    heads = np.empty(len(x) // n * 3)
+    headers = np.empty(len(x) // n * 3)
     for row in range(len(x) // n):
-        heads[3 * row] = taus[row] if len(taus) else tau
-        heads[3 * row + 1], heads[3 * row + 2] = seeds[2 * row], seeds[2 * row + 1]
-    inputs = np.int64(x.ctypes.data), n, np.int64(heads.ctypes.data)
+        headers[3 * row] = taus[row] if len(taus) else tau
+        headers[3 * row + 1], headers[3 * row + 2] = seeds[2 * row], seeds[2 * row + 1]
+    inputs = np.int64(x.ctypes.data), n, np.int64(headers.ctypes.data)
     outputs = np.int64(index.ctypes.data), np.int64(out.ctypes.data), terms * n
-    valid = call_address(kernel, (job, k, terms, len(x) // n, n, x.itemsize, *inputs, *outputs))
-    keep_alive(heads)
+    sizes = len(x) // n, n, x.itemsize
+    valid = call_address(kernel, (method, k, terms, *sizes, *inputs, *outputs))
+    keep_alive(headers)
     return int(valid)
 
 
 def packed_width(k: int, terms: int, n: int) -> int:
-    return max(k, HEAD) + max(terms, 1) * n
+    return max(k, HEADER) + max(terms, 1) * n
 
 
-def shortcut(job: int, k: int, terms: int) -> tuple[int, int]:
-    """For `Host.shortcut`: from packed rows, to rows that start with the indices and chances."""
-    return c_address(_race_packed, *[types.int64] * 5), _plan(job, k, terms).ctypes.data
+def shortcut(method: int, k: int, terms: int) -> tuple[int, int]:
+    """For XLA: from packed rows, to rows that start with the indices and the probabilities."""
+    return c_address(_draw_packed, *[types.int64] * 5), _context(method, k, terms).ctypes.data
 
 
 @cache
-def _plan(job: int, k: int, terms: int) -> Integers:
-    return np.array([_kernel(), job, k, terms, packed_width(k, terms, 0)], np.int64)
+def _context(method: int, k: int, terms: int) -> Integers:
+    return np.array([_kernel(), method, k, terms, packed_width(k, terms, 0)], np.int64)
 
 
-def _race_packed(plan_at: int, count: int, size: int, given: int, out: int) -> int:
-    plan = Ints(plan_at)
-    k, terms, n = plan[2], plan[3], int(_item(given, size, 0))
-    width = plan[4] + max(terms, 1) * n
+def _draw_packed(context_at: int, count: int, size: int, given: int, out: int) -> int:
+    context = Ints(context_at)
+    k, terms, n = context[2], context[3], int(_item(given, size, 0))
+    width = context[4] + max(terms, 1) * n
     rows = count // width
-    heads, index = np.empty(3 * rows), np.empty(rows * k, np.int64)
+    headers, index = np.empty(3 * rows), np.empty(rows * k, np.int64)
     for j in range(3 * rows):
-        heads[j] = _item(given, size, j // 3 * width + 1 + j % 3)
-    inputs = given + HEAD * size, width, np.int64(heads.ctypes.data)
+        headers[j] = _item(given, size, j // 3 * width + 1 + j % 3)
+    inputs = given + HEADER * size, width, np.int64(headers.ctypes.data)
     outputs = np.int64(index.ctypes.data), out + k * size, width
-    valid = call_address(plan[0], (plan[1], k, terms, rows, n, size, *inputs, *outputs))
+    valid = call_address(context[0], (context[1], k, terms, rows, n, size, *inputs, *outputs))
     for row in range(rows):
         for j in range(k):
             place = Reals(out), size == 4, row * width + j, 1
             write(place, 0, broadcast(float(index[row * k + j])))
-    keep_alive(heads)
+    keep_alive(headers)
     return int(valid)
 
 
@@ -379,22 +362,16 @@ def _item(address: int, size: int, at: int) -> float:
 
 
 @reordering
-def pull(chances: Floats, upstream: Floats, n: int, one: float, other: float, out: Floats) -> None:
-    """For each row, the pullback of a sum of softmaxes: the first times `one`, the rest `other`."""
-    terms = len(chances) // max(len(out), 1)
+def pull_back(p: Floats, upstream: Floats, n: int, one: float, other: float, out: Floats) -> None:
+    """For each row, the VJP of a sum of softmaxes p: the first times `one`, the rest `other`."""
+    terms = len(p) // max(len(out), 1)
     for row in range(len(out) // n):
         g, total = upstream[row * n :], out[row * n :]
         for term in range(terms):
-            p, mean = chances[(row * terms + term) * n :], out.dtype.type(0)
+            own, mean = p[(row * terms + term) * n :], out.dtype.type(0)
             weight = out.dtype.type(other if term else one)
             for j in range(n):
-                mean += p[j] * g[j]
+                mean += own[j] * g[j]
             for j in range(n):
-                part = weight * p[j] * (g[j] - mean)
+                part = weight * own[j] * (g[j] - mean)
                 total[j] = total[j] + part if term else part
-
-
-@compiled
-def mark(index: Integers, n: int, zeros: Floats) -> None:
-    for row in range(len(index)):
-        zeros[row * n + index[row]] = 1

@@ -1,0 +1,91 @@
+"""The derivatives of a relaxed sample: those of a weighted sum of softmax((logits + c) / tau).
+
+The constants c are not needed. The values of the softmaxes, of shape (*batch, terms, n), fix all
+their derivatives.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from argrad._bridge import RULE_BUILDERS, Array, backend_of, namespace
+from argrad.sample._logits import softmax_vjp
+from argrad.solvers import gumbel
+
+
+class Weights(NamedTuple):
+    """Of the softmaxes."""
+
+    first: float
+    others: float
+    tau: float  # 1 if it is an input instead
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """A VJP rule with a reference form.
+
+    The inputs are the sample, with the derivatives of the logits; the softmaxes p, with none; and
+    perhaps tau, of shape (*batch, 1).
+    """
+
+    weights: Weights
+
+    def attach(self, logits: Array, sample: Array, *rest: Array) -> Array:
+        backend = backend_of(logits)
+        inputs = backend.through(sample, logits), *rest  # so that the logits may be edited later
+        return backend.with_twin(self, inputs) if backend.on_cpu(logits) else self.plain(*inputs)
+
+    def plain(self, *inputs: Array) -> Array:
+        (sample, p, *taus), backend = inputs, backend_of(inputs[0])
+        xp, p = backend.xp, backend.stop_gradient(p)
+        # How the scores move, which is 0 in value.
+        change = backend.through(xp.zeros_like(sample), sample)[..., None, :] / self.weights.tau
+        if taus:
+            tau = taus[0][..., None]
+            change = change / tau + _log(p) * (backend.stop_gradient(tau) / tau - 1)
+        moved = p * xp.exp(change)
+        soft = self._weighted_sum(moved / moved.sum(-1)[..., None])
+        return backend.through(backend.stop_gradient(sample), soft)
+
+    def forward(self, *inputs: Array) -> Array:
+        return inputs[0] * 1  # a new array: a soft sample is a view of p
+
+    def backward(self, upstream: Array, *inputs: Array) -> tuple[Array, ...]:
+        (_, p, *taus), xp = inputs, namespace(upstream)
+        gradients = self.vjp(upstream, p, *taus), xp.empty_like(p)  # the second is never wanted
+        if not taus:
+            return gradients
+        terms = softmax_vjp(p, upstream[..., None, :]) * _log(p)
+        return *gradients, -self._weighted_sum(terms).sum(-1)[..., None] / taus[0]
+
+    def vjp(self, upstream: Array, p: Array, *taus: Array) -> Array:
+        """The gradient in the logits."""
+        first, others, tau = self.weights
+        if type(p) is np.ndarray:
+            found, n = np.empty(upstream.shape, p.dtype), p.shape[-1]
+            gumbel.pull_back(
+                p.ravel(), upstream.ravel(), n, first / tau, others / tau, found.ravel()
+            )
+        else:
+            found = self._weighted_sum(softmax_vjp(p, upstream[..., None, :])) / tau
+        return found / taus[0] if taus else found
+
+    def _weighted_sum(self, terms: Array) -> Array:
+        first, others, _ = self.weights
+        if first == others:
+            return first * terms.sum(-2)
+        return first * terms[..., 0, :] + others * terms[..., 1:, :].sum(-2)
+
+    def recipe(self) -> tuple[str, tuple[float, ...]]:
+        return "Surrogate", tuple(self.weights)
+
+
+def _log(p: Array) -> Array:
+    """The scores of a softmax, over tau and up to a constant."""
+    xp = namespace(p)
+    return xp.log(p + xp.finfo(p.dtype).tiny)
+
+
+RULE_BUILDERS["Surrogate"] = lambda values: Surrogate(Weights(*values))
