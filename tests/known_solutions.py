@@ -1,7 +1,7 @@
 """The check that solver authors use: no step of a search may exclude a known solution.
 
-It stands between the search and `node.examine`, and so sees every presolved row and bound, cut,
-fixing and closed node. Only a solution that is no better than the incumbent may be dropped.
+It stands between the search and `node.process_node`, and so sees every presolved row and bound,
+cut, fixing and pruned node. Only a solution that is no better than the incumbent may be dropped.
 """
 
 import ctypes
@@ -32,22 +32,22 @@ class Watch:
 
     def __init__(self, monkeypatch):
         self.solutions, self.tolerance, self.faults, self.nodes, self.cuts = None, 0.0, [], 0, 0
-        self._examine = _FUNCTION(c_address(node.examine, types.int64))
+        self._process = _FUNCTION(c_address(node.process_node, types.int64))
         self._callback = _FUNCTION(self._watch)
         own = ctypes.cast(self._callback, ctypes.c_void_p).value
 
         def address(function, *signature):
-            return own if function is node.examine else c_address(function, *signature)
+            return own if function is node.process_node else c_address(function, *signature)
 
         for module in ("milp.prepare", "tsp.branch_and_cut"):
             monkeypatch.setattr(f"argrad.solvers.{module}.c_address", address)
 
     def _watch(self, address):
         try:
-            return self._check(address) if self.solutions is not None else self._examine(address)
+            return self._check(address) if self.solutions is not None else self._process(address)
         except Exception as error:  # none can pass through compiled code
             self.faults.append(repr(error))
-            return node.DOUBT
+            return node.UNRESOLVED
 
     def _inside(self, lp, points):
         lower, upper = _reals(points.shape[1], lp.lower, lp.upper)
@@ -64,24 +64,24 @@ class Watch:
                 self.faults.append("a presolved bound excludes a solution")
             self._check_rows(job.rows, model.first, points, "a presolved row or a stored cut")
         points = points[self._inside(lp, points)]
-        verdict = self._examine(address)
+        outcome = self._process(address)
         lp, job = LP.read(address), Job.read(lp.job)
-        if verdict == node.CLOSED:
-            self._check_dropped(job, points, "a closed node")
-        elif verdict == node.OPEN:
+        if outcome == node.PRUNED:
+            self._check_dropped(job, points, "a pruned node")
+        elif outcome == node.OPEN:
             kept = self._inside(lp, points)
             self._check_dropped(job, points[~kept], "a fixing")
             self._check_rows(job.cuts, 0, points[kept], "a cut")
         self.nodes += len(points) > 0
         self.cuts += Rows.read(job.cuts).count if len(points) else 0
-        return verdict
+        return outcome
 
     def _check_dropped(self, job, points, step):
         costs, best = _reals(job.n, job.costs, job.best)
         if len(points):
             x = points[np.argmin((points - points[0]) @ costs)]
             gain = _exact_dot(costs, best) - _exact_dot(costs, x) if job.has_best else np.inf
-            if gain > job.least_gain + job.ambition + self.tolerance * (1 + abs(costs) @ abs(x)):
+            if gain > job.min_gain + job.aspiration + self.tolerance * (1 + abs(costs) @ abs(x)):
                 self.faults.append(f"{step} excludes a better solution")
 
     def _check_rows(self, address, first, points, step):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from importlib import import_module
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, SupportsInt
 
 NAN_REMEDY = 'Pass on_failure="nan" to get NaN for such rows.'
 
@@ -59,7 +59,7 @@ def require(module: str, extra: str) -> Any:
         raise ArgradError(f'This needs {library}: pip install "argrad[{extra}]".{where}') from error
 
 
-def index_at(place: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+def index_at(place: SupportsInt, shape: tuple[int, ...]) -> tuple[int, ...]:
     """The index of a place in a flattened array, as plain integers."""
     return tuple(int(place) // math.prod(shape[i + 1 :]) % side for i, side in enumerate(shape))
 
@@ -76,14 +76,14 @@ def check_choice(name: str, value: object, choices: Collection[str | None]) -> N
         raise InputError(f"{name} must be one of {list(choices)}, not {value!r}.")
 
 
-def check_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+def check_count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
     if not isinstance(value, Integral) or not least <= int(value) <= most:
         span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
         raise InputError(f"{name} must be an integer {span}, not {value!r}.")
     return int(value)
 
 
-def check_positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+def check_positive(name: str, value: object, *, or_zero: bool = False) -> float:
     if not isinstance(value, Real) or not (0 < float(value) < math.inf or (or_zero and value == 0)):
         least = "0 or more" if or_zero else "above 0"
         raise InputError(f"{name} must be a finite number, {least}, not {value!r}.")

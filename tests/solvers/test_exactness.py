@@ -135,7 +135,7 @@ def test_the_rational_search_agrees_with_highs(kind):
             assert x is None or costs @ x == pytest.approx(optimum, 1e-7, 1e-7)
 
 
-def test_the_referee_settles_what_floating_point_cannot(monkeypatch):
+def test_exact_arithmetic_settles_what_floating_point_cannot(monkeypatch):
     """The activities pass 2**53, so no sum in float64 can tell which points are feasible."""
     monkeypatch.setattr("argrad.solvers.milp.highs.minimize", None)
     a, far = [10**9 + 7, -(10**9) - 9], 10**9

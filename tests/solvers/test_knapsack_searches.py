@@ -49,12 +49,12 @@ def test_the_optimum_is_never_excluded_but_would_be_without_the_margin(module, n
 
 
 @pytest.mark.parametrize("magnitude", [2**20, 2**45, 2**55])
-def test_the_count_bound_holds_when_it_is_met_exactly(magnitude):
+def test_the_cardinality_bound_holds_when_it_is_met_exactly(magnitude):
     for seed in range(20):
         rng = np.random.default_rng(seed)
         weights = np.sort(rng.integers(magnitude // 2, magnitude, 20))
         profits, known = weights + magnitude // 10, np.r_[:9, 10]
-        bound = expanding_core._count_bound(profits, weights, weights[known].sum(), 10, 1.0)
+        bound = expanding_core._cardinality_bound(profits, weights, weights[known].sum(), 10, 1.0)
         assert 0 <= bound - profits[known].sum() <= 1e-12 * bound
 
 

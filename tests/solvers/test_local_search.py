@@ -7,7 +7,7 @@ from tours import distances, length, random_matrix
 from argrad._runtime.threads import Cancellation
 from argrad.solvers.tsp.distances import EUC_2D, EUCLIDEAN, MAN_2D, MATRIX, MAX_2D, matrix_of
 from argrad.solvers.tsp.kd_tree import neighbours, space_of
-from argrad.solvers.tsp.local_search import shorten
+from argrad.solvers.tsp.local_search import lin_kernighan
 
 NEVER = Cancellation()
 
@@ -16,7 +16,7 @@ def shortened(matrix, start, kicks, deepest=30, penalty=0.0):
     space, _ = space_of(MATRIX, matrix, np.arange(len(matrix)))
     tour, penalty = np.array(start), penalty + np.zeros(len(matrix))
     near = neighbours(space, 6, 1)
-    shorten(space, tour, near, penalty, deepest, kicks, 1, 2**62, NEVER.deadline_at)
+    lin_kernighan(space, tour, near, penalty, deepest, kicks, 1, 2**62, NEVER.deadline_at)
     assert sorted(tour) == list(range(len(matrix)))
     return tour
 

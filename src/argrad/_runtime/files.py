@@ -88,7 +88,7 @@ def _unwritable(path: PathLike, reason: object) -> InputError:
     return InputError(f"{path} cannot be written: {reason}. Choose another path.")
 
 
-def stamped(header: Mapping[str, Any], kind: str, version: int) -> str:
+def stamped(header: Mapping[str, object], kind: str, version: int) -> str:
     return json.dumps({"format": f"argrad {kind}", "version": version, **header}, indent=1)
 
 
@@ -108,7 +108,7 @@ def read_stamped(path: PathLike, text: str | bytes, kind: str, version: int) -> 
 
 
 def write_archive(
-    path: PathLike, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Any]
+    path: PathLike, kind: str, version: int, header: Mapping[str, object], arrays: Mapping[str, Any]
 ) -> None:
     """A zip file of `header.json`, and of NAME.npy for each array. Nothing is pickled."""
     import numpy as np  # here, so that the command starts quickly

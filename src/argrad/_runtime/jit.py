@@ -7,6 +7,7 @@ chosen at run time is called by its address.
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic
@@ -47,6 +48,11 @@ def reordering(function: Function) -> Function:
 def step(function: Function) -> Function:
     """Compile a part of a kernel that allocates nothing, and so need not count references."""
     return cast(Function, cached_function(function, **_LEAN, **_OPTIONS))
+
+
+def nonliteral(number: int) -> int:
+    """A constant to pass as an argument. For a literal, Numba would compile the callee again."""
+    return cast(int, np.int64(number))
 
 
 @compiled

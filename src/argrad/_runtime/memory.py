@@ -60,7 +60,7 @@ class _StructType(types.Type):  # type: ignore[misc]
 register_model(_PointerType)(models.PointerModel)
 register_model(_StructType)(models.OpaqueModel)
 _TYPES: dict[str, Kind] = {"int": types.int64, "float": types.float64, "bool": types.boolean}
-_DTYPES = {"float": np.float64, "bool": np.bool_}
+_DTYPES: dict[str, DTypeLike] = {"float": np.float64, "bool": np.bool_}
 _FIELDS: dict[str, dict[str, str]] = {}
 
 

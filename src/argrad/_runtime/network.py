@@ -2,15 +2,18 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike
 
-Weights = list[NDArray[Any]]  # a matrix (inputs, outputs) and a bias for each layer, in turn
+from argrad._runtime.answers import Floats
+
+Weights = list[Floats]  # a matrix (inputs, outputs) and a bias for each layer, in turn
 
 
-def new_network(sizes: Sequence[int], rng: np.random.Generator, dtype: Any = np.float64) -> Weights:
+def new_network(
+    sizes: Sequence[int], rng: np.random.Generator, dtype: DTypeLike = np.float64
+) -> Weights:
     """With a ReLU between layers, as He et al. (2015) start them. Two sizes give a linear model."""
     weights = []
     for inputs, outputs in itertools.pairwise(sizes):
@@ -19,7 +22,7 @@ def new_network(sizes: Sequence[int], rng: np.random.Generator, dtype: Any = np.
     return weights
 
 
-def forward(weights: Weights, x: NDArray[Any]) -> list[NDArray[Any]]:
+def forward(weights: Weights, x: Floats) -> list[Floats]:
     """For rows x: the input of each layer, and then the output."""
     values = [x]
     for i in range(0, len(weights), 2):
@@ -29,7 +32,7 @@ def forward(weights: Weights, x: NDArray[Any]) -> list[NDArray[Any]]:
     return values
 
 
-def backward(weights: Weights, values: list[NDArray[Any]], d: NDArray[Any]) -> Weights:
+def backward(weights: Weights, values: list[Floats], d: Floats) -> Weights:
     """The gradient for the weights, from the `values` of `forward` and d, that for the output."""
     gradient: Weights = []
     for layer in reversed(range(len(weights) // 2)):

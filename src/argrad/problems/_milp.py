@@ -7,6 +7,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from argrad._bridge import Array, as_numpy, backend_of
 from argrad._runtime.answers import Answers, Floats, Status
@@ -14,30 +15,46 @@ from argrad.errors import InputError, check_positive
 from argrad.problems.base import Problem, check_shape, frozen_copy
 from argrad.problems.labels import LinearCheck
 from argrad.problems.precision import FLOAT32_INTEGERS
+from argrad.solvers.milp import NO_LIMIT
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from argrad.solvers.milp.program import Program
     from argrad.solvers.milp.solver import LinearSolver
-
-_NO_LIMIT = 1e20  # as for solvers and file formats
 
 
 class MILP(Problem):
     """A mixed-integer linear program, given as to `scipy.optimize.milp` and solved with no gap.
 
-    `constraints` is a LinearConstraint, a tuple (A, lower, upper), or a list of those. `bounds` is
-    a Bounds or a pair (lower, upper); by default variables are 0 or more. `integrality` is 1 for an
-    integer variable and 0 for a continuous one. The worst infinite cost holds a variable at zero.
-    `time_limit` is in seconds for each instance, and `gap` is a relative gap that will do.
+    Costs and solutions have shape (..., n). The worst infinite cost holds a variable at zero.
 
-    `costs` and `offset` are the model's own objective, if it has one; the solver prepares for costs
-    like those. `names` has a name for each variable.
+    Args:
+        constraints: A LinearConstraint, a tuple (A, lower, upper), or a list of those. A is dense
+            or sparse, of shape (m, n), and each side is a number or has shape (m,).
+        bounds: A Bounds or a pair (lower, upper), each a number or of shape (n,). By default
+            variables are 0 or more.
+        integrality: 1 for an integer variable and 0 for a continuous one; a number or shape (n,).
+        sense: "min" or "max".
+        time_limit: In seconds, for each instance.
+        gap: A relative optimality gap that will do.
+        costs: The model's own objective, of shape (n,). The solver prepares for costs like these.
+        offset: The constant of that objective.
+        names: A name for each variable.
 
-    Data: `lower` and `upper` for the variables; `row_lower` and `row_upper` for the constraints, or
-    `rhs`, which moves the upper side of each (the lower, if it has no upper) and keeps its width.
+    Per-instance data: `lower` and `upper`, of shape (..., n); `row_lower` and `row_upper`, of shape
+    (..., m); or `rhs`, which moves the upper side of each constraint (the lower, if it has no
+    upper) and keeps its width.
+
+    Example:
+        >>> problem = ag.problems.MILP(([[2, 3, 4]], -np.inf, 6), (0, 1), 1, sense="max")
+        >>> problem.solve([3, 4, 5]).tolist()
+        [1.0, 0.0, 1.0]
+        >>> problem.solve([3, 4, 5], rhs=[5]).tolist()
+        [1.0, 1.0, 0.0]
     """
 
-    matrix: Any
+    matrix: "csr_array"
     row_lower: Floats
     row_upper: Floats
     rhs: Floats
@@ -56,15 +73,15 @@ class MILP(Problem):
         self,
         constraints: Any,
         bounds: Any = None,
-        integrality: Any = None,
+        integrality: ArrayLike | None = None,
         sense: str = "min",
         time_limit: float | None = None,
         gap: float = 0.0,
-        costs: Any = None,
+        costs: ArrayLike | None = None,
         offset: float = 0.0,
         names: Sequence[str] | None = None,
     ) -> None:
-        from argrad.solvers.milp.program import Program
+        from argrad.solvers.milp.program import Constraints, Program
         from argrad.solvers.milp.solver import LinearSolver  # SciPy is slow to import
 
         if time_limit is not None:
@@ -95,7 +112,9 @@ class MILP(Problem):
         costs, names = _objective(costs, offset, shape), None if names is None else tuple(names)
         if names is not None and (len(names),) != shape:
             raise InputError(f"There are {len(names)} names for {shape[0]} variables.")
-        program = Program.scaled(matrix, row_lower, row_upper, lower, upper, kinds == 1)
+        program = Program.scaled(
+            Constraints(matrix, row_lower, row_upper, lower, upper, kinds == 1)
+        )
         typical = costs if costs is None or sense == "min" else -costs
         self._define(
             (
@@ -117,8 +136,8 @@ class MILP(Problem):
             names=names,
             _solver=LinearSolver(program, typical, time_limit, gap),
             _is_exact=not gap,
-            _integers=kinds == 1,
-            _largest=_largest(np.array([lower, upper]), kinds == 1),
+            _integers=program.integer,
+            _largest=_largest(np.array([lower, upper]), program.integer),
         )
 
     @property
@@ -145,11 +164,11 @@ class MILP(Problem):
             given.setdefault("row_upper", np.where(has_upper, rhs, np.inf))
         return [given.get(name, getattr(self, name)) for name in self._data_names[1:]]
 
-    def _program(self, data: dict[str, Any], rows: int) -> tuple["Program", Any]:
-        """With bounds for each instance; and whose make no sense, and so are the model's."""
+    def _program(self, data: dict[str, Any], rows: int) -> tuple["Program", NDArray[np.bool_]]:
+        """With bounds for each instance; and a mask of the invalid ones, which get the model's."""
         bounds, invalid = self._bounds(data), np.zeros(rows, bool)
         for lower, upper in (bounds[:2], bounds[2:]):
-            invalid |= _is_senseless(lower, upper).any(axis=-1)
+            invalid |= _is_invalid(lower, upper).any(axis=-1)
         pairs = zip(self._bounds({}), bounds, strict=True)
         return self._solver.program.within(
             *(np.where(invalid[:, None], *p) for p in pairs)
@@ -188,14 +207,14 @@ class MILP(Problem):
         )
 
 
-def _largest(bounds: Floats, integers: Any) -> float:
+def _largest(bounds: Floats, integers: NDArray[np.bool_]) -> float:
     """A variable that is continuous or has no bound asks for float32 at most."""
     sizes = abs(bounds.astype(np.float64))
-    is_counted = integers & (sizes < _NO_LIMIT)
+    is_counted = integers & (sizes < NO_LIMIT)
     return float(np.where(is_counted, sizes, np.fmin(sizes, FLOAT32_INTEGERS)).max(initial=0.0))
 
 
-def _objective(costs: Any, offset: Any, shape: tuple[int, ...]) -> Floats | None:
+def _objective(costs: ArrayLike | None, offset: object, shape: tuple[int, ...]) -> Floats | None:
     if not isinstance(offset, Real) or not math.isfinite(offset):
         raise InputError(f"offset must be a finite number, not {offset!r}.")
     if costs is None:
@@ -208,7 +227,7 @@ def _objective(costs: Any, offset: Any, shape: tuple[int, ...]) -> Floats | None
     return own
 
 
-def _stack(constraints: Any, variables: int) -> tuple[Any, Floats, Floats]:
+def _stack(constraints: Any, variables: int) -> tuple["csr_array", Floats, Floats]:
     from scipy import sparse
 
     def block(a: Any, lower: Any = -np.inf, upper: Any = np.inf, _keep_feasible: Any = 0) -> Any:
@@ -251,12 +270,12 @@ def _stack(constraints: Any, variables: int) -> tuple[Any, Floats, Floats]:
     return matrix, frozen_copy(lower), frozen_copy(upper)
 
 
-def _is_senseless(lower: Floats, upper: Floats) -> Any:
+def _is_invalid(lower: Floats, upper: Floats) -> NDArray[np.bool_]:
     return ~((lower < np.inf) & (upper > -np.inf))
 
 
 def _fault(name: str, lower: Floats, upper: Floats) -> str:
-    for i in np.flatnonzero(_is_senseless(lower, upper)):
+    for i in np.flatnonzero(_is_invalid(lower, upper)):
         return (
             f"has entry {i} of the {name} from {lower[i]} to {upper[i]}. Each side must be a "
             "number, or -inf below and +inf above for no limit."

@@ -24,21 +24,32 @@ _STATUS_OF: dict[type, Status] = {
 class Oracle(Problem):
     """Any function `solve_one(costs, **data)` that returns the best solution for one instance.
 
-    It gets its own float64 NumPy array of `shape`, and returns an array of that shape, or None if
-    there is no solution. If `batched`, it gets and returns (rows, *shape), with a row of NaN or
-    None for no solution. Give a `cost_floor` (for "min" only) if it cannot take costs below that.
-    Data: any keyword, as a number or as an array that starts with the batch dimensions.
-    Under a checkpoint, `version` stands for what the function depends on that Python cannot see.
+    Per-instance data is any keyword: a number, or an array that starts with the batch dimensions.
 
-    If the objective is costs'w + fixed(w), pass that function, which losses and metrics then count.
-    It gets a solution, or if `batched` several, and those keywords of the data that it names.
+    Args:
+        solve_one: Gets its own float64 NumPy array of `shape`. Returns an array of that shape, or
+            None if the instance is infeasible.
+        shape: Of one instance's costs and solution.
+        sense: "min" or "max".
+        cost_floor: The lowest cost that `solve_one` can take, for "min" only.
+        batched: If true, `solve_one` gets and returns (rows, *shape), with a row of NaN or None for
+            an infeasible instance.
+        version: Names the solver's behaviour: change it whenever the answers may change. Without
+            it, a checkpoint is not used.
+        fixed: If the objective is costs'w + fixed(w), that function, which losses and metrics then
+            count. It gets a solution, or several if `batched`, and the data that it names.
+
+    Example:
+        >>> best = ag.problems.Oracle(lambda scores: scores == scores.max(), 3, sense="max")
+        >>> best.solve([[0.3, 0.1, 0.2], [0.1, 0.5, 0.4]]).tolist()
+        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
     """
 
     solve_one: Callable[..., Any]
     batched: bool
     version: str | None
     fixed: Callable[..., Any] | None
-    _integers = True  # any whole number that it returns may be meant as an integer
+    _integers = True  # any integral value that it returns may be meant as an integer
     _has_known_bounds = _is_plain_data = _is_exact = False
 
     def __init__(
@@ -80,10 +91,10 @@ class Oracle(Problem):
             for row in np.flatnonzero(~valid).tolist():
                 answers.record(row, Answer(Status.INVALID_COSTS))
             if valid.any():
-                self._ask_together(np.flatnonzero(valid), costs, data, asked, answers)
+                self._solve_batch(np.flatnonzero(valid), costs, data, asked, answers)
             return answers
         for row in range(len(costs)):
-            answers.record(row, answer := self._ask(row, costs, data))
+            answers.record(row, answer := self._solve_row(row, costs, data))
             if answer.status != Status.OPTIMAL and will_raise(asked, answers, row):
                 break
         return answers
@@ -94,7 +105,7 @@ class Oracle(Problem):
         own_data = {name: x[rows].copy() for name, x in data.items()}
         return self.solve_one(own if self.sense == "min" else -own, **own_data)
 
-    def _ask(self, row: int, costs: Floats, data: dict[str, Any]) -> Answer:
+    def _solve_row(self, row: int, costs: Floats, data: dict[str, Any]) -> Answer:
         if not are_valid(costs[row]):
             return Answer(Status.INVALID_COSTS)
         try:
@@ -103,7 +114,7 @@ class Oracle(Problem):
             return _crashed(error)
         return self._read(result)
 
-    def _read(self, result: Any) -> Answer:
+    def _read(self, result: object) -> Answer:
         """What the function gave for one row."""
         if result is None:
             return Answer(Status.INFEASIBLE)
@@ -117,10 +128,10 @@ class Oracle(Problem):
             return Answer(Status.INFEASIBLE)
         return _crashed(InputError("solve_one returned a solution that is not finite"))
 
-    def _ask_together(
+    def _solve_batch(
         self, rows: Integers, costs: Floats, data: dict[str, Any], asked: Request, answers: Answers
     ) -> bool:
-        """Returns whether the call crashed. Halving the batch then finds the rows at fault."""
+        """Returns whether the call crashed. Bisecting the batch then finds the rows at fault."""
         try:
             results = self._call(rows, costs, data)
             if not (isinstance(results, list | tuple) and len(results) == len(rows)):
@@ -140,7 +151,7 @@ class Oracle(Problem):
             return True
         found = False
         for half in np.array_split(rows, 2):
-            found |= self._ask_together(half, costs, data, asked, answers)
+            found |= self._solve_batch(half, costs, data, asked, answers)
             if found and will_raise(asked, answers, half).any():
                 break
         if not found:
@@ -195,10 +206,10 @@ def _taken_by(function: Callable[..., Any], data: dict[str, Any]) -> list[str]:
     return [name for name in data if takes_all or name in named]
 
 
-def _shaped(result: Any, shape: tuple[int, ...]) -> Any:
+def _shaped(result: object, shape: tuple[int, ...]) -> Floats:
     if result is None:
         raise InputError(f"solve_one returned None, not shape {shape}")
-    array = frozen_copy(result)
+    array: Floats = frozen_copy(result)
     if array.shape != shape:
         raise InputError(f"solve_one returned shape {array.shape}, not {shape}")
     return array

@@ -17,7 +17,7 @@ from argrad.routing.instances import Instances, answer, gather, vehicles_used
 from argrad.solvers.tsp.distances import GEO, MATRIX
 from argrad.solvers.tsp.fleet import with_slack
 from argrad.solvers.tsp.kd_tree import Space, nearest_walk, neighbours, space_of, weigh
-from argrad.solvers.tsp.local_search import DEEPEST, shorten
+from argrad.solvers.tsp.local_search import MAX_DEPTH, lin_kernighan
 
 MOST_SEARCHED = 250_000
 MOST_ON_THE_GLOBE = 5000  # GEO's distances are slow, and so go into a matrix
@@ -255,7 +255,9 @@ def _search_rows(
                     tour[names[node]] = node
                 share = kicks * (n - 1) // customers
                 until = began + ns_left[row] // customers * (done + n - 1)
-                shorten(space, tour, near, penalty, DEEPEST, share, seed, until, deadline_at)
+                lin_kernighan(
+                    space, tour, near, penalty, MAX_DEPTH, share, seed, until, deadline_at
+                )
                 depot = _first(names, tour)
                 for i in range(n):
                     orders[row, at + i] = nodes[names[tour[(depot + i) % n]]]

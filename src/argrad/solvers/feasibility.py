@@ -78,7 +78,7 @@ def is_path(
     count, tails, heads = _count(w, out), arcs[0], arcs[1]
     if count < 0 or ends[0] < 0 or ends[1] < 0:
         return _NO
-    unchosen = len(successor) - 3  # a spare place, which saves a branch for each arc
+    unchosen = len(successor) - 3  # a spare entry, which saves a branch for each arc
     successor[:unchosen] = -1
     for j in range(len(w)):
         place = np.int64(tails[j]) if out[j] > 0 else unchosen

@@ -6,7 +6,7 @@ from argrad._runtime.answers import Floats
 from argrad._runtime.jit import step
 
 _MARGIN = 32.0  # of the largest cost over what is left of all
-_LARGE = 2.0**32  # up to here, millions of whole costs add up exactly
+_LARGE = 2.0**32  # up to here, millions of integer costs add up exactly
 _HUGE = 2.0**990  # sums of larger costs could overflow
 
 

@@ -47,7 +47,7 @@ def cfunc(
     try:
         from numba.core.ccallback import CFunc
 
-        c_function = CFunc(function, (signature.args, signature.return_type), {}, options)
+        c_function: Any = CFunc(function, (signature.args, signature.return_type), {}, options)
         c_function._cache = _Cache(function, open_store)
     except Exception:
         return numba.cfunc(signature, **options)(function)

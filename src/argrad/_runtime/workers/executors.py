@@ -41,7 +41,7 @@ class Running(dict[Future[Any], Key]):
         self._executor = executor
         self._finished: SimpleQueue[Future[Any]] = SimpleQueue()
 
-    def submit(self, key: Key, work: Callable[..., Any], *arguments: Any) -> None:
+    def submit(self, key: Key, work: Callable[..., Any], *arguments: object) -> None:
         self[future := self._executor.submit(work, *arguments)] = key
         future.add_done_callback(self._finished.put)  # `wait` misses one cancelled by shutdown
 

@@ -18,7 +18,7 @@ ONE_THREAD = {f"{x}_NUM_THREADS": "1" for x in ("OMP", "OPENBLAS", "MKL")} | {"A
 
 
 def map_in_subprocesses(
-    executor: Executor, work: Callable[..., Any], *columns: Iterable[Any]
+    executor: Executor, work: Callable[..., Any], *columns: Iterable[object]
 ) -> list[Any]:
     """Like `map`, with each call in a subprocess of a worker."""
     calls = ((work, *arguments) for arguments in zip(*columns, strict=True))
@@ -41,7 +41,7 @@ class _Thread(threading.local):
 _this_thread = _Thread()
 
 
-def in_subprocess(work: Callable[..., Any], *arguments: Any) -> Any:
+def in_subprocess(work: Callable[..., Any], *arguments: object) -> Any:
     """Make the call in a process that serves this thread alone.
 
     A worker's threads share one GIL and one CPU clock. SCIP holds the first for a whole solve,

@@ -1,7 +1,7 @@
 """Linear assignment by shortest augmenting paths (Jonker and Volgenant 1987; Crouse 2016).
 
 u and v are the row and column potentials. Each scan of the columns is free of branches, and
-takes whole octets. `table` is [[rows, columns]].
+takes whole SIMD vectors. `table` is [[rows, columns]].
 """
 
 import numpy as np
@@ -28,7 +28,7 @@ def _relax(
     row: float,
     width: int,
 ) -> float:
-    """Returns the least distance. Past the row's end v is -inf, so that no length is shorter."""
+    """Returns the minimum distance. Past the row's end v is -inf, so that no length is shorter."""
     nearest = broadcast(np.inf)
     for j in range(0, width, BLOCK):
         length, known = (load(costs, at + j) + offset) - load(v, j), load(distance, j)
@@ -41,11 +41,11 @@ def _relax(
 
 
 @step
-def _nearest(distance: Reals, reach: float, turn: Reals, width: int) -> int:
-    """The first turn among the columns at that distance."""
+def _nearest(distance: Reals, reach: float, priority: Reals, width: int) -> int:
+    """The lowest priority among the columns at that distance."""
     first = broadcast(np.inf)
     for j in range(0, width, BLOCK):
-        first = minimum(load(turn, j) + if_below(reach, load(distance, j), np.inf), first)
+        first = minimum(load(priority, j) + if_below(reach, load(distance, j), np.inf), first)
     return int(least(first))
 
 
@@ -55,11 +55,11 @@ def _assign(costs: Floats, rows: int, n: int, reals: Floats, integers: Integers)
     width = (n + BLOCK - 1) // BLOCK * BLOCK
     matrix, open_v = Reals(costs.ctypes.data), Reals(reals.ctypes.data)
     distance, came_from = Reals(reals[width:].ctypes.data), Reals(reals[2 * width :].ctypes.data)
-    turn = Reals(reals[3 * width :].ctypes.data)  # in a tie: a free column's number, else n more
+    priority = Reals(reals[3 * width :].ctypes.data)  # in a tie: the column, plus n if it is taken
     u, v, settled_at = reals[4 * width :], reals[4 * width + n :], reals[4 * width + 2 * n :]
     owner, column_of, settled = integers[:n], integers[n : 2 * n], integers[2 * n : 3 * n]
     for j in range(width):
-        open_v[j], turn[j], came_from[j] = 0.0 if j < n else -np.inf, j, 0.0
+        open_v[j], priority[j], came_from[j] = 0.0 if j < n else -np.inf, j, 0.0
     for j in range(n):
         v[j], owner[j] = 0.0, -1
     for start in range(rows):
@@ -72,7 +72,7 @@ def _assign(costs: Floats, rows: int, n: int, reals: Floats, integers: Integers)
             reach = _relax(matrix, row * n, offset, open_v, distance, came_from, float(row), width)
             if reach == np.inf:
                 return Status.INFEASIBLE.value
-            column = _nearest(distance, reach, turn, width)
+            column = _nearest(distance, reach, priority, width)
             if column < n:
                 break
             if not count:  # measured from here, the size of the first row's costs takes no digits
@@ -85,7 +85,7 @@ def _assign(costs: Floats, rows: int, n: int, reals: Floats, integers: Integers)
             row, count = owner[column], count + 1
             offset = reach - u[row]
         u[start] += reach
-        turn[column], row = column + n, -1
+        priority[column], row = column + n, -1
         for s in range(count):
             j = settled[s]
             v[j] -= reach - settled_at[s]

@@ -1,4 +1,4 @@
-"""A binary heap in two arrays. Of two equal keys, the lesser item comes first."""
+"""A binary heap in two arrays. Of two equal keys, the lower item comes first."""
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def push(keys: Floats, items: Integers, size: int, key: float, item: int) -> Non
 
 
 @step
-def drop_least(keys: Floats, items: Integers, size: int) -> None:
+def pop_min(keys: Floats, items: Integers, size: int) -> None:
     """Remove entry 0, to leave `size` entries."""
     place, child, last = np.uint64(0), _ONE, np.uint64(size)
     while child < last:

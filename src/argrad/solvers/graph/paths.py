@@ -7,7 +7,7 @@ import numpy as np
 
 from argrad._runtime.answers import STALLED, Floats, Integers, Status
 from argrad._runtime.jit import is_past, step
-from argrad.solvers.graph.heap import drop_least, push
+from argrad.solvers.graph.heap import pop_min, push
 from argrad.solvers.magnitudes import condition
 
 _ARC, _TAIL, _HEAD, _FIRST_IN = range(4)
@@ -15,7 +15,7 @@ _ONE = np.uint64(1)  # an unsigned index needs no check for counting from the en
 
 
 def levels(arcs: Integers, nodes: int) -> Integers | None:
-    """The most arcs on a path into each node; None if the graph has a cycle (Kahn 1962)."""
+    """The arcs on the longest path into each node; None if there is a cycle (Kahn 1962)."""
     heads: list[list[int]] = [[] for _ in range(nodes)]
     for tail, head in arcs.tolist():
         heads[tail].append(head)
@@ -101,7 +101,7 @@ def grid_path(
         return Status.INFEASIBLE.value
     here, east_arc, column = target, bottom * stride + right, right
     while here != source:
-        north = _ONE  # a number, so that no branch hangs on a coin flip
+        north = _ONE  # a number, to avoid an unpredictable branch
         if column != left:
             north = np.uint64(distance[here - _ONE] + costs[east_arc - _ONE] != distance[here])
         back = _ONE + north * (width - _ONE)
@@ -155,7 +155,7 @@ def _dijkstra(
     while size and items[0] != source:
         key, node = keys[0], items[0]
         size -= 1
-        drop_least(keys, items, size)
+        pop_min(keys, items, size)
         if key > distance[node]:
             continue
         for a in range(first_in[node], first_in[node + 1]):
@@ -168,7 +168,7 @@ def _dijkstra(
 
 @step
 def _add_rounding_up(a: float, b: float) -> float:
-    """Never below the exact sum, so a lap of a cycle of cost zero never looks like a gain."""
+    """Never below the exact sum, so a pass round a cycle of cost zero never looks like a gain."""
     total = a + b
     b_part = total - a
     if (a - (total - b_part)) + (b - b_part) > 0:  # Knuth's two-sum: what rounding lost

@@ -32,7 +32,7 @@ def spanning_tree(
             e = cheapest[node]
             tree[edge[e]] = 1.0
             across = one[e] + other[e] - node
-            # Each new component has one edge that both its ends chose: the lesser is the root.
+            # Each new component has one edge that both its ends chose: the lower is the root.
             parent[node] = node if (cheapest[across] == e) & (node < across) else across
         count = _number_components(parent, count, label)
         if count > 1:

@@ -4,13 +4,11 @@ A cell costs the same from every side, so the first neighbour to leave the heap 
 distance, and no cell enters twice. A border of walls spares the tests for the edge of the map.
 """
 
-from typing import Any
-
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers, Status
 from argrad._runtime.jit import lowest_bit, step
-from argrad.solvers.graph.heap import drop_least, push
+from argrad.solvers.graph.heap import pop_min, push
 from argrad.solvers.magnitudes import condition
 
 _HOP = 1 << 32  # an item is hops * _HOP + cell, so that equal distances go by the fewest hops
@@ -40,7 +38,7 @@ def terrain_path(
 
 
 @step
-def _lay_out(costs: Floats, rows: Any, columns: Any, toll: Floats) -> bool:
+def _lay_out(costs: Floats, rows: int | np.int64, columns: int | np.int64, toll: Floats) -> bool:
     """Copy the costs inside the border. False if one is negative."""
     toll[:] = np.inf
     negatives = 0
@@ -55,9 +53,9 @@ def _lay_out(costs: Floats, rows: Any, columns: Any, toll: Floats) -> bool:
 @step
 def _search(
     toll: Floats,
-    width: Any,
-    source: Any,
-    target: Any,
+    width: int | np.int64,
+    source: int | np.int64,
+    target: int | np.int64,
     previous: Integers,
     keys: Floats,
     items: Integers,
@@ -69,8 +67,8 @@ def _search(
         distance, item = keys[0], items[0]
         cell = item & (_HOP - 1)
         size -= 1
-        drop_least(keys, items, size)
-        unseen = 0  # as bits, so that no branch hangs on each of eight coin flips
+        pop_min(keys, items, size)
+        unseen = 0  # as bits, to avoid eight unpredictable branches
         for side in range(8):
             unseen |= (toll[np.uint64(cell + moves[side])] < np.inf) << side
         while unseen:

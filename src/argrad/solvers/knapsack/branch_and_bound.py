@@ -4,8 +4,8 @@
 
 The last row counts the items, and is branched on first (Vasquez and Vimont 2005). Every variable
 has two bounds, so any multipliers y give a valid bound, y'b + sum(min(0, c - A'y) * width). Only
-that bound prunes, less the most that rounding can have added to it: a poor pivot costs time, never
-the optimum. What fits, and which solution is better, is decided in integers.
+that bound prunes, less a bound on its rounding error: a poor pivot costs time, never the
+optimum. What fits, and which solution is better, is decided in integers.
 """
 
 from typing import NamedTuple
@@ -14,17 +14,17 @@ import numpy as np
 
 from argrad._runtime.answers import STALLED, Floats, Integers, Status
 from argrad._runtime.jit import compiled, is_past, step
-from argrad.solvers.knapsack.integers import integer_profits, negligible_gain
+from argrad.solvers.knapsack.integers import negligible_gain, search_arguments
 
 _TINY, _FEW = 6, 12  # this many free items need no LP; are quicker to enumerate than to branch on
 _SEVERAL, _TRIES = 24, 4096  # this many are too, unless that takes more tries, as with ties
 _FEASIBLE = 1e-9  # rows are scaled to a capacity of 1
 _ROUNDING = 2.0**-52  # twice what one operation can lose
-_MOST_STACK = 1 << 25  # numbers in the stack of bases
+_MAX_STACK = 1 << 25  # numbers in the stack of bases
 _FIRST_STEPS = 200_000  # of the plain search, about a millisecond
-_FIRST_REACH, _GROWTH = 0.01, 2.0  # above the root's bound, in units of the largest value
-_BEST, _LEAST_GAIN, _AIM = range(3)
-_UNIT, _WORK, _MOST_ENUMERATED = range(3)
+_FIRST_THRESHOLD, _GROWTH = 0.01, 2.0  # above the root's bound, in units of the largest value
+_BEST, _MIN_GAIN, _AIM = range(3)
+_UNIT, _WORK, _MAX_ENUMERATED = range(3)
 
 
 class _Tree(NamedTuple):
@@ -46,8 +46,8 @@ class _Tree(NamedTuple):
     y: Floats
     vector: Floats
     best: Integers
-    record: Integers  # the cost of `best`; the least gain; the most that this pass looks for
-    meter: Floats  # c over `costs`; the work left; the most items to enumerate
+    record: Integers  # the cost of `best`; the minimum gain; the highest cost sought in this pass
+    meter: Floats  # c over `costs`; the work left; the maximum of items to enumerate
     rooms: Integers  # for the enumeration; last in each row is the cost so far
     wastes: Floats
     losses: Floats
@@ -72,7 +72,7 @@ def _dot(matrix: Floats, row: int, vector: Floats) -> float:
 
 @step
 def _error(tree: _Tree, multipliers: Floats, count: int, costs: float) -> float:
-    """The most that rounding adds to a bound, or to the losses that are added to it.
+    """A bound on what rounding adds to a bound, or to the losses that are added to it.
 
     A term goes through fewer than 2 (count + 2 m + 32) operations, each of which changes it by a
     factor of at most 1 + 2**-53 (Higham 2002, chapter 3). `costs` is the size of the free ones.
@@ -86,7 +86,7 @@ def _error(tree: _Tree, multipliers: Floats, count: int, costs: float) -> float:
 @step
 def _target(tree: _Tree) -> int:
     """The highest cost that the search must not miss."""
-    return int(min(tree.record[_BEST] - tree.record[_LEAST_GAIN], tree.record[_AIM]))
+    return int(min(tree.record[_BEST] - tree.record[_MIN_GAIN], tree.record[_AIM]))
 
 
 @step
@@ -240,7 +240,7 @@ def _cutoffs(tree: _Tree, settled: int) -> tuple[float, float]:
 
     A waste may pass the aim by one: a solution there ends the passes just as well.
     """
-    lenient = min(tree.record[_BEST] - tree.record[_LEAST_GAIN], tree.record[_AIM] + 1)
+    lenient = min(tree.record[_BEST] - tree.record[_MIN_GAIN], tree.record[_AIM] + 1)
     return (_target(tree) - settled) * tree.meter[_UNIT], (lenient - settled) * tree.meter[_UNIT]
 
 
@@ -262,7 +262,7 @@ def _enumerate(
     while depth >= 0 and tries:
         if depth == len(items):
             if rooms[depth, k] < tree.record[_BEST]:
-                _keep(tree, count, items, rooms[depth, k])
+                _set_incumbent(tree, count, items, rooms[depth, k])
                 cutoff, lenient = _cutoffs(tree, settled)
             depth -= 1
         elif choices[depth] == 0:
@@ -289,7 +289,7 @@ def _enumerate(
 
 
 @step
-def _keep(tree: _Tree, count: int, items: Integers, cost: int) -> None:
+def _set_incumbent(tree: _Tree, count: int, items: Integers, cost: int) -> None:
     tree.record[_BEST] = cost
     for f in range(count, len(tree.free)):
         tree.best[tree.free[f]] = tree.taken[tree.free[f]]
@@ -298,7 +298,7 @@ def _keep(tree: _Tree, count: int, items: Integers, cost: int) -> None:
 
 
 @step
-def _branching_place(tree: _Tree, m: int, count: int) -> int:
+def _branching_index(tree: _Tree, m: int, count: int) -> int:
     """The fractional item with most at stake, or failing that the one the LP is surest of."""
     place, most = m, -np.inf
     for f in range(m, count):
@@ -333,7 +333,7 @@ def _limit_count(tree: _Tree, node: _Node, slack: int, more_items: bool) -> None
 
 @step
 def _search(tree: _Tree, stack: _Node, node: _Node, pending: Integers, deadline_at: int) -> bool:
-    """`stack` holds the current node, then the parent of each pending one. False if stalled."""
+    """`stack` holds the current node, then the parent of each pending one. False if cut short."""
     m, count, depth, fixed_cost, alive = len(node.b), len(tree.free), 0, 0, True
     while tree.meter[_WORK] > 0 and not is_past(deadline_at):
         if alive:
@@ -347,10 +347,10 @@ def _search(tree: _Tree, stack: _Node, node: _Node, pending: Integers, deadline_
                     alive = _fix(tree, node, count, f, tree.d[j] < 0)
                     count -= 1
                     fixed_cost += tree.costs[j] * tree.taken[j]
-            if alive and count - m <= tree.meter[_MOST_ENUMERATED]:
+            if alive and count - m <= tree.meter[_MAX_ENUMERATED]:
                 alive = not _enumerate(tree, node, count, bound, settled, fixed_cost)
                 if alive:
-                    tree.meter[_MOST_ENUMERATED] = max(_FEW, count - m - 2)
+                    tree.meter[_MAX_ENUMERATED] = max(_FEW, count - m - 2)
         if alive:
             depth += 1
             width, spare = int(tree.width[m - 1]), tree.x[m - 1]
@@ -358,7 +358,7 @@ def _search(tree: _Tree, stack: _Node, node: _Node, pending: Integers, deadline_
             if slack < width and spare - slack > _FEASIBLE:
                 j, up = m - 1, spare - slack < 0.5
             else:
-                j = tree.free[_branching_place(tree, m, count)]
+                j = tree.free[_branching_index(tree, m, count)]
                 up = tree.x[j] > 0.3
             for i, value in enumerate((count, j, 1 - up, fixed_cost, width, slack)):
                 pending[depth, i] = value
@@ -410,10 +410,10 @@ def _deepen(
     stack: _Node,
     pending: Integers,
     capacity: Integers,
-    is_whole: bool,
+    is_integral: bool,
     deadline_at: int,
 ) -> bool:
-    """A short search, then searches below ever higher costs (Korf 1985). False if stalled.
+    """A short search, then iterative deepening on the cost (Korf 1985). False if cut short.
 
     A pass that pretends to a good incumbent fixes most items at once, and if it finds any solution
     it finds the best.
@@ -421,25 +421,26 @@ def _deepen(
     record, meter, count = tree.record, tree.meter, len(tree.free)
     withheld = max(meter[_WORK] - max(_FIRST_STEPS, count * count * len(capacity)), 0.0)
     meter[_WORK] -= withheld
-    bound = reach = 0.0
+    bound = threshold = 0.0
     while True:
         finished = _search(tree, stack, _to_root(tree, stack, capacity), pending, deadline_at)
-        if finished and record[_BEST] - record[_LEAST_GAIN] <= record[_AIM]:
+        if finished and record[_BEST] - record[_MIN_GAIN] <= record[_AIM]:
             return True
-        if not reach:
+        if not threshold:
             bound = _solve_lp(tree, _to_root(tree, stack, capacity), count, np.inf)
             bound = min(max(bound / meter[_UNIT], -(2.0**62)), 0.0)
-            record[_LEAST_GAIN] = 1 if is_whole else negligible_gain(tree.costs, -bound)
-            meter[_WORK], reach = meter[_WORK] + withheld, max(1.0, _FIRST_REACH / meter[_UNIT])
+            record[_MIN_GAIN] = 1 if is_integral else negligible_gain(tree.costs, -bound)
+            meter[_WORK] += withheld
+            threshold = max(1.0, _FIRST_THRESHOLD / meter[_UNIT])
         elif finished:
-            reach *= _GROWTH
+            threshold *= _GROWTH
         else:
             return False
-        record[_AIM] = np.floor(min(bound + reach, 0.0))
+        record[_AIM] = np.floor(min(bound + threshold, 0.0))
 
 
 @compiled
-def _plant(profits: Integers, capacity: Integers, weights: Integers, items: Integers) -> _Tree:
+def _new_tree(profits: Integers, capacity: Integers, weights: Integers, items: Integers) -> _Tree:
     k, n = len(capacity), len(items)
     m = k + 1
     vectors, short, exact = np.zeros((6, m + n)), np.zeros((4, m)), np.zeros((3, m + n), np.int64)
@@ -460,7 +461,7 @@ def _plant(profits: Integers, capacity: Integers, weights: Integers, items: Inte
             A[m + f, i] = given[m + f, i] * scales[i]
             extents[i] += A[m + f, i]
     record, meter, levels = np.zeros(3, np.int64), np.zeros(3), _SEVERAL + 1
-    record[_LEAST_GAIN], meter[_UNIT], meter[_MOST_ENUMERATED] = 1, 1 / largest, _SEVERAL
+    record[_MIN_GAIN], meter[_UNIT], meter[_MAX_ENUMERATED] = 1, 1 / largest, _SEVERAL
     return _Tree(
         *(A, given, c, costs, scales, extents, width, x, taken, d, np.arange(m + n), alpha, ratio),
         *(y, vector, best, record, meter, np.zeros((levels, m), np.int64), np.zeros((levels, m))),
@@ -472,26 +473,26 @@ def _plant(profits: Integers, capacity: Integers, weights: Integers, items: Inte
 def branch_and_bound(
     profits: Integers,
     model: Integers,
-    is_whole: bool,
+    is_integral: bool,
     known: int,
     steps: int,
     deadline_at: int,
     chosen: Floats,
 ) -> bool:
-    """Replace `chosen` with the best solution, if it beats the profit `known`. False if stalled."""
+    """Replace `chosen` with the optimum, if it beats the profit `known`. False if cut short."""
     k, items, n = len(model) // (len(profits) + 1), np.empty(len(profits), np.int64), 0
     for j in range(len(profits)):
         items[n] = j
         n += profits[j] > 0
     m, depth = k + 1, 2 * n + 1  # each level fixes an item or narrows the count
-    if depth * m * m > _MOST_STACK:
+    if depth * m * m > _MAX_STACK:
         return False
-    tree = _plant(profits, model[:k], model[k:], items[:n])
+    tree = _new_tree(profits, model[:k], model[k:], items[:n])
     tree.record[_BEST], tree.meter[_WORK] = -known, steps
     inverse, basis = np.empty((depth, m, m)), np.empty((depth, m), np.int64)
     stack = _Node(inverse, basis, np.empty((depth, m)), np.empty((depth, k), np.int64))
     pending = np.empty((depth, 6), np.int64)
-    finished = _deepen(tree, stack, pending, model[:k], is_whole, deadline_at)
+    finished = _deepen(tree, stack, pending, model[:k], is_integral, deadline_at)
     for f in range(n if tree.record[_BEST] < -known else 0):
         chosen[items[f]] = tree.best[m + f]
     return finished
@@ -500,11 +501,9 @@ def branch_and_bound(
 def many_resources(
     costs: Floats, data: Floats, table: Integers, chosen: Floats, _: Floats, integers: Integers
 ) -> int:
-    """`data` has the bits of a model. `table` is [[thousands of steps]]. Scratch: n integers."""
-    model, profits = data.view(np.int64), integers[: len(costs)]
+    """A kernel whose `data` has the bits of a model: see `search_arguments`."""
+    model = data.view(np.int64)
     if model[0] < 0:
         return int(-model[0])
-    is_whole, steps = integer_profits(costs, model, profits), 1000 * int(table[0, 0])
-    known = int(np.int64(0))  # for a literal, Numba would compile the search a second time
-    finished = branch_and_bound(profits, model, is_whole, known, steps, integers[-1], chosen)
+    finished = branch_and_bound(*search_arguments(costs, model, table, integers), chosen)
     return Status.OPTIMAL.value if finished else STALLED

@@ -1,4 +1,4 @@
-"""The tiny knapsack: list the packings to which no item can be added once, and score them all.
+"""The tiny knapsack: enumerate the maximal packings once, and score them all.
 
 Some optimum lies within such a packing: its items of positive value. `table` is [packings, [the
 items that fit]], each as a set of bits.
@@ -11,13 +11,13 @@ from argrad._runtime.jit import step
 from argrad.solvers.knapsack.integers import put_on_grid
 from argrad.solvers.magnitudes import shrink_offset
 
-_MOST_ITEMS = 16
-_MOST_ENTRIES = 1 << 14  # beyond this a search is quicker
+_MAX_ITEMS = 16
+_MAX_ENTRIES = 1 << 14  # beyond this a search is quicker
 
 
 def full_packings(model: Integers, items: int) -> list[Integers] | None:
     """The table for `best_listed`, or None if it would be too long."""
-    if items > _MOST_ITEMS:
+    if items > _MAX_ITEMS:
         return None
     resources, fits = len(model) // (items + 1), np.ones(1 << items, bool)  # by subset
     for capacity, weights in zip(model, model[resources:].reshape(-1, items), strict=False):
@@ -27,7 +27,7 @@ def full_packings(model: Integers, items: int) -> list[Integers] | None:
         fits &= load <= capacity
     subsets, bits = np.flatnonzero(fits), 1 << np.arange(items)[:, None]
     packings = subsets[((subsets & bits > 0) | ~fits[subsets | bits]).all(axis=0)]
-    if packings.size * items > _MOST_ENTRIES:
+    if packings.size * items > _MAX_ENTRIES:
         return None
     return [packings, np.bitwise_or.reduce(packings, keepdims=True)]
 

@@ -6,37 +6,38 @@ States are listed, not indexed by weight, so weights may be large. When the list
 does for correlated items, two ideas of Martello, Pisinger and Toth (1999) end the search sooner: a
 bound on the number of items, and pairing the states with a second list.
 
-States are exact integers. Only `_may_reach` and `_count_bound` use floating point, and both round
-in favour of the state.
+States are exact integers. Only `_may_reach` and `_cardinality_bound` use floating point, and both
+round in favour of the state.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from argrad._runtime.answers import STALLED, Floats, Integers, Status
 from argrad._runtime.jit import compiled, is_past, step
-from argrad.solvers.knapsack.integers import integer_profits, negligible_gain
+from argrad.solvers.knapsack.integers import negligible_gain, search_arguments
 
 # A state's trail holds its flips among the latest _EPOCH items as bits, and above those the place
 # in the history of the trail that came before.
 _EPOCH = 38
-_MOST_HISTORY = 1 << (63 - _EPOCH)
-_MOST_STATES = 1 << 22
+_MAX_HISTORY = 1 << (63 - _EPOCH)
+_MAX_STATES = 1 << 22
 _ROUNDING = 2.0**-49  # 16 roundings: no term of a bound goes through more than 10
 # Where a function owns such an array, it takes the field first: a record does not keep its array
 # alive, and Numba frees an array at its last mention.
 _STATE = np.dtype([("weight", np.int64), ("profit", np.int64), ("trail", np.int64)])
 States: TypeAlias = NDArray[np.void]
+History: TypeAlias = np.ndarray[tuple[int], np.dtype[np.int64]]
 
 
 class _Bound(NamedTuple):
     """What further flips can do to a state."""
 
     capacity: int
-    gain: float  # the most profit that a unit of weight can bring
-    loss: float  # the least that it can cost
+    gain: float  # the maximum profit that a unit of weight can bring
+    loss: float  # the minimum that it can cost
     error: float  # for swaps of items whose ratios are too close to be sorted right
 
 
@@ -61,12 +62,12 @@ def _merge(
     flip: tuple[int, int, int],
     bound: _Bound,
     best: States,
-    least_gain: int,
+    min_gain: int,
     may_win: bool,
 ) -> int:
     """Merge the states with their flipped copies, by weight. Returns how many survive."""
     added_weight, added_profit, bit = flip
-    count, plain, flipped, most_profit = 0, 0, 0, -1
+    count, plain, flipped, max_profit = 0, 0, 0, -1
     while plain < len(old) or flipped < len(old):
         if flipped == len(old) or (
             plain < len(old) and old[plain]["weight"] <= old[flipped]["weight"] + added_weight
@@ -78,12 +79,12 @@ def _merge(
             profit = old[flipped]["profit"] + added_profit
             trail = old[flipped]["trail"] | bit
             flipped += 1
-        if profit <= most_profit:
+        if profit <= max_profit:
             continue
-        most_profit = profit
+        max_profit = profit
         if weight <= bound.capacity and profit > best[0]["profit"] and may_win:
             best[0]["profit"], best[0]["trail"] = profit, trail
-        if _may_reach(bound, weight, profit, best[0]["profit"] + least_gain):
+        if _may_reach(bound, weight, profit, best[0]["profit"] + min_gain):
             if count and new[count - 1]["weight"] == weight:
                 count -= 1
             new[count]["weight"], new[count]["profit"], new[count]["trail"] = weight, profit, trail
@@ -92,7 +93,7 @@ def _merge(
 
 
 @compiled
-def _checkpoint(states: States, history: Integers, used: int) -> Any:
+def _archive_trails(states: States, history: History, used: int) -> History:
     if used + len(states) > len(history):
         longer = np.empty(2 * (used + len(states)), np.int64)
         for h in range(used):
@@ -104,11 +105,11 @@ def _checkpoint(states: States, history: Integers, used: int) -> Any:
 
 
 @compiled
-def _count_bound(p: Integers, w: Integers, capacity: int, count: int, sign: float) -> int:
+def _cardinality_bound(p: Integers, w: Integers, capacity: int, count: int, sign: float) -> int:
     """A bound on solutions of at most (sign 1) or at least (sign -1) `count` items.
 
-    Any charge per item and any price per weight give one, and bisection looks for the best. It is
-    the exact profit of a greedy solution, and the little that any other can add to that.
+    Any Lagrange multipliers, a charge per item and a price per weight, give one, and bisection
+    looks for the best. It is the exact profit of a greedy solution, plus what any other can add.
     """
     low, high, least = 0.0, 2.0 * p.max(), p.sum()
     for _ in range(55):
@@ -134,7 +135,7 @@ def _count_bound(p: Integers, w: Integers, capacity: int, count: int, sign: floa
 
 
 @step
-def _follow(trail: int, epoch: int, history: Integers, core: Integers, x: Integers) -> None:
+def _backtrack(trail: int, epoch: int, history: Integers, core: Integers, x: Integers) -> None:
     """Flip in x the items on a trail."""
     while True:
         for bit in range(_EPOCH):
@@ -151,7 +152,7 @@ def _pair(
     items: tuple[Integers, Integers, Integers],
     greedy: tuple[int, int],
     bound: _Bound,
-    least_gain: int,
+    min_gain: int,
     best: States,
     paired: Integers,
 ) -> bool:
@@ -167,16 +168,16 @@ def _pair(
     history, core = np.empty(0, np.int64), np.empty(len(rest), np.int64)
     count, used, stage, covered = 1, 0, 0, True
     for j in rest:
-        if not _may_reach(bound, weight + w[j], profit + p[j], best["profit"][0] + least_gain):
+        if not _may_reach(bound, weight + w[j], profit + p[j], best["profit"][0] + min_gain):
             continue
-        if count > len(states) or used + count > _MOST_HISTORY:
+        if count > len(states) or used + count > _MAX_HISTORY:
             covered = False
             break
         if stage and stage % _EPOCH == 0:
-            history = _checkpoint(others[:count], history, used)
+            history = _archive_trails(others[:count], history, used)
             used += count
         flip = (w[j], p[j], 1 << stage % _EPOCH)
-        count = _merge(others[:count], spare, flip, bound, best, least_gain, False)
+        count = _merge(others[:count], spare, flip, bound, best, min_gain, False)
         others, spare, core[stage], stage = spare, others, j, stage + 1
     partner = -1
     for state in states:
@@ -188,7 +189,7 @@ def _pair(
             best["trail"][0], partner = state["trail"], count - 1
     if partner >= 0:
         paired[:] = 0
-        _follow(others["trail"][partner], max(stage - 1, 0) // _EPOCH, history, core, paired)
+        _backtrack(others["trail"][partner], max(stage - 1, 0) // _EPOCH, history, core, paired)
     return covered
 
 
@@ -197,13 +198,13 @@ def _search(
     p: Integers,
     w: Integers,
     capacity: int,
-    is_whole: bool,
+    is_integral: bool,
     known: int,
     budget: int,
     deadline_at: int,
     x: Integers,
 ) -> tuple[int, bool]:
-    """Items are sorted by profit per weight. Returns the best profit, and False if stalled.
+    """Items are sorted by profit per weight. Returns the best profit, and False if cut short.
 
     If that is more than `known`, its solution is in x.
     """
@@ -214,7 +215,7 @@ def _search(
     if split == n:
         return profit, True
     slope = p[split] / w[split]
-    root, ceiling, least_gain = _bound(capacity, slope, slope, slope), 1 << 62, 1
+    root, upper_bound, min_gain = _bound(capacity, slope, slope, slope), 1 << 62, 1
 
     # The order of the flips: outward from the break item, from each side in turn.
     queue, inside, outside = np.empty(n, np.int64), split - 1, split
@@ -232,46 +233,44 @@ def _search(
     long_list = first_long_list = max(1024, 16 * n)  # worth the sorts of the count bound
     inside, outside, finished = split - 1, split, True
     for place in range(n):
-        j, target = queue[place], best["profit"][0] + least_gain
-        if not count or ceiling < target:
+        j, target = queue[place], best["profit"][0] + min_gain
+        if not count or upper_bound < target:
             break
         sign = 1 if j >= split else -1
         inside, outside = min(inside, j - 1), max(outside, j + 1)
         if not _may_reach(root, weight + sign * w[j], profit + sign * p[j], target):
             continue  # flipping j costs more than there is to gain (Dembo and Hammer 1980)
         budget -= count
-        stalled = budget < 0 or count > _MOST_STATES or used + count > _MOST_HISTORY
-        if stalled or (count > 64 and is_past(deadline_at)):
+        is_over_budget = budget < 0 or count > _MAX_STATES or used + count > _MAX_HISTORY
+        if is_over_budget or (count > 64 and is_past(deadline_at)):
             finished = False
             break
         if stage and stage % _EPOCH == 0:
-            history = _checkpoint(states[:count], history, used)
+            history = _archive_trails(states[:count], history, used)
             used += count
         if len(spare) < 2 * count:
             spare = np.empty(3 * count, _STATE)
         gain = p[outside] / w[outside] if outside < n else 0.0
         bound = _bound(capacity, gain, p[inside] / w[inside] if inside >= 0 else np.inf, slope)
         flip, before = (sign * w[j], sign * p[j], 1 << stage % _EPOCH), best["profit"][0]
-        count = _merge(states[:count], spare, flip, bound, best, least_gain, True)
+        count = _merge(states[:count], spare, flip, bound, best, min_gain, True)
         if best["profit"][0] > before:
             best_epoch, is_paired = stage // _EPOCH, False
         states, spare, core[stage] = spare, states, j
         if count >= long_list:
             if long_list == first_long_list:
-                fewer = _count_bound(p, w, capacity, split, 1.0)
-                ceiling = max(fewer, _count_bound(p, w, capacity, split + 1, -1.0))
-                least_gain = 1 if is_whole else negligible_gain(p, float(best["profit"][0]))
-            flips, before = (
-                ((1 - 2 * x) * p, (1 - 2 * x) * w, queue[place + 1 :]),
-                best["profit"][0],
-            )
-            covered = _pair(states[:count], flips, (weight, profit), root, least_gain, best, paired)
+                fewer = _cardinality_bound(p, w, capacity, split, 1.0)
+                upper_bound = max(fewer, _cardinality_bound(p, w, capacity, split + 1, -1.0))
+                min_gain = 1 if is_integral else negligible_gain(p, float(best["profit"][0]))
+            flips = (1 - 2 * x) * p, (1 - 2 * x) * w, queue[place + 1 :]
+            before = best["profit"][0]
+            covered = _pair(states[:count], flips, (weight, profit), root, min_gain, best, paired)
             if best["profit"][0] > before:
                 best_epoch, is_paired = stage // _EPOCH, True
             count, long_list = 0 if covered else count, 2 * count
         stage += 1
 
-    _follow(best["trail"][0], best_epoch, history, core, x)
+    _backtrack(best["trail"][0], best_epoch, history, core, x)
     for j in range(n if is_paired else 0):
         x[j] ^= paired[j]
     return best["profit"][0], finished
@@ -281,13 +280,13 @@ def _search(
 def expand_core(
     profits: Integers,
     model: Integers,
-    is_whole: bool,
+    is_integral: bool,
     known: int,
     steps: int,
     deadline_at: int,
     chosen: Floats,
 ) -> bool:
-    """Replace `chosen` with the best solution, if that beats the profit `known`. False if stalled.
+    """Replace `chosen` with the optimum, if that beats the profit `known`. False if cut short.
 
     `steps` is the number of states that it may visit.
     """
@@ -304,7 +303,7 @@ def expand_core(
     for j in range(n):
         order[j] = items[order[j]]
         p[j], w[j], x[j] = profits[order[j]], weights[order[j]], 0
-    best, finished = _search(p[:n], w[:n], model[0], is_whole, known, steps, deadline_at, x[:n])
+    best, finished = _search(p[:n], w[:n], model[0], is_integral, known, steps, deadline_at, x[:n])
     if best > known:
         for j in range(len(profits)):
             chosen[j] = profits[j] > 0
@@ -316,11 +315,9 @@ def expand_core(
 def one_resource(
     costs: Floats, data: Floats, table: Integers, chosen: Floats, _: Floats, integers: Integers
 ) -> int:
-    """`data` has the bits of a model. `table` is [[thousands of steps]]. Scratch: n integers."""
-    model, profits = data.view(np.int64), integers[: len(costs)]
+    """A kernel whose `data` has the bits of a model: see `search_arguments`."""
+    model = data.view(np.int64)
     if model[0] < 0:
         return int(-model[0])
-    is_whole, steps = integer_profits(costs, model, profits), 1000 * int(table[0, 0])
-    known = int(np.int64(0))  # for a literal, Numba would compile the search a second time
-    finished = expand_core(profits, model, is_whole, known, steps, integers[-1], chosen)
+    finished = expand_core(*search_arguments(costs, model, table, integers), chosen)
     return Status.OPTIMAL.value if finished else STALLED

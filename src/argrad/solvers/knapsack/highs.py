@@ -9,28 +9,28 @@ import numpy as np
 
 from argrad._runtime.answers import Floats, Integers, Status
 from argrad.solvers.milp import highs
-from argrad.solvers.milp.program import Program
+from argrad.solvers.milp.program import Constraints, Program
 
 _WEIGHT_BITS, _PROFIT_BITS = 18, 24  # of the largest
 _ROUNDS = 16
 
 
 def improve(
-    profits: Integers, model: Integers, is_whole: bool, limits: highs.Limits, chosen: Floats
+    profits: Integers, model: Integers, is_integral: bool, limits: highs.Limits, chosen: Floats
 ) -> float:
     """Replace `chosen` with any better solution that HiGHS finds.
 
-    Returns the most profit that may still be gained: 0 if `chosen` is proved the best.
+    Returns a bound on the profit that may still be gained: 0 if `chosen` is proved the best.
     """
     capacity, weights = _unpack(model, profits)
     rows, sides = _coarse(capacity, weights)
-    shift = _excess_bits(profits, _PROFIT_BITS) if is_whole or _are_clustered(profits) else 0
-    is_exact, headroom = is_whole or shift > 0, np.inf
-    unit = 1.0 if is_exact else 2.0**63  # fractions, so that `minimize` does not ask for exactness
+    shift = _excess_bits(profits, _PROFIT_BITS) if is_integral or _are_clustered(profits) else 0
+    is_exact, headroom = is_integral or shift > 0, np.inf
+    limits = limits._replace(exact_costs=is_exact)
     for _ in range(_ROUNDS):
         held = chosen.astype(np.int64)
         coarse = np.where(held, profits >> shift, -(-profits >> shift))
-        answer = highs.minimize(_program(rows, sides, profits, True), -coarse / unit, limits)
+        answer = highs.minimize(_program(rows, sides, profits, True), 1.0 * -coarse, limits)
         if answer.solution is None or answer.status == Status.FAILED:
             break
         x = answer.solution.astype(np.int64)
@@ -48,10 +48,10 @@ def improve(
         if gain <= 0 or (is_better and not shift):
             return 0.0
         headroom = min(headroom, gain * 2**shift)
-        if overfull.any():  # forbid these items together
+        if overfull.any():  # add cover inequalities
             covers = (weights[overfull] > 0) * x
             rows, sides = np.vstack([rows, covers]), np.append(sides, covers.sum(axis=1) - 1)
-        elif not is_better:  # ask for an item outside x
+        elif not is_better:  # a no-good cut: ask for an item outside x
             rows, sides = np.vstack([rows, x - 1]), np.append(sides, -1)
     return headroom
 
@@ -59,7 +59,7 @@ def improve(
 def gap(
     costs: Floats, profits: Integers, model: Integers, chosen: Floats, headroom: float
 ) -> float:
-    """The share that `chosen` may lack, by the linear relaxation or by what `improve` returned."""
+    """The relative gap of `chosen`, by the linear relaxation or by what `improve` returned."""
     if not chosen.any():
         return np.inf
     costs, relaxation = np.where(profits > 0, costs, 0.0), _coarse(*_unpack(model, profits))
@@ -85,11 +85,12 @@ def _coarse(capacity: Integers, weights: Integers) -> tuple[Integers, Integers]:
 
 
 def _are_clustered(profits: Integers) -> bool:
-    """Whether the least, or most differences, are too small to be left to a tolerance."""
+    """Whether the smallest, or most differences, are too small to be left to a tolerance."""
     steps = np.diff(np.unique(profits[profits > 0]), prepend=0)
     return bool(steps.size and min(steps[0], np.median(steps)) < 1e-6 * profits.max())
 
 
 def _program(rows: Integers, sides: Integers, profits: Integers, integer: bool) -> Program:
     columns = np.zeros(len(profits)), 1.0 * (profits > 0), np.full(len(profits), integer)
-    return Program.scaled(1.0 * rows, np.full(len(sides), -np.inf), 1.0 * sides, *columns)
+    row_lower = np.full(len(sides), -np.inf)
+    return Program.scaled(Constraints(1.0 * rows, row_lower, 1.0 * sides, *columns))

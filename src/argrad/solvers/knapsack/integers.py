@@ -12,15 +12,16 @@ import math
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers, Status
-from argrad._runtime.jit import compiled, step
+from argrad._runtime.jit import compiled, nonliteral, step
 from argrad.solvers.magnitudes import shrink_offset
 
 _WEIGHT_BITS, _PROFIT_BITS = 60, 61  # of a capacity, and of all profits: a few add up in 63
+_NO_INCUMBENT = nonliteral(0)
 
 
 @step
-def _make_whole(numbers: Floats, largest: float) -> float:
-    """Multiply by the least power of ten that makes all whole, and return it; 0 if none does."""
+def _scale_to_integers(numbers: Floats, largest: float) -> float:
+    """Multiply by the smallest power of ten that makes all integers. Returns it, or else 0."""
     for scale in (1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6):
         if scale > 1 and largest * scale > 2**48:  # nearly any float would pass for a decimal
             break
@@ -79,11 +80,11 @@ def _integer_resource(weights: Floats, capacity: float, w: Integers) -> int:
         return 0
     for j in range(n):  # an item that is far too heavy has no say in the unit
         weights[j] = -1.0 if weights[j] > 2 * capacity else weights[j]
-    scale = _make_whole(weights, capacity)
+    scale = _scale_to_integers(weights, capacity)
     a, b = (1.0, 1.0) if scale and capacity < 2**_WEIGHT_BITS else _grid(capacity, _WEIGHT_BITS)
     # The slack lets 0.1 + 0.2 into 0.3, and 29 into 0.29 * 100. It stays well under one unit.
-    scaled, most_slack = capacity * max(scale, 1.0) * a * b, 2.0**-20 if scale == 1 else 0.25
-    slack = min(scaled * max(n, 32) * 2.0**-52, most_slack * a * b)
+    scaled, max_slack = capacity * max(scale, 1.0) * a * b, 2.0**-20 if scale == 1 else 0.25
+    slack = min(scaled * max(n, 32) * 2.0**-52, max_slack * a * b)
     limit = int(scaled) + int(scaled - np.floor(scaled) + slack)
     for j in range(n):
         weight = max(int(np.ceil(weights[j] * a * b)), weights[j] > 0) if weights[j] >= 0 else 0
@@ -123,16 +124,16 @@ def integer_models(rows: Floats, resources: int) -> Integers:
 
 
 @step
-def put_on_grid(values: Floats, is_whole: bool, profits: Integers) -> bool:
-    """Positive values get positive profits. Returns whether the values are whole and kept."""
+def put_on_grid(values: Floats, is_integral: bool, profits: Integers) -> bool:
+    """Positive values get positive profits. Returns whether they are the values, as integers."""
     total = 0.0
     for j in range(len(values)):
         total += values[j]
-    is_whole = is_whole and total < 2.0**_PROFIT_BITS
-    a, b = (1.0, 1.0) if is_whole else _grid(total, _PROFIT_BITS)
+    is_integral = is_integral and total < 2.0**_PROFIT_BITS
+    a, b = (1.0, 1.0) if is_integral else _grid(total, _PROFIT_BITS)
     for j in range(len(values)):
         profits[j] = max(np.int64(values[j] * a * b), np.int64(values[j] > 0))
-    return is_whole
+    return is_integral
 
 
 @compiled
@@ -149,13 +150,13 @@ def integer_profits(costs: Floats, model: Integers, profits: Integers) -> bool:
     for j in range(n):
         values[j] = max(-costs[j], 0.0)
         largest = max(largest, values[j])
-    is_whole = _make_whole(values, largest) > 0
+    is_integral = _scale_to_integers(values, largest) > 0
     while shrink_offset(values):
-        is_whole = is_whole or _make_whole(values, np.inf) > 0
-    is_whole = put_on_grid(values, is_whole, profits)
-    if is_whole:
+        is_integral = is_integral or _scale_to_integers(values, np.inf) > 0
+    is_integral = put_on_grid(values, is_integral, profits)
+    if is_integral:
         _divide_by_gcd(profits)
-    return is_whole
+    return is_integral
 
 
 @step
@@ -165,3 +166,13 @@ def negligible_gain(profits: Integers, bound: float) -> int:
     for profit in profits:
         least = min(least, abs(profit)) if profit else least
     return 1 + int(min(max(1e-12, len(profits) * 2.0**-48) * bound, 1e-6 * least))
+
+
+@step
+def search_arguments(
+    costs: Floats, model: Integers, table: Integers, integers: Integers
+) -> tuple[Integers, Integers, bool, int, int, int]:
+    """From those of a kernel. `table` is [[thousands of steps]]. Scratch: n integers."""
+    profits = integers[: len(costs)]
+    is_integral, steps = integer_profits(costs, model, profits), 1000 * int(table[0, 0])
+    return profits, model, is_integral, _NO_INCUMBENT, steps, integers[-1]

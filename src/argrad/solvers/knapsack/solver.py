@@ -1,7 +1,7 @@
-"""The 0-1 knapsack: a list if it is tiny, else a compiled search, and HiGHS where that stalls.
+"""The 0-1 knapsack: enumeration if it is tiny, else a compiled search and, past its budget, HiGHS.
 
 With several resources, each of the last two is far quicker on some instances: HiGHS where its
-presolve and cuts bite (sparse weights, equal items), the search on dense, correlated ones. So they
+presolve and cuts help (sparse weights, equal items), the search on dense, correlated ones. So they
 take turns: a short search, a few nodes of HiGHS, a long search, and HiGHS to the end. If HiGHS
 cannot tell the best solutions apart, branch and bound has the last turn.
 """
@@ -24,7 +24,7 @@ from argrad.solvers.knapsack.integers import integer_models, integer_profits
 _STEPS_PER_SECOND = (5e7, 2e8)  # with one resource, and with several
 _SEARCH_SECONDS = (0.25, 20.0)
 _FEW_NODES = 20
-_ENDLESS = 2**62  # steps, or nanoseconds
+_UNLIMITED = 2**62  # steps, or nanoseconds
 
 
 class KnapsackSolver:
@@ -70,7 +70,7 @@ class KnapsackSolver:
                 model = self._model if models is None else models[row]
                 return self._finish(costs[row].astype(float), model, answers.solutions[row])
 
-            highs.finish_stalled(finish, answers)
+            highs.finish_rows(finish, answers, [STALLED])
         return answers
 
     def _finish(self, costs: Floats, model: Integers, incumbent: Floats) -> Answer:
@@ -82,15 +82,13 @@ class KnapsackSolver:
         profits, chosen = np.empty(len(costs), np.int64), incumbent.astype(float)
         instance = profits, model, integer_profits(costs.copy(), model, profits)
         has_several = self._resources > 1  # with one, HiGHS has nothing that the search lacks
-        search, steps = (
-            (expand_core, branch_and_bound)[has_several],
-            self._steps(_SEARCH_SECONDS[1]),
-        )
+        search = (expand_core, branch_and_bound)[has_several]
+        steps = self._steps(_SEARCH_SECONDS[1])
         if (
             (has_several and improve(*instance, Limits(began + third, _FEW_NODES), chosen) == 0)
             or _run(search, instance, steps, deadline, chosen)
             or (headroom := improve(*instance, Limits(deadline), chosen)) == 0
-            or _run(branch_and_bound, instance, _ENDLESS, deadline, chosen)
+            or _run(branch_and_bound, instance, _UNLIMITED, deadline, chosen)
         ):
             return Answer(Status.OPTIMAL, chosen)
         if time.monotonic() + 0.02 >= deadline:  # on Windows this clock ticks every 15.6 ms
@@ -111,7 +109,7 @@ def _run(
 ) -> bool:
     """Improve on `chosen` until the deadline, or until the caller is interrupted."""
     known = int(instance[0] @ chosen.astype(np.int64))
-    left = int(np.ceil(min(1e9 * (deadline - time.monotonic()), _ENDLESS)))
+    left = int(np.ceil(min(1e9 * (deadline - time.monotonic()), _UNLIMITED)))
     stop_at = np.array([time.perf_counter_ns() + left])
     with (cancellation() or Cancellation()).through(lambda: stop_at.fill(0)):
         return search(*instance, known, steps, stop_at.ctypes.data, chosen)

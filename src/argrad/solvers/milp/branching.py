@@ -13,8 +13,8 @@ from argrad.solvers.milp.simplex import CUT_OFF, INFEASIBLE, dual
 from argrad.solvers.milp.state import LP, above, clone
 from argrad.solvers.milp.tableau import set_bounds
 
-_LEAST_GAIN = 1e-6
-_PROBE_PIVOTS = 8
+_MIN_GAIN = 1e-6
+_STRONG_PIVOTS = 8
 _SMALL_TREE = 200  # nodes, within which strong branching costs more than it saves
 
 
@@ -29,7 +29,7 @@ def descend(lp: LP, choice: int) -> None:
 
 
 @step
-def learn(lp: LP, status: int) -> float:
+def update_pseudocost(lp: LP, status: int) -> float:
     """Note what the last branching gained, as a pseudocost, and return that gain."""
     job = lp.job
     gain = (job.cutoff if status in (INFEASIBLE, CUT_OFF) else lp.objective) - lp.before
@@ -41,8 +41,8 @@ def learn(lp: LP, status: int) -> float:
 
 
 @step
-def _first_pivot(lp: LP, r: int) -> tuple[float, float]:
-    """What one pivot costs for each unit that row r goes down, and up (Driebeek 1966)."""
+def _penalties(lp: LP, r: int) -> tuple[float, float]:
+    """The cost of one pivot for each unit that row r goes down, and up (Driebeek 1966)."""
     row, d, at, low, high = lp.T + r * lp.stride, lp.d, lp.at, lp.low, lp.high
     down = up = 0.0
     for k in range(lp.cols):
@@ -53,32 +53,32 @@ def _first_pivot(lp: LP, r: int) -> tuple[float, float]:
 
 
 @step
-def _probe(lp: LP, choice: int) -> float:
+def _strong_branch(lp: LP, choice: int) -> float:
     """The gain of a branch after a few pivots."""
     if not clone(lp.job, lp, above(lp)):
         return 0.0
     child = LP(above(lp))
     descend(child, choice)
-    return learn(child, dual(child, lp.job.cutoff, int(_PROBE_PIVOTS)))
+    return update_pseudocost(child, dual(child, lp.job.cutoff, int(_STRONG_PIVOTS)))
 
 
 def pseudocosts(address: int) -> int:
-    """The largest product of gains, by pseudocost or first pivot (Achterberg et al. 2005)."""
+    """The largest product of gains, by pseudocost or penalty (Achterberg et al. 2005)."""
     lp = LP(address)
     job, best, highest = lp.job, 0, -1.0
     room = min(job.cutoff - lp.objective, 1e6)
     for e in range(job.choices):
         r = job.fractional[e]
         j, fraction = lp.basic[r], lp.value[r] - np.floor(lp.value[r])
-        down, up = _first_pivot(lp, r)
+        down, up = _penalties(lp, r)
         down = fraction * max(down, job.gains[2 * j] / max(job.trials[2 * j], 1.0))
         up = (1 - fraction) * max(up, job.gains[2 * j + 1] / max(job.trials[2 * j + 1], 1.0))
         if job.choices > 1 and job.nodes > _SMALL_TREE:
             if not job.trials[2 * j]:
-                down = _probe(lp, 2 * r)
+                down = _strong_branch(lp, 2 * r)
             if not job.trials[2 * j + 1]:
-                up = _probe(lp, 2 * r + 1)
-        least = _LEAST_GAIN * (1 + fraction * (1 - fraction))
+                up = _strong_branch(lp, 2 * r + 1)
+        least = _MIN_GAIN * (1 + fraction * (1 - fraction))
         score = max(min(down, room), least) * max(min(up, room), least)
         if score > highest:
             best, highest = 2 * r + (up <= down), score

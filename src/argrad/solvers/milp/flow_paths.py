@@ -5,7 +5,7 @@ switch y to be on can carry no more than the demand so far, D, and what flows ou
 
     sum of (x - D y) over any inflows <= sum of the outflows
 
-All those variables are measured up from a bound, so a smaller coefficient is safe. Each is shaded
+All those variables are measured up from a bound, so a smaller coefficient is safe. Each is weakened
 by more than its rounding, and so are D and the side.
 """
 
@@ -20,8 +20,8 @@ from argrad.solvers.milp.state import EPSILON, LP, store_cut
 from argrad.solvers.milp.tableau import add_row
 
 _LONGEST = 40
-_SHADE = 2.0**-46  # covers two roundings for each row of the longest chain
-_LEAST_VIOLATION = 1e-3  # beside the largest entry
+_MARGIN = 2.0**-46  # covers two roundings for each row of the longest chain
+_MIN_VIOLATION = 1e-3  # beside the largest entry
 
 
 def find_network(program: Program) -> NDArray[np.int64] | None:
@@ -42,7 +42,7 @@ def find_network(program: Program) -> NDArray[np.int64] | None:
 
 
 @step
-def _switch(lp: LP, j: int) -> int:
+def _setup_variable(lp: LP, j: int) -> int:
     """The integer variable whose 0 holds variable j at 0, or -1."""
     model, rows = lp.job.model, lp.job.rows
     i = model.first + model.network[3 * j]
@@ -76,25 +76,25 @@ def _follow(lp: LP, i: int, factor: float, write: bool) -> tuple[float, float]:
             demand = _add_up(demand, -a * (lp.upper[j] if at_upper else lp.lower[j]))
             if a < 0 and not at_upper:
                 violation += a * (x[j] - lp.lower[j])
-                side = _add_up(side, a * lp.lower[j] + 3 * _SHADE * abs(a * lp.lower[j]))
-                cut[j] += a * (1 + _SHADE) * write
+                side = _add_up(side, a * lp.lower[j] + 3 * _MARGIN * abs(a * lp.lower[j]))
+                cut[j] += a * (1 + _MARGIN) * write
             elif network[3 * j + 1] >= 0 and a * (x[j] - lp.lower[j]) > carried:
                 link, linked, carried = j, a, a * (x[j] - lp.lower[j])
         if not abs(demand) < np.inf:
             return 0.0, 0.0
         for e in range(rows.start[i], rows.start[i + 1]):
             j, a = rows.index[e], factor * rows.entry[e]
-            y = _switch(lp, j) if a * x[j] > 0 and a > 0 else -1
+            y = _setup_variable(lp, j) if a * x[j] > 0 and a > 0 else -1
             if y >= 0 and a * x[j] > max(demand, 0.0) * x[y] + 1e-9:
                 violation += a * x[j] - max(demand, 0.0) * x[y]
-                cut[j] += a * (1 - _SHADE) * write
-                cut[y] -= max(demand, 0.0) * (1 + _SHADE) * write
+                cut[j] += a * (1 - _MARGIN) * write
+                cut[y] -= max(demand, 0.0) * (1 + _MARGIN) * write
         job.work += 8 * (rows.start[i + 1] - rows.start[i])
         if link < 0 or first + network[3 * link + 1] != i != first + network[3 * link + 2]:
             break
         i = 2 * first + network[3 * link + 1] + network[3 * link + 2] - i
         shift, came_by = linked * lp.lower[link], link
-        demand = _add_up(demand, shift + _SHADE * abs(shift))
+        demand = _add_up(demand, shift + _MARGIN * abs(shift))
         for e in range(rows.start[i], rows.start[i + 1]):
             if rows.index[e] == link:  # what is left of the link must not be an outflow
                 factor = -linked / rows.entry[e] * (1 - 4 * EPSILON)
@@ -113,7 +113,7 @@ def add_path_cuts(address: int) -> int:
         (violation, side), largest, smallest = _follow(lp, i, sign, added >= 0), 0.0, np.inf
         for j in range(job.n):
             largest, smallest = max(largest, abs(cut[j])), min(smallest, abs(cut[j]) or np.inf)
-        if violation > _LEAST_VIOLATION * largest and smallest > 1e-6 * largest:
+        if violation > _MIN_VIOLATION * largest and smallest > 1e-6 * largest:
             added += add_row(lp, store_cut(job, cut, -np.inf, side, np.float64(0)))
         job.work += 4 * job.n
     return added

@@ -12,14 +12,14 @@ from argrad.solvers.milp.proofs import NEGLIGIBLE, horizon, subtract_row
 from argrad.solvers.milp.state import EPSILON, LP, find_row, store_cut
 from argrad.solvers.milp.tableau import ZERO, add_row
 
-_AWAY = 0.01  # from a whole number: nearer, a cut would magnify the errors of its row
-_LARGEST_WEIGHT = 1e8
-_LARGEST_LOSS = 1e-7  # of a cut's depth, to its errors; a greater leaves near-integers to branch on
+_AWAY = 0.01  # from an integer: nearer, a cut would magnify the errors of its row
+_MAX_WEIGHT = 1e8
+_MAX_LOSS = 1e-7  # of a cut's depth, to its errors; more leaves near-integers to branch on
 _NOISE = 1e-13
-_LEAST_ENTRY = 1e-5  # beside the largest
-_LEAST_DEPTH = 1e-4
-_MOST_ENTRIES = 20  # a denser cut slows each pivot by more than it saves
-_MOST_CUTS = 50
+_MIN_ENTRY = 1e-5  # beside the largest
+_MIN_DEPTH = 1e-4
+_MAX_ENTRIES = 20  # a denser cut slows each pivot by more than it saves
+_MAX_CUTS = 50
 
 
 @step
@@ -97,7 +97,7 @@ def _derive(lp: LP, r: int, cut: Reals) -> float:
 
 
 @step
-def _tidy(lp: LP, cut: Reals, side: float) -> float:
+def _clean_up(lp: LP, cut: Reals, side: float) -> float:
     """Give up fixed variables and tiny entries, and the errors. NaN if the cut is of no use."""
     job, largest = lp.job, 0.0
     for j in range(job.n):
@@ -108,42 +108,40 @@ def _tidy(lp: LP, cut: Reals, side: float) -> float:
             continue
         farthest = abs(job.x[j]) + _range(lp, j, j >= 0)
         size += job.errors[j] * farthest
-        if cut[j] != 0 and (abs(cut[j]) < _LEAST_ENTRY * largest or lp.lower[j] == lp.upper[j]):
-            most = cut[j] * (lp.upper[j] if cut[j] > 0 else lp.lower[j])
-            most = min(most, abs(cut[j]) * farthest) if abs(cut[j]) < _NOISE * largest else most
-            side, cut[j] = side - most, 0.0
-            size += 2 * abs(most) + abs(side)
-        squares, value, count = (
-            squares + cut[j] ** 2,
-            value + cut[j] * job.x[j],
-            count + (cut[j] != 0),
-        )
+        if cut[j] != 0 and (abs(cut[j]) < _MIN_ENTRY * largest or lp.lower[j] == lp.upper[j]):
+            highest = cut[j] * (lp.upper[j] if cut[j] > 0 else lp.lower[j])
+            if abs(cut[j]) < _NOISE * largest:
+                highest = min(highest, abs(cut[j]) * farthest)
+            side, cut[j] = side - highest, 0.0
+            size += 2 * abs(highest) + abs(side)
+        squares, value = squares + cut[j] ** 2, value + cut[j] * job.x[j]
+        count += cut[j] != 0
     job.work += 8 * job.n
     side -= EPSILON * (size + abs(side))
-    is_deep = _LEAST_DEPTH * np.sqrt(squares) < side - value < 1e6 * largest
-    return side if is_deep and count <= _MOST_ENTRIES else np.nan
+    is_deep = _MIN_DEPTH * np.sqrt(squares) < side - value < 1e6 * largest
+    return side if is_deep and count <= _MAX_ENTRIES else np.nan
 
 
 @step
 def add_gomory_cuts(lp: LP) -> int:
     """Cut a located LP by the job's `fractional` rows, the deepest first."""
-    job, added, promise = lp.job, 0, lp.job.column
+    job, added, depths = lp.job, 0, lp.job.column
     for e in range(job.choices):
         r = job.fractional[e]
         away = abs(lp.value[r] - np.rint(lp.value[r]))
-        usable = away > _AWAY and lp.weight[r] < _LARGEST_WEIGHT
-        promise[e] = usable * away * (1 - away) / lp.weight[r]
-    for _ in range(min(job.choices, 2 * _MOST_CUTS)):
+        usable = away > _AWAY and lp.weight[r] < _MAX_WEIGHT
+        depths[e] = usable * away * (1 - away) / lp.weight[r]
+    for _ in range(min(job.choices, 2 * _MAX_CUTS)):
         best = 0
         for e in range(job.choices):
-            best = e if promise[e] > promise[best] else best
-        if promise[best] == 0 or added == _MOST_CUTS:
+            best = e if depths[e] > depths[best] else best
+        if depths[best] == 0 or added == _MAX_CUTS:
             break
-        r, promise[best] = job.fractional[best], 0.0
-        side = _tidy(lp, job.reach, _derive(lp, r, job.reach))
+        r, depths[best] = job.fractional[best], 0.0
+        side = _clean_up(lp, job.reach, _derive(lp, r, job.reach))
         away = abs(lp.value[r] - np.rint(lp.value[r]))
         loss = np.inf if np.isnan(side) else 2 * _row_error(lp, r) / away
-        if loss < _LARGEST_LOSS:
+        if loss < _MAX_LOSS:
             side -= loss + 2 * EPSILON * abs(side)
             added += add_row(lp, store_cut(job, job.reach, side, np.inf, np.float64(0)))
     return added

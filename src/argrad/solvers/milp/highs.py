@@ -7,8 +7,8 @@ instance never starts from the one before it, so its answer does not depend on t
 import os
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import highspy
 import numpy as np
@@ -17,7 +17,7 @@ from argrad._runtime.answers import STALLED, Answer, Answers, Floats, Status
 from argrad._runtime.threads import Cancellation, cancellation, for_each
 from argrad.solvers.milp.presolve import presolve
 from argrad.solvers.milp.program import SAMPLE_SEED, TOLERANCE, Program
-from argrad.solvers.milp.scaling import by_row, row_factors, rows_of_entries
+from argrad.solvers.milp.scaling import row_factors, rows_of_entries
 
 _COST_EXPONENT = 19  # the largest cost is scaled to just under 2**19
 _WIDE_RANGE = 1e5
@@ -46,13 +46,17 @@ _ENDINGS = {
 _handles = threading.local()
 
 
-def finish_stalled(solve: Callable[[int], Answer], answers: Answers) -> None:
-    """Record `solve(row)` for each row that a kernel has left STALLED.
+def finish_rows(
+    solve: Callable[[int], Answer],
+    answers: Answers,
+    statuses: Sequence[int] = (STALLED, Status.FAILED),
+) -> None:
+    """Record `solve(row)` for each row that a kernel has left with one of these statuses.
 
     HiGHS fixes its number of workers per thread at first use, and those do not survive a fork. So
     it runs on the pool's threads only, and the caller's own use of HiGHS is left alone.
     """
-    rows = np.flatnonzero(answers.status == STALLED).tolist()
+    rows = np.flatnonzero(np.isin(answers.status, statuses)).tolist()
     for_each(lambda row: answers.record(row, solve(row)), rows, here=False)
 
 
@@ -62,13 +66,14 @@ class Limits(NamedTuple):
     deadline: float = np.inf
     nodes: int | None = None
     gap: float = 0.0  # reaching this gives the status WITHIN_GAP instead
+    exact_costs: bool = True  # if the costs are integers, then a gain of 1 must not be missed
 
 
 class Start(NamedTuple):
     """Where to begin: for a mixed-integer program a solution, for a linear one a basis."""
 
     solution: Floats | None = None
-    basis: Any = None
+    basis: highspy.HighsBasis | None = None
     presolve: bool = True
     strategy: int = _DUAL
     pivots: int | None = None  # after this many, give up
@@ -78,22 +83,24 @@ class Start(NamedTuple):
 _COLD = Start()
 
 
-def is_delicate(model: Program, costs: Floats) -> bool:
-    """Whether the tolerances of HiGHS, about 1e-6 of the largest numbers, could hide a step."""
+class _Scaled(NamedTuple):
+    """A program and costs as HiGHS gets them."""
+
+    units: Floats  # a variable of the program is this times that of HiGHS
+    cost_factor: float
+    entries: int
+    arguments: tuple[object, ...]  # of `passModel`
+
+
+def is_ill_scaled(model: Program, costs: Floats, exact_costs: bool = True) -> bool:
+    """Whether the tolerances of HiGHS, about 1e-6 of the largest numbers, could hide a unit."""
     if not model.integer.any():
-        return _range(model) > _WIDE_RANGE**2
+        return model.coefficient_range > _WIDE_RANGE**2
     costs = abs(costs[model.integer & (costs < np.inf)])
-    has_fine_costs = (costs > 1000 * _WIDE_RANGE).any() and (costs == np.floor(costs)).all()
+    has_large_costs = (costs > 1000 * _WIDE_RANGE).any() and (costs == np.floor(costs)).all()
     bounds = np.nan_to_num(np.abs([model.lower, model.upper])[:, model.integer], posinf=0.0)
-    return bool(_range(model) > _WIDE_RANGE or has_fine_costs or bounds.max() > 1000 * _WIDE_RANGE)
-
-
-def _range(model: Program) -> float:
-    """The widest ratio of the numbers in a row. Its side counts for less, as it is a sum."""
-    entries = abs(model.matrix.data) * model.units[model.matrix.indices]
-    smallest, largest = (by_row(f, entries, model.matrix, 1) for f in (np.minimum, np.maximum))
-    sides = np.nan_to_num(np.abs([model.row_lower, model.row_upper]), posinf=0.0).max(axis=0)
-    return float((np.maximum(largest, sides / 100) / smallest).max(initial=1.0))
+    has_large_numbers = (exact_costs and has_large_costs) or bounds.max() > 1000 * _WIDE_RANGE
+    return bool(model.coefficient_range > _WIDE_RANGE or has_large_numbers)
 
 
 def best_start(model: Program, direction: Floats, limits: Limits) -> Start:
@@ -102,24 +109,28 @@ def best_start(model: Program, direction: Floats, limits: Limits) -> Start:
     Presolve costs about as much again as the pivots after it, and so does a denser basis.
     """
     rng = np.random.default_rng(SAMPLE_SEED)
-    centre, sample = (direction * rng.uniform(1 - s, 1 + s, len(direction)) for s in (0.1, 0.5))
-    highs = _run(model, centre, limits, _COLD, _TOLERANCES[0])
+    centre, sample = (
+        _scaled(model, direction * rng.uniform(1 - s, 1 + s, len(direction))) for s in (0.1, 0.5)
+    )
+    highs = _run(centre, limits, _COLD, _TOLERANCES[0])
     if highs is None or highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         return _COLD
-    basis, best, least = highs.getBasis(), _COLD, 2 * highs.getInfo().simplex_iteration_count
+    basis, best, fewest = highs.getBasis(), _COLD, 2 * highs.getInfo().simplex_iteration_count
 
     def pivots(start: Start) -> float:
-        highs = _run(model, sample, limits, start, _TOLERANCES[0])
-        is_solved = highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
-        return float(highs.getInfo().simplex_iteration_count if is_solved else np.inf)
+        highs = _run(sample, limits, start, _TOLERANCES[0])
+        if highs is None or highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+            return np.inf
+        return float(highs.getInfo().simplex_iteration_count)
 
-    if (count := pivots(Start(presolve=False, pivots=least + 1))) < np.inf:
-        best, least = Start(presolve=False), int(count)
+    if (count := pivots(Start(presolve=False, pivots=fewest + 1))) < np.inf:
+        best, fewest = Start(presolve=False), int(count)
     # A caller's costs may be unlike the sample, so the basis gets only so many pivots.
-    warm = Start(basis=basis, pivots=least + 1, otherwise=best)
+    warm = Start(basis=basis, pivots=fewest + 1, otherwise=best)
     for strategy in (_DUAL, _PRIMAL):
-        if (count := pivots(Start(basis=basis, strategy=strategy, pivots=least // 2 + 1))) < np.inf:
-            best, least = warm._replace(strategy=strategy), 2 * int(count)
+        count = pivots(Start(basis=basis, strategy=strategy, pivots=fewest // 2 + 1))
+        if count < np.inf:
+            best, fewest = warm._replace(strategy=strategy), 2 * int(count)
     return best
 
 
@@ -156,21 +167,23 @@ def _refine(model: Program, costs: Floats, answer: Answer, limits: Limits) -> An
 
 
 def _checked(model: Program, costs: Floats, limits: Limits, start: Start = _COLD) -> Answer:
-    """Try the second settings if the first fail a check, or to confirm a delicate verdict."""
-    given, needs_both = model, False
-    if model.integer.any() and is_delicate(model, costs):
+    """Try the second settings if the first fail a check, or to confirm an ill-scaled model."""
+    given, needs_both, exact = model, False, limits.exact_costs
+    if model.integer.any() and is_ill_scaled(model, costs, exact):
         given = presolve(model)
-        needs_both = is_delicate(given, costs)
+        needs_both = is_ill_scaled(given, costs, exact)
     if given.is_crossed():
         return Answer(Status.INFEASIBLE)
     known = [x for x in (start.solution,) if x is not None and model.contains(x)]
-    answers: list[Answer] = []
+    scaled, answers = _scaled(given, costs), list[Answer]()
     for tolerances in _TOLERANCES:
-        answer = _attempt(model, given, costs, limits, start, tolerances)
+        answer = _read(_run(scaled, limits, start, tolerances), scaled, model, costs, limits)
+        if answer.status == Status.INFEASIBLE and _may_miss_solutions(given):
+            answer = _failure("HiGHS finds no solution, but may miss one; rescale large numbers")
         if answer.status in (Status.TIME_LIMIT, Status.WITHIN_GAP):
             return answer
         known += [] if answer.solution is None else [answer.solution]
-        answers = [each for each in (*answers, answer) if _stands(each, model, costs, known)]
+        answers = [x for x in (*answers, answer) if _is_unrefuted(x, model, costs, exact, known)]
         if answers and not needs_both:
             break
         start = Start(solution=known[-1] if known else None, presolve=not needs_both)
@@ -178,41 +191,39 @@ def _checked(model: Program, costs: Floats, limits: Limits, start: Start = _COLD
     return answers[0] if answers else Answer(Status.FAILED, cause=answer.cause or complaint)
 
 
-def _stands(answer: Answer, model: Program, costs: Floats, known: list[Floats]) -> bool:
+def _may_miss_solutions(model: Program) -> bool:
+    return bool(model.integer.any()) and model.coefficient_range > 1000 * _WIDE_RANGE
+
+
+def _is_unrefuted(
+    answer: Answer, model: Program, costs: Floats, exact: bool, known: list[Floats]
+) -> bool:
     """Whether none of the known solutions refutes it."""
     if answer.status == Status.OPTIMAL and (x := answer.solution) is not None:
-        return all(costs @ (x - other) <= _least_gain(model, costs, x) for other in known)
+        return all(costs @ (x - other) <= _min_gain(model, costs, x, exact) for other in known)
     return answer.status == Status.UNBOUNDED or (answer.status == Status.INFEASIBLE and not known)
 
 
-def _least_gain(model: Program, costs: Floats, x: Floats) -> float:
-    is_whole = (model.integer & (costs == np.floor(costs)) & (abs(costs) < 2**53)) | (costs == 0)
-    typical = abs(costs * model.units).max() / 512
-    return 0.5 if is_whole.all() else float(TOLERANCE * (abs(costs) @ abs(x) + typical))
+def _min_gain(model: Program, costs: Floats, x: Floats, exact_costs: bool) -> float:
+    is_integral = exact_costs & model.integer & (costs == np.floor(costs)) & (abs(costs) < 2**53)
+    tolerance = TOLERANCE * (abs(costs) @ abs(x) + abs(costs * model.units).max() / 512)
+    return 0.5 if (is_integral | (costs == 0)).all() else float(tolerance)
 
 
-def _attempt(
-    model: Program,
-    given: Program,
-    costs: Floats,
-    limits: Limits,
-    start: Start,
-    tolerances: dict[str, float],
+def _read(
+    highs: highspy.Highs | None, scaled: _Scaled, model: Program, costs: Floats, limits: Limits
 ) -> Answer:
-    """Solve `given`, which has the solutions of `model`, and check the answer against that."""
-    highs = _run(given, costs, limits, start, tolerances)
+    """The answer of a run, checked against the `model` as it was before any presolve."""
     if highs is None:
         return _failure("HiGHS refuses the model; rescale any row whose entries span 1e15 or more")
     status, info = _ENDINGS.get(highs.getModelStatus(), Status.FAILED), highs.getInfo()
-    if status == Status.INFEASIBLE and given.integer.any() and _range(given) > 1000 * _WIDE_RANGE:
-        return _failure("HiGHS finds no solution, but may miss one; rescale the largest numbers")
     if status in (Status.INFEASIBLE, Status.UNBOUNDED):
         return Answer(status)
     if status == Status.FAILED:
         return _failure(f"HiGHS ended with {highs.modelStatusToString(highs.getModelStatus())!r}")
     has_solution, is_mixed = info.primal_solution_status > 0, model.integer.any()
-    bound = info.mip_dual_bound / _cost_factor(costs * _units(given)) if is_mixed else -np.inf
-    raw = np.array(highs.getSolution().col_value) * _units(given)
+    bound = info.mip_dual_bound / scaled.cost_factor if is_mixed else -np.inf
+    raw = np.array(highs.getSolution().col_value) * scaled.units
     x = np.clip(np.where(model.integer, np.round(raw), raw), model.lower, model.upper) + 0.0
     feasible = has_solution and model.contains(x)
     if has_solution and is_mixed and not (feasible or model.integer.all()):
@@ -222,8 +233,8 @@ def _attempt(
     gap = max(costs @ x - bound, 0.0) / abs(costs @ x) if costs @ x else np.inf
     if status == Status.TIME_LIMIT:
         return Answer(status, x, gap) if feasible else Answer(status)
-    # Nearly whole numbers can promise more than their rounding gives, and so prune the optimum.
-    if feasible and costs @ (x - raw) <= _least_gain(model, costs, x):
+    # Nearly integral values can promise more than their rounding gives, and so prune the optimum.
+    if feasible and costs @ (x - raw) <= _min_gain(model, costs, x, limits.exact_costs):
         is_short = limits.gap and TOLERANCE < gap < np.inf
         return Answer(Status.WITHIN_GAP, x, gap) if is_short else Answer(status, x)
     failure = _failure("the answer of HiGHS fails the check; rescale the model's largest numbers")
@@ -234,16 +245,28 @@ def _failure(complaint: str) -> Answer:
     return Answer(Status.FAILED, cause=ArithmeticError(complaint))
 
 
-def _units(model: Program) -> Floats:
-    """In which HiGHS gets the variables. It copes with those that are only a little off."""
-    return model.units if (abs(np.log2(model.units)) > 7).any() else np.ones(len(model.units))
+def _scaled(model: Program, costs: Floats) -> _Scaled:
+    matrix = model.matrix
+    units: Floats = np.ones(len(costs))
+    entries, factor = matrix.data, np.ones(matrix.shape[0])
+    if (abs(np.log2(model.units)) > 7).any():  # HiGHS copes with units that are only a little off
+        units = model.units
+        entries = entries * units[matrix.indices]
+        factor = row_factors(entries, matrix)
+        entries *= factor[rows_of_entries(matrix)]
+    exponent = _COST_EXPONENT - np.frexp(np.abs(costs * units).max())[1]
+    cost_factor = float(np.ldexp(1.0, min(exponent, 1000)))
+    arguments = (
+        *(len(costs), matrix.shape[0], matrix.nnz),
+        *(highspy.MatrixFormat.kRowwise, highspy.ObjSense.kMinimize, 0.0),
+        *(costs * units * cost_factor, model.lower / units, model.upper / units),
+        *(model.row_lower * factor, model.row_upper * factor),
+        *(matrix.indptr, matrix.indices, entries, model.integer.astype(np.int32)),
+    )
+    return _Scaled(units, cost_factor, matrix.nnz, arguments)
 
 
-def _cost_factor(costs: Floats) -> float:
-    return float(np.ldexp(1.0, min(_COST_EXPONENT - np.frexp(np.abs(costs).max())[1], 1000)))
-
-
-def _handle(timed: bool) -> Any:
+def _handle(timed: bool) -> highspy.Highs:
     # HiGHS adds up the time of all runs of one object, so a timed run gets its own.
     if timed or getattr(_handles, "pid", None) != os.getpid():
         _handles.pid, _handles.highs = os.getpid(), highspy.Highs()
@@ -253,14 +276,10 @@ def _handle(timed: bool) -> Any:
 
 
 def _run(
-    model: Program, costs: Floats, limits: Limits, start: Start, tolerances: dict[str, float]
-) -> Any:
-    highs, matrix, units = _handle(timed=limits.deadline < np.inf), model.matrix, _units(model)
-    entries, factor, costs = matrix.data, np.ones(matrix.shape[0]), costs * units
-    if (units != 1).any():
-        entries = entries * units[matrix.indices]
-        factor = row_factors(entries, matrix)
-        entries *= factor[rows_of_entries(matrix)]
+    scaled: _Scaled, limits: Limits, start: Start, tolerances: dict[str, float]
+) -> highspy.Highs | None:
+    """None if HiGHS refuses the model."""
+    highs, units = _handle(timed=limits.deadline < np.inf), scaled.units
     options = {
         **tolerances,
         "time_limit": max(limits.deadline - time.monotonic(), 0.0),
@@ -269,28 +288,21 @@ def _run(
         "mip_rel_gap": limits.gap,
         "presolve": "choose" if start.presolve else "off",
         "simplex_strategy": start.strategy,
-        "mip_heuristic_run_feasibility_jump": matrix.nnz > 10_000,  # it would dwarf a small solve
+        "mip_heuristic_run_feasibility_jump": scaled.entries > 10_000,  # it dwarfs a small solve
     }
     for option, value in options.items():
         highs.setOptionValue(option, value)
-    passed = highs.passModel(
-        *(len(costs), matrix.shape[0], matrix.nnz),
-        *(highspy.MatrixFormat.kRowwise, highspy.ObjSense.kMinimize, 0.0),
-        *(costs * _cost_factor(costs), model.lower / units, model.upper / units),
-        *(model.row_lower * factor, model.row_upper * factor),
-        *(matrix.indptr, matrix.indices, entries, model.integer.astype(np.int32)),
-    )
-    if passed == highspy.HighsStatus.kError:
+    if highs.passModel(*scaled.arguments) == highspy.HighsStatus.kError:
         return None
     if start.basis is not None:
         highs.setBasis(start.basis)
     if start.solution is not None:
-        highs.setSolution(len(costs), np.arange(len(costs)), start.solution / units)
+        highs.setSolution(len(units), np.arange(len(units)), start.solution / units)
     # A running HiGHS keeps reading its time limit; callbacks would take the GIL at every pivot.
     with (cancellation() or Cancellation()).through(
         lambda: highs.setOptionValue("time_limit", 0.0)
     ):
         highs.run()
     if start.otherwise and highs.getModelStatus() == highspy.HighsModelStatus.kIterationLimit:
-        return _run(model, costs / units, limits, start.otherwise, tolerances)
+        return _run(scaled, limits, start.otherwise, tolerances)
     return highs

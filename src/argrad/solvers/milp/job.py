@@ -1,4 +1,4 @@
-"""The start and end of a solve: its costs, its first LP and its best solution."""
+"""The start and end of a solve: its costs, its first LP and its incumbent."""
 
 import math
 
@@ -13,8 +13,8 @@ from argrad.solvers.milp.state import FEASIBLE, LP, Job, new_lp
 from argrad.solvers.milp.tableau import locate, rebuild
 
 _INTEGER_GAP, _GAP = 1e-12, 1e-9  # relative to the costs in play
-_LEAST_GAP = 1e-11  # relative to a typical cost
-_OF_GRAIN = 1 - 2.0**-20  # a gain of less than a grain is none
+_MIN_GAP = 1e-11  # relative to a typical cost
+_OF_STEP = 1 - 2.0**-20  # a gain of less than the objective's step is none
 
 
 @step
@@ -33,7 +33,7 @@ def slack_basis(job: Job) -> bool:
 
 @step
 def unload(job: Job, x: Floats) -> None:
-    """The best solution, or NaN."""
+    """The incumbent, or NaN."""
     for j in range(job.n):
         x[j] = job.best[j] * job.model.scale[j] + 0.0 if job.has_best else np.nan
 
@@ -42,7 +42,7 @@ def unload(job: Job, x: Floats) -> None:
 def load_costs(lp: LP, costs: Floats) -> int:
     """Scale the costs into the job, and hold at 0 what they forbid. OPTIMAL if all is well."""
     job, model = lp.job, lp.job.model
-    count, inverses, largest, whole = 0.0, 0.0, 0.0, True
+    count, inverses, largest, is_integral = 0.0, 0.0, 0.0, True
     for j in range(job.n):
         cost = costs[j]
         if cost == np.inf:
@@ -52,14 +52,14 @@ def load_costs(lp: LP, costs: Floats) -> int:
         job.costs[j] = cost = cost * model.scale[j] * (lp.lower[j] < lp.upper[j])
         if cost != 0:
             count, inverses, largest = count + 1, inverses + 1 / abs(cost), max(largest, abs(cost))
-            whole &= (model.integer[j] != 0) & (cost == np.floor(cost))
+            is_integral &= (model.integer[j] != 0) & (cost == np.floor(cost))
     # A harmonic mean takes no notice of a few huge costs.
     factor = math.ldexp(1.0, math.frexp(inverses / count)[1]) if count else 1.0
     if not (inverses < np.inf and largest * factor < 1e100):
         return FAILED
     for j in range(job.n):
         job.costs[j] *= factor
-    job.grain, job.is_exact = factor * whole, whole and 0 < largest < 2**53
+    job.objective_step, job.is_exact = factor * is_integral, is_integral and 0 < largest < 2**53
     return OPTIMAL
 
 
@@ -70,24 +70,26 @@ def _tolerance_at(job: Job, x: Reals) -> float:
     for j in range(job.n):
         total += abs(costs[j] * x[j]) * (x[j] != job.bounds[j + job.n * (costs[j] < 0)])
         gap = _GAP if costs[j] != 0 and not job.model.integer[j] else gap
-    return gap * total + _LEAST_GAP * (10 * magnitude(job, x) or 1.0)
+    return gap * total + _MIN_GAP * (10 * magnitude(job, x) or 1.0)
 
 
 @step
-def keep(job: Job, x: Reals) -> None:
-    """Make a feasible point the best so far."""
+def set_incumbent(job: Job, x: Reals) -> None:
+    """To a feasible point."""
     gain = cost_beyond(job, job.best, x) if job.has_best else np.inf
     copy(job.best, x, job.n)
     objective = 0.0
     for j in range(job.n):
         objective += job.costs[j] * x[j]
-    job.least_gain = max(job.grain * _OF_GRAIN, 0.0 if job.is_exact else _tolerance_at(job, x))
-    job.has_best, job.ambition = True, max(job.ambition - gain, 0.0)
-    job.cutoff = objective - job.least_gain - job.ambition
+    job.min_gain = max(
+        job.objective_step * _OF_STEP, 0.0 if job.is_exact else _tolerance_at(job, x)
+    )
+    job.has_best, job.aspiration = True, max(job.aspiration - gain, 0.0)
+    job.cutoff = objective - job.min_gain - job.aspiration
 
 
 @step
-def offer(job: Job, x: Reals) -> None:
-    """Keep a feasible point if it is surely better than the best."""
+def try_incumbent(job: Job, x: Reals) -> None:
+    """Keep a feasible point if it is surely better than the incumbent."""
     if not job.has_best or cost_beyond(job, x, job.best) < 0:
-        keep(job, x)
+        set_incumbent(job, x)

@@ -5,12 +5,12 @@ import numpy as np
 from argrad._runtime.answers import STALLED, Floats, Integers
 from argrad._runtime.jit import step
 from argrad._runtime.memory import clear, copy
-from argrad.solvers.milp.job import load_costs, offer, slack_basis, unload
-from argrad.solvers.milp.node import DOUBT
+from argrad.solvers.milp.job import load_costs, slack_basis, try_incumbent, unload
+from argrad.solvers.milp.node import UNRESOLVED
 from argrad.solvers.milp.search import cut_root, search
 from argrad.solvers.milp.simplex import INFEASIBLE, OPTIMAL, leaving_row, make_dual_feasible
 from argrad.solvers.milp.state import LP, TOO_SLOW, Job, Model, clone, new_job
-from argrad.solvers.milp.tableau import drop_loose_rows, reload
+from argrad.solvers.milp.tableau import drop_slack_rows, reload
 
 
 @step
@@ -25,7 +25,7 @@ def _nearest_start(model: Model, costs: Floats) -> int:
 
 
 @step
-def _offer_incumbent(lp: LP) -> None:
+def _try_stored_solutions(lp: LP) -> None:
     job, model, best, least = lp.job, lp.job.model, -1, np.inf
     for known in range(model.incumbent_count):
         x, objective = model.incumbents + known * job.n, 0.0
@@ -38,7 +38,7 @@ def _offer_incumbent(lp: LP) -> None:
             if allowed:
                 best, least = known, objective
     if best >= 0:
-        offer(job, model.incumbents + best * job.n)
+        try_incumbent(job, model.incumbents + best * job.n)
 
 
 @step
@@ -68,10 +68,10 @@ def _solve(job: Job, costs: Floats) -> int:
         lp.shifted = True
     make_dual_feasible(lp)
     if model.root_only:
-        solved = cut_root(lp) != DOUBT and leaving_row(lp) < 0
-        drop_loose_rows(lp)
+        solved = cut_root(lp) != UNRESOLVED and leaving_row(lp) < 0
+        drop_slack_rows(lp)
         return OPTIMAL if solved else STALLED
-    _offer_incumbent(lp)
+    _try_stored_solutions(lp)
     return search(lp)
 
 

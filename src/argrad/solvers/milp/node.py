@@ -1,16 +1,16 @@
-"""What becomes of one node. Only a proof closes it.
+"""Processing one node. Only a proof prunes it.
 
 If a proof fails, the tableau is rebuilt, and then solved to another tolerance. If the proof still
-fails, the node is in doubt.
+fails, the node is unresolved.
 """
 
 import numpy as np
 
 from argrad._runtime.jit import is_past, step
 from argrad._runtime.memory import clear
-from argrad.solvers.milp.branching import learn
-from argrad.solvers.milp.job import offer
-from argrad.solvers.milp.proofs import cost_beyond, duality_gap, meets_rows, proves_infeasible
+from argrad.solvers.milp.branching import update_pseudocost
+from argrad.solvers.milp.job import try_incumbent
+from argrad.solvers.milp.proofs import cost_beyond, duality_gap, is_feasible, proves_infeasible
 from argrad.solvers.milp.simplex import (
     CUT_OFF,
     INFEASIBLE,
@@ -22,14 +22,14 @@ from argrad.solvers.milp.simplex import (
 from argrad.solvers.milp.state import ABSENT, EPSILON, FEASIBLE, LP, STRICT, Job, tolerance
 from argrad.solvers.milp.tableau import (
     drop_fixed_columns,
-    drop_loose_rows,
+    drop_slack_rows,
     locate,
     rebuild,
     reload,
     set_bounds,
 )
 
-CLOSED, OPEN, DOUBT, _NARROW, _AGAIN = range(5)
+PRUNED, OPEN, UNRESOLVED, _NEEDS_COLUMNS, _RETRY = range(5)
 
 
 @step
@@ -37,12 +37,12 @@ def _room(job: Job, gap: float) -> float:
     """By how much the located LP may hold a gain that counts."""
     if not job.has_best:
         return np.inf
-    return (gap + cost_beyond(job, job.best, job.x)) - (job.least_gain + job.ambition)
+    return (gap + cost_beyond(job, job.best, job.x)) - (job.min_gain + job.aspiration)
 
 
 @step
-def _offer_rounded(lp: LP) -> None:
-    """The located x, which is nearly whole, if it is feasible once it is quite so."""
+def _try_rounded(lp: LP) -> None:
+    """The located x, which is nearly integral, if it is feasible once rounded."""
     job, x = lp.job, lp.job.vector
     for j in range(job.n):
         value = np.rint(job.x[j]) if job.model.integer[j] else job.x[j]
@@ -51,8 +51,8 @@ def _offer_rounded(lp: LP) -> None:
         x[j] = lp.upper[j] if value > lp.upper[j] - near else value
         if abs(value) >= 2**53 and job.model.integer[j]:
             return
-    if meets_rows(job, x):
-        offer(job, x)
+    if is_feasible(job, x):
+        try_incumbent(job, x)
 
 
 @step
@@ -80,64 +80,64 @@ def _mark_columns(lp: LP, below: float) -> int:
 
 
 @step
-def _judge(lp: LP, status: int) -> int:
-    """What the proofs make of a solve. If _NARROW, the job's `marks` are columns that it needs."""
+def _certify(lp: LP, status: int) -> int:
+    """What the proofs make of a solve. If _NEEDS_COLUMNS, the job's `marks` name them."""
     job = lp.job
     if status != OPTIMAL:
         locate(lp)
     if status == INFEASIBLE:
         r = leaving_row(lp)
         if proves_infeasible(lp, r):
-            return CLOSED
-        nearest = min(max(lp.value[r], lp.least[r]), lp.most[r])
+            return PRUNED
+        nearest = min(max(lp.value[r], lp.row_low[r]), lp.row_high[r])
         if abs(lp.value[r] - nearest) < tolerance(FEASIBLE, nearest):
             lp.value[r] = nearest  # under the strict tolerance, noise can look like infeasibility
-            return _AGAIN
-        return _NARROW if lp.depth == 0 and _mark_columns(lp, -1e-9) else DOUBT
+            return _RETRY
+        return _NEEDS_COLUMNS if lp.depth == 0 and _mark_columns(lp, -1e-9) else UNRESOLVED
     if status != OPTIMAL and status != CUT_OFF:
-        return DOUBT
+        return UNRESOLVED
     gap = duality_gap(lp)
     room = _room(job, gap)
     if room <= 0:
-        return CLOSED
+        return PRUNED
     if lp.depth == 0 and _mark_columns(lp, -1e-11):
-        return _NARROW
+        return _NEEDS_COLUMNS
     if status == CUT_OFF:
-        return DOUBT
+        return UNRESOLVED
     _list_fractional(lp)
     if not job.choices:
-        _offer_rounded(lp)
+        _try_rounded(lp)
         if _room(job, gap) <= 0:
-            return CLOSED
+            return PRUNED
     elif not job.model.root_only:  # whose cuts must hold for any costs
         _fix_by_reduced_cost(lp, room)
     if lp.depth == 0 and _mark_columns(lp, np.inf):
-        return _NARROW
-    return OPEN if job.choices else DOUBT
+        return _NEEDS_COLUMNS
+    return OPEN if job.choices else UNRESOLVED
 
 
-def examine(address: int) -> int:
-    """Solve a node's LP, and find it CLOSED, OPEN or in DOUBT."""
+def process_node(address: int) -> int:
+    """Solve a node's LP, and find it PRUNED, OPEN or UNRESOLVED."""
     lp = LP(address)
-    job, cutoff, doubts, noises = lp.job, lp.job.cutoff, 0, 0
+    job, cutoff, failures, retries = lp.job, lp.job.cutoff, 0, 0
     while True:
         status = solve(lp, cutoff)
-        learn(lp, status)
-        verdict = _judge(lp, status)
-        if verdict == _AGAIN and noises < lp.rows:
-            noises += 1
+        update_pseudocost(lp, status)
+        outcome = _certify(lp, status)
+        if outcome == _RETRY and retries < lp.rows:
+            retries += 1
             continue
-        if verdict in (DOUBT, _AGAIN):
-            doubts, cutoff = doubts + 1, np.inf
-            if doubts > 2 or job.work > job.work_limit or is_past(job.deadline_at):
-                return DOUBT
-            if doubts == 2:
+        if outcome in (UNRESOLVED, _RETRY):
+            failures, cutoff = failures + 1, np.inf
+            if failures > 2 or job.work > job.work_limit or is_past(job.deadline_at):
+                return UNRESOLVED
+            if failures == 2:
                 lp.feasible = STRICT if lp.feasible == FEASIBLE else FEASIBLE
             clear(job.marks, job.n)
-        elif verdict != _NARROW:
-            return verdict
+        elif outcome != _NEEDS_COLUMNS:
+            return outcome
         if not rebuild(lp):
-            return DOUBT
+            return UNRESOLVED
         reload(lp)
         make_dual_feasible(lp)
 
@@ -147,7 +147,7 @@ def _list_fractional(lp: LP) -> None:
     job = lp.job
     job.choices = 0
     for r in range(lp.rows):
-        j, value = lp.basic[r], min(max(lp.value[r], lp.least[r]), lp.most[r])
+        j, value = lp.basic[r], min(max(lp.value[r], lp.row_low[r]), lp.row_high[r])
         if (
             j < job.n
             and job.model.integer[j]
@@ -158,9 +158,9 @@ def _list_fractional(lp: LP) -> None:
 
 
 @step
-def slim(lp: LP) -> None:
+def compact(lp: LP) -> None:
     """Drop what an OPEN node no longer needs."""
-    drop_loose_rows(lp)
+    drop_slack_rows(lp)
     drop_fixed_columns(lp)
     locate(lp)
     _list_fractional(lp)

@@ -6,6 +6,7 @@ work and never by the clock. So a row's answer depends on the model and that row
 
 import itertools
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,24 +20,24 @@ from argrad._runtime.memory import Packed, read_array
 from argrad.solvers.milp import flow_paths, presolve
 from argrad.solvers.milp.branching import pseudocosts
 from argrad.solvers.milp.kernel import branch_and_cut
-from argrad.solvers.milp.node import examine
+from argrad.solvers.milp.node import process_node
 from argrad.solvers.milp.program import SAMPLE_SEED, Program
 from argrad.solvers.milp.scaling import by_row, rows_of_entries
 from argrad.solvers.milp.state import LP, TOO_SLOW, Job, Model, Rows, words_needed
 
-_LARGEST_TABLEAU = 2_000_000
-_LARGEST_STACK = 40_000_000  # words, of which a search touches what it needs
+_MAX_TABLEAU = 2_000_000
+_MAX_STACK = 40_000_000  # words, of which a search touches what it needs
 _CUT_ROUNDS = 30
 _SAMPLES = 8  # for each direction
-_MOST_POOL = 2000  # entries of cuts, which each solve looks through
+_MAX_CUT_POOL = 2000  # entries of cuts, which each solve looks through
 _KEPT_BY_MALLOC = 3_500_000  # words; more would be paged in anew for each call from XLA
 
 
-def _most_rows(rows: int, program: Program) -> int:
-    """Room for the rows that bind, for some that are broken, and for cuts."""
+def _max_rows(rows: int, program: Program) -> int:
+    """Room for the rows that bind, for some that are violated, and for cuts."""
     n = len(program.lower)
     for_cuts = min(n // 2, 2 * rows) + 60 if program.integer.any() else 0
-    return min(min(rows * 8 // 7 + 2, 2 * n + 20) + for_cuts, _LARGEST_TABLEAU // n)
+    return min(min(rows * 8 // 7 + 2, 2 * n + 20) + for_cuts, _MAX_TABLEAU // n)
 
 
 def is_small(program: Program) -> bool:
@@ -44,7 +45,7 @@ def is_small(program: Program) -> bool:
     rows, n = program.matrix.shape
     equations = np.count_nonzero(program.row_lower == program.row_upper)
     likely_rows = max(2 * equations, min(rows, n) // 2, 50)
-    return bool(likely_rows * n <= _LARGEST_TABLEAU and rows <= 20_000)
+    return bool(likely_rows * n <= _MAX_TABLEAU and rows <= 20_000)
 
 
 class _Start(NamedTuple):
@@ -53,13 +54,13 @@ class _Start(NamedTuple):
     direction: Floats
     lp: int = 0
     primal_first: bool = False
-    memory: Any = None
+    memory: Floats | None = None
 
 
 class _Trial(NamedTuple):
     status: int
     x: Floats
-    job: Any
+    job: SimpleNamespace
     memory: Floats
 
 
@@ -74,7 +75,7 @@ class Preparation:
         work: Floats,
         rule: Callable[[int], int] | None = None,
     ) -> None:
-        """`directions` are costs to prepare for. `work` is a solve's sure and earned allowance."""
+        """`directions` are costs to prepare for. `work` is a solve's sure and earned budget."""
         reduced = program if varying else presolve.presolve(program)
         self.scale = reduced.units
         entries = abs(reduced.matrix.data) * self.scale[reduced.matrix.indices]
@@ -88,14 +89,14 @@ class Preparation:
         sides = np.hstack([(p.row_lower, p.row_upper) for p in (program, reduced)])
         self._sides = sides * self._row_scale
         is_mixed = bool(program.integer.any())
-        most_cuts = 1000 * is_mixed
+        max_cuts = 1000 * is_mixed
         self._sizes = {
             "n": n,
-            "most_rows": _most_rows(m, program),
-            "most_cuts": most_cuts,
-            "most_entries": min(most_cuts * n, 100_000 + 2 * n),
+            "max_rows": _max_rows(m, program),
+            "max_cuts": max_cuts,
+            "max_entries": min(max_cuts * n, 100_000 + 2 * n),
         }
-        self._fields = {
+        self._fields: dict[str, Any] = {
             "integer": program.integer,
             "scale": self.scale,
             "units": np.minimum(program.units, 1.0),
@@ -104,8 +105,8 @@ class Preparation:
             "checked": checked,
             "first": checked,
             "required": checked + m,
-            "least_work": work[0],
-            "examine": c_address(examine, types.int64),
+            "base_work": work[0],
+            "process_node": c_address(process_node, types.int64),
             "rule": c_address(rule or pseudocosts, types.int64),
             "cut_rounds": _CUT_ROUNDS,
         }
@@ -115,7 +116,7 @@ class Preparation:
         job_words, lp_words = words_needed(**self._sizes)
         self._root_words = job_words + lp_words
         cheap = min(200 * lp_words, _KEPT_BY_MALLOC - self._root_words)
-        stack = max(cheap, min(60 * lp_words, _LARGEST_STACK))
+        stack = max(cheap, min(60 * lp_words, _MAX_STACK))
         self._words = self._root_words + is_mixed * stack
 
         self._rng, self._work_left = np.random.default_rng(SAMPLE_SEED), 3 * work[0]
@@ -144,7 +145,7 @@ class Preparation:
     def _data(self) -> Floats:
         return np.concatenate([self._bounds.ravel(), self._sides.ravel()])
 
-    def _model(self, starts: list[_Start] | None = None, **changes: Any) -> Packed:
+    def _model(self, starts: list[_Start] | None = None, **changes: object) -> Packed:
         starts, matrix = starts or self._starts, self._matrix
         return Model.pack(
             **self._sizes,
@@ -171,29 +172,29 @@ class Preparation:
         self._work_left -= job.work
         return _Trial(status, x, job, memory)
 
-    def _near(self, direction: Floats, count: int, spread: float = 0.9) -> Floats:
-        return direction * self._rng.uniform(1 - spread, 1 + spread, (count, len(direction)))
+    def _near(self, direction: Floats, count: int, noise: float = 0.9) -> Floats:
+        return direction * self._rng.uniform(1 - noise, 1 + noise, (count, len(direction)))
 
     def _best_start(self, direction: Floats) -> _Start:
         """Of the slack basis and an optimal one, by either method, whichever takes least work."""
-        unit, limit = direction / (np.linalg.norm(direction) or 1.0), self._fields["least_work"]
+        unit, limit = direction / (np.linalg.norm(direction) or 1.0), self._fields["base_work"]
 
         def relax(start: _Start, costs: Floats, work: float) -> _Trial:
-            plain = self._model([start], root_only=True, cut_rounds=0, separator=0, least_work=work)
+            plain = self._model([start], root_only=True, cut_rounds=0, separator=0, base_work=work)
             return self._try(plain, costs, self._root_words)
 
         options = [_Start(unit)]
-        centre = relax(options[0], self._near(direction, 1, spread=0.1)[0], limit)
+        centre = relax(options[0], self._near(direction, 1, noise=0.1)[0], limit)
         if centre.status == Status.OPTIMAL:
             options += [_Start(unit, centre.job.stack, way, centre.memory) for way in (False, True)]
         samples = self._near(
             direction, int(np.clip(limit / (20 * centre.job.work + 1), 1, _SAMPLES))
         )
-        best, least = _Start(unit, TOO_SLOW), len(samples) * limit / 2
+        best, lowest = _Start(unit, TOO_SLOW), len(samples) * limit / 2
         for start in options:
-            work = sum(relax(start, costs, min(least, limit)).job.work for costs in samples)
-            if work < least:
-                best, least = start, work
+            work = sum(relax(start, costs, min(lowest, limit)).job.work for costs in samples)
+            if work < lowest:
+                best, lowest = start, work
         return best
 
     def _samples(self, directions: list[Floats]) -> Iterator[Floats]:
@@ -204,9 +205,9 @@ class Preparation:
     def _learn(self, directions: list[Floats]) -> None:
         required = self._matrix.nnz
         for costs in self._samples(directions):
-            if self._matrix.nnz - required < _MOST_POOL:
+            if self._matrix.nnz - required < _MAX_CUT_POOL:
                 self._keep_cuts(self._try(self._model(root_only=True), costs, self._root_words))
-        model = self._model(least_work=self._fields["least_work"] / 4)
+        model = self._model(base_work=self._fields["base_work"] / 4)
         trials = (self._try(model, costs, self._words) for costs in self._samples(directions))
         found = [trial.x / self.scale for trial in trials if trial.job.has_best]
         if found:
@@ -221,10 +222,8 @@ class Preparation:
         binding = read_array(lp.nonbasic, lp.cols, int) - sum(self._matrix.shape)
         binding = np.sort(binding[binding >= 0])
         start = read_array(cuts.start, cuts.count + 1, int)
-        entry, index = (
-            read_array(cuts.entry, start[-1], float),
-            read_array(cuts.index, start[-1], int),
-        )
+        entry = read_array(cuts.entry, start[-1], float)
+        index = read_array(cuts.index, start[-1], int)
         matrix = sparse.csr_array((entry, index, start), (cuts.count, len(self.scale)))[binding]
         sides = np.array([read_array(side, cuts.count, float) for side in (cuts.lower, cuts.upper)])
         self._matrix = sparse.vstack([self._matrix, matrix], format="csr")

@@ -1,84 +1,85 @@
 """The feasible set of a mixed-integer linear program, and what counts as lying in it.
 
 An integer row, which has only integer variables and exact entries, holds exactly. Any other row may
-be off by what its data lost to rounding, and by a tolerance on its continuous variables. An integer
-variable adds no tolerance, so a big M excuses nothing.
+be violated by what its data lost to rounding, and by a tolerance on its continuous variables. An
+integer variable adds no tolerance, so a big M excuses nothing.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from argrad._runtime.answers import Floats
-from argrad.solvers.milp import scaling
+from argrad.solvers.milp import NO_LIMIT, scaling
 
 TOLERANCE = 1e-9
 SAMPLE_SEED = 0x5EED_C057  # for sample costs: a model made with seed 0 would share their numbers
 _ROUNDING = 2.0**-50
+Numbers = TypeVar("Numbers", float, Floats)  # compiled code passes scalars
 
 
 def limits(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-    """With infinity for a number so large that solvers and file formats take it for no limit."""
-    return np.where(lower <= -1e20, -np.inf, lower), np.where(upper >= 1e20, np.inf, upper)
+    """With infinity in place of NO_LIMIT."""
+    return np.where(lower <= -NO_LIMIT, -np.inf, lower), np.where(upper >= NO_LIMIT, np.inf, upper)
 
 
-def leeway(size: Any, integer: Any, unit: Any) -> Any:
-    """How far a variable of this size may be off. For arrays, and compiled for numbers."""
+def variable_tolerance(size: Numbers, integer: Any, unit: Numbers) -> Numbers:
+    """The feasibility tolerance of a variable of this size."""
     continuous = TOLERANCE * (np.minimum(size + unit, 1e3) + size / 100)
-    return integer * _ROUNDING * size + (1 - integer) * continuous
+    return integer * _ROUNDING * size + (1 - integer) * continuous  # type: ignore[no-any-return]
 
 
-def allowance(terms: Any, floor: Any, exact_below: Any) -> Any:
-    """How far a row may be off, if `terms` is |row| @ leeway. For arrays, and compiled.
+def row_tolerance(terms: Numbers, floor: Numbers, exact_below: Numbers) -> Numbers:
+    """The feasibility tolerance of a row, if `terms` is |row| @ the variables' tolerances.
 
     An integer row whose sum may have been rounded must hold with room to spare.
     """
     is_rounded = (exact_below > 0) * (terms >= exact_below * _ROUNDING)
-    return (exact_below == 0) * (terms + floor) - is_rounded * 1024 * terms
+    return (exact_below == 0) * (terms + floor) - is_rounded * 1024 * terms  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
-    """row_lower <= matrix @ x <= row_upper, lower <= x <= upper, x[integer] whole."""
+class Constraints:
+    """row_lower <= matrix @ x <= row_upper, lower <= x <= upper, x[integer] integral."""
 
-    matrix: Any
+    matrix: sparse.csr_array
     row_lower: Floats
     row_upper: Floats
     lower: Floats
     upper: Floats
     integer: NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Program(Constraints):
+    """With scaled rows, and what the tolerances need."""
+
     row_factor: Floats  # by which `scaled` has multiplied the rows
     spacing: Floats  # these two are the rows' `scaling.lattice`
     exact_below: Floats
-    floor: Floats  # the allowance of a row of integer variables whose entries are decimals
+    floor: Floats  # the tolerance of a row of integer variables whose entries are decimals
     units: Floats  # the `scaling.column_units`
 
     @classmethod
-    def scaled(
-        cls,
-        matrix: Any,
-        row_lower: Floats,
-        row_upper: Floats,
-        lower: Floats,
-        upper: Floats,
-        integer: Any,
-    ) -> "Program":
+    def scaled(cls, given: Constraints) -> "Program":
         """From the user's numbers."""
-        matrix = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+        matrix, integer = sparse.csr_array(given.matrix, dtype=np.float64, copy=True), given.integer
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
-        sides, bounds = np.array(limits(row_lower, row_upper)), np.array(limits(lower, upper))
+        sides = np.array(limits(given.row_lower, given.row_upper))
+        bounds = np.array(limits(given.lower, given.upper))
         units = scaling.column_units(matrix, sides, bounds, integer)
         factor = scaling.row_factors(matrix.data, matrix)
         spacing, exact_below = (x * factor for x in scaling.lattice(matrix, integer))
         matrix.data *= np.repeat(factor, np.diff(matrix.indptr))
         smallest = scaling.by_row(np.minimum, abs(matrix.data) * integer[matrix.indices], matrix, 0)
         floor = TOLERANCE * np.minimum(smallest, factor)
-        given = cls(matrix, *sides, *bounds, integer, factor, spacing, exact_below, floor, units)  # type: ignore[call-arg]
-        return given.within(*sides, *bounds)
+        program = cls(matrix, *sides, *bounds, integer, factor, spacing, exact_below, floor, units)  # type: ignore[call-arg]
+        return program.within(*sides, *bounds)
 
     def within(
         self, row_lower: Floats, row_upper: Floats, lower: Floats, upper: Floats
@@ -122,26 +123,39 @@ class Program:
         lower, upper = (np.where(self.integer, x, bound) for bound in (self.lower, self.upper))
         return replace(self, lower=lower, upper=upper, integer=np.zeros_like(self.integer))
 
+    @cached_property
+    def coefficient_range(self) -> float:
+        """The widest ratio of the numbers in a row. Its side counts for less, as it is a sum."""
+        matrix = self.matrix
+        entries = abs(matrix.data) * self.units[matrix.indices]
+        smallest, largest = (
+            scaling.by_row(f, entries, matrix, 1) for f in (np.minimum, np.maximum)
+        )
+        sides = np.nan_to_num(np.abs([self.row_lower, self.row_upper]), posinf=0.0).max(axis=0)
+        return float((np.maximum(largest, sides / 100) / smallest).max(initial=1.0))
+
     def is_crossed(self) -> bool:
         return bool((self.lower > self.upper).any() or (self.row_lower > self.row_upper).any())
 
-    def allowances(self, x: Floats) -> Floats:
-        """How far each row may be off at a point."""
+    def row_tolerances(self, x: Floats) -> Floats:
+        """Of each row, at a point."""
         magnitude = min((abs(x) / self.units)[~self.integer].max(initial=0.0), 1.0)
-        each = leeway(abs(x), self.integer, magnitude * np.minimum(self.units, 1.0))
-        return np.asarray(allowance(abs(self.matrix) @ each, self.floor, self.exact_below))
+        each = variable_tolerance(abs(x), self.integer, magnitude * np.minimum(self.units, 1.0))
+        return np.asarray(row_tolerance(abs(self.matrix) @ each, self.floor, self.exact_below))
 
     def contains(self, x: Floats) -> bool:
         """Whether an answer is feasible."""
         activity = self.matrix @ x
         excess = np.maximum(self.row_lower - activity, activity - self.row_upper)
         in_bounds = (self.lower <= x) & (x <= self.upper) & (~self.integer | (x == np.floor(x)))
-        return bool(in_bounds.all() and (excess <= self.allowances(x)).all())
+        return bool(in_bounds.all() and (excess <= self.row_tolerances(x)).all())
 
 
-def _uncrossed(lower: Floats, upper: Floats, is_whole: Any) -> tuple[Floats, Floats]:
+def _uncrossed(
+    lower: Floats, upper: Floats, is_integral: NDArray[np.bool_]
+) -> tuple[Floats, Floats]:
     """Bounds that cross by rounding alone, as 0.1 + 0.2 and 0.3 do, meet."""
     if (lower > upper).any():
-        near = ~is_whole & (lower <= upper + 1e-13 * abs(upper) + 1e-15)
+        near = ~is_integral & (lower <= upper + 1e-13 * abs(upper) + 1e-15)
         lower = np.where(near, np.minimum(lower, upper), lower)
     return lower, upper

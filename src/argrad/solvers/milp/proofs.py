@@ -9,15 +9,15 @@ import numpy as np
 
 from argrad._runtime.jit import step
 from argrad._runtime.memory import Reals, clear, copy
-from argrad.solvers.milp import program
+from argrad.solvers.milp.program import row_tolerance, variable_tolerance
 from argrad.solvers.milp.state import EPSILON, LP, Job, Rows, find_row
 
 NEGLIGIBLE = 1e-11  # what is left of a sum, beside the size of its terms, that may be only rounding
 _NOISE = 1e-13  # a multiplier this small, beside the largest, is left out
-_GIVE = 1e-11  # a row of decimals may be broken by this much, and prove nothing
+_ROW_SLACK = 1e-11  # a row of decimals may be violated by this much, and prove nothing
 _FAR_INTEGER, _FAR = 2.0**32, 2.0**10
 
-_leeway, _allowance = step(program.leeway), step(program.allowance)
+_variable_tolerance, _row_tolerance = step(variable_tolerance), step(row_tolerance)
 
 
 @step
@@ -51,7 +51,7 @@ def horizon(lp: LP, j: int) -> float:
 
 
 @step
-def _shortfall(lp: LP, row: Reals, sign: float, give: float, is_strict: bool) -> float:
+def _shortfall(lp: LP, row: Reals, sign: float, slack: float, is_strict: bool) -> float:
     """How far below its value at the located x can g'x go? g is in the job's `reduced`.
 
     `sign * row` is what the tableau makes of g. Leaves g - A'y in `reduced`.
@@ -71,7 +71,7 @@ def _shortfall(lp: LP, row: Reals, sign: float, give: float, is_strict: bool) ->
         if abs(y) > min(_NOISE * largest, 1e-9) and abs(bound) < np.inf:
             rows, i = find_row(job, lp.nonbasic[k])
             value, error = subtract_row(job, reduced, y, rows, i)
-            error += give * (1 + abs(bound)) * (rows.spacing[i] == 0)
+            error += slack * (1 + abs(bound)) * (rows.spacing[i] == 0)
             total += max(y * (value - bound), 0.0) + abs(y) * error
     drift = 0.0 if is_strict else min(10 * _NOISE * largest, 1e-9)  # of a tableau's multipliers
     for j in range(job.n):
@@ -98,7 +98,7 @@ def duality_gap(lp: LP) -> float:
 def proves_infeasible(lp: LP, r: int) -> bool:
     """Whether row r of the located LP cannot come within its bounds (Farkas)."""
     job, variable = lp.job, lp.basic[r]
-    sign, bound = (1.0, lp.most[r]) if lp.value[r] > lp.most[r] else (-1.0, lp.least[r])
+    sign, bound = (1.0, lp.row_high[r]) if lp.value[r] > lp.row_high[r] else (-1.0, lp.row_low[r])
     clear(job.reduced, job.n)
     clear(job.errors, job.n)
     if variable < job.n:
@@ -108,8 +108,8 @@ def proves_infeasible(lp: LP, r: int) -> bool:
         rows, i = find_row(job, variable)
         value, error = subtract_row(job, job.reduced, -sign, rows, i)
         is_decimal = rows.spacing[i] == 0
-    error += _GIVE * (1 + abs(bound)) * is_decimal
-    shortfall = _shortfall(lp, lp.T + r * lp.stride, sign, np.float64(_GIVE), r >= 0)
+    error += _ROW_SLACK * (1 + abs(bound)) * is_decimal
+    shortfall = _shortfall(lp, lp.T + r * lp.stride, sign, np.float64(_ROW_SLACK), r >= 0)
     return sign * (value - bound) > (error + shortfall) * (1 + 1e-9)
 
 
@@ -134,19 +134,20 @@ def magnitude(job: Job, x: Reals) -> float:
 
 
 @step
-def meets_rows(job: Job, x: Reals) -> bool:
+def is_feasible(job: Job, x: Reals) -> bool:
     """As in `Program.contains`, for scaled variables."""
-    rows, model, leeway, share = job.rows, job.model, job.ratios, magnitude(job, x)
+    rows, model, tolerances, share = job.rows, job.model, job.ratios, magnitude(job, x)
     for j in range(job.n):
         scale = model.scale[j]
-        leeway[j] = _leeway(abs(x[j]) * scale, model.integer[j], share * model.units[j]) / scale
+        size, unit = abs(x[j]) * scale, share * model.units[j]
+        tolerances[j] = _variable_tolerance(size, model.integer[j], unit) / scale
     for i in range(model.checked):
         value = terms = 0.0
         for e in range(rows.start[i], rows.start[i + 1]):
             j, a = rows.index[e], rows.entry[e]
-            value, terms = value + a * x[j], terms + abs(a) * leeway[j]
+            value, terms = value + a * x[j], terms + abs(a) * tolerances[j]
         excess = max(rows.lower[i] - value, value - rows.upper[i])
-        if not excess <= _allowance(terms, model.floor[i], model.exact_below[i]):
+        if not excess <= _row_tolerance(terms, model.floor[i], model.exact_below[i]):
             return False
     job.work += rows.start[model.checked]
     return True

@@ -1,4 +1,4 @@
-"""Branch and bound over a dual simplex in rational arithmetic: slow, and never in doubt.
+"""Branch and bound over a dual simplex in rational arithmetic: slow, and exact.
 
 Variables 0 to n - 1 are the model's, and n + i is the activity of row i. A missing bound is a huge
 one, so any basis is dual feasible once each nonbasic variable is at the right bound.
@@ -55,7 +55,7 @@ class _Tableau:
     def solve(self, lower: list[Fraction], upper: list[Fraction]) -> bool:
         """From the last basis, within these bounds. False if they leave no solution."""
         self._lower, self._upper = lower + self._sides[0], upper + self._sides[1]
-        self._broken = {b for b in self._rows if self._nearest(b) != self.x[b]}
+        self._violated = {b for b in self._rows if self._nearest(b) != self.x[b]}
         self.widened: dict[int, Fraction] = {}
         while True:
             self._spend(len(self.x))
@@ -104,17 +104,17 @@ class _Tableau:
             self._spend(2 * len(touched) + len(self._rows) // 50)
             for b in touched:
                 self.x[b] += change * self._rows[b][k]
-                self._broken.add(b)
+                self._violated.add(b)
 
     def _restore_feasibility(self) -> bool:
         """Short rows leave first, and after many pivots Bland's rule ends any cycle."""
         for count in itertools.count():
-            self._spend(len(self._broken))
-            self._broken = {b for b in self._broken if self._nearest(b) != self.x[b]}
-            if not self._broken:
+            self._spend(len(self._violated))
+            self._violated = {b for b in self._violated if self._nearest(b) != self.x[b]}
+            if not self._violated:
                 break
             is_early = count < len(self.x)
-            b = min(self._broken, key=lambda b: (is_early * len(self._rows[b]), b))
+            b = min(self._violated, key=lambda b: (is_early * len(self._rows[b]), b))
             row, change = self._rows[b], self._nearest(b) - self.x[b]
             self._spend(len(row))
             ratios = [
@@ -139,16 +139,16 @@ class _Tableau:
                 self._spend(len(new) * (1 + digits // 200))
                 _add_multiple(row, row.pop(entering), new)
         self._rows[entering] = new
-        self._broken.add(entering)
+        self._violated.add(entering)
 
     def _widen(self, b: int, shortfall: Fraction) -> bool:
-        """If rounding of the data explains why b cannot be mended, let the rows give way."""
+        """If rounding of the data explains why b is infeasible, relax the rows."""
         weights = {k: abs(entry) for k, entry in self._rows[b].items()} | {b: Fraction(1)}
         rows = [k for k in weights if k >= self._n and not self._program.spacing[k - self._n]]
         if not rows:
             return False
         self._spend(30 + len(rows))
-        allowed = self._program.allowances(np.array(self.x[: self._n], float)) / 2
+        allowed = self._program.row_tolerances(np.array(self.x[: self._n], float)) / 2
         spare = {k: Fraction(allowed[k - self._n]) - self.widened.get(k, 0) for k in rows}
         total = sum(weights[k] * left for k, left in spare.items() if left > 0)
         if total < 2 * shortfall:
@@ -171,23 +171,23 @@ class RationalSearch:
         self._costs = {j: Fraction(cost) for j, cost in enumerate(costs.tolist()) if cost}
         self._tableau = _Tableau(program, self._costs, spend)
         self._integers = np.flatnonzero(program.integer).tolist()
-        self._grain = Fraction(0)  # the objective is a multiple of this
+        self._step = Fraction(0)  # the objective is a multiple of this
         if self._costs and program.integer[list(self._costs)].all():
             unit = max(cost.denominator for cost in self._costs.values())
-            self._grain = Fraction(math.gcd(*(int(c * unit) for c in self._costs.values())), unit)
+            self._step = Fraction(math.gcd(*(int(c * unit) for c in self._costs.values())), unit)
         self._weights = (abs(program.matrix).T @ (1 / program.row_factor)).tolist()
 
     def better(self, lower: Floats, upper: Floats, best: Floats | None) -> Floats | None:
         """The best solution within these bounds, if it is better than `best`. Best bound first."""
-        found, least = None, math.inf if best is None else self._objective(_exact(best))
+        found, cutoff = None, math.inf if best is None else self._objective(_exact(best))
         order = itertools.count()
-        waiting = [(-_HUGE, 0, _exact(lower), _exact(upper))]
-        while waiting and waiting[0][0] < least:
-            _, _, low, high = heapq.heappop(waiting)
+        open_nodes = [(-_HUGE, 0, _exact(lower), _exact(upper))]
+        while open_nodes and open_nodes[0][0] < cutoff:
+            _, _, low, high = heapq.heappop(open_nodes)
             if not self._tableau.solve(low, high):
                 continue
             x = self._tableau.x[: len(low)]
-            if (bound := self._objective(x)) >= least:
+            if (bound := self._objective(x)) >= cutoff:
                 continue
             if fractional := [j for j in self._integers if x[j].denominator > 1]:
                 j = min(fractional, key=lambda j: (min(high[j] - low[j], 10), -self._weights[j]))
@@ -195,14 +195,14 @@ class RationalSearch:
                 below[j], above[j] = Fraction(math.floor(x[j])), Fraction(math.ceil(x[j]))
                 children = [(low, below), (above, high)]
                 for child in children if 2 * (x[j] % 1) > 1 else children[::-1]:
-                    heapq.heappush(waiting, (bound, -next(order), *child))
+                    heapq.heappush(open_nodes, (bound, -next(order), *child))
             elif not self._tableau.widened or self._program.contains(np.array(x, float)):
                 if any(abs(x[j]) > 2**53 for j in self._integers):
                     raise OverflowError("an integer is too large for float64")
-                found, least = np.array(x, float), bound
+                found, cutoff = np.array(x, float), bound
         return found
 
     def _objective(self, x: list[Fraction]) -> Fraction:
         """Rounded up to what a solution can cost."""
         total = sum((cost * x[j] for j, cost in self._costs.items()), Fraction(0))
-        return math.ceil(total / self._grain) * self._grain if self._grain else total
+        return math.ceil(total / self._step) * self._step if self._step else total

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from argrad._runtime.answers import Floats
 
@@ -14,11 +15,13 @@ _PASSES = 8
 _SHORT = 2**32  # a number with no more digits than this is exact, and not a rounded decimal
 
 
-def rows_of_entries(matrix: Any) -> NDArray[np.int64]:
+def rows_of_entries(matrix: sparse.csr_array) -> NDArray[np.int64]:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
-def by_row(reduction: np.ufunc, values: Any, matrix: Any, empty: float) -> Any:
+def by_row(
+    reduction: np.ufunc, values: NDArray[Any], matrix: sparse.csr_array, empty: float
+) -> NDArray[Any]:
     """Reduce a value for each entry to one for each row."""
     filled = np.diff(matrix.indptr) > 0
     result = np.full(len(filled), empty, values.dtype)
@@ -26,13 +29,15 @@ def by_row(reduction: np.ufunc, values: Any, matrix: Any, empty: float) -> Any:
     return result
 
 
-def row_factors(entries: Floats, matrix: Any) -> Floats:
-    """The least shift of each row that puts 1 between its smallest and its largest entry."""
+def row_factors(entries: Floats, matrix: sparse.csr_array) -> Floats:
+    """The smallest shift of each row that puts 1 between its smallest and its largest entry."""
     smallest, largest = (by_row(f, abs(entries), matrix, 1) for f in (np.minimum, np.maximum))
     return np.asarray(np.ldexp(1.0, 1 - np.frexp(np.clip(1.0, smallest, largest))[1]))
 
 
-def column_units(matrix: Any, sides: Floats, bounds: Floats, integer: Any) -> Floats:
+def column_units(
+    matrix: sparse.csr_array, sides: Floats, bounds: Floats, integer: NDArray[np.bool_]
+) -> Floats:
     """A likely size for each variable, by geometric scaling; 1 for an integer variable."""
     (m, n), i, j = matrix.shape, rows_of_entries(matrix), matrix.indices
     if integer.all():
@@ -51,10 +56,10 @@ def column_units(matrix: Any, sides: Floats, bounds: Floats, integer: Any) -> Fl
     return np.exp2(np.round(np.minimum(column[:n], ceiling)))
 
 
-def lattice(matrix: Any, integer: Any) -> tuple[Floats, Floats]:
+def lattice(matrix: sparse.csr_array, integer: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     """For each row, the step between its activities, and the size below which its sums are exact.
 
-    Both are 0 unless the row has only integer variables, with whole or short entries (float32's).
+    Both are 0 unless the row has only integer variables, with integer or short entries (float32's).
     """
     fraction, exponent = np.frexp(abs(matrix.data))
     digits = np.ldexp(fraction, 53).astype(np.int64)

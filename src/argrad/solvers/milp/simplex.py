@@ -1,4 +1,4 @@
-"""The bounded-variable simplex method, over rows that join the tableau when they are broken.
+"""The bounded-variable simplex method, with lazy constraints: a row joins once violated.
 
 The dual method prices by steepest edge (Forrest and Goldfarb 1992) and flips bounds in its ratio
 test. Costs are shifted where no bound makes the basis dual feasible, and the primal method, with
@@ -15,23 +15,19 @@ from argrad._runtime.simd import BLOCK
 from argrad.solvers.milp.state import LP, STRICT, Job, activity, tolerance
 from argrad.solvers.milp.tableau import (
     add_row,
-    drop_loose_rows,
+    argmax,
+    drop_slack_rows,
     find_support,
     locate,
     move,
     pivot,
-    place_of_largest,
     price,
 )
 
-FAILED, OPTIMAL, INFEASIBLE, UNBOUNDED = (
-    Status.FAILED.value,
-    Status.OPTIMAL.value,
-    Status.INFEASIBLE.value,
-    Status.UNBOUNDED.value,
-)
+FAILED, OPTIMAL = Status.FAILED.value, Status.OPTIMAL.value
+INFEASIBLE, UNBOUNDED = Status.INFEASIBLE.value, Status.UNBOUNDED.value
 CUT_OFF = -1  # the objective has reached the cutoff
-_PIVOT = 1e-9  # the least entry to pivot on
+_PIVOT = 1e-9  # the smallest entry to pivot on
 _DUAL_FEASIBLE = 1e-12
 _DEGENERATE_RUN = 40  # pivots without progress before the costs are perturbed
 
@@ -39,12 +35,13 @@ _DEGENERATE_RUN = 40  # pivots without progress before the costs are perturbed
 @step
 def leaving_row(lp: LP) -> int:
     """The steepest of the rows that are out of bounds, or -1."""
-    value, least, most, weight, steepness = lp.value, lp.least, lp.most, lp.weight, lp.job.column
+    value, row_low, row_high = lp.value, lp.row_low, lp.row_high
+    weight, steepness = lp.weight, lp.job.column
     feasible = lp.feasible
     for r in range(lp.rows):
-        excess = max(least[r] - value[r], value[r] - most[r]) - tolerance(feasible, value[r])
+        excess = max(row_low[r] - value[r], value[r] - row_high[r]) - tolerance(feasible, value[r])
         steepness[r] = max(excess, 0.0) ** 2 / weight[r]
-    r = place_of_largest(steepness, lp.rows)
+    r = argmax(steepness, lp.rows)
     return r if r >= 0 and steepness[r] > 0 else -1
 
 
@@ -52,20 +49,15 @@ def leaving_row(lp: LP) -> int:
 def _entering_column(lp: LP, r: int, to: float, count: int) -> int:
     """The dual ratio test, which makes the bound flips that pay. -1 if row r cannot reach `to`."""
     job, row, d, at, low, high = lp.job, lp.T + r * lp.stride, lp.d, lp.at, lp.low, lp.high
-    support, entering, ratios, sizes, reach = (
-        job.support,
-        job.entering,
-        job.ratios,
-        job.sizes,
-        job.reach,
-    )
+    support, entering, ratios = job.support, job.entering, job.ratios
+    sizes, flip_gain = job.sizes, job.reach
     sign, left = 1.0 if to > lp.value[r] else -1.0, 0
     for e in range(count):
         k = support[e]
         alpha = sign * row[k]
         entering[left], sizes[left] = k, abs(alpha)
-        reach[left] = max(alpha * (high[k] - at[k]), alpha * (low[k] - at[k]))
-        left += (reach[left] > 0) & (abs(alpha) > _PIVOT)
+        flip_gain[left] = max(alpha * (high[k] - at[k]), alpha * (low[k] - at[k]))
+        left += (flip_gain[left] > 0) & (abs(alpha) > _PIVOT)
     for e in range(left):
         ratios[e] = max(d[entering[e]] / (sign * row[entering[e]]), 0.0)
     while left:
@@ -75,7 +67,7 @@ def _entering_column(lp: LP, r: int, to: float, count: int) -> int:
         limit, total, ties = least + _DUAL_FEASIBLE / max(sizes[first], 1.0), 0.0, 0
         for e in range(left):
             if ratios[e] <= limit:
-                total, ties = total + reach[e], ties + 1
+                total, ties = total + flip_gain[e], ties + 1
                 first = e if sizes[e] > sizes[first] else first
         if ties == left or total >= abs(to - lp.value[r]) - tolerance(lp.feasible, to):
             return entering[first]
@@ -84,7 +76,7 @@ def _entering_column(lp: LP, r: int, to: float, count: int) -> int:
                 k, left = entering[e], left - 1
                 move(lp, k, high[k] if sign * row[k] > 0 else low[k])
                 entering[e], ratios[e] = entering[left], ratios[left]
-                sizes[e], reach[e] = sizes[left], reach[left]
+                sizes[e], flip_gain[e] = sizes[left], flip_gain[left]
         job.work += 2 * left
     return -1
 
@@ -98,7 +90,7 @@ def _perturb(lp: LP, size: float) -> None:
 
 
 @step
-def _is_spent(job: Job) -> bool:
+def _is_over_budget(job: Job) -> bool:
     return job.work > job.work_limit or (job.pivots % 8 == 0 and is_past(job.deadline_at))
 
 
@@ -112,7 +104,7 @@ def dual(lp: LP, cutoff: float, pivots: int) -> int:
         r = leaving_row(lp)
         if r < 0:
             return OPTIMAL
-        to, count = min(max(lp.value[r], lp.least[r]), lp.most[r]), find_support(lp, r)
+        to, count = min(max(lp.value[r], lp.row_low[r]), lp.row_high[r]), find_support(lp, r)
         q = _entering_column(lp, r, to, count)
         if q < 0:
             return INFEASIBLE
@@ -123,7 +115,7 @@ def dual(lp: LP, cutoff: float, pivots: int) -> int:
         run = run + 1 if gain < _DUAL_FEASIBLE else 0
         if run == _DEGENERATE_RUN:
             _perturb(lp, 1e-6)
-        if _is_spent(lp.job):
+        if _is_over_budget(lp.job):
             break
     return STALLED
 
@@ -152,19 +144,21 @@ def make_dual_feasible(lp: LP) -> None:
 @step
 def _blocking_row(lp: LP, q: int, way: float) -> tuple[int, float]:
     """The primal ratio test: the row and the bound that it meets, or -1 if q meets its own."""
-    column, stride, value, least, most = lp.T + q, lp.stride, lp.value, lp.least, lp.most
+    column, stride, value = lp.T + q, lp.stride, lp.value
+    row_low, row_high = lp.row_low, lp.row_high
     rows, alphas, count = lp.job.touched, lp.job.column, 0
     for r in range(lp.rows):
         rows[count], alphas[count] = r, way * column[r * stride]
         count += abs(alphas[count]) > _PIVOT
     limit = own = lp.high[q] - lp.at[q] if way > 0 else lp.at[q] - lp.low[q]
     for e in range(count):
-        room = most[rows[e]] - value[rows[e]] if alphas[e] > 0 else value[rows[e]] - least[rows[e]]
+        r = rows[e]
+        room = row_high[r] - value[r] if alphas[e] > 0 else value[r] - row_low[r]
         limit = min(limit, (max(room, 0.0) + lp.feasible / 2) / abs(alphas[e]))
     best, largest, to = -1, 0.0, 0.0
     if own > limit:
         for e in range(count):
-            bound = most[rows[e]] if alphas[e] > 0 else least[rows[e]]
+            bound = row_high[rows[e]] if alphas[e] > 0 else row_low[rows[e]]
             if abs(alphas[e]) > largest and (bound - value[rows[e]]) / alphas[e] <= limit:
                 best, largest, to = rows[e], abs(alphas[e]), bound
     return best, to
@@ -181,7 +175,7 @@ def _primal(lp: LP, pivots: int) -> int:
         for k in range(lp.cols):
             can_move = ((d[k] > 0) & (at[k] != low[k])) | ((d[k] < 0) & (at[k] != high[k]))
             steepness[k] = d[k] * d[k] * (can_move & (abs(d[k]) > _DUAL_FEASIBLE)) / devex[k]
-        q = place_of_largest(steepness, lp.cols)
+        q = argmax(steepness, lp.cols)
         if q < 0 or steepness[q] == 0:
             return OPTIMAL
         way, far = (1.0, high[q]) if d[q] < 0 else (-1.0, low[q])
@@ -204,7 +198,7 @@ def _primal(lp: LP, pivots: int) -> int:
                 alpha = lp.T[i * lp.stride + q]
                 job.vector[min(lp.basic[i], job.n)] += 1e9 * way * alpha * (abs(alpha) > _PIVOT)
             return UNBOUNDED
-        if _is_spent(lp.job):
+        if _is_over_budget(lp.job):
             break
     return STALLED
 
@@ -218,8 +212,8 @@ def _has_row(lp: LP, variable: int) -> bool:
 
 
 @step
-def add_broken_rows(lp: LP, x: Reals, start: int, stop: int, margin: float) -> int:
-    """Add the model's rows in this range that x breaks by so many tolerances, and count them."""
+def add_violated_rows(lp: LP, x: Reals, start: int, stop: int, margin: float) -> int:
+    """Add the model's rows in this range that x violates by so many tolerances, and count them."""
     job, rows, count = lp.job, lp.job.rows, 0
     for i in range(start, stop):
         value = activity(rows, i, x)
@@ -243,19 +237,19 @@ def solve(lp: LP, cutoff: float) -> int:
         status = dual(lp, cutoff, pivots)
         if status != OPTIMAL:
             return status
-        if 8 * lp.rows > 7 * model.most_rows:
-            drop_loose_rows(lp)
+        if 8 * lp.rows > 7 * model.max_rows:
+            drop_slack_rows(lp)
         locate(lp)
-        is_full = lp.rows == model.most_rows
-        if add_broken_rows(lp, job.x, model.first, model.required, 2.0):
-            if is_full or _is_spent(job):
+        is_full = lp.rows == model.max_rows
+        if add_violated_rows(lp, job.x, model.first, model.required, 2.0):
+            if is_full or _is_over_budget(job):
                 break
             continue
         if lp.shifted:
             price(lp)
             status = _primal(lp, pivots)
             if status == UNBOUNDED:
-                if not add_broken_rows(
+                if not add_violated_rows(
                     lp, job.vector, model.first, model.required, 1e-4 / lp.feasible
                 ):
                     return UNBOUNDED

@@ -1,10 +1,10 @@
-"""Any linear program: the compiled search if it is small enough, then the referee or HiGHS."""
+"""Any linear program: the compiled search if it is small enough, then exact arithmetic or HiGHS."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -16,13 +16,14 @@ if TYPE_CHECKING:  # a program that goes to another solver needs no Numba
     from argrad.solvers.milp.prepare import Preparation
 
 # A search counts its work rather than its seconds, so that answers repeat. It is sure of the first
-# allowance, and earns the second as it closes a share of its tree.
+# budget, and earns the second as it closes a share of its tree.
 _WORK_PER_SECOND = 7e8
 _SECONDS = (0.04, 1.5)
-_SECONDS_WITH_REFEREE = (0.1, 0.3)
+_EXACT_SECONDS = (0.1, 0.3)
 _LAST_RESORT = 20  # times those, where HiGHS is not to be trusted or has failed
 _MANY_INTEGERS = 500
 _FEW_ENTRIES = 300
+Made = TypeVar("Made")
 
 
 class LinearSolver:
@@ -40,13 +41,14 @@ class LinearSolver:
         self._time_limit = np.inf if time_limit is None else time_limit
         ones = np.ones(len(program.lower))
         self._directions = ([] if typical is None else [typical]) + [ones, -ones]
-        self._made: dict[Any, Any] = {}
+        self._made: dict[Hashable, Any] = {}
 
-    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+    def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """Two threads may both make it, but all keep the first: compiled code holds its address."""
-        return self._made[key] if key in self._made else self._made.setdefault(key, make())
+        made: Made = self._made[key] if key in self._made else self._made.setdefault(key, make())
+        return made
 
-    def _work(self, seconds: Any) -> Floats:
+    def _work(self, seconds: Sequence[float] | Floats) -> Floats:
         return np.asarray(np.minimum(seconds, self._time_limit / 10) * _WORK_PER_SECOND)
 
     def _prepared(self, varying: bool) -> Preparation | None:
@@ -62,8 +64,7 @@ class LinearSolver:
             work *= (1, promise)
             return Preparation(self.program, self._directions, varying, work, self._rule)
 
-        prepared: Preparation | None = self._once(("search", varying), prepare)
-        return prepared
+        return self._once(("search", varying), prepare)
 
     @property
     def kernel(self) -> Kernel | None:
@@ -82,9 +83,6 @@ class LinearSolver:
                 return answers
         from argrad.solvers.milp import highs
 
-        in_doubt = answers.status == Status.FAILED
-        answers.status[in_doubt] = STALLED
-
         def finish(row: int) -> Answer:
             program = self.program if own is None else own.instance(row)
             incumbent, row_costs = (x[row].astype(np.float64) for x in (answers.solutions, costs))
@@ -92,33 +90,35 @@ class LinearSolver:
                 return Answer(Status.INVALID_COSTS)
             if prepared is None:
                 return self._on_highs(program, row_costs, incumbent)
-            return self._finish(program, row_costs, incumbent, in_doubt[row])
+            return self._finish(program, row_costs, incumbent, answers.status[row] == Status.FAILED)
 
-        highs.finish_stalled(finish, answers)
+        highs.finish_rows(finish, answers)
         return answers
 
-    def _finish(self, program: Program, costs: Floats, incumbent: Floats, in_doubt: bool) -> Answer:
-        """A row that the first search has left. The referee proves its answers, so it is preferred.
+    def _finish(
+        self, program: Program, costs: Floats, incumbent: Floats, is_unresolved: bool
+    ) -> Answer:
+        """A row that the search has left. Exact arithmetic proves its answers, so it is preferred.
 
         HiGHS goes first only where the numbers suit it, and the tree or the LP is large.
         """
         from argrad.solvers.milp import highs
-        from argrad.solvers.milp.referee import search_with_referee
+        from argrad.solvers.milp.exact_fallback import search_exactly
 
-        def refereed(patience: int) -> Answer:
-            work = self._work(patience * np.array(_SECONDS_WITH_REFEREE))
-            return search_with_referee(program, costs, work, self._rule)
+        def exactly(budget: int) -> Answer:
+            work = self._work(budget * np.array(_EXACT_SECONDS))
+            return search_exactly(program, costs, work, self._rule)
 
-        began, is_delicate = time.monotonic(), not self._gap and highs.is_delicate(program, costs)
+        began, is_unsafe = time.monotonic(), not self._gap and highs.is_ill_scaled(program, costs)
         is_large_lp = not program.integer.any() and program.matrix.nnz > _FEW_ENTRIES
-        if is_delicate or (in_doubt and not is_large_lp):
-            answer = refereed(_LAST_RESORT if is_delicate else 1)
+        if is_unsafe or (is_unresolved and not is_large_lp):
+            answer = exactly(_LAST_RESORT if is_unsafe else 1)
             if answer.status != Status.FAILED:
                 return answer
             incumbent = incumbent if answer.solution is None else answer.solution
         answer = self._on_highs(program, costs, incumbent, time.monotonic() - began)
-        if answer.status == Status.FAILED and not is_delicate:
-            again = refereed(_LAST_RESORT)
+        if answer.status == Status.FAILED and not is_unsafe:
+            again = exactly(_LAST_RESORT)
             return answer if again.status == Status.FAILED else again
         return answer
 

@@ -16,7 +16,7 @@ from argrad._runtime.memory import Ints, Reals, Struct, address_of, clear, copy
 from argrad._runtime.products import padded
 from argrad._runtime.simd import BLOCK
 
-FEASIBLE, STRICT = 2e-10, 2e-14  # how far a small variable may pass a bound: as a rule, in doubt
+FEASIBLE, STRICT = 2e-10, 2e-14  # primal feasibility tolerances: normally, and on a retry
 EPSILON = 1.2e-16  # over the relative error of one operation, to cover products of errors
 ABSENT = -(2**62)  # the place of a variable that has no column; it rests at its lower bound
 TOO_SLOW = -1  # a start from which even the LP takes too long
@@ -40,27 +40,27 @@ class Model(Struct):
     n: int
     integer: Ints
     scale: Reals  # a variable of the user's is this times ours
-    units: Reals  # these three are for `program.leeway` and `program.allowance`
+    units: Reals  # these three are for the tolerances of `program`
     floor: Reals
     exact_below: Reals
     rows: Rows
     checked: int  # an answer is checked against the rows before this one
     first: int  # the LP is the rows from `first` up to `required`
     required: int
-    most_rows: int  # in a tableau
-    most_cuts: int
-    most_entries: int  # of those cuts
+    max_rows: int  # in a tableau
+    max_cuts: int
+    max_entries: int  # of those cuts
     cut_rounds: int
     one_pass: bool  # over the tree, however large it looks
-    least_work: float  # that a solve may do
-    earned_work: float  # what it may add, as it closes the first part of its tree
-    examine: int  # the address of `node.examine`
-    referee: int  # the address of a function that takes the nodes in doubt, or 0: see `referee`
-    found: Reals  # where that function leaves a solution
+    base_work: float  # that a solve may do
+    earned_work: float  # what it may add, as it prunes the first part of its tree
+    process_node: int  # the address of `node.process_node`
+    exact_solver: int  # the address of a function for unresolved nodes, or 0: see `exact_fallback`
+    exact_solution: Reals  # where that function leaves a solution
     rule: int  # the address of the branching rule
     rule_data: int  # an address, for a rule that needs one
-    separator: int  # the address of a function that adds rows too many to list, or 0;
-    # it gets the address of a located LP, and counts them, or answers -1 to stall
+    separator: int  # the address of a function that adds lazy constraints or cuts, or 0;
+    # it gets the address of a located LP, and counts them, or answers -1 to give up
     network: Ints  # for that function
     start_count: int  # a solve begins from the stored LP whose direction is nearest to its costs
     starts: Ints  # addresses; 0 for the slack basis, or TOO_SLOW
@@ -72,7 +72,7 @@ class Model(Struct):
 
 
 class Job(Struct):
-    """One solve."""
+    """One solve. `best` is its incumbent."""
 
     model: Model
     n: int
@@ -80,12 +80,12 @@ class Job(Struct):
     rows: Rows  # the model's, with this instance's bounds
     cuts: Rows
     costs: Reals  # scaled so that a typical one is about 1
-    grain: float  # two objectives differ by a multiple of this; 0 if by anything
-    is_exact: bool  # the costs are whole and on integers, and no gain is too small to count
+    objective_step: float  # two objectives differ by a multiple of this; 0 if by anything
+    is_exact: bool  # the costs are integers, on integers, and no gain is too small to count
     best: Reals
     has_best: bool
-    least_gain: float  # over `best`, that counts
-    ambition: float  # a further gain that this pass over the tree asks for
+    min_gain: float  # the smallest improvement on `best` that counts
+    aspiration: float  # a further gain that this pass over the tree asks for
     cutoff: float  # an objective that does not gain those two
     x: Reals  # these two are set by `locate`
     place: Ints  # of a variable: its row, or ~its column, or ABSENT
@@ -124,7 +124,7 @@ class LP(Struct):
     shifted: bool  # d is not that of the true costs
     feasible: float  # FEASIBLE or STRICT
     depth: int
-    pending: int  # the address of the next LP to examine, or 0
+    pending: int  # the address of the next LP to process, or 0
     cuts: int  # how many of the job's hold here
     branch: int  # the last branching: 2 * variable + (1 if up), how far it moved, and from what
     distance: float
@@ -133,11 +133,11 @@ class LP(Struct):
     upper: Reals
     basic: Ints  # by row
     value: Reals
-    least: Reals
-    most: Reals
-    weight: Reals  # 1 + the squared norm of the row
+    row_low: Reals  # the bounds of the basic variable
+    row_high: Reals
+    weight: Reals  # for steepest edge: 1 + the squared norm of the row
     nonbasic: Ints  # by column
-    at: Reals
+    at: Reals  # its value, and its bounds
     low: Reals
     high: Reals
     d: Reals  # reduced costs
@@ -147,15 +147,15 @@ class LP(Struct):
 _JOB, _ROWS, _LP = Job.words(), Rows.words(), LP.words()
 
 
-def words_needed(n: int, most_rows: int, most_cuts: int, most_entries: int) -> tuple[int, int]:
+def words_needed(n: int, max_rows: int, max_cuts: int, max_entries: int) -> tuple[int, int]:
     """For a job, and for each LP that has a column for every variable."""
-    job = _JOB + 2 * _ROWS + 20 * (n + BLOCK) + 3 * most_rows + 4 * most_cuts + 2 * most_entries + 1
-    return job, _LP + 2 * n + 5 * most_rows + (5 + most_rows) * (n + BLOCK) + BLOCK
+    job = _JOB + 2 * _ROWS + 20 * (n + BLOCK) + 3 * max_rows + 4 * max_cuts + 2 * max_entries + 1
+    return job, _LP + 2 * n + 5 * max_rows + (5 + max_rows) * (n + BLOCK) + BLOCK
 
 
 @step
 def tolerance(feasible: float, value: float) -> float:
-    """How far a variable may pass a bound. It stays far below 1 for integers up to 1e12."""
+    """By how much a variable may violate a bound. It stays far below 1 for integers up to 1e12."""
     return feasible * (1 + min(abs(value), 1e3)) + 2e-15 * abs(value)
 
 
@@ -173,7 +173,7 @@ def new_job(table: Integers, data: Floats, memory: Floats, deadline_at: int) -> 
     clear(Reals(at), _JOB)
     job = Job(at)
     job.model, job.n, job.deadline_at, job.cutoff = model, n, deadline_at, np.inf
-    job.stack, job.end, job.work_limit = at + 8 * _JOB, at + 8 * len(memory), model.least_work
+    job.stack, job.end, job.work_limit = at + 8 * _JOB, at + 8 * len(memory), model.base_work
     job.rows, job.cuts = rows, cuts = Rows(take(job, _ROWS)), Rows(take(job, _ROWS))
     copy(Ints(address_of(rows)), Ints(address_of(model.rows)), _ROWS)
     job.bounds, rows.lower, rows.upper = bounds, bounds + 2 * n, bounds + 2 * n + rows.count
@@ -184,12 +184,12 @@ def new_job(table: Integers, data: Floats, memory: Floats, deadline_at: int) -> 
     job.errors, job.vector, job.ratios = reals + 8 * wide, reals + 9 * wide, reals + 10 * wide
     job.sizes, job.reach = reals + 11 * wide, reals + 12 * wide
     job.place, job.marks, job.support = ints, ints + wide, ints + 2 * wide
-    job.entering, job.fractional = ints + 3 * wide, Ints(take(job, model.most_rows))
-    job.column, job.touched = Reals(take(job, model.most_rows)), Ints(take(job, model.most_rows))
+    job.entering, job.fractional = ints + 3 * wide, Ints(take(job, model.max_rows))
+    job.column, job.touched = Reals(take(job, model.max_rows)), Ints(take(job, model.max_rows))
 
-    most, reals = model.most_cuts, Reals(take(job, 3 * model.most_cuts + model.most_entries))
+    most, reals = model.max_cuts, Reals(take(job, 3 * model.max_cuts + model.max_entries))
     cuts.lower, cuts.upper, cuts.spacing = reals, reals + most, reals + 2 * most
-    cuts.start = Ints(take(job, most + 1 + model.most_entries))
+    cuts.start = Ints(take(job, most + 1 + model.max_entries))
     cuts.entry, cuts.index = reals + 3 * most, cuts.start + most + 1
     cuts.count = cuts.start[0] = 0
     return job
@@ -198,7 +198,7 @@ def new_job(table: Integers, data: Floats, memory: Floats, deadline_at: int) -> 
 @step
 def new_lp(job: Job, at: int, cols: int) -> bool:
     """Lay out an LP at an address, and leave what its rows hold. False if there is no room."""
-    n, m, stride = job.n, job.model.most_rows, padded(cols)
+    n, m, stride = job.n, job.model.max_rows, padded(cols)
     columns = at + 8 * (_LP + 2 * n + 5 * m)
     columns += -columns % (8 * BLOCK)
     if columns + 8 * (5 + m) * stride > job.end:
@@ -206,7 +206,7 @@ def new_lp(job: Job, at: int, cols: int) -> bool:
     lp, reals = LP(at), Reals(at + 8 * _LP)
     lp.job, lp.cols, lp.stride, lp.lower, lp.upper = job, cols, stride, reals, reals + n
     reals = reals + 2 * n
-    lp.value, lp.least, lp.most, lp.weight = reals, reals + m, reals + 2 * m, reals + 3 * m
+    lp.value, lp.row_low, lp.row_high, lp.weight = reals, reals + m, reals + 2 * m, reals + 3 * m
     lp.basic, lp.nonbasic, reals = Ints(address_of(reals + 4 * m)), Ints(columns), Reals(columns)
     lp.at, lp.low, lp.high = reals + stride, reals + 2 * stride, reals + 3 * stride
     lp.d, lp.T = reals + 4 * stride, reals + 5 * stride
@@ -218,20 +218,21 @@ def clone(job: Job, lp: LP, at: int) -> bool:
     """Copy an LP, which may be another job's, to an address. False if there is no room."""
     if not new_lp(job, at, lp.cols):
         return False
-    twin, m, n = LP(at), lp.rows, lp.cols
-    twin.rows, twin.objective, twin.shifted, twin.depth = m, lp.objective, lp.shifted, lp.depth
-    twin.pending, twin.cuts, twin.branch, twin.feasible = 0, lp.cuts, -1, lp.feasible
-    copy(twin.lower, lp.lower, 2 * job.n)
-    copy(twin.basic, lp.basic, m)
-    copy(twin.value, lp.value, m)
-    copy(twin.least, lp.least, m)
-    copy(twin.most, lp.most, m)
-    copy(twin.weight, lp.weight, m)
-    copy(twin.nonbasic, lp.nonbasic, n)
-    copy(twin.at, lp.at, n)
-    copy(twin.low, lp.low, n)
-    copy(twin.high, lp.high, n)
-    copy(twin.d, lp.d, (1 + m) * lp.stride)  # T follows
+    new, m, n = LP(at), lp.rows, lp.cols
+    new.rows, new.objective = m, lp.objective
+    new.shifted, new.depth = lp.shifted, lp.depth
+    new.pending, new.cuts, new.branch, new.feasible = 0, lp.cuts, -1, lp.feasible
+    copy(new.lower, lp.lower, 2 * job.n)
+    copy(new.basic, lp.basic, m)
+    copy(new.value, lp.value, m)
+    copy(new.row_low, lp.row_low, m)
+    copy(new.row_high, lp.row_high, m)
+    copy(new.weight, lp.weight, m)
+    copy(new.nonbasic, lp.nonbasic, n)
+    copy(new.at, lp.at, n)
+    copy(new.low, lp.low, n)
+    copy(new.high, lp.high, n)
+    copy(new.d, lp.d, (1 + m) * lp.stride)  # T follows
     job.work += m * lp.stride / BLOCK + job.n
     return True
 
@@ -261,7 +262,7 @@ def store_cut(job: Job, vector: Reals, lower: float, upper: float, spacing: floa
     """Keep lower <= vector'x <= upper. Returns its variable, or -1 if there is no room."""
     cuts, i, largest = job.cuts, job.cuts.count, 0.0
     end = cuts.start[i]
-    if i == job.model.most_cuts or end + job.n > job.model.most_entries:
+    if i == job.model.max_cuts or end + job.n > job.model.max_entries:
         return -1
     for j in range(job.n):
         cuts.index[end], cuts.entry[end] = j, vector[j]

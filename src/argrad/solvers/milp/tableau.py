@@ -16,8 +16,8 @@ _PLACES = 2**20 - 1
 
 
 @step
-def place_of_largest(sizes: Reals, count: int) -> int:
-    """Of numbers from 0 up, which sort as their bits do. The place rides in the last of those."""
+def argmax(sizes: Reals, count: int) -> int:
+    """Of numbers from 0 up, which sort as their bits do. The index rides in the lowest bits."""
     bits, largest = Ints(address_of(sizes)), -1
     for i in range(count):
         largest = max(largest, bits[i] & ~_PLACES | i)
@@ -68,7 +68,7 @@ def price(lp: LP) -> None:
 def add_row(lp: LP, variable: int) -> bool:
     """Give a located LP a row, in which `variable` is basic. False if there is no room."""
     r = lp.rows
-    if r == lp.job.model.most_rows or variable < 0:
+    if r == lp.job.model.max_rows or variable < 0:
         return False
     rows, i = find_row(lp.job, variable)
     row = lp.T + r * lp.stride
@@ -76,7 +76,7 @@ def add_row(lp: LP, variable: int) -> bool:
     for e in range(rows.start[i], rows.start[i + 1]):
         _express(lp, row, rows.index[e], rows.entry[e])
     lp.basic[r], lp.value[r] = variable, activity(rows, i, lp.job.x)
-    lp.least[r], lp.most[r] = rows.lower[i], rows.upper[i]
+    lp.row_low[r], lp.row_high[r] = rows.lower[i], rows.upper[i]
     lp.weight[r], lp.rows = 1 + add_multiple(row, 0.0, row, lp.stride), r + 1
     return True
 
@@ -98,7 +98,7 @@ def set_bounds(lp: LP, j: int, place: int, lower: float, upper: float) -> None:
     """Tighten the bounds of the model's variable j."""
     lp.lower[j], lp.upper[j] = lower, upper
     if place >= 0:
-        lp.least[place], lp.most[place] = lower, upper
+        lp.row_low[place], lp.row_high[place] = lower, upper
     elif place != ABSENT:
         lp.low[~place], lp.high[~place] = lower, upper
 
@@ -146,22 +146,22 @@ def pivot(lp: LP, r: int, q: int, to: float, count: int) -> None:
     lp.objective += factor * change
     value[r], weight[r], lp.at[q] = lp.at[q] + change, 1 + norm, to
     lp.basic[r], lp.nonbasic[q] = lp.nonbasic[q], lp.basic[r]
-    lp.least[r], lp.low[q] = lp.low[q], lp.least[r]
-    lp.most[r], lp.high[q] = lp.high[q], lp.most[r]
+    lp.row_low[r], lp.low[q] = lp.low[q], lp.row_low[r]
+    lp.row_high[r], lp.high[q] = lp.high[q], lp.row_high[r]
     job.work += hits * (4 + min(count, stride / BLOCK)) + 2 * (lp.rows + lp.cols) + 30
     job.pivots += 1
 
 
 @step
-def drop_loose_rows(lp: LP) -> None:
-    """Forget the rows that do not bind."""
+def drop_slack_rows(lp: LP) -> None:
+    """Those that do not bind."""
     for r in range(lp.rows - 1, -1, -1):
-        slack = min(lp.value[r] - lp.least[r], lp.most[r] - lp.value[r])
+        slack = min(lp.value[r] - lp.row_low[r], lp.row_high[r] - lp.value[r])
         if lp.basic[r] >= lp.job.n and slack > 1e3 * FEASIBLE:
             lp.rows = last = lp.rows - 1
             copy(lp.T + r * lp.stride, lp.T + last * lp.stride, lp.stride)
             lp.basic[r], lp.value[r], lp.weight[r] = lp.basic[last], lp.value[last], lp.weight[last]
-            lp.least[r], lp.most[r] = lp.least[last], lp.most[last]
+            lp.row_low[r], lp.row_high[r] = lp.row_low[last], lp.row_high[last]
 
 
 @step
@@ -238,7 +238,7 @@ def reload(lp: LP) -> None:
             rows, i = find_row(job, variable)
             lower, upper = rows.lower[i], rows.upper[i]
         if place >= 0:
-            lp.least[place], lp.most[place] = lower, upper
+            lp.row_low[place], lp.row_high[place] = lower, upper
         else:
             k = ~place
             lp.low[k], lp.high[k] = lower, upper

@@ -1,10 +1,10 @@
 """The distance between two nodes, from a matrix or by one of the rules of TSPLIB (Reinelt 1991).
 
 `data` is the matrix, (n, n), under the rule MATRIX, and else the points, (n, 2). The rules take
-numbers or arrays: here they need no Numba, and `nearby` compiles them.
+numbers or arrays: here they need no Numba, and `kd_tree` compiles them.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,15 +12,16 @@ from argrad._runtime.answers import Floats, Integers
 
 MATRIX, EUCLIDEAN, EUC_2D, CEIL_2D, ATT, GEO, MAN_2D, MAX_2D = range(8)
 _BLOCK = 2**14  # distances at a time, which stay in the cache
+Numbers = TypeVar("Numbers", float, Floats)
 
 
-def in_degrees(degrees_and_minutes: Any) -> Any:
+def in_degrees(degrees_and_minutes: Numbers) -> Any:
     """Of a coordinate under GEO, where the digits after the point are minutes."""
     whole = np.trunc(degrees_and_minutes)
     return whole + 5 * (degrees_and_minutes - whole) / 3
 
 
-def on_the_globe(north: Any, east: Any, other_north: Any, other_east: Any) -> Any:
+def on_the_globe(north: Numbers, east: Numbers, other_north: Numbers, other_east: Numbers) -> Any:
     """Between two places in degrees."""
     pi = 3.141592  # the format's
     a, b = pi * north / 180, pi * other_north / 180
@@ -29,7 +30,7 @@ def on_the_globe(north: Any, east: Any, other_north: Any, other_east: Any) -> An
     return np.floor(6378.388 * np.arccos(np.maximum(-1.0, np.minimum(1.0, cosine))) + 1)
 
 
-def in_the_plane(rule: int, x: Any, y: Any) -> Any:
+def in_the_plane(rule: int, x: Numbers, y: Numbers) -> Any:
     """Between two points that differ by x and y. It never falls as either grows in size."""
     if rule == ATT:
         return np.ceil(np.sqrt((x * x + y * y) / 10))

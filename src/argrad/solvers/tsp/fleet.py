@@ -8,7 +8,7 @@ from argrad._runtime.answers import Floats
 
 
 def with_slack(capacity: Any) -> Any:
-    """Rounding must not keep 0.1 + 0.2 out of 0.3, and slack must not let whole numbers in."""
+    """Rounding must not keep 0.1 + 0.2 out of 0.3, and slack must not admit a larger integer."""
     return capacity + np.minimum(capacity * 2.0**-47, 0.25)
 
 
@@ -21,7 +21,7 @@ def fleet_fault(demands: Floats, capacity: float, vehicles: float) -> str:
     if not capacity >= 0:
         return f"has a capacity of {capacity}, which must be 0 or more."
     if not (1 <= vehicles < np.inf and vehicles % 1 == 0):
-        return f"has {vehicles} vehicles, which must be a whole number, 1 or more."
+        return f"has {vehicles} vehicles, which must be an integer, 1 or more."
     if float(demands.max()) > with_slack(capacity):
         node = demands.argmax()
         return (

@@ -1,4 +1,4 @@
-"""Tours and vehicle routes by dynamic programming over sets (Bellman 1962; Held and Karp 1962).
+"""Tours and vehicle routes by dynamic programming over subsets (Bellman 1962; Held and Karp 1962).
 
 Node 0 is the depot, and bit j of a set stands for customer j + 1. Costs and solutions have an entry
 for each edge, in the order of np.triu_indices(n, 1). `table` is [[n]].
@@ -15,6 +15,7 @@ from argrad._runtime.memory import Reals
 from argrad._runtime.simd import BLOCK, broadcast, load, minimum, store
 from argrad.solvers.magnitudes import condition
 from argrad.solvers.tsp.fleet import with_slack
+from argrad.solvers.tsp.walks import edge_index
 
 
 class _Paths(NamedTuple):
@@ -119,8 +120,7 @@ def _mark_path(paths: _Paths, visited: int, node: int, may_return: bool, solutio
             least, ends = min(least, total), ends & (ends - 1)
         if may_return and node and length[slot[visited]] + distance[node] < least:
             previous = 0
-        low, high = min(node, previous), max(node, previous)
-        solution[low * (2 * n - low - 3) // 2 + high - 1] += 1.0
+        solution[edge_index(n, node, previous)] += 1.0
         node, visited = previous, visited ^ (1 << previous >> 1)
 
 

@@ -6,19 +6,16 @@ An argument called `space` is the memory of a Space, which holds all that it poi
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
-from argrad._runtime.jit import compiled, lowest_bit, step
+from argrad._runtime.jit import compiled, lowest_bit, nonliteral, step
 from argrad._runtime.memory import Ints, Reals, Struct, clear
 from argrad.solvers.tsp.distances import GEO, MATRIX, in_degrees, in_the_plane, on_the_globe
 
-# For a plain literal as an argument, Numba would compile a second copy of the function.
-_ONE: Any = np.int64(1)
-ANYWHERE: Any = np.int64(4)  # the other sides of a node are its quadrants
-_MOST_FOUND = 32
+_ONE = nonliteral(1)
+ANYWHERE = nonliteral(4)  # the other sides of a node are its quadrants
+_MAX_FOUND = 32
 _STACK = 64
 _in_degrees, _in_the_plane, _on_the_globe = step(in_degrees), step(in_the_plane), step(on_the_globe)
 
@@ -28,9 +25,9 @@ class Space(Struct):
     rule: int  # any but GEO
     data: Reals
     leaves: int  # the number of boxes that are not halved, and the first of them
-    corners: Reals  # of each box: the least x and y, then the greatest
+    corners: Reals  # of each box: the minima of x and y, then the maxima
     weight: Reals  # of each node, inf once it is deleted
-    lightest: Reals  # in each box
+    min_weight: Reals  # in each box
     found: Ints  # by the last `find`, nearest first
     found_at: Reals
     stack: Ints
@@ -45,15 +42,15 @@ def empty_space(rule: int, n: int) -> Floats:
     leaves = 1
     while rule != MATRIX and 8 * leaves < n:
         leaves *= 2
-    words = _WORDS + 2 * _MOST_FOUND + _STACK + 10 * leaves + n
+    words = _WORDS + 2 * _MAX_FOUND + _STACK + 10 * leaves + n
     space = np.empty(words + n * (n if rule == MATRIX else 2))
     s, at = Space(space.ctypes.data), space.ctypes.data + 8 * _WORDS
     clear(Reals(space.ctypes.data), words)
-    s.n, s.rule, s.leaves, s.found, s.stack = n, rule, leaves, Ints(at), Ints(at) + _MOST_FOUND
-    s.found_at = Reals(at) + (_MOST_FOUND + _STACK)
-    s.corners = s.found_at + _MOST_FOUND
-    s.lightest = s.corners + 8 * leaves
-    s.weight = s.lightest + 2 * leaves
+    s.n, s.rule, s.leaves, s.found, s.stack = n, rule, leaves, Ints(at), Ints(at) + _MAX_FOUND
+    s.found_at = Reals(at) + (_MAX_FOUND + _STACK)
+    s.corners = s.found_at + _MAX_FOUND
+    s.min_weight = s.corners + 8 * leaves
+    s.weight = s.min_weight + 2 * leaves
     s.data = s.weight + n
     return space
 
@@ -67,17 +64,18 @@ def distance(s: Space, a: int, b: int) -> float:
 
 
 @step
-def _apart(rule: int, data: Floats, a: int, b: int) -> Any:
+def _matrix_entry(rule: int, data: Floats, a: int, b: int) -> float:
     """Under MATRIX or GEO."""
     if rule == MATRIX:
-        return data[a, b]
+        return float(data[a, b])
     north, east = _in_degrees(data[a, 0]), _in_degrees(data[a, 1])
-    return (a != b) * _on_the_globe(north, east, _in_degrees(data[b, 0]), _in_degrees(data[b, 1]))
+    other = _in_degrees(data[b, 0]), _in_degrees(data[b, 1])
+    return (a != b) * float(_on_the_globe(north, east, *other))
 
 
 @step
-def _halve(points: Reals, names: Ints, axis: int, low: int, middle: int, high: int) -> None:
-    """Quickselect, from `low` to `high` inclusive."""
+def _quickselect(points: Reals, order: Ints, axis: int, low: int, middle: int, high: int) -> None:
+    """From `low` to `high` inclusive."""
     seed = 1
     while low < high:
         seed = seed * 48271 % 2147483647
@@ -88,7 +86,7 @@ def _halve(points: Reals, names: Ints, axis: int, low: int, middle: int, high: i
             while points[2 * j + axis] > pivot:
                 j -= 1
             if i <= j:
-                names[i], names[j] = names[j], names[i]
+                order[i], order[j] = order[j], order[i]
                 for k in range(2):
                     points[2 * i + k], points[2 * j + k] = points[2 * j + k], points[2 * i + k]
                 i, j = i + 1, j - 1
@@ -99,13 +97,15 @@ def _halve(points: Reals, names: Ints, axis: int, low: int, middle: int, high: i
 def space_of(rule: int, data: Floats, nodes: Integers) -> tuple[Floats, Integers]:
     """The space of some nodes of an instance, and the place in `nodes` of each node of it."""
     n, level = len(nodes), 1
-    space, names = empty_space(MATRIX if rule == GEO else rule, n), np.empty(n, np.int64)
+    space, order = empty_space(MATRIX if rule == GEO else rule, n), np.empty(n, np.int64)
     s = Space(space.ctypes.data)
     for a in range(n):
-        names[a] = a
+        order[a] = a
         if s.rule == MATRIX:
             for b in range(a + 1):
-                s.data[a * n + b] = s.data[b * n + a] = _apart(rule, data, nodes[a], nodes[b])
+                s.data[a * n + b] = s.data[b * n + a] = _matrix_entry(
+                    rule, data, nodes[a], nodes[b]
+                )
         else:
             s.data[2 * a], s.data[2 * a + 1] = data[nodes[a], 0], data[nodes[a], 1]
     for box in range(1, 1 if s.rule == MATRIX else 2 * s.leaves):
@@ -116,12 +116,10 @@ def space_of(rule: int, data: Floats, nodes: Integers) -> tuple[Floats, Integers
         for i in range(2 * low, 2 * high):
             c[i & 1], c[2 + (i & 1)] = min(c[i & 1], s.data[i]), max(c[2 + (i & 1)], s.data[i])
         if box < s.leaves:
-            axis, middle = (
-                int(c[3] - c[1] > c[2] - c[0]),
-                (2 * (box - level) + 1) * n // (2 * level),
-            )
-            _halve(s.data, Ints(names.ctypes.data), axis, low, middle, high - 1)
-    return space, names
+            axis = int(c[3] - c[1] > c[2] - c[0])
+            middle = (2 * (box - level) + 1) * n // (2 * level)
+            _quickselect(s.data, Ints(order.ctypes.data), axis, low, middle, high - 1)
+    return space, order
 
 
 @step
@@ -142,8 +140,8 @@ def weigh(s: Space, node: int, weight: float) -> None:
         for other in range(_start_of(s, box), _start_of(s, box + 1)):
             least = min(least, s.weight[other])
         while box > 1:
-            s.lightest[box] = least
-            box, least = box // 2, min(least, s.lightest[box ^ 1])
+            s.min_weight[box] = least
+            box, least = box // 2, min(least, s.min_weight[box ^ 1])
 
 
 @step
@@ -189,7 +187,7 @@ def find(s: Space, node: int, count: int, side: int, room: float) -> None:
             c, x, y = s.corners + 4 * box, s.data[2 * node], s.data[2 * node + 1]
             left, low, right, high = c[0] - x, c[1] - y, c[2] - x, c[3] - y
             gap = _in_the_plane(s.rule, max(left, -right, 0.0), max(low, -high, 0.0))
-            if gap >= s.found_at[count - 1] or s.lightest[box] > room:
+            if gap >= s.found_at[count - 1] or s.min_weight[box] > room:
                 continue
             if not _reaches(side, left, low, right, high):
                 continue
@@ -250,7 +248,7 @@ def _list_around(s: Space, node: int, nearest: int, each_side: int, listed: Ints
 
 @compiled
 def neighbours(space: Floats, nearest: int, each_side: int) -> Integers:
-    """For each node its nearest, then up to 4 `each_side` that see out of a cluster, then -1.
+    """For each node its nearest, then up to 4 `each_side` that lead out of a cluster, then -1.
 
     For points those are the nearest in each quadrant (Miller and Pekny 1995).
     """

@@ -1,30 +1,29 @@
-"""Short tours with no proof: chained Lin-Kernighan search over lists of candidate edges.
+"""A heuristic for tours: chained Lin-Kernighan search over lists of candidate edges.
 
 A step takes out the edges (t1, t2), (t3, t4), (t5, t6) and puts in (t2, t3), (t4, t5), (t6, t1).
 That holds 2-opt and Or-opt, the insertion of a segment either way round. If no step shortens the
 tour, the most promising one is made and the chain goes on from (t1, t6) (Lin and Kernighan 1973;
-Helsgaun 2000). Only nodes near a change are searched again (Bentley 1992). Double-bridge kicks lead
-out of local optima (Martin, Otto and Felten 1991), and a journal undoes those that do not pay.
+Helsgaun 2000). Don't-look bits spare the nodes far from a change (Bentley 1992). Double-bridge
+kicks lead out of local optima (Martin, Otto and Felten 1991), and a journal undoes those that
+do not pay.
 """
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
-from argrad._runtime.jit import compiled, is_past, keep_alive, now, step
+from argrad._runtime.jit import compiled, is_past, keep_alive, nonliteral, now, step
 from argrad._runtime.memory import Ints, Reals, Struct
 from argrad.solvers.tsp.kd_tree import Space, distance
 
-DEEPEST: Any = np.int64(30)  # steps in a chain
-ENDLESS: Any = np.int64(2**63 - 1)  # as `until`
-_MOST_TIES = 3  # steps that only penalties favour: on a grid, they would lead a chain on and on
+MAX_DEPTH = nonliteral(30)  # steps in a chain
+NO_DEADLINE = nonliteral(2**63 - 1)  # as `until`
+_MAX_TIES = 3  # steps that only penalties favour: on a grid, they would lead a chain on and on
 _LONGEST_SEGMENT = 200  # of a kick
 # A step that moves more nodes must beat the best tour, so it is never undone. That keeps the time
 # of a kick from growing with the tour.
-_REACH = 10_000
+_MAX_MOVED = 10_000
 _JOURNAL = 2000  # reversals
 _ENTRY = 6  # words: a reversal's start and count, and the four nodes whose edges it changes
 
@@ -47,9 +46,9 @@ class Search(Struct):
     stamp: int
     added: Ints  # the ends of the edges that this chain put in
     depth: int
-    deepest: int
+    max_depth: int
     size: float  # of the costs that the chain has summed, for judging rounding
-    debt: float  # how much longer the tour is than the best
+    excess: float  # how much longer the tour is than the best
     seed: int
     t3: int
     t4: int
@@ -72,7 +71,7 @@ def _at(s: Search, i: int) -> int:
 
 
 @step
-def _beside(s: Search, node: int, way: int) -> int:
+def _adjacent(s: Search, node: int, way: int) -> int:
     """The next node if `way` is 1, the previous if -1."""
     return _at(s, s.place[node] + way)
 
@@ -84,7 +83,7 @@ def _steps(s: Search, a: int, b: int, way: int) -> int:
 
 
 @step
-def _turn(s: Search, start: int, count: int) -> None:
+def _reverse_places(s: Search, start: int, count: int) -> None:
     """Reverse `count` places of the tour, which may run over its end."""
     n, tour, place = s.n, s.tour, s.place
     i, j, left = start % n, (start + count - 1) % n, count // 2
@@ -102,19 +101,19 @@ def _reverse(s: Search, start: int, count: int) -> None:
     entry[0], entry[1], entry[2], entry[3] = start, count, _at(s, start - 1), _at(s, start)
     entry[4], entry[5] = _at(s, start + count - 1), _at(s, start + count)
     s.entries += 1
-    _turn(s, start, count)
+    _reverse_places(s, start, count)
 
 
 @step
 def _undo(s: Search, entries: int) -> None:
     while s.entries > entries:
         s.entries -= 1
-        _turn(s, s.journal[_ENTRY * s.entries], s.journal[_ENTRY * s.entries + 1])
+        _reverse_places(s, s.journal[_ENTRY * s.entries], s.journal[_ENTRY * s.entries + 1])
 
 
 @step
 def _flip(s: Search, before: int, first: int, last: int) -> None:
-    """Turn round the path from `first` to `last` that follows `before`, or else all the rest."""
+    """Reverse the path from `first` to `last` that follows `before`, or else all the rest."""
     if _at(s, s.place[before] + 1) != first:
         first, last = last, first
     count = (s.place[last] - s.place[first]) % s.n + 1
@@ -162,7 +161,7 @@ def _choose_step(s: Search, t1: int, t2: int, gain: float) -> tuple[float, bool]
         if g1 <= 0 or to3 == 1 or t3 == t1:
             continue
         for in_cycle in range(2):  # (t2, t3) closes a cycle if t4 comes after t3
-            t4 = _beside(s, t3, way if in_cycle else -way)
+            t4 = _adjacent(s, t3, way if in_cycle else -way)
             if _is_added(s, t3, t4):
                 continue
             out = _cost(s, t3, t4)
@@ -170,7 +169,7 @@ def _choose_step(s: Search, t1: int, t2: int, gain: float) -> tuple[float, bool]
             noise = 1e-14 * (s.size + abs(g1) + abs(out))
             if not in_cycle:
                 total = g2 - _cost(s, t4, t1)
-                if total > noise and (min(to3, n - to3) < _REACH or total > s.debt):
+                if total > noise and (min(to3, n - to3) < _MAX_MOVED or total > s.excess):
                     s.t3, s.t4, s.t5 = t3, t4, -1
                     return total, True
             for j in range(s.width * t4, s.width * (t4 + 1)):
@@ -182,13 +181,13 @@ def _choose_step(s: Search, t1: int, t2: int, gain: float) -> tuple[float, bool]
                 to5 = _steps(s, t2, t5, way)
                 if t5 == t1 or abs(to5 - to4) == 1 or (in_cycle and to5 > to3):
                     continue
-                is_near = n - max(min(to3, to5), abs(to3 - to5), n - max(to3, to5)) < _REACH
+                is_near = n - max(min(to3, to5), abs(to3 - to5), n - max(to3, to5)) < _MAX_MOVED
                 # t6 lies towards t4, except that a cycle may be opened either way.
                 for back in range(to5 > to3, 1 + (to5 > to3 or (in_cycle and to5 > 0))):
-                    t6 = _beside(s, t5, -way if back else way)
+                    t6 = _adjacent(s, t5, -way if back else way)
                     g4 = g3 + _cost(s, t5, t6)
                     total = g4 - _cost(s, t6, t1)
-                    if total > noise + 1e-14 * (g3 + abs(g4)) and (is_near or total > s.debt):
+                    if total > noise + 1e-14 * (g3 + abs(g4)) and (is_near or total > s.excess):
                         s.t3, s.t4, s.t5, s.t6 = t3, t4, t5, t6
                         return total, True
                     if g4 > best and is_near and not _is_added(s, t5, t6):
@@ -200,11 +199,11 @@ def _choose_step(s: Search, t1: int, t2: int, gain: float) -> tuple[float, bool]
 def _make_step(s: Search, t1: int, t2: int) -> None:
     t3, t4, t5, t6 = s.t3, s.t4, s.t5, s.t6
     way = 1 if _at(s, s.place[t1] + 1) == t2 else -1
-    if _beside(s, t3, way) != t4:
+    if _adjacent(s, t3, way) != t4:
         _flip(s, t1, t2, t4)
         if t5 >= 0:
             _flip(s, t1, t4, t6)
-    elif _beside(s, t5, way) == t6:
+    elif _adjacent(s, t5, way) == t6:
         _flip(s, t1, t2, t3)
         _flip(s, t1, t3, t6)
         _flip(s, t3, t5, t2)
@@ -219,20 +218,20 @@ def _chain(s: Search, t1: int, t2: int) -> bool:
     gain, entries, ties = _cost(s, t1, t2), s.entries, 0
     s.depth, s.size = 0, abs(gain)
     while True:
-        bare = gain - s.penalty[t1] - s.penalty[t2]  # the gain in distance alone
+        unpenalised = gain - s.penalty[t1] - s.penalty[t2]  # the gain in distance alone
         gain, is_closed = _choose_step(s, t1, t2, gain)
-        if not is_closed and (gain <= 0 or s.depth + 1 >= s.deepest or ties == _MOST_TIES):
+        if not is_closed and (gain <= 0 or s.depth + 1 >= s.max_depth or ties == _MAX_TIES):
             _undo(s, entries)
             return False
         _make_step(s, t1, t2)
         if is_closed:
-            s.debt -= gain
+            s.excess -= gain
             _activate(s, entries)
             return True
         new = s.added + 4 * s.depth
         new[0], new[1], new[2], new[3] = t2, s.t3, s.t4, s.t5
         s.size += gain + abs(_cost(s, t2, s.t3)) + abs(_cost(s, s.t4, s.t5))
-        ties += abs(bare - distance(s.space, t2, s.t3)) <= 1e-12 * abs(bare)
+        ties += abs(unpenalised - distance(s.space, t2, s.t3)) <= 1e-12 * abs(unpenalised)
         s.depth, t2 = s.depth + 1, s.t6
 
 
@@ -251,7 +250,7 @@ def _excess(s: Search) -> float:
         if s.seen[node] != s.stamp:
             s.seen[node] = s.stamp
             for k in range(2):
-                new, old = _beside(s, node, 2 * k - 1), s.kept[2 * node + k]
+                new, old = _adjacent(s, node, 2 * k - 1), s.kept[2 * node + k]
                 if node < new and not _is_kept(s, node, new):
                     excess += distance(s.space, node, new)
                 if node < old and 1 < abs(s.place[node] - s.place[old]) < s.n - 1:
@@ -271,18 +270,18 @@ def _descend(s: Search, is_kicked: bool, deadline_at: int) -> None:
         node = s.queue[s.n]
         s.queue[s.n], s.queue[node] = s.queue[node], -1
         if not is_kicked:
-            s.entries, s.debt = 0, 0.0
+            s.entries, s.excess = 0, 0.0
             if node % 64 == 0 and is_past(deadline_at):
                 return
         for way in range(-1, 2, 2):
-            other = _beside(s, node, way)
-            has_room = s.entries + 3 * s.deepest <= _JOURNAL
+            other = _adjacent(s, node, way)
+            has_room = s.entries + 3 * s.max_depth <= _JOURNAL
             if has_room and not (is_kicked and _is_kept(s, node, other)) and _chain(s, other, node):
                 break
 
 
 @step
-def _draw(s: Search, count: int) -> int:
+def _random(s: Search, count: int) -> int:
     s.seed = s.seed * 48271 % 2147483647  # Park and Miller
     return s.seed * count >> 31
 
@@ -290,21 +289,21 @@ def _draw(s: Search, count: int) -> int:
 @step
 def _kick(s: Search) -> None:
     """Put three segments in the opposite order, which no one step undoes."""
-    start = end = _draw(s, s.n)
+    start = end = _random(s, s.n)
     for _ in range(3):
-        count = 1 + _draw(s, min(_LONGEST_SEGMENT, (s.n - 1) // 3))
+        count = 1 + _random(s, min(_LONGEST_SEGMENT, (s.n - 1) // 3))
         _reverse(s, end, count)
         end += count
     _reverse(s, start, end - start)
 
 
 @compiled
-def shorten(
+def lin_kernighan(
     space: Floats,
     tour: Integers,
     near: Integers,
     penalty: Floats,
-    deepest: int,
+    max_depth: int,
     kicks: int,
     seed: int,
     until: int,
@@ -315,7 +314,7 @@ def shorten(
     `seed` is from 1 to 2**31 - 2. The kicks end early once `now()` passes `until`.
     """
     n, width = near.shape
-    memory = np.empty(_WORDS + (5 + width) * n + 1 + 4 * deepest + _ENTRY * _JOURNAL)
+    memory = np.empty(_WORDS + (5 + width) * n + 1 + 4 * max_depth + _ENTRY * _JOURNAL)
     s = Search(memory.ctypes.data)
     s.space, s.n, s.width, s.seed = Space(space.ctypes.data), n, width, seed
     s.tour, s.near = Ints(tour.ctypes.data), Ints(near.ctypes.data)
@@ -323,10 +322,10 @@ def shorten(
     s.place = Ints(memory.ctypes.data) + (_WORDS + width * n)
     s.seen, s.kept, s.queue = s.place + n, s.place + 2 * n, s.place + 4 * n
     s.added = s.queue + (n + 1)
-    s.journal = s.added + 4 * deepest
+    s.journal = s.added + 4 * max_depth
     for i in range(n):
         s.place[s.tour[i]], s.queue[i], s.seen[i] = i, i + 1, 0
-    s.queue[n], s.last, s.stamp, s.deepest = 0, n - 1, 0, deepest
+    s.queue[n], s.last, s.stamp, s.max_depth = 0, n - 1, 0, max_depth
     for i in range(n * width):
         s.near_cost[i] = _cost(s, i // width, max(s.near[i], 0))
     for kick in range(kicks + 1):  # the first round is a descent from every node, with no kick
@@ -336,7 +335,7 @@ def shorten(
         if kick:
             _kick(s)
             _activate(s, before)
-            s.debt = _excess(s)
+            s.excess = _excess(s)
         _descend(s, kick > 0, deadline_at)
         if kick and _excess(s) > 0:
             _undo(s, before)

@@ -1,9 +1,16 @@
-"""Routes from the edges that they use."""
+"""The numbering of edges, and routes from the edges that they use."""
 
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
-from argrad._runtime.jit import compiled
+from argrad._runtime.jit import compiled, step
+
+
+@step
+def edge_index(n: int, a: int, b: int) -> int:
+    """In the order of np.triu_indices(n, 1)."""
+    a, b = min(a, b), max(a, b)
+    return a * (2 * n - a - 3) // 2 + b - 1
 
 
 @compiled

@@ -1,7 +1,7 @@
-"""A second search for one instance, in which exact arithmetic settles the nodes in doubt.
+"""A second search for one instance, in which exact arithmetic settles the unresolved nodes.
 
 The instance gets a presolve of its own. The compiled search calls back with each node that it can
-neither close nor split, and the `rational` search solves that node's whole subtree.
+neither prune nor branch on, and the `rational` search solves that node's whole subtree.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ import numpy as np
 from argrad._runtime.answers import Answer, Floats, Status
 from argrad._runtime.memory import read_array
 from argrad._runtime.threads import Cancellation, cancellation
-from argrad.solvers.milp.node import CLOSED, DOUBT, OPEN
+from argrad.solvers.milp.node import OPEN, PRUNED, UNRESOLVED
 from argrad.solvers.milp.prepare import Preparation
 from argrad.solvers.milp.program import Program
 from argrad.solvers.milp.rational import RationalSearch, UnboundedError
@@ -23,7 +23,7 @@ _WORK_PER_FRACTION = 2500  # of the compiled search, in the time of one rational
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
-class _Referee:
+class _ExactSolver:
     def __init__(self, program: Program, costs: Floats, scale: Floats, work: float) -> None:
         self._program, self._costs, self._scale, self._work = program, costs, scale, work
         self.stop = cancellation() or Cancellation()
@@ -40,7 +40,7 @@ class _Referee:
         if self._work < 0:
             raise TimeoutError
 
-    def judge(self, address: int) -> int:
+    def solve_node(self, address: int) -> int:
         """OPEN if the node holds a better solution, which is then in `found`."""
         try:
             lp, program = LP.read(address), self._program
@@ -54,34 +54,34 @@ class _Referee:
                 best * self._scale if job.has_best else None,
             )
             if x is None:
-                return CLOSED
+                return PRUNED
             self.found[:] = x / self._scale
         except BaseException as error:  # none can pass through compiled code
             self.error = error
-            return DOUBT
+            return UNRESOLVED
         return OPEN
 
 
-def search_with_referee(
+def search_exactly(
     program: Program, costs: Floats, work: Floats, rule: Callable[[int], int] | None
 ) -> Answer:
     """`work` is as for a `Preparation`. If it runs out: FAILED, with any solution so far."""
     program, costs = program.without(costs == np.inf), np.where(costs == np.inf, 0.0, costs)
     prepared = Preparation(program, [], varying=False, work=work, rule=rule)
-    referee = _Referee(program, costs, prepared.scale, work.sum())
-    callback = _CALLBACK(referee.judge)
+    exact = _ExactSolver(program, costs, prepared.scale, work.sum())
+    callback = _CALLBACK(exact.solve_node)
     status, x, job, _ = prepared.search_once(
         costs,
-        deadline_at=referee.stop.deadline_at,
-        referee=ctypes.cast(callback, ctypes.c_void_p).value,
-        found=referee.found,
+        deadline_at=exact.stop.deadline_at,
+        exact_solver=ctypes.cast(callback, ctypes.c_void_p).value,
+        exact_solution=exact.found,
         earned_work=work[1],
     )
-    referee.stop.check()
-    if isinstance(referee.error, UnboundedError):
-        verdict = search_with_referee(program, 0 * costs, work, rule).status
-        return Answer(Status.UNBOUNDED if verdict == Status.OPTIMAL else verdict)
-    if not isinstance(referee.error, TimeoutError | OverflowError | None):
-        raise referee.error
+    exact.stop.check()
+    if isinstance(exact.error, UnboundedError):
+        outcome = search_exactly(program, 0 * costs, work, rule).status
+        return Answer(Status.UNBOUNDED if outcome == Status.OPTIMAL else outcome)
+    if not isinstance(exact.error, TimeoutError | OverflowError | None):
+        raise exact.error
     is_proved = status in (Status.OPTIMAL, Status.INFEASIBLE)
     return Answer(Status(status) if is_proved else Status.FAILED, x if job.has_best else None)
