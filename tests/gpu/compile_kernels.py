@@ -5,25 +5,22 @@ The simulator types nothing, so this finds what it cannot. Only the driver is a 
 
 from unittest import mock
 
-from numba import cuda, float64, int64
+from numba import cuda
 from numba.cuda import dispatcher
 from numba.cuda.cudadrv import devices
 
 from argrad._runtime.cuda import driver
 from argrad._runtime.cuda.batch import Launch, Sizes
-from argrad._runtime.cuda.source import rebound
 from argrad.solvers.graph import assignment, paths, terrain
 from argrad.solvers.knapsack import enumeration
-from argrad.solvers.sorting import isotonic, permutahedron, top_k
+from argrad.solvers.sorting import top_k
 from argrad.solvers.tsp import held_karp
 
 KERNELS = (
     *(paths.grid_path, paths.acyclic_path, terrain.terrain_path, top_k.least_k),
     *(enumeration.best_listed, assignment.assignment, held_karp.held_karp),
-    permutahedron.pool_sorted,
 )
-# The first multiplies by 0 and 1 only. The second has exp and log, but not in its quadratic part.
-MAY_FUSE = (enumeration.best_listed, permutahedron.pool_sorted)
+MAY_FUSE = (enumeration.best_listed,)  # it multiplies by 0 and 1 only
 STREAM, ADDRESSES = 0x5500, [2**46 + 256 * place for place in range(6)]
 
 
@@ -57,8 +54,3 @@ if __name__ == "__main__":
     for function in KERNELS:
         # A fused product skips a rounding, and so can break a tie in another way than the CPU.
         assert "fma." not in check(function, context) or function in MAY_FUSE, function
-    vectors = (float64[:], float64[:], float64, int64[:], float64[:])
-    pooling = rebound(isotonic.pool_quadratic.py_func)
-    ptx, _ = cuda.compile_ptx(pooling, vectors, device=True, abi="numba", cc=(8, 0))
-    assert "mul.rn.f64" in ptx
-    assert "fma." not in ptx

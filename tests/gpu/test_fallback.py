@@ -61,15 +61,6 @@ def test_a_fault_gives_the_host_path_and_one_warning(device, monkeypatch, interf
     assert_array_equal(found, problem.solve(COSTS))
 
 
-def test_soft_sorting_without_kernels_merges_on_the_device(device, monkeypatch):
-    with pytest.warns(UserWarning, match=hide_numba_cuda(monkeypatch)):
-        found = ag.relax.soft_rank(device.tensor(COSTS))
-    assert_allclose(found.cpu(), ag.relax.soft_rank(COSTS))
-    # A graph that was compiled before the fault still asks for the pooling.
-    monkeypatch.setattr("argrad.relax._pooling.can_pool", lambda _: True)
-    assert_array_equal(ag.relax.soft_rank(device.tensor(COSTS)).cpu(), ag.relax.soft_rank(COSTS))
-
-
 @pytest.mark.filterwarnings("error:argrad's CUDA kernels")
 def test_the_switch_and_the_size_limit_choose_the_host_in_silence(device, monkeypatch):
     TopK(16_385, 2).solve(device.tensor(np.zeros(16_385)))

@@ -174,40 +174,6 @@ def test_scratch_is_bounded_and_threads_take_several_rows(device, monkeypatch, b
     assert_array_equal(found.cpu(), TOP.solve(costs, on_failure="nan"))
 
 
-SORTS = {
-    "sort": ag.relax.soft_sort,
-    "rank": ag.relax.soft_rank,
-    "top k": lambda x, *rest, **options: ag.relax.soft_topk(x, 2, *rest, **options),
-}
-
-
-def sorting_rows():
-    x = np.random.default_rng(6).normal(size=(4, 7))
-    x[1], x[2, 2:5], x[3] = np.round(x[1]), np.inf, 0.3 * np.arange(7)  # the last: at the brink
-    return x
-
-
-@pytest.mark.parametrize("regularization", ["quadratic", "entropic"])
-@pytest.mark.parametrize("name", SORTS)
-def test_pooling_gives_the_cpus_values_and_gradients(request, name, regularization):
-    function = partial(SORTS[name], strength=0.3, regularization=regularization)
-    x, upstream = sorting_rows(), np.random.default_rng(7).normal(size=(4, 7))
-    wanted = function(x), TORCH.vjp(function, x, upstream)
-    device = request.getfixturevalue("device")
-    with without_host(device):
-        found = TORCH.call(device.there(function), x)
-    assert_allclose(found, wanted[0], rtol=0 if regularization == "quadratic" else 1e-12)
-    assert_allclose(TORCH.vjp(device.there(function), x, upstream), wanted[1], atol=1e-12)
-
-
-@on(named("torch compile(vmap)", "jax jit(vmap(grad))"))
-def test_pooling_under_transforms(device, interface):
-    x = sorting_rows().astype(np.float32)
-    with without_host(device):
-        found = interface.call(device.there(ag.relax.soft_rank), x)
-    assert_array_equal(found, ag.relax.soft_rank(x), strict=True)
-
-
 @on([TORCH, JIT])
 def test_rounding_to_a_permutation(device, interface):
     plans = np.random.default_rng(8).random((3, 3, 3))

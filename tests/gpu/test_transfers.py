@@ -15,7 +15,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import argrad as ag
 from argrad._bridge import _jax, _torch
 from argrad.problems import Knapsack, ShortestPath, TopK
-from argrad.relax import _transport_device
 
 pytestmark = pytest.mark.gpu
 TOP = TopK(5, 2)
@@ -128,7 +127,6 @@ def test_samplers_and_relaxations_wait_only_for_their_checks(device, transfers, 
 def test_sinkhorn_looks_at_the_device_once_in_several_iterations(device, transfers, monkeypatch):
     iterations, repeat = [], _torch.repeat
     monkeypatch.setattr(_torch, "repeat", lambda *x: iterations.append(x[2]) or repeat(*x))
-    monkeypatch.delattr(_transport_device, "on_host")
     with transfers() as counts:
         step(partial(ag.relax.sinkhorn, epsilon=0.01), draw(device, 2, 20, 20))
     assert list(counts) == ["waits"]

@@ -14,7 +14,7 @@ from scipy import optimize
 
 import argrad as ag
 from argrad._bridge import _jax, _torch
-from argrad.relax import _transport_device, entropic_cost, sinkhorn
+from argrad.relax import _sinkhorn_host, entropic_cost, sinkhorn
 
 INF = np.inf
 C = np.array([[1.0, 3], [2, 5]])
@@ -80,7 +80,7 @@ def steps(cost, a, b, epsilon, count):
 
 @pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-9), (np.float32, 1e-5)])
 @pytest.mark.parametrize("shape", [(7, 9), (22, 37), (5, 48)])
-@pytest.mark.parametrize("epsilon", [0.3, 0.02, 3e-4])  # the last is too cold for plain scaling
+@pytest.mark.parametrize("epsilon", [0.3, 0.02, 3e-4])  # plain scaling underflows at the last
 def test_truncation_takes_the_steps_of_the_log_domain(epsilon, shape, dtype, atol):
     *arrays, upstream = instance(12, shape)
     arrays[0][:, 0] += 2
@@ -151,7 +151,7 @@ def test_sums_that_are_left_out_are_equal():
         close(plan.sum(0), columns)
 
 
-def test_a_cold_plan_solves_the_linear_program_or_there_is_none():
+def test_a_plan_at_a_tiny_epsilon_solves_the_linear_program_or_there_is_none():
     outcomes = set()
     for seed in range(150):
         rng = np.random.default_rng(seed)
@@ -171,7 +171,7 @@ def test_a_cold_plan_solves_the_linear_program_or_there_is_none():
     assert outcomes == {0, 2}
 
 
-def test_ties_are_shared_however_cold():
+def test_ties_are_shared_at_any_epsilon():
     cost = np.random.default_rng(0).integers(0, 3, (12, 12))
     close(sinkhorn(cost, 1e-30), sinkhorn(cost, 0.01))
 
@@ -329,7 +329,7 @@ def test_a_failure_names_its_row_and_cause(interface):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(3, 9, 5), (2, 5, 9), (300, 9, 9)])
-def test_jit_gives_the_same_with_or_without_python(shape, dtype):
+def test_jit_gives_the_same_plans(shape, dtype):
     costs, function = instance(11, shape)[0].astype(dtype), partial(sinkhorn, epsilon=0.005)
     close(JIT.call(function, costs), function(costs), atol=1e-37)  # XLA flushes subnormals
     close(function(costs), function(costs.astype(float)), atol=1e-4)
@@ -414,10 +414,10 @@ def test_a_second_derivative_raises_unless_unrolled():
 @pytest.fixture
 def host_jobs(monkeypatch):
     """Pretend that the arrays are on a device, and list what reaches the host all the same."""
-    jobs, on_host = [], _transport_device.on_host
+    jobs, serve = [], _sinkhorn_host._serve
     for backend in (_jax, _torch):
         backends.replace(monkeypatch, backend, "on_cpu", lambda x: False)
-    monkeypatch.setattr(_transport_device, "on_host", lambda *x: jobs.append(x[0]) or on_host(*x))
+    monkeypatch.setattr(_sinkhorn_host, "_serve", lambda *x: jobs.append(x[0]) or serve(*x))
     return jobs
 
 
@@ -459,8 +459,8 @@ def test_ties_that_a_device_would_blur_go_to_the_host(host_jobs):
 
 @on([TORCH, JIT])
 def test_the_host_finishes_what_a_device_cannot(interface, host_jobs, monkeypatch):
-    monkeypatch.setattr(_transport_device, "_MOST_STEPS", 0)
+    monkeypatch.setattr("argrad.relax._sinkhorn_reference._MAX_STEPS", 0)
     close(interface.call(partial(sinkhorn, epsilon=0.5), [SWAP, C])[:, 0, 0], [0.880797, 0.268941])
-    assert host_jobs == ["solve"]
+    assert len(host_jobs) == 1
     with TORCH.raises(ag.InfeasibleError, "infeasible"):
         TORCH.call(partial(sinkhorn, epsilon=1), [[0, INF, INF], [0, INF, INF], [0, 0, 0]])

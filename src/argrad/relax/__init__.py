@@ -1,4 +1,4 @@
-"""Smooth stand-ins for matching, sorting, ranking and selection."""
+"""Differentiable relaxations of matching, sorting, ranking and selection."""
 
 from argrad.relax._gumbel_sinkhorn import gumbel_sinkhorn
 from argrad.relax._rounding import round_to_permutation

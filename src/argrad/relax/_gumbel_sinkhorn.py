@@ -1,7 +1,6 @@
 """Random permutations with a gradient (Mena et al. 2018)."""
 
 import math
-from typing import Any
 
 from argrad._bridge import Array, backend_of
 from argrad.errors import InputError, check_positive
@@ -12,10 +11,10 @@ from argrad.sample.gumbel import gumbel_noise
 
 
 def gumbel_sinkhorn(
-    logits: Any,
+    logits: Array,
     tau: float = 1.0,
     hard: bool = False,
-    rng: Any = None,
+    rng: object = None,
     *,
     noise: float = 1.0,
     tol: float | None = None,
@@ -23,8 +22,23 @@ def gumbel_sinkhorn(
 ) -> Array:
     """The doubly stochastic matrix sinkhorn(-scores, tau), for scores = logits + noise * Gumbel.
 
-    `logits` is (..., n, n), and -inf forbids a pair. With `hard`, the result is the permutation
-    matrix of the highest score, which is the limit as tau falls, with the soft one's gradient.
+    Args:
+        logits: `(..., n, n)`. `-inf` forbids a pair.
+        tau: The temperature: a plain number above 0.
+        hard: Return the permutation matrix of the highest score, which is the limit as tau falls,
+            with the soft sample's gradient.
+        rng: A JAX key, or a torch or NumPy generator. By default the global stream, if any.
+        noise: The scale of the Gumbel noise, which may be 0.
+        tol: The largest relative error of a sum, as for `sinkhorn`.
+        iterations: Truncate after so many steps, as for `sinkhorn`.
+
+    Returns:
+        A sample in the shape of `logits`.
+
+    Example:
+        >>> ag.relax.gumbel_sinkhorn(np.array([[0.0, 99.0], [99.0, 0.0]]), hard=True)
+        array([[0., 1.],
+               [1., 0.]])
     """
     tau, noise = check_positive("tau", tau), check_positive("noise", noise, or_zero=True)
     backend = backend_of(logits)

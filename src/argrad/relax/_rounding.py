@@ -1,14 +1,13 @@
 """From a plan to a permutation."""
 
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from argrad._bridge import Array, Attempt, Gpu, Host, Output, backend_of, evaluate
 from argrad._runtime.answers import Status
 from argrad._runtime.batch import Kernel
-from argrad._runtime.jit import compiled
 from argrad.errors import InfeasibleError, InputError, check_choice, index_at, row_name
 from argrad.problems import Assignment
 from argrad.problems.on_gpu import fills_gpu, trial_costs, trusted
@@ -16,21 +15,27 @@ from argrad.relax._sinkhorn import check_matrices
 from argrad.solvers.graph.greedy_matching import greedy_matching
 
 
-def round_to_permutation(plan: Any, method: str = "exact") -> Array:
-    """The column of each row, as integers of shape (..., rows). No column comes twice.
+def round_to_permutation(plan: Array, method: str = "exact") -> Array:
+    """The column of each row of a plan. No column comes twice.
 
-    "exact" maximises the sum of the chosen entries; in a plan with equal row sums and equal column
-    sums, it takes no 0. "greedy" takes the largest entry whose row and column are free, again and
-    again. -inf is never chosen. With too few columns, -1 marks the rows that are left over.
+    Args:
+        plan: `(..., n, m)`: a plan, or any scores. `-inf` is never chosen.
+        method: "exact" maximises the sum of the chosen entries; in a plan with equal row sums and
+            equal column sums, it takes no 0. "greedy" takes the largest entry whose row and column
+            are free, again and again.
+
+    Returns:
+        Integers of shape `(..., n)`, with no gradient. If m < n, -1 marks the rows left over.
+
+    Example:
+        >>> ag.relax.round_to_permutation(np.array([[0.3, 0.7], [0.7, 0.3]])).tolist()
+        [1, 0]
     """
     check_choice("method", method, ("exact", "greedy"))
     backend = backend_of(plan)
     plan = backend.as_array(plan, plan)
     check_matrices("plan", plan.shape)
-    if (view := backend.view(plan)) is None:
-        return evaluate(lambda x: (_columns(matching(x, method)),), backend.widen(plan))[0]
-    columns = _columns(_match(view, method))
-    return columns if view is plan else backend.from_numpy(columns, plan)
+    return evaluate(lambda x: (_columns(matching(x, method)),), backend.widen(plan))[0]
 
 
 def _columns(chosen: Array) -> Array:
@@ -39,26 +44,32 @@ def _columns(chosen: Array) -> Array:
     return columns if n <= m else backend_of(chosen).xp.where(chosen.sum(-1) > 0, columns, -1)
 
 
+class _Request(NamedTuple):
+    method: str
+    n: int
+    m: int
+
+    def encode(self) -> str:
+        return f"{self.method} {self.n} {self.m}"
+
+    @classmethod
+    def decode(cls, text: str) -> "_Request":
+        method, n, m = text.split()
+        return cls(method, int(n), int(m))
+
+
 def matching(scores: Array, method: str) -> Array:
     """As a matrix of zeros and ones."""
     n, m = scores.shape[-2:]
-    request = f"{method} {int(n)} {int(m)}"
+    request = _Request(method, int(n), int(m)).encode()
     return backend_of(scores).host_call(_MATCHER, request, (scores,), 2, (Output((n, m)),))[0]
 
 
 @lru_cache(64)
-def _kernel(method: str, n: int, m: int) -> Any:
+def _kernel(method: str, n: int, m: int) -> Kernel:
     if method == "exact":
-        return Assignment((n, m))._kernel
+        return cast(Kernel, Assignment((n, m))._kernel)
     return Kernel(greedy_matching, n * m, table=[[n, m]], integers=2 * (n + m))
-
-
-@compiled
-def _has_zero(scores: Array) -> bool:
-    found = False
-    for j in range(len(scores)):
-        found |= scores[j] == 0
-    return found
 
 
 def _avoid_zeros(scores: Array, chosen: Array) -> None:
@@ -81,7 +92,7 @@ def _match(scores: Array, method: str) -> Array:
     n, m = scores.shape[-2:]
     answers = _kernel(method, n, m).solve(scores.reshape(-1, n * m), None, -1.0)
     if answers.all_optimal:
-        if method == "exact" and _has_zero(scores.ravel()):
+        if method == "exact" and not scores.all():
             _avoid_zeros(scores.reshape(-1, n, m), answers.solutions.reshape(-1, n, m))
         return answers.solutions.reshape(scores.shape)
     row = np.argmax(answers.status != Status.OPTIMAL)
@@ -98,14 +109,9 @@ def _match(scores: Array, method: str) -> Array:
     )
 
 
-def _parse(request: str) -> tuple[str, int, int]:
-    method, n, m = request.split()
-    return method, int(n), int(m)
-
-
 class _Matcher(Host):
     def on_gpu(self, request: str, gpu: Gpu, rows: int) -> Attempt | None:
-        method, n, m = _parse(request)
+        method, n, m = _Request.decode(request)
         if method != "exact" or not fills_gpu(rows):
             return None
         kernel = trusted(_kernel(method, n, m), gpu, lambda: [(trial_costs(n * m), None)])
@@ -121,7 +127,7 @@ class _Matcher(Host):
         return attempt
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        return (_match(arrays[0], _parse(request)[0]),)
+        return (_match(arrays[0], _Request.decode(request).method),)
 
 
 _MATCHER = _Matcher()

@@ -1,73 +1,111 @@
 """Entropic optimal transport (Cuturi 2013)."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from argrad._bridge import Array, Smooth, namespace, unify
+from argrad._bridge import RULE_BUILDERS, Array, Smooth, backend_of, namespace, unify
 from argrad._bridge.shapes import broadcasts, joint_batch
-from argrad.errors import InputError, check_positive
-from argrad.relax._log_domain import full_sums, log_sum_exp
-from argrad.relax._transport_device import pull_back, solve, solve_plan
-from argrad.relax._truncated import truncated_plan, truncated_value
+from argrad.errors import InputError, check_count, check_positive
+from argrad.relax import _sinkhorn_reference as reference
+from argrad.relax._log_domain import log_sum_exp
+from argrad.relax._sinkhorn_host import Request, on_host
+from argrad.solvers.transport.batches import Settings
 
-MOST_ENTRIES = 400_000_000
+MAX_ENTRIES = 400_000_000
 
 
 def sinkhorn(
-    cost: Any,
+    cost: Array,
     epsilon: float,
-    row_sums: Any = None,
-    col_sums: Any = None,
+    row_sums: Array | None = None,
+    col_sums: Array | None = None,
     tol: float | None = None,
     iterations: int | None = None,
 ) -> Array:
     """The plan P with these sums that minimises <cost, P> + epsilon * sum(P (log P - 1)).
 
-    `cost` is (..., n, m), and +inf forbids a pair. Sums that are left out are equal, with the total
-    of the others; with neither, each row sums to 1. Every sum is met within the relative error
-    `tol`, by default 1e-9 in float64 and else 1e-6, or the call raises. The gradient is implicit.
+    Args:
+        cost: `(..., n, m)`. `+inf` forbids a pair.
+        epsilon: The weight of the entropy, in the units of the cost: a plain number above 0.
+        row_sums: `(n,)` or `(..., n)`. Sums that are left out are equal, with the total of the
+            others. With neither, each row sums to 1.
+        col_sums: `(m,)` or `(..., m)`.
+        tol: Every sum is met within this relative error, or the call raises. By default 1e-9 in
+            float64, and else 1e-6.
+        iterations: Fit the rows and then the columns so many times, whatever error remains. The
+            gradient is then that of those steps, and not implicit.
 
-    With `iterations`, rows and then columns are fitted that many times, whatever error remains,
-    and the gradient is that of those steps.
+    Returns:
+        The plans, `(..., n, m)`, with a gradient in the cost and in both sums.
+
+    Example:
+        >>> ag.relax.sinkhorn(np.array([[0.0, 1.0], [1.0, 0.0]]), epsilon=0.5).round(2)
+        array([[0.88, 0.12],
+               [0.12, 0.88]])
     """
-    backend, dtype, settings, inputs = _prepare(cost, epsilon, row_sums, col_sums, tol)
-    if iterations is None:
-        return backend.cast(backend.apply(_PLAN, settings, inputs)[0], dtype)
-    return backend.cast(truncated_plan(settings, iterations, inputs), dtype)
+    backend, dtype, settings, inputs = _prepare(cost, epsilon, row_sums, col_sums, tol, iterations)
+    if settings.iterations:
+        return backend.cast(_Truncated(settings).apply(inputs), dtype)
+    return backend.cast(backend.apply(_PLAN, tuple(settings), inputs)[0], dtype)
 
 
 def entropic_cost(
-    cost: Any,
+    cost: Array,
     epsilon: float,
-    row_sums: Any = None,
-    col_sums: Any = None,
+    row_sums: Array | None = None,
+    col_sums: Array | None = None,
     tol: float | None = None,
     iterations: int | None = None,
 ) -> Array:
-    """<cost, P> + epsilon * sum(P (log P - 1)) for each instance, at the plan P of `sinkhorn`.
+    """<cost, P> + epsilon * sum(P (log P - 1)), at the plan P of `sinkhorn`.
 
-    Its gradient is P in the cost, and the dual potentials in the sums.
+    Args:
+        cost: `(..., n, m)`. `+inf` forbids a pair.
+        epsilon: The weight of the entropy.
+        row_sums: `(n,)` or `(..., n)`, as for `sinkhorn`.
+        col_sums: `(m,)` or `(..., m)`.
+        tol: The largest relative error of a sum.
+        iterations: Take the plan after so many steps.
+
+    Returns:
+        The values, `(...)`. The gradient is P in the cost, and the dual potentials in the sums.
+
+    Example:
+        >>> ag.relax.entropic_cost(np.array([[[1.0, 3.0], [2.0, 5.0]]]), epsilon=1.0).round(3)
+        array([2.052])
     """
-    backend, dtype, settings, inputs = _prepare(cost, epsilon, row_sums, col_sums, tol)
-    if iterations is None:
-        return backend.cast(backend.apply(_VALUE, settings, inputs)[0], dtype)
-    return backend.cast(truncated_value(settings, iterations, inputs), dtype)
+    backend, dtype, settings, inputs = _prepare(cost, epsilon, row_sums, col_sums, tol, iterations)
+    if not settings.iterations:
+        return backend.cast(backend.apply(_VALUE, tuple(settings), inputs)[0], dtype)
+    xp, plan = backend.xp, _Truncated(settings).apply(inputs)
+    is_used = plan > xp.finfo(plan.dtype).tiny
+    used = xp.where(is_used, plan, 1.0)
+    held = backend.stop_gradient(used)
+    logs = xp.log(held) + xp.log(used / held)  # or a second derivative would form 1 / P^2
+    terms = plan * (xp.where(is_used, inputs[0], 0.0) + settings.epsilon * (logs - 1))
+    return backend.cast(xp.sum(terms, axis=(-2, -1)), dtype)
 
 
 def check_matrices(name: str, shape: tuple[int, ...]) -> None:
-    if len(shape) < 2 or not 0 < shape[-2] * shape[-1] <= MOST_ENTRIES:
+    if len(shape) < 2 or not 0 < shape[-2] * shape[-1] <= MAX_ENTRIES:
         raise InputError(
-            f"{name} must have the shape (..., rows, columns), with 1 to {MOST_ENTRIES:,} entries "
+            f"{name} must have the shape (..., rows, columns), with 1 to {MAX_ENTRIES:,} entries "
             f"in a matrix, not {tuple(shape)}."
         )
 
 
 def _prepare(
-    cost: Any, epsilon: float, row_sums: Any, col_sums: Any, tol: float | None
-) -> tuple[Any, Any, tuple[float, ...], tuple[Array, ...]]:
-    """The settings are (epsilon, tol, slack). The inputs are a cost, and both sums or neither."""
+    cost: Array,
+    epsilon: float,
+    row_sums: Array | None,
+    col_sums: Array | None,
+    tol: float | None,
+    iterations: int | None,
+) -> tuple[Any, object, Settings, tuple[Array, ...]]:
+    """The backend, the result's dtype, the settings, and a cost with both sums or neither."""
     given = [x for x in (row_sums, col_sums) if x is not None]
     backend, (cost, *given), _ = unify((cost, *given))
     check_matrices("cost", cost.shape)
@@ -77,7 +115,8 @@ def _prepare(
     tol = default if tol is None else check_positive("tol", tol)
     # Totals may differ by what rounding explains.
     slack = 1e-2 if given and any(backend.float_dtype(x).itemsize == 2 for x in given) else 1e-5
-    settings = (check_positive("epsilon", epsilon), tol, slack)
+    iterations = 0 if iterations is None else check_count("iterations", iterations)
+    settings = Settings(check_positive("epsilon", epsilon), tol, slack, iterations)
     if not given:
         return backend, dtype, settings, (cost,)
     xp, (n, m) = backend.xp, cost.shape[-2:]
@@ -114,26 +153,43 @@ def _for_equal_totals(x: Array, y: Array, b: Array) -> tuple[Array, Array]:
 
 
 def _first_mass(logits: Array, gains: Array, is_open: Array, axis: int) -> Array:
-    """The slope in a sum of 0: its first mass spreads as a softmax."""
+    """The derivative in a sum of 0: its first mass spreads as a softmax."""
     xp = namespace(logits)
     logits = xp.where(is_open, logits, -math.inf)
     shares = xp.exp(logits - log_sum_exp(logits, axis))
     return xp.sum(shares * xp.where((shares > 0) & xp.isfinite(gains), gains, 0.0), axis=axis)
 
 
+def _is_for_host(x: Array) -> bool:
+    """On a device too under vmap or compile, where torch cannot end a loop by a tensor's value."""
+    backend = backend_of(x)
+    return bool(backend.on_cpu(x) or not backend.is_plain(()))
+
+
+def _solve(request: Request, *inputs: Array) -> tuple[Array, ...]:
+    if _is_for_host(inputs[0]):
+        return on_host(request, *inputs)
+    return reference.solve(request.settings, *inputs)
+
+
 class _Plan(Smooth):
+    """The converged plan, with its implicit gradient."""
+
     def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
-        return solve(settings, *inputs) if inputs[1:] else solve_plan(settings, *inputs)
+        return _solve(Request("potentials" if inputs[1:] else "plan", Settings(*settings)), *inputs)
 
     def backward(
         self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
     ) -> tuple[Array, ...]:
-        upstream, plan = arrays[0], arrays[1 + len(wanted)]
-        goal = min(max(settings[1] / 100, 1e-13), 1e-6)
-        gradient, x, y = pull_back((settings[0], goal), plan, upstream)
+        upstream, plan, (epsilon, tol, slack, _) = arrays[0], arrays[1 + len(wanted)], settings
+        finer = Settings(epsilon, min(max(tol / 100, 1e-13), 1e-6), slack, 0)
+        if _is_for_host(plan):
+            gradient, x, y = on_host(Request("gradients", finer), upstream, plan)
+        else:
+            gradient, x, y = reference.pull_back(finer, upstream, plan)
         if not any(wanted[1:]):
             return (gradient, None, None)[: len(wanted)]
-        xp, (_, cost, a, b, _, f, g), epsilon = namespace(plan), arrays, settings[0]
+        xp, (_, cost, a, b, _, f, g) = namespace(plan), arrays
         if type(cost) is not np.ndarray or not (a.all() and b.all()):
             logits, gains = (g[..., None, :] - cost) / epsilon, upstream - y[..., None, :]
             empty_x = _first_mass(logits, gains, b[..., None, :] > 0, -1)
@@ -144,10 +200,11 @@ class _Plan(Smooth):
 
 
 class _Value(Smooth):
+    """The dual value, whose error is of second order in that of the sums."""
+
     def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
-        # The dual value, whose error is of second order in that of the sums.
-        plan, f, g = solve(settings, *inputs)
-        xp, (a, b) = namespace(plan), full_sums(*inputs)
+        plan, f, g = _solve(Request("potentials", Settings(*settings)), *inputs)
+        xp, (a, b) = namespace(plan), reference.full_sums(*inputs)
         value = xp.sum(a[..., 0] * (f - settings[0]), axis=-1) + xp.sum(b[..., 0, :] * g, axis=-1)
         return value, plan, f, g
 
@@ -162,4 +219,28 @@ class _Value(Smooth):
         return upstream[..., None] * plan, *[xp.where(s > 0, upstream * x, 0.0) for s, x in slopes]
 
 
+@dataclass(frozen=True)
+class _Truncated:
+    """The plan after a fixed number of steps: a VJP rule with a reference form."""
+
+    settings: Settings
+
+    def apply(self, inputs: tuple[Array, ...]) -> Array:
+        backend = backend_of(inputs[0])
+        return backend.with_twin(self, inputs) if backend.on_cpu(inputs[0]) else self.plain(*inputs)
+
+    def plain(self, *inputs: Array) -> Array:
+        return reference.truncated_plan(self.settings, *inputs)
+
+    def forward(self, *inputs: Array) -> Array:
+        return on_host(Request("plan", self.settings), *inputs)[0]
+
+    def backward(self, upstream: Array, *inputs: Array) -> tuple[Array, ...]:
+        return on_host(Request("gradients", self.settings), upstream, *inputs)[: len(inputs)]
+
+    def recipe(self) -> tuple[str, tuple[float, ...]]:
+        return "truncated Sinkhorn", tuple(self.settings)
+
+
 _PLAN, _VALUE = _Plan(), _Value()
+RULE_BUILDERS["truncated Sinkhorn"] = lambda values: _Truncated(Settings(*values))

@@ -8,12 +8,12 @@ import math
 
 from argrad._bridge import Array, backend_of
 from argrad.relax._padding import checked, places
-from argrad.relax._sinkhorn import MOST_ENTRIES, sinkhorn
+from argrad.relax._sinkhorn import MAX_ENTRIES, sinkhorn
 from argrad.solvers.sorting.permutahedron import RANK, SORT
 
 
 def longest_row(task: int) -> int:
-    return MOST_ENTRIES // 2 if task >= 0 else int(MOST_ENTRIES**0.5)
+    return MAX_ENTRIES // 2 if task >= 0 else int(MAX_ENTRIES**0.5)
 
 
 def transport(x: Array, task: int, strength: float) -> Array:
@@ -36,15 +36,18 @@ def transport(x: Array, task: int, strength: float) -> Array:
     steps = xp.astype(place, x.dtype)
     if task >= 0:
         chosen = xp.where(count < task, count, float(task))
-        room = xp.concat([count - chosen, chosen], axis=-1)
-        grid = xp.astype(places(room), x.dtype)
+        capacity = xp.concat([count - chosen, chosen], axis=-1)
+        grid = xp.astype(places(capacity), x.dtype)
     else:
-        room, grid = xp.astype(steps < count, x.dtype), steps / xp.where(count > 1, count - 1, 1.0)
-    plan = sinkhorn((squashed[..., :, None] - grid[..., None, :]) ** 2, strength, mass, room)
+        capacity, grid = (
+            xp.astype(steps < count, x.dtype),
+            steps / xp.where(count > 1, count - 1, 1.0),
+        )
+    plan = sinkhorn((squashed[..., :, None] - grid[..., None, :]) ** 2, strength, mass, capacity)
 
     if task == SORT:
         mean = xp.sum(plan * half[..., :, None], axis=-2)
-        return xp.where(room > 0, origin + mean + mean, 0.0)
+        return xp.where(capacity > 0, origin + mean + mean, 0.0)
     y = xp.sum(plan * (steps + 1 if task == RANK else grid)[..., None, :], axis=-1)
     # The plan meets its marginals to a tolerance only; this keeps each mean within its bounds.
     return xp.where(real, y / xp.where(real, xp.sum(plan, axis=-1), 1.0), 0.0)

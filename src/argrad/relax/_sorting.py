@@ -1,9 +1,8 @@
 """Soft sorting, ranking and selection: arguments, axes, masks and dtypes."""
 
 import math
-from typing import Any
 
-from argrad._bridge import Array, unify
+from argrad._bridge import Array, namespace, unify
 from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count, check_positive
 from argrad.relax._permutahedron import PROJECTION
@@ -15,65 +14,124 @@ _METHODS = {"permutahedron": ("quadratic", "entropic"), "transport": ("entropic"
 
 
 def soft_sort(
-    x: Any,
+    x: Array,
     strength: float = 1.0,
     *,
     axis: int = -1,
-    mask: Any = None,
+    mask: Array | None = None,
     method: str = "permutahedron",
     regularization: str | None = None,
 ) -> Array:
     """The entries in ascending order, drawn together as `strength` grows.
 
-    `method` is "permutahedron" (Blondel et al. 2020), whose `regularization` is "quadratic" unless
-    it is "entropic", or "transport" (Cuturi et al. 2019), which is always entropic. Entries that
-    are +inf, or False in `mask`, are padding: the real ones come first, and then zeros.
+    Args:
+        x: `(..., n)`. `+inf` is padding.
+        strength: Of the regularization: a plain number above 0. Near 0 the result is exact.
+        axis: The axis of the entries.
+        mask: Booleans that broadcast to `x`, False for padding.
+        method: "permutahedron" (Blondel et al. 2020) or "transport" (Cuturi et al. 2019).
+        regularization: "quadratic" or "entropic". The permutahedron's default is the first, and
+            transport has only the second.
+
+    Returns:
+        The shape of `x`: the real entries first, and then a 0 for each padding.
+
+    Example:
+        >>> ag.relax.soft_sort(np.array([5.0, 0.0, 1.0]))
+        array([1., 2., 3.])
     """
     return _relax(x, SORT, strength, axis, mask, method, regularization)
 
 
 def soft_rank(
-    x: Any,
+    x: Array,
     strength: float = 1.0,
     *,
     axis: int = -1,
-    mask: Any = None,
+    mask: Array | None = None,
     method: str = "permutahedron",
     regularization: str | None = None,
 ) -> Array:
-    """Each entry's rank, from 1 for the smallest; 0 for padding. Arguments are as for `soft_sort`.
+    """Each entry's rank, from 1 for the smallest.
 
     By default, the point nearest to x / strength among the averages of permutations of 1, ..., n.
+
+    Args:
+        x: `(..., n)`. `+inf` is padding.
+        strength: Of the regularization: a plain number above 0. Near 0 the result is exact.
+        axis: The axis of the entries.
+        mask: Booleans that broadcast to `x`, False for padding.
+        method: "permutahedron" or "transport", as for `soft_sort`.
+        regularization: "quadratic" or "entropic", as for `soft_sort`.
+
+    Returns:
+        The ranks, in the shape of `x`. Padding gets 0.
+
+    Example:
+        >>> ag.relax.soft_rank(np.array([2.0, 2.0, 5.0]))
+        array([1.5, 1.5, 3. ])
     """
     return _relax(x, RANK, strength, axis, mask, method, regularization)
 
 
 def soft_topk(
-    x: Any,
+    x: Array,
     k: int,
     strength: float = 1.0,
     *,
     axis: int = -1,
-    mask: Any = None,
+    mask: Array | None = None,
     method: str = "permutahedron",
     regularization: str | None = None,
 ) -> Array:
     """Each entry's membership of the k largest: in [0, 1], with a sum of k.
 
-    Arguments are as for `soft_sort`, and -inf is padding too. Padding gets 0. In a row with fewer
-    than k real entries, each of those gets 1.
+    Args:
+        x: `(..., n)`. `+inf` and `-inf` are padding.
+        k: A plain integer. In a row with fewer real entries, each of those gets 1.
+        strength: Of the regularization: a plain number above 0. Near 0 the result is exact.
+        axis: The axis of the entries.
+        mask: Booleans that broadcast to `x`, False for padding.
+        method: "permutahedron" or "transport", as for `soft_sort`.
+        regularization: "quadratic" or "entropic", as for `soft_sort`.
+
+    Returns:
+        The memberships, in the shape of `x`. Padding gets 0.
+
+    Example:
+        >>> ag.relax.soft_topk(np.array([3.0, 1.0, 0.5]), k=2)
+        array([1.  , 0.75, 0.25])
     """
     k = check_count("k", k, 0, LONGEST)
     return _relax(x, k, strength, axis, mask, method, regularization)
 
 
-def sparsemax(x: Any, *, axis: int = -1, mask: Any = None) -> Array:
-    """The probabilities nearest to x (Martins and Astudillo 2016), which is `soft_topk(x, 1)`."""
+def sparsemax(x: Array, *, axis: int = -1, mask: Array | None = None) -> Array:
+    """The probabilities nearest to x (Martins and Astudillo 2016), which is `soft_topk(x, 1)`.
+
+    Args:
+        x: `(..., n)`. `+inf` and `-inf` are padding.
+        axis: The axis of the entries.
+        mask: Booleans that broadcast to `x`, False for padding.
+
+    Returns:
+        Probabilities in the shape of `x`, some exactly 0.
+
+    Example:
+        >>> ag.relax.sparsemax(np.array([1.0, 0.5, -1.0]))
+        array([0.75, 0.25, 0.  ])
+    """
     return _relax(x, 1, 1.0, axis, mask, "permutahedron", None)
 
 
 def _relax(
-    x: Any, task: int, strength: Any, axis: Any, mask: Any, method: str, regularization: str | None
+    x: Array,
+    task: int,
+    strength: float,
+    axis: int,
+    mask: Array | None,
+    method: str,
+    regularization: str | None,
 ) -> Array:
     strength = check_positive("strength", strength)
     check_choice("method", method, _METHODS)
@@ -91,7 +149,7 @@ def _relax(
             f"{x.shape[axis]}. The permutahedron takes up to {LONGEST}."
         )
     if mask is not None:
-        x = _masked(backend, x, arrays[1])
+        x = _masked(x, arrays[1])
     if 0 in x.shape:
         return backend.cast(x + 0.0, dtype)
     is_last = axis == -1
@@ -103,8 +161,8 @@ def _relax(
     return backend.cast(y if is_last else backend.moveaxis(y, -1, axis), dtype)
 
 
-def _masked(backend: Any, x: Array, mask: Array) -> Array:
-    xp, shape = backend.xp, tuple(x.shape)
+def _masked(x: Array, mask: Array) -> Array:
+    xp, shape = namespace(x), tuple(x.shape)
     if mask.dtype != xp.bool:
         raise InputError(f"mask must be boolean, and True for real entries, not of {mask.dtype}.")
     is_batch = mask.ndim > len(shape) and tuple(mask.shape[-len(shape) :]) == shape

@@ -19,12 +19,6 @@ _at = np.uint64  # Numba checks a signed index for wrapping round
 
 
 @step
-def _rounded_product(x: float, y: float) -> float:
-    """A GPU would fuse a plain product into the sum that follows, and so break ties otherwise."""
-    return x * y
-
-
-@step
 def pool_quadratic(s: Floats, w: Floats, scale: float, starts: Integers, totals: Floats) -> int:
     """v = mean(z - w). A block's total is the sum of z - w, measured from its first entry."""
     n, blocks, stop = len(s), 0, 0
@@ -33,7 +27,7 @@ def pool_quadratic(s: Floats, w: Floats, scale: float, starts: Integers, totals:
         while True:
             origin, base = s[_at(first)], w[_at(first)]
             while stop < n:
-                level = _rounded_product(s[_at(stop)] - origin, scale) - (w[_at(stop)] - base)
+                level = (s[_at(stop)] - origin) * scale - (w[_at(stop)] - base)
                 if total <= level * (stop - first):
                     break
                 total, stop = total + level, stop + 1
@@ -41,8 +35,8 @@ def pool_quadratic(s: Floats, w: Floats, scale: float, starts: Integers, totals:
                 break
             last = _at(blocks - 1)
             before, size = starts[last], stop - first
-            level = _rounded_product(origin - s[_at(before)], scale) - (base - w[_at(before)])
-            moved = total + _rounded_product(float(size), level)
+            level = (origin - s[_at(before)]) * scale - (base - w[_at(before)])
+            moved = total + size * level
             if totals[last] * size <= moved * (first - before):
                 break
             blocks -= 1
@@ -57,7 +51,7 @@ def pool_quadratic(s: Floats, w: Floats, scale: float, starts: Integers, totals:
         block = s[starts[b] : starts[b + 1]]
         origin, lowest = block[0], w[starts[b]] - totals[b] / len(block)
         for i in range(len(block)):
-            block[i] = lowest + _rounded_product(block[i] - origin, scale)
+            block[i] = lowest + (block[i] - origin) * scale
     return blocks
 
 
@@ -100,7 +94,7 @@ def pool_soft_minima(s: Floats, w: Floats, scale: float, starts: Integers, sums:
         while blocks:
             before = starts[blocks - 1]
             its_mass, its_weight = sums[2 * blocks - 2], sums[2 * blocks - 1]
-            gap, rise = _rounded_product(s[first] - s[before], scale), w[first] - w[before]
+            gap, rise = (s[first] - s[before]) * scale, w[first] - w[before]
             if math.exp(rise - gap) * its_weight * mass <= its_mass * weight:
                 break
             mass, weight = its_mass + math.exp(-gap) * mass, its_weight + math.exp(-rise) * weight

@@ -6,12 +6,13 @@ lists the others first if it is entropic, and else not at all.
 """
 
 import math
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from argrad._runtime.answers import Floats, Integers, Status
+from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import compiled, step
 from argrad._runtime.memory import Ints, Reals
 from argrad._runtime.simd import broadcast, if_below, least, list_large, minimum, read, total
@@ -19,40 +20,45 @@ from argrad._runtime.threads import for_each, thread_count
 from argrad.solvers.sorting.bucket_sort import key_of, sort, sort_space, value_of
 from argrad.solvers.sorting.isotonic import pool_entropic, pool_quadratic, pool_soft_minima
 
-SORT, RANK = -2, -1  # any other task is the k of a top-k
+SORT, RANK = -2, -1
 LONGEST = _INDEX = 2**31 - 1
 LARGEST = 1e280  # of the values to sort: n * n times as much must be finite
 _LAST = -(2**31)
 _HUGE = np.finfo(np.float64).max
-_PILE = 16  # entries for each of a top-k, below which all are sorted
+_GROUP = 16  # entries for each of a top-k, below which all are sorted
 _CHUNK = 32_768  # entries that take longer than waking a thread
 
 
-def project(x: Floats, task: int, entropic: bool, scale: float) -> tuple[Floats, Integers, bool]:
+class Settings(NamedTuple):
+    task: int  # SORT, RANK, or the k of a top-k
+    entropic: bool
+    strength: float
+
+
+def project(settings: Settings, x: Floats) -> tuple[Floats, Integers, bool]:
     """The results, the links, and whether every row was valid."""
     y, links = np.empty(x.shape, x.dtype), np.empty(x.shape, np.int32)
-    return y, links, _run(_project_rows, (x, y, links), task, entropic, scale)
+    return y, links, _run(_project_rows, settings, x, y, links)
 
 
-def pull_back(
-    d: Floats, x: Floats, y: Floats, links: Integers, task: int, entropic: bool, scale: float
-) -> Floats:
+def pull_back(settings: Settings, d: Floats, x: Floats, y: Floats, links: Integers) -> Floats:
     gradient = np.empty(x.shape, x.dtype)
-    _run(_pull_back_rows, (d, x, y, links, gradient), task, entropic, scale)
+    _run(_pull_back_rows, settings, d, x, y, links, gradient)
     return gradient
 
 
-def _run(driver: Callable[..., bool], arrays: tuple[Any, ...], *settings: Any) -> bool:
+def _run(driver: Callable[..., bool], settings: Settings, *arrays: Floats | Integers) -> bool:
     n, size = arrays[0].shape[-1], arrays[0].size
     if not size:
         return True
+    rest = n, settings.task, settings.entropic, min(1 / settings.strength, sys.float_info.max)
     flat = [array.ravel() for array in arrays]
     if size < 2 * _CHUNK:
-        return driver(*flat, n, *settings)
+        return driver(*flat, *rest)
     chunk = n * max(1, max(_CHUNK, min(size // (4 * thread_count()), 64 * _CHUNK)) // n)
     valid: list[bool] = []
     for_each(
-        lambda at: valid.append(driver(*[array[at : at + chunk] for array in flat], n, *settings)),
+        lambda at: valid.append(driver(*[array[at : at + chunk] for array in flat], *rest)),
         range(0, size, chunk),
     )
     return all(valid)
@@ -70,7 +76,7 @@ def _load(x: Floats, task: int, keys: Integers, links: Integers) -> tuple[bool, 
 
 
 @step
-def _as_row(x: Floats) -> Any:
+def _as_row(x: Floats) -> tuple[Reals, bool, int, int]:
     return Reals(x.ctypes.data), x.itemsize == 4, 0, len(x)
 
 
@@ -89,17 +95,17 @@ def _gather(
 
 
 @step
-def _floor(row: Any, k: int, entropic: bool, scale: float) -> float:
+def _floor(row: tuple[Reals, bool, int, int], k: int, entropic: bool, scale: float) -> float:
     """No entry at or below it is among the k largest; nor a member at all, unless entropic."""
     n, bound = row[3], np.inf
-    for pile in range(k):  # the least of k maxima
-        part, lowest = (row[0], row[1], pile * (n // k), n // k), broadcast(np.inf)
+    for group in range(k):  # the least of k maxima
+        part, lowest = (row[0], row[1], group * (n // k), n // k), broadcast(np.inf)
         for j in range(0, n // k, 8):
             own = read(part, j, -np.inf)
             lowest = minimum(0.0 - own + if_below(_HUGE, own, np.nan), lowest)  # not padding
         bound = min(bound, -least(lowest))
-    reach = 0.0 if entropic else 1.001 / scale
-    floor, count = _just_below(bound - reach), np.inf
+    margin = 0.0 if entropic else 1.001 / scale
+    floor, count = _just_below(bound - margin), np.inf
     while k == 1 and not entropic and count > 8:
         # Any entries, less the threshold, sum to 1 at most (Michelot 1986).
         counts = sums = broadcast(0.0)
@@ -110,7 +116,7 @@ def _floor(row: Any, k: int, entropic: bool, scale: float) -> float:
         if not 0 < total(counts) < 0.75 * count or not total(sums) > -np.inf:
             break
         count = total(counts)
-        floor = max(floor, _just_below(bound + (total(sums) - reach) / count))
+        floor = max(floor, _just_below(bound + (total(sums) - margin) / count))
     return floor
 
 
@@ -142,26 +148,6 @@ def _pool(
     return blocks
 
 
-def pool_sorted(
-    values: Floats, data: Floats, _: Integers, out: Floats, reals: Floats, keys: Integers
-) -> int:
-    """The pooling alone, as a kernel. `data` is (task, entropic, scale).
-
-    The first half of `values` ascends, up to its padding of +inf. `out` gets the n results, and
-    then 1 for each entry in the block of the one before. Scratch: 4 n reals, n + 1 integers.
-    """
-    n, count = len(values) // 2, 0
-    while count < n and values[count] < np.inf:
-        keys[count] = key_of(values[count])
-        count += 1
-    blocks = _pool(keys[:count], int(data[0]), data[1] != 0, data[2], reals, keys)
-    for i in range(count):
-        out[i], out[n + i] = reals[i], 1.0
-    for b in range(blocks):
-        out[n + keys[b]] = 0.0
-    return Status.OPTIMAL.value
-
-
 @compiled
 def _project_rows(
     x: Floats, y: Floats, links: Integers, n: int, task: int, entropic: bool, scale: float
@@ -190,7 +176,7 @@ def _project_each(
         if not is_valid:
             return False
         first, count = 0, n
-        floor = _floor(_as_row(x), task, entropic, scale) if 0 < task <= n // _PILE else -np.inf
+        floor = _floor(_as_row(x), task, entropic, scale) if 0 < task <= n // _GROUP else -np.inf
         if floor > -np.inf or not is_full:
             if entropic and floor > -np.inf:
                 first = _gather(x, -np.inf, -_just_below(-floor), keys, links, places)

@@ -31,7 +31,7 @@ from argrad.solvers.transport.state import (
 )
 
 NEGLIGIBLE = 1e-50  # a smaller share of the total counts as 0
-REACH = 1e20  # how far v may stray from b before it is absorbed
+SCALING_BOUND = 1e20  # on the ratio of v and b, beyond which v is absorbed
 
 
 @step
@@ -57,9 +57,9 @@ def _count_forbidden(s: Scaling, i: int) -> bool:
 
 
 @step
-def survey(s: Scaling, a: Reals, b: Reals) -> int:
+def survey(s: Scaling) -> int:
     """Check the input, and start from the cost's row and column minima. y counts what is +inf."""
-    whole, other = _normalise(a, s.n, s.a), _normalise(b, s.m, s.b)
+    whole, other = _normalise(s.row_sums, s.n, s.a), _normalise(s.col_sums, s.m, s.b)
     if not whole + other < math.inf:
         return BAD_SUMS
     if abs(whole - other) > s.slack * max(whole, other):
@@ -70,11 +70,11 @@ def survey(s: Scaling, a: Reals, b: Reals) -> int:
         g[j], lowest[j] = 0.0 if s.b[j] > 0 else -inf, inf
     status = SOLVED
     for i in range(s.n):
-        row, smallest, nought = cost_row(s, i), broadcast(inf), broadcast(0.0)
+        row, smallest, zeros = cost_row(s, i), broadcast(inf), broadcast(0.0)
         for j in range(0, m, 8):
             cost = read(row, j, 0.0)
-            smallest, nought = minimum(cost - load(g, j), smallest), nought + cost * 0.0
-        if total(nought) != 0 and not _count_forbidden(s, i):
+            smallest, zeros = minimum(cost - load(g, j), smallest), zeros + cost * 0.0
+        if total(zeros) != 0 and not _count_forbidden(s, i):
             return BAD_COST
         if s.a[i] > 0:
             s.low[i] = low = least(smallest)
@@ -105,7 +105,7 @@ def absorb(s: Scaling) -> None:
 def rebase(s: Scaling, bits: float) -> bool:
     """Move the leading bits of g into the cost, if a tiny level would be lost in rounding.
 
-    Whole bits keep the subtraction exact for round costs, and so keep their ties. Returns
+    Leading bits keep the subtraction exact for round costs, and so keep their ties. Returns
     whether it did.
     """
     m, largest = s.m, 0.0

@@ -39,12 +39,12 @@ def _invert_diagonal(s: Scaling, ridge: float) -> None:
 
 
 @step
-def _conjugate_gradients(s: Scaling, ridge: float, goal: float, most: int) -> bool:
+def _conjugate_gradients(s: Scaling, ridge: float, goal: float, max_iterations: int) -> bool:
     m, y, r, p, q, v, mass = s.m, s.y, s.residual, s.search, s.product, s.v, s.mass
     _invert_diagonal(s, ridge)
     clear(p, m)
     last = 1.0
-    for _ in range(most):
+    for _ in range(max_iterations):
         is_done, size = True, 0.0
         for j in range(m):
             is_done &= not abs(r[j]) > goal * mass[j]
@@ -55,14 +55,14 @@ def _conjugate_gradients(s: Scaling, ridge: float, goal: float, most: int) -> bo
             store(p, j, fma(load(p, j), size / last, load(r, j) * load(s.diagonal, j)))
             store(s.scaled, j, load(p, j) * load(v, j))
         there_and_back(s, s.scaled, q, s.z, False)
-        bend = broadcast(0.0)
+        curvature = broadcast(0.0)
         for j in range(0, m, 8):
             own = fma(load(mass, j), ridge, load(s.sums, j)) * load(p, j)
             store(q, j, own - load(q, j) * load(v, j))
-            bend = fma(load(q, j), load(p, j), bend)
-        if not total(bend) > 0:
+            curvature = fma(load(q, j), load(p, j), curvature)
+        if not total(curvature) > 0:
             break
-        length, last = size / total(bend), size
+        length, last = size / total(curvature), size
         for j in range(0, m, 8):
             store(y, j, fma(load(p, j), length, load(y, j)))
             store(r, j, fma(load(q, j), -length, load(r, j)))
@@ -77,7 +77,7 @@ def _add_from(target: Reals, factor: float, source: Reals, first: int, m: int) -
 
 @step
 def _connect(s: Scaling, negligible: float) -> None:
-    """The weights above the diagonal. A cold plan is sparse, and its zeros cost nothing here."""
+    """The weights above the diagonal. At a small epsilon most are 0, and cost nothing here."""
     m, width, row = s.m, padded(s.m), s.scaled
     clear(s.weights, m * width)
     for i in range(s.n):
@@ -116,8 +116,8 @@ def _eliminate(s: Scaling, ridge: float, negligible: float) -> None:
         if j % 64 == 63 and is_past(s.deadline_at):
             return
     for j in range(m - 1, -1, -1):
-        pull = broadcast(0.0)
+        known = broadcast(0.0)
         for k in range(j // 8 * 8, m, 8):
-            pull = fma(load(s.weights + j * width, k), load(x, k), pull)
-        x[j] = (x[j] + total(pull)) * pivots[j]
+            known = fma(load(s.weights + j * width, k), load(x, k), known)
+        x[j] = (x[j] + total(known)) * pivots[j]
         s.y[j] += x[j]

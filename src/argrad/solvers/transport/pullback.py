@@ -4,8 +4,7 @@ Fit x_i + y_j to the upstream gradient G by least squares with the weights P. Th
 gradients in the marginals, and P (x + y - G) / epsilon is that in the cost.
 """
 
-from argrad._runtime.jit import step
-from argrad._runtime.memory import Reals, copy
+from argrad._runtime.memory import copy
 from argrad._runtime.simd import (
     broadcast,
     fma,
@@ -18,21 +17,14 @@ from argrad._runtime.simd import (
     write,
 )
 from argrad.solvers.transport.laplacian import solve_laplacian
-from argrad.solvers.transport.state import Scaling, kernel_row
+from argrad.solvers.transport.state import SOLVED, Scaling, kernel_row
 
 
-@step
-def pull_back(
-    s: Scaling,
-    upstream: Reals,
-    epsilon: float,
-    tol: float,
-    gradient: Reals,
-    x: Reals,
-    y: Reals,
-) -> None:
-    """K is the plan. Where that is 0, the upstream gradient is ignored, be it NaN."""
-    m, is_single, largest = s.m, s.K_is_single, 0.0
+def pull_back(address: int) -> int:
+    """The plan comes in place of the cost. Where it is 0, the upstream gradient may be NaN."""
+    s = Scaling(address)
+    gradient, s.K, upstream, x, y = s.K, s.cost, s.upstream, s.row_out, s.col_out
+    m, is_single, epsilon, largest = s.m, s.K_is_single, s.epsilon, 0.0
     for i in range(s.n):
         plan, given = kernel_row(s, i), (upstream, is_single, i * m, m)
         mass = moment = broadcast(0.0)
@@ -53,7 +45,7 @@ def pull_back(
     largest = largest if largest > 0 else 1.0
     for j in range(m):
         s.residual[j] /= largest
-    solve_laplacian(s, 1e-14, tol)
+    solve_laplacian(s, 1e-14, s.tol)
     for j in range(m):
         s.y[j] *= largest
     copy(y, s.y, m)
@@ -66,3 +58,4 @@ def pull_back(
             p = read(plan, j, 0.0)
             misfit = (load(s.y, j) + own) - read(given, j, 0.0)
             write((gradient, is_single, i * m, m), j, if_below(0.0, p, p * misfit * (1 / epsilon)))
+    return SOLVED

@@ -1,15 +1,15 @@
 """Sinkhorn's iteration, with Newton steps where it is slow (Brauer et al. 2017).
 
 The rows always fit, and the columns' scalings v climb the concave function b'log v + a'log u.
-A cold instance is first warmed until it moves freely, and then cooled in stages.
+If the iteration stalls, epsilon is raised until it does not, and then annealed back in stages.
 """
 
 import math
 
 from argrad._runtime.jit import is_past, step
-from argrad._runtime.memory import Reals, address_of, clear, copy
+from argrad._runtime.memory import address_of, clear, copy
 from argrad._runtime.simd import exp, load, store
-from argrad.solvers.transport.gibbs import REACH, absorb, exponentiate, rebase, survey
+from argrad.solvers.transport.gibbs import SCALING_BOUND, absorb, exponentiate, rebase, survey
 from argrad.solvers.transport.laplacian import solve_laplacian
 from argrad.solvers.transport.state import (
     INFEASIBLE,
@@ -22,9 +22,9 @@ from argrad.solvers.transport.state import (
 )
 from argrad.solvers.transport.support import balance_blocks, cut_support
 
-COOLING = 4.0  # the ratio of two levels
-ROUGH = 0.03  # the error at which a stage ends
-FREE = 0.1  # the misplaced mass below which an instance needs no more warmth
+ANNEALING_RATIO = 4.0  # of two successive levels of epsilon
+STAGE_TOL = 0.03  # the error at which a stage ends
+STALLED_MASS = 0.1  # if sweeps leave more mass misplaced, epsilon is raised
 _BITS = 30.0  # of the potentials that move into the cost at a time
 
 
@@ -60,9 +60,9 @@ def _sweep(s: Scaling) -> None:
     has_strayed = False
     for j in range(s.m):
         if s.b[j] > 0:
-            s.y[j] = min(max(s.b[j] / s.sums[j], 1 / REACH), REACH)
+            s.y[j] = min(max(s.b[j] / s.sums[j], 1 / SCALING_BOUND), SCALING_BOUND)
             s.v[j] *= s.y[j]
-            has_strayed |= s.v[j] > REACH * s.b[j] or s.b[j] > REACH * s.v[j]
+            has_strayed |= s.v[j] > SCALING_BOUND * s.b[j] or s.b[j] > SCALING_BOUND * s.v[j]
     if has_strayed:
         _restart(s, s.level, 0.0)
     else:
@@ -133,53 +133,50 @@ def _converge(s: Scaling, goal: float, patience: int) -> int:
 
 @step
 def _anneal(s: Scaling, epsilon: float, tol: float) -> int:
-    # Start cold. A start at the spread of the costs would let one entry of 1e30 blur all others.
+    # Start at epsilon. From the range of the costs, one entry of 1e30 would blur all others.
     s.level, s.radius, sweeps = epsilon, 10.0, 0
     exponentiate(s, rebase(s, _BITS) or s.has_forbidden)
     _fit_rows(s)
-    while s.misplaced > FREE:
+    while s.misplaced > STALLED_MASS:
         _sweep(s)
         sweeps += 1
-        if sweeps % 6 == 0 and s.misplaced > FREE:
+        if sweeps % 6 == 0 and s.misplaced > STALLED_MASS:
             if not _stays_feasible(s):
                 return INFEASIBLE
             if s.level > 1e306 or is_past(s.deadline_at):
                 return NOT_CONVERGED
-            _restart(s, s.level * COOLING, 0.0)
-    goal, patience, coolings = max(ROUGH, tol), 8, 0
+            _restart(s, s.level * ANNEALING_RATIO, 0.0)
+    goal, patience, stages = max(STAGE_TOL, tol), 8, 0
     while patience < 500 and s.level < 1e306 and not is_past(s.deadline_at):
         status = _converge(s, goal if s.level > epsilon else tol, patience)
         if status == INFEASIBLE or (status == SOLVED and s.level == epsilon):
             return status
         if status == SOLVED:
-            _restart(s, max(s.level / COOLING, epsilon), 1 / COOLING if coolings else 0.0)
-            coolings += 1
+            _restart(
+                s, max(s.level / ANNEALING_RATIO, epsilon), 1 / ANNEALING_RATIO if stages else 0.0
+            )
+            stages += 1
         elif s.error < 1e-14:
             break
-        else:  # some mass has far to go: move it where it is warmer
+        else:  # some mass has far to go: move it at a larger epsilon
             goal = max(tol, min(goal, s.error / 100))
-            patience, coolings = 2 * patience if coolings else patience, 0
-            _restart(s, s.level * COOLING, 0.0)
+            patience, stages = 2 * patience if stages else patience, 0
+            _restart(s, s.level * ANNEALING_RATIO, 0.0)
     return NOT_CONVERGED
 
 
-@step
-def transport(
-    s: Scaling, a: Reals, b: Reals, epsilon: float, tol: float, f: Reals, g: Reals
-) -> int:
-    """Puts exp((f + g - cost) / epsilon) where K points.
-
-    A sum of 0 gets a potential of 0. With a null f, the potentials are left out.
-    """
-    n, m, plan, is_single = s.n, s.m, s.K, s.K_is_single
-    status = survey(s, a, b)
+def transport(address: int) -> int:
+    """Puts exp((f + g - cost) / epsilon) where K points. A sum of 0 gets a potential of 0."""
+    s = Scaling(address)
+    n, m, plan, is_single, epsilon = s.n, s.m, s.K, s.K_is_single, s.epsilon
+    f, g, status = s.row_out, s.col_out, survey(s)
     if status != SOLVED:
         return status
     if s.has_forbidden:
         own_cost(s)
         if not balance_blocks(s) or cut_support(s) < 0:
             return INFEASIBLE
-    status = _anneal(s, epsilon, tol)
+    status = _anneal(s, epsilon, s.tol)
     write_plan(s, plan, is_single, s.whole)
     if not address_of(f):
         return status

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
 
 from argrad._runtime.jit import step
 from argrad._runtime.memory import Ints, Reals, Struct, address_of, clear
 from argrad._runtime.products import padded
-from argrad._runtime.simd import fma, lane_count, load, read, store, total, write, zeros_for
+from argrad._runtime.simd import broadcast, fma, load, read, store, total, write
 
 Row = tuple[Reals, bool, int, int]  # see `read`
 SOLVED, BAD_COST, BAD_SUMS, UNEQUAL_TOTALS, INFEASIBLE, NOT_CONVERGED = range(6)
@@ -18,15 +17,18 @@ class Scaling(Struct):
     """The plan is diag(u) K diag(v), with n rows and m columns, and sums a and b of total 1.
 
     K = exp((g + lift - (cost - low)) / level), in which `lift` makes each row's largest entry 1.
-    Vectors are padded with zeros to whole octets.
+    Vectors are padded with zeros to whole SIMD vectors.
     """
 
     n: int
     m: int
     stride: int  # between the rows of K
     deadline_at: int
-    level: float  # the epsilon of the moment
+    epsilon: float
+    tol: float
     slack: float  # by how much totals may differ, relatively, through rounding
+    iterations: int
+    level: float  # the epsilon of the present stage of annealing
     whole: float  # the total of the sums as they were given
     error: float  # the largest relative error of a column sum; the rows fit exactly
     misplaced: float  # the sum of the absolute errors
@@ -36,8 +38,13 @@ class Scaling(Struct):
     is_transposed: bool  # then b's total counts, and not a's
     has_forbidden: bool
     eliminates: bool  # conjugate gradients have proved too slow
+    row_sums: Reals  # as they were given
+    col_sums: Reals
+    upstream: Reals  # the gradient for the plan, or null
+    row_out: Reals  # for the potentials or for the gradients in the sums, or null
+    col_out: Reals
     cost: Reals
-    K: Reals
+    K: Reals  # at first, where the result goes
     wide_K: Reals  # for a K that outgrows float32, or whose rows are aligned
     spare: Reals  # for a cost that has to be changed
     weights: Reals  # of the graph on the columns; or the records of a truncated iteration
@@ -83,7 +90,7 @@ def words_needed(n: int, m: int, weights: int) -> int:
 
 @step
 def fresh(address: int, n: int, m: int, deadline_at: int) -> Scaling:
-    address = (address + 63) // 64 * 64
+    """The address must be a multiple of 64."""
     s, fields, free = Scaling(address), Ints(address), Reals(address) + padded(_WORDS)
     clear(fields, _WORDS)
     for field in range(_FIRST_OF_ROWS, _WORDS):
@@ -115,15 +122,11 @@ def own_cost(s: Scaling) -> None:
 
 
 @step
-def there_and_back(s: Scaling, x: Any, out: Any, z: Reals, fits_rows: bool) -> None:
-    """z = w Kx + offset, or with `fits_rows` a / Kx; and out = K'z. K is read from memory once.
-
-    For a K of float32, x and out may be `Singles`, which is twice as quick and less exact.
-    """
+def there_and_back(s: Scaling, x: Reals, out: Reals, z: Reals, fits_rows: bool) -> None:
+    """z = w Kx + offset, or with `fits_rows` a / Kx; and out = K'z. K is read from memory once."""
     n, m, a, w, offset = s.n, s.m, s.a, s.w, s.offset
-    K, is_single, stride, zero = s.K, s.K_is_single, s.stride, zeros_for(x)
-    lanes = lane_count(zero)
-    for j in range(0, m, lanes):
+    K, is_single, stride, zero = s.K, s.K_is_single, s.stride, broadcast(0.0)
+    for j in range(0, m, 8):
         store(out, j, zero)
     for i in range(0, n, 4):
         # Rows past the end repeat the last, and have a weight of 0.
@@ -132,7 +135,7 @@ def there_and_back(s: Scaling, x: Any, out: Any, z: Reals, fits_rows: bool) -> N
         k2 = K, is_single, min(i + 2, n - 1) * stride, m
         k3 = K, is_single, min(i + 3, n - 1) * stride, m
         s0 = s1 = s2 = s3 = zero
-        for j in range(0, m, lanes):
+        for j in range(0, m, 8):
             own = load(x, j)
             s0 = fma(read(k0, j, zero), own, s0)
             s1 = fma(read(k1, j, zero), own, s1)
@@ -146,7 +149,7 @@ def there_and_back(s: Scaling, x: Any, out: Any, z: Reals, fits_rows: bool) -> N
             t0, t1 = t0 * w[i] + offset[i], t1 * w[i + 1] + offset[i + 1]
             t2, t3 = t2 * w[i + 2] + offset[i + 2], t3 * w[i + 3] + offset[i + 3]
         z[i], z[i + 1], z[i + 2], z[i + 3] = t0, t1, t2, t3
-        for j in range(0, m, lanes):
+        for j in range(0, m, 8):
             own = fma(read(k0, j, zero), t0, load(out, j))
             own = fma(read(k1, j, zero), t1, own)
             own = fma(read(k2, j, zero), t2, own)

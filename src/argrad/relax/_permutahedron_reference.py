@@ -1,4 +1,4 @@
-"""Projection onto the permutahedron in array operations, for arrays on a device.
+"""Projection onto the permutahedron as array operations: the reference form, for devices.
 
 Pooling one violator at a time is serial. But two neighbouring runs that are each solved need only
 one new block, across their border. So runs double in length, each block found by a binary search:
@@ -9,32 +9,26 @@ means quadratic regularization; with 1 or -1 a block keeps its sum of exp(sign *
 """
 
 import math
-import sys
 
 from argrad._bridge import Array, backend_of, namespace
-from argrad.relax import _pooling
 from argrad.relax._log_domain import log_sum_exp
 from argrad.relax._padding import places
-from argrad.solvers.sorting.permutahedron import RANK, SORT
+from argrad.solvers.sorting.permutahedron import RANK, SORT, Settings
 
 _LOG_ZERO = -1000.0
 
 
-def project(x: Array, task: int, entropic: bool, strength: float) -> tuple[Array, Array, Array]:
+def project(settings: Settings, x: Array) -> tuple[Array, Array, Array]:
     """The result, the order that sorts x, and the number of each sorted entry's block."""
-    xp = namespace(x)
+    xp, (task, entropic, strength) = namespace(x), settings
     order = xp.argsort(x, axis=-1, stable=True)
-    values = xp.take_along_axis(x, order, axis=-1)
-    if _pooling.can_pool(x):
-        y, joined = _pooling.pool(values, task, entropic, min(1 / strength, sys.float_info.max))
-    else:
-        y, joined = _pool(values, task, entropic, _scale(x, strength))
+    y, joined = _pool(xp.take_along_axis(x, order, axis=-1), task, entropic, _scale(x, strength))
     blocks = xp.cumulative_sum(xp.astype(~joined, order.dtype), axis=-1)
     return y if task == SORT else _unsort(y, order), order, blocks
 
 
 def _pool(values: Array, task: int, entropic: bool, scale: float) -> tuple[Array, Array]:
-    """As `_pooling.pool`."""
+    """For ascending rows: the result, and whether each entry is in the block of the one before."""
     xp, real = namespace(values), values < math.inf
     values = xp.where(real, values, 0.0)
     steps = xp.broadcast_to(xp.astype(places(values) + 1, values.dtype), values.shape)
@@ -55,9 +49,10 @@ def _pool(values: Array, task: int, entropic: bool, scale: float) -> tuple[Array
     return xp.where(real, mu, 0.0), joined
 
 
-def pull_back(arrays: tuple[Array, ...], task: int, entropic: bool, strength: float) -> Array:
-    d, x, y, order, blocks = arrays
-    xp = namespace(x)
+def pull_back(
+    settings: Settings, d: Array, x: Array, y: Array, order: Array, blocks: Array
+) -> Array:
+    xp, (task, entropic, strength) = namespace(x), settings
     x = xp.take_along_axis(x, order, axis=-1)
     real = xp.isfinite(x)
     x, share = xp.where(real, x, 0.0), xp.ones_like(x)
@@ -127,7 +122,7 @@ def _merge(z: Array, mu: Array, left: Array, real: Array, sign: int) -> tuple[Ar
     def pooled_above(t: Array) -> Array:
         return (left & (v > t)) | (right & (v <= t))
 
-    def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def bisect(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         """Find the greatest candidate that is still below the level of its pool."""
         at, stride, best = state
         trial = xp.clip(at + stride, 0, n - 1)
@@ -135,9 +130,9 @@ def _merge(z: Array, mu: Array, left: Array, real: Array, sign: int) -> tuple[Ar
         below = t < _level(z, mu, pooled_above(t), sign)
         return xp.where(below, trial, at), stride // 2, xp.where(below, t, best)
 
-    turns = (n - 1).bit_length()
+    bisections = (n - 1).bit_length()
     zero = xp.zeros_like(lowest, dtype=place.dtype)
-    _, _, t = backend.repeat(halve, (zero, zero + 2**turns // 2, lowest), turns)
+    _, _, t = backend.repeat(bisect, (zero, zero + 2**bisections // 2, lowest), bisections)
     t = _level(z, mu, pooled_above(t), sign)
     pooled = (left & (v > t)) | (right & (v < t))
     # Where one side outweighs the other, t rounds to its level. The block still spans the border.

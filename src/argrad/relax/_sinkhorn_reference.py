@@ -1,47 +1,86 @@
-"""The method of `solvers.transport` as array operations, for arrays that are not on the CPU.
+"""Sinkhorn in the log domain, as array operations: the reference form, which also serves devices.
 
-It has neither the elimination nor the search for infeasible sets. An instance that it cannot finish
-goes to the host, which solves it or words the error. Vectors keep both axes of the matrix.
+`truncated_plan` takes a fixed number of steps, which the frameworks differentiate. `solve` anneals
+and takes Newton steps as `solvers.transport` does, but has neither the elimination nor the search
+for infeasible sets. An instance that it cannot finish goes to the host, which solves it or words
+the error. Vectors keep both axes of the matrix.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from argrad._bridge import Array, backend_of, namespace
-from argrad.relax._log_domain import faults, full_sums, log_sum_exp, loops_for, safe_log
-from argrad.relax._transport_host import on_host
-from argrad.solvers.transport.scaling import COOLING, FREE, ROUGH
+from argrad.relax import _sinkhorn_host as host
+from argrad.relax._log_domain import log_sum_exp, safe_log
+from argrad.solvers.transport.batches import Settings
+from argrad.solvers.transport.scaling import ANNEALING_RATIO, STAGE_TOL, STALLED_MASS
 
-_MOST_WARMINGS, _MOST_STEPS = 40, 200
-_RUN = 8  # iterations between looks at the result, for each of which the host waits
+_MAX_RAISES, _MAX_STEPS = 40, 200  # of epsilon; of Newton's method
+_CHECK_EVERY = 8  # iterations of conjugate gradients: the host waits for each check
 
 
-def solve(settings: tuple[float, ...], cost: Array, *sums: Array) -> tuple[Array, ...]:
-    """The plan and both potentials."""
-    if _belongs_on_host(cost):
-        return on_host("solve", settings, cost, *sums)
-    (epsilon, tol, slack), xp, (a, b) = settings, namespace(cost), full_sums(cost, *sums)
+def full_sums(cost: Array, *sums: Array) -> tuple[Array, Array]:
+    """As a column and a row, which broadcast against the cost, and with equal totals."""
+    xp, (n, m) = namespace(cost), cost.shape[-2:]
+    if not sums:
+        return xp.ones_like(cost[..., :1]), xp.ones_like(cost[..., :1, :]) * (n / m)
+    a, b = sums[0][..., None], sums[1][..., None, :]
+    total = xp.sum(b, axis=-1, keepdims=True)
+    return a, b * (xp.sum(a, axis=-2, keepdims=True) / xp.where(total > 0, total, 1.0))
+
+
+def _faults(slack: float, cost: Array, *sums: Array) -> list[tuple[Array, str]]:
+    """What can be seen to be wrong without a solve: flags for each instance, and their message."""
+    xp = namespace(cost)
+    found = [(~xp.all(cost > -math.inf, axis=(-2, -1)), host.BAD_COST)]
+    if sums:
+        found += [(~xp.all((x >= 0) & (x < math.inf), axis=-1), host.BAD_SUMS) for x in sums]
+        sums = tuple(xp.where(xp.isfinite(x), x, 0.0) for x in sums)
+        one, other = (xp.sum(x, axis=-1) for x in sums)
+        found += [(abs(one - other) > slack * xp.maximum(one, other), host.UNEQUAL_TOTALS + ".")]
+    a, b = full_sums(cost, *sums)
+    allowed = (cost < math.inf) & (a > 0) & (b > 0)
+    for axis, own in ((-1, a), (-2, b)):
+        stranded = (own > 0) & ~xp.any(allowed, axis=axis, keepdims=True)
+        found += [(xp.any(stranded, axis=(-2, -1)), host.INFEASIBLE)]
+    return found
+
+
+def truncated_plan(settings: Settings, cost: Array, *sums: Array) -> Array:
+    """From zero potentials, fit the rows and then the columns, `settings.iterations` times."""
+    backend = backend_of(cost)
+    for flags, message in _faults(settings.slack, *map(backend.stop_gradient, (cost, *sums))):
+        cost = backend.refuse(cost, flags, message)
+    xp, (a, b) = backend.xp, full_sums(cost, *sums)
+    log_a, log_b = safe_log(a), safe_log(b)
+    cost = xp.where((a > 0) & (b > 0), cost, math.inf)
+
+    def iterate(log_plan: Array) -> Array:
+        log_plan = log_plan - log_sum_exp(log_plan, -1) + log_a
+        return log_plan - log_sum_exp(log_plan, -2) + log_b
+
+    start = (_finite_minimum(backend.stop_gradient(cost), -1) - cost) / settings.epsilon
+    return xp.exp(_loops(start, log_a, log_b).repeat(iterate, start, settings.iterations))
+
+
+def solve(settings: Settings, cost: Array, *sums: Array) -> tuple[Array, ...]:
+    """The converged plan and both potentials."""
+    (epsilon, tol, slack, _), xp, (a, b) = settings, namespace(cost), full_sums(cost, *sums)
     open_cost = xp.where((a > 0) & (b > 0), cost, math.inf)
     plan, g = _Annealing(a, b, epsilon, tol).run(open_cost)
     low = _finite_minimum(open_cost - g, -1)
     f = low + epsilon * (safe_log(a) - log_sum_exp((low - (open_cost - g)) / epsilon, -1))
     failed = ~(_error(plan, b) <= tol)[..., 0, 0]
-    for flags, _ in faults(slack, cost, *sums):
+    for flags, _ in _faults(slack, cost, *sums):
         failed = failed | flags
     found = plan, xp.where(a > 0, f, 0.0)[..., 0], xp.where(b > 0, g, 0.0)[..., 0, :]
-    return _rescued(found, failed, "solve", settings, cost, *sums)
+    return _with_host_fallback(found, failed, host.Request("potentials", settings), cost, *sums)
 
 
-def solve_plan(settings: tuple[float, ...], cost: Array) -> tuple[Array, ...]:
-    """The plan alone, for the default sums."""
-    return on_host("plan", settings, cost) if _belongs_on_host(cost) else solve(settings, cost)[:1]
-
-
-def pull_back(settings: tuple[float, ...], plan: Array, upstream: Array) -> tuple[Array, ...]:
-    """The gradients in the cost and in both sums."""
-    if _belongs_on_host(plan):
-        return on_host("pull_back", settings, plan, upstream)
-    (epsilon, goal), xp, rounding = settings, namespace(plan), _rounding(plan)
+def pull_back(settings: Settings, upstream: Array, plan: Array) -> tuple[Array, ...]:
+    """The implicit gradients in the cost and in both sums."""
+    (epsilon, goal, _, _), xp, rounding = settings, namespace(plan), _rounding(plan)
     given, weights = xp.where(plan > 0, upstream, 0.0), _inverse(_sum(plan, -1))
     x, mass = _sum(plan * given, -1) * weights, _sum(plan, -2)
     largest = xp.max(_sum(plan * abs(given), -2) * _inverse(mass), axis=-1, keepdims=True)
@@ -50,28 +89,31 @@ def pull_back(settings: tuple[float, ...], plan: Array, upstream: Array) -> tupl
     y = y * largest
     x = x - _sum(plan * y, -1) * weights
     found = plan * (x + y - given) / epsilon, x[..., 0], y[..., 0, :]
-    return _rescued(found, failed[..., 0, 0], "pull_back", settings, plan, upstream)
+    return _with_host_fallback(
+        found, failed[..., 0, 0], host.Request("gradients", settings), upstream, plan
+    )
 
 
-def _belongs_on_host(x: Array) -> bool:
-    """Under vmap or compile, torch cannot end a loop by the value of a tensor."""
-    backend = backend_of(x)
-    return bool(backend.on_cpu(x) or not backend.is_plain(()))
+def _loops(*arrays: Array) -> Any:
+    """A backend whose loops suit these arrays. JAX would compile its own at every eager call."""
+    backend = backend_of(arrays[0])
+    is_eager = backend.is_plain(tuple(map(backend.stop_gradient, arrays)))
+    return backend_of(None) if is_eager else backend
 
 
-def _rescued(
-    found: tuple[Array, ...], failed: Array, job: str, settings: tuple[float, ...], *arrays: Array
+def _with_host_fallback(
+    found: tuple[Array, ...], failed: Array, request: host.Request, *arrays: Array
 ) -> tuple[Array, ...]:
     xp = namespace(failed)
 
-    def rescue(_: Any) -> Any:
+    def redo(_: object) -> tuple[tuple[Array, ...], Array]:
         masks = failed[..., None, None], failed[..., None], failed[..., None]
-        mended = map(xp.where, masks, on_host(job, settings, *arrays), found)
-        return tuple(mended), failed & ~failed
+        redone = map(xp.where, masks, host.on_host(request, *arrays), found)
+        return tuple(redone), failed & ~failed
 
-    # A loop of at most one turn is the `if` that JAX can trace.
-    loop = loops_for(*arrays).repeat_while
-    return tuple(loop(lambda state: xp.any(state[1]), rescue, (found, failed))[0])
+    # A loop of at most one iteration is the `if` that JAX can trace.
+    loop = _loops(*arrays).repeat_while
+    return tuple(loop(lambda state: xp.any(state[1]), redo, (found, failed))[0])
 
 
 def _rounding(x: Array) -> float:
@@ -99,17 +141,17 @@ def _error(plan: Array, b: Array) -> Array:
 
 
 def _solve_laplacian(
-    plan: Array, mass: Array, residual: Array, ridge: Any, goal: Any
+    plan: Array, mass: Array, residual: Array, ridge: float | Array, goal: float | Array
 ) -> tuple[Array, Array]:
     """By conjugate gradients. Returns y, and whether it misses the goal."""
     xp, conditional = namespace(plan), plan * _inverse(_sum(plan, -1))
-    sums, most = _sum(plan, -2), 30 + 2 * min(plan.shape[-2:])
+    sums, limit = _sum(plan, -2), 30 + 2 * min(plan.shape[-2:])
     scales = _inverse(_sum(plan * (1 - conditional), -2) + (ridge + _rounding(plan)) * mass)
 
     def is_open(r: Array) -> Array:
         return xp.any(~(abs(r) <= goal * mass) & ~xp.isnan(r), axis=-1, keepdims=True)
 
-    def iterate(state: Any) -> Any:
+    def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
         count, y, r, p, last = state
         size = _sum(r * scales * r, -1)
         p = xp.where(is_open(r), r * scales + p * (size * _inverse(last)), 0.0)
@@ -117,11 +159,13 @@ def _solve_laplacian(
         length = size * _inverse(_sum(p * q, -1))
         return count + 1, y + length * p, r - length * q, p, size
 
-    zeros, loops = xp.zeros_like(residual), loops_for(plan, residual)
+    zeros, loops = xp.zeros_like(residual), _loops(plan, residual)
     _, y, r, _, _ = loops.repeat_while(
-        lambda state: xp.any(is_open(state[2])) & (state[0] < most),
-        lambda state: loops.repeat(iterate, state, _RUN),  # a finished instance stays as it is
-        loops.repeat(iterate, (0, zeros, residual, zeros, zeros[..., :1]), _RUN),
+        lambda state: xp.any(is_open(state[2])) & (state[0] < limit),
+        lambda state: loops.repeat(
+            iterate, state, _CHECK_EVERY
+        ),  # a finished instance stays as it is
+        loops.repeat(iterate, (0, zeros, residual, zeros, zeros[..., :1]), _CHECK_EVERY),
     )
     return y, is_open(r) | ~xp.isfinite(_sum(y, -1))
 
@@ -149,27 +193,33 @@ class _Annealing:
         ones = xp.ones_like(g[..., :1])
         point = _Point((g - cost) / self.epsilon + self.log_b, g, ones * self.epsilon, ones * 10)
         point = self._sweep(self._move(point, xp.zeros_like(g))[0])
-        point = self._repeat(self._is_stuck, self._warm, point, _MOST_WARMINGS)
-        # Cooling magnifies rounding errors, until they would decide the ties.
+        point = self._repeat(self._has_stalled, self._raise_epsilon, point, _MAX_RAISES)
+        # Annealing magnifies rounding errors, until they would decide the ties.
         is_blurred = point.level * _rounding(cost) > 0.01 * self.epsilon
         point = point._replace(log_plan=xp.where(is_blurred, math.nan, point.log_plan))
-        point = self._repeat(self._is_unfinished, self._improve, point, _MOST_STEPS)
+        point = self._repeat(self._is_unfinished, self._newton_step, point, _MAX_STEPS)
         # A last step on the plan itself, whose digits are all good.
         plan = self._fit(xp.exp(point.log_plan))
         y = self._newton_direction(plan, ones * 0.1)
         plan = xp.where(point.level > self.epsilon, math.nan, self._fit(plan * xp.exp(y)))
         return plan * self.total, point.g + self.epsilon * (y + self.log_b)
 
-    def _repeat(self, needs: Any, change: Any, point: _Point, most: int) -> _Point:
+    def _repeat(
+        self,
+        needs: Callable[[_Point], Array],
+        change: Callable[[_Point], _Point],
+        point: _Point,
+        limit: int,
+    ) -> _Point:
         """Change the instances that need it, and no others."""
 
-        def iterate(state: Any) -> Any:
+        def iterate(state: tuple[int, Array, _Point]) -> tuple[int, Array, _Point]:
             count, needed, point = state
             point = self._choose(needed, change(point), point)
             return count + 1, needs(point), point
 
-        found: _Point = loops_for(*point).repeat_while(
-            lambda state: self.xp.any(state[1]) & (state[0] < most),
+        found: _Point = _loops(*point).repeat_while(
+            lambda state: self.xp.any(state[1]) & (state[0] < limit),
             iterate,
             (0, needs(point), point),
         )[2]
@@ -184,8 +234,8 @@ class _Annealing:
     def _error(self, point: _Point) -> Array:
         return _error(self.xp.exp(point.log_plan), self.b)
 
-    def _is_stuck(self, point: _Point) -> Array:
-        return _sum(abs(_sum(self.xp.exp(point.log_plan), -2) - self.b), -1) > FREE
+    def _has_stalled(self, point: _Point) -> Array:
+        return _sum(abs(_sum(self.xp.exp(point.log_plan), -2) - self.b), -1) > STALLED_MASS
 
     def _is_unfinished(self, point: _Point) -> Array:
         error = self._error(point)
@@ -207,9 +257,11 @@ class _Annealing:
         point = point._replace(log_plan=log_plan, level=level)
         return self._move(point, self.xp.zeros_like(point.g))[0]
 
-    def _warm(self, point: _Point) -> _Point:
-        point = loops_for(*point).repeat(self._sweep, point, 6)
-        return self._choose(self._is_stuck(point), self._at(point, point.level * COOLING), point)
+    def _raise_epsilon(self, point: _Point) -> _Point:
+        point = _loops(*point).repeat(self._sweep, point, 6)
+        return self._choose(
+            self._has_stalled(point), self._at(point, point.level * ANNEALING_RATIO), point
+        )
 
     def _newton_direction(self, plan: Array, radius: Array) -> Array:
         xp, sums = self.xp, _sum(plan, -2)
@@ -218,11 +270,11 @@ class _Annealing:
         ridge = xp.clip(error / radius, _rounding(plan), None)
         return _solve_laplacian(plan, xp.maximum(sums, self.b), self.b - sums, ridge, goal)[0]
 
-    def _improve(self, point: _Point) -> _Point:
+    def _newton_step(self, point: _Point) -> _Point:
         xp = self.xp
-        cools = (self._error(point) < ROUGH) & (point.level > self.epsilon)
-        cooler = self._at(point, xp.clip(point.level / COOLING, self.epsilon, None))
-        point = self._sweep(self._choose(cools, cooler, point))
+        ends_stage = (self._error(point) < STAGE_TOL) & (point.level > self.epsilon)
+        annealed = self._at(point, xp.clip(point.level / ANNEALING_RATIO, self.epsilon, None))
+        point = self._sweep(self._choose(ends_stage, annealed, point))
         plan = xp.exp(point.log_plan)
         y = self._newton_direction(plan, point.radius)
         trial, gain = self._move(point, y)

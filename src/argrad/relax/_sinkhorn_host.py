@@ -1,0 +1,102 @@
+"""Sinkhorn by the compiled solver, as a host call, and the wording of its failures."""
+
+import math
+from functools import lru_cache
+from typing import Literal, NamedTuple, NoReturn, cast
+
+import numpy as np
+
+from argrad._bridge import Array, Host, Output, backend_of
+from argrad.errors import InfeasibleError, InputError, SolverError, index_at, row_name
+from argrad.solvers.transport import state
+from argrad.solvers.transport.batches import Settings, gradients, plans
+
+BAD_COST = "The cost of {row} has NaN or -inf. Pass finite costs, with +inf to forbid a pair."
+BAD_SUMS = "The row_sums or col_sums of {row} have an entry that is negative or not finite."
+UNEQUAL_TOTALS = "The row_sums and col_sums of {row} have different totals"
+INFEASIBLE = (
+    "Transport is infeasible for {row}: every plan with these sums uses a pair of infinite cost. "
+    "Allow more pairs, or change the sums."
+)
+Operation = Literal["plan", "potentials", "gradients"]
+
+
+class Request(NamedTuple):
+    """One call of the solver.
+
+    "plan": from a cost and perhaps both sums, the plan.
+    "potentials": from the same, the plan and both potentials.
+    "gradients": from the plan's gradient, and then the plan or, if truncated, the cost and perhaps
+        both sums: the gradients in the cost and in both sums.
+    """
+
+    operation: Operation
+    settings: Settings
+
+    def encode(self) -> str:
+        return " ".join([self.operation, *map(repr, self.settings)])
+
+    @classmethod
+    def decode(cls, text: str) -> "Request":
+        operation, epsilon, tol, slack, iterations = text.split()
+        settings = Settings(float(epsilon), float(tol), float(slack), int(iterations))
+        return cls(cast(Operation, operation), settings)
+
+
+def on_host(request: Request, *arrays: Array) -> tuple[Array, ...]:
+    if type(arrays[0]) is np.ndarray:
+        return _serve(request, *arrays)
+    n, m = arrays[0].shape[-2:]
+    vectors = () if request.operation == "plan" else (Output((n,)), Output((m,)))
+    backend, outputs = backend_of(arrays[0]), (Output((n, m)), *vectors)
+    return tuple(backend.host_call(_HOST, request.encode(), arrays, 2, outputs))
+
+
+class _SinkhornHost(Host):
+    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+        return _serve(Request.decode(request), *arrays)
+
+
+_HOST = _SinkhornHost()
+
+
+@lru_cache(64)
+def _default_sums(n: int, m: int) -> tuple[Array, Array]:
+    return np.ones((1, n)), np.full((1, m), n / m)
+
+
+def _serve(request: Request, *arrays: Array) -> tuple[Array, ...]:
+    (operation, settings), shape = request, arrays[0].shape
+    (n, m), (matrices, *sums) = shape[-2:], arrays[operation == "gradients" :]
+    a, b = (sums[0].reshape(-1, n), sums[1].reshape(-1, m)) if sums else _default_sums(n, m)
+    flat = matrices.reshape(-1, n, m)
+    if operation == "gradients":
+        matrix, x, y, status = gradients(settings, flat, arrays[0].reshape(-1, n, m), a, b)
+    else:
+        matrix, x, y, status = plans(settings, flat, a, b, operation == "potentials")
+    if np.count_nonzero(status):
+        row = int(status.nonzero()[0][0])
+        _fail(status[row], settings, index_at(row, shape[:-2]), a[row % len(a)], b[row % len(b)])
+    matrix = np.ascontiguousarray(matrix).reshape(shape)
+    if operation == "plan":
+        return (matrix,)
+    x, y = x.astype(matrix.dtype, copy=False), y.astype(matrix.dtype, copy=False)
+    return matrix, x.reshape(shape[:-1]), y.reshape(*shape[:-2], m)
+
+
+def _fail(status: int, settings: Settings, index: tuple[int, ...], a: Array, b: Array) -> NoReturn:
+    error, message = {
+        state.BAD_COST: (InputError, BAD_COST),
+        state.BAD_SUMS: (InputError, BAD_SUMS),
+        state.INFEASIBLE: (InputError if settings.iterations else InfeasibleError, INFEASIBLE),
+        state.UNEQUAL_TOTALS: (InputError, UNEQUAL_TOTALS),
+        state.NOT_CONVERGED: (
+            SolverError,
+            f"Sinkhorn did not reach tol={settings.tol:g} for {{row}} at "
+            f"epsilon={settings.epsilon:g}. Raise tol or epsilon, or pass iterations=k for a "
+            "truncated plan.",
+        ),
+    }[status]
+    if status == state.UNEQUAL_TOTALS:
+        message += f", {math.fsum(a):.7g} and {math.fsum(b):.7g}. Scale one to match the other."
+    raise error(message.format(row=row_name(index)), index)
