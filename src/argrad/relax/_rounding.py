@@ -92,7 +92,7 @@ def _match(scores: Array, method: str) -> Array:
     n, m = scores.shape[-2:]
     answers = _kernel(method, n, m).solve(scores.reshape(-1, n * m), None, -1.0)
     if answers.all_optimal:
-        if method == "exact" and not scores.all():
+        if method == "exact" and (scores == 0).any():
             _avoid_zeros(scores.reshape(-1, n, m), answers.solutions.reshape(-1, n, m))
         return answers.solutions.reshape(scores.shape)
     row = np.argmax(answers.status != Status.OPTIMAL)

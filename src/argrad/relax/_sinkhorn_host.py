@@ -1,7 +1,6 @@
 """Sinkhorn by the compiled solver, as a host call, and the wording of its failures."""
 
 import math
-from functools import lru_cache
 from typing import Literal, NamedTuple, NoReturn, cast
 
 import numpy as np
@@ -60,23 +59,18 @@ class _SinkhornHost(Host):
 _HOST = _SinkhornHost()
 
 
-@lru_cache(64)
-def _default_sums(n: int, m: int) -> tuple[Array, Array]:
-    return np.ones((1, n)), np.full((1, m), n / m)
-
-
 def _serve(request: Request, *arrays: Array) -> tuple[Array, ...]:
     (operation, settings), shape = request, arrays[0].shape
     (n, m), (matrices, *sums) = shape[-2:], arrays[operation == "gradients" :]
-    a, b = (sums[0].reshape(-1, n), sums[1].reshape(-1, m)) if sums else _default_sums(n, m)
+    sums = [x.reshape(-1, x.shape[-1]) for x in sums]
     flat = matrices.reshape(-1, n, m)
     if operation == "gradients":
-        matrix, x, y, status = gradients(settings, flat, arrays[0].reshape(-1, n, m), a, b)
+        matrix, x, y, status = gradients(settings, flat, arrays[0].reshape(-1, n, m), sums)
     else:
-        matrix, x, y, status = plans(settings, flat, a, b, operation == "potentials")
+        matrix, x, y, status = plans(settings, flat, sums, operation == "potentials")
     if np.count_nonzero(status):
         row = int(status.nonzero()[0][0])
-        _fail(status[row], settings, index_at(row, shape[:-2]), a[row % len(a)], b[row % len(b)])
+        _fail(status[row], settings, index_at(row, shape[:-2]), *[x[row] for x in sums])
     matrix = np.ascontiguousarray(matrix).reshape(shape)
     if operation == "plan":
         return (matrix,)
@@ -84,7 +78,7 @@ def _serve(request: Request, *arrays: Array) -> tuple[Array, ...]:
     return matrix, x.reshape(shape[:-1]), y.reshape(*shape[:-2], m)
 
 
-def _fail(status: int, settings: Settings, index: tuple[int, ...], a: Array, b: Array) -> NoReturn:
+def _fail(status: int, settings: Settings, index: tuple[int, ...], *sums: Array) -> NoReturn:
     error, message = {
         state.BAD_COST: (InputError, BAD_COST),
         state.BAD_SUMS: (InputError, BAD_SUMS),
@@ -98,5 +92,6 @@ def _fail(status: int, settings: Settings, index: tuple[int, ...], a: Array, b: 
         ),
     }[status]
     if status == state.UNEQUAL_TOTALS:
-        message += f", {math.fsum(a):.7g} and {math.fsum(b):.7g}. Scale one to match the other."
+        one, other = map(math.fsum, sums)
+        message += f", {one:.7g} and {other:.7g}. Scale one to match the other."
     raise error(message.format(row=row_name(index)), index)

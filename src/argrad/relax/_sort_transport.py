@@ -39,10 +39,8 @@ def transport(x: Array, task: int, strength: float) -> Array:
         capacity = xp.concat([count - chosen, chosen], axis=-1)
         grid = xp.astype(places(capacity), x.dtype)
     else:
-        capacity, grid = (
-            xp.astype(steps < count, x.dtype),
-            steps / xp.where(count > 1, count - 1, 1.0),
-        )
+        capacity = xp.astype(steps < count, x.dtype)
+        grid = steps / xp.where(count > 1, count - 1, 1.0)
     plan = sinkhorn((squashed[..., :, None] - grid[..., None, :]) ** 2, strength, mass, capacity)
 
     if task == SORT:

@@ -2,7 +2,8 @@
 
 import ctypes
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -35,22 +36,25 @@ class Settings(NamedTuple):
 
 
 def plans(
-    settings: Settings, cost: Floats, a: Floats, b: Floats, potentials: bool
+    settings: Settings, cost: Floats, sums: Sequence[Floats], potentials: bool
 ) -> tuple[Floats, Floats, Floats, Integers]:
-    """The plans, both potentials if asked for, and the statuses. One row of a or b serves all."""
+    """The plans, both potentials if asked for, and the statuses.
+
+    `sums` is empty for the default, or has those of the rows and those of the columns.
+    """
     kernel = truncate if settings.iterations else transport
-    return _run(kernel, settings, cost, None, a, b, potentials)
+    return _run(kernel, settings, cost, None, sums, potentials)
 
 
 def gradients(
-    settings: Settings, matrices: Floats, upstream: Floats, a: Floats, b: Floats
+    settings: Settings, matrices: Floats, upstream: Floats, sums: Sequence[Floats]
 ) -> tuple[Floats, Floats, Floats, Integers]:
     """In the cost and in both sums, and the statuses.
 
     The implicit gradient takes the plans as `matrices`, and the truncated one takes the costs.
     """
     kernel = truncate if settings.iterations else pull_back
-    return _run(kernel, settings, matrices, upstream, a, b, True)
+    return _run(kernel, settings, matrices, upstream, sums, True)
 
 
 def _bytes(x: Floats, dtype: DTypeLike = None) -> Integers:
@@ -63,16 +67,21 @@ def _bytes(x: Floats, dtype: DTypeLike = None) -> Integers:
 _NO_UPSTREAM = _bytes(np.empty((0, 1, 1)))
 
 
+@lru_cache(64)
+def _default_sums(n: int, m: int) -> tuple[Integers, Integers]:
+    return _bytes(np.ones((1, n))), _bytes(np.full((1, m), n / m))
+
+
 def _run(
     kernel: Callable[[int], int],
     settings: Settings,
     matrices: Floats,
     upstream: Floats | None,
-    a: Floats,
-    b: Floats,
+    sums: Sequence[Floats],
     has_vectors: bool,
 ) -> tuple[Floats, Floats, Floats, Integers]:
     """For each instance, a matrix of the same dtype, a vector for each side, and a status."""
+    a, b = [_bytes(x, np.float64) for x in sums] if sums else _default_sums(*matrices.shape[1:])
     # Newton's system is for the shorter side.
     if is_wide := matrices.shape[2] > matrices.shape[1] and not settings.iterations:
         matrices, a, b = matrices.swapaxes(1, 2), b, a
@@ -81,8 +90,8 @@ def _run(
     out, status = np.empty(matrices.shape, matrices.dtype), np.empty(rows, np.int32)
     x, y = np.empty((rows * has_vectors, n)), np.empty((rows * has_vectors, m))
     given = _NO_UPSTREAM if upstream is None else _bytes(upstream, matrices.dtype)
-    inputs = _bytes(matrices), given, _bytes(a, np.float64), _bytes(b, np.float64)
-    address, arguments = c_address(kernel, types.int64), (*inputs, out.view(np.uint8), x, y, status)
+    arguments = _bytes(matrices), given, a, b, out.view(np.uint8), x, y, status
+    address = c_address(kernel, types.int64)
     records = 0 if upstream is None else iterations * record_words(n, m)
     words = words_needed(n, m, records if iterations else m * (m + 8))
 

@@ -105,7 +105,7 @@ def absorb(s: Scaling) -> None:
 def rebase(s: Scaling, bits: float) -> bool:
     """Move the leading bits of g into the cost, if a tiny level would be lost in rounding.
 
-    Leading bits keep the subtraction exact for round costs, and so keep their ties. Returns
+    Truncating g keeps the subtraction exact for round costs, and so keeps their ties. Returns
     whether it did.
     """
     m, largest = s.m, 0.0
