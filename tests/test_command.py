@@ -130,3 +130,25 @@ def test_a_job_that_would_end_badly_is_refused_at_once(line, message, tmp_path, 
 def test_a_warning_is_one_line(fail):
     assert fail(list)[0] == 0
     assert warnings.formatwarning("a\nb\x1b", UserWarning, __file__, 1) == "Warning: a b\\x1b\n"
+
+
+def test_each_option_given_twice_is_a_list_or_an_error():
+    root, lists = typer.main.get_command(cli.app), set()
+    for command in leaves(root):
+        for option in (x for x in command.params if x.param_type_name == "option"):
+            values = [] if option.is_flag else ["1"] * option.nargs
+            names = [*option.opts, *option.secondary_opts]
+            twice = [names[0], *values, names[-1], *values]
+            if option.multiple:
+                context = command.make_context(command.name, twice, resilient_parsing=True)
+                assert len(context.params[option.name]) == 2
+                lists.add(names[0])
+                continue
+            with pytest.raises(Exception, match=f"Option {' / '.join(names)} is given 2 times"):
+                command.make_context(command.name, twice)
+    assert {"--item", "--router"} <= lists
+
+
+def test_two_capacities_are_refused_before_any_work():
+    result = CliRunner().invoke(cli.app, "route solve a.csv -o b.csv --capacity 1 --capacity=2")
+    assert (result.exit_code, "--capacity is given 2 times" in result.output) == (2, True)

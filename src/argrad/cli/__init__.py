@@ -6,13 +6,14 @@ import os
 import sys
 import warnings
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import argrad
 from argrad._console import printable
 from argrad.cli import _fit, _guide, _route, _study
+from argrad.cli._repeats import refuse_repeats
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _INTERRUPTED = 130  # the shell's status for Ctrl-C, and Typer's
@@ -40,6 +41,7 @@ app.add_typer(_study.app)
 app.add_typer(_fit.app)
 app.add_typer(_guide.app, name="guide")
 app.add_typer(_route.app, name="route")
+refuse_repeats(app)
 
 
 def main() -> None:
@@ -60,7 +62,7 @@ def main() -> None:
         _fail(_explained(error), 1)
 
 
-def _one_line(message: Warning | str, *_: Any, **__: Any) -> str:
+def _one_line(message: Warning | str, *_: object, **__: object) -> str:
     return f"Warning: {printable(' '.join(str(message).split()))}\n"
 
 
