@@ -1,7 +1,7 @@
 """`argrad route`: solve and compare."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -27,7 +27,10 @@ Rounding = Annotated[
         show_default="yes; an error if the nodes are too close for it",
     ),
 ]
-Seed = Annotated[int, Option(min=0, help="Picks the random choices.")]
+FarStops = Annotated[
+    bool, Option("--far-stops", help="Confirm that a table's stops far from all others are right.")
+]
+Seed = Annotated[int, Option(min=0, help="The random seed.")]
 _ROUTERS = (
     "exact, search, pyvrp, nearest-neighbour, lkh, cp-sat, a shipped model such as tsp20 or "
     "cvrp20, or a model's file"
@@ -49,14 +52,15 @@ def solve(
     picture: Annotated[Path | None, figure_of("the route")] = None,
     router: Annotated[str, Option(help=f"auto, which picks by the size, or {_ROUTERS}.")] = "auto",
     seconds: Annotated[
-        float | None, Option(help="How long to look.", show_default="by the size")
+        float | None, Option(help="The time limit of the search.", show_default="by the size")
     ] = None,
     polish: Annotated[
-        bool, Option("--polish", help="Improve the router's answer by the search.")
+        bool, Option("--polish", help="Improve the router's answer by local search.")
     ] = False,
     capacity: Capacity = None,
     vehicles: Vehicles = None,
     rounding: Rounding = None,
+    far_stops: FarStops = False,
     seed: Seed = 0,
     sheet: Sheet = None,
     encoding: Encoding = None,
@@ -75,14 +79,21 @@ def solve(
     with output(as_json) as show:
         with progress() as on_progress:
             from argrad.routing import formats, instances, routers
-            from argrad.routing import picture as _picture
+            from argrad.routing.picture import check_picture, draw
 
-            reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "decimal": decimal}
-            reading |= {"capacity": capacity, "vehicles": vehicles, "rounding": rounding}
-            instance = formats.read(file, **reading)
+            instance = formats.read(
+                file,
+                capacity=capacity,
+                vehicles=vehicles,
+                rounding=rounding,
+                sheet=sheet,
+                encoding=encoding,
+                decimal=decimal,
+                far_stops=far_stops,
+            )
             formats.check_output(instance, path)
             if picture:
-                _picture.check_picture(instance, picture, path, router)
+                check_picture(instance, picture, path, router)
             on_progress("Routing", 0.5)
             orders, used = routers.routed(instance, router, seconds, polish, seed)
             notes = formats.write(instance, orders, path)
@@ -96,7 +107,7 @@ def solve(
         show(instance.reading, found, *notes, f"The solution is in {path}.", output=path)
         show(length=length, nodes=instance.n, vehicles=fleet, router=used, optimal=is_optimal)
         if picture:
-            _picture.draw(instance, orders, picture)
+            draw(instance, orders, picture)
             show(f"The picture is in {picture}.", picture=picture)
 
 
@@ -119,6 +130,7 @@ def compare(
     capacity: Capacity = None,
     vehicles: Vehicles = None,
     rounding: Rounding = None,
+    far_stops: FarStops = False,
     seed: Seed = 0,
     sheet: Sheet = None,
     encoding: Encoding = None,
@@ -129,9 +141,19 @@ def compare(
     check_extras(plot=figure, routing=True)
     if figure:
         plot.check(figure, *router or ())
-    reading: dict[str, Any] = {"capacity": capacity, "vehicles": vehicles, "sheet": sheet}
-    reading |= {"encoding": encoding, "decimal": decimal, "rounding": rounding}
     with output(as_json) as show:
-        found = argrad.routing.compare(folder, router, seconds=seconds, seed=seed, **reading)
+        found = argrad.routing.compare(
+            folder,
+            router,
+            seconds=seconds,
+            seed=seed,
+            capacity=capacity,
+            vehicles=vehicles,
+            rounding=rounding,
+            sheet=sheet,
+            encoding=encoding,
+            decimal=decimal,
+            far_stops=far_stops,
+        )
         show(found.report, best=found.best, failures=found.failures)
         save_figure(found.draw, figure, show)

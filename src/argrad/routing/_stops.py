@@ -11,6 +11,7 @@ from argrad._runtime.answers import Floats, Integers
 from argrad._tables import files
 from argrad._tables.cells import Spelling, Table, fold, listing, pd, spell
 from argrad.errors import InputError
+from argrad.routing._far_stops import far_stop
 from argrad.routing._solutions import cycles_of, ids_of
 from argrad.routing._source import (
     EARTH_RADIUS,
@@ -32,7 +33,7 @@ _HEADINGS = {
 
 
 def read_stops(
-    path: Path, capacity: float | None, vehicles: int | None, spelling: Spelling
+    path: Path, capacity: float | None, vehicles: int | None, spelling: Spelling, far_stops: bool
 ) -> FileInstance:
     wanted = [name for names in _HEADINGS.values() for name in names]
     table = files.read(path, wanted, replace(spelling, headings=("x", "y")))
@@ -52,9 +53,11 @@ def read_stops(
     used = [column[x] for x in (*pairs[0], "demand") if x in column]
     a, b, *demands = map(table.numbers, used)
     points, matrix, reading = np.column_stack([a, b]), None, "Distances are straight lines."
-    if pairs[0][0] == "latitude":
+    if is_globe := pairs[0][0] == "latitude":
         matrix, reading = _great_circles(table, a, b), "Distances are great circles, in km."
         points = flat_map(a, b)
+    if not far_stops:
+        _refuse_far_stop(table, np.column_stack([a, b]), is_globe)
     reading += f" The depot is row {table.rows[0]}." * bool(demands)
     if unused := [x for x in table.cells if x not in used]:
         reading += f" These columns do not affect the route: {listing(unused)}."
@@ -78,6 +81,18 @@ def _columns(table: Table) -> dict[str, str]:
     return found
 
 
+def _refuse_far_stop(table: Table, points: Floats, is_globe: bool) -> None:
+    if found := far_stop(points, is_globe):
+        place, distance, cause = found
+        away = f"{distance:,.0f} km" if is_globe else f"{distance:.6g}"
+        table.refuse(
+            place,
+            f"the stop at ({points[place, 0]:.10g}, {points[place, 1]:.10g}) lies {away} from the "
+            f"main group of stops{cause and f', which looks like {cause}'}. Correct or remove it. "
+            "If it truly is there, pass --far-stops (in Python, far_stops=True).",
+        )
+
+
 def _great_circles(table: Table, latitude: Floats, longitude: Floats) -> Floats:
     if len(latitude) > MOST_FOR_MATRIX:
         raise InputError(
@@ -89,7 +104,7 @@ def _great_circles(table: Table, latitude: Floats, longitude: Floats) -> Floats:
         table.refuse(
             place,
             f"latitude {latitude[place]:g} and longitude {longitude[place]:g} are not on the "
-            "globe. Give degrees, and check that the columns are not swapped.",
+            "globe. Give degrees, and check for swapped columns or a lost decimal mark.",
         )
     return EARTH_RADIUS * central_angles(latitude, longitude)
 

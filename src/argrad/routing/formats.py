@@ -25,6 +25,7 @@ def read(
     sheet: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    far_stops: bool = False,
 ) -> FileInstance:
     """One instance, from a TSPLIB or CVRPLIB file or from a table of stops.
 
@@ -37,6 +38,7 @@ def read(
         sheet: Of a workbook.
         encoding: Of text that is not UTF-8, UTF-16 or cp1252.
         decimal: "." or ",", for a table whose numbers are ambiguous.
+        far_stops: Accept a table with a stop far from all the others, which is else an error.
 
     Returns:
         `Instances` of one. The depot is node 0, and the file calls node i `.ids[i]`.
@@ -60,7 +62,7 @@ def read(
     from argrad._tables.cells import Spelling
     from argrad.routing._stops import read_stops
 
-    return read_stops(path, capacity, vehicles, Spelling(sheet, encoding, decimal))
+    return read_stops(path, capacity, vehicles, Spelling(sheet, encoding, decimal), far_stops)
 
 
 def write(instance: Instances, order: Array, path: PathLike) -> list[str]:
