@@ -172,11 +172,11 @@ def decide(
         with progress():
             spelling = _spelling(sheet, encoding, decimal, dates)
             from argrad._tables import files
-            from argrad.fit.tables import decide as _table_decide
+            from argrad.fit.tables.decide import decide as decide_table
 
             files.format_of(path, to_write=True)
-            notes = _table_decide.decide(model, table, path, spelling)
-        show(*notes, output=path)
+            notes, outliers = decide_table(model, table, path, spelling)
+        show(*notes, output=path, outliers=[one._asdict() for one in outliers])
 
 
 def _spelling(sheet: Text, encoding: Text, decimal: Text, dates: Text) -> Any:

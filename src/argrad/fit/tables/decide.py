@@ -10,18 +10,20 @@ from argrad._tables import files
 from argrad._tables.cells import Spelling, as_text, pd
 from argrad.errors import ArgradError, InputError
 from argrad.fit import _stored
-from argrad.fit._model import CHOSEN
-from argrad.fit.tables import features as _table_features
+from argrad.fit._model import CHOSEN, LEAST_SQUARES
 from argrad.fit.tables import problems
-from argrad.fit.tables.features import LAYOUT, VERSION, with_others
+from argrad.fit.tables.features import LAYOUT, VERSION, encode, with_others
 from argrad.fit.tables.grid import Grid, long, wide
+from argrad.fit.tables.outliers import Outlier, outliers
 from argrad.fit.tables.problems import Recipe
 from argrad.problems.partial import Partial
 
 
-def decide(model: Path, path: Path, output: Path, spelling: Spelling) -> list[str]:
-    """Returns what the user should be told."""
-    with _stored.reading(model) as (problem, models, _, facts):  # scikit-learn is slow to import
+def decide(
+    model: Path, path: Path, output: Path, spelling: Spelling
+) -> tuple[list[str], list[Outlier]]:
+    """Returns what the user should be told, and the features that are far out of range."""
+    with _stored.reading(model) as (problem, models, seen, facts):  # scikit-learn is slow to import
         if (layout := facts["metadata"].get(LAYOUT)) is None:
             raise InputError(f"{model} was not made by `argrad fit`. Use argrad.fit.load.")
         if layout["version"] > VERSION:
@@ -34,7 +36,9 @@ def decide(model: Path, path: Path, output: Path, spelling: Spelling) -> list[st
         grid = long(table, layout["instance"], layout["item"]).arranged(items, "the model")
     else:
         grid = wide(table, layout["instance"], items)
-    x = _table_features.encode(grid, features, layout["shared"], notes)
+    x = encode(grid, features, layout["shared"], notes)
+    samples = len(seen["solutions"]) * (problem._size if layout["shared"] else 1)
+    far, warnings = outliers(grid, features, models[LEAST_SQUARES].frame, samples)
     data = problems.own_data(recipe, grid, problem)
     pred = models[CHOSEN].predict(with_others(x, layout["others"]))
     pred, others = pred.reshape(len(x), *problem.shape), []
@@ -50,7 +54,8 @@ def decide(model: Path, path: Path, output: Path, spelling: Spelling) -> list[st
     w = w.astype(np.int64) if (w % 1 == 0).all() and abs(w).max() < 2**53 else w + 0.0
     frame = (_long if layout["item"] else _wide)(grid, w, others)
     notes += files.guard_notes(files.write(frame, output, table))
-    return [*table.notes, *notes, f"Decisions for {len(w):,} instances are in {output}."]
+    done = f"Decisions for {len(w):,} instances are in {output}."
+    return [*table.notes, *notes, *warnings, done], far
 
 
 def _long(grid: Grid, w: Floats, others: list[str]) -> Any:

@@ -10,7 +10,7 @@ from argrad._tables.cells import fold, listing, pd
 from argrad.errors import InputError
 from argrad.fit.tables.grid import Grid
 
-LAYOUT, VERSION = "argrad table", 1  # in the estimator's metadata
+LAYOUT, VERSION = "argrad table", 2  # in the estimator's metadata; 2 adds each number's "range"
 MOST_NUMBERS = 200_000_000
 _MOST_INDICATORS = 24  # a column of more categories becomes their mean target
 _FOLDS = 5
@@ -39,6 +39,8 @@ def learn(
             if len(known) > _MOST_INDICATORS:
                 feature["means"] = _means(values, target, len(levels))[known].tolist()
                 feature["usual"] = float(target.mean())
+        elif kind == "number":
+            feature["range"] = [float(values.min()), float(values.max())]
         elif kind == "date":
             # The weekday on which a month or a quarter starts is noise.
             first = 7 * (values == values.astype("datetime64[M]")).all()
@@ -69,13 +71,13 @@ def encode(
 ) -> Floats:
     """`target` is that of the first instances, if they are for training."""
     shape = grid.places.shape if is_shared else grid.places.shape[:1]
-    width = sum(map(_width, features))
-    if (size := int(np.prod(shape)) * width) > MOST_NUMBERS:
+    count = sum(map(width, features))
+    if (size := int(np.prod(shape)) * count) > MOST_NUMBERS:
         raise InputError(
             f"The features come to {size:,} numbers, over the limit of {MOST_NUMBERS:,}. Leave "
             "columns out with --ignore, or use fewer rows."
         )
-    x = np.empty((*shape, width))
+    x = np.empty((*shape, count))
     parts = (part for one in features for part in _parts(grid, one, is_shared, notes, target))
     for place, part in enumerate(parts):
         x[..., place] = part
@@ -106,10 +108,11 @@ def summary(features: Sequence[Feature]) -> list[str]:
 def names(features: Sequence[Feature]) -> list[str]:
     """For each number that `encode` gives."""
     own = ("the item's mean" if one["kind"] == "item" else repr(one["column"]) for one in features)
-    return [name for name, one in zip(own, features, strict=True) for _ in range(_width(one))]
+    return [name for name, one in zip(own, features, strict=True) for _ in range(width(one))]
 
 
-def _width(feature: Feature) -> int:
+def width(feature: Feature) -> int:
+    """How many numbers `encode` gives for it."""
     if "means" in feature or feature["kind"] == "number":
         return 1
     return len(feature["parts" if feature["kind"] == "date" else "levels"])
