@@ -108,7 +108,7 @@ def test_the_command_goes_on_after_a_kill(tmp_path):
     early = load(f"{path}.checkpoint")
     steps = ["--steps", str(early.training["steps"] + 2), "--figure", str(figure)]
     result = CliRunner().invoke(app, arguments + steps)
-    assert "Going on from" in result.output
+    assert "Resuming from" in result.output
     assert load(path).curve[: len(early.curve)] == early.curve
     assert figure.stat().st_size > 5000
 

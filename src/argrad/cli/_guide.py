@@ -77,12 +77,12 @@ def learn(
     parts: Annotated[
         str, Option(metavar="A,B", help="Which parts to try, with commas between them.")
     ] = "settings, branching, heuristic, retuning, nodes, cuts, graph",
-    seed: Annotated[int, Option(help="Picks the validation instances, and the trials.")] = 0,
+    seed: Annotated[int, Option(help="Seeds the validation split and the trials.")] = 0,
     scheduler: Scheduler = None,
     checkpoint: Checkpoint = None,
     as_json: Json = False,
 ) -> None:
-    """Learn a policy from past instances. A part is used only if it pays on some held back.
+    """Learn a policy from past instances. A part is used only if it helps on held-out ones.
 
     It needs 6 instances or more, and time for a few hundred solves:
       argrad guide learn past -o fast.policy --minutes 10

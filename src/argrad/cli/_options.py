@@ -3,28 +3,35 @@
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Option
+from typer.models import OptionInfo
 
 from argrad import plot
 from argrad._console import Show
 from argrad.errors import require
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _LIBRARIES = {"plot": "matplotlib", "tables": "pyarrow", "routing": "vrplib", "scip": "pyscipopt"}
 _LIBRARIES |= {"torch": "torch", "cluster": "distributed"}
 
 
-def options_of(panel: str) -> Any:
+def options_of(panel: str) -> Callable[..., OptionInfo]:
     """Makes options that the help lists together."""
 
-    def option(metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
-        return Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **settings)
+    def option(metavar: str | None, text: str, *names: str, **settings: Any) -> OptionInfo:
+        info: OptionInfo = Option(
+            *names, metavar=metavar, help=text, rich_help_panel=panel, **settings
+        )
+        return info
 
     return option
 
 
-_reading = options_of("If a table leaves a doubt")
+_reading = options_of("If a table is ambiguous")
 Sheet = Annotated[str | None, _reading("NAME", "The sheet of a workbook.")]
 Encoding = Annotated[
     str | None, _reading("NAME", "Of text that is not UTF-8, UTF-16 or cp1252, such as cp1250.")
@@ -53,11 +60,11 @@ def check_extras(**wanted: object) -> None:
         require(_LIBRARIES[missing[0]], ",".join(sorted(missing)))
 
 
-def figure_of(subject: str) -> Any:
-    return Option(metavar="FILE", help=f"Draw {subject}: .png, .svg or .pdf.")
+def figure_of(subject: str) -> OptionInfo:
+    return cast(OptionInfo, Option(metavar="FILE", help=f"Draw {subject}: .png, .svg or .pdf."))
 
 
-def save_figure(draw: Callable[[Any], None], path: Path | None, show: Show) -> None:
+def save_figure(draw: Callable[["Figure"], None], path: Path | None, show: Show) -> None:
     """If `--figure` asked for one."""
     if path:
         plot.save(draw, path)

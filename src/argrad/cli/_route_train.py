@@ -41,17 +41,17 @@ def train(
     batch: Annotated[
         int | None, Option(help="Instances in a batch.", show_default="64 for POMO, else 256")
     ] = None,
-    rate: Annotated[float, Option(help="The first learning rate; it falls to 0.")] = 3e-3,
+    rate: Annotated[float, Option(help="The initial learning rate; it decays to 0.")] = 3e-3,
     width: Annotated[int, Option(help="The size of a node's embedding.")] = 64,
     layers: Annotated[int, Option(help="The layers of the attention encoder.")] = 4,
-    heads: Annotated[int, Option(help="The heads of attention.")] = 4,
-    hidden: Annotated[int, Option(help="The width inside a layer.")] = 128,
-    seed: Annotated[int, Option(help="Picks the first weights and the instances.")] = 0,
+    heads: Annotated[int, Option(help="The number of attention heads.")] = 4,
+    hidden: Annotated[int, Option(help="The width of a feed-forward layer.")] = 128,
+    seed: Annotated[int, Option(help="Seeds the initial weights and the instances.")] = 0,
     device: Annotated[str, Option(help="A torch device, such as cuda.")] = "cpu",
     figure: Annotated[Path | None, figure_of("the learning curve")] = None,
     as_json: Json = False,
 ) -> None:
-    """Train a neural router on random instances. If it is stopped, the same command goes on.
+    """Train a neural router on random instances. If it is stopped, the same command resumes.
 
     It needs the extras torch and routing:
       argrad route train -o tsp50.safetensors --size 50 --minutes 30
@@ -65,7 +65,7 @@ def train(
         routing = argrad.routing
         design = routing.Design(problem.value, size, method.value, width, layers, heads, hidden)
         if (checkpoint := checkpoint_of(path)).exists():
-            show(f"Going on from {checkpoint}.")
+            show(f"Resuming from {checkpoint}.")
         router = routing.train(
             design,
             path,

@@ -34,7 +34,7 @@ ALL = "sinkhorn", "estimators", "argmin", "branching", "methods"
 
 @app.command()
 def demo(
-    seed: Annotated[int, Option(min=0, help="Picks the data and the batches.")] = 0,
+    seed: Annotated[int, Option(min=0, help="Seeds the data and the batches.")] = 0,
     as_json: Json = False,
 ) -> None:
     """Train through a knapsack solver, and compare the regret with that of least squares."""
@@ -56,14 +56,14 @@ def study(
             show_default="study-NAME.png",
         ),
     ] = None,
-    seed: Annotated[int, Option(min=0, help="Picks the data.")] = 0,
+    seed: Annotated[int, Option(min=0, help="Seeds the data.")] = 0,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Measure a comparison of techniques, and give a table and a figure.
 
     sinkhorn    a rounded Sinkhorn plan against the Hungarian method
-    estimators  bias and spread of gradients through a categorical draw
+    estimators  bias and variance of gradients through a categorical draw
     argmin      implicit, unrolled and finite-difference gradients of a QP
     branching   learned against classic branching rules
     methods     the regret of every layer and loss
