@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import torch
 from interfaces import ALL, JIT, NUMPY, SHARDED, TORCH, on
+from scipy import sparse
 
 import argrad as ag
-from argrad.argmin import ConvexLayer
+from argrad.argmin import ConvexLayer, _canonical
 from argrad.solvers.qp import programs
 
 RNG = np.random.default_rng(0)
@@ -111,9 +112,33 @@ def semidefinite():
     return cp.Minimize(cp.sum_squares(X - S)), [], [X]
 
 
+def power_cones():
+    x, p = cp.Variable(3), cp.Parameter(3)
+    limits = [
+        cp.PowCone3D(x[0] + 2, x[1] + 2, x[2] + 3, 0.3),
+        cp.geo_mean(x + 3, approx=False) >= 3,
+    ]
+    return cp.Minimize(cp.sum_squares(x - p)), limits, [x]
+
+
+def diagonal_in_a_cone():
+    X, D = cp.Variable((2, 2), symmetric=True), cp.Parameter((2, 2), diag=True)
+    return cp.Minimize(cp.sum_squares(X - 1)), [X << D], [X]
+
+
+def declared():
+    """Parameters that may not be 0, or not move in every entry or direction."""
+    x, N = cp.Variable(3), cp.Parameter((3, 3), NSD=True)
+    a, b = cp.Parameter(3, bounds=[0.125, 9]), cp.Parameter(3, nonpos=True)
+    S = cp.Parameter((3, 3), sparsity=([0, 2], [1, 2]))
+    gain = cp.quad_form(x, N) - cp.sum_squares(x - 0.1 * a - 1e3) + 0.3 * cp.sum(S @ x)
+    return cp.Maximize(gain), [x <= 1e3 + b, x >= [0, -np.inf, 0]], [x]
+
+
 QPS = [least_squares, every_argument, portfolio, slack_norms, tight_norms, matrices, bounded]
-QPS += [linear, long_chain, total_variation]
+QPS += [linear, long_chain, total_variation, declared]
 SOCPS = [ball, groups, risk_limit]
+OTHER_CONES = [entropy, semidefinite, power_cones, diagonal_in_a_cone]
 
 
 def build(form):
@@ -124,15 +149,22 @@ def build(form):
 
 def draw(parameter, rng, batch=()):
     value, has = rng.normal(size=batch + parameter.shape), parameter.attributes
-    if has["PSD"] or has["symmetric"]:
-        return value @ value.mT if has["PSD"] else value + value.mT
+    if has["PSD"] or has["NSD"]:
+        return value @ value.mT if has["PSD"] else -value @ value.mT
+    if has["symmetric"]:
+        return value + value.mT
+    if has["sparsity"]:
+        return value * sparse.coo_array(([1, 1], has["sparsity"]), parameter.shape).toarray()
+    if has["nonpos"]:
+        return -abs(value) - 0.2
     if has["diag"]:
         return value * np.eye(parameter.shape[0])
-    return np.asarray(abs(value) + 0.2) if parameter.is_nonneg() else value
+    is_positive = parameter.is_nonneg() or (has["bounds"] and has["bounds"][0] > 0)
+    return np.asarray(abs(value) + 0.2) if is_positive else value
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("form", [*QPS, *SOCPS, entropy, semidefinite])
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*sparse CVXPY")
+@pytest.mark.parametrize("form", [*QPS, *SOCPS, *OTHER_CONES])
 @pytest.mark.parametrize("shared", [0, 1])
 def test_values_are_cvxpys_and_gradients_are_finite_differences(form, shared):
     (problem, variables, layer), rng = build(form), np.random.default_rng(shared)
@@ -160,6 +192,26 @@ def test_values_are_cvxpys_and_gradients_are_finite_differences(form, shared):
         ends = [layer(*values[:i], values[i] + t * move, *values[i + 1 :]) for t in (h, -h)]
         slope = sum(np.vdot(a - b, d) for a, b, d in zip(*ends, weights, strict=True)) / (2 * h)
         assert np.vdot(tensors[i].grad, move) == pytest.approx(slope, tolerance, tolerance)
+
+
+@pytest.mark.filterwarnings("ignore:.*sparse CVXPY")
+@pytest.mark.parametrize(
+    "form", [least_squares, every_argument, matrices, bounded, declared, ball, semidefinite]
+)
+def test_a_layer_is_the_same_without_the_internals_of_cvxpy(form, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(_canonical, "_probe")
+        (problem, variables, layer), rng = build(form), np.random.default_rng(0)
+    monkeypatch.setitem(sys.modules, "cvxpy.reductions.cvx_attr2constr", None)
+    probed = ConvexLayer(problem, problem.parameters(), variables)
+    assert all(p.value is None for p in problem.parameters())
+    values = [torch.tensor(draw(p, rng, (2,)), requires_grad=True) for p in problem.parameters()]
+
+    def answers(layer):
+        found = layer(*values)
+        return *found, *torch.autograd.grad(sum(x.sin().sum() for x in found), values)
+
+    torch.testing.assert_close(answers(probed), answers(layer), atol=1e-10, rtol=1e-10)
 
 
 def projection(cone=False):
@@ -224,7 +276,7 @@ def test_a_row_of_cones_stays_exact_beside_one_that_goes_to_moreau(odd):
 
 
 def test_a_cone_solver_is_used_again_only_after_its_gradient(monkeypatch):
-    monkeypatch.setattr(programs, "analyse", lambda *_: None)  # so that Moreau gets it
+    monkeypatch.setattr(programs, "MAX_DENSITY", -1)  # so that Moreau gets it
     layer, points = projection(cone=True), torch.tensor(POINTS)
     norms = np.linalg.norm(POINTS, axis=1)
     for _ in range(2):
@@ -300,16 +352,15 @@ def test_a_cone_at_any_scale(scale):
 
 
 def test_without_moreau_a_layer_works_or_says_what_to_install(monkeypatch):
-    for name in ("moreau", "diffcp", "cvxpylayers", "cvxpylayers.utils.parse_args"):
-        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setitem(sys.modules, "moreau", None)
     point = np.array([3.0, 4, 0])
     np.testing.assert_allclose(projection()(point, 1.0)[0], [1, 1, 0])
     layer = projection(cone=True)
     gradient = TORCH.gradient(lambda p: layer(p, 1.0)[0][0], point)
     np.testing.assert_allclose(gradient, [0.128, -0.096, 0], atol=1e-10)
-    with pytest.raises(ag.SolverError, match=r"row 1 is infeasible.*pip install cvxpylayers"):
+    with pytest.raises(ag.SolverError, match=r"row 1 is infeasible.*pip install moreau"):
         layer(point, [1.0, -1.0])
-    with pytest.raises(ag.ArgradError, match="pip install cvxpylayers"):
+    with pytest.raises(ag.ArgradError, match="pip install moreau"):
         build(entropy)
 
 
@@ -347,6 +398,7 @@ def test_a_value_must_keep_its_declared_attribute(attribute, value, text):
 
 def test_what_cannot_be_a_layer_is_refused_with_the_reason():
     x, k, p, other = cp.Variable(), cp.Variable(integer=True), cp.Parameter(), cp.Parameter()
+    y = cp.Variable(name="y")
     for cost, parameters, variables, text in [
         (x**2 + p * p * x, [p], [x], "DPP"),
         (cp.quad_form(x - p * np.ones(2), np.eye(2) + 1), [p], [x], "DPP"),
@@ -354,6 +406,7 @@ def test_what_cannot_be_a_layer_is_refused_with_the_reason():
         ((k - p) ** 2, [p], [k], "integer"),
         ((x - p) ** 2, [p, other], [x], "parameters must be"),
         ((x - p) ** 2, [p], [k], "variables must be"),
+        ((x - p) ** 2 + 0 * y, [p], [x, y], "y has no effect"),
         ((x - p) ** 2, [p], x, "variables must be a list"),
     ]:
         with pytest.raises(ag.InputError, match=text):

@@ -1,9 +1,12 @@
 """The QP layer: known answers, gradients, transforms and errors."""
 
+import ctypes
+import queue
 import signal
-import threading
 import time
+from functools import partial
 
+import clarabel
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,11 +18,9 @@ from scipy import sparse
 
 import argrad as ag
 from argrad._runtime.answers import STALLED, Status
-from argrad._runtime.threads import one_thread
-from argrad.argmin import _qp
-from argrad.argmin._qp import Sparse, qp, qp_info
-from argrad.solvers.qp import kernel, programs
-from argrad.solvers.qp import sparse as sparse_path
+from argrad._runtime.threads import cancellation, one_thread
+from argrad.argmin import Sparse, _qp, qp, qp_info
+from argrad.solvers.qp import fallback, kernel, programs, sparse_kernel
 from argrad.solvers.qp.programs import Programs
 
 EYE, ROW, Q_ONES = np.eye(2), np.ones((1, 2)), -np.ones(2)
@@ -31,15 +32,15 @@ EAGER = [NUMPY, TORCH, JAX, JIT]
 def path(request, monkeypatch):
     """Sends every program one way. The dense kernel may then pass none on."""
     if request.param == "dense":
-        monkeypatch.delattr(sparse_path, "InteriorPoint")
+        monkeypatch.delattr(fallback, "InteriorPoint")
     else:
-        monkeypatch.setattr(_qp, "MOST_DENSE", 0)
-        monkeypatch.setattr(_qp, "MOST_SPARSE", 0)
+        monkeypatch.setattr(_qp, "MAX_DENSE", 0)
+        monkeypatch.setattr(_qp, "MAX_SPARSE", 0)
     if request.param != "sparse":
-        monkeypatch.setattr(programs, "analyse", lambda *_: None)
-    _qp._recall.cache_clear()
+        monkeypatch.setattr(programs, "MAX_DENSITY", -1)
+    _qp._cached_settings.cache_clear()
     yield request.param
-    _qp._recall.cache_clear()
+    _qp._cached_settings.cache_clear()
 
 
 def close(actual, expected, tolerance=1e-12):
@@ -327,7 +328,7 @@ def test_sparse_matrices_give_the_gradients_of_dense_ones(path, interface):
 
 
 def test_a_large_sparse_program_meets_its_kkt_conditions_and_finite_differences(monkeypatch):
-    monkeypatch.delattr(sparse_path, "InteriorPoint")
+    monkeypatch.delattr(fallback, "InteriorPoint")
     n, rng = 3000, np.random.default_rng(0)
     Q = sparse.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(n, n))
     A, (q, way, seed) = sparse.eye_array(n) + sparse.eye_array(n, k=3), rng.normal(size=(3, n))
@@ -367,12 +368,12 @@ def test_dense_arrays_with_few_entries_go_to_the_sparse_kernel_unnoticed(monkeyp
         return x.detach(), *torch.autograd.grad(x.sin().sum(), tensors)
 
     with monkeypatch.context() as patch:
-        patch.setattr(programs, "analyse", lambda *_: None)
+        patch.setattr(programs, "MAX_DENSITY", -1)
         expected = answers()
     for module, name in (
         (kernel, "solve_rows"),
-        (kernel, "pull_rows"),
-        (sparse_path, "InteriorPoint"),
+        (kernel, "adjoint_rows"),
+        (fallback, "InteriorPoint"),
     ):
         monkeypatch.delattr(module, name)
     for found, right in zip(answers(), expected, strict=True):
@@ -380,7 +381,7 @@ def test_dense_arrays_with_few_entries_go_to_the_sparse_kernel_unnoticed(monkeyp
 
 
 def test_the_dense_kernel_takes_over_a_tie_or_a_failure(monkeypatch):
-    monkeypatch.delattr(sparse_path, "InteriorPoint")
+    monkeypatch.delattr(fallback, "InteriorPoint")
     q, upper = np.tile(np.linspace(-1, 1, 200), (3, 1)), np.array([[1.0], [1], [-1]])
     q[1, 170] = 0  # an interior point would stop halfway, where there is no gradient
 
@@ -463,21 +464,40 @@ def test_a_row_of_a_threaded_batch_has_the_answer_that_it_has_alone():
     np.testing.assert_array_equal(qp(F @ F.T, q, A, 1, lower=-1, upper=1, on_failure="nan"), alone)
 
 
-def test_a_long_solve_yields_to_ctrl_c(path):
+def test_a_long_solve_yields_to_ctrl_c(path, monkeypatch):
+    """The signal comes when a thread of the pool is about to call its solver, which then quits."""
+    gave_up, solver_class = queue.Queue(), clarabel.DefaultSolver
+
+    def interrupt():
+        signal.raise_signal(signal.SIGINT)
+        while ctypes.c_int64.from_address(cancellation().deadline_at).value:
+            time.sleep(0.01)
+
+    def interrupted(solve_rows, plan, sizes, start, stop, deadline_at):
+        if cancellation():
+            interrupt()
+        reached = solve_rows(plan, sizes, start, stop, deadline_at)
+        if cancellation():
+            gave_up.put(reached == start)
+        return reached
+
+    class Interrupted:
+        def __init__(self, *arguments):
+            self.solver = solver_class(*arguments)
+            self.set_termination_callback = self.solver.set_termination_callback
+
+        def solve(self):
+            interrupt()
+            gave_up.put(str(self.solver.solve().status) == "CallbackTerminated")
+
+    monkeypatch.setattr(clarabel, "DefaultSolver", Interrupted)
+    for module in (kernel, sparse_kernel):
+        monkeypatch.setattr(module, "solve_rows", partial(interrupted, module.solve_rows))
     rng = np.random.default_rng(0)
     q, A = rng.normal(size=(2000, 200)), rng.normal(size=(1000, 200))
-    qp(EYE, Q_ONES)
-    timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
-    timer.start()
-    try:
-        with pytest.raises(KeyboardInterrupt), one_thread():
-            qp(np.eye(200), q, A, 1e-3)
-    finally:
-        timer.cancel()
-    time.sleep(1)
-    before = time.process_time()
-    time.sleep(0.3)
-    assert time.process_time() - before < 0.05  # the threads have stopped too
+    with pytest.raises(KeyboardInterrupt), one_thread():
+        qp(np.eye(200), q, A, 1e-3)
+    assert gave_up.get(timeout=300)
 
 
 def test_a_list_of_tensors_that_need_a_gradient_is_refused_with_its_remedy():

@@ -18,8 +18,7 @@ from scipy import sparse
 import argrad as ag
 from argrad._runtime.answers import Status
 from argrad.argmin import ConvexLayer, qp, qp_info
-from argrad.solvers.qp import kernel
-from argrad.solvers.qp import sparse as sparse_path
+from argrad.solvers.qp import fallback, kernel
 from argrad.solvers.qp.programs import Programs
 from argrad.solvers.qp.state import HEAD
 
@@ -207,7 +206,7 @@ def test_a_false_claim_is_mended_or_else_raises(monkeypatch, claim):
     run, program = Programs._run, (np.eye(2), [-1, -1], [[1, 1]], 1)
     monkeypatch.setattr(Programs, "_run", lie)
     np.testing.assert_allclose(qp(*program), 0.5)
-    monkeypatch.setattr(sparse_path, "_polish", lambda *_: None)
+    monkeypatch.setattr(fallback.InteriorPoint, "solve", lambda _: None)
     assert qp_info(*program).status == Status.FAILED
     with pytest.raises(ag.SolverError, match="no answer passed the check"):
         qp(*program)

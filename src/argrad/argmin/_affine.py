@@ -1,13 +1,21 @@
 """Vectors and matrices that are affine in the parameters of a problem, and their gradients."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import compiled
-from argrad.solvers.qp.programs import Pattern
+from argrad.solvers.qp.programs import Mask, Pattern
+
+if TYPE_CHECKING:
+    from cvxpy import Expression
+
+Gradients = list[Floats | None]  # for each parameter, a row for each instance; None if unwanted
 
 
 class Terms(NamedTuple):
@@ -21,14 +29,19 @@ class Terms(NamedTuple):
     source: Integers
     weight: Floats
 
-    def only(self, kept: Any) -> "Terms":
-        return Terms(*(field[kept] for field in self))
+    def only(self, kept: Mask | Integers) -> Terms:
+        return Terms._make(field[kept] for field in self)
 
-    def block(self, rows: Integers, columns: Integers, factors: Any = 1.0) -> "Terms":
+    def block(self, rows: Integers, columns: Integers, factors: Floats | float = 1.0) -> Terms:
         """These rows and columns, numbered anew, with each row times its factor."""
         row, column = _places(self.row, rows), _places(self.column, columns)
         row, column, source, weight = Terms(row, column, *self[2:]).only((row >= 0) & (column >= 0))
         return Terms(row, column, source, weight * np.broadcast_to(factors, len(rows))[row])
+
+
+def offsets(leaves: Sequence[Expression]) -> Integers:
+    """Where each starts when all are flattened and concatenated, and last their total size."""
+    return np.cumsum([0, *(leaf.size for leaf in leaves)])
 
 
 def _places(indices: Integers, chosen: Integers) -> Integers:
@@ -50,10 +63,8 @@ class Affine:
         entry, self.pattern = terms.row * width + terms.column, None
         if is_sparse:
             places, entry = np.unique(entry, return_inverse=True)
-            self.pattern, shape = (
-                Pattern(*np.divmod(places, width), (shape[0], width)),
-                places.shape,
-            )
+            self.pattern = Pattern(*np.divmod(places, width), (shape[0], width))
+            shape = places.shape
         owner = np.searchsorted(starts, terms.source, side="right") - 1
         fixed = owner == len(starts) - 1
         self.constant = np.zeros(shape)
@@ -65,7 +76,7 @@ class Affine:
             own = terms.only(kept)
             self._parts.append((p, own._replace(source=own.source - starts[p]), entry[kept]))
 
-    def __call__(self, values: list[Floats]) -> Any:
+    def __call__(self, values: list[Floats]) -> Floats:
         """With a batch dimension only if a value that enters has one."""
         if not self._parts:
             return self.constant
@@ -76,18 +87,20 @@ class Affine:
             _scatter(out.reshape(rows, -1), entry, terms.weight, values[p], terms.source)
         return out if rows > 1 else out[0]
 
-    def pull(self, gradients: list[Any], left: Floats, right: Floats | None = None) -> None:
-        """Add to the wanted gradients. This array's own is `left`, or left right' for a matrix."""
-        for p, terms, _ in self._parts:
-            if gradients[p] is not None:
-                other = np.ones((len(left), 1)) if right is None else right
-                _gather(gradients[p], *terms, *map(np.ascontiguousarray, (left, other)))
+    def pull(self, gradients: Gradients, left: Floats, right: Floats | None = None) -> None:
+        """Add to the wanted gradients. The array's own is `left`, or left right' if given."""
+        other = np.ones((len(left), 1)) if right is None else right
+        for p, terms, entry in self._parts:
+            if right is None and self.pattern:
+                terms = terms._replace(row=entry, column=0 * entry)
+            if (out := gradients[p]) is not None:
+                _gather(out, *terms, *map(np.ascontiguousarray, (left, other)))
 
 
 class Selection:
     """A sparse matrix and its transpose, on a batch of vectors, without SciPy's cost per call."""
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: sparse.sparray) -> None:
         listed = sparse.coo_array(matrix)
         self._terms = listed.row.astype(np.int64), listed.data, listed.col.astype(np.int64)
         self._shape = listed.shape

@@ -8,14 +8,14 @@ from argrad._bridge import Array, unify
 from argrad._bridge.shapes import joint
 from argrad.errors import InputError
 
-_MOST_TERMS = 2**22
+_MAX_TERMS = 2**22
 NO_MOREAU = (
-    "cvxpylayers and its solver Moreau: pip install cvxpylayers moreau. They have wheels for Linux "
-    "on x86-64 and for Apple silicon; on Windows, use WSL."
+    "the solver Moreau: pip install moreau. It has wheels for Linux on x86-64 and for Apple "
+    "silicon; on Windows, use WSL."
 )
 
 
-def convert(values: Sequence[Any]) -> tuple[Any, list[Array], Any]:
+def convert(values: Sequence[Array]) -> tuple[Any, list[Array], Any]:
     """The backend, its arrays in one dtype of 32 bits or more, and the dtype of a result.
 
     That is the widest among the floats that came as the backend's own arrays.
@@ -68,7 +68,7 @@ def product(a: Array, b: Array) -> Array:
     if result.dtype == a.dtype:
         return result
     # Autocast leaves elementwise products alone, and so their derivatives too.
-    width = max(_MOST_TERMS // max(math.prod(result.shape), 1), 1)
+    width = max(_MAX_TERMS // max(math.prod(result.shape), 1), 1)
     parts = [slice(start, start + width) for start in range(0, max(a.shape[-1], 1), width)]
     return sum((a[..., part, None] * b[..., None, part, :]).sum(-2) for part in parts)
 

@@ -3,28 +3,37 @@
 A row with one variable becomes a bound. CVXPY writes sum_squares(Fx + g) as t'Dt / 2 + r't with
 t = Fx + g, and such a t is put back in: Q gains F'DF, and q gains F'(Dg + r).
 
-Second-order cones go after the equalities, each with a spare row and variable for the kernel.
+Second-order cones go after the equalities, each with an auxiliary row and variable for the kernel.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
-from argrad.argmin._affine import Affine, Selection, Terms
+from argrad.argmin._affine import Affine, Gradients, Selection, Terms
 from argrad.argmin._canonical import Canonical
-from argrad.argmin._cone_units import SolvedCones, split_rotated
+from argrad.argmin._cone_scaling import SolvedCones, split_rotated
 from argrad.argmin.on_host import OnFlat, Solved, fits_kernel
-from argrad.solvers.qp.programs import MATRICES
+from argrad.solvers.qp.plan import HESSIAN, LINEAR
+from argrad.solvers.qp.programs import MATRICES, Mask
 
-_WORST_CONDITION = 1e4  # of a constant F, whose square Q inherits
+_MAX_CONDITION = 1e4  # of a constant F, whose square Q inherits
+Pullback = Callable[[Floats, Gradients, OnFlat], None]  # from the gradient in x, adds to the others
+
+
+class Solution(NamedTuple):
+    x: Floats  # the layer's variables, concatenated
+    status: Integers
+    pull: Pullback
+    nbytes: int  # that `pull` holds
 
 
 class AsQP:
     def __init__(self, form: Canonical) -> None:
         n, m, starts = form.n, form.m, form.starts
-        P, q = form.terms(form.program.P, n), form.terms(form.program.q, n + 1)
-        A, last, zero = form.terms(form.program.A, m), np.array([n]), np.array([0])
+        P, q, A, last, zero = form.P, form.q, form.A, np.array([n]), np.array([0])
         if form.cones:
             A, self._is_rotated = split_rotated(A, m, form.cones)
         is_fixed = A.source == starts[-1]
@@ -34,23 +43,25 @@ class AsQP:
         is_sparse = bool(form.cones) or not fits_kernel(left, height, len(A.row) + len(P.row))
         if is_sparse or _is_ill_conditioned(A, defining, np.setdiff1d(np.arange(n), t), starts):
             defining, t, pivots = defining[:0], t[:0], pivots[:0]
-        spares, linear = np.arange(len(form.cones)), m - sum(form.cones)
-        x, self._cones = np.r_[np.setdiff1d(np.arange(n), t), n + 1 + spares], form.cones
+        auxiliary, linear = np.arange(len(form.cones)), m - sum(form.cones)
+        x, self._cones = np.r_[np.setdiff1d(np.arange(n), t), n + 1 + auxiliary], form.cones
 
-        def matrix(terms: Terms, rows: Integers, factors: Any = 1.0) -> Affine:
+        def matrix(terms: Terms, rows: Integers, factors: Floats | float = 1.0) -> Affine:
             return Affine(terms.block(rows, x, factors), (len(rows), len(x)), starts, is_sparse)
 
-        def vector(terms: Terms, rows: Integers, column: Any, factors: Any = 1.0) -> Affine:
+        def vector(
+            terms: Terms, rows: Integers, column: Integers, factors: Floats | float = 1.0
+        ) -> Affine:
             return Affine(terms.block(rows, column, factors), (len(rows),), starts)
 
-        def bound(side: Any, otherwise: float) -> Affine:
+        def bound(side: Mask, otherwise: float) -> Affine:
             terms = A.block(bounding[side], last, -1 / slopes[side])
             places = np.searchsorted(x, bounded[side])
             found = Affine(terms._replace(row=places[terms.row]), x.shape, starts)
             found.constant[np.setdiff1d(np.arange(len(x)), places)] = otherwise
             return found
 
-        eq = np.r_[np.setdiff1d(np.arange(form.equalities), defining), linear:m, m + spares]
+        eq = np.r_[np.setdiff1d(np.arange(form.equalities), defining), linear:m, m + auxiliary]
         ub = np.setdiff1d(np.arange(form.equalities, linear), bounding)
         arguments = (
             *(matrix(P, x), vector(q, x, zero)),
@@ -76,20 +87,20 @@ class AsQP:
         outputs.resize((outputs.shape[0], len(x)))
         self._outputs = Selection(outputs)
 
-    def solve(self, values: list[Floats], rows: int, precision: int) -> Any:
-        """The variables, each row's status, the pullback, and the bytes that it holds."""
+    def solve(self, values: list[Floats], rows: int, precision: int) -> Solution:
         arrays = {i: argument(values) for i, argument in self._arguments.items()}
         if self._squares:
             F, g, D, r = (part(values) for part in self._squares)
             with np.errstate(invalid="ignore"):  # the solver reports what is not finite
-                arrays[0] = arrays[0] + (_gram(F, D) if self._gram is None else self._gram)
-                arrays[1] = arrays[1] + _times(F.mT, D * g + r)
+                gram = _gram(F, D) if self._gram is None else self._gram
+                arrays[HESSIAN] = arrays[HESSIAN] + gram
+                arrays[LINEAR] = arrays[LINEAR] + _times(F.mT, D * g + r)
         batch = (arrays, rows, self._patterns, precision)
-        solved: Any = (
+        solved = (
             SolvedCones(*batch, self._cones, self._is_rotated) if self._cones else Solved(*batch)
         )
 
-        def pull(upstream: Floats, gradients: list[Any], on_flat: OnFlat) -> None:
+        def pull(upstream: Floats, gradients: Gradients, on_flat: OnFlat) -> None:
             found = solved.pull(self._outputs.pull(upstream), on_flat, self._has_hidden)
             for which, argument in self._arguments.items():
                 for factors in found[which] if which in MATRICES else [(found[which],)]:
@@ -97,14 +108,14 @@ class AsQP:
             if any(part.parameters for part in self._squares):
                 of_F, of_g, of_D, of_r = self._squares
                 with np.errstate(invalid="ignore"):  # a row that failed, and is dropped
-                    t, dr = _times(F, solved.x) + g, _times(F, found[1])
-                    of_F.pull(gradients, D * t + r, found[1])
+                    t, dr = _times(F, solved.x) + g, _times(F, found[LINEAR])
+                    of_F.pull(gradients, D * t + r, found[LINEAR])
                     of_F.pull(gradients, D * dr, solved.x)
                     of_g.pull(gradients, D * dr)
                     of_D.pull(gradients, t * dr)
                     of_r.pull(gradients, dr)
 
-        return self._outputs(solved.x), solved.status, pull, solved.nbytes
+        return Solution(self._outputs(solved.x), solved.status, pull, solved.nbytes)
 
 
 def _gram(F: Floats, D: Floats) -> Floats:
@@ -115,7 +126,9 @@ def _times(matrix: Floats, x: Floats) -> Floats:
     return np.asarray((matrix @ x[..., None])[..., 0])
 
 
-def _squares(form: Canonical, P: Terms, A: Terms, is_fixed: Any) -> tuple[Any, Any, Any]:
+def _squares(
+    form: Canonical, P: Terms, A: Terms, is_fixed: Mask
+) -> tuple[Integers, Integers, Floats]:
     """The rows that each define a t, those variables, and their coefficients."""
     size = form.n + 1
     is_lone = np.bincount(A.column, minlength=size) == 1
@@ -128,7 +141,7 @@ def _squares(form: Canonical, P: Terms, A: Terms, is_fixed: Any) -> tuple[Any, A
     return found.row, found.column, found.weight
 
 
-def _bounds(form: Canonical, A: Terms, is_fixed: Any) -> tuple[Any, Any, Any]:
+def _bounds(form: Canonical, A: Terms, is_fixed: Mask) -> tuple[Integers, Integers, Floats]:
     """For each variable and side, one row that bounds it; that variable; and its coefficient."""
     is_slope = A.column < form.n
     is_single = np.bincount(A.row[is_slope], minlength=form.m) == 1
@@ -144,4 +157,4 @@ def _is_ill_conditioned(A: Terms, rows: Integers, x: Integers, starts: Integers)
         return False
     used = F.constant[:, F.constant.any(0)]
     values = np.linalg.svd(used / abs(used).max(0), compute_uv=False)
-    return bool(values[0] > _WORST_CONDITION * values[values > 1e-14 * values[0]][-1])
+    return bool(values[0] > _MAX_CONDITION * values[values > 1e-14 * values[0]][-1])

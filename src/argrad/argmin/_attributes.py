@@ -1,50 +1,60 @@
-"""What a parameter's attributes promise. CVXPY builds on that, so a value must keep to it."""
+"""Checks a value against its parameter's attributes, which CVXPY's reductions rely on."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from argrad._runtime.answers import Floats
-from argrad.argmin._canonical import SYMMETRIC
+from argrad.solvers.qp.programs import Mask
 
+if TYPE_CHECKING:
+    from cvxpy import Parameter
+
+_SYMMETRIC = ("symmetric", "PSD", "NSD")
 _ASYMMETRY = 1e-4  # the symmetric part is used, so this only has to tell rounding from a mistake
 _SIGNS = {"nonneg": np.less, "pos": np.less_equal, "nonpos": np.greater, "neg": np.greater_equal}
+
+
+def is_symmetric(parameter: Parameter) -> bool:
+    return any(parameter.attributes[kind] for kind in _SYMMETRIC)
 
 
 class Declared:
     """A CVXPY parameter, as plain values that pickle."""
 
-    def __init__(self, parameter: Any) -> None:
+    def __init__(self, parameter: Parameter) -> None:
         self.name, self.shape, self.size = parameter.name(), parameter.shape, parameter.size
-        own = parameter.attributes
+        own: dict[str, Any] = parameter.attributes
         self._kinds = [name for name, value in own.items() if value is True]
         self._bounds = [
-            np.broadcast_to(bound, self.shape).ravel()
-            for bound in (parameter.bounds if own["bounds"] is not None else ())
+            np.broadcast_to(bound, self.shape).ravel() for bound in parameter.bounds or ()
         ]
-        self._zeros = np.zeros(self.shape, bool)
-        self._is_sparse = own["diag"] or parameter.sparse_idx is not None
-        if self._is_sparse:
-            self._zeros[...] = True
-            self._zeros[np.diag_indices(self.shape[0]) if own["diag"] else parameter.sparse_idx] = 0
+        self._zeros = None
+        if own["diag"] or own["sparsity"]:
+            self._zeros = np.ones(self.shape, bool)
+            self._zeros[np.diag_indices(self.shape[0]) if own["diag"] else (*own["sparsity"],)] = 0
 
-    def faults(self, value: Floats, precision: int) -> Iterator[tuple[Any, str]]:
+    def violations(self, value: Floats, precision: int) -> Iterator[tuple[Mask, str]]:
         """For each rule, the entries of a flat batch that break it."""
         yield np.isnan(value), "a number"
         slack = 2.0 ** (6 - precision)
         for kind in self._kinds:
             if kind in _SIGNS:
                 yield _SIGNS[kind](value, 0), f"declared {kind}"
-            elif kind in SYMMETRIC:
-                yield from _matrix_faults(value, self.shape[-1], kind, max(slack, 1e-10))
+            elif kind in _SYMMETRIC:
+                yield from _matrix_violations(value, self.shape[-1], kind, max(slack, 1e-10))
         for bound, sign in zip(self._bounds, (-1, 1), strict=False):
             yield sign * value > sign * bound + slack * np.nan_to_num(abs(bound)), "in its bounds"
-        if self._is_sparse:
+        if self._zeros is not None:
             yield (value != 0) & self._zeros.ravel(), "zero outside its declared pattern"
 
 
-def _matrix_faults(value: Floats, n: int, kind: str, slack: float) -> Iterator[tuple[Any, str]]:
+def _matrix_violations(
+    value: Floats, n: int, kind: str, slack: float
+) -> Iterator[tuple[Mask, str]]:
     matrices = value.reshape(-1, n, n)
     size = abs(matrices).max(axis=(1, 2), keepdims=True)
     if not (size < np.inf).all():
@@ -59,4 +69,4 @@ def _matrix_faults(value: Floats, n: int, kind: str, slack: float) -> Iterator[t
             np.linalg.cholesky(shifted)
         except np.linalg.LinAlgError:
             indefinite = np.linalg.eigvalsh(shifted)[:, 0] < 0
-            yield indefinite.reshape(len(value), -1).any(axis=1), f"declared {kind}"
+            yield np.any(indefinite.reshape(len(value), -1), axis=1), f"declared {kind}"

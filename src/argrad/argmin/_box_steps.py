@@ -9,7 +9,7 @@ from argrad._runtime.answers import Floats
 from argrad.argmin._arguments import row_times, sum_to
 from argrad.solvers.qp.projected_gradient import descend, retrace
 
-_MOST_PRODUCTS = 2e9  # Ctrl-C waits for the compiled loop
+_MAX_PRODUCTS = 2e9  # Ctrl-C waits for the compiled loop
 
 
 def box_steps(steps: int, x: Array, M: Array, shift: Array, low: Array, high: Array) -> Array:
@@ -19,7 +19,7 @@ def box_steps(steps: int, x: Array, M: Array, shift: Array, low: Array, high: Ar
     is_eager = backend.xp is np or (backend.is_plain(inputs) and backend.on_cpu(x))
     is_regular = M.ndim == 2 or M.shape[:-1] == x.shape  # all rows share M, or none do
     products = steps * math.prod(x.shape) * (x.shape[-1] + 16)
-    if is_eager and is_regular and 0 < products < _MOST_PRODUCTS:
+    if is_eager and is_regular and 0 < products < _MAX_PRODUCTS:
         return backend.with_twin(twin, inputs)
     return twin.plain(*inputs)
 
@@ -47,7 +47,7 @@ class _BoxSteps:
         n = start.shape[-1]
         matrices = np.ascontiguousarray(M).reshape(-1, n, n)
         block = np.empty((4, *start.shape), start.dtype)
-        block[0], block[1], block[2], block[3] = start, *vectors
+        block[0], (block[1], block[2], block[3]) = start, vectors
         x, shift, low, high = block.reshape(4, len(matrices), -1, n)
         iterates = _stacked(x, self._steps if any(self._wanted) else 1)
         descend(x, matrices, shift, low, high, iterates, self._steps)

@@ -1,97 +1,134 @@
 """CVXPY's canonical form of a problem, as arrays that are affine in the parameters."""
 
+from __future__ import annotations
+
+import copy
 import warnings
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
-from argrad._runtime.answers import Integers
-from argrad.argmin._affine import Terms
+from argrad._runtime.answers import Floats
+from argrad.argmin._affine import Terms, offsets
+from argrad.argmin._attributes import is_symmetric
+from argrad.argmin._cvxpy_internals import read_tensors
 from argrad.errors import InputError, require
 
-SYMMETRIC = ("symmetric", "PSD", "NSD")
+if TYPE_CHECKING:
+    from cvxpy import Parameter, Problem, Variable
+
 _NOT_DPP = (
     "The problem breaks CVXPY's DPP rules. Pass a product of parameters as one parameter, and "
     "write quad_form(x - p, F.T @ F) as sum_squares(F @ (x - p))."
 )
+_STEP = 2.0**40  # of a probe: so long that the rounding of the constant terms does not show
 
 
 class Canonical:
-    """Minimise x'Px / 2 + q'x, with Ax + b in a cone: first zero, then nonnegative, then others.
+    """Minimise x'Px / 2 + q'x, with Ax + b in Clarabel's cones: zero, nonnegative, then others.
 
     The last column of `A` is b. `outputs` is the matrix from x to all the variables, in C order.
     """
 
-    def __init__(self, problem: Any, parameters: Any, variables: Any, solver: str) -> None:
-        scope = require("cvxpy.utilities.scopes", "cvxpy").quad_form_dpp_scope
-        with nullcontext() if problem.is_dpp() else scope(), warnings.catch_warnings():
+    def __init__(
+        self, problem: Problem, parameters: Sequence[Parameter], variables: Sequence[Variable]
+    ) -> None:
+        cvxpy = require("cvxpy", "cvxpy")
+        _check(problem, parameters, variables)
+        # The rows of one more constraint tell where CVXPY has put the variables.
+        marker, self.starts = cvxpy.Parameter(), offsets(parameters)
+        entries = cvxpy.hstack([x.reshape((x.size,), order="C") for x in variables])
+        marked = cvxpy.Problem(problem.objective, [*problem.constraints, entries == marker])
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # advice on speed, about work that is done once
             try:
-                data, chain, _ = problem.get_problem_data(solver, enforce_dpp=True)
-            except require("cvxpy", "cvxpy").error.DPPError as error:
+                data = marked.get_problem_data("CLARABEL", enforce_dpp=True)[0]
+            except cvxpy.DPPError as error:
                 raise InputError(_NOT_DPP) from error
-        self.program = program = data["param_prob"]
-        self.n, dims = int(program.x.size), data["dims"]
-        self.m = program.A.shape[0] // (self.n + 1) if program.A is not None else 0
-        self.equalities, self.is_qp = int(dims.zero), dims.zero + dims.nonneg == self.m
-        is_socp = dims.zero + dims.nonneg + sum(dims.soc) == self.m
-        self.cones = tuple(map(int, dims.soc)) if is_socp else ()  # if all are of second order
-        self.starts = np.cumsum([0, *(p.size for p in parameters)])
-        self._theta = self._parameter_map(parameters, chain.compose_param_id_map())
-        renamed = chain.compose_var_id_map()
-        places = np.concatenate([self._entries(x, renamed) for x in variables])
-        (filled,) = np.nonzero(places >= 0)  # the others are zero by an attribute
-        self.outputs = sparse.csr_array(
-            (np.ones(len(filled)), (filled, places[filled])), (len(places), self.n)
-        )
-
-    def terms(self, tensor: Any, height: int) -> Terms:
-        """From one of CVXPY's tensors, whose rows are a matrix's entries in Fortran order."""
-        if tensor is None or not height:
-            none = np.zeros(0, np.int64)
-            return Terms(none, none, none, np.zeros(0))
-        product = sparse.coo_array(sparse.csc_array(tensor) @ self._theta)
-        product.eliminate_zeros()
-        column, row = np.divmod(product.row.astype(np.int64), height)
-        return Terms(row, column, product.col.astype(np.int64), product.data)
-
-    def _parameter_map(self, parameters: Any, renamed: dict[int, list[int]]) -> Any:
-        """The matrix from theta to CVXPY's own vector, which leaves out what attributes imply."""
-        lowered = require("cvxpy.reductions.cvx_attr2constr", "cvxpy").lower_value
-        last, columns = self.program.total_param_size, self.program.param_id_to_col
-        rows, sources = [np.array([last, last])], [self.starts[[-1, -1]]]
-        for p, start in zip(parameters, self.starts, strict=False):
-            name = renamed.get(p.id, [p.id])[0]
-            if name not in columns:
-                continue
-            index = start + np.arange(p.size).reshape(p.shape)
-            is_symmetric = any(p.attributes[kind] for kind in SYMMETRIC)
-            for half in (index, index.swapaxes(-1, -2) if is_symmetric else index):
-                sources.append(np.ravel(lowered(p, half) if name != p.id else half, order="F"))
-                rows.append(columns[name] + np.arange(sources[-1].size))
-        places = (np.concatenate(rows), np.concatenate(sources))
-        return sparse.csc_array(
-            (np.full(len(places[0]), 0.5), places), (last + 1, self.starts[-1] + 1)
-        )
-
-    def _entries(self, x: Any, renamed: dict[int, list[int]]) -> Integers:
-        name = renamed.get(x.id, [x.id])[0]
-        if name not in self.program.var_id_to_col:
-            raise InputError(f"The variable {x.name()} has no effect on the problem: leave it out.")
-        own = self.program.id_to_var[name]
-        index = 1.0 + self.program.var_id_to_col[name] + np.arange(own.size)
-        recover = require("cvxpy.reductions.cvx_attr2constr", "cvxpy").recover_value_for_leaf
-        full = recover(x, index.reshape(own.shape, order="F"), project=False)
-        full = full.toarray() if sparse.issparse(full) else np.asarray(full)
-        return np.asarray(full.ravel().round() - 1, np.int64)
+            try:
+                P, q, A = read_tensors(marked, [*parameters, marker])
+            except (ImportError, AttributeError, KeyError, TypeError):
+                P, q, A = _probe(*copy.deepcopy((marked, [*parameters, marker])))
+        (m, n), self.dims, last = data["A"].shape, data["dims"], self.starts[-1]
+        marks = A.only(A.source == last)
+        found = A.block(marks.row, np.arange(n), -1 / marks.weight)
+        self.outputs = sparse.csr_array((found.weight, found[:2]), (len(marks.row), n))
+        A = A.block(np.setdiff1d(np.arange(m), marks.row), np.arange(n + 1))
+        self.P, self.q, self.A = (x._replace(source=np.minimum(x.source, last)) for x in (P, q, A))
+        self.n, self.m, self.equalities = n, m - len(marks.row), self.dims.zero - len(marks.row)
+        curved = m - self.dims.zero - self.dims.nonneg
+        self.is_qp = not curved
+        # The lengths of the other cones, if all are of second order.
+        self.cones = tuple(map(int, self.dims.soc)) if sum(self.dims.soc) == curved else ()
+        is_used = np.isin(found.column, np.concatenate((P.row, q.row, A.column)))
+        owners = np.searchsorted(offsets(variables), found.row[is_used], side="right") - 1
+        for i in np.setdiff1d(np.arange(len(variables)), owners):
+            name = variables[i].name()
+            raise InputError(f"The variable {name} has no effect on the problem: leave it out.")
 
 
-def checked_copy(problem: Any, parameters: Any, variables: Any) -> Any:
-    """The same problem, with a cache of its own."""
-    cvxpy = require("cvxpy", "cvxpy")
-    if not isinstance(problem, cvxpy.Problem):
+def _probe(problem: Problem, parameters: Sequence[Parameter]) -> list[Terms]:
+    """As `read_tensors`, by the documented API: one evaluation for each entry of a parameter."""
+
+    def evaluate() -> sparse.csr_array:
+        """P and q, above A and b."""
+        data = problem.get_problem_data("CLARABEL")[0]
+        q, b = data["c"][:, None], data["b"][:, None]
+        P = data.get("P", sparse.csr_array((len(q), len(q))))
+        return sparse.block_array([[P, q], [-data["A"], b]], format="csr")
+
+    def terms(matrix: sparse.csr_array, source: int) -> Terms:
+        listed = matrix.tocoo()
+        row, column = np.array(listed.coords, np.int64)
+        found = Terms(row, column, np.full(listed.nnz, source), listed.data)
+        return found.only(~np.isnan(found.weight) & (found.weight != 0))  # inf - inf is no change
+
+    starts, origins = offsets(parameters), [_project(p, np.zeros(p.shape)) for p in parameters]
+    for p, origin in zip(parameters, origins, strict=True):
+        p.value = origin
+    constant, parts = evaluate(), []
+    for p, origin, start in zip(parameters, origins, starts, strict=False):
+        is_definite = p.attributes["PSD"] or p.attributes["NSD"]
+        sign = -1 if p.is_nonpos() or p.attributes["NSD"] else 1
+        # Far enough inside the cone that a step off the diagonal stays there.
+        p.value = base = origin + (4 * sign * _STEP * np.eye(p.shape[-1]) if is_definite else 0)
+        before = evaluate()
+        for entry, value, length in _steps(p, base, sign):
+            p.value = value
+            parts.append(terms(slope := (evaluate() - before) / length, start + entry))
+            if origin.flat[entry]:
+                slope.data[np.isnan(slope.data)] = 0
+                constant = constant - origin.flat[entry] * slope
+        p.value = origin
+    whole = Terms(*map(np.concatenate, zip(*parts, terms(constant, starts[-1]), strict=True)))
+    x, (height, width) = np.arange(constant.shape[1] - 1), constant.shape
+    rows = np.arange(len(x), height)
+    return [whole.block(x, x), whole.block(x, x[-1:] + 1), whole.block(rows, np.arange(width))]
+
+
+def _steps(p: Parameter, base: Floats, sign: int) -> Iterator[tuple[int, Floats, float]]:
+    """For each entry that the attributes let move: its index, a valid value, and the distance."""
+    for entry in range(p.size):
+        step = np.zeros(p.shape)
+        step.flat[entry] = sign * _STEP
+        step = step + step.mT if is_symmetric(p) else step
+        for value in (_project(p, base + step), _project(p, base - step)):
+            if length := (value - base).sum():
+                yield entry, value, length
+                break
+
+
+def _project(p: Parameter, value: Floats) -> Floats:
+    projected = p.project(value, strict=False)
+    return np.asarray(projected.toarray() if sparse.issparse(projected) else projected, float)
+
+
+def _check(
+    problem: Problem, parameters: Sequence[Parameter], variables: Sequence[Variable]
+) -> None:
+    if not isinstance(problem, require("cvxpy", "cvxpy").Problem):
         raise InputError(f"Expected a cvxpy.Problem, not {type(problem).__name__}.")
     for name, given in (("parameters", parameters), ("variables", variables)):
         own = {id(leaf): leaf.name() for leaf in getattr(problem, name)()}
@@ -115,4 +152,3 @@ def checked_copy(problem: Any, parameters: Any, variables: Any) -> Any:
         raise InputError("The problem is not convex by CVXPY's DCP rules: see problem.is_dcp().")
     if not problem.is_dpp() and not problem.is_dpp(quad_form_dpp="qp"):
         raise InputError(_NOT_DPP)
-    return cvxpy.Problem(problem.objective, problem.constraints)

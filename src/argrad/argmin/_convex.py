@@ -1,19 +1,27 @@
 """A parametrised CVXPY problem as a layer."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from argrad import errors
 from argrad._bridge import Array, Output, Smooth, backend_of
 from argrad._bridge.recent import Recent, fingerprint
-from argrad._runtime.answers import STALLED, Floats, Status
+from argrad._runtime.answers import STALLED, Floats, Integers, Status
 from argrad.argmin._arguments import NO_MOREAU, broadcast_batch, convert, sum_to
 from argrad.errors import InputError, check_choice
 from argrad.solvers.qp.state import NOT_CONVEX
+
+if TYPE_CHECKING:
+    from cvxpy import Parameter, Problem, Variable
+
+    from argrad.argmin._affine import Gradients
+    from argrad.argmin._as_qp import Solution
 
 _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
     Status.INFEASIBLE: (errors.InfeasibleError, "is infeasible: no point meets the constraints."),
@@ -29,34 +37,58 @@ _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
     ),
     STALLED: (
         errors.SolverError,
-        f"is infeasible, unbounded or too hard for the kernel of cones. To tell needs {NO_MOREAU}",
+        f"is infeasible, unbounded or too hard for the sparse kernel. To tell needs {NO_MOREAU}",
     ),
 }
 
 
-class ConvexLayer(Smooth):
-    """The optimal `variables` of a CVXPY problem, as a function of its `parameters`.
+class _Request(NamedTuple):
+    on_failure: str
+    wanted: tuple[int, ...] = ()  # the parameters whose gradients are asked for, and not x
 
-    The problem must follow CVXPY's DPP rules, and have no integers. It is compiled here, once. If
-    it reduces to a quadratic program (`is_qp`), the gradient is that of `qp`. So it is with
-    second-order cones; other cones go through cvxpylayers.
+    def encode(self) -> str:
+        return " ".join([self.on_failure, *map(str, self.wanted)])
+
+    @staticmethod
+    def decode(request: str) -> _Request:
+        on_failure, *wanted = request.split()
+        return _Request(on_failure, tuple(map(int, wanted)))
+
+
+class ConvexLayer(Smooth):
+    """The optimal variables of a CVXPY problem, as a differentiable function of its parameters.
+
+    The problem is compiled here, once. With linear constraints and second-order cones the gradient
+    is exact, as that of `qp`. Other cones go to the interior-point solver Moreau.
+
+    Args:
+        problem: A `cvxpy.Problem` that follows the DPP rules and has no integer variables.
+        parameters: All of its parameters, in the order in which a call gives their values.
+        variables: The variables that a call returns.
+
+    Attributes:
+        is_qp: Whether the problem reduces to a quadratic program.
+
+    Example:
+        >>> import cvxpy as cp
+        >>> x, target = cp.Variable(2, nonneg=True), cp.Parameter(2)
+        >>> problem = cp.Problem(cp.Minimize(cp.sum_squares(x - target)), [cp.sum(x) <= 1])
+        >>> ag.argmin.ConvexLayer(problem, [target], [x])(np.array([1.0, 0.5]))
+        (array([0.75, 0.25]),)
     """
 
-    def __init__(self, problem: Any, parameters: Sequence[Any], variables: Sequence[Any]) -> None:
+    def __init__(
+        self, problem: Problem, parameters: Sequence[Parameter], variables: Sequence[Variable]
+    ) -> None:
         # These import SciPy, which is slow.
-        from argrad.argmin._as_cones import AsCones, AsSOCP, has_moreau
+        from argrad.argmin._as_cones import AsCones, AsSOCP
         from argrad.argmin._as_qp import AsQP
         from argrad.argmin._attributes import Declared
-        from argrad.argmin._canonical import Canonical, checked_copy
+        from argrad.argmin._canonical import Canonical
 
-        own = checked_copy(problem, parameters, variables)
-        form = Canonical(own, parameters, variables, "CLARABEL")
+        form = Canonical(problem, parameters, variables)
         self.is_qp = form.is_qp
-        general = partial(AsCones, own, [*parameters], [*variables])
-        if form.cones:
-            self._program: Any = AsSOCP(form, general() if has_moreau() else None)
-        else:
-            self._program = AsQP(form) if form.is_qp else general()
+        self._program = AsQP(form) if form.is_qp else AsSOCP(form) if form.cones else AsCones(form)
         self._declared = [Declared(parameter) for parameter in parameters]
         self._shapes = [tuple(variable.shape) for variable in variables]
         self._size, self._recent = sum(map(math.prod, self._shapes)), Recent()
@@ -65,8 +97,16 @@ class ConvexLayer(Smooth):
     def __name__(self) -> str:
         return "ConvexLayer"  # torch.vmap asks, and its fallback breaks a compiled graph
 
-    def __call__(self, *values: Any, on_failure: str = "raise") -> tuple[Array, ...]:
-        """A value for each parameter gives an array for each variable. Batches broadcast."""
+    def __call__(self, *values: Array, on_failure: str = "raise") -> tuple[Array, ...]:
+        """Solve a batch.
+
+        Args:
+            *values: For each parameter, `(..., *parameter.shape)`. Batch dimensions broadcast.
+            on_failure: `"raise"`, or `"nan"` for NaN in a row that has no solution.
+
+        Returns:
+            For each variable, `(..., *variable.shape)`.
+        """
         check_choice("on_failure", on_failure, ("raise", "nan"))
         if len(values) != len(self._declared):
             names = ", ".join([own.name for own in self._declared])
@@ -95,15 +135,15 @@ class ConvexLayer(Smooth):
         batch, lead = tuple([max(side) if min(side) else 0 for side in sides]), inputs[0]
         if lead.shape[:-1] != batch:
             lead = backend.xp.broadcast_to(lead[..., :1], (*batch, 1))
-        outputs = (Output((self._size,)),)
-        return tuple(backend.host_call(self, f"{settings[0]} ", (lead, *inputs), 1, outputs))
+        request, outputs = _Request(*settings).encode(), (Output((self._size,)),)
+        return tuple(backend.host_call(self, request, (lead, *inputs), 1, outputs))
 
     def backward(
         self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
     ) -> tuple[Array, ...]:
         upstream, *inputs, _ = arrays
         places = [i for i, is_wanted in enumerate(wanted) if is_wanted]
-        request = f"{settings[0]} {','.join(map(str, places))}"
+        request = _Request(settings[0], tuple(places)).encode()
         outputs = tuple([Output((self._declared[i].size,)) for i in places])
         found = backend_of(upstream).host_call(self, request, (upstream, *inputs), 1, outputs)
         gradients: list[Array] = [None] * len(inputs)
@@ -113,22 +153,21 @@ class ConvexLayer(Smooth):
 
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
         """The variables; or, if the request lists parameters, each row's gradient for those."""
-        (on_failure, listed), (lead, *inputs) = request.split(" "), arrays
-        batch, places = lead.shape[:-1], [int(i) for i in listed.split(",") if i]
-        rows, sizes = math.prod(batch), [self._declared[i].size for i in places] or [self._size]
-        results = [np.zeros((rows, size)) for size in sizes]
-        if rows:
-            key = (on_failure, batch, *fingerprint(*inputs))
-            found = self._recent.take(key) if places else None
-            x, solved, tried, pull, nbytes = found = found or self._solve(batch, inputs, on_failure)
-            if not places:
+        (on_failure, wanted), (lead, *inputs) = _Request.decode(request), arrays
+        batch, sizes = lead.shape[:-1], [self._declared[i].size for i in wanted] or [self._size]
+        rows, key = math.prod(batch), (on_failure, batch, *fingerprint(*inputs))
+        results = [np.full((rows, size), 0.0 if wanted else np.nan) for size in sizes]
+        found = self._recent.take(key) if wanted else None
+        if rows and (found := found or self._solve(batch, inputs, on_failure)):
+            (x, status, pull, nbytes), tried = found
+            solved = status == Status.OPTIMAL.value
+            if not wanted:
                 self._recent.keep(key, found, nbytes + sum(value.nbytes for value in inputs))
-                results[0][:] = np.nan
                 results[0][tried[solved]] = x[solved]
             elif solved.any():
                 upstream = np.where(solved[:, None], lead.reshape(rows, -1)[tried], np.float64(0))
-                gradients: list[Any] = [None] * len(inputs)
-                for i, result in zip(places, results, strict=True):
+                gradients: Gradients = [None] * len(inputs)
+                for i, result in zip(wanted, results, strict=True):
                     gradients[i] = result[: len(tried)]
                 pull(upstream, gradients, partial(_refuse_flat, batch, tried))
                 if np.count_nonzero(solved) < rows:
@@ -137,20 +176,21 @@ class ConvexLayer(Smooth):
                         result[tried[solved]] = kept
         return tuple(y.astype(lead.dtype, copy=False).reshape(batch + y.shape[1:]) for y in results)
 
-    def _solve(self, batch: tuple[int, ...], inputs: list[Array], on_failure: str) -> Any:
-        """For the rows that were tried: x, which are solved, their places, and their pullback."""
+    def _solve(
+        self, batch: tuple[int, ...], inputs: list[Floats], on_failure: str
+    ) -> tuple[Solution, Integers] | None:
+        """The solution of the rows whose values are valid, and their indices. None if none are."""
         values = [_flat(x, batch, i in self._program.in_matrices) for i, x in enumerate(inputs)]
         precision, rows = 53 if inputs[0].itemsize == 8 else 24, math.prod(batch)
-        tried = np.arange(rows)
-        invalid = np.zeros(rows, bool)
+        tried, invalid = np.arange(rows), np.zeros(rows, bool)
         for own, value in zip(self._declared, values, strict=True):
-            for faults, rule in own.faults(value, precision):
-                if not np.count_nonzero(faults):
+            for violated, rule in own.violations(value, precision):
+                if not np.count_nonzero(violated):
                     continue
-                invalid |= faults.reshape(len(value), -1).any(axis=1)
+                invalid |= violated.reshape(len(value), -1).any(axis=1)
                 if on_failure == "raise":
-                    row, *entry = np.argwhere(faults)[0]
-                    index, shown = _index(batch, tried, row), "a negative curvature"
+                    row, *entry = np.argwhere(violated)[0]
+                    index, shown = errors.index_at(row, batch), "a negative curvature"
                     if entry:
                         place = list(errors.index_at(entry[0], own.shape))
                         shown = f"{value[row, entry[0]]:g}" + (f" at {place}" if place else "")
@@ -160,24 +200,23 @@ class ConvexLayer(Smooth):
                         index,
                     )
         if invalid.all():
-            return np.zeros((0, self._size)), invalid[:0], tried[:0], None, 0
+            return None
         if invalid.any():
             tried = tried[~invalid]
             values = [x[tried] if len(x) > 1 else x for x in values]
-        x, status, pull, nbytes = self._program.solve(values, len(tried), precision)
-        solved = status == Status.OPTIMAL.value
-        if on_failure == "raise" and not solved.all():
-            row = int(solved.argmin())
-            kind, reason = _FAILURES.get(status[row], _FAILURES[Status.FAILED])
-            index = _index(batch, tried, row)
+        found = self._program.solve(values, len(tried), precision)
+        if on_failure == "raise" and (failed := found.status != Status.OPTIMAL.value).any():
+            row = int(failed.argmax())
+            kind, reason = _FAILURES.get(found.status[row], _FAILURES[Status.FAILED])
+            index = errors.index_at(row, batch)
             raise kind(f"{errors.row_name(index)} {reason} {errors.NAN_REMEDY}", index)
-        return x, solved, tried, pull, nbytes
+        return found, tried
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """The compiled form: CVXPY's objects would clash with the ids of another process."""
         return {name: x for name, x in vars(self).items() if name not in ("host_key", "_recent")}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, _recent=Recent())
 
 
@@ -185,12 +224,8 @@ def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
     return x if x.shape == shape else x.reshape(shape)  # torch would record a step for nothing
 
 
-def _index(batch: tuple[int, ...], tried: Any, row: int) -> tuple[int, ...]:
-    return errors.index_at(tried[row], batch)
-
-
-def _refuse_flat(batch: tuple[int, ...], tried: Any, rows: list[int]) -> None:
-    index = _index(batch, tried, rows[0])
+def _refuse_flat(batch: tuple[int, ...], tried: Integers, rows: list[int]) -> None:
+    index = errors.index_at(tried[rows[0]], batch)
     raise errors.DerivativeError(
         f"{errors.row_name(index)} has many minimisers, and the loss differs among them, so it has "
         "no gradient. Add a little sum_squares(x) to the objective.",

@@ -5,25 +5,32 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from argrad._bridge import Array, backend_of
 from argrad.argmin._arguments import joint_batch
-from argrad.argmin._qp_rule import QuadraticRule
+from argrad.argmin._qp_rule import QuadraticRule, Settings
 from argrad.errors import InputError, check_choice
+from argrad.solvers.qp.plan import A_EQ, A_UB, B_EQ, B_UB, HESSIAN, LINEAR, LOWER, UPPER
 from argrad.solvers.qp.programs import MATRICES, NAMES, Pattern
-from argrad.solvers.qp.solver import MOST_DENSE
+from argrad.solvers.qp.solver import MAX_DENSE, MAX_SPARSE
 
-MOST_SPARSE = 150  # variables that the dense kernel takes first, if a matrix is sparse
-_ORDER = (1, 0, 2, 3, 4, 5, 6, 7)  # q is the rule's first input
+_Shapes = tuple[tuple[int, tuple[int, ...]], ...]  # each with its place in NAMES
+_ORDER = (LINEAR, HESSIAN, A_UB, B_UB, A_EQ, B_EQ, LOWER, UPPER)  # q is the rule's first input
 _PLAIN = QuadraticRule({}, {})._name_by(None)
 
 
 class Sparse(NamedTuple):
-    """A matrix whose entries have gradients: `values[..., k]` is at (rows[k], columns[k])."""
+    """A sparse matrix for `qp`, whose entries have gradients and may differ by instance.
 
-    values: Array
-    rows: Any
-    columns: Any
+    Example:
+        >>> ag.argmin.qp(ag.argmin.Sparse([1.0, 2.0], [0, 1], [0, 1], (2, 2)), [-1.0, -1.0])
+        array([1. , 0.5])
+    """
+
+    values: Array  # (..., entries)
+    rows: ArrayLike  # (entries,), as are the columns
+    columns: ArrayLike
     shape: tuple[int, int]
 
 
@@ -61,11 +68,29 @@ def qp(
     """argmin x'Qx / 2 + q'x, with A_ub x <= b_ub, A_eq x = b_eq and lower <= x <= upper.
 
     Batch dimensions broadcast. The gradient is that of the KKT system on the exact active set.
+
+    Args:
+        Q: `(..., n, n)`, positive semidefinite. Only its symmetric part counts.
+        q: `(..., n)`.
+        A_ub: `(..., rows, n)`. Each matrix may also be a `scipy.sparse` one, or a `Sparse`.
+        b_ub: `(..., rows)`, or a number. `inf` switches a row off.
+        A_eq: `(..., rows, n)`.
+        b_eq: `(..., rows)`, or a number.
+        lower: `(..., n)`, or a number.
+        upper: `(..., n)`, or a number.
+        on_failure: `"raise"`, or `"nan"` for NaN in a row that has no solution.
+
+    Returns:
+        The minimiser, `(..., n)`.
+
+    Example:
+        >>> ag.argmin.qp(np.eye(2), [-1.0, -1.0], A_ub=[[1, 1]], b_ub=1).round(3)
+        array([0.5, 0.5])
     """
     check_choice("on_failure", on_failure, ("raise", "nan"))
-    rule, settings, inputs, dtype = _prepare((Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper))
+    rule, settings, inputs, dtype = _prepare(on_failure, Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper)
     backend = backend_of(inputs[0])
-    return backend.cast(backend.apply(rule, (on_failure, *settings), inputs)[0], dtype)
+    return backend.cast(backend.apply(rule, settings, inputs)[0], dtype)
 
 
 def qp_info(
@@ -78,13 +103,22 @@ def qp_info(
     lower: Array = None,
     upper: Array = None,
 ) -> QPInfo:
-    """What `qp` finds. It never raises for a row: one that fails holds NaN.
+    """`qp`, with its status, multipliers and active set. A row that fails holds NaN.
 
-    x and the multipliers have gradients.
+    The arguments and their shapes are those of `qp`.
+
+    Returns:
+        `x` is `(..., n)`, and `status` and `degenerate` are `(...)`. `multipliers` and `active`
+        have the fields `ub` and `eq`, `(..., rows)`, and `lower` and `upper`, `(..., n)`. `x` and
+        the multipliers have gradients.
+
+    Example:
+        >>> ag.argmin.qp_info([[1.0]], [-3.0], upper=1).multipliers.upper
+        array([2.])
     """
-    rule, settings, inputs, dtype = _prepare((Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper))
-    backend, (n, first, m) = backend_of(inputs[0]), settings[1:4]
-    point, status, side, degenerate, _ = backend.apply(rule, ("info", *settings), inputs)
+    rule, settings, inputs, dtype = _prepare("info", Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper)
+    backend, n, first, m = backend_of(inputs[0]), settings.n, settings.inequalities, settings.m
+    point, status, side, degenerate, _ = backend.apply(rule, settings, inputs)
     point, where = backend.cast(point, dtype), backend.xp.where
     x, y, bounds = point[..., :n], point[..., n : n + m], point[..., n + m :]
     signed = (where(bounds >= 0, 0.0, -bounds), where(bounds <= 0, 0.0, bounds))
@@ -94,11 +128,13 @@ def qp_info(
     return QPInfo(x, status, multipliers, active, degenerate != 0)
 
 
-def _prepare(arguments: tuple[Any, ...]) -> tuple[QuadraticRule, Any, tuple[Array, ...], Any]:
-    """The rule, its settings after the job, its inputs, and the dtype of the result."""
+def _prepare(job: str, *arguments: Array) -> tuple[QuadraticRule, Settings, tuple[Array, ...], Any]:
+    """The rule, its settings, its inputs, and the dtype of the result."""
     given = {which: arguments[which] for which in _ORDER if arguments[which] is not None}
-    if 0 not in given or 1 not in given:
-        raise InputError(f"{NAMES[0 in given]} must be an array, not None. It may hold zeros.")
+    if HESSIAN not in given or LINEAR not in given:
+        raise InputError(
+            f"{NAMES[HESSIAN in given]} must be an array, not None. It may hold zeros."
+        )
     patterns = {}
     for which in MATRICES:
         if isinstance(arguments[which], Sparse) or hasattr(arguments[which], "tocoo"):
@@ -108,31 +144,34 @@ def _prepare(arguments: tuple[Any, ...]) -> tuple[QuadraticRule, Any, tuple[Arra
     sparse = tuple([(which, pattern.shape) for which, pattern in patterns.items()])
     # The check costs as much as a small solve, but torch.compile cannot trace a cache.
     is_eager = backend.xp is np or backend.is_plain(())
-    settings, shape = (_recall if is_eager else _settings)(shapes, sparse, len(inputs), precision)
+    check = _cached_settings if is_eager else _settings
+    settings, shape = check(job, shapes, sparse, len(inputs), precision)
     if shapes[0][1] != shape:
-        inputs[1] = backend.xp.broadcast_to(inputs[1], shape)
+        inputs[LINEAR] = backend.xp.broadcast_to(inputs[LINEAR], shape)
     rule = QuadraticRule(constants, patterns) if constants or patterns else _PLAIN
     return rule, settings, tuple(inputs.values()), dtype
 
 
-def _settings(shapes: Any, sparse: Any, input_count: int, precision: int) -> Any:
+def _settings(
+    job: str, shapes: _Shapes, sparse: _Shapes, input_count: int, precision: int
+) -> tuple[Settings, tuple[int, ...]]:
     """Those of the rule, and the shape of x."""
     named = dict(shapes)
     digits = "".join([str(which) for which, _ in shapes[:input_count]])
     for which, shape in sparse:
         named[which] = named[which][:-1] + shape
     (n, first, m), batch = check_shapes({i: named[i] for i in _ORDER if i in named})
-    dense = n <= (MOST_SPARSE if sparse else MOST_DENSE)
-    keeps_hessian = math.prod(named[0][:-2]) > 1 or math.prod(batch) == 1
+    dense = n <= (MAX_SPARSE if sparse else MAX_DENSE)
+    keeps_hessian = math.prod(named[HESSIAN][:-2]) > 1 or math.prod(batch) == 1
     sizes = (int(n), int(first), int(m))  # torch.jit.trace makes them tensors
-    layout = (*sizes, precision, 1 if dense else 0, 1 if keeps_hessian else 0)
-    return (digits, *layout), (*batch, n)
+    flags = 1 if dense else 0, 1 if keeps_hessian else 0
+    return Settings(job, digits, *sizes, precision, *flags), (*batch, n)
 
 
-_recall = lru_cache(256)(_settings)
+_cached_settings = lru_cache(256)(_settings)
 
 
-def _entries(name: str, matrix: Any) -> tuple[Array, Pattern]:
+def _entries(name: str, matrix: Array) -> tuple[Array, Pattern]:
     if not isinstance(matrix, Sparse):
         if matrix.ndim != 2:
             raise InputError(f"A sparse {name} must have 2 dimensions, not shape {matrix.shape}.")
@@ -152,7 +191,7 @@ def _entries(name: str, matrix: Any) -> tuple[Array, Pattern]:
     return matrix.values, Pattern(rows, columns, (matrix.shape[0], matrix.shape[1]))
 
 
-def _convert(given: dict[int, Any]) -> tuple[Any, dict[int, Array], dict[int, Array], Any, int]:
+def _convert(given: dict[int, Array]) -> tuple[Any, dict[int, Array], dict[int, Array], Any, int]:
     """The backend, its arrays, those left in NumPy, the result's dtype, and the data's bits."""
     for like in given.values():
         backend = backend_of(like)
@@ -163,37 +202,36 @@ def _convert(given: dict[int, Any]) -> tuple[Any, dict[int, Array], dict[int, Ar
     dtype, precision = None, 53
     for which, value in given.items():
         # Results come on the device of q.
-        array = (backend.as_array if which == 1 else backend.as_exact)(value, like)
+        array = (backend.as_array if which == LINEAR else backend.as_exact)(value, like)
         home, own = backend_of(array), array.dtype
         is_wide = home.is_wide(array)
         if is_wide or own == home.float_dtype(array):
             precision = 24 if own.itemsize < 8 else precision
-            if (
-                array is value
-                and home is backend
-                and own.itemsize > (0 if dtype is None else dtype.itemsize)
-            ):
+            is_own = array is value and home is backend
+            if is_own and (dtype is None or own.itemsize > dtype.itemsize):
                 dtype = own
         array = array if is_wide else home.widen(array)
         (inputs if home is backend else constants)[which] = array
     if dtype is None:
-        dtype = inputs[1].dtype
-    elif dtype.itemsize > inputs[1].dtype.itemsize:  # results come in the dtype of q
-        inputs[1] = backend.cast(inputs[1], dtype)
+        dtype = inputs[LINEAR].dtype
+    elif dtype.itemsize > inputs[LINEAR].dtype.itemsize:  # results come in the dtype of q
+        inputs[LINEAR] = backend.cast(inputs[LINEAR], dtype)
     return backend, inputs, constants, dtype, precision
 
 
-def check_shapes(shapes: dict[int, tuple[int, ...]]) -> Any:
+def check_shapes(
+    shapes: dict[int, tuple[int, ...]],
+) -> tuple[tuple[int, int, int], tuple[int, ...]]:
     """(variables, inequalities, all rows), and the shape of the batch."""
-    for one, other in ((2, 3), (3, 2), (4, 5), (5, 4)):
+    for one, other in ((A_UB, B_UB), (B_UB, A_UB), (A_EQ, B_EQ), (B_EQ, A_EQ)):
         if one in shapes and other not in shapes:
             raise InputError(f"{NAMES[other]} is None, but {NAMES[one]} needs it.")
-    if not shapes[1] or not shapes[1][-1]:
-        raise InputError(f"q must have shape (..., n) with n of 1 or more, not {shapes[1]}.")
-    n, sizes, batch = shapes[1][-1], {3: 0, 5: 0}, shapes[1][:-1]
+    if not (of_q := shapes[LINEAR]) or not of_q[-1]:
+        raise InputError(f"q must have shape (..., n) with n of 1 or more, not {of_q}.")
+    n, sizes, batch = of_q[-1], {B_UB: 0, B_EQ: 0}, of_q[:-1]
     for which, shape in shapes.items():
         if which in MATRICES:
-            if len(shape) < 2 or shape[-1] != n or (which == 0 and shape[-2] != n):
+            if len(shape) < 2 or shape[-1] != n or (which == HESSIAN and shape[-2] != n):
                 raise InputError(
                     f"{NAMES[which]} must have shape (..., {'rows' if which else n}, {n}) to "
                     f"match q, not {shape}."
@@ -201,10 +239,10 @@ def check_shapes(shapes: dict[int, tuple[int, ...]]) -> Any:
             sizes[which + 1], own = shape[-2], shape[:-2]
         else:
             size, own = sizes.get(which, n), shape[:-1]
-            if shape and shape[-1] != size and (which < 6 or shape[-1] != 1):
+            if shape and shape[-1] != size and (which < LOWER or shape[-1] != 1):
                 raise InputError(
                     f"{NAMES[which]} must be a number or have shape (..., {size}), not {shape}."
                 )
         if own and own != batch:
             batch = joint_batch(batch, own, NAMES[which])
-    return (n, sizes[3], sizes[3] + sizes[5]), batch
+    return (n, sizes[B_UB], sizes[B_UB] + sizes[B_EQ]), batch

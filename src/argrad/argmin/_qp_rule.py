@@ -6,17 +6,20 @@ If Qu + A'v = g and Au = h over the active constraints, a loss with gradients g 
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from argrad import errors
 from argrad._bridge import Array, Output, Smooth, backend_of
-from argrad._runtime.answers import Status
+from argrad._runtime.answers import Floats, Integers, Status
 from argrad.argmin._arguments import product, sum_to
 from argrad.solvers.qp.gradients import are_singular, pull_back
-from argrad.solvers.qp.programs import MATRICES, NAMES, Layout, Pattern, Programs
+from argrad.solvers.qp.plan import LINEAR, LOWER, UPPER
+from argrad.solvers.qp.programs import MATRICES, NAMES, Arrays, Layout, Pattern, Programs
 from argrad.solvers.qp.solver import solve
 from argrad.solvers.qp.state import HEAD, NOT_CONVEX
 
@@ -25,7 +28,7 @@ _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
     Status.INFEASIBLE: (errors.InfeasibleError, "is infeasible: no x meets all its constraints."),
     Status.UNBOUNDED: (
         errors.UnboundedError,
-        "is unbounded: the objective falls without end along a direction in which Q has no "
+        "is unbounded: the objective decreases without limit along a direction in which Q has no "
         "curvature. Bound x, or add a multiple of the identity to Q.",
     ),
     NOT_CONVEX: (
@@ -41,18 +44,30 @@ _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
 }
 
 
-class QuadraticRule(Smooth):
-    """Its settings are (job, the places in NAMES of its inputs as digits, *layout).
+class Settings(NamedTuple):
+    """What a call fixes. The fields from `n` on are those of its `Layout`."""
 
-    The first input is q, with the shape of the whole batch. The object holds what a framework
-    cannot: sparse patterns, and constants that it would round.
+    job: str  # "raise" or "nan", as `on_failure`; "info"; or "adjoint"
+    given: str  # a digit for each input: its place in NAMES
+    n: int
+    inequalities: int
+    m: int
+    precision: int
+    dense: int
+    keeps_hessian: int
+
+
+class QuadraticRule(Smooth):
+    """Its first input is q, with the shape of the whole batch.
+
+    The object holds what a framework cannot: sparse patterns, and constants that it would round.
     """
 
-    def __init__(self, constants: dict[int, Any], patterns: dict[int, Pattern]) -> None:
+    def __init__(self, constants: Arrays, patterns: dict[int, Pattern]) -> None:
         self.constants, self.patterns = constants, patterns
 
     def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
-        """x and what the job adds, or for "back" the pairs that gradients are made of."""
+        """x and what the job adds, or for "adjoint" the pairs that gradients are made of."""
         backend, (job, given, layout) = backend_of(inputs[0]), _read(settings)
         if backend.xp is np:
             return self._serve(job, given, layout, inputs)
@@ -68,9 +83,10 @@ class QuadraticRule(Smooth):
         self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
     ) -> tuple[Array, ...]:
         (upstream, *inputs), records = arrays[: 1 + len(wanted)], arrays[-1]
-        backend, n, (back, places, parts) = backend_of(upstream), settings[2], _way_back(settings)
-        g, *h = (upstream[..., :n], upstream[..., n:]) if settings[0] == "info" else (upstream,)
-        (pairs,) = self.forward(back, g, *[inputs[i] for i in places], *h, records)
+        (job, _, n, *_), (adjoint, places, parts) = settings, _adjoint_of(settings)
+        backend = backend_of(upstream)
+        g, *h = (upstream[..., :n], upstream[..., n:]) if job == "info" else (upstream,)
+        (pairs,) = self.forward(adjoint, g, *[inputs[i] for i in places], *h, records)
         gradients: list[Array] = []
         for x, is_wanted, (which, index) in zip(inputs, wanted, parts, strict=True):
             if not is_wanted:
@@ -89,16 +105,15 @@ class QuadraticRule(Smooth):
     def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
         return self._serve(*_read(request), arrays)
 
-    def _serve(self, job: str, given: Any, layout: Layout, arrays: Any) -> tuple[Array, ...]:
+    def _serve(
+        self, job: str, given: Sequence[int], layout: Layout, arrays: Sequence[Floats]
+    ) -> tuple[Array, ...]:
         batch, dtype = arrays[0].shape[:-1], arrays[0].dtype
-        named = self.constants.copy()
-        for i, which in enumerate(given):
-            named[which] = arrays[i]
+        named = self.constants | dict(zip(given, arrays, strict=False))
         programs = Programs(layout, batch, named, self.patterns)
-        if job == "back":
-            results: Any = (
-                _pull_back(programs, *arrays[len(given) :][::-1]).astype(dtype, copy=False),
-            )
+        if job == "adjoint":
+            pairs = _pull_back(programs, *arrays[len(given) :][::-1])
+            results: tuple[Array, ...] = (pairs.astype(dtype, copy=False),)
         else:
             records, status = solve(programs, job == "raise")
             if job == "raise" and status is not None:
@@ -107,19 +122,19 @@ class QuadraticRule(Smooth):
             flags = _report(programs, records, status) if job == "info" else ()
             results = (point.astype(dtype), *flags, records.view(np.int32))
         if len(batch) == 1:
-            return tuple(results)
+            return results
         return tuple([result.reshape(batch + result.shape[1:]) for result in results])
 
 
 @lru_cache(256)
 def _read(settings: str | tuple[Any, ...]) -> tuple[str, tuple[int, ...], Layout]:
     job, given, *layout = settings.split() if isinstance(settings, str) else settings
-    numbers: list[Any] = list(map(int, layout))
-    return job, tuple(map(int, given)), Layout(*numbers)
+    n, first, m, precision, dense, keeps_hessian = map(int, layout)
+    return job, tuple(map(int, given)), Layout(n, first, m, precision, dense, keeps_hessian)
 
 
 @lru_cache(256)
-def _way_back(settings: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int], list[Any]]:
+def _adjoint_of(settings: tuple[Any, ...]) -> tuple[Settings, list[int], list[tuple[int, Any]]]:
     """The settings of the adjoint solve, and the places of the inputs that it may need.
 
     Last, for each input, its place in NAMES and the index of its part of the pairs.
@@ -127,16 +142,17 @@ def _way_back(settings: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int], li
     _, given, (n, first, m, *_) = _read(settings)
     edges, parts = (n, 2 * n, 2 * n + first, 2 * n + m, 3 * n + m), []
     for which in given:
-        part = slice(0, n) if which == 1 else slice(*edges[which // 2 : which // 2 + 2])
-        row = () if which in MATRICES else (int(which not in (1, 6)),)
+        part = slice(0, n) if which == LINEAR else slice(*edges[which // 2 : which // 2 + 2])
+        row = () if which in MATRICES else (int(which not in (LINEAR, LOWER)),)
         parts.append((which, (..., *row, part)))
     places = [i for i, which in enumerate(given) if which in MATRICES]
-    return ("back", "1" + "".join([settings[1][i] for i in places]), *settings[2:]), places, parts
+    digits = "".join([str(which) for which in given if which in (LINEAR, *MATRICES)])
+    return Settings("adjoint", digits, *settings[2:]), places, parts
 
 
 def _outputs(job: str, layout: Layout) -> tuple[Output, ...]:
     n, m, flag = layout.n, layout.m, Output(integer=True)
-    if job == "back":
+    if job == "adjoint":
         return (Output((2, m + 3 * n)),)
     records = Output((2 * layout.width,), integer=True)  # no framework rounds integers
     if job == "info":
@@ -144,7 +160,7 @@ def _outputs(job: str, layout: Layout) -> tuple[Output, ...]:
     return Output((n,)), records
 
 
-def _group(xp: Any, pairs: Array, own: tuple[int, ...]) -> Array:
+def _group(xp: ModuleType, pairs: Array, own: tuple[int, ...]) -> Array:
     """Stack the pairs of the rows that share a matrix, so that one product sums over them."""
     *batch, _, width = pairs.shape
     if not own:
@@ -156,12 +172,11 @@ def _group(xp: Any, pairs: Array, own: tuple[int, ...]) -> Array:
     return pairs.reshape((*own, 2 * math.prod([batch[axis] for axis in shared]), width))
 
 
-def _pull_back(programs: Programs, packed: Array, h: Array = None) -> Array:
+def _pull_back(programs: Programs, packed: Floats, h: Floats | None = None) -> Floats:
     records = packed.reshape(programs.rows, packed.shape[-1])
     records = (records if records.strides[1] == 4 else records.copy()).view(np.float64)
-    pairs, flat = pull_back(
-        programs, records, None if h is None else h.reshape(len(records), h.shape[-1])
-    )
+    h = None if h is None else h.reshape(len(records), h.shape[-1])
+    pairs, flat = pull_back(programs, records, h)
     if flat:
         index = errors.index_at(flat[0], programs.batch)
         raise errors.DerivativeError(
@@ -173,13 +188,13 @@ def _pull_back(programs: Programs, packed: Array, h: Array = None) -> Array:
     return pairs
 
 
-def _report(programs: Programs, records: Array, status: Array) -> tuple[Array, ...]:
+def _report(programs: Programs, records: Floats, status: Integers | None) -> tuple[Integers, ...]:
     """The status, side and degeneracy of each row."""
     layout, arrays = programs.layout, programs.arrays
     _, y, side = layout.parts(records)
     weak = ((side != 0) & (y == 0)).reshape(*programs.batch, y.shape[1])
     weak[..., layout.inequalities : layout.m] = False
-    weak[..., layout.m :] &= arrays.get(6, -np.inf) != arrays.get(7, np.inf)
+    weak[..., layout.m :] &= arrays.get(LOWER, -np.inf) != arrays.get(UPPER, np.inf)
     degenerate = weak.any(-1).reshape(len(y))
     degenerate |= are_singular(programs, records, ~degenerate)
     status = np.full(len(y), _OPTIMAL) if status is None else status
@@ -187,7 +202,7 @@ def _report(programs: Programs, records: Array, status: Array) -> tuple[Array, .
     return tuple([x.astype(np.int32) for x in (status, side, degenerate)])
 
 
-def _failure(programs: Programs, status: Array) -> errors.ArgradError:
+def _failure(programs: Programs, status: Integers) -> errors.ArgradError:
     row = int(np.argmax(status != _OPTIMAL))
     kind, reason = _FAILURES.get(status[row]) or (errors.InputError, _invalid(programs, row))
     index = errors.index_at(row, programs.batch)
@@ -195,7 +210,7 @@ def _failure(programs: Programs, status: Array) -> errors.ArgradError:
 
 
 def _invalid(programs: Programs, row: int) -> str:
-    from argrad.solvers.qp.sparse import find_invalid
+    from argrad.solvers.qp.fallback import find_invalid
 
     which, value = find_invalid(programs.instance(row)) or (0, np.inf)
     return (

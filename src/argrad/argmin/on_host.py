@@ -1,32 +1,34 @@
 """`qp` for code that is on the host already, and needs each row's own gradient."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from argrad._runtime.answers import Floats, Status
-from argrad.argmin._qp import MOST_SPARSE
 from argrad.solvers.qp.gradients import pull_back
-from argrad.solvers.qp.programs import MATRICES, Layout, Pattern, Programs
-from argrad.solvers.qp.solver import MOST_DENSE, solve
+from argrad.solvers.qp.plan import B_EQ, B_UB, HESSIAN, LINEAR, LOWER, UPPER
+from argrad.solvers.qp.programs import MATRICES, Arrays, Layout, Pattern, Programs
+from argrad.solvers.qp.solver import MAX_DENSE, MAX_SPARSE, solve
 
 OnFlat = Callable[[list[int]], None]  # gets the rows whose loss differs among many minimisers
+# Of a vector, an array. Of a matrix, two pairs of arrays, whose outer products sum to it.
+ArgumentGradient: TypeAlias = Any
 
-_MOST_ENTRIES = 5_000_000
+_MAX_ENTRIES = 5_000_000
 
 
 def fits_kernel(n: int, height: int, entries: int) -> bool:
     """Whether matrices of this many columns, rows and nonzeros are best stored dense."""
     is_full = entries > 0.1 * n * height
-    return n <= (MOST_DENSE if is_full else MOST_SPARSE) and n * height <= _MOST_ENTRIES
+    return n <= (MAX_DENSE if is_full else MAX_SPARSE) and n * height <= _MAX_ENTRIES
 
 
 def layout_of(
-    arrays: dict[int, Any], rows: int, patterns: Any, precision: int, cones: tuple[int, ...]
+    arrays: Arrays, rows: int, patterns: dict[int, Pattern], precision: int, cones: tuple[int, ...]
 ) -> Layout:
-    n, first, rest = (arrays[i].shape[-1] if i in arrays else 0 for i in (1, 3, 5))
-    keeps_hessian = rows == 1 or arrays[0].ndim + (0 in patterns) == 3
+    n, first, rest = (arrays[i].shape[-1] if i in arrays else 0 for i in (LINEAR, B_UB, B_EQ))
+    keeps_hessian = rows == 1 or arrays[HESSIAN].ndim + (HESSIAN in patterns) == 3
     return Layout(n, first, first + rest, precision, int(not patterns), int(keeps_hessian), cones)
 
 
@@ -35,7 +37,7 @@ class Solved:
 
     def __init__(
         self,
-        arrays: dict[int, Any],
+        arrays: Arrays,
         rows: int,
         patterns: dict[int, Pattern],
         precision: int = 53,
@@ -50,11 +52,8 @@ class Solved:
 
     def pull(
         self, upstream: Floats, on_flat: OnFlat | None = None, loosely: bool = False
-    ) -> list[Any]:
-        """For each vector its gradient; for a matrix, two pairs whose outer products sum to that.
-
-        A row that has failed gets zeros. A batch of one takes any number of upstream rows.
-        """
+    ) -> list[ArgumentGradient]:
+        """A row that has failed gets zeros. A batch of one takes any number of upstream rows."""
         n, first, m = self._programs.layout[:3]
         pairs, flat = self._pairs(upstream)
         if loosely:
@@ -62,17 +61,17 @@ class Solved:
         if on_flat and flat:
             on_flat(flat)
         u, v = pairs[:, 0], pairs[:, 1]
-        gradients: list[Any] = []
+        gradients: list[ArgumentGradient] = []
         for part in (slice(n, 2 * n), slice(2 * n, 2 * n + first), slice(2 * n + first, 2 * n + m)):
             gradients += ((u[:, part], u[:, :n]), (v[:, part], v[:, :n])), v[:, part]
-        gradients[1] = u[:, :n]
+        gradients[LINEAR] = u[:, :n]
         return [*gradients, u[:, 2 * n + m :], v[:, 2 * n + m :]]
 
     def _pairs(self, upstream: Floats) -> tuple[Floats, list[int]]:
         own, records = self._programs, self._records
         if len(upstream) != len(records):
             records = np.broadcast_to(records, (len(upstream), own.layout.width))
-        back = Programs(own.layout, (len(upstream),), own.arrays | {1: upstream}, own.patterns)
+        back = Programs(own.layout, (len(upstream),), own.arrays | {LINEAR: upstream}, own.patterns)
         return pull_back(back, records)
 
     def _loosen(self, upstream: Floats, pairs: Floats, flat: list[int]) -> list[int]:
@@ -90,9 +89,9 @@ class Solved:
         arrays, y = {}, y[rows]
         for i, x in own.arrays.items():
             arrays[i] = x[rows] if x.ndim > 1 + (i in MATRICES and i not in own.patterns) else x
-        strong = {3: y[:, :first] > 0, 6: y[:, m:] < 0, 7: y[:, m:] > 0}
+        strong = {B_UB: y[:, :first] > 0, LOWER: y[:, m:] < 0, UPPER: y[:, m:] > 0}
         for i in strong.keys() & arrays.keys():
-            arrays[i] = np.where(strong[i], arrays[i], -np.inf if i == 6 else np.inf)
+            arrays[i] = np.where(strong[i], arrays[i], -np.inf if i == LOWER else np.inf)
         loose = Solved(arrays, len(rows), own.patterns, own.layout.precision, own.layout.cones)
         found, still_flat = loose._pairs(upstream[rows])
         is_better = loose.status == Status.OPTIMAL.value

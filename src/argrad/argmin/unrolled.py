@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from argrad._bridge import Array, Host, Output, backend_of
+from argrad._runtime.answers import Floats
 from argrad.argmin._arguments import convert, product, row_times
 from argrad.argmin._box_steps import box_steps, clip
 from argrad.argmin._qp import Sparse, check_shapes, qp
 from argrad.errors import check_count
+from argrad.solvers.qp.plan import HESSIAN, LINEAR, LOWER, UPPER
 
 
 def unrolled_qp(
@@ -29,14 +31,7 @@ def unrolled_qp(
     projection is a clip, which has derivatives of any order, or `qp` if there are rows.
 
     Args:
-        Q: `(..., n, n)`, dense and positive semidefinite.
-        q: `(..., n)`.
-        A_ub: `(..., rows, n)`, for A_ub x <= b_ub.
-        b_ub: `(..., rows)`, or a number.
-        A_eq: `(..., rows, n)`, for A_eq x = b_eq.
-        b_eq: `(..., rows)`, or a number.
-        lower: `(..., n)`, or a number.
-        upper: `(..., n)`, or a number.
+        Q: `(..., n, n)`, dense. The other arrays and their shapes are those of `qp`.
         steps: The number of iterations.
 
     Returns:
@@ -52,7 +47,8 @@ def unrolled_qp(
     bounds = (-math.inf if lower is None else lower, math.inf if upper is None else upper)
     backend, (q, Q, low, high, *_), dtype = convert((q, Q, *bounds, *given))
     xp, is_box = backend.xp, all(row is None for row in rows)
-    (n, _, _), batch = check_shapes({1: q.shape, 0: Q.shape, 6: low.shape, 7: high.shape})
+    shapes = {LINEAR: q.shape, HESSIAN: Q.shape, LOWER: low.shape, UPPER: high.shape}
+    (n, _, _), batch = check_shapes(shapes)
     rank, Q = len(batch) + 1, (Q + Q.mT) / 2
     (q,) = backend.aligned((q,), q.ndim - 1)
     whole = q if q.shape[:-1] == batch else xp.broadcast_to(q, (*batch, n))
@@ -91,7 +87,7 @@ class _Check(Host):
 _CHECK = _Check()
 
 
-def _is_definite(Q: Array) -> bool:
+def _is_definite(Q: Floats) -> bool:
     """False where it is in doubt."""
     with np.errstate(all="ignore"):
         if (abs(Q).sum(-1) - 2 * Q.diagonal(0, -2, -1) <= 0).all():

@@ -1,25 +1,31 @@
-"""The nearest point of a feasible set that is convex and written out, by quadratic programs."""
+"""Projection onto a convex feasible set with explicit constraints, by quadratic programs."""
 
 from typing import Any
 
 import numpy as np
 
-from argrad._runtime.answers import Answer, Answers, Floats, Status
+from argrad._runtime.answers import Answer, Answers, Floats, Integers, Status
 from argrad.argmin.on_host import Solved, fits_kernel
 from argrad.errors import SolverError
 from argrad.problems import Problem
 from argrad.problems.minimizer import Request
 from argrad.problems.wrappers.wrapper import fill, innermost
-from argrad.solvers.qp.programs import Pattern
+from argrad.solvers.qp.plan import A_EQ, B_EQ, HESSIAN, LINEAR, LOWER, UPPER
+from argrad.solvers.qp.programs import MATRICES, Mask, Pattern
 
-_MOST_SEARCHES = 200
+_MAX_SEARCHES = 200
 
 
 class ByConstraints:
     """For a MILP without integers."""
 
     def __init__(
-        self, problem: Problem, costs: Floats, strength: float, data: dict[str, Any], asked: Request
+        self,
+        problem: Problem,
+        costs: Floats,
+        strength: float,
+        data: dict[str, Floats],
+        asked: Request,
     ) -> None:
         plain: Any = innermost(problem)
         forbidden = costs == np.inf
@@ -38,9 +44,9 @@ class ByConstraints:
                 self.answers.record(row, Answer(Status.FAILED, cause=cause))
 
     def along_face(self, d: Floats) -> Floats:
-        return np.asarray(-self._solved.pull(d)[1])
+        return np.asarray(-self._solved.pull(d)[LINEAR])
 
-    def _solve(self, problem: Any, y: Floats, forbidden: Any, data: dict[str, Any]) -> Solved:
+    def _solve(self, problem: Any, y: Floats, forbidden: Mask, data: dict[str, Floats]) -> Solved:
         from scipy import sparse
 
         A, (below, above, lower, upper) = problem.matrix, problem._bounds(data)
@@ -56,7 +62,7 @@ class ByConstraints:
         arguments: list[Any] = [sparse.eye_array(n), y, sparse.vstack([A[tops], -A[bottoms]]), b_ub]
         arguments += [A[equal], above[..., equal], lower, upper]
         patterns, is_dense = {}, fits_kernel(n, A.shape[0], A.nnz)
-        for which in (0, 2, 4):
+        for which in MATRICES:
             listed = arguments[which].tocoo()
             arguments[which] = listed.toarray() if is_dense else listed.data
             if not is_dense:
@@ -74,7 +80,7 @@ class WithinRisk(ByConstraints):
     The variance falls with t, so a bracketing search finds that.
     """
 
-    def _solve(self, problem: Any, y: Floats, forbidden: Any, data: dict[str, Any]) -> Solved:
+    def _solve(self, problem: Any, y: Floats, forbidden: Mask, data: dict[str, Floats]) -> Solved:
         from scipy.optimize.elementwise import find_root
 
         rows, n = y.shape
@@ -83,23 +89,23 @@ class WithinRisk(ByConstraints):
         risk = problem._per_row("risk", data, rows) / unit
         upper, scale = np.where(forbidden, 0.0, np.inf), np.maximum(abs(y).max(1), 1.0)
 
-        def at(t: Floats, own: Any) -> Solved:
+        def at(t: Floats, own: Integers) -> Solved:
             share = (1 - t) / scale[own]
             Q = share[:, None, None] * np.eye(n) + t[:, None, None] * C
-            simplex = {4: np.ones((1, n)), 5: np.ones(1), 6: np.zeros(n), 7: upper[own]}
-            return Solved({0: Q, 1: share[:, None] * y[own]} | simplex, len(t), {}, 24)
+            simplex = {A_EQ: np.ones((1, n)), B_EQ: np.ones(1), LOWER: np.zeros(n)}
+            own_arrays = {HESSIAN: Q, LINEAR: share[:, None] * y[own], UPPER: upper[own]}
+            return Solved(own_arrays | simplex, len(t), {}, 24)
 
-        def excess(t: Floats, own: Any) -> Any:
+        def excess(t: Floats, own: Integers) -> Floats:
             w = at(t.ravel(), own.ravel().astype(int)).x
-            return np.reshape(((w @ C) * w).sum(1), t.shape) - risk[own.astype(int)]
+            return np.asarray(((w @ C) * w).sum(1).reshape(t.shape) - risk[own.astype(int)])
 
-        t, every = np.zeros(rows), np.arange(rows)
-        least = np.zeros(rows)
+        t, least, every = np.zeros(rows), np.zeros(rows), np.arange(rows)
         if (binding := np.flatnonzero(excess(t, every) > 0)).size:
             t[binding] = 1.0
             least[binding] = excess(t[binding], binding)
         if (inside := np.flatnonzero(least < 0)).size:
-            found = find_root(excess, (0.0, 1.0), args=(inside,), maxiter=_MOST_SEARCHES)
+            found = find_root(excess, (0.0, 1.0), args=(inside,), maxiter=_MAX_SEARCHES)
             t[inside] = np.where(found.success, found.x, np.nan)
         solved = at(t, every)
         solved.status[~(least <= 1e-6 * risk)] = Status.INFEASIBLE

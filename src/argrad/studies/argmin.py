@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,11 @@ from argrad._runtime.answers import Floats
 from argrad.argmin import qp
 from argrad.argmin.on_host import Solved
 from argrad.argmin.unrolled import lipschitz_bound
+from argrad.solvers.qp.plan import HESSIAN, LINEAR, LOWER, UPPER
 from argrad.studies._timing import timed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SIZE, AT_A_BOUND = 30, 19
 STEPS = (5, 10, 20, 50, 100, 200, 500, 1000)
@@ -42,8 +46,8 @@ def box_qp(seed: int) -> tuple[Floats, Floats, Floats]:
 
 def implicit(Q: Floats, q: Floats) -> Floats:
     """One solve, and the backward pass of `qp` for each entry of x."""
-    solved = Solved({0: Q, 1: q, 6: np.zeros(SIZE), 7: np.ones(SIZE)}, 1, {})
-    return np.asarray(solved.pull(np.eye(SIZE))[1])
+    solved = Solved({HESSIAN: Q, LINEAR: q, LOWER: np.zeros(SIZE), UPPER: np.ones(SIZE)}, 1, {})
+    return np.asarray(solved.pull(np.eye(SIZE))[LINEAR])
 
 
 def unrolled(Q: Floats, q: Floats, steps: int) -> Floats:
@@ -93,7 +97,7 @@ def run(seed: int) -> Report:
     )
 
 
-def _draw(rows: list[Row], figure: Any) -> None:
+def _draw(rows: list[Row], figure: "Figure") -> None:
     by_steps, by_time = figure.subplots(1, 2, sharey=True)
     for method, style in (("implicit", "C2*"), ("unrolled", "C0o-"), ("differences", "C1s")):
         own = [row for row in rows if row.method == method]

@@ -4,14 +4,20 @@ CVXPY's own reductions add, drop and reorder variables. So each expression is co
 stand-ins, and its coefficients are its gradient there.
 """
 
-from importlib import import_module
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from argrad._runtime.answers import Floats
 from argrad.errors import InputError
 from argrad.problems.io.parts import Parts, matrix_of, refuse
+
+if TYPE_CHECKING:
+    from cvxpy import Expression, Problem, Variable
+    from scipy.sparse import csr_array
 
 # The range of `constraint.expr`.
 _RANGES = {
@@ -23,7 +29,8 @@ _RANGES = {
 }
 
 
-def of_cvxpy(problem: Any) -> Parts:
+def of_cvxpy(problem: Problem) -> Parts:
+    import cvxpy
     from scipy import sparse
 
     variables, objective = problem.variables(), problem.objective.expr
@@ -56,13 +63,13 @@ def of_cvxpy(problem: Any) -> Parts:
         integer,
         sparse.vstack(blocks),
         np.hstack(sides),
-        problem.objective.NAME == "maximize",
+        isinstance(problem.objective, cvxpy.Maximize),
         costs,
         offset,
     )
 
 
-def _check_affine(expression: Any, where: str) -> None:
+def _check_affine(expression: Expression, where: str) -> None:
     if expression.is_complex():
         refuse(f"complex numbers in {where}", "Use real ones")
     if not expression.is_affine():
@@ -77,7 +84,7 @@ def _check_affine(expression: Any, where: str) -> None:
         )
 
 
-def _value(expression: Any, where: str) -> Any:
+def _value(expression: Expression, where: str) -> Floats:
     for parameter in expression.parameters():
         if parameter.value is None:
             raise InputError(
@@ -87,11 +94,11 @@ def _value(expression: Any, where: str) -> Any:
     return _dense(expression.value)
 
 
-def _dense(value: Any) -> Any:
+def _dense(value: Any) -> Floats:
     return np.asarray(value.toarray() if hasattr(value, "toarray") else value, dtype=float)
 
 
-def _domain(x: Any) -> Floats:
+def _domain(x: Variable) -> Floats:
     """The lower bounds, upper bounds and integrality of a variable's entries."""
     attributes = x.attributes
     for key in ("complex", "imag", "hermitian", "PSD", "NSD"):
@@ -100,20 +107,21 @@ def _domain(x: Any) -> Floats:
     if attributes["symmetric"] and x.ndim > 2:
         refuse(f"the stack of symmetric matrices {x.name()}", "State the symmetry as constraints")
     shape = x.shape or (1,)
+    bounds: Any = x.bounds or (-np.inf, np.inf)
     lower, upper = (
         np.broadcast_to(
             _value(b, f"the bounds of {x.name()}") if hasattr(b, "parameters") else _dense(b), shape
         )
-        for b in x.bounds or (-np.inf, np.inf)
+        for b in bounds
     )
 
-    def marked(index: Any) -> Any:
+    def marked(index: Any) -> NDArray[np.bool_]:
         mask = np.zeros(shape, dtype=bool)
         if len(index):
             mask[tuple(index)] = True
         return mask
 
-    def discrete(given: Any) -> Any:
+    def discrete(given: Any) -> NDArray[np.bool_]:
         """True, False, a list of entries, or a tuple with the positions along each axis."""
         if isinstance(given, bool):
             return np.full(shape, given)
@@ -122,8 +130,8 @@ def _domain(x: Any) -> Floats:
     binary, zero = discrete(attributes["boolean"]), np.zeros(shape, dtype=bool)
     if attributes["diag"]:
         zero = ~np.eye(shape[-1], dtype=bool)
-    elif x.sparse_idx is not None:
-        zero = ~marked(x.sparse_idx)
+    elif attributes["sparsity"]:
+        zero = ~marked(attributes["sparsity"])
     lower = np.maximum(lower, np.where(binary | zero | x.is_nonneg(), 0.0, -np.inf))
     upper = np.minimum(upper, np.where(zero | x.is_nonpos(), 0.0, np.where(binary, 1.0, np.inf)))
     return np.reshape([lower, upper, binary | discrete(attributes["integer"])], (3, -1))
@@ -132,30 +140,32 @@ def _domain(x: Any) -> Floats:
 class _Coefficients:
     """Gives (A, b) such that an affine expression is A @ x + b, with x in C order."""
 
-    def __init__(self, variables: list[Any]) -> None:
-        self.stand_ins = {id(x): import_module("cvxpy").Variable(x.shape) for x in variables}
+    def __init__(self, variables: list[Variable]) -> None:
+        import cvxpy
+
+        self.stand_ins = {id(x): cvxpy.Variable(x.shape) for x in variables}
         self.columns, self.width = {}, 0
         for x in self.stand_ins.values():
             self.columns[x.id] = self.width + np.arange(x.size).reshape(x.shape)
             self.width += x.size
         self.probe = np.random.default_rng(0).uniform(1, 2, self.width)
 
-    def _copy(self, expression: Any) -> Any:
+    def _copy(self, expression: Expression) -> Any:
         if not expression.args:
             return self.stand_ins.get(id(expression), expression)
         args, kind = [self._copy(x) for x in expression.args], type(expression).__name__
         if kind == "real":  # it has no gradient
             return args[0]
-        copy = expression.copy(args)
+        copy: Any = expression.copy(args)
         # The value of upper_tri lacks an axis of its shape, and would broadcast wrongly.
         return copy.reshape(copy.shape, order="F") if kind == "upper_tri" else copy
 
-    def __call__(self, expression: Any, where: str) -> tuple[Any, Floats]:
+    def __call__(self, expression: Expression, where: str) -> tuple[csr_array, Floats]:
         from scipy import sparse
 
         expression = self._copy(expression)
 
-        def at(point: Floats) -> Any:
+        def at(point: Floats) -> Floats:
             for x in expression.variables():
                 x.value = point[self.columns[x.id]]
             return _value(expression, where).ravel(order="F")
@@ -164,7 +174,7 @@ class _Coefficients:
         matrix = sparse.csr_array((expression.size, self.width))
         for x, gradient in expression.grad.items():  # in Fortran order, a row for each entry of x
             part = sparse.coo_array(
-                gradient if sparse.issparse(gradient) else np.atleast_2d(gradient)
+                gradient if sparse.issparse(gradient) else np.array(gradient, ndmin=2)
             )
             columns = self.columns[x.id].ravel(order="F")[part.row]
             matrix += sparse.csr_array((part.data, (part.col, columns)), shape=matrix.shape)

@@ -1,6 +1,6 @@
 """A MILP from a model of another library. None is imported before one of its models arrives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -27,11 +27,24 @@ _PYOMO_PLAIN = {
 }
 
 
-def from_model(model: Any, *, time_limit: float | None = None, gap: float = 0.0) -> MILP:
-    """The MILP of a CVXPY, highspy, PySCIPOpt, gurobipy, Pyomo or PuLP model, as it is now.
+def from_model(model: object, *, time_limit: float | None = None, gap: float = 0.0) -> MILP:
+    """The MILP of another library's model, as it is now. Whatever is not linear is refused.
 
-    `.names` gives the order of the variables, and `.costs` and `.offset` the model's objective.
-    Whatever is not linear is refused by name.
+    Args:
+        model: Of CVXPY, highspy, PySCIPOpt, gurobipy, Pyomo or PuLP, with n variables.
+        time_limit: Seconds for each solve, as in `MILP`.
+        gap: The relative optimality gap, as in `MILP`.
+
+    Returns:
+        A `MILP` for costs `(..., n)` in the order of its `names`. Its `costs` and `offset` are the
+        model's objective.
+
+    Example:
+        >>> import cvxpy as cp
+        >>> x = cp.Variable(2, boolean=True, name="x")
+        >>> problem = ag.problems.from_model(cp.Problem(cp.Maximize(x[0]), [cp.sum(x) <= 1]))
+        >>> problem.solve([1.0, 3.0])
+        array([0., 1.])
     """
     for kind in type(model).__mro__:
         if adapter := _ADAPTERS.get((kind.__module__.partition(".")[0], kind.__name__)):
@@ -196,7 +209,9 @@ def _of_pyomo(model: Any) -> Parts:
     )
 
 
-def _sides(rhs: Any, senses: Any, at_most: Any, at_least: Any) -> list[list[float | None]]:
+def _sides(
+    rhs: Sequence[float], senses: Sequence[object], at_most: object, at_least: object
+) -> list[list[float | None]]:
     return [
         [None if sense == open_side else b for b, sense in zip(rhs, senses, strict=True)]
         for open_side in (at_most, at_least)

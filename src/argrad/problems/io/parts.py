@@ -1,13 +1,20 @@
 """A model of another library or a file, taken apart into what a MILP needs."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from argrad._runtime.answers import Floats
 from argrad.errors import InputError
 from argrad.problems._milp import MILP
+
+if TYPE_CHECKING:
+    from highspy import Highs
+    from scipy.sparse import csr_array, sparray
 
 Terms = Iterable[tuple[int, float]]  # (column, coefficient)
 
@@ -16,7 +23,7 @@ class Parts(NamedTuple):
     names: Sequence[str]
     bounds: Any  # (lower, upper)
     integer: Any
-    matrix: Any
+    matrix: sparray
     sides: Any  # (lower, upper), of the rows
     maximize: bool
     costs: Any
@@ -25,10 +32,8 @@ class Parts(NamedTuple):
     def problem(self, time_limit: float | None, gap: float) -> MILP:
         if not self.names:
             raise InputError("The model has no variables.")
-        if (
-            self.costs is not None
-            and not np.isfinite(own := np.append(self.costs, self.offset)).all()
-        ):
+        own = np.append([] if self.costs is None else self.costs, self.offset)
+        if not np.isfinite(own).all():
             place = int(np.isfinite(own).argmin())
             raise InputError(
                 f"The objective has {own[place]} for {[*self.names, 'its constant'][place]}. Make "
@@ -36,7 +41,7 @@ class Parts(NamedTuple):
             )
         return MILP(
             [(self.matrix, *_limits(self.sides))],
-            tuple(_limits(self.bounds)),
+            _limits(self.bounds),
             np.asarray(self.integer, dtype=float),
             "max" if self.maximize else "min",
             time_limit=time_limit,
@@ -47,7 +52,7 @@ class Parts(NamedTuple):
         )
 
 
-def _limits(pair: Any) -> Any:
+def _limits(pair: Any) -> tuple[Floats, Floats]:
     """With infinity wherever the library has None or a huge number for no limit."""
     from argrad.solvers.milp.program import limits
 
@@ -58,11 +63,11 @@ def _limits(pair: Any) -> Any:
     return limits(lower, upper)
 
 
-def _has_none(side: Any) -> bool:
+def _has_none(side: Sequence[float | None] | Floats) -> bool:
     return not isinstance(side, np.ndarray) and None in side
 
 
-def matrix_of(rows: Sequence[Terms], width: int) -> Any:
+def matrix_of(rows: Sequence[Terms], width: int) -> csr_array:
     """Terms that repeat a column add up."""
     from scipy import sparse
 
@@ -82,7 +87,7 @@ def refuse(what: str, remedy: str = "Remove it, or restate it with linear constr
     )
 
 
-def of_highs(highs: Any) -> Parts:
+def of_highs(highs: Highs) -> Parts:
     from scipy import sparse
 
     if highs.getHessianNumNz():

@@ -6,7 +6,7 @@ import re
 import tempfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from argrad.problems.io.lp_text import LPText
 from argrad.problems.io.model_text import Text
 from argrad.problems.io.mps_text import MPSText
 from argrad.problems.io.parts import Parts, of_highs
+
+if TYPE_CHECKING:
+    from highspy import Highs
 
 MOST_BYTES = 500_000_000
 
@@ -49,10 +52,25 @@ _CONSTANTS = {"Constant": 1.0, "ONE_VAR_CONSTANT": 1.0, "__dummy": 0.0}
 def read(
     path: str | os.PathLike[str], *, time_limit: float | None = None, gap: float = 0.0
 ) -> MILP:
-    """The MILP in an MPS (fixed or free) or LP file, which may be gzipped.
+    """The MILP in an MPS or LP file. Whatever is not linear is refused.
 
-    `.names` gives the order of the variables, and `.costs` and `.offset` the file's objective.
-    Whatever is not linear is refused by name.
+    Args:
+        path: Ends in `.mps` (fixed or free format) or `.lp`, and then in `.gz` if it is gzipped.
+        time_limit: Seconds for each solve, as in `MILP`.
+        gap: The relative optimality gap, as in `MILP`.
+
+    Returns:
+        A `MILP` for costs `(..., n)` in the order of its `names`. Its `costs` and `offset` are the
+        file's objective.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "model.lp")
+        ...     _ = path.write_text("max\\n x + 2 y\\nst\\n x + y <= 1\\nend")
+        ...     problem = ag.problems.read(path)
+        >>> problem.solve(problem.costs)
+        array([0., 1.])
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(
@@ -69,8 +87,7 @@ def _parts(path: Path) -> Parts:
     kind = name.removesuffix(".gz").rpartition(".")[2]
     if kind not in _FORMATS:
         raise InputError("Its name must end in .mps, .lp, .mps.gz or .lp.gz.")
-    opener: Any = gzip.open if name.endswith(".gz") else open
-    with opener(path, "rb") as file:
+    with gzip.open(path) if name.endswith(".gz") else path.open("rb") as file:
         is_large = path.stat().st_size > MOST_BYTES
         if is_large or len(data := read_past(file, MOST_BYTES)) > MOST_BYTES:
             raise InputError(f"It is over the limit of {MOST_BYTES:,} bytes, unpacked.")
@@ -107,7 +124,7 @@ def _plain(data: bytes) -> str:
     return text
 
 
-def _load(text: Text, kind: str) -> Any:
+def _load(text: Text, kind: str) -> "Highs":
     import highspy
 
     highs, log = highspy.Highs(), []

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from argrad import problems
 from argrad.errors import InputError
@@ -33,7 +34,7 @@ _KINDS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 
 
-def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
+def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     """A header for JSON, and arrays named "problem.*". A wrapper is stored as what it wraps."""
     check_problem(problem)
     problem = innermost(problem)
@@ -75,7 +76,7 @@ def _class_of(kind: str) -> type[Problem]:
     return Partial if kind == "partial" else getattr(problems, _KINDS[kind][0])
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> NDArray[Any]:
     array = np.array(value)
     return array.astype(np.float64) if array.dtype == object else array  # such as a Fraction
 

@@ -11,7 +11,14 @@ from argrad._runtime.answers import STALLED, Status
 from argrad._runtime.jit import is_past, step
 from argrad._runtime.memory import Reals, clear, copy
 from argrad._runtime.products import add_multiple, dot, dot_rows, largest, subtract_rows
-from argrad.solvers.qp.factors import append, express, project, remove, retreat, whiten
+from argrad.solvers.qp.factors import (
+    append,
+    back_substitute,
+    project,
+    remove,
+    subtract_step,
+    whiten,
+)
 from argrad.solvers.qp.state import NOISE, QPWork
 
 _OPTIMAL, _INFEASIBLE, _UNBOUNDED = 1, 2, 3
@@ -33,7 +40,7 @@ def _sign(s: QPWork, place: int) -> float:
 
 
 @step
-def _measure(s: QPWork, out: Reals, x: Reals) -> None:
+def _activities(s: QPWork, out: Reals, x: Reals) -> None:
     dot_rows(out, x, s.A, s.stride, s.m, s.stride)
     copy(out + s.m, x, s.n)
 
@@ -47,7 +54,7 @@ def _add_normal(s: QPWork, out: Reals, factor: float, p: int) -> None:
 
 
 @step
-def _level(s: QPWork, p: int) -> float:
+def _activity(s: QPWork, p: int) -> float:
     if p >= s.m:
         return s.x[p - s.m]
     dot_rows(s.activity + p, s.x, s.A + p * s.stride, s.stride, 1, s.stride)
@@ -91,8 +98,8 @@ def _implied_excess(s: QPWork, p: int, side: float) -> float:
         terms += abs(s.r[i] * bound)
         weights, size = weights + abs(s.r[i]), max(size, abs(bound))
     excess = abs(excess) if s.low[p] == s.high[p] else side * excess
-    blur = weights * (1e-13 * size + s.rounding * min(largest(s.x, s.n), 1e3 * size))
-    return (excess - blur) / terms if excess else 0.0
+    noise = weights * (1e-13 * size + s.rounding * min(largest(s.x, s.n), 1e3 * size))
+    return (excess - noise) / terms if excess else 0.0
 
 
 @step
@@ -119,23 +126,23 @@ def _write_farkas(s: QPWork, p: int, side: float) -> None:
 def _enter(s: QPWork, p: int, side: float, excess: float) -> int:
     """Bring x onto constraint p, and drop those whose multipliers come to zero on the way."""
     left, length = _split(s, p)
-    y, slop = 0.0, max(_DEPENDENT, 4 * s.rounding)
+    y, tolerance = 0.0, max(_DEPENDENT, 4 * s.rounding)
     clear(s.move, s.stride)
     while True:
-        express(s)
+        back_substitute(s)
         independence = _independence(s, left, length)
-        if independence <= slop and y == 0 and _implied_excess(s, p, side) <= slop:
-            s.excused[p] = s.drops
+        if independence <= tolerance and y == 0 and _implied_excess(s, p, side) <= tolerance:
+            s.implied_at[p] = s.drops
             break
         dependent = independence <= _DEPENDENT
         t, leaving = _ratio_test(s, side, 1e-11 * largest(s.r, s.k) if dependent else 0.0)
         if not dependent and excess <= t * left:
             t, leaving = excess / left, -1
         elif leaving < 0:
-            if _implied_excess(s, p, side) > max(1e-9, slop):
+            if _implied_excess(s, p, side) > max(1e-9, tolerance):
                 _write_farkas(s, p, side)
                 return _INFEASIBLE
-            s.excused[p] = s.drops
+            s.implied_at[p] = s.drops
             break
         y += side * t
         for i in range(s.k):
@@ -148,7 +155,7 @@ def _enter(s: QPWork, p: int, side: float, excess: float) -> int:
             break
         remove(s, leaving)
         left = add_multiple(s.z, s.d[s.k], s.Y + s.k * s.stride, s.stride)
-    retreat(s, s.x, s.move)
+    subtract_step(s, s.x, s.move)
     return _OPTIMAL
 
 
@@ -156,11 +163,11 @@ def _enter(s: QPWork, p: int, side: float, excess: float) -> int:
 def _price(s: QPWork) -> int:
     """The constraint that x breaks most, or -1."""
     activity, low, high = s.activity, s.low, s.high
-    _measure(s, activity, s.x)
-    worst, chosen = 1e-14 * s.reach, -1
+    _activities(s, activity, s.x)
+    worst, chosen = 1e-14 * s.x_norm, -1
     for p in range(s.m + s.n):
         excess = max(activity[p] - high[p], low[p] - activity[p])
-        if excess > worst and s.side[p] == 0 and s.excused[p] != s.drops:
+        if excess > worst and s.side[p] == 0 and s.implied_at[p] != s.drops:
             worst, chosen = excess, p
     return chosen
 
@@ -199,18 +206,18 @@ def _correct(s: QPWork) -> None:
     project(s, s.z)
     for i in range(s.k):
         p = s.working[i]
-        shortfall = _bound(s, p, s.side[p]) - _level(s, p)
+        shortfall = _bound(s, p, s.side[p]) - _activity(s, p)
         s.spare[i] = (shortfall - dot(s.L + i * s.stride, s.spare, i)) * s.inverse[i]
         s.d[i] += s.spare[i]
     subtract_rows(s.z, s.spare, s.Y, s.stride, s.k, s.stride)
-    retreat(s, s.x, s.z)
-    express(s)
+    subtract_step(s, s.x, s.z)
+    back_substitute(s)
     for i in range(s.k):
         s.y[i] -= s.r[i]
 
 
 @step
-def _settle(s: QPWork) -> None:
+def _minimize_on_working_set(s: QPWork) -> None:
     """Minimise on the working set, less the constraints that pull the wrong way."""
     copy(s.centre, s.x, s.n)
     while True:
@@ -226,17 +233,17 @@ def _settle(s: QPWork) -> None:
 
 
 @step
-def _leap(s: QPWork) -> bool:
+def _extrapolate(s: QPWork) -> bool:
     """Where proximal steps creep, carry on along the last. False if nothing ever stops that."""
-    n, way, pull = s.n, s.move, 0.0
+    n, direction, pull = s.n, s.move, 0.0
     for j in range(n):
-        way[j] = s.x[j] - s.centre[j]
-        pull += s.damping[j] * way[j] ** 2
-    dot_rows(s.spare, way, s.Q, s.stride, n, s.stride)
-    curvature, size = dot(way, s.spare, n), largest(way, n)
-    if not curvature < pull or size <= 1e-11 * s.reach:
+        direction[j] = s.x[j] - s.centre[j]
+        pull += s.damping[j] * direction[j] ** 2
+    dot_rows(s.spare, direction, s.Q, s.stride, n, s.stride)
+    curvature, size = dot(direction, s.spare, n), largest(direction, n)
+    if not curvature < pull or size <= 1e-11 * s.x_norm:
         return True
-    _measure(s, s.heading, way)
+    _activities(s, s.heading, direction)
     t = math.inf
     for p in range(s.m + n):
         if abs(s.heading[p]) > 1e-9 * size:
@@ -246,8 +253,8 @@ def _leap(s: QPWork) -> bool:
     if curvature > max(NOISE, s.rounding) * pull / s.rho:
         t = min(t, pull / curvature, 1e3)
     elif t == math.inf:
-        return not dot(s.q, way, n) < -1e-12 * largest(s.q, n) * size
-    add_multiple(s.x, max(t, 0.0), way, s.stride)
+        return not dot(s.q, direction, n) < -1e-12 * largest(s.q, n) * size
+    add_multiple(s.x, max(t, 0.0), direction, s.stride)
     return True
 
 
@@ -265,19 +272,19 @@ def _tolerance(s: QPWork, p: int, floor: float) -> float:
 @step
 def _negligible(s: QPWork) -> float:
     """A size of x that is as good as zero: relative tests never pass at an answer of 0."""
-    span = 0.0
+    x_scale = 0.0
     for p in range(s.m + s.n):
         for bound in (abs(s.low[p]), abs(s.high[p])):
-            span = max(span, bound if bound < math.inf else 0.0)
+            x_scale = max(x_scale, bound if bound < math.inf else 0.0)
     free = largest(s.q, s.n) / (largest(s.root, s.n) ** 2 + s.damping[0])
-    return 1e-14 * (min(free, span) if span else free)
+    return 1e-14 * (min(free, x_scale) if x_scale else free)
 
 
 @step
 def _is_on_working_set(s: QPWork) -> bool:
     for i in range(s.k):
         p = s.working[i]
-        if abs(s.activity[p] - _bound(s, p, s.side[p])) > NOISE * s.reach:
+        if abs(s.activity[p] - _bound(s, p, s.side[p])) > NOISE * s.x_norm:
             return False
     return True
 
@@ -294,7 +301,7 @@ def _finish(s: QPWork, zero: float) -> int:
             return STALLED
         if s.side[p] == 0 and slack <= 1e-10 * size + floor and slack <= _tolerance(s, p, floor):
             left, length = _split(s, p)
-            express(s)
+            back_substitute(s)
             if _independence(s, left, length) > max(1e-10, 4 * s.rounding):
                 append(s, p, side, 0.0, left, length)
             s.side[p] = side
@@ -310,17 +317,17 @@ def minimize(s: QPWork) -> int:
     clear(s.side, total)
     clear(s.x, s.n)
     whiten(s, s.z, s.q)
-    retreat(s, s.x, s.z)
-    s.reach, zero = largest(s.x, s.n), _negligible(s)
+    subtract_step(s, s.x, s.z)
+    s.x_norm, zero = largest(s.x, s.n), _negligible(s)
     for p in range(total):
         if s.low[p] == s.high[p]:
-            excess = _level(s, p) - s.high[p]
+            excess = _activity(s, p) - s.high[p]
             status = _enter(s, p, math.copysign(1.0, excess), abs(excess))
             if status != _OPTIMAL:
                 return status
     quiet, changes, steps = 0, -1, 0
     for _ in range(_ROUNDS):
-        s.reach = max(s.reach, largest(s.x, s.n))
+        s.x_norm = max(s.x_norm, largest(s.x, s.n))
         while True:
             p = _price(s)
             if p < 0:
@@ -332,7 +339,7 @@ def minimize(s: QPWork) -> int:
             if steps > 100 + 20 * total or (steps % 64 == 0 and is_past(s.deadline_at)):
                 return STALLED
             if s.k == 1 or steps % 8 == 0:
-                s.reach = max(s.reach, largest(s.x, s.n))
+                s.x_norm = max(s.x_norm, largest(s.x, s.n))
         quiet, changes = quiet + 1 if s.changes == changes else 0, s.changes
         error = _find_residual(s)
         if not s.scale < math.inf:
@@ -340,10 +347,10 @@ def minimize(s: QPWork) -> int:
         if quiet > (s.rho > 0) and error <= NOISE / 4 and _is_on_working_set(s):
             return _finish(s, zero)
         if quiet > 1 and s.rho > 0:
-            if not _leap(s):
+            if not _extrapolate(s):
                 return _UNBOUNDED
             _find_residual(s)
-        _settle(s)
-        s.drops += 1  # each excuse is judged again, at the better x
-        s.reach = max(zero, largest(s.x, s.n))
+        _minimize_on_working_set(s)
+        s.drops += 1  # each implied constraint is judged again, at the better x
+        s.x_norm = max(zero, largest(s.x, s.n))
     return STALLED

@@ -1,4 +1,4 @@
-"""Checks each answer, verdict and gradient against the data as given, in terms that have no units.
+"""Checks each solution, certificate and gradient against the data as given, whatever its scaling.
 
 A condition's error is its residual over the sum of the magnitudes of its terms: the componentwise
 backward error of Oettli and Prager (1964). Scaling a row, a variable or the objective changes none.
@@ -14,7 +14,6 @@ All four checks are the KKT conditions of some program:
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -38,8 +37,8 @@ from argrad.solvers.qp.state import HEAD, NOT_UNIQUE
 
 EXACT = 1e-12  # an error that needs no second opinion
 PASSABLE = 1e-9  # the most for a gradient or a cone, and for an answer when no solver does better
-_NOISE = 2e-15  # in balanced units, an entry of x or y is only known to within this
-FAR_OUT = 1e7  # in the caller's units, as a bound that stands in for none is
+_NOISE = 2e-15  # once equilibrated, an entry of x or y is only known to within this
+FAR_OUT = 1e7  # in the caller's scaling, as a bound that stands in for none is
 NEAR = 1e-3  # a side below this share of such an x is no stand-in
 _OPTIMAL, _INFEASIBLE = Status.OPTIMAL.value, Status.INFEASIBLE.value
 _UNBOUNDED, _FEASIBLE = Status.UNBOUNDED.value, -1
@@ -56,14 +55,14 @@ class Conditions(Struct):
     residuals: Reals
     product: Reals  # [0 A; A' Q] times the point
     terms: Reals  # the same in magnitudes, times `sizes`
-    noise: Reals  # residuals that count as none; zeros without `units`
-    faults: Reals  # 1 for a condition that fails
+    noise: Reals  # residuals that count as none; zeros without `scaling`
+    violated: Reals  # 1 for a condition that fails
     low: Reals
     high: Reals
     side: Reals
     q: Reals
     sides: Reals  # `low` and `high` as given, while those are zeros
-    units: Reals  # of the point, or null
+    scaling: Reals  # of the point, or null
     cone_starts: Ints
     cones: int
     batch: QPBatch
@@ -82,14 +81,8 @@ _WORDS = Conditions.words()
 def _add_dense(c: Conditions, entries: Reals, first: int, count: int, share: float) -> None:
     """Add a matrix whose rows are the nodes from `first` on, and its transpose."""
     n, m, point, sizes, product, terms = c.n, c.m, c.point, c.sizes, c.product, c.terms
-    x, x_sizes, across, across_sizes, low, high = (
-        point + m,
-        sizes + m,
-        product + m,
-        terms + m,
-        c.low,
-        c.high,
-    )
+    x, x_sizes, across, across_sizes = point + m, sizes + m, product + m, terms + m
+    low, high = c.low, c.high
     for p in range(first, first + count):
         if p < m and low[p] == -math.inf and high[p] == math.inf:
             continue
@@ -138,21 +131,21 @@ def _find_noise(c: Conditions) -> None:
     for start, stop in ((0, c.m), (c.m, c.m + c.n)):
         size = 0.0
         for p in range(start, stop):
-            size = max(size, min(abs(c.point[p]) / c.units[p], 1.0))
+            size = max(size, min(abs(c.point[p]) / c.scaling[p], 1.0))
         for p in range(start, stop):
-            c.sizes[p] = _NOISE * size * c.units[p]
+            c.sizes[p] = _NOISE * size * c.scaling[p]
     _multiply(c)
     copy(c.noise, c.terms, c.m + c.n)
 
 
 @step
-def _judge(c: Conditions) -> float:
+def _max_error(c: Conditions) -> float:
     """The largest error, from the `residuals` and their terms in `sizes`."""
-    residuals, sizes, noise, faults = c.residuals, c.sizes, c.noise, c.faults
+    residuals, sizes, noise, violated = c.residuals, c.sizes, c.noise, c.violated
     count, tolerance, is_finite = c.m + c.n, c.tolerance, True
     for p in range(count):
         residual, size = residuals[p] - noise[p], sizes[p]
-        faults[p] = not residual <= tolerance * size
+        violated[p] = not residual <= tolerance * size
         is_finite &= residual + size < math.inf
         residuals[p] = residual / size if residual > 0 else 0.0
     negated = broadcast(0.0)
@@ -197,14 +190,14 @@ def _error(c: Conditions) -> float:
     for k in range(cones):
         dual = point + starts[k]
         dual[0] = max(dual[0], math.sqrt(dot(dual + 1, dual + 1, starts[k + 1] - starts[k] - 1)))
-    if address_of(c.units):
+    if address_of(c.scaling):
         _find_noise(c)
     for p in range(m + n):
         sizes[p] = abs(point[p])
     _multiply(c)
     for k in range(cones):
         _measure_cone(c, starts[k], starts[k + 1])
-    slop = 8 * c.rounding  # rows that depend on each other agree only as far as they were rounded
+    leeway = 8 * c.rounding  # rows that depend on each other agree only as far as they were rounded
     for p in range(starts[0] if cones else m):
         y, way, level, bottom, top = point[p], side[p], product[p], low[p], high[p]
         way = y if y != 0 else way
@@ -212,7 +205,10 @@ def _error(c: Conditions) -> float:
         bound = top if is_high else bottom
         excess = level - bound if is_high else bound - level
         size = terms[p] + (abs(bound) if abs(bound) < math.inf else 0.0)
-        sizes[p], residuals[p] = size, (abs(excess) if way != 0 else max(excess, 0.0)) - slop * size
+        sizes[p], residuals[p] = (
+            size,
+            (abs(excess) if way != 0 else max(excess, 0.0)) - leeway * size,
+        )
     has_costs = c.claim != _FEASIBLE
     for p in range(m, m + n):
         x, y, cost, bottom, top = point[p], multipliers[p], q[p], low[p], high[p]
@@ -221,20 +217,20 @@ def _error(c: Conditions) -> float:
         is_held = ((y != 0) | (bottom == top)) & (x == (bottom if force > 0 else top))
         multipliers[p] = y = -force if is_held & (abs(force) > 4e-15 * size + noise[p]) else 0.0
         sizes[p], residuals[p] = size, abs(force + y)
-    return _judge(c)
+    return _max_error(c)
 
 
 @step
-def _flush(c: Conditions) -> bool:
+def _flush_to_zero(c: Conditions) -> bool:
     """Take the terms of the conditions that fail for rounding errors of 0, and so all as small.
 
     That is a guess, for `_error` to judge. False if a constant term rules it out.
     """
     n, m, point = c.n, c.m, c.point
     for p in range(m + n):
-        if c.faults[p] != 0 and (c.q[p] != 0 if p >= m else c.low[p] != 0 and c.high[p] != 0):
+        if c.violated[p] != 0 and (c.q[p] != 0 if p >= m else c.low[p] != 0 and c.high[p] != 0):
             return False
-    copy(c.sizes, c.faults, m + n)
+    copy(c.sizes, c.violated, m + n)
     _multiply(c)
     for start, stop in ((0, m), (m, m + n)):
         noise = 0.0
@@ -258,12 +254,13 @@ def _lacks_margin(c: Conditions) -> bool:
                 value += y * bound
                 size += abs(bound) * (abs(y) if p < m else c.terms[p])
     else:
-        q, curvature, blur = argument(c.batch, LINEAR, c.row, n), 0.0, 0.0
+        q, curvature, noise = argument(c.batch, LINEAR, c.row, n), 0.0, 0.0
         for j in range(n):
             way = c.point[m + j]
             value, size = value + q[j] * way, size + abs(q[j] * way)
-            curvature, blur = curvature + way * c.product[m + j], blur + abs(way) * c.terms[m + j]
-        if not curvature <= 4 * c.rounding * blur:
+            curvature += way * c.product[m + j]
+            noise += abs(way) * c.terms[m + j]
+        if not curvature <= 4 * c.rounding * noise:
             return True
     return not value < -max(EXACT, 2 * c.rounding) * size
 
@@ -272,9 +269,9 @@ def _lacks_margin(c: Conditions) -> bool:
 def _drift(c: Conditions) -> float:
     """What to add to the error of an x so far out that any q would be lost in Qx's rounding.
 
-    An unbounded program has such points. So a verdict is looked for first, and beats them.
+    An unbounded program has such points. So a certificate is looked for first, and beats them.
     """
-    cost = cost_terms = terms = gap = blur = 0.0
+    cost = cost_terms = terms = gap = noise = 0.0
     for p in range(c.m):
         y, level = c.point[p], c.product[p]
         terms += abs(y * (level if y != 0 else 0.0))
@@ -282,8 +279,8 @@ def _drift(c: Conditions) -> float:
         x = c.point[p]
         cost, cost_terms = cost + x * c.q[p], cost_terms + abs(x * c.q[p])
         gap += x * (c.product[p] + c.q[p] + c.multipliers[p])
-        terms, blur = terms + abs(x * c.multipliers[p]), blur + abs(x) * c.terms[p]
-    share = (abs(gap) + 1e-16 * blur) / (cost_terms + terms)
+        terms, noise = terms + abs(x * c.multipliers[p]), noise + abs(x) * c.terms[p]
+    share = (abs(gap) + 1e-16 * noise) / (cost_terms + terms)
     if not (cost < 0 and share > 1e-6):
         return 0.0
     return math.inf if share > 0.05 else max(PASSABLE / 2, 2 * c.tolerance)
@@ -303,13 +300,13 @@ def _least_error(c: Conditions) -> float:
             lowest = judged
             copy(c.best, c.point, count)
             copy(c.best_multipliers, c.multipliers, count)
-        if error <= c.tolerance or error == math.inf or not _flush(c):
+        if error <= c.tolerance or error == math.inf or not _flush_to_zero(c):
             break
     return lowest
 
 
 @step
-def _recede(c: Conditions) -> None:
+def _recession_cone(c: Conditions) -> None:
     for p in range(c.m + c.n):
         c.low[p] = 0.0 if c.low[p] > -math.inf else c.low[p]
         c.high[p] = 0.0 if c.high[p] < math.inf else c.high[p]
@@ -317,7 +314,7 @@ def _recede(c: Conditions) -> None:
 
 @step
 def _check_record(c: Conditions) -> float:
-    """The error of an answer or a verdict. An answer is rewritten as it was judged."""
+    """The error of a solution or a certificate. A solution is rewritten as it was checked."""
     n, m, record = c.n, c.m, c.batch.records + c.row * c.batch.width
     x, y, side = record + HEAD, record + (HEAD + n), record + (HEAD + m + 2 * n)
     c.claim = c.batch.status[c.row]
@@ -346,30 +343,25 @@ def _check_record(c: Conditions) -> float:
                 return 0.0
             c.sides[p], c.sides[m + n + p], c.multipliers[p] = c.low[p], c.high[p], 1.0
         copy(c.point, y, m)
-        _recede(c)
+        _recession_cone(c)
         return _least_error(c)
     copy(c.point + m, x, n)
     c.claim = _FEASIBLE
     error, c.claim = _least_error(c), _UNBOUNDED
     copy(c.point + m, y + m, n)
-    _recede(c)
+    _recession_cone(c)
     return max(error, _least_error(c))
 
 
 @compiled
-def _new_conditions(plan: Integers) -> tuple[Conditions, Any]:
+def _new_conditions(plan: Integers) -> tuple[Conditions, Integers]:
     batch = QPBatch(plan.ctypes.data)
     sizes = np.full(15, batch.m + batch.n + BLOCK)
     sizes[-1] *= 2
     memory, _ = allocate(_WORDS, sizes, 0)
     c = Conditions(address(memory))
-    c.batch, c.n, c.m, c.rounding, c.tolerance = (
-        batch,
-        batch.n,
-        batch.m,
-        0.5**batch.precision,
-        EXACT,
-    )
+    c.batch, c.n, c.m = batch, batch.n, batch.m
+    c.rounding, c.tolerance = 0.5**batch.precision, EXACT
     graph = KKTGraph(batch.graph)
     if batch.graph != 0 and graph.cones > 0:
         c.cone_starts, c.cones, c.tolerance = graph.cone_starts, graph.cones, PASSABLE
@@ -388,20 +380,21 @@ def confirm_rows(plan: Integers, start: int, stop: int) -> None:
 
 @compiled
 def far_rows(records: Floats, status: Integers, n: int) -> Integers:
-    """Those whose x is so large that its rounding may hide that the constraints conflict."""
+    """Those that failed, or whose x is so large that its rounding may hide infeasibility."""
     rows, count = np.empty(len(status), np.int64), 0
     for row in range(len(status)):
         rows[count], x = row, Reals(address(records[row])) + HEAD
-        count += status[row] in (_OPTIMAL, _UNBOUNDED) and largest(x, n) > FAR_OUT
+        is_far = status[row] in (_OPTIMAL, _UNBOUNDED) and largest(x, n) > FAR_OUT
+        count += is_far or status[row] == Status.FAILED.value
     return rows[:count]
 
 
 @compiled
-def find_errors(plan: Integers, units: Floats, errors: Floats) -> None:
-    """With a row of `units` for each point, in which it has a floor of noise."""
+def find_errors(plan: Integers, scaling: Floats, errors: Floats) -> None:
+    """With a row of `scaling` for each point, in which it has a floor of noise."""
     c, memory = _new_conditions(plan)
     for c.row in range(len(errors)):
-        c.units = Reals(address(units[c.row]))
+        c.scaling = Reals(address(scaling[c.row]))
         errors[c.row] = _check_record(c)
     keep_alive(memory)
 
@@ -420,11 +413,8 @@ def confirm_gradients(plan: Integers, start: int, stop: int) -> None:
             room = 0.0 if side[p] != 0 else math.inf
             low[p], high[p] = 0.0 - room, room
         for j in range(n):
-            c.q[m + j], c.point[m + j], is_finite = (
-                -g[j],
-                -first[j],
-                is_finite & math.isfinite(g[j]),
-            )
+            c.q[m + j], c.point[m + j] = -g[j], -first[j]
+            is_finite &= math.isfinite(g[j])
         if batch.status[c.row] != _OPTIMAL or not is_finite:
             continue
         copy(c.point, first + (m + 5 * n), m)

@@ -7,9 +7,9 @@ from argrad._runtime.jit import step
 from argrad._runtime.memory import Reals, clear, copy
 from argrad._runtime.products import add_multiple, dot, dot_rows, largest, subtract_rows
 from argrad._runtime.simd import BLOCK
-from argrad.solvers.qp.state import LEAST_PIVOT, NOISE, NOT_CONVEX, QPWork
+from argrad.solvers.qp.state import MIN_PIVOT, NOISE, NOT_CONVEX, QPWork
 
-_WORST_CONDITION = 1e11  # of a Q, scaled to a unit diagonal, that is factored as it is
+_MAX_CONDITION = 1e11  # of a Q, scaled to a unit diagonal, that is factored as it is
 _BAND = 4 * BLOCK  # a triangle is taken as bands of this many rows
 
 
@@ -75,21 +75,21 @@ def factor_hessian(s: QPWork) -> int:
     s.rho = 0.0
     clear(s.damping, n)
     if _invert_root(s):
-        spread = 0.0
+        condition = 0.0
         for i in range(n):
             for j in range(i + 1):
                 s.d[j] = s.W[i * s.stride + j] * s.root[j]
-            spread += dot(s.d, s.d, i + 1)
-        if spread < (math.inf if s.is_undamped else _WORST_CONDITION):
+            condition += dot(s.d, s.d, i + 1)
+        if condition < (math.inf if s.is_undamped else _MAX_CONDITION):
             return Status.OPTIMAL.value
     s.rho = max(1e-7, 100 * s.rounding)
     # A tiny diagonal entry is a variable's small scale, or else the rounding error of a zero.
-    floor, is_faint = 1e-7 * max(NOISE, s.rounding) * largest(s.root, n) ** 2, False
+    floor, has_tiny_pivot = 1e-7 * max(NOISE, s.rounding) * largest(s.root, n) ** 2, False
     for j in range(n):
         entry = s.Q[j * s.stride + j]
-        s.damping[j] = s.rho * entry + LEAST_PIVOT
-        is_faint |= entry <= floor and largest(s.Q + j * s.stride, n) > 0
-    if is_faint and not _invert_root(s):  # more damping would hide a negative curvature there
+        s.damping[j] = s.rho * entry + MIN_PIVOT
+        has_tiny_pivot |= entry <= floor and largest(s.Q + j * s.stride, n) > 0
+    if has_tiny_pivot and not _invert_root(s):  # more damping would hide a negative curvature there
         return NOT_CONVEX
     _damp(s, floor)
     return Status.OPTIMAL.value if _invert_root(s) else NOT_CONVEX
@@ -107,7 +107,7 @@ def whiten(s: QPWork, out: Reals, a: Reals) -> None:
 
 
 @step
-def retreat(s: QPWork, x: Reals, z: Reals) -> None:
+def subtract_step(s: QPWork, x: Reals, z: Reals) -> None:
     """x -= W'z."""
     if s.diagonal:
         for j in range(s.n):
@@ -138,7 +138,7 @@ def project(s: QPWork, z: Reals) -> float:
 
 
 @step
-def express(s: QPWork) -> None:
+def back_substitute(s: QPWork) -> None:
     """r solves L'r = d: the weights of the working normals that sum to Y'd."""
     r, L, stride = s.r, s.L, s.stride
     copy(r, s.d, s.k)

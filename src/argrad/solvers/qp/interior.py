@@ -9,34 +9,34 @@ from argrad._runtime.jit import is_past, step
 from argrad._runtime.memory import clear, copy
 from argrad._runtime.products import largest
 from argrad.solvers.qp.ldl import SparseWork, factor, multiply, solve
-from argrad.solvers.qp.lorentz import correct, follow, linearise, recentre, release
+from argrad.solvers.qp.lorentz import clear_blocks, cone_steps, correct, linearise, recentre
 from argrad.solvers.qp.state import FAR
 
 _PROXIMAL = 1e-9
-_MOST_STEPS = 60
+_MAX_STEPS = 60
 
 
 @step
-def begin(s: SparseWork) -> None:
-    """List the sides. The first step of `approach` then finds a start by least squares."""
+def initialise(s: SparseWork) -> None:
+    """List the sides. The first step of `iterate` then finds a start by least squares."""
     count = 0
     for p in range(s.graph.size):
         is_fixed = s.low[p] == s.high[p]
         s.inner[p] = s.high[p] if is_fixed and p >= s.m else 0.0
         for sign in (1.0, -1.0):
             bound = s.high[p] if sign > 0 else -s.low[p]
-            if bound < FAR * s.span and not is_fixed:
+            if bound < FAR * s.x_scale and not is_fixed:
                 s.nodes[count], s.sign[count], s.bound[count] = p, sign, bound
                 # A distant bound should not pull the start towards itself.
-                s.slack[count] = room = max(bound, s.span)
-                s.dual[count] = s.weight * s.span * (s.span / room)
+                s.slack[count] = room = max(bound, s.x_scale)
+                s.dual[count] = s.weight * s.x_scale * (s.x_scale / room)
                 count += 1
     starts, cones = s.graph.cone_starts, s.graph.cones
     s.sides, s.offset, s.pairs = count, count - starts[0], count + starts[cones] - starts[0]
     clear(s.slack + count, s.pairs - count)
     clear(s.dual + count, s.pairs - count)
-    recentre(s, s.slack, s.span)
-    recentre(s, s.dual, s.weight * s.span)
+    recentre(s, s.slack, s.x_scale)
+    recentre(s, s.dual, s.weight * s.x_scale)
 
 
 @step
@@ -48,7 +48,7 @@ def _linearise(s: SparseWork) -> float:
         if nodes[j] < m:
             point[nodes[j]] = dual[j]
     copy(point + (s.sides - s.offset), dual + s.sides, s.pairs - s.sides)
-    release(s)
+    clear_blocks(s)
     multiply(s)
     copy(s.near, product, m)
     copy(s.near + m, point + m, size - m)
@@ -71,32 +71,32 @@ def _linearise(s: SparseWork) -> float:
             shift[p] += dual[j] / slack[j]
             y[p] -= sign[j] * dual[j]
     linearise(s)
-    reach = max(largest(point + m, size - m), s.unit)
-    force = max(largest(point, m), s.weight * s.span)
-    return max(max(primal, largest(y, m)) / reach, largest(y + m, size - m) / force)
+    x_norm = max(largest(point + m, size - m), s.unit)
+    y_norm = max(largest(point, m), s.weight * s.x_scale)
+    return max(max(primal, largest(y, m)) / x_norm, largest(y + m, size - m) / y_norm)
 
 
 @step
 def _direction(s: SparseWork) -> float:
-    """The Newton step that takes `aim` off each slack * dual. Returns 1 / its longest length."""
-    m, move, nodes, sign, gap, aim = s.m, s.move, s.nodes, s.sign, s.gap, s.aim
+    """The Newton step that takes `comp` off each slack * dual. Returns 1 / its longest length."""
+    m, move, nodes, sign, gap, comp = s.m, s.move, s.nodes, s.sign, s.gap, s.comp
     slack, dual, d_slack, d_dual = s.slack, s.dual, s.d_slack, s.d_dual
     copy(move, s.y, s.graph.size)
     for j in range(s.sides):
         p = nodes[j]
-        move[p] += sign[j] * (aim[j] - dual[j] * gap[j]) / (dual[j] if p < m else slack[j])
+        move[p] += sign[j] * (comp[j] - dual[j] * gap[j]) / (dual[j] if p < m else slack[j])
     for j in range(s.sides, s.pairs):
-        move[j - s.offset] += aim[j]
+        move[j - s.offset] += comp[j]
     solve(s)
-    worst = follow(s)
+    worst = cone_steps(s)
     for j in range(s.sides):
         p = nodes[j]
         if p < m:
             d_dual[j] = move[p]
-            d_slack[j] = -(aim[j] + slack[j] * move[p]) / dual[j]
+            d_slack[j] = -(comp[j] + slack[j] * move[p]) / dual[j]
         else:
             d_slack[j] = change = -gap[j] - sign[j] * move[p]
-            d_dual[j] = -(aim[j] + dual[j] * change) / slack[j]
+            d_dual[j] = -(comp[j] + dual[j] * change) / slack[j]
         if min(d_slack[j] + worst * slack[j], d_dual[j] + worst * dual[j]) < 0:
             worst = max(-d_slack[j] / slack[j], -d_dual[j] / dual[j])
     return worst
@@ -106,7 +106,7 @@ def _direction(s: SparseWork) -> float:
 def _recentre(s: SparseWork) -> None:
     """After a full step, move the slacks and multipliers well inside."""
     slack, dual = s.slack, s.dual
-    lack_slack, lack_dual = 1e-2 * s.span, 1e-2 * s.weight * s.span
+    lack_slack, lack_dual = 1e-2 * s.x_scale, 1e-2 * s.weight * s.x_scale
     for j in range(s.sides):
         lack_slack, lack_dual = max(lack_slack, -slack[j]), max(lack_dual, -dual[j])
     for j in range(s.sides):
@@ -117,24 +117,24 @@ def _recentre(s: SparseWork) -> None:
 
 
 @step
-def approach(s: SparseWork, tolerance: float, is_new: bool) -> bool:
+def iterate(s: SparseWork, tolerance: float, is_new: bool) -> bool:
     """Go on from `inner` to within the tolerance. False if that cannot be had, or not in time."""
-    size, sides, point, move, aim = s.graph.size, s.sides, s.point, s.move, s.aim
+    size, sides, point, move, comp = s.graph.size, s.sides, s.point, s.move, s.comp
     slack, dual, d_slack, d_dual = s.slack, s.dual, s.d_slack, s.d_dual
     pairs, degree = s.pairs, sides + s.graph.cones
     copy(point, s.inner, size)
-    is_lost = False
-    for count in range(_MOST_STEPS):
+    has_failed = False
+    for count in range(_MAX_STEPS):
         error, mean = _linearise(s), 0.0
         for j in range(pairs):
-            aim[j] = slack[j] * dual[j] if j < sides else slack[j]
+            comp[j] = slack[j] * dual[j] if j < sides else slack[j]
             mean += slack[j] * dual[j]
         mean /= max(degree, 1)
-        reach = max(min(largest(point + s.m, size - s.m), s.span), 1e-4 * s.unit)
-        is_near = mean <= tolerance * s.weight * s.span * reach and error <= 100 * tolerance
-        is_spent = degree > 0 and mean <= 1e-6 * tolerance * s.weight * reach**2
-        is_lost = count == _MOST_STEPS - 1 or not error < math.inf or is_past(s.deadline_at)
-        if not is_new and (is_near or is_spent or is_lost):
+        x_norm = max(min(largest(point + s.m, size - s.m), s.x_scale), 1e-4 * s.unit)
+        is_near = mean <= tolerance * s.weight * s.x_scale * x_norm and error <= 100 * tolerance
+        is_stalled = degree > 0 and mean <= 1e-6 * tolerance * s.weight * x_norm**2
+        has_failed = count == _MAX_STEPS - 1 or not error < math.inf or is_past(s.deadline_at)
+        if not is_new and (is_near or is_stalled or has_failed):
             break
         factor(s)
         length = 1 / max(_direction(s), 1.0)
@@ -147,7 +147,7 @@ def approach(s: SparseWork, tolerance: float, is_new: bool) -> bool:
             centre = mean * (reached / (degree * mean)) ** 3
             trust = 1.0 if length > 0.1 else length
             for j in range(sides):
-                aim[j] += trust * d_slack[j] * d_dual[j] - centre
+                comp[j] += trust * d_slack[j] * d_dual[j] - centre
             correct(s, centre, trust)
             length = 1 / max(_direction(s) / 0.995, 1.0)
         for p in range(size):
@@ -159,11 +159,11 @@ def approach(s: SparseWork, tolerance: float, is_new: bool) -> bool:
             _recentre(s)
             is_new = False
     copy(s.inner, point, size)
-    return not is_lost
+    return not has_failed
 
 
 @step
-def guess(s: SparseWork) -> None:
+def guess_active_set(s: SparseWork) -> None:
     """A side is active if its multiplier falls more slowly than its slack (Tapia's indicator)."""
     size = s.graph.size
     clear(s.near_y, size)

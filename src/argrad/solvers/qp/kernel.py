@@ -1,9 +1,8 @@
-"""Takes the rows of a batch into the active-set method and its adjoint, and their records out."""
+"""The dense kernel: for each row of a batch, the active-set method or its adjoint."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from argrad._runtime.answers import STALLED, Integers, Status
 from argrad._runtime.jit import compiled, is_past, keep_alive, step
@@ -75,8 +74,8 @@ def _scale_costs(s: QPWork) -> float:
         for bound in (abs(s.low[p]), abs(s.high[p])):
             if 0 < bound < 1e19:
                 logs, count = logs + math.log(bound), count + 1
-    span = math.exp(logs / max(count, 1))
-    gain = 1e3 * s.rho * span / size
+    x_scale = math.exp(logs / max(count, 1))
+    gain = 1e3 * s.rho * x_scale / size
     for j in range(s.n):
         s.q[j] *= gain
     return gain
@@ -120,7 +119,7 @@ def _save_certificate(s: QPWork, record: Reals) -> None:
 
 
 @compiled
-def _new_work(batch: QPBatch, sizes: Integers, deadline_at: int) -> tuple[QPWork, Any]:
+def _new_work(batch: QPBatch, sizes: Integers, deadline_at: int) -> tuple[QPWork, Integers]:
     memory, deadline_at = allocate(_WORK_WORDS, sizes, deadline_at)
     s = QPWork(address(memory))
     s.n, s.m, s.stride, s.rounding = batch.n, batch.m, padded(batch.n), 0.5**batch.precision
@@ -168,7 +167,7 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
 
 
 @compiled
-def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_at: int) -> int:
+def adjoint_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_at: int) -> int:
     """With g in the place of q, write the gradients of each row that the kernel solved."""
     batch = QPBatch(plan.ctypes.data)
     s, memory = _new_work(batch, sizes, deadline_at)

@@ -7,6 +7,8 @@ serves the interior point, each active set, the gradient and the test of convexi
 
 from __future__ import annotations
 
+import math
+
 from argrad._runtime.jit import step
 from argrad._runtime.memory import Ints, Reals, Struct
 from argrad._runtime.simd import BLOCK, broadcast, fma, load, store, total
@@ -34,7 +36,7 @@ class SparseWork(Struct):
     near_y: Reals
     y: Reals
     side: Reals
-    axis: Reals  # of each cone, on its rows; its spare nodes hold two factors of its scaling
+    axis: Reals  # of each cone, on its rows; its auxiliary nodes hold two factors of its scaling
     start: Reals  # of the polish
     nodes: Ints  # this and the rest have an entry for each side that has a bound
     sign: Reals
@@ -44,7 +46,7 @@ class SparseWork(Struct):
     gap: Reals
     d_slack: Reals
     d_dual: Reals
-    aim: Reals
+    comp: Reals  # the complementarity residual that a step removes
     graph: KKTGraph
     m: int
     sides: int  # that have a bound
@@ -52,9 +54,9 @@ class SparseWork(Struct):
     offset: int
     deadline_at: int
     gain: float  # of Q; 0 if Q is
-    weight: float  # a usual ratio of multiplier to slack
+    weight: float  # a typical ratio of multiplier to slack
     unit: float  # a small size of x
-    span: float  # a usual one
+    x_scale: float  # a typical one
 
 
 @step
@@ -97,8 +99,9 @@ def factor(s: SparseWork) -> bool:
     columns, below, left, earlier, is_sound = g.column_starts, g.below, g.left, g.earlier, True
     for k in range(g.size):
         z[k], filled[k], node = 0.0, columns[k], g.order[k]
-        for edge in range(g.starts[k], g.starts[k + 1]):
-            z[earlier[edge]] = values[edge]
+        if abs(s.shift[node]) != math.inf:  # else its row of L is zero, and costs no updates
+            for edge in range(g.starts[k], g.starts[k + 1]):
+                z[earlier[edge]] = values[edge]
         pivot = values[g.edges + node] + s.shift[node]
         for at in range(g.row_starts[k], g.row_starts[k + 1]):
             j = left[at]

@@ -1,8 +1,8 @@
 """Second-order cones in the sparse kernel: rows on which s = b - Ax has |s[1:]| <= s[0].
 
 Each step needs ds = -H dy on a cone. With an axis n, and e, f = (1, n), (1, -n) over the root of 2,
-H has one eigenvalue along e, one along f, and r on the rest. Two spare nodes keep its block of K
-sparse (Domahidi, Chu and Boyd, 2013): a variable for e and a row for f, among the last of each.
+H has one eigenvalue along e, one along f, and r on the rest. Two auxiliary nodes keep its block of
+K sparse (Domahidi, Chu and Boyd, 2013): a variable for e and a row for f, among the last of each.
 
 A cone's slack and dual follow those of the sides, at `s.offset` plus its rows.
 """
@@ -17,20 +17,20 @@ from argrad.solvers.qp.ldl import SparseWork, multiply
 
 @step
 def _cone(s: SparseWork, c: int) -> tuple[int, int, int, int]:
-    """Its first row, its length, its spare variable and its spare row."""
+    """Its first row, its length, its auxiliary variable and its auxiliary row."""
     g = s.graph
     first = g.cone_starts[c]
     return first, g.cone_starts[c + 1] - first, g.size - g.cones + c, s.m - g.cones + c
 
 
 @step
-def _tail(x: Reals, length: int) -> float:
+def _tail_norm(x: Reals, length: int) -> float:
     return math.sqrt(dot(x + 1, x + 1, length - 1))
 
 
 @step
 def _determinant(x: Reals, length: int) -> float:
-    tail = _tail(x, length)
+    tail = _tail_norm(x, length)
     return (x[0] - tail) * (x[0] + tail)
 
 
@@ -40,7 +40,7 @@ def _set_block(s: SparseWork, c: int, along_e: float, r: float, along_f: float) 
     (first, length, u, v), g = _cone(s, c), s.graph
     axis, diagonal = s.axis + first, s.values + g.edges
     slots = g.slots + (g.given[3] + 2 * (first - g.cone_starts[0]))
-    tail, depth = _tail(axis, length), math.sqrt(max(r - along_f, 0.0))
+    tail, depth = _tail_norm(axis, length), math.sqrt(max(r - along_f, 0.0))
     is_round = tail == 0 or not along_e > r
     for i in range(length):
         axis[i] = 0.0 if is_round else math.sqrt(0.5) * (axis[i] / tail if i else 1.0)
@@ -51,7 +51,7 @@ def _set_block(s: SparseWork, c: int, along_e: float, r: float, along_f: float) 
 
 
 @step
-def release(s: SparseWork) -> None:
+def clear_blocks(s: SparseWork) -> None:
     """So that `multiply` gives plain activities on the cones."""
     for c in range(s.graph.cones):
         first, length, u, v = _cone(s, c)
@@ -74,7 +74,7 @@ def linearise(s: SparseWork) -> None:
             axis[i] = slack[i] / a - dual[i] / b
             s.y[first + i] -= slack[i]
         norm = math.sqrt(2 + 2 * dot(slack, dual, length) / (a * b))
-        stretch = (slack[0] / a + dual[0] / b + _tail(axis, length)) / norm
+        stretch = (slack[0] / a + dual[0] / b + _tail_norm(axis, length)) / norm
         _set_block(s, c, a / b * stretch**2, a / b, a / b / stretch**2)
         s.axis[u], s.axis[v] = math.sqrt(a / b), stretch
         s.y[u] = s.y[v] = s.shift[u] = s.shift[v] = 0.0
@@ -93,36 +93,36 @@ def _scale(s: SparseWork, c: int, x: Reals, power: float) -> None:
 
 @step
 def correct(s: SparseWork, centre: float, trust: float) -> None:
-    """Add Mehrotra's terms to `aim`, by the cone's Jordan product and its inverse."""
+    """Add Mehrotra's terms to `comp`, by the cone's Jordan product and its inverse."""
     for c in range(s.graph.cones):
         first, length, _, _ = _cone(s, c)
         at = s.offset + first
-        a, b, middle, aim = s.d_slack + at, s.d_dual + at, s.gap + at, s.aim + at
+        a, b, middle, comp = s.d_slack + at, s.d_dual + at, s.gap + at, s.comp + at
         copy(middle, s.dual + at, length)
         _scale(s, c, middle, 1.0)
         _scale(s, c, a, -1.0)
         _scale(s, c, b, 1.0)
         head = trust * dot(a, b, length) - centre
         for i in range(1, length):
-            aim[i] = trust * (a[0] * b[i] + b[0] * a[i])
-        aim[0] = middle[0] * head - dot(middle + 1, aim + 1, length - 1)
-        aim[0] /= _determinant(middle, length)
+            comp[i] = trust * (a[0] * b[i] + b[0] * a[i])
+        comp[0] = middle[0] * head - dot(middle + 1, comp + 1, length - 1)
+        comp[0] /= _determinant(middle, length)
         for i in range(1, length):
-            aim[i] = (aim[i] - aim[0] * middle[i]) / middle[0]
-        _scale(s, c, aim, 1.0)
+            comp[i] = (comp[i] - comp[0] * middle[i]) / middle[0]
+        _scale(s, c, comp, 1.0)
         for i in range(length):
-            aim[i] += s.slack[at + i]
+            comp[i] += s.slack[at + i]
 
 
 @step
-def _nearness(x: Reals, way: Reals, length: int) -> float:
+def _inverse_step(x: Reals, way: Reals, length: int) -> float:
     """1 / the longest step along `way` that stays in the cone, if that is positive."""
     a, b = _determinant(x, length), x[0] * way[0] - dot(x + 1, way + 1, length - 1)
     return (math.sqrt(max(b * b - a * _determinant(way, length), 0.0)) - b) / a
 
 
 @step
-def follow(s: SparseWork) -> float:
+def cone_steps(s: SparseWork) -> float:
     """The steps of slack and dual, from that in `move`. Returns 1 / their longest length."""
     g, move, worst = s.graph, s.move, 0.0
     for c in range(g.cones):
@@ -131,9 +131,9 @@ def follow(s: SparseWork) -> float:
         for i in range(length):
             spare = s.values[slots[2 * i]] * move[u] + s.values[slots[2 * i + 1]] * move[v]
             s.d_dual[at + i] = change = move[first + i]
-            s.d_slack[at + i] = s.values[g.edges + first] * change + spare - s.aim[at + i]
-        worst = max(worst, _nearness(s.slack + at, s.d_slack + at, length))
-        worst = max(worst, _nearness(s.dual + at, s.d_dual + at, length))
+            s.d_slack[at + i] = s.values[g.edges + first] * change + spare - s.comp[at + i]
+        worst = max(worst, _inverse_step(s.slack + at, s.d_slack + at, length))
+        worst = max(worst, _inverse_step(s.dual + at, s.d_dual + at, length))
     return worst
 
 
@@ -143,17 +143,17 @@ def recentre(s: SparseWork, x: Reals, margin: float) -> None:
     for c in range(s.graph.cones):
         first, length, _, _ = _cone(s, c)
         own = x + (s.offset + first)
-        tail = _tail(own, length)
+        tail = _tail_norm(own, length)
         own[0] = tail + max(abs(own[0] - tail), margin, tail / 10)
 
 
 @step
-def settle(s: SparseWork) -> float:
+def linearise_projection(s: SparseWork) -> float:
     """Set H for a semismooth Newton step from `point`. Returns how far that is from the answer.
 
     At the answer, y is the projection of y - s on the cone, which is in it, at its tip or between.
     """
-    release(s)
+    clear_blocks(s)
     multiply(s)
     error = 0.0
     for c in range(s.graph.cones):
@@ -161,7 +161,7 @@ def settle(s: SparseWork) -> float:
         y, axis = s.point + first, s.axis + first
         for i in range(length):
             axis[i] = s.high[first + i] - s.product[first + i] - y[i] / s.weight
-        head, tail = axis[0], _tail(axis, length)
+        head, tail = axis[0], _tail_norm(axis, length)
         of_slack, of_dual = max(tail + head, 0.0), max(tail - head, 0.0)
         for i in range(length):
             best = -axis[i] if of_slack == 0 else of_dual / 2 * (-axis[i] / tail if i else 1.0)

@@ -19,7 +19,6 @@ UNPIVOTED = {  # SuperLU's options for a symmetric matrix
     "diag_pivot_thresh": 0,
     "options": {"SymmetricMode": True},
 }
-_WIDEST = 350  # products for an entry of the factor: beyond that, supernodes are quicker
 
 
 class KKTGraph(Struct):
@@ -49,28 +48,40 @@ class Analysis(NamedTuple):
     ns_per_row: int
 
 
-def guess_ns(size: int, fill: int, products: int) -> int:
+def estimate_ns(size: int, fill: int, products: int) -> int:
     """For a solve: from the nodes, the entries of L, and the work of a factorisation."""
     return 400 * size + 80 * fill + 3 * products
 
 
 def analyse(
-    n: int, first: int, m: int, places: list[tuple[Integers, Integers]], cones: tuple[int, ...]
+    n: int,
+    first: int,
+    m: int,
+    places: list[tuple[Integers, Integers]],
+    cones: tuple[int, ...],
+    max_density: float,
 ) -> Analysis | None:
-    """From the rows and columns of the entries of Q, A_ub and A_eq. None if L is too full.
+    """From the rows and columns of the entries of Q, A_ub and A_eq.
 
-    `cones` has the lengths of those that end A_eq, before their spare rows.
+    `cones` has the lengths of those that end A_eq, before their auxiliary rows. None if factoring
+    would take more than `max_density` products for each entry of L.
     """
     counts = tuple([len(rows) for rows, _ in places])
-    if counts[0] / 2 + counts[1] + counts[2] > 2 * _WIDEST * (n + m):
+    if counts[0] / 2 + counts[1] + counts[2] > 2 * max_density * (n + m):
         return None  # even with no fill, and the same number in each column
     ends = np.concatenate([part[end] for end in (0, 1) for part in places], dtype=np.int64)
-    return _analyse(n + m, first, m, counts, cones, ends.tobytes())
+    return _analyse(n + m, first, m, counts, cones, ends.tobytes(), max_density)
 
 
 @lru_cache(16)
 def _analyse(
-    size: int, first: int, m: int, counts: tuple[int, ...], cones: tuple[int, ...], ends: bytes
+    size: int,
+    first: int,
+    m: int,
+    counts: tuple[int, ...],
+    cones: tuple[int, ...],
+    ends: bytes,
+    max_density: float,
 ) -> Analysis | None:
     from scipy import sparse
 
@@ -86,16 +97,17 @@ def _analyse(
     later, earlier = np.divmod(keys, size)
     starts, slots = np.searchsorted(later, np.arange(size + 1)), len(keys) + nodes[0]
     slots[is_edge] = edge
-    row_starts, parents = np.zeros(size + 1, np.int64), np.full((2, size), -1)
-    left = np.empty(min(size * size // 2, 20 * len(keys) + 4_000_000), np.int64)
-    fill = _find_fill(starts, earlier, parents, row_starts, left)
-    if fill < 0:
-        return None
+    row_starts, room = np.zeros(size + 1, np.int64), 20 * len(keys) + 4_000_000
+    left = np.empty(min(size * size // 2, room), np.int64)
+    while (fill := _find_fill(starts, earlier, np.full((2, size), -1), row_starts, left)) < 0:
+        if max_density < np.inf:
+            return None
+        left = np.empty(4 * len(left), np.int64)
     by_row = sparse.csr_array((np.ones(fill, bool), left[:fill].copy(), row_starts), (size, size))
     by_row.sort_indices()
     by_column = by_row.tocsc()
     products = int((np.diff(by_column.indptr).astype(np.int64) ** 2).sum()) // 2
-    if products > _WIDEST * fill:
+    if products > max_density * fill:
         return None
     graph = KKTGraph.pack(
         size=size,
@@ -114,7 +126,7 @@ def _analyse(
         cones=len(cones),
         cone_starts=cone_starts,
     )
-    return Analysis(graph, len(keys), fill, guess_ns(size, fill, products))
+    return Analysis(graph, len(keys), fill, estimate_ns(size, fill, products))
 
 
 def _minimum_degree(size: int, ends: Integers) -> Integers:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -26,9 +25,7 @@ class QPBatch(Struct):
     keeps_hessian: int  # whether a record holds W
     width: int
     mode: int  # see `state`
-    places: (
-        Ints  # for each matrix, the count, rows and columns of its entries; null if all are dense
-    )
+    places: Ints  # each matrix's count, rows and columns of entries; null if all are dense
     graph: int  # this and the next are addresses for the sparse kernel, or 0
     probe: int
     records: Reals
@@ -88,7 +85,7 @@ def write_gradients(first: Reals, record: Reals, dq: Reals, v: Reals, n: int, m:
 
 
 @compiled
-def spread_gradients(out: Floats, records: Floats, rows: Integers, dq: Floats, v: Floats) -> None:
+def scatter_gradients(out: Floats, records: Floats, rows: Integers, dq: Floats, v: Floats) -> None:
     """For these rows of a batch."""
     n = dq.shape[1]
     for i, row in enumerate(rows):
@@ -99,13 +96,13 @@ def spread_gradients(out: Floats, records: Floats, rows: Integers, dq: Floats, v
 
 
 @compiled
-def address(array: Any) -> int:
+def address(array: Floats | Integers) -> int:
     """Several times quicker than `ctypes` in Python."""
     return int(np.int64(array.ctypes.data))
 
 
 @compiled
-def allocate(fields: int, sizes: Integers, deadline_at: int) -> tuple[Any, int]:
+def allocate(fields: int, sizes: Integers, deadline_at: int) -> tuple[Integers, int]:
     """A structure of zeros whose first fields point to so many words each, and its deadline.
 
     The default deadline is a caller's patience.

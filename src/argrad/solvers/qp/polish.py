@@ -1,4 +1,4 @@
-"""Exact solves on an active set, by refinement on regularised factors, and the mending of a set."""
+"""The polish: iterative refinement on a guessed active set, and corrections of the guess."""
 
 import math
 
@@ -6,7 +6,9 @@ from argrad._runtime.jit import is_past, step
 from argrad._runtime.memory import copy
 from argrad._runtime.products import largest
 from argrad.solvers.qp.ldl import SparseWork, factor, multiply, solve
-from argrad.solvers.qp.lorentz import settle
+from argrad.solvers.qp.lorentz import linearise_projection
+
+_REGULARISATION = 3e-8
 
 
 @step
@@ -20,20 +22,20 @@ def refine(s: SparseWork) -> bool:
     tilt = max(1e-5 * s.weight, 1.0)  # the rounding of a huge y must not reach x
     for p in range(size):
         if p < m:
-            shift[p] = -3e-8 / tilt if side[p] else -math.inf
+            shift[p] = -_REGULARISATION / tilt if side[p] else -math.inf
         else:
-            shift[p] = math.inf if side[p] else 3e-8 * tilt
+            shift[p] = math.inf if side[p] else _REGULARISATION * tilt
     factor(s)
     last, change, is_solved = math.inf, math.inf, False
     for count in range(30):
         multiply(s)
         for p in range(size):
             move[p] = target[p] - product[p] if abs(shift[p]) < math.inf else 0.0
-        residual, reach = largest(move, size), largest(point, size)
-        terms = max(reach, largest(target, size))
+        residual, x_norm = largest(move, size), largest(point, size)
+        terms = max(x_norm, largest(target, size))
         # Steps that stay as large as the answer are a drift along a singular direction.
         is_solved = residual <= 1e-13 * terms and change <= 1e-2 * terms
-        is_last = count == 29 or not change < 0.7 * last or change * change <= 1e-16 * reach * last
+        is_last = count == 29 or not change < 0.7 * last or change * change <= 1e-16 * x_norm * last
         if count > 1 and is_last:
             break
         solve(s)
@@ -50,7 +52,7 @@ def refine(s: SparseWork) -> bool:
 
 
 @step
-def _hold(s: SparseWork) -> None:
+def _fix_active(s: SparseWork) -> None:
     """From `start`, with the active constraints at their bounds."""
     for p in range(s.graph.size):
         bound = s.high[p] if s.side[p] > 0 else s.low[p]
@@ -61,29 +63,29 @@ def _hold(s: SparseWork) -> None:
 
 
 @step
-def _mend(s: SparseWork, rounds: int) -> bool:
-    """Mend `side` until the KKT conditions hold on it."""
+def _correct_active_set(s: SparseWork, rounds: int) -> bool:
+    """Correct `side` until the KKT conditions hold on it."""
     m, size, low, high, side, y, share = s.m, s.graph.size, s.low, s.high, s.side, s.y, s.move
     activity, diagonal = s.product, s.values + s.graph.edges
     for _ in range(rounds):
         if is_past(s.deadline_at):
             break
-        _hold(s)
+        _fix_active(s)
         is_solved = refine(s)
         copy(activity + m, s.point + m, size - m)
-        reach, pull = max(largest(activity + m, size - m), 1e-4 * s.unit), 0.0
+        x_norm, pull = max(largest(activity + m, size - m), 1e-4 * s.unit), 0.0
         for p in range(m, size):
             pull = max(pull, abs(s.target[p]) + abs(diagonal[p] * activity[p]))
-        force, least = pull + largest(y, size) + 1e-3 * reach, 2.0
+        y_norm, least = pull + largest(y, size) + 1e-3 * x_norm, 2.0
         # As in a ratio test, only what is met first on the way from the interior point changes.
         for p in range(size):
             above, below, share[p] = activity[p] - high[p], low[p] - activity[p], math.inf
             if side[p]:
-                is_solved &= abs(above if side[p] > 0 else below) <= 1e-10 * reach
-                if low[p] < high[p] and side[p] * y[p] < -1e-12 * force:
+                is_solved &= abs(above if side[p] > 0 else below) <= 1e-10 * x_norm
+                if low[p] < high[p] and side[p] * y[p] < -1e-12 * y_norm:
                     hold = max(side[p] * s.near_y[p], 0.0)
                     share[p] = hold / (hold - side[p] * y[p])
-            elif max(above, below) > 1e-12 * reach:
+            elif max(above, below) > 1e-12 * x_norm:
                 room = max(high[p] - s.near[p] if above > below else s.near[p] - low[p], 0.0)
                 share[p] = room / (room + max(above, below))
             is_solved &= share[p] == math.inf
@@ -97,9 +99,9 @@ def _mend(s: SparseWork, rounds: int) -> bool:
                 side[p] = 0.0 if side[p] else nearest
             elif is_solved and low[p] == high[p]:
                 side[p] = math.copysign(1.0, y[p])
-            elif is_solved and side[p] * y[p] <= 1e-12 * force:  # a tight one counts as active
+            elif is_solved and side[p] * y[p] <= 1e-12 * y_norm:  # a tight one counts as active
                 y[p] = 0.0
-                side[p] = side[p] or nearest * (max(above, below) > -1e-12 * reach)
+                side[p] = side[p] or nearest * (max(above, below) > -1e-12 * x_norm)
         if is_solved:
             return True
     return False
@@ -111,12 +113,12 @@ def polish(s: SparseWork, rounds: int) -> bool:
     size, last = s.graph.size, math.inf
     copy(s.point, s.inner, size)
     for count in range(10):
-        error = settle(s) if s.graph.cones else 0.0
-        reach = max(largest(s.point + s.m, size - s.m), largest(s.point, s.m) / s.weight)
-        if count and error <= 1e-12 * max(reach, 1e-4 * s.unit):
+        error = linearise_projection(s) if s.graph.cones else 0.0
+        x_norm = max(largest(s.point + s.m, size - s.m), largest(s.point, s.m) / s.weight)
+        if count and error <= 1e-12 * max(x_norm, 1e-4 * s.unit):
             return True
         copy(s.start, s.point, size)
-        if (count > 2 and not error < last / 2) or not _mend(s, rounds):
+        if (count > 2 and not error < last / 2) or not _correct_active_set(s, rounds):
             break
         last = error
     return False

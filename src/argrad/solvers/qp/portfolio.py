@@ -27,7 +27,7 @@ from argrad._runtime.products import array_dot
 
 _ROUNDING = 1e-14  # of a KKT condition, relative to its terms
 _RAISE = 2e-14  # of the diagonal, relative to itself
-_LEAST_T, _MOST_T = 1e-40, 1e100
+_MIN_T, _MAX_T = 1e-40, 1e100
 _SHORTFALL = 1e-6  # a risk this far below the least variance is that variance, in float32
 _LONG = 64  # assets held; with fewer, steps are too quick to look at the clock
 
@@ -68,38 +68,38 @@ def _search(
 ) -> int:
     n = len(c)
     L, g, d, spare = work[:n], work[n], work[n + 1], work[n + 2 :]
-    first, calmest = 0, 1.0
+    first, min_sigma = 0, 1.0
     for j in range(n):
         first = j if c[j] < c[first] else first
-        calmest = min(calmest, sigma[j]) if sigma[j] else calmest
+        min_sigma = min(min_sigma, sigma[j]) if sigma[j] else min_sigma
     support[0], w[first], k = first, 1.0, 1
-    shift, floor = np.inf, max(sigma[first], calmest) ** 2 / 4
-    t, at_optimum = _MOST_T if sigma[first] ** 2 <= risk else floor, True
+    shift, floor = np.inf, max(sigma[first], min_sigma) ** 2 / 4
+    t, at_optimum = _MAX_T if sigma[first] ** 2 <= risk else floor, True
     patience = 100 + 5 * n
     for steps in range(10 * patience):
         if k > _LONG and is_past(support[-1]):
             return STALLED
         rounding = _ROUNDING * (1 + steps // patience) ** 2  # a search lost in noise asks for less
-        variance, spread = _gradient(C, sigma, w, support, k, g)
-        spread += 1e-8 * calmest  # else nothing would be small beside a riskless asset
-        excess, noise = variance - risk, rounding * spread**2
-        if not 1e-4 < max(spread, calmest) ** 2 / shift < 1e4:  # keep it near the variances held
-            shift = max(spread, calmest) ** 2
+        variance, sigma_w = _gradient(C, sigma, w, support, k, g)
+        sigma_w += 1e-8 * min_sigma  # else nothing would be small beside a riskless asset
+        excess, noise = variance - risk, rounding * sigma_w**2
+        if not 1e-4 < max(sigma_w, min_sigma) ** 2 / shift < 1e4:  # keep it near the variances
+            shift = max(sigma_w, min_sigma) ** 2
             for p in range(k):
                 if p > _LONG and is_past(support[-1]):
                     return STALLED
                 _enter(C, shift, L, support, p, support[p])
         if at_optimum:
             entering, stationary = _price(
-                g, sigma, c, w, support, k, t, variance, spread, rounding, d
+                g, sigma, c, w, support, k, t, variance, sigma_w, rounding, d
             )
             if stationary and entering >= 0:
                 k = _enter(C, shift, L, support, k, entering)
-            elif stationary and excess <= noise and (excess >= -noise or t == _MOST_T):
+            elif stationary and excess <= noise and (excess >= -noise or t == _MAX_T):
                 return Status.OPTIMAL.value
             elif stationary and t == floor and excess > 0:
-                if floor < _LEAST_T:
-                    near = excess <= _SHORTFALL * variance + repair * spread**2 + 100 * noise
+                if floor < _MIN_T:
+                    near = excess <= _SHORTFALL * variance + repair * sigma_w**2 + 100 * noise
                     return Status.OPTIMAL.value if near else Status.INFEASIBLE.value
                 floor /= 4
         # A risk that is exactly one asset's variance would be a degenerate vertex, so aim past it.
@@ -142,15 +142,15 @@ def _gradient(
 ) -> tuple[float, float]:
     """Set g = C w. Returns w'Cw, and sigma'w, whose square bounds the terms of that sum."""
     g[:] = 0.0
-    variance = spread = 0.0
+    variance = sigma_w = 0.0
     for i in support[:k]:
         row, weight = C[i], w[i]
         for j in range(len(g)):
             g[j] += weight * row[j]
     for i in support[:k]:
         variance += w[i] * g[i]
-        spread += w[i] * sigma[i]
-    return variance, spread
+        sigma_w += w[i] * sigma[i]
+    return variance, sigma_w
 
 
 @step
@@ -173,7 +173,7 @@ def _price(
     k: int,
     t: float,
     variance: float,
-    spread: float,
+    sigma_w: float,
     rounding: float,
     mu: Floats,
 ) -> tuple[int, bool]:
@@ -181,7 +181,7 @@ def _price(
     base, mean, size = _mean_cost(c, w, support, k)
     for j in range(len(c)):
         multiplier = g[j] - variance + t * (c[j] - base - mean)
-        terms = spread * (sigma[j] + spread) + t * (abs(c[j] - base) + size)
+        terms = sigma_w * (sigma[j] + sigma_w) + t * (abs(c[j] - base) + size)
         mu[j] = 0.0 if abs(multiplier) <= rounding * terms else multiplier
     for i in support[:k]:
         if mu[i] != 0:
@@ -219,7 +219,7 @@ def _direction(
     _project(cost, ones, k)
     # At the optimum for t, the variance is the support's least, plus t^2 times the curvature.
     room, curvature = risk - variance + array_dot(slope, slope, k), array_dot(cost, cost, k)
-    t = min(max(math.sqrt(room / curvature), floor), _MOST_T) if room > 0 else floor
+    t = min(max(math.sqrt(room / curvature), floor), _MAX_T) if room > 0 else floor
     # Not -slope - t cost, whose terms cancel: from the multipliers, each step refines the last.
     for p in range(k):
         i = support[p]

@@ -1,33 +1,61 @@
 """A batch of quadratic programs: its arguments, and their way into compiled code."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from argrad._runtime.answers import STALLED, Floats, Integers, Status
 from argrad._runtime.pacing import run_rows
 from argrad.solvers.qp import conditions, kernel, sparse_kernel
-from argrad.solvers.qp.ordering import analyse, guess_ns
-from argrad.solvers.qp.plan import address
+from argrad.solvers.qp.ordering import analyse, estimate_ns
+from argrad.solvers.qp.plan import A_EQ, A_UB, HESSIAN, LOWER, UPPER, address
+from argrad.solvers.qp.scaling import find_scaling
 from argrad.solvers.qp.state import (
     AS_GIVEN,
     BY_KERNEL,
     BY_SPARSE,
     DENSE,
     HEAD,
+    POLISH,
+    UNDAMPED,
     record_width,
     work_sizes,
 )
-from argrad.solvers.qp.units import find_units
 
-NAMES = ("Q", "q", "A_ub", "b_ub", "A_eq", "b_eq", "lower", "upper")
-MATRICES = (0, 2, 4)
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class Instance(NamedTuple):
+    """The arguments of one row of a batch."""
+
+    Q: csr_array
+    q: Floats
+    A_ub: csr_array
+    b_ub: Floats
+    A_eq: csr_array
+    b_eq: Floats
+    lower: Floats
+    upper: Floats
+
+
+NAMES, MATRICES = Instance._fields, (HESSIAN, A_UB, A_EQ)
 ALWAYS_DENSE = 64  # variables
+MAX_DENSITY = 350  # see `analyse`: beyond it, Clarabel's supernodal factorisation is quicker
 _OPTIMAL_BYTES, _DOUBLE = np.int64(Status.OPTIMAL).tobytes(), np.dtype(np.float64)
-Units = tuple[Floats, Floats]  # as from `find_units`
+Arrays = dict[int, Floats]  # arguments, by their places in NAMES
+Mask = NDArray[np.bool_]
+Point = tuple[Floats, Floats, Floats]  # x, y and side, as in a record
+Scaling = tuple[Floats, Floats]  # as from `find_scaling`
+_Kernel = Callable[[Integers, Integers, int, int, int], int]  # such as `solve_rows`
+_Check = Callable[[Integers, int, int], None] | None  # such as `confirm_rows`
+_Outputs = tuple[Floats, Floats | Integers, Floats | Integers]  # records, status and gradients
 
 
 class Pattern(NamedTuple):
@@ -57,14 +85,10 @@ class Layout(NamedTuple):
         """Of an argument, or of a matrix's column."""
         return (self.n, self.inequalities, self.m - self.inequalities, self.n)[which // 2]
 
-    def parts(self, records: Floats) -> tuple[Floats, Floats, Floats]:
-        """x, y and side."""
+    def parts(self, records: Floats) -> Point:
         y, total = HEAD + self.n, self.m + self.n
-        return (
-            records[..., HEAD:y],
-            records[..., y : y + total],
-            records[..., y + total : y + 2 * total],
-        )
+        side = y + total
+        return records[..., HEAD:y], records[..., y:side], records[..., side : side + total]
 
 
 @lru_cache(64)
@@ -90,25 +114,27 @@ class Programs:
         self,
         layout: Layout,
         batch: tuple[int, ...],
-        arrays: dict[int, Any],
+        arrays: Arrays,
         patterns: dict[int, Pattern],
         mode: int = AS_GIVEN,
     ) -> None:
         self.layout, self.batch, self.arrays, self.patterns = layout, batch, arrays, patterns
         self.rows, self.mode = math.prod(batch), mode
 
-    def having(self, arrays: dict[int, Any]) -> "Programs":
+    def replace(self, arrays: Arrays) -> Programs:
         return Programs(self.layout, self.batch, self.arrays | arrays, self.patterns, self.mode)
 
-    def select(self, rows: Any) -> "Programs":
+    def select(self, rows: Integers) -> Programs:
         """These rows, with every argument written out for each, in float64."""
         batch, arrays = self.batch or (1,), {}
         index = np.unravel_index(rows, batch)
         for which in range(8):
             shape = (self.layout.length(which), self.layout.n)[: 1 + (which in MATRICES)]
             shape = self.patterns[which].rows.shape if which in self.patterns else shape
-            array = self.arrays.get(which, {6: -np.inf, 7: np.inf}.get(which, 0.0))
-            if np.ndim(array) <= len(shape):  # `broadcast_to` costs as much as a small solve
+            array = np.asarray(
+                self.arrays.get(which, {LOWER: -np.inf, UPPER: np.inf}.get(which, 0))
+            )
+            if array.ndim <= len(shape):  # `broadcast_to` costs as much as a small solve
                 arrays[which] = np.full((len(rows), *shape), array, float)
                 continue
             whole = array if array.shape == batch + shape else np.broadcast_to(array, batch + shape)
@@ -116,39 +142,36 @@ class Programs:
         layout = self.layout._replace(keeps_hessian=1)
         return Programs(layout, (len(rows),), arrays, self.patterns, self.mode)
 
-    def instance(self, row: int) -> list[Any]:
-        """The arguments of one row, with all three matrices sparse."""
+    def instance(self, row: int) -> Instance:
         from scipy.sparse import csr_array
 
-        values = [array[0] for array in self.select([row]).arrays.values()]
+        values = [array[0] for array in self.select(np.array([row])).arrays.values()]
         for which in MATRICES:
             pattern, value = self.patterns.get(which), values[which]
-            values[which] = csr_array(
-                *(((value, pattern[:2]), pattern.shape) if pattern else [value])
-            )
-        return values
+            given = ((value, pattern[:2]), pattern.shape) if pattern else (value,)
+            values[which] = csr_array(*given)
+        return Instance(*values)
 
-    def units(self, cost_weight: float = 1.0, groups: Any = ()) -> Units:
-        """See `find_units`. A group has rows, or variables after those, that share a unit."""
+    def scaling(self, cost_weight: float = 1.0, groups: Sequence[Integers] = ()) -> Scaling:
+        """See `find_scaling`. A group has rows, or variables after those, that share a scale."""
         leaders = np.arange(self.layout.m + self.layout.n + 1)
         for group in groups:
             leaders[group] = group[0]
         held = self._plan(self.arrays, (np.zeros((1, 1)),) * 3, self.patterns)
-        return find_units(held[0], self.rows, leaders, cost_weight)
+        return find_scaling(held[0], self.rows, leaders, cost_weight)
 
     def dense(self, which: int) -> Floats:
         entries, pattern = self.arrays[which], self.patterns[which]
         array = np.zeros(entries.shape[:-1] + pattern.shape)
-        places: Any = (..., pattern.rows, pattern.columns)
-        np.add.at(array, places, entries)
+        np.add.at(array.T, (pattern.columns, pattern.rows), entries.T)
         return array
 
-    def run_kernels(self, check: Any = conditions.confirm_rows) -> tuple[Floats, Integers]:
+    def run_kernels(self, check: _Check = conditions.confirm_rows) -> tuple[Floats, Integers]:
         """Records and statuses. Each span of rows goes through `check`, unless it is None."""
         layout = self.layout
         records, status = np.empty((self.rows, layout.width)), np.zeros(self.rows, np.int64)
         outputs = (records, status, status)
-        is_small = layout.dense and (layout.n <= ALWAYS_DENSE or self.mode >= DENSE)
+        is_small = layout.dense and (layout.n <= ALWAYS_DENSE or self.mode in (DENSE, UNDAMPED))
         is_tried = not is_small and self._run_sparse(sparse_kernel.solve_rows, check, outputs)
         if layout.dense and not (is_tried and are_optimal(status)):
             cost = 500 + layout.n * (layout.n + layout.m) * (8 + layout.n // 12)
@@ -157,9 +180,16 @@ class Programs:
             status[:] = STALLED
         return records, status
 
-    def errors(self, records: Floats, status: Integers, units: Units) -> Floats:
-        """Of each answer or verdict, with a floor of noise in these units."""
-        (factors, gain), m, errors = units, self.layout.m, np.empty(self.rows)
+    def polish(self, records: Floats) -> tuple[Floats, Integers]:
+        """Polish the records of another solver's interior points, in place and unchecked."""
+        layout, status = self.layout._replace(dense=0), np.zeros(self.rows, np.int64)
+        warm = Programs(layout, self.batch, self.arrays, self.patterns, POLISH)
+        warm._run_sparse(sparse_kernel.solve_rows, None, (records, status, status))
+        return records, status
+
+    def errors(self, records: Floats, status: Integers, scaling: Scaling) -> Floats:
+        """Of each solution or certificate, with a floor of noise in this scaling."""
+        (factors, gain), m, errors = scaling, self.layout.m, np.empty(self.rows)
         held = self._plan(self.arrays, (records, status, status), self.patterns)
         conditions.find_errors(held[0], np.hstack((factors[:, :m] / gain, factors[:, m:])), errors)
         return errors
@@ -171,12 +201,12 @@ class Programs:
         outputs, is_small = (records, status, gradients), self.layout.dense and n <= ALWAYS_DENSE
         check = None if self.layout.cones else conditions.confirm_gradients
         if is_small or (records[:, 0] == BY_KERNEL).any():
-            self._run(kernel.pull_rows, check, outputs, 300 + n * (n + m))
+            self._run(kernel.adjoint_rows, check, outputs, 300 + n * (n + m))
         if not is_small and (records[:, 0] == BY_SPARSE).any():
-            self._run_sparse(sparse_kernel.pull_rows, check, outputs, speed=8)
+            self._run_sparse(sparse_kernel.adjoint_rows, check, outputs, speed=8)
         return gradients, status
 
-    def _flat(self, which: int, array: Any, rank: int, kept: list[Any]) -> tuple[int, int, int]:
+    def _flat(self, which: int, array: Floats, rank: int, kept: list[Any]) -> tuple[int, int, int]:
         """An argument's words in a plan, with its memory `kept`. No instance is copied per row."""
         if rank == 2 and which in self.patterns:
             array = self.dense(which)
@@ -192,14 +222,18 @@ class Programs:
         return address(array), count, address(kept[-1])
 
     def _plan(
-        self, arrays: dict[int, Any], outputs: Any, listed: dict[int, Any], extras: Any = (0, 0)
+        self,
+        arrays: Arrays,
+        outputs: _Outputs,
+        listed: dict[int, Any],
+        extras: tuple[int, int] = (0, 0),
     ) -> list[Any]:
         """The words of a `QPBatch`, and then all that they point to.
 
         A matrix is dense in it, unless `listed` has the rows and columns of its entries.
         """
         absent, words = _absent(self.layout.n)
-        words, kept, places = words.copy(), [absent, outputs], 0
+        words, kept, places = words.copy(), list[object]((absent, outputs)), 0
         for which, array in arrays.items():
             rank = 2 if which in MATRICES and which not in listed else 1
             words[3 * which : 3 * which + 3] = self._flat(which, array, rank, kept)
@@ -214,7 +248,7 @@ class Programs:
         head = (*self.layout[:4], self.layout.keeps_hessian, width, self.mode, places, *extras)
         return [np.array([*head, *map(address, outputs), *words], np.int64), kept]
 
-    def _run(self, function: Callable[..., int], check: Any, outputs: Any, ns_per_row: int) -> None:
+    def _run(self, function: _Kernel, check: _Check, outputs: _Outputs, ns_per_row: int) -> None:
         if self.rows:
             held = self._plan(self.arrays, outputs, {})
             work = partial(_span, function, check, held, work_sizes(self.layout.n, self.layout.m))
@@ -222,14 +256,14 @@ class Programs:
             run_rows(work, self.rows, ns_per_row, 1)
 
     def _run_sparse(
-        self, function: Callable[..., int], check: Any, outputs: Any, speed: int = 1
+        self, function: _Kernel, check: _Check, outputs: _Outputs, speed: int = 1
     ) -> bool:
         """False, with nothing done, if the factors would be too full to pay."""
         n, first, m = self.layout[:3]
         if not self.rows:
             return False
         # It must halve the dense kernel's time, supposing that all rows and some bounds bind.
-        most_ns = n * min(n, m + n / 4) * (n + 75) / 10 - 25_000 if self.layout.dense else math.inf
+        max_ns = n * min(n, m + n / 4) * (n + 75) / 10 - 25_000 if self.layout.dense else math.inf
         arrays, places, entries = dict(self.arrays), {}, 0
         for which in MATRICES:
             if which in self.patterns:
@@ -237,26 +271,31 @@ class Programs:
                 continue
             matrices = _once(arrays.get(which, np.zeros((0, n))), 2)
             batch = tuple(range(matrices.ndim - 2))
-            entries += int(np.count_nonzero(matrices[(0,) * len(batch)] != 0)) // (
-                1 if which else 2
-            )
-            if guess_ns(n + m, entries, 0) > most_ns:
+            entries += int(np.count_nonzero(matrices[(0,) * len(batch)] != 0)) // (1 + (not which))
+            if estimate_ns(n + m, entries, 0) > max_ns:
                 return False
             places[which] = np.divmod(np.flatnonzero((matrices != 0).any(batch)), n)
             arrays[which] = matrices[(..., *places[which])]
-        analysis = analyse(n, first, m, [*places.values()], self.layout.cones)
-        if not analysis or analysis.ns_per_row > most_ns:
+        max_density = math.inf if self.mode == POLISH else MAX_DENSITY
+        analysis = analyse(n, first, m, [*places.values()], self.layout.cones, max_density)
+        if not analysis or analysis.ns_per_row > max_ns:
             return False
         g = probe(n)
         extras = (analysis.graph.address, address(g) if self.layout.dense else 0)
-        held = (*self._plan(arrays, outputs, places, extras), analysis, g)
+        held = [*self._plan(arrays, outputs, places, extras), analysis, g]
         work = partial(_span, function, check, held, sparse_kernel.work_sizes(n + m, analysis))
         run_rows(work, self.rows, analysis.ns_per_row // speed, 4)
         return True
 
 
 def _span(
-    function: Any, check: Any, held: Any, sizes: Any, start: int, stop: int, deadline_at: int
+    function: _Kernel,
+    check: _Check,
+    held: list[Any],
+    sizes: Integers,
+    start: int,
+    stop: int,
+    deadline_at: int,
 ) -> int:
     reached: int = function(held[0], sizes, start, stop, deadline_at)
     if check:
@@ -268,6 +307,6 @@ def are_optimal(status: Integers) -> bool:
     return status.tobytes() == _OPTIMAL_BYTES * len(status)  # a ufunc costs as much as a solve
 
 
-def _once(array: Any, rank: int) -> Any:
+def _once(array: Floats, rank: int) -> Floats:
     """Without the repeats of a broadcast."""
     return array[tuple(slice(None if step else 1) for step in array.strides[:-rank])]

@@ -1,22 +1,20 @@
 """Programs made from others. Those come from `Programs.select`, with each argument written out."""
 
-from typing import Any
-
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
-from argrad.solvers.qp.programs import MATRICES, Pattern, Programs, Units
+from argrad.solvers.qp.plan import A_EQ, A_UB, B_EQ, B_UB, HESSIAN, LINEAR, LOWER, UPPER
+from argrad.solvers.qp.programs import MATRICES, Arrays, Mask, Pattern, Programs, Scaling
 from argrad.solvers.qp.state import BALANCED, DENSE
 
 
 @np.errstate(all="ignore")  # what overflows fails its check
-def in_units(programs: Programs, units: Units) -> Programs:
-    (factors, gain), (_, first, m), given = units, programs.layout[:3], programs.arrays
+def rescaled(programs: Programs, scaling: Scaling) -> Programs:
+    (factors, gain), (_, first, m), given = scaling, programs.layout[:3], programs.arrays
     columns = factors[:, m:]
-    arrays = {6: given[6] / columns, 7: given[7] / columns}
-    for which, rows in zip(
-        MATRICES, (gain * columns, factors[:, :first], factors[:, first:m]), strict=True
-    ):
+    arrays: Arrays = {which: given[which] / columns for which in (LOWER, UPPER)}
+    row_factors = gain * columns, factors[:, :first], factors[:, first:m]
+    for which, rows in zip(MATRICES, row_factors, strict=True):
         if pattern := programs.patterns.get(which):
             arrays[which] = given[which] * rows[:, pattern.rows] * columns[:, pattern.columns]
         else:
@@ -34,32 +32,32 @@ def densified(programs: Programs) -> Programs:
 def near_constraints(programs: Programs, limit: Floats) -> Programs:
     """With no objective, and no inequality or bound that is looser than `limit`."""
     given = programs.arrays
-    arrays = {which: np.zeros_like(given[which]) for which in (0, 1)}
-    for which, sign in ((3, 1), (6, -1), (7, 1)):
+    arrays = {which: np.zeros_like(given[which]) for which in (HESSIAN, LINEAR)}
+    for which, sign in ((B_UB, 1), (LOWER, -1), (UPPER, 1)):
         arrays[which] = np.where(sign * given[which] > limit, sign * np.inf, given[which])
-    return programs.having(arrays)
+    return programs.replace(arrays)
 
 
-def holding(programs: Programs, held: Any, levels: Floats, keeps_others: bool) -> Programs:
+def with_equalities(programs: Programs, held: Mask, levels: Floats, keeps_others: bool) -> Programs:
     """With the constraints that are `held` as equalities, at their `levels`.
 
     The last m rows are the old ones, with zeros for an inequality that is not held.
     """
     (n, first, m), given, patterns = programs.layout[:3], programs.arrays, dict(programs.patterns)
-    arrays = given | {5: np.where(held[:, :m], levels[:, :m], 0.0)}
-    if 2 in patterns or 4 in patterns:
-        (ub, *of_ub), (eq, rows, columns) = (_listed(programs, which) for which in (2, 4))
-        patterns[4] = Pattern(np.r_[of_ub[0], first + rows], np.r_[of_ub[1], columns], (m, n))
-        arrays[4] = np.hstack((ub * held[:, of_ub[0]], eq))
+    arrays = given | {B_EQ: np.where(held[:, :m], levels[:, :m], 0.0)}
+    if A_UB in patterns or A_EQ in patterns:
+        (ub, *of_ub), (eq, rows, columns) = (_listed(programs, which) for which in (A_UB, A_EQ))
+        patterns[A_EQ] = Pattern(np.r_[of_ub[0], first + rows], np.r_[of_ub[1], columns], (m, n))
+        arrays[A_EQ] = np.hstack((ub * held[:, of_ub[0]], eq))
     else:
-        arrays[4] = np.concatenate((given[2] * held[:, :first, None], given[4]), 1)
-    for which, none in ((6, -np.inf), (7, np.inf)):
+        arrays[A_EQ] = np.concatenate((given[A_UB] * held[:, :first, None], given[A_EQ]), 1)
+    for which, none in ((LOWER, -np.inf), (UPPER, np.inf)):
         arrays[which] = np.where(held[:, m:], levels[:, m:], given[which] if keeps_others else none)
     if keeps_others:
-        arrays[3] = np.where(held[:, :first], np.inf, given[3])
+        arrays[B_UB] = np.where(held[:, :first], np.inf, given[B_UB])
     else:
-        del arrays[2], arrays[3]
-        first, _ = 0, patterns.pop(2, None)
+        del arrays[A_UB], arrays[B_UB]
+        first, _ = 0, patterns.pop(A_UB, None)
     layout = programs.layout._replace(inequalities=first, m=first + m)
     return Programs(layout, programs.batch, arrays, patterns)
 
@@ -69,5 +67,5 @@ def _listed(programs: Programs, which: int) -> tuple[Floats, Integers, Integers]
     array = programs.arrays[which]
     if pattern := programs.patterns.get(which):
         return array, pattern.rows, pattern.columns
-    rows, columns = array.any(0).nonzero()
+    rows, columns = np.nonzero(array.any(0))
     return array[:, rows, columns], rows, columns

@@ -1,10 +1,9 @@
-"""Takes the rows of a sparse batch into the interior point and its polish, and their records out.
+"""The sparse kernel: for each row of a batch, the interior point and its polish, or the adjoint.
 
 It answers only what passes the KKT conditions. Any other row is STALLED, for another solver.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from argrad._runtime.answers import STALLED, Integers, Status
 from argrad._runtime.jit import compiled, is_past, keep_alive, step
 from argrad._runtime.memory import Reals, address_of, clear, copy
 from argrad._runtime.products import largest
-from argrad.solvers.qp.interior import approach, begin, guess
-from argrad.solvers.qp.ldl import SparseWork, factor
-from argrad.solvers.qp.lorentz import settle
+from argrad.solvers.qp.interior import guess_active_set, initialise, iterate
+from argrad.solvers.qp.ldl import SparseWork, factor, multiply
+from argrad.solvers.qp.lorentz import linearise_projection
 from argrad.solvers.qp.ordering import Analysis, KKTGraph
 from argrad.solvers.qp.plan import (
     LINEAR,
@@ -28,14 +27,14 @@ from argrad.solvers.qp.plan import (
     write_gradients,
 )
 from argrad.solvers.qp.polish import polish, refine
-from argrad.solvers.qp.state import BY_SPARSE, HEAD, LEAST_PIVOT
+from argrad.solvers.qp.state import BY_SPARSE, HEAD, MIN_PIVOT, POLISH
 
 _OPTIMAL, _WORK_WORDS = Status.OPTIMAL.value, SparseWork.words()
 # How near the interior point comes before each polish, and the rounds that this may take.
 _TOLERANCES, _ROUNDS = (1e-7, 1e-10, 1e-13), (3, 6, 30)
 
 
-def work_sizes(size: int, analysis: Analysis) -> Any:
+def work_sizes(size: int, analysis: Analysis) -> Integers:
     """How many words each of the pointers of `SparseWork` needs."""
     return np.array([analysis.edges + size, analysis.fill] + [size] * 18 + [2 * size] * 9)
 
@@ -88,7 +87,7 @@ def _load_matrices(s: SparseWork, batch: QPBatch, row: int) -> bool:
             values[slot] += entries[i] / 2 if which == 0 and slot < g.edges else entries[i]
             is_valid &= abs(entries[i]) < math.inf
             is_flat &= which > 0 or entries[i] == 0
-    _equilibrate(s, 1 if batch.mode else 5)  # more would undo balanced units
+    _equilibrate(s, 1 if batch.mode else 5)  # more would undo the caller's equilibration
     return is_valid and (is_flat or s.gain > 0)
 
 
@@ -105,7 +104,7 @@ def _is_shared(batch: QPBatch, row: int, held: int) -> bool:
 def _is_convex(s: SparseWork, rounding: float) -> bool:
     diagonal, share = s.values + s.graph.edges, max(1e-7, 100 * rounding)
     for p in range(s.graph.size):
-        s.shift[p] = -math.inf if p < s.m else share * diagonal[p] + LEAST_PIVOT
+        s.shift[p] = -math.inf if p < s.m else share * diagonal[p] + MIN_PIVOT
     return factor(s)
 
 
@@ -133,38 +132,69 @@ def _load_costs(s: SparseWork, batch: QPBatch, row: int, gain: float) -> float:
 
 
 @step
-def _find_span(s: SparseWork) -> float:
+def _typical_bound(s: SparseWork) -> float:
     """The geometric mean of the smaller bounds, or 0. `unit` becomes the least."""
-    span, s.unit = 1e19, math.inf
+    x_scale, s.unit = 1e19, math.inf
     for _ in range(2):
         logs, count = 0.0, 0
         for p in range(s.graph.size):
             for bound in (abs(s.low[p]), abs(s.high[p])):
-                if 0 < bound < 2 * span:
+                if 0 < bound < 2 * x_scale:
                     logs, count, s.unit = logs + math.log(bound), count + 1, min(s.unit, bound)
-        span = math.exp(logs / count) if count else 0.0
-    return span
+        x_scale = math.exp(logs / count) if count else 0.0
+    return x_scale
+
+
+@step
+def _load_point(s: SparseWork, record: Reals, gain: float) -> None:
+    m, n = s.m, s.graph.size - s.m
+    for p in range(m):
+        s.point[p] = record[HEAD + n + p] * gain / s.scales[p]
+    for j in range(n):
+        s.point[m + j] = record[HEAD + j] / s.scales[m + j]
+
+
+@step
+def _polish_start(s: SparseWork, record: Reals, gain: float) -> bool:
+    """From another solver's interior point and active set."""
+    m, size = s.m, s.graph.size
+    y = record + (HEAD + size - m)
+    _load_point(s, record, gain)
+    multiply(s)
+    copy(s.inner, s.point, size)
+    copy(s.side, y + size, size)
+    for p in range(size):
+        s.near[p] = s.product[p] if p < m else s.point[p]
+        s.near_y[p] = s.point[p] if p < m else y[p] * gain * s.scales[p]
+    return polish(s, _ROUNDS[-1])
+
+
+@step
+def _solve(s: SparseWork) -> bool:
+    initialise(s)
+    for attempt in range(3):
+        goes_on = iterate(s, _TOLERANCES[attempt], attempt == 0)
+        guess_active_set(s)
+        if polish(s, _ROUNDS[attempt]):
+            return True
+        if not goes_on:
+            break
+    return False
 
 
 @step
 def _minimize(s: SparseWork, batch: QPBatch, row: int) -> bool:
     n, m, record = batch.n, s.m, batch.records + row * batch.width
-    size, span, gain = _load_costs(s, batch, row, -(s.gain or 1.0)), _find_span(s), s.gain
+    size, x_scale, gain = _load_costs(s, batch, row, -(s.gain or 1.0)), _typical_bound(s), s.gain
     if not size < math.inf:
         return False
     if not gain:  # the costs of a linear program have no scale, so they get that of x
-        gain = (span or 1.0) / (size or 1.0)
+        gain = (x_scale or 1.0) / (size or 1.0)
         size = _load_costs(s, batch, row, -gain)
-    s.span = span or size or 1.0
-    s.unit, s.weight = min(s.unit, size or s.span), max(size / s.span, 1.0)
-    begin(s)
-    for attempt in range(3):
-        goes_on = approach(s, _TOLERANCES[attempt], attempt == 0) and attempt < 2
-        guess(s)
-        if polish(s, _ROUNDS[attempt]):
-            break
-        if not goes_on:
-            return False
+    s.x_scale = x_scale or size or 1.0
+    s.unit, s.weight = min(s.unit, size or s.x_scale), max(size / s.x_scale, 1.0)
+    if not (_polish_start(s, record, gain) if batch.mode == POLISH else _solve(s)):
+        return False
     lower, upper = argument(batch, LOWER, row, n), argument(batch, UPPER, row, n)
     x, y, record[0] = record + HEAD, record + (HEAD + n), BY_SPARSE
     record[1] = gain / s.weight
@@ -196,7 +226,8 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
     s.graph, s.m, s.deadline_at = KKTGraph(batch.graph), batch.m, deadline_at
     for row in range(start, stop):
         if row == start or not _is_shared(batch, row, held):
-            is_convex = _load_matrices(s, batch, row) and _is_convex(s, 0.5**batch.precision)
+            is_valid = _load_matrices(s, batch, row)
+            is_convex = batch.mode == POLISH or (is_valid and _is_convex(s, 0.5**batch.precision))
             held = row
         is_solved = is_convex and _load_sides(s, batch, row) and _minimize(s, batch, row)
         if not is_solved and is_past(deadline_at):
@@ -207,20 +238,8 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
     return stop
 
 
-@step
-def _restore_cones(s: SparseWork, batch: QPBatch, row: int, record: Reals, gain: float) -> None:
-    """Their blocks of K at the answer."""
-    n, m = batch.n, s.m
-    _load_sides(s, batch, row)
-    for p in range(m):
-        s.point[p] = record[HEAD + n + p] * gain / s.scales[p]
-    for j in range(n):
-        s.point[m + j] = record[HEAD + j] / s.scales[m + j]
-    settle(s)
-
-
 @compiled
-def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_at: int) -> int:
+def adjoint_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_at: int) -> int:
     """With g in the place of q, write the gradients of each row whose system has a solution."""
     batch = QPBatch(plan.ctypes.data)
     memory, deadline_at = allocate(_WORK_WORDS, sizes, deadline_at)
@@ -238,8 +257,10 @@ def pull_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_a
             continue
         gain, s.side = s.gain or record[1] or 1.0, record + (HEAD + m + 2 * n)
         s.weight = gain / (record[1] or gain)
-        if s.graph.cones:
-            _restore_cones(s, batch, row, record, gain)
+        if s.graph.cones:  # restore their blocks of K at the answer
+            _load_sides(s, batch, row)
+            _load_point(s, record, gain)
+            linearise_projection(s)
         size = _load_costs(s, batch, row, gain)
         clear(s.point, m + n)
         clear(s.target, m)

@@ -7,30 +7,31 @@ Qx + q + A'y = 0. A record is a row of reals:
     route, a number, x, y, side (+1 or -1 where a constraint counts as active)
 
 From the dense kernel, that number is the size of the working set, which follows with its factors.
-From the sparse kernel it is a usual ratio of x to y, and else 0.
+From the sparse kernel it is a typical ratio of x to y, and else 0.
 
-A verdict keeps its certificate in y: the multipliers of Farkas's lemma on the rows, or a ray from x
-at the places of the bounds.
+An infeasible or unbounded row keeps its certificate in y: the multipliers of Farkas's lemma on the
+rows, or a ray from x at the places of the bounds.
 """
 
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
+from argrad._runtime.answers import Integers
 from argrad._runtime.memory import Ints, Reals, Struct
 from argrad._runtime.products import padded
 
 UNSOLVED, BY_KERNEL, BY_SPARSE, BY_RETRY = 0, 1, 2, 3  # routes; the last keeps no factors
-# Modes: the caller's units; balanced ones; those for the dense kernel alone; and with Q undamped.
-AS_GIVEN, BALANCED, DENSE, UNDAMPED = range(4)
+# Modes: the caller's scaling; equilibrated; that, for the dense kernel alone; the same with Q
+# undamped; and the sparse kernel's polish alone, from the point in each record.
+AS_GIVEN, BALANCED, DENSE, UNDAMPED, POLISH = range(5)
 NOT_CONVEX, NOT_UNIQUE = -1, -2  # beside the numbers of `Status`
 HEAD = 2  # the place of x in a record
 FAR = 1e8  # a bound this many times the typical one is left to the polish
 NOISE = 1e-13  # a curvature or a residual of this relative size is none
-LEAST_PIVOT = 1e-250  # lets a row of zeros through the test of convexity
+MIN_PIVOT = 1e-250  # lets a row of zeros through the test of convexity
 
 
 class QPWork(Struct):
@@ -52,7 +53,7 @@ class QPWork(Struct):
     heading: Reals  # the activities of a step, or the multipliers that prove infeasibility
     side: Reals  # 0 outside the working set
     known: Ints  # the `epoch` of each of the normals
-    excused: Ints  # the value of `drops` when the working set was found to imply a constraint
+    implied_at: Ints  # the value of `drops` when the working set was found to imply a constraint
     working: Ints
     y: Reals  # this and the next two follow the order of `working`
     length: Reals
@@ -80,7 +81,7 @@ class QPWork(Struct):
     is_undamped: bool
     rho: float  # the share of Q's diagonal that damps it; 0 for a definite Q
     rounding: float  # of the data as given
-    reach: float  # the largest entry of x since its errors were last corrected
+    x_norm: float  # the largest entry of x since its errors were last corrected
     scale: float  # of the terms of Qx + q + A'y
 
 
@@ -89,7 +90,7 @@ def _padded(count: int) -> int:
 
 
 @lru_cache(64)
-def work_sizes(n: int, m: int) -> Any:
+def work_sizes(n: int, m: int) -> Integers:
     """How many words each of the pointers of `QPWork` needs."""
     stride, total = _padded(n + 1), _padded(m + n)
     row = _padded(n)

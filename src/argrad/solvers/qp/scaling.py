@@ -1,4 +1,4 @@
-"""Balanced units for a program: the same program results, whatever units it was given in.
+"""Equilibration: the same scaled program results, whatever units it was given in.
 
 As in Curtis and Reid's scaling (1972), the logarithms of the scaled data are brought near to 0 by
 least squares. Reweighting then lets go of what says nothing of a scale: a regulariser, the rounding
@@ -7,7 +7,6 @@ nodes are the rows, the variables and the constant 1.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from argrad.solvers.qp.plan import LINEAR, QPBatch, address, argument, load_side
 
 _ENTRY, _COST, _SIDE = range(3)  # kinds of number
 _USUAL = 4.0  # a scaled number within 2 ** this of 1 is no outlier
-_REWEIGHTINGS, _MOST_STEPS = 6, 300
+_REWEIGHTINGS, _MAX_STEPS = 6, 300
 
 
 @compiled
@@ -67,7 +66,7 @@ def _fit(edges: Integers, misfits: Floats, weights: Floats, levels: Floats) -> N
         slope[tail] += weights[e] * misfits[e] * sign
     for p in range(len(levels)):
         shares[p] = 1 / shares[p] if shares[p] else 0.0
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         size = worst = curvature = 0.0
         for p in range(len(levels)):
             move = slope[p] * shares[p]
@@ -116,11 +115,12 @@ def _find_levels(plan: Integers, cost_weight: float, leaders: Integers, levels: 
             _fit(edges, misfits, weights, levels[row])
 
 
-def find_units(plan: Integers, rows: int, leaders: Integers, cost_weight: float) -> tuple[Any, Any]:
-    """For each row, the powers of 2 that multiply the constraints and are the units of x; and
-    the one that multiplies the objective.
+def find_scaling(
+    plan: Integers, rows: int, leaders: Integers, cost_weight: float
+) -> tuple[Floats, Floats]:
+    """For each row, the powers of 2 that scale the constraints and x; and that of the objective.
 
-    A node takes the unit of its entry in `leaders`. `cost_weight` is the say of Q and q.
+    A node takes the scale of its entry in `leaders`. `cost_weight` is the weight of Q and q.
     """
     levels = np.zeros((rows, len(leaders)))
     _find_levels(plan, cost_weight, leaders, levels)
