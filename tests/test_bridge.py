@@ -12,8 +12,8 @@ import torch
 from interfaces import torch_compile
 
 import argrad as ag
-from argrad._bridge import _xla
-from argrad.problems import Problem
+from argrad._bridge._jax import xla
+from argrad.problems.host_calls import Solve
 
 COSTS = np.array([[1.0, 1, 2, 2], [2, 2, 1, 1]])
 BEST = [cases.UPPER, cases.LOWER]
@@ -25,7 +25,7 @@ def test_a_quick_batch_under_jit_never_enters_python(monkeypatch, dtype):
     solve = jax.jit(problem.solve)
     for _ in range(5):  # the first calls time the kernel, and may compile it
         solve(COSTS.astype(dtype))
-    monkeypatch.setattr(Problem, "run_on_host", None)
+    monkeypatch.setattr(Solve, "__call__", None)
     assert solve(COSTS.astype(dtype)).tolist() == BEST
 
 
@@ -41,8 +41,8 @@ def test_an_eager_vmap_compiles_nothing_after_its_first_call(caplog):
         assert "Compiling" not in caplog.text
 
 
-def test_jit_works_where_xla_refuses_the_shortcut(monkeypatch):
-    monkeypatch.setattr(_xla, "is_available", lambda: False)
+def test_jit_works_where_xla_refuses_the_c_function(monkeypatch):
+    monkeypatch.setattr(xla, "is_available", lambda: False)
     assert jax.jit(cases.diamond().solve)(COSTS).tolist() == BEST
 
 

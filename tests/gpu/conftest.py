@@ -14,9 +14,10 @@ import pytest
 import torch
 
 from argrad._bridge import _jax, _torch
-from argrad._bridge._jax_gpu import JaxGpu
-from argrad._bridge._torch_gpu import TorchGpu
-from argrad.problems import Problem, on_gpu
+from argrad._bridge._jax.gpu import JaxGpu
+from argrad._bridge._torch.gpu import TorchGpu
+from argrad.problems import on_gpu
+from argrad.problems.host_calls import ProblemCall
 
 if not find_spec("numba_cuda"):
     pytest.skip("numba-cuda has no wheel for this platform", allow_module_level=True)
@@ -71,7 +72,7 @@ def device(monkeypatch):
     """With no GPU, the frameworks' CPU arrays count as the simulator's."""
     from argrad._runtime.cuda import driver
 
-    device, start, run_on_host = Device(), driver.start, Problem.run_on_host
+    device, start, flatten = Device(), driver.start, ProblemCall.flatten
     if device.is_simulated:
         for backend, gpu in _SIMULATED.items():
             backends.replace(monkeypatch, backend, "on_cpu", lambda x: False)
@@ -85,12 +86,12 @@ def device(monkeypatch):
             device.counts["launches"] += 1
             start(*arguments)
 
-    def counted_run(problem, request, *arrays):
+    def counted_flatten(call, arrays):
         device.counts["host"] += 1
-        return run_on_host(problem, request, *arrays)
+        return flatten(call, arrays)
 
     monkeypatch.setattr(driver, "start", counted_start)
-    monkeypatch.setattr(Problem, "run_on_host", counted_run)
+    monkeypatch.setattr(ProblemCall, "flatten", counted_flatten)
     monkeypatch.setattr(on_gpu, "_has_failed", False)
     monkeypatch.setenv("ARGRAD_CUDA", "1")  # or these small batches would take the host path
     return device

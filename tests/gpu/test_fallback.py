@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import argrad as ag
 from argrad.problems import Assignment, TopK
+from argrad.problems.host_calls import Solve
 from argrad.solvers.sorting import top_k
 
 pytestmark = pytest.mark.gpu
@@ -56,7 +57,7 @@ def test_a_fault_gives_the_host_path_and_one_warning(device, monkeypatch, interf
         interface.call(device.there(problem.solve), COSTS)
         interface.call(device.there(other.solve), COSTS[:, None])
     assert not [warning for warning in caught if "CUDA" in str(warning.message)]
-    # Once a trial has timed a kernel, its batches may take XLA's shortcut.
+    # Once a trial has timed a kernel, its batches may go straight from XLA into it.
     assert device.counts["host"] >= (2 if interface is TORCH else 1)
     assert_array_equal(found, problem.solve(COSTS))
 
@@ -76,7 +77,7 @@ ALONE_AND_MAPPED = "torch", "torch vmap", "jax", "jax jit", "jax vmap", "jax jit
 @pytest.mark.parametrize(("batch", "way"), [((27, 37), "host"), ((25, 40), "launches")])
 def test_a_batch_of_under_1000_rows_takes_the_host_path(device, monkeypatch, interface, batch, way):
     problem, costs = TopK(2, 1), np.random.default_rng(0).random((*batch, 2))
-    monkeypatch.setattr(TopK, "shortcut", lambda *_: None)  # on the CPU, XLA would skip the count
+    monkeypatch.setattr(Solve, "c_function", lambda _: None)  # or XLA would skip the count
     monkeypatch.delenv("ARGRAD_CUDA")
     found = interface.call(device.there(problem.solve), costs)
     assert_array_equal(found, costs == costs.max(axis=-1, keepdims=True))

@@ -75,7 +75,7 @@ def test_gaps_and_incumbents_keep_their_rows(executor):
         def __init__(self):
             self._define((), (1,), "min")
 
-        def _minimize(self, costs, data):
+        def _serve(self, costs, data, request):
             answers = Answers(costs)
             for row, own in enumerate(costs):
                 answers.record(row, Answer(Status.TIME_LIMIT, -own, gap=own[0]))

@@ -1,18 +1,23 @@
 """NumPy as a backend: nothing is traced, and nothing has a gradient."""
 
+import operator
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from argrad._bridge._host import GUARD, Array, Host, Objective, Output, Rule, Smooth, Twin
-from argrad.errors import InputError
+from argrad._bridge._legacy import OfHost, OfSmooth, Twin
+from argrad._bridge._values import Array, Arrays, DType, Refuse, Rng, Rule
+from argrad._bridge.shapes import Shape
+from argrad.errors import DerivativeError, InputError
 
+State = TypeVar("State")
 xp = np
 WIDE = (np.dtype(np.float32), np.dtype(np.float64))
 
 
-def as_array(value: Any, like: Array) -> Array:
+def as_array(value: object, like: Array) -> Array:
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -30,15 +35,15 @@ def as_array(value: Any, like: Array) -> Array:
 as_exact = as_array
 
 
-def float_dtype(x: Array) -> Any:
+def float_dtype(x: Array) -> DType:
     return WIDE[1] if x.dtype.kind in "iub" else x.dtype
 
 
-def widest(x: Array) -> Any:
+def widest(x: Array) -> DType:
     return WIDE[1]
 
 
-def is_wide(x: Any) -> bool:
+def is_wide(x: Array) -> bool:
     return type(x) is np.ndarray and x.dtype in WIDE
 
 
@@ -48,15 +53,15 @@ def widen(x: Array) -> Array:
     return x.astype(np.float32 if x.dtype.kind not in "iub" and x.itemsize == 2 else np.float64)
 
 
-def cast(x: Array, dtype: Any) -> Array:
+def cast(x: Array, dtype: DType) -> Array:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
-def aligned(arrays: tuple[Array, ...], batch_rank: int) -> tuple[Array, ...]:
+def aligned(arrays: Arrays, batch_rank: int) -> Arrays:
     return arrays
 
 
-def is_plain(arrays: tuple[Array, ...]) -> bool:
+def is_plain(arrays: Arrays) -> bool:
     return False  # there is no shorter way than the general one
 
 
@@ -64,7 +69,7 @@ def to_numpy(x: Array) -> Array:
     return np.asarray(x)
 
 
-def view(x: Any) -> Array | None:
+def view(x: Array) -> Array | None:
     return x if type(x) is np.ndarray and x.dtype in WIDE else None
 
 
@@ -80,7 +85,7 @@ def on_numpy(x: Array) -> None:
     return None
 
 
-def quiet() -> Any:
+def quiet() -> AbstractContextManager[object]:
     return np.errstate(over="ignore", divide="ignore")
 
 
@@ -125,37 +130,44 @@ def places(x: Array) -> Array:
     return np.arange(x.shape[-1])
 
 
-def host_call(
-    host: Host, request: str, arrays: tuple[Array, ...], rank: int, outputs: tuple[Output, ...]
-) -> tuple[Array, ...]:
-    return host.run_on_host(request, *arrays)
+call_host: Callable[..., Arrays] = operator.call
+
+
+def with_gradient(x: Array, value: Array, gradient: Array, is_curved: bool) -> Array:
+    return value
+
+
+def with_vjp(rule: Rule, *inputs: Array) -> Arrays:
+    return rule.forward(*inputs)
 
 
 def refuse(x: Array, faults: Array, message: str) -> Array:
     if np.count_nonzero(faults):
-        GUARD.run_on_host(message, faults)
+        Refuse(message)(faults)
     return x
 
 
-def custom_gradient(rule: Rule, x: Array, constants: tuple[Array, ...]) -> Array:
-    return rule.forward(x, *constants)[0]
+def constant(x: Array, name: str, hint: str) -> Array:
+    return x
 
 
-def with_gradient(objective: Objective, x: Array, constants: tuple[Array, ...]) -> Array:
-    return objective(x, *constants)[0]
+def detach(arrays: Arrays) -> Arrays:
+    return arrays
 
 
-def apply(
-    smooth: Smooth, settings: tuple[Any, ...], inputs: tuple[Array, ...]
-) -> tuple[Array, ...]:
-    return smooth.forward(settings, *inputs)
+def from_numpy(array: Array, like: Array) -> Array:
+    return array
 
 
-def hasten(general: Any, quick: Any, inputs: tuple[Array, ...]) -> Array:
+def gradient(function: Callable[[Array], Array], x: Array) -> NoReturn:
+    raise DerivativeError("NumPy has no automatic differentiation. Pass torch or JAX arrays.")
+
+
+def hasten(general: Any, quick: Any, inputs: Arrays) -> Array:
     return quick((False,) * len(inputs), *inputs)[0]
 
 
-def with_twin(twin: Twin, inputs: tuple[Array, ...]) -> Array:
+def with_twin(twin: Twin, inputs: Arrays) -> Array:
     return twin.forward(*inputs)
 
 
@@ -167,27 +179,37 @@ def gpu_of(x: Array) -> None:
     return None
 
 
-def repeat(body: Callable[..., Any], state: Any, count: int, *fixed: Array) -> Any:
+def repeat(body: Callable[..., State], state: State, count: int, *fixed: Array) -> State:
     for _ in range(count):
         state = body(state, *fixed)
     return state
 
 
-def repeat_while(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+def repeat_while(
+    condition: Callable[[State], Array], body: Callable[[State], State], state: State
+) -> State:
     while condition(state):
         state = body(state)
     return state
 
 
-def _stream(rng: Any) -> Any:
+def _stream(rng: Rng) -> Rng:
     if rng is not None and not isinstance(rng, np.random.Generator):
         raise InputError(f"For NumPy arrays, rng must be a numpy.random.Generator, not {rng!r}.")
     return np.random if rng is None else rng
 
 
-def uniform(like: Array, rng: Any, shape: tuple[int, ...] | None = None) -> Array:
+def uniform(like: Array, rng: Rng, shape: Shape | None = None) -> Array:
     return _stream(rng).random(shape or like.shape)
 
 
-def normal(like: Array, rng: Any) -> Array:
+def normal(like: Array, rng: Rng) -> Array:
     return cast(_stream(rng).standard_normal(like.shape), like.dtype)
+
+
+def host_call(host: Any, request: str, arrays: Arrays, rank: int, outputs: Any) -> Arrays:
+    return call_host(OfHost(host, request, rank, outputs), *arrays)
+
+
+def apply(smooth: Any, settings: tuple[Any, ...], inputs: Arrays) -> Arrays:
+    return with_vjp(OfSmooth(smooth, settings), *inputs)

@@ -3,7 +3,7 @@
 import threading
 from typing import Any
 
-from argrad._bridge._host import Array
+from argrad._bridge._values import Array
 
 _MOST_BYTES, _MOST_ENTRIES = 2**27, 64
 

@@ -30,6 +30,7 @@ from argrad._runtime.jit import (
 from argrad._runtime.pacing import INLINE_NS, PATIENCE_NS, run_rows
 
 _NS_PER_ROW = -1  # the place in a plan of the latest timing, which never affects an answer
+_TOO_SLOW = -1  # for the caller's thread alone
 
 _VECTOR = types.float64[::1]
 _KERNEL_TYPES = (_VECTOR, _VECTOR, types.uint32[:, ::1], _VECTOR, _VECTOR, types.int64[::1])
@@ -66,10 +67,18 @@ class Kernel:
 
     def solve(self, costs: Floats, data: Floats | None = None, sign: float = 1.0) -> Answers:
         """Solve each row of `sign * costs`, with the same row of `data` in place of the default."""
-        answers, rows = Answers(costs), len(costs)
+        answers, costs = Answers(costs), np.ascontiguousarray(costs)
         data = self._data if data is None else np.ascontiguousarray(data, np.float64)
-        costs = np.ascontiguousarray(costs)
+        failures = _solve_inline(
+            self._plan, costs, sign, data, answers.solutions, answers.status, self._memory()
+        )
+        if failures == _TOO_SLOW:
+            self._solve_on_threads(costs, data, sign, answers)
+        elif failures:
+            answers.all_optimal = False
+        return answers
 
+    def _solve_on_threads(self, costs: Floats, data: Floats, sign: float, answers: Answers) -> None:
         def work(start: int, stop: int, deadline_at: int) -> int:
             outputs = answers.solutions, answers.status, self._memory()
             failures, reached = _solve_rows(
@@ -79,33 +88,24 @@ class Kernel:
                 answers.all_optimal = False
             return reached
 
-        spent = run_rows(work, rows, self._plan.item(_NS_PER_ROW))
-        if rows:
-            self._plan[_NS_PER_ROW] = 1 + spent // rows
-        return answers
+        spent = run_rows(work, len(costs), self._plan.item(_NS_PER_ROW))
+        self._plan[_NS_PER_ROW] = 1 + spent // len(costs)
 
-    def solve_if_quick(self, costs: Floats, data: Floats | None = None, sign: float = 1.0) -> Any:
-        """Only the solutions, for any batch shape. None if a row fails or threads would pay."""
-        solutions = np.empty(costs.shape, costs.dtype)
-        data = self._data if data is None else np.ascontiguousarray(data, np.float64)
-        flat = costs.ravel(), solutions.ravel()
-        return solutions if _if_quick(self._plan, *flat, sign, data, self._memory()) else None
-
-    def _memory(self) -> Any:
+    def _memory(self) -> Floats:
         """Kept for each thread, since fresh pages can cost as much as a solve."""
         try:
-            return self._scratch.memory
+            memory: Floats = self._scratch.memory
         except AttributeError:
-            self._scratch.memory = np.empty(_words(self._plan))
-            return self._scratch.memory
+            memory = self._scratch.memory = np.empty(_words(self._plan))
+        return memory
 
     def parts(self) -> tuple[Callable[..., int], list[int], Integers, Floats]:
         """The function, the numbers of costs, reals and integers, the table and the data."""
         return self._function, self._plan[1:4].tolist(), self._table, self._data
 
-    def shortcut(self) -> tuple[int, int]:
-        """`solve_if_quick` as a C function, and its first argument."""
-        return c_address(_shortcut, *[types.int64] * 5), self._plan.ctypes.data
+    def c_function(self) -> tuple[int, int]:
+        """The way in from compiled code, as `HostCall.c_function` has it."""
+        return c_address(_from_c, *[types.int64] * 5), self._plan.ctypes.data
 
 
 def call_once(
@@ -201,30 +201,44 @@ def _solve_rows(
 
 
 @compiled
-def _if_quick(
-    plan: Integers, costs: Floats, solutions: Floats, sign: float, data: Floats, memory: Floats
-) -> bool:
-    """Whether it solved every row of the flat `costs`, and float32 has rounded no integer."""
-    rows = len(costs) // plan[1]
-    if not 0 < rows * plan[_NS_PER_ROW] < INLINE_NS:
-        return False
-    batch, out = costs.reshape(rows, -1), solutions.reshape(rows, -1)
-    status, began = np.empty(rows, np.int32), now()
-    outcome = _solve_rows(plan, batch, sign, data, out, status, memory, 0, rows, 0)
-    plan[_NS_PER_ROW] = 1 + (now() - began) // rows
-    may_be_rounded = False
-    if solutions.itemsize == 4:
-        for j in range(len(solutions)):
-            may_be_rounded |= abs(solutions[j]) >= np.float32(2**24)
-    return outcome == (0, rows) and not may_be_rounded
+def _solve_inline(
+    plan: Integers,
+    batch: Floats,
+    sign: float,
+    data: Floats,
+    solutions: Floats,
+    status: Integers,
+    memory: Floats,
+) -> int:
+    """The number of rows that are not optimal, or _TOO_SLOW if threads would pay."""
+    rows = len(batch)
+    if not rows:
+        return 0
+    if rows * plan[_NS_PER_ROW] >= INLINE_NS:
+        return _TOO_SLOW
+    began = now()
+    failures, reached = _solve_rows(plan, batch, sign, data, solutions, status, memory, 0, rows, 0)
+    plan[_NS_PER_ROW] = 1 + (now() - began) // (rows if reached == rows else 1)
+    return failures if reached == rows else _TOO_SLOW
 
 
-def _shortcut(plan_at: int, count: int, itemsize: int, batch_at: int, out_at: int) -> int:
+def _from_c(plan_at: int, count: int, itemsize: int, batch_at: int, out_at: int) -> int:
     """Returns 1 if every row is optimal, and 0 to leave the batch to Python and its threads."""
     plan = carray(pointer(plan_at), 10, np.int64)
-    rest = 1.0, carray(pointer(plan[7]), (1, plan[8]), np.float64), np.empty(_words(plan))
-    if itemsize == 4:
-        singles = carray(pointer(batch_at), count, np.float32)
-        return int(_if_quick(plan, singles, carray(pointer(out_at), count, np.float32), *rest))
-    doubles = carray(pointer(batch_at), count, np.float64)
-    return int(_if_quick(plan, doubles, carray(pointer(out_at), count, np.float64), *rest))
+    shape, data = (count // plan[1], plan[1]), carray(pointer(plan[7]), (1, plan[8]), np.float64)
+    scratch = np.empty(shape[0], np.int32), np.empty(_words(plan))
+    if itemsize == 8:
+        batch, out = (
+            carray(pointer(batch_at), shape, np.float64),
+            carray(pointer(out_at), shape, np.float64),
+        )
+        return int(_solve_inline(plan, batch, 1.0, data, out, *scratch) == 0)
+    singles = carray(pointer(batch_at), shape, np.float32)
+    if _solve_inline(
+        plan, singles, 1.0, data, carray(pointer(out_at), shape, np.float32), *scratch
+    ):
+        return 0
+    may_be_rounded, flat = False, carray(pointer(out_at), count, np.float32)
+    for j in range(count):
+        may_be_rounded |= abs(flat[j]) >= np.float32(2**24)
+    return int(not may_be_rounded)

@@ -11,7 +11,6 @@ import numpy as np
 from argrad._runtime.answers import Floats
 from argrad.errors import check_count, check_positive
 from argrad.problems import CVRP, TSP, Knapsack, Portfolio, Problem, ShortestPath, SpanningTree
-from argrad.problems._portfolio import MOST_ASSETS
 
 
 class Synthetic(NamedTuple):
@@ -130,7 +129,10 @@ def portfolio(
     covariance is that of the last two terms, and the risk is 2.25 times that of equal weights.
     """
     rng = np.random.default_rng(seed)
-    shape = (check_count("assets", assets, most=MOST_ASSETS), check_count("factors", factors))
+    shape = (
+        check_count("assets", assets, most=Portfolio.MAX_ASSETS),
+        check_count("factors", factors),
+    )
     x, signal = _signal(rng, rows, features, assets, degree, noise)
     loadings = noise * np.hstack([rng.uniform(-0.0025, 0.0025, shape), 0.01 * np.eye(assets)])
     covariance = loadings @ loadings.T

@@ -2,20 +2,19 @@
 
 import threading
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from argrad._bridge import Array, Host, Output, backend_of, find_host, namespace
+from argrad._bridge import Array, Arrays, HostCall, HostObject, backend_of, namespace
 from argrad.errors import InputError, check_positive
 from argrad.layers._imle import Implicit
-from argrad.problems import Problem
 from argrad.problems.minimizer import Minimizer
 
 _MEMORY = 0.9
 
 
-class AdaptiveStep(Host):
+class AdaptiveStep(HostObject):
     """AIMLE's state, which lives on the host and changes at each backward pass.
 
     `changed` is a running mean of how many entries of a sample's solution the step changes. `alpha`
@@ -31,26 +30,33 @@ class AdaptiveStep(Host):
         self.changed = check_positive("changed", changed, or_zero=True)
         self._lock = threading.Lock()
 
-    def _exchange(self, request: str, x: Array) -> Array:
-        """A number for each of x. A compiled program makes the call only if it uses the answer."""
-        return backend_of(x).host_call(self, request, (x,), 0, (Output(),))[0]
-
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        if request == "read":
-            return (np.full_like(arrays[0], self.alpha),)
-        counts = arrays[0][np.isfinite(arrays[0])]
-        if counts.size:
-            with self._lock:
-                self.changed = _MEMORY * self.changed + (1 - _MEMORY) * float(counts.mean())
-                move = self.rate if self.changed <= self.target else -self.rate
-                self.alpha = max(self.alpha + move, 0.0)
-        return (np.zeros_like(arrays[0]),)
+    def _update(self, changed: float) -> None:
+        with self._lock:
+            self.changed = _MEMORY * self.changed + (1 - _MEMORY) * changed
+            move = self.rate if self.changed <= self.target else -self.rate
+            self.alpha = max(self.alpha + move, 0.0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.alpha, self.target, self.rate, self.changed)
 
     def __repr__(self) -> str:
         return f"AdaptiveStep{self.__reduce__()[1]}"
+
+
+@dataclass(frozen=True)
+class _Exchange(HostCall):
+    """Gives alpha for each entry, or takes each row's count of changes and gives zeros."""
+
+    step: AdaptiveStep
+    is_update: bool
+
+    rank = 0
+
+    def __call__(self, *arrays: Array) -> Arrays:
+        (x,) = arrays
+        if self.is_update and (counts := x[np.isfinite(x)]).size:
+            self.step._update(float(counts.mean()))
+        return (np.full_like(x, 0.0 if self.is_update else self.step.alpha),)
 
 
 @dataclass(frozen=True)
@@ -68,16 +74,11 @@ class AIMLE(Implicit):
             raise InputError(f"step must be an AdaptiveStep, not {self.step!r}.")
 
     def _estimate(self, solve: Minimizer, c: Array, z: Array, w: Array, d: Array) -> Array:
-        xp, size = namespace(c), solve.norm(d)
-        reach = self.step._exchange("read", size) * solve.norm(c)  # lambd itself may overflow
+        xp, call_host, size = namespace(c), backend_of(c).call_host, solve.norm(d)
+        (alpha,) = call_host(_Exchange(self.step, False), size)
+        reach = alpha * solve.norm(c)  # lambd itself may overflow
         changes = self._changes(solve, c, z, w, d / size * reach)
         counts = solve.total(xp.where(abs(changes) > 0, 1.0, changes)).mean(-1)  # NaN stays NaN
-        zeros = self.step._exchange("update", counts).reshape(size.shape)
+        # A compiled program makes the call only if it uses the answer.
+        zeros = call_host(_Exchange(self.step, True), counts)[0].reshape(size.shape)
         return solve.mean(changes) * (size / xp.where(reach > 0, reach, 1.0)) + zeros
-
-    def _settings(self) -> tuple[Any, ...]:
-        return self.sigma, self.samples, self.two_sided, self.step.host_key
-
-    @classmethod
-    def _from_settings(cls, problem: Problem, *settings: Any) -> Self:
-        return super()._from_settings(problem, *settings[:-1], find_host(settings[-1]))

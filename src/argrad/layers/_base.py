@@ -2,60 +2,82 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
-from argrad._bridge import RULE_BUILDERS, Array
-from argrad.layers.method import Method, rebuild
-from argrad.problems import Problem
+from argrad._bridge import Array, Arrays, Rng, Rule
+from argrad.layers.method import Method
 from argrad.problems.call import Call, prepare
 from argrad.problems.minimizer import Minimizer
+from argrad.problems.request import DataRanks
 
 
 @dataclass(frozen=True)
 class Layer(Method):
-    """Returns the problem's decision, and passes a surrogate gradient back to the costs."""
+    """Returns the problem's decision, and passes a surrogate gradient back to the costs.
+
+    This is the base of all layers. A new one is a frozen dataclass that defines `pullback`.
+
+    Args:
+        problem: Any `Problem`.
+
+    Example:
+        >>> class Identity(ag.layers.Layer):
+        ...     def pullback(self, solve, c, w, d):
+        ...         return -d
+        >>> w, pullback = Identity(ag.problems.TopK(3, k=1)).vjp([1.0, 3, 2])
+        >>> w, pullback([1.0, 2, 3])
+        (array([0., 1., 0.]), array([1., 2., 3.]))
+    """
 
     def __call__(
-        self, pred: Any, *, rng: Any = None, on_failure: str = "raise", **data: Any
+        self, pred: Array, *, rng: Rng = None, on_failure: str = "raise", **data: Array
     ) -> Array:
-        """The decisions for `pred`. Arguments are as for `Problem.solve`; `rng` draws any noise."""
-        call, x, rule, constants = self._start(pred, rng, on_failure, data)
-        return call.decision(call.backend.custom_gradient(rule, x, constants))
+        """The decisions for `pred`, in its kind, shape and dtype.
+
+        Args:
+            pred: Predicted costs, (*batch, *problem.shape), in NumPy, torch or JAX.
+            rng: Draws any noise: a NumPy or torch `Generator`, or a JAX key.
+            on_failure, **data: As for `Problem.solve`.
+        """
+        call, rule, inputs = self._start(pred, rng, on_failure, data)
+        return call.decision(call.backend.with_vjp(rule, *inputs)[0])
 
     def vjp(
-        self, pred: Any, *, rng: Any = None, on_failure: str = "raise", **data: Any
-    ) -> tuple[Array, Callable[[Any], Array]]:
+        self, pred: Array, *, rng: Rng = None, on_failure: str = "raise", **data: Array
+    ) -> tuple[Array, Callable[[Array], Array]]:
         """The decisions, and the function from their gradient to that of `pred`.
 
-        This form needs no automatic differentiation, so it serves NumPy arrays.
+        The arguments are those of a call. This form needs no automatic differentiation, so it
+        serves NumPy arrays.
         """
-        call, x, rule, constants = self._start(pred, rng, on_failure, data)
-        backend, x = call.backend, call.backend.stop_gradient(x)
-        found = rule.forward(x, *constants)
+        call, rule, inputs = self._start(pred, rng, on_failure, data)
+        backend, x = call.backend, call.backend.stop_gradient(inputs[0])
+        inputs = (x, *inputs[1:])
+        outputs = rule.forward(*inputs)
 
-        def pullback(upstream: Any) -> Array:
+        def pullback(upstream: Array) -> Array:
             named = {"pred": call.labelled(x), "the gradient": upstream}
             d = backend.cast(prepare(self.problem, named, on_failure, {}).operands[1], x.dtype)
-            gradient = rule.backward(backend.stop_gradient(d), found[-1], x, *constants)
-            return call.gradient(gradient, pred)
+            gradients = rule.backward(backend.stop_gradient(d), inputs, outputs, (True,))
+            return call.gradient(gradients[0], pred)
 
-        return call.decision(found[0]), pullback
+        return call.decision(outputs[0]), pullback
 
     def _start(
-        self, pred: Any, rng: Any, on_failure: str, data: dict[str, Any]
-    ) -> tuple[Call, Array, "LayerRule", tuple[Array, ...]]:
-        call = prepare(self.problem, {"pred": pred}, on_failure, data)
-        x = self._before(call.solve, call.operands[0], rng)
-        return call, x, self._rule(call.solve.with_data(())), self._noise(x, rng) + call.solve.data
+        self, pred: Array, rng: Rng, on_failure: str, data: dict[str, Array]
+    ) -> tuple[Call, Rule, Arrays]:
+        _, _, (x,), solve, _ = call = prepare(self.problem, {"pred": pred}, on_failure, data)
+        x = self._before(solve, x, rng)
+        return call, self._rule(solve), (x, *self._noise(x, rng), *solve.data)
 
-    def _rule(self, solve: Minimizer) -> "LayerRule":
-        return LayerRule(self, solve)
+    def _rule(self, solve: Minimizer) -> Rule:
+        return LayerRule(self, solve.on_failure, solve.data_ranks)
 
-    def _noise(self, pred: Array, rng: Any) -> tuple[Array, ...]:
+    def _noise(self, pred: Array, rng: Rng) -> Arrays:
         """Draws that both passes need."""
         return ()
 
-    def _before(self, solve: Minimizer, pred: Array, rng: Any) -> Array:
+    def _before(self, solve: Minimizer, pred: Array, rng: Rng) -> Array:
         """A chance to add noise to the predictions."""
         return pred
 
@@ -70,28 +92,28 @@ class Layer(Method):
         raise NotImplementedError
 
 
-class LayerRule:
-    def __init__(self, layer: Any, solve: Minimizer) -> None:
-        self.layer = layer
-        self.solve = solve
-
-    def forward(self, x: Array, *data: Array) -> tuple[Array, ...]:
-        solve = self.solve.with_data(data)
-        return (self.layer._decide(solve, solve.lift(solve.signed(x))),)
-
-    def backward(self, d: Array, y: Array, x: Array, *data: Array) -> Array:
-        solve = self.solve.with_data(data)
-        c = solve.signed(x)
-        gradient = solve.through_lift(self.layer.pullback(solve, solve.lift(c), y, d), c)
-        return solve.unless_failed(solve.signed(gradient), y)
-
-    def recipe(self) -> tuple[str, Problem, tuple[Any, ...]]:
-        solve = self.solve
-        return "layer", solve.problem, (solve.on_failure, solve.data_ranks, *self.layer._recipe())
+Kind = TypeVar("Kind", bound=Layer)
 
 
-def _rebuild_rule(problem: Problem, on_failure: str, data_ranks: str, *recipe: Any) -> Any:
-    return rebuild(problem, *recipe)._rule(Minimizer(problem, on_failure, data_ranks))
+@dataclass(frozen=True)
+class LayerRule(Rule, Generic[Kind]):
+    """Its inputs are the predictions, and then the data, which has no gradient."""
 
+    layer: Kind
+    on_failure: str
+    data_ranks: DataRanks
 
-RULE_BUILDERS["layer"] = _rebuild_rule
+    def minimizer(self, data: Arrays) -> Minimizer:
+        return Minimizer(self.layer.problem, self.on_failure, self.data_ranks, data)
+
+    def forward(self, *inputs: Array) -> Arrays:
+        solve = self.minimizer(inputs[1:])
+        return (self.layer._decide(solve, solve.lift(solve.signed(inputs[0]))),)
+
+    def backward(
+        self, upstream: Array, inputs: Arrays, outputs: Arrays, wanted: tuple[bool, ...]
+    ) -> Arrays:
+        solve, w = self.minimizer(inputs[1:]), outputs[0]
+        c = solve.signed(inputs[0])
+        gradient = solve.through_lift(self.layer.pullback(solve, solve.lift(c), w, upstream), c)
+        return solve.unless_failed(solve.signed(gradient), w), *[None] * len(solve.data)

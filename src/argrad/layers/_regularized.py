@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from argrad._bridge import Array
 from argrad.errors import check_positive
 from argrad.layers._base import Layer
-from argrad.layers._hull import Hull
+from argrad.layers._hull import nearest
 from argrad.problems.minimizer import Minimizer
 
 
@@ -23,11 +23,11 @@ class Regularized(Layer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "strength", check_positive("strength", self.strength))
+        self._set(strength=check_positive("strength", self.strength))
         self._refuse_fixed("it has no value at a mix of solutions", "Use Perturbed.")
 
     def _decide(self, solve: Minimizer, c: Array) -> Array:
-        return Hull.of(self.problem).nearest(solve, c, self.strength)
+        return nearest(solve, c, self.strength)
 
     def pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
-        return Hull.of(self.problem).slope(solve, c, self.strength, d)
+        return nearest(solve, c, self.strength, d)

@@ -8,7 +8,7 @@ from argrad._runtime.answers import Answer, Answers, Floats, Integers, Status
 from argrad.errors import SolverError
 from argrad.layers._networks import network_of
 from argrad.problems import Oracle, Problem
-from argrad.problems.minimizer import Request
+from argrad.problems.request import Data, Request
 from argrad.problems.wrappers.wrapper import fill, innermost
 from argrad.solvers.polytope.corral import DONE, DOUBTFUL, OPEN, Corrals
 from argrad.solvers.polytope.wolfe_loop import hurry
@@ -32,12 +32,12 @@ class Turns:
     def __init__(
         self,
         problem: Problem,
-        data: dict[str, Any],
-        asked: Request,
+        data: Data,
+        request: Request,
         answers: Answers,
         forbidden: Any,
     ) -> None:
-        self._problem, self._data, self._asked = problem, data, asked
+        self._problem, self._data, self._request = problem, data, request
         self.answers, self._forbidden = answers, forbidden
         self._network, self._patience = network_of(problem)
 
@@ -69,16 +69,16 @@ class Turns:
 
     def _take_turns(self, left: int) -> None:
         corrals, is_plain = self._corrals, not self._data and self._forbidden is None
-        shortcut = self._problem.shortcut("solve\nraise") if is_plain else None
+        kernel = self._problem._kernel if is_plain else None
         while left > 0 and corrals.nbytes < _MOST_BYTES / 3:  # growing triples it
             (rows,) = (corrals.state == OPEN).nonzero()
             if not len(rows):
                 break
-            if shortcut and (taken := hurry(corrals, shortcut, left)):
+            if kernel and (taken := hurry(corrals, kernel.c_function(), left)):
                 left -= taken
             else:
                 corrals.answer(*self._vertices(rows))
-                shortcut, left = None, left - 1
+                kernel, left = None, left - 1
 
     def _finish(self) -> None:
         most = 1000 + 200 * self._problem._size
@@ -97,7 +97,7 @@ class Turns:
         if self._forbidden is not None:
             costs[self._forbidden[rows]] = np.inf
         data = {name: x[rows] for name, x in self._data.items()}
-        part = self._problem._serve(costs, data, self._asked)
+        part = self._problem._serve(costs, data, self._request)
         vertices = np.ascontiguousarray(part.solutions, np.float64)
         if part.all_optimal:
             return rows, vertices
@@ -119,10 +119,10 @@ class Turns:
 
 class BySolver(Turns):
     def __init__(
-        self, problem: Problem, costs: Floats, strength: float, data: dict[str, Any], asked: Request
+        self, problem: Problem, costs: Floats, strength: float, data: Data, request: Request
     ) -> None:
         kept = {name: np.array(x) for name, x in data.items()}  # it outlives the call
-        super().__init__(problem, kept, asked, problem._serve(costs, dict(data), asked), None)
+        super().__init__(problem, kept, request, problem._serve(costs, dict(data), request), None)
         self._costs, self._strength = costs, strength
         self._flows: Any = None
         self._is_flow = self._solve()

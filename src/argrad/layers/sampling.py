@@ -1,9 +1,8 @@
 """What layers share that solve for several noisy copies of the costs, all in one call."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from argrad._bridge import Array, backend_of, fused, namespace
+from argrad._bridge import Array, Arrays, Rng, Rule, backend_of, fused, namespace
 from argrad.errors import check_count, check_positive
 from argrad.layers._base import Layer, LayerRule
 from argrad.problems.minimizer import Minimizer, with_axis
@@ -37,13 +36,13 @@ class Sampling(Layer):
         self._set(sigma=check_positive("sigma", self.sigma))
         self._set(samples=check_count("samples", self.samples))
 
-    def _rule(self, solve: Minimizer) -> LayerRule:
-        return _SamplingRule(self, solve)
+    def _rule(self, solve: Minimizer) -> Rule:
+        return _SamplingRule(self, solve.on_failure, solve.data_ranks)
 
-    def _noise(self, pred: Array, rng: Any) -> tuple[Array, ...]:
+    def _noise(self, pred: Array, rng: Rng) -> Arrays:
         return (self._draw(like_samples(pred, self.samples, len(self.problem.shape)), rng),)
 
-    def _draw(self, like: Array, rng: Any) -> Array:
+    def _draw(self, like: Array, rng: Rng) -> Array:
         return backend_of(like).normal(like, rng)
 
     def _perturb(self, c: Array, z: Array) -> Array:
@@ -57,17 +56,23 @@ class Sampling(Layer):
         raise NotImplementedError
 
 
-class _SamplingRule(LayerRule):
-    """Keeps each sample's solution, so that the way back need not solve them again."""
+@dataclass(frozen=True)
+class _SamplingRule(LayerRule[Sampling]):
+    """The noise comes before the data. It keeps each sample's solution for the backward pass."""
 
-    def forward(self, x: Array, *constants: Array) -> tuple[Array, ...]:
-        z, solve = constants[0], self.solve.with_data(constants[1:]).for_samples()
+    needs_result = False
+
+    def forward(self, *inputs: Array) -> Arrays:
+        (x, z), solve = inputs[:2], self.minimizer(inputs[2:]).for_samples()
         w = solve.training(self.layer._noisy(solve, solve.lift(solve.signed(x)), z))
         return solve.mean(w), w
 
-    def backward(self, d: Array, y: Array, x: Array, *constants: Array) -> Array:
-        z, solve = constants[0], self.solve.with_data(constants[1:]).for_samples()
-        c = solve.signed(x)
-        gradient = solve.through_lift(self.layer._estimate(solve, solve.lift(c), z, y, d), c)
-        gradient = solve.signed(gradient)
-        return solve.unless_failed(gradient, solve.mean(y) if solve.on_failure == "nan" else y)
+    def backward(
+        self, upstream: Array, inputs: Arrays, outputs: Arrays, wanted: tuple[bool, ...]
+    ) -> Arrays:
+        (x, z), solve = inputs[:2], self.minimizer(inputs[2:]).for_samples()
+        c, w = solve.signed(x), outputs[1]
+        gradient = self.layer._estimate(solve, solve.lift(c), z, w, upstream)
+        gradient = solve.signed(solve.through_lift(gradient, c))
+        gradient = solve.unless_failed(gradient, solve.mean(w) if self.on_failure == "nan" else w)
+        return gradient, *[None] * (len(inputs) - 1)

@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
-from argrad._bridge import RULE_BUILDERS, Array, evaluate
+from argrad._bridge import Array, Arrays, Rng
 from argrad.errors import InputError, check_choice
-from argrad.layers.method import Method, rebuild
-from argrad.problems import Problem
+from argrad.layers.method import Method
 from argrad.problems.call import Call, prepare
-from argrad.problems.labels import check_for
 from argrad.problems.minimizer import Minimizer
+from argrad.problems.request import Data
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
@@ -19,7 +18,16 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 class Loss(Method):
     """Scores predicted costs against true costs, or against the solutions that are best for them.
 
-    `reduction` is over all batch dimensions.
+    This is the base of all losses.
+
+    Args:
+        problem: Any `Problem`.
+        reduction: "mean" or "sum" over all batch dimensions, or "none" for a value per instance.
+
+    Example:
+        >>> loss = ag.losses.SPOPlus(ag.problems.TopK(3, k=1), reduction="none")
+        >>> loss([[1.0, 3, 2], [1, 2, 3]], costs=[[1.0, 3, 2], [1, 2, 3]])
+        array([0., 0.])
     """
 
     reduction: Reduction = field(default="mean", kw_only=True)
@@ -32,43 +40,51 @@ class Loss(Method):
 
     def __call__(
         self,
-        pred: Any,
-        costs: Any = None,
-        solutions: Any = None,
+        pred: Array,
+        costs: Array = None,
+        solutions: Array = None,
         *,
-        rng: Any = None,
+        rng: Rng = None,
         on_failure: str = "raise",
-        **data: Any,
+        **data: Array,
     ) -> Array:
-        """The loss, with a gradient for `pred` alone. Pass the `solutions` of `costs` if known.
+        """The loss, of the kind and dtype of `pred`, with a gradient for `pred` alone.
 
-        A loss that learns from solutions needs those, and no costs. `rng` draws any noise.
+        Args:
+            pred: Predicted costs, (*batch, *problem.shape), in NumPy, torch or JAX.
+            costs: The true costs, in that shape. A loss that learns from solutions needs none.
+            solutions: Those of `costs`, in that shape. They save a solve.
+            rng: Draws any noise: a NumPy or torch `Generator`, or a JAX key.
+            on_failure, **data: As for `Problem.solve`.
         """
-        call, objective, arrays = self._start(pred, costs, solutions, rng, on_failure, data)
-        value = call.backend.with_gradient(objective, arrays[0], arrays[1:])
+        call, value, gradient = self._evaluate(pred, costs, solutions, rng, on_failure, data)
+        value = call.backend.with_gradient(call.operands[0], value, gradient, self._is_curved)
         return call.backend.cast(value, call.dtype)
 
     def value_and_grad(
         self,
-        pred: Any,
-        costs: Any = None,
-        solutions: Any = None,
+        pred: Array,
+        costs: Array = None,
+        solutions: Array = None,
         *,
-        rng: Any = None,
+        rng: Rng = None,
         on_failure: str = "raise",
-        **data: Any,
+        **data: Array,
     ) -> tuple[Array, Array]:
         """The loss and its gradient for `pred` (with reduction="none", that of each row).
 
-        This form needs no automatic differentiation, so it serves NumPy arrays.
+        The arguments are those of a call. This form needs no automatic differentiation, so it
+        serves NumPy arrays.
         """
-        call, objective, arrays = self._start(pred, costs, solutions, rng, on_failure, data)
-        value, gradient = evaluate(objective, *arrays)
-        return call.backend.cast(value, call.dtype), call.gradient(gradient, pred)
+        call, value, gradient = self._evaluate(pred, costs, solutions, rng, on_failure, data)
+        backend, x = call.backend, call.operands[0]
+        value, gradient = backend.from_numpy(value, x), backend.from_numpy(gradient, x)
+        return backend.cast(value, call.dtype), call.gradient(gradient, pred)
 
-    def _start(
-        self, pred: Any, costs: Any, solutions: Any, rng: Any, on_failure: str, data: dict[str, Any]
-    ) -> tuple[Call, "_Objective", tuple[Array, ...]]:
+    def _evaluate(
+        self, pred: Array, costs: Array, solutions: Array, rng: Rng, on_failure: str, data: Data
+    ) -> tuple[Call, Array, Array]:
+        """The value and the gradient, on NumPy views where that is possible."""
         operands = {"pred": pred}
         if costs is not None:
             operands["costs"] = costs
@@ -82,15 +98,32 @@ class Loss(Method):
             )
         call = self._prepare(operands, on_failure, data)
         noise = self._noise(call.operands, rng)
-        check = "" if solutions is None else check_for(solutions)
-        layout = (self.reduction, costs is not None, check, len(noise))
-        objective = _Objective(self, call.solve.with_data(()), *layout)
-        return call, objective, call.operands + noise + call.solve.data
+        arrays = call.backend.detach(call.operands + noise + call.solve.data)
+        x, noise_at, data_at = arrays[0], len(operands), len(operands) + len(noise)
+        solve, noise = call.solve.with_data(arrays[data_at:]), arrays[noise_at:data_at]
 
-    def _prepare(self, operands: dict[str, Any], on_failure: str, data: dict[str, Any]) -> Call:
+        c = None if costs is None else solve.signed(arrays[1])
+        if solutions is not None:
+            w = solve.checked(arrays[noise_at - 1], solutions)
+        else:
+            w = solve(c) if self._wants_optimum else None
+        values, gradient = self._value_and_grad(solve, solve.signed(x), c, w, *noise)
+        gradient = solve.signed(gradient)
+        if on_failure == "nan":
+            failed = values[(..., *[None] * (x.ndim - values.ndim))]
+            gradient = solve.unless_failed(solve.unless_failed(gradient, failed), gradient)
+
+        if self.reduction == "none":
+            return call, values, gradient
+        if self.reduction == "sum":
+            return call, values.sum(), gradient
+        count = max(math.prod(values.shape), 1)  # the mean over no rows is 0
+        return call, values.sum() / count, gradient / count
+
+    def _prepare(self, operands: Data, on_failure: str, data: Data) -> Call:
         return prepare(self.problem, operands, on_failure, data)
 
-    def _noise(self, operands: tuple[Array, ...], rng: Any) -> tuple[Array, ...]:
+    def _noise(self, operands: Arrays, rng: Rng) -> Arrays:
         """Draws for the predictions, which are the first of the operands."""
         return ()
 
@@ -101,7 +134,7 @@ class Loss(Method):
 
     @property
     def _is_curved(self) -> bool:
-        """False for a loss that is linear piece by piece. Else a second derivative raises."""
+        """False for a loss that is piecewise linear. Else a second derivative raises."""
         return True
 
     def _value_and_grad(
@@ -109,44 +142,3 @@ class Loss(Method):
     ) -> tuple[Array, Array]:
         """For each instance: predicted costs p, and true costs c that w minimises."""
         raise NotImplementedError
-
-
-class _Objective:
-    def __init__(self, loss: Loss, solve: Minimizer, *layout: Any) -> None:
-        self.loss, self.solve, self.layout = loss, solve, layout
-        self.is_curved = loss._is_curved
-
-    def __call__(self, x: Array, *constants: Array) -> tuple[Array, Array]:
-        reduction, has_costs, check, draws = self.layout
-        labels = has_costs + bool(check)
-        solve = self.solve.with_data(constants[labels + draws :])
-        c = solve.signed(constants[0]) if has_costs else None
-        if check:
-            w = solve.problem._checked(solve, constants[labels - 1], check)
-        else:
-            w = solve(c) if self.loss._wants_optimum else None
-        noise = constants[labels : labels + draws]
-        values, gradient = self.loss._value_and_grad(solve, solve.signed(x), c, w, *noise)
-        gradient = solve.signed(gradient)
-        if solve.on_failure == "nan":
-            failed = values[(..., *[None] * (x.ndim - values.ndim))]
-            gradient = solve.unless_failed(solve.unless_failed(gradient, failed), gradient)
-        if reduction == "none":
-            return values, gradient
-        if reduction == "sum":
-            return values.sum(), gradient
-        count = max(math.prod(values.shape), 1)  # the mean over no rows is 0
-        return values.sum() / count, gradient / count
-
-    def recipe(self) -> tuple[str, Problem, tuple[Any, ...]]:
-        solve = self.solve
-        values = (solve.on_failure, solve.data_ranks, *self.layout, *self.loss._recipe())
-        return "loss", solve.problem, values
-
-
-def _rebuild_objective(problem: Problem, on_failure: str, data_ranks: str, *rest: Any) -> Any:
-    solve = Minimizer(problem, on_failure, data_ranks)
-    return _Objective(rebuild(problem, *rest[4:]), solve, *rest[:4])
-
-
-RULE_BUILDERS["loss"] = _rebuild_objective

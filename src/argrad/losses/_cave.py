@@ -73,8 +73,7 @@ def _dots(x: Floats, y: Floats) -> Floats:
 
 class _Projection(Turns):
     def __init__(self, problem: Problem, batch: Batch, x: Floats, unit: Floats) -> None:
-        asked = batch.asked._replace(job="solve")
-        super().__init__(problem, batch.data, asked, batch.answers, batch.forbidden)
+        super().__init__(problem, batch.data, batch.request, batch.answers, batch.forbidden)
         self._w, self._x, self._unit, self.nearest = batch.w, x, unit, np.empty(x.shape)
         if not (by_network := self._solve()).all():
             q = self._corrals.question(np.arange(len(x)))

@@ -1,12 +1,11 @@
 """Fenchel-Young losses."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from argrad._bridge import Array
 from argrad.errors import InputError
 from argrad.layers import Perturbed, Regularized
-from argrad.layers.method import rebuild
 from argrad.losses._base import Loss
 from argrad.problems import Problem
 from argrad.problems.minimizer import Minimizer
@@ -52,10 +51,3 @@ class FenchelYoung(Loss):
             values = solve.objective(lifted, w) - each.objective(q, v).mean(-1)
             v = solve.mean(v if layer.noise == "additive" else v * layer._factor(*noise))
         return values, solve.through_lift(w - v, p)
-
-    def _settings(self) -> tuple[Any, ...]:
-        return self.layer._recipe()
-
-    @classmethod
-    def _from_settings(cls, problem: Problem, *settings: Any) -> Self:
-        return cls(rebuild(problem, *settings))

@@ -1,23 +1,21 @@
 """Losses that need arrays whose sizes only the host knows, and so are written in NumPy."""
 
 import math
-from ast import literal_eval
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from argrad._bridge import Array, Output, fused
+from argrad._bridge import Array, Arrays, Output, backend_of, fused
+from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Answers, Floats
 from argrad._runtime.products import array_dot
-from argrad.layers.method import rebuild
 from argrad.losses._base import Loss
 from argrad.problems.failures import settle_failures
-from argrad.problems.minimizer import Agent, Minimizer, Request, parse_request
+from argrad.problems.host_calls import ProblemCall
+from argrad.problems.minimizer import Minimizer
+from argrad.problems.request import Data, Request
 from argrad.problems.wrappers.wrapper import fill
-
-_parse_recipe = lru_cache(maxsize=64)(literal_eval)
 
 
 class Batch(NamedTuple):
@@ -26,9 +24,9 @@ class Batch(NamedTuple):
     p: Floats
     c: Floats  # p, for a loss that needs no costs
     w: Floats
-    forbidden: Any  # None if nothing is
-    data: dict[str, Any]
-    asked: Request
+    forbidden: Array  # None if nothing is
+    data: Data
+    request: Request
     answers: Answers  # for p. A loss records here any failure of a later solve.
 
 
@@ -39,40 +37,45 @@ class HostLoss(Loss):
     ) -> tuple[Array, Array]:
         q = solve.lift(p)
         q, c = (fused.forbid(q, c), c) if self._needs == "costs" else (q, q)
-        if type(q) is np.ndarray:
-            values, gradient = self._score(parse_request(solve.request("")), q, *solve.data, c, w)
-        else:
-            labelled = solve._with(solve.data_ranks, (*solve.data, c, w))
-            outputs, scorer = (Output(), Output(self.problem.shape)), _Scorer.of(self.problem)
-            values, gradient = labelled.ask(repr(self._recipe()), q, outputs, scorer)
+        score = _Score(self.problem, solve.request(), self)
+        values, gradient = backend_of(q).call_host(score, q, *solve.data, c, w)
         return values, solve.through_lift(gradient, p)
 
-    def _first_solve(self, p: Floats, data: dict[str, Any], asked: Request) -> Answers:
+    def _first_solve(self, p: Floats, data: Data, request: Request) -> Answers:
         """Of the predictions as they are, which finds the rows that fail."""
-        return self.problem._serve(p, dict(data), asked._replace(job="solve"))
+        return self.problem._serve(p, dict(data), request)
 
     def _on_host(self, batch: Batch) -> tuple[Floats, Floats]:
         """The value and gradient of each row."""
         raise NotImplementedError
 
-    def _score(self, asked: Request, *arrays: Array) -> tuple[Array, Array]:
-        """From NumPy arrays: the predictions, any data, the costs and the solutions."""
-        problem, x = self.problem, arrays[0]
-        shape, p, data = problem._flatten(asked, arrays)
+
+@dataclass(frozen=True)
+class _Score(ProblemCall):
+    """The values and gradients, from the predictions, any data, the costs and the solutions."""
+
+    loss: HostLoss
+
+    def outputs(self, shape: Shape) -> tuple[Output, ...]:
+        return Output(), Output(shape)
+
+    def __call__(self, *arrays: Array) -> Arrays:
+        problem, request, x = self.problem, self.request, arrays[0]
+        shape, p, data = self.flatten(arrays)
         if not x.size:
             return np.zeros(shape, x.dtype), np.zeros_like(x)
         p, w = p.astype(np.float64, "C"), arrays[-1].reshape(p.shape).astype(np.float64, "C")
         c = p if arrays[-2] is x else arrays[-2].reshape(p.shape).astype(np.float64, "C")
-        answers = self._first_solve(p, data, asked)
-        batch = Batch(p, c, w, None, data, asked, answers)
+        answers = self.loss._first_solve(p, data, request)
+        batch = Batch(p, c, w, None, data, request, answers)
         # 0 * inf is NaN. BLAS would wake its threads, which fight a framework's for milliseconds.
         if answers.all_optimal and math.isfinite(array_dot(p.ravel(), w.ravel(), p.size)):
-            values, gradient = self._on_host(batch)
+            values, gradient = self.loss._on_host(batch)
         else:
-            settle_failures(problem, asked, shape, p, data, answers)
+            settle_failures(problem, request, shape, p, data, answers)
             values, gradient = self._on_some(batch)
         if not answers.all_optimal:
-            settle_failures(problem, asked, shape, p, data, answers)
+            settle_failures(problem, request, shape, p, data, answers)
             values[np.isnan(answers.solutions[:, 0])] = np.nan
         with np.errstate(over="ignore"):
             return values.astype(x.dtype).reshape(shape), gradient.astype(x.dtype).reshape(x.shape)
@@ -86,14 +89,7 @@ class HostLoss(Loss):
             p, c = (np.where(forbidden, 0.0, y)[rows] for y in (batch.p, batch.c))
             data, part = {name: y[rows] for name, y in batch.data.items()}, Answers(p)
             part.solutions, part.status = answers.solutions[rows], answers.status[rows]
-            some = Batch(p, c, batch.w[rows], forbidden[rows], data, batch.asked, part)
-            values[rows], gradient[rows] = self._on_host(some)
+            some = Batch(p, c, batch.w[rows], forbidden[rows], data, batch.request, part)
+            values[rows], gradient[rows] = self.loss._on_host(some)
             fill(answers, rows, part)
         return values, gradient
-
-
-class _Scorer(Agent):
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        asked = parse_request(request)
-        loss: HostLoss = rebuild(self.problem, *_parse_recipe(asked.job))
-        return loss._score(asked, *arrays)

@@ -1,13 +1,13 @@
 """Losses that compare the true solution w with the solutions v in a `SolutionPool`."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, cast
 
 from argrad._runtime.answers import Answers, Floats
 from argrad.errors import InputError, check_choice, check_positive
 from argrad.losses._on_host import Batch, HostLoss
 from argrad.problems import SolutionPool
-from argrad.problems.minimizer import Request
+from argrad.problems.request import Data, Request
 
 
 @dataclass(frozen=True)
@@ -19,20 +19,20 @@ class _Pooled(HostLoss):
         if not isinstance(self.problem, SolutionPool):
             self._set(problem=SolutionPool(self.problem, 0))
 
+    @property
+    def _pool(self) -> SolutionPool:
+        return cast(SolutionPool, self.problem)
+
     def _formula(self) -> tuple[str, float]:
         """Its name in `solvers.polytope.pool_losses`, and its setting."""
         raise NotImplementedError
 
-    def _first_solve(self, p: Floats, data: dict[str, Any], asked: Request) -> Answers:
-        pool: Any = self.problem
-        answers: Answers = pool._explore(p, data, asked)
-        return answers
+    def _first_solve(self, p: Floats, data: Data, request: Request) -> Answers:
+        return self._pool._explore(p, data, request)
 
     def _on_host(self, batch: Batch) -> tuple[Floats, Floats]:
-        pool: Any = self.problem
         rows = (batch.p, batch.c, batch.w, batch.answers.solutions)
-        values, gradient = pool._compare(*self._formula(), rows, batch.forbidden, batch.data)
-        return values, gradient
+        return self._pool._compare(*self._formula(), rows, batch.forbidden, batch.data)
 
 
 @dataclass(frozen=True)

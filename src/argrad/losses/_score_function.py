@@ -2,19 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from argrad._bridge import Array, Output, backend_of, constant, find_host, fused, namespace, unify
+from argrad._bridge import (
+    Array,
+    Arrays,
+    HostObject,
+    Output,
+    Rng,
+    backend_of,
+    constant,
+    fused,
+    namespace,
+    unify,
+)
+from argrad._bridge.shapes import Shape
 from argrad.errors import NAN_REMEDY, InputError, check_count, check_positive, index_at, row_name
 from argrad.layers.sampling import like_samples, score_gradient
 from argrad.losses._base import Loss
-from argrad.problems import CVRP, Knapsack, Portfolio, Problem
+from argrad.problems import CVRP, Knapsack, Portfolio
 from argrad.problems.call import Call, prepare
 from argrad.problems.columns import by_name
-from argrad.problems.minimizer import Agent, Minimizer, parse_request, with_axis
-from argrad.problems.wrappers.wrapper import innermost
+from argrad.problems.host_calls import ProblemCall
+from argrad.problems.minimizer import Minimizer, with_axis
+from argrad.problems.request import Data
 
 _COSTS = "the costs"
 
@@ -33,9 +46,9 @@ class ScoreFunction(Loss):
 
     sigma: float = 1.0
     samples: int = 10
-    cost: Callable[..., Any] | None = None
+    cost: Callable[..., Array] | None = None
     predicts: str = "costs"
-    _pricer: "_Pricer | None" = field(default=None, init=False, repr=False, compare=False)
+    _held_cost: "_Function | None" = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,13 +60,13 @@ class ScoreFunction(Loss):
                     f"cost must be a function of (decisions, costs, **data), not {self.cost!r}. "
                     "With predicted data, it prices each decision after repairing it."
                 )
-            self._set(_pricer=_Pricer(self.problem, self.cost))
+            self._set(_held_cost=_Function(self.cost))
 
     @property
     def _wants_optimum(self) -> bool:
         return self.cost is None
 
-    def _prepare(self, operands: dict[str, Any], on_failure: str, data: dict[str, Any]) -> Call:
+    def _prepare(self, operands: Data, on_failure: str, data: Data) -> Call:
         name = self.predicts
         if name == "costs":
             return super()._prepare(operands, on_failure, data)
@@ -74,7 +87,7 @@ class ScoreFunction(Loss):
         arrays = tuple([backend.cast(x, common) for x in (wide, *labels)])
         return Call(backend, backend.float_dtype(pred), arrays, solve)
 
-    def _noise(self, operands: tuple[Array, ...], rng: Any) -> tuple[Array, ...]:
+    def _noise(self, operands: Arrays, rng: Rng) -> Arrays:
         pred, costs = operands[:2]
         like = like_samples(pred, self.samples, pred.ndim - costs.ndim + len(self.problem.shape))
         return (backend_of(like).normal(like, rng),)
@@ -91,13 +104,13 @@ class ScoreFunction(Loss):
             mean = self._lift_data(solve.signed(p))
             sampled = self._lift_data(with_axis(mean, rank) + solve.signed(self.sigma * z))
             v = each.replacing(self.predicts, sampled)(costs)
-        if self.cost is None:
+        if self._held_cost is None:
             scores = solve.dot(with_axis(c, axis), v - with_axis(w, axis))
             if self.problem._has_fixed:
                 scores = scores + (each.fixed(v) - solve.fixed(w)[..., None])
         else:
-            priced = each._also(_COSTS, solve.signed(costs))
-            (scores,) = priced.ask("price", v, (Output(),), self._pricer)
+            priced = each.adding(_COSTS, solve.signed(costs))
+            (scores,) = priced.call(_Price(self.problem, priced.request(), self._held_cost), v)
         gradient = xp.where(abs(mean) < xp.inf, score_gradient(scores, z, rank, True), 0.0)
         if self.predicts == "costs":
             gradient = solve.through_lift(gradient, p)
@@ -108,44 +121,44 @@ class ScoreFunction(Loss):
 
     def _lift_data(self, x: Array) -> Array:
         """To 0, for the problems that refuse negative data."""
-        if isinstance(innermost(self.problem), Knapsack | CVRP | Portfolio):
+        if isinstance(self.problem._unwrapped, (Knapsack, CVRP, Portfolio)):
             return namespace(x).where(x < 0, 0.0, x)
         return x
 
-    def _settings(self) -> tuple[Any, ...]:
-        pricer = self._pricer
-        return self.sigma, self.samples, self.predicts, None if pricer is None else pricer.host_key
 
-    @classmethod
-    def _from_settings(cls, problem: Problem, *settings: Any) -> Self:
-        sigma, samples, predicts, key = settings
-        if key is None:
-            return cls(problem, sigma, samples)
-        pricer: Any = find_host(key)
-        loss = cls(problem, sigma, samples, pricer.cost, predicts)
-        loss._set(_pricer=pricer)  # the graph must name a host that outlives this copy
-        return loss
+class _Function(HostObject):
+    """A user's function, under a key that a graph can name."""
+
+    def __init__(self, function: Callable[..., Array]) -> None:
+        self.function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.function,)  # a copy needs a key of its own
 
 
-class _Pricer(Agent):
-    def __init__(self, problem: Problem, cost: Callable[..., Any]) -> None:
-        super().__init__(problem)
-        self.cost = cost
+@dataclass(frozen=True)
+class _Price(ProblemCall):
+    """The user's `cost` of each sample's decision."""
 
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        batch, flat, data = self.problem._flatten(parse_request(request), arrays)
+    cost: _Function
+
+    def outputs(self, shape: Shape) -> tuple[Output, ...]:
+        return (Output(),)
+
+    def __call__(self, *arrays: Array) -> Arrays:
+        batch, flat, data = self.flatten(arrays)
         if not flat.size:
             return (np.zeros(batch, flat.dtype),)
         data = {name: np.array(x) for name, x in data.items()}  # the function may write to them
         costs = data.pop(_COSTS)
-        prices = np.asarray(self.cost(np.array(flat).reshape(costs.shape), costs, **data))
+        prices = np.asarray(self.cost.function(np.array(flat).reshape(costs.shape), costs, **data))
         if prices.shape != (len(flat),) or prices.dtype.kind not in "fiub":
             raise InputError(
                 f"cost must return a number for each of its {len(flat)} rows, not an array of "
                 f"shape {prices.shape} and type {prices.dtype}."
             )
         if (faults := ~np.isfinite(prices) & ~np.isnan(flat[:, 0])).any():
-            if parse_request(request).on_failure != "nan":
+            if self.request.on_failure != "nan":
                 index = index_at(faults.argmax(), batch)[:-1]
                 raise InputError(
                     f"cost gave {prices[faults][0]} for a decision of {row_name(index)}: it must "
@@ -154,6 +167,3 @@ class _Pricer(Agent):
                 )
             prices = np.where(faults, np.nan, prices)
         return (prices.astype(flat.dtype).reshape(batch),)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.problem, self.cost)  # a copy needs a key of its own

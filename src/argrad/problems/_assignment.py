@@ -1,11 +1,12 @@
 """Matching rows to columns."""
 
 from functools import cached_property
-from typing import Any
 
 from argrad._runtime.answers import Status
 from argrad._runtime.batch import Kernel
 from argrad.problems.base import Problem, check_sides
+from argrad.problems.on_gpu import OnGpu
+from argrad.problems.request import Data
 from argrad.solvers.feasibility import is_matching
 from argrad.solvers.graph.assignment import assignment
 
@@ -16,7 +17,7 @@ class Assignment(Problem):
     `shape` is (rows, columns), or n for a square. A cost of +inf forbids a pair.
     """
 
-    _is_final = _suits_gpu = True
+    _on_gpu = OnGpu()
 
     def __init__(self, shape: int | tuple[int, int]) -> None:
         rows, columns = check_sides(shape, "an assignment")
@@ -34,5 +35,5 @@ class Assignment(Problem):
     def _checker(self) -> Kernel:
         return Kernel(is_matching, self._size, table=[self.shape], reals=self.shape[1])
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         return "is infeasible: every full matching uses a pair of infinite cost."

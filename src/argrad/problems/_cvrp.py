@@ -11,11 +11,10 @@ from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, check_count
 from argrad.problems._edges import EdgeProblem, read_orders
 from argrad.problems.base import frozen_copy
+from argrad.problems.request import EVERY_ROW, Data
 from argrad.solvers.feasibility import is_routing
 from argrad.solvers.tsp import held_karp
 from argrad.solvers.tsp.fleet import fleet_fault
-
-MOST_NODES = 20
 
 
 class CVRP(EdgeProblem):
@@ -25,6 +24,8 @@ class CVRP(EdgeProblem):
     Costs are as for `TSP`. A solution counts the uses of each edge, so a route to one customer
     has a 2. Data: `demands`, `capacity`, `vehicles`.
     """
+
+    MAX_NODES = 20
 
     demands: Floats
     capacity: float
@@ -40,10 +41,10 @@ class CVRP(EdgeProblem):
                 "instance go to solve(demands=..., capacity=...)."
             )
         n, capacity, vehicles = len(demands), float(given), check_count("vehicles", vehicles)
-        if n > MOST_NODES:
+        if n > self.MAX_NODES:
             raise InputError(
-                f"CVRP is exact, and takes at most {MOST_NODES} nodes with the depot, not {n}. "
-                "For more, wrap a heuristic solver in Oracle."
+                f"CVRP is exact, and takes at most {self.MAX_NODES} nodes with the depot, not "
+                f"{n}. For more, wrap a heuristic solver in Oracle."
             )
         if fault := fleet_fault(demands, capacity, vehicles):
             raise InputError(f"The routing problem {fault}")
@@ -77,12 +78,12 @@ class CVRP(EdgeProblem):
         fleet = [*self.demands, self.capacity, self.vehicles]
         return Kernel(is_routing, self._size, data=fleet, integers=4 * self.n)
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         demands, capacity, vehicles = (data.get(x, getattr(self, x)) for x in self._data_names)
         if fault := fleet_fault(demands, float(capacity), vehicles):
             return fault
         fleet = f"{vehicles:g} vehicle{'s' * int(vehicles > 1)} of capacity {capacity}"
-        free = self._minimize(np.zeros((1, *self.shape)), data)
+        free = self._serve(np.zeros((1, *self.shape)), data, EVERY_ROW)
         if free.all_optimal:
             return f"is infeasible: every plan for {fleet} uses an edge of infinite cost."
         return (

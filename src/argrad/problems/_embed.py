@@ -1,12 +1,13 @@
 """Full costs, when only some are predicted."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from argrad._bridge import Array, Host, Output, backend_of, namespace, unify
-from argrad._bridge.shapes import joint_batch
+from argrad._bridge import Array, Arrays, HostCall, Output, backend_of, namespace, unify
+from argrad._bridge.shapes import Shape, joint_batch
 from argrad._runtime.jit import compiled
 from argrad.errors import InputError
 
@@ -43,32 +44,38 @@ def embed(pred: Any, fixed: Any, index: Any) -> Array:
     size, dtype = math.prod(shape), backend.float_dtype(pred)
     if len(shape) > 1:
         index, fixed = index.reshape(size), fixed.reshape((*fixed.shape[: -len(shape)], size))
-    request, outputs = f"{count if is_mask else size}", (Output((count,), True),)
-    (places,) = backend_of(index).host_call(_PLACES, request, (index,), 1, outputs)
+    (places,) = backend_of(index).call_host(_Places(count, size), index)
     full = backend.put(backend.cast(fixed, dtype), places, backend.cast(pred, dtype))
     return full if len(shape) == 1 else full.reshape(batch + shape)
 
 
-class _Places(Host):
-    """Checked positions. The request is how many a mask must mark, or else their bound."""
+@dataclass(frozen=True)
+class _Places(HostCall):
+    """Checked positions, from positions or a mask: `count` of them, among `size` variables."""
 
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        index, number = arrays[0], int(request)
+    count: int
+    size: int
+
+    def outputs(self, shape: Shape) -> tuple[Output, ...]:
+        return (Output((self.count,), integer=True),)
+
+    def __call__(self, *arrays: Array) -> Arrays:
+        index, count = arrays[0], self.count
         if index.dtype.kind == "b":
             marked = index.sum(-1)
-            if (marked != number).any():
+            if (marked != count).any():
                 raise InputError(
-                    f"index marks {marked[marked != number].flat[0]} variables, but pred has "
-                    f"{number} costs for each instance."
+                    f"index marks {marked[marked != count].flat[0]} variables, but pred has "
+                    f"{count} costs for each instance."
                 )
-            return (index.nonzero()[-1].astype(np.int32).reshape(*index.shape[:-1], number),)
+            return (index.nonzero()[-1].astype(np.int32).reshape(*index.shape[:-1], count),)
         if index.size and index.dtype.kind not in "iu":
             raise InputError(f"index must hold integers or booleans, not {index.dtype}.")
-        fault = _first_fault(index.astype(np.int64, copy=False).ravel(), index.shape[-1], number)
+        fault = _first_fault(index.astype(np.int64, copy=False).ravel(), count, self.size)
         if fault >= 0:
             raise InputError(
                 f"index has {index.flat[fault]} twice or out of range: its entries must differ, "
-                f"and be from 0 to {number - 1}."
+                f"and be from 0 to {self.size - 1}."
             )
         return (index.astype(np.int32),)
 
@@ -83,6 +90,3 @@ def _first_fault(rows: Array, count: int, size: int) -> int:
                 return at
             is_taken[rows[at]] = True
     return -1
-
-
-_PLACES = _Places()

@@ -10,6 +10,8 @@ from argrad._runtime.answers import Answers, Floats, Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, check_positive
 from argrad.problems.base import Problem, check_shape, frozen_copy
+from argrad.problems.on_gpu import OnGpu
+from argrad.problems.request import Data, Request
 from argrad.solvers.feasibility import is_packing
 from argrad.solvers.knapsack.enumeration import best_listed
 from argrad.solvers.knapsack.solver import KnapsackSolver
@@ -48,6 +50,7 @@ class Knapsack(Problem):
         if time_limit is not None:
             check_positive("time_limit", time_limit)
         solver = KnapsackSolver(np.atleast_2d(weights), np.atleast_1d(capacity), time_limit)
+        is_listed = solver.kernel.parts()[0] is best_listed
         self._define(
             *((weights, capacity, time_limit), shape, "max"),
             weights=weights,
@@ -55,10 +58,11 @@ class Knapsack(Problem):
             time_limit=time_limit,
             _solver=solver,
             _kernel=solver.kernel,
-            _suits_gpu=solver.kernel.parts()[0] is best_listed,
+            _is_final=is_listed,
+            _on_gpu=OnGpu() if is_listed else None,
         )
 
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
+    def _serve(self, costs: Floats, data: Data, request: Request) -> Answers:
         if not data:
             return self._solver.solve(costs)
         rows, resources = len(costs), self.capacity.size
@@ -72,7 +76,7 @@ class Knapsack(Problem):
     def _checker(self) -> Kernel:
         return Kernel(is_packing, self._size, data=np.append(self.weights, self.capacity))
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         given = data.get("weights", self.weights), data.get("capacity", self.capacity)
         return _fault(*given) or _rounding_fault(*given)
 

@@ -15,6 +15,7 @@ from argrad.errors import InputError, check_positive
 from argrad.problems.base import Problem, check_shape, frozen_copy
 from argrad.problems.labels import LinearCheck
 from argrad.problems.precision import FLOAT32_INTEGERS
+from argrad.problems.request import Request
 from argrad.solvers.milp import NO_LIMIT
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ class MILP(Problem):
     names: tuple[str, ...] | None
     _solver: "LinearSolver"
     _data_names = ("rhs", "row_lower", "row_upper", "lower", "upper")
+    _is_final = False
 
     def __init__(
         self,
@@ -174,7 +176,7 @@ class MILP(Problem):
             *(np.where(invalid[:, None], *p) for p in pairs)
         ), invalid
 
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
+    def _serve(self, costs: Floats, data: dict[str, Any], request: Request) -> Answers:
         if not data:
             return self._solver.solve(costs)
         own, invalid = self._program(data, len(costs))
@@ -190,9 +192,9 @@ class MILP(Problem):
             return "is unbounded: its objective improves without end. Bound the variables."
         return "is infeasible: no point meets the constraints, with any forbidden variables at 0."
 
-    def _admitted(self, w: Floats, data: dict[str, Any], is_rough: bool) -> Floats:
+    def _admitted(self, w: Floats, data: dict[str, Any], is_half: bool) -> Floats:
         is_coarse = any(x.dtype.kind == "f" and x.itemsize < 8 for x in data.values())
-        return self._label_check.admitted(w, self._bounds(data), is_rough, is_coarse)
+        return self._label_check.admitted(w, self._bounds(data), is_half, is_coarse)
 
     @cached_property
     def _label_check(self) -> LinearCheck:

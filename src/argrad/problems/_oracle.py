@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from argrad._bridge import Array, namespace
 from argrad._bridge.shapes import joint_batch
 from argrad._runtime.answers import Answer, Answers, Floats, Integers, Status, are_valid
 from argrad.errors import InfeasibleError, InputError, SolverError, TimeLimitError, UnboundedError
 from argrad.problems.base import Problem, check_shape, frozen_copy
 from argrad.problems.failures import origin, unanswered, will_raise
-from argrad.problems.minimizer import EVERY_ROW, Minimizer, Request
+from argrad.problems.request import Request
 
 _STATUS_OF: dict[type, Status] = {
     InfeasibleError: Status.INFEASIBLE,
@@ -80,9 +79,6 @@ class Oracle(Problem):
             fixed=fixed,
             _has_fixed=fixed is not None,
         )
-
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        return self._serve(costs, data, EVERY_ROW)
 
     def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
         answers = unanswered(costs)
@@ -181,9 +177,6 @@ class Oracle(Problem):
                 )
             values[own] = found.reshape(own.shape)
         return values if self.sense == "min" else -values
-
-    def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
-        return namespace(w).isfinite(solve.total(w))
 
     def _data_shape(
         self, name: str, shape: tuple[int, ...], batch: tuple[int, ...]

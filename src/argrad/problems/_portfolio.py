@@ -9,9 +9,10 @@ from argrad._runtime.answers import Answers, Floats, Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, SolverError
 from argrad.problems.base import Problem, frozen_copy
+from argrad.problems.precision import looks_half
+from argrad.problems.request import Data, Request
 from argrad.solvers.qp.portfolio import covariance_table, portfolio
 
-MOST_ASSETS = 5000
 _ROUNDING = 1e-6  # of a correlation that was computed in float32
 
 
@@ -26,6 +27,8 @@ class Portfolio(Problem):
     Each answer meets the KKT conditions to about 1e-12 of their terms. A risk that float32 rounding
     has put just below the least variance (by 1e-6 of it) counts as that variance.
     """
+
+    MAX_ASSETS = 5000
 
     covariance: Floats
     risk: float
@@ -65,19 +68,20 @@ class Portfolio(Problem):
         w = self.solve(np.where(costs < np.inf, 0.0, -np.inf), risk=np.inf)
         return max(float(w @ self.covariance @ w), 0.0)
 
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        own = None
-        if "risk" in data:
-            own = np.tile(self._row, (len(costs), 1))
-            own[:, 0] = data["risk"]
-        answers: Answers = self._kernel.solve(costs, own)
+    def _kernel_data(self, data: Data, rows: int) -> Floats:
+        own = np.tile(self._row, (rows, 1))
+        own[:, 0] = data["risk"]
+        return own
+
+    def _serve(self, costs: Floats, data: Data, request: Request) -> Answers:
+        answers = super()._serve(costs, data, request)
         if not answers.all_optimal:
             cause = SolverError("the search did not reach weights that meet the KKT conditions")
             failed = np.flatnonzero(answers.status == Status.FAILED).tolist()
             answers.causes.update(dict.fromkeys(failed, cause))
         return answers
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         if status == Status.INVALID_DATA:
             return "has a risk of NaN, which must be a number, or inf for no limit."
         costs = data.get("costs", np.zeros(self.shape))
@@ -89,8 +93,9 @@ class Portfolio(Problem):
             f"possible variance{among} is {self._least_variance(costs):.9g}. Raise the risk."
         )
 
-    def _admitted(self, w: Floats, data: dict[str, Any], is_rough: bool) -> Floats:
-        tolerance = 1e-2 if is_rough else 1e-5  # for a label's rounding, or its solver's
+    def _admitted(self, w: Floats, data: Data, is_half: bool) -> Floats:
+        is_half = is_half or looks_half(w.ravel(), 1)
+        tolerance = 1e-2 if is_half else 1e-5  # for a label's rounding, or its solver's
         x = np.where(np.isfinite(w), w, np.nan).astype(np.float64)
         variance = (np.einsum("ij,jk->ik", x, self.covariance) * x).sum(1)  # BLAS wakes threads
         terms = (abs(x) * np.sqrt(self.covariance.diagonal())).sum(1) ** 2
@@ -101,10 +106,10 @@ class Portfolio(Problem):
 
 def _semidefinite(covariance: Floats) -> tuple[Floats, float]:
     """Remove any asymmetry and negative eigenvalues that rounding explains, and give their size."""
-    shape = covariance.shape
-    if len(shape) != 2 or shape[0] != shape[1] or not 1 <= shape[0] <= MOST_ASSETS:
+    shape, most = covariance.shape, Portfolio.MAX_ASSETS
+    if len(shape) != 2 or shape[0] != shape[1] or not 1 <= shape[0] <= most:
         raise InputError(
-            f"covariance must have shape (n, n), for 1 to {MOST_ASSETS:,} assets, not {shape}."
+            f"covariance must have shape (n, n), for 1 to {most:,} assets, not {shape}."
         )
 
     def refuse(faults: Any, rule: str) -> None:

@@ -1,6 +1,5 @@
 """The cheapest route through a directed graph."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,7 +10,8 @@ from argrad._runtime.answers import Integers, Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, check_count
 from argrad.problems.base import Problem, check_shape, frozen_copy
-from argrad.problems.on_gpu import TRIAL_ROWS, Trial, constant, trial_costs
+from argrad.problems.on_gpu import TRIAL_ROWS, OnGpu, constant
+from argrad.problems.request import Data
 from argrad.solvers.feasibility import is_path
 from argrad.solvers.graph import paths
 
@@ -30,7 +30,6 @@ class ShortestPath(Problem):
     _labels: Integers
     _numbers: Integers  # the kernel's, for each label
     _data_names = ("source", "target")
-    _is_final = True
 
     def __init__(self, arcs: Any, source: int, target: int) -> None:
         arcs = node_pairs("arcs", arcs)
@@ -50,7 +49,6 @@ class ShortestPath(Problem):
             _labels=labels,
             _numbers=numbers,
             _kernel=kernel,
-            _suits_gpu=search is not paths.any_path,
         )
 
     @classmethod
@@ -64,26 +62,26 @@ class ShortestPath(Problem):
             raise InputError("A grid of 1 by 1 has no arcs: give it two nodes or more.")
         return cls(_grid_arcs(rows, cols), 0, rows * cols - 1)
 
-    def _kernel_data(self, data: dict[str, Any], rows: int) -> Any:
+    def _kernel_data(self, data: Data, rows: int) -> Array:
         given = [self._per_row(name, data, rows) for name in self._data_names]
         return _renumber(self._labels, self._numbers, np.array(given).T)
 
     @cached_property
-    def _gpu_nodes(self) -> list[Integers]:
-        return [constant(nodes.astype(np.int32)) for nodes in (self._labels, self._numbers)]
+    def _on_gpu(self) -> OnGpu | None:
+        if self.cost_floor is not None:  # the graph has cycles
+            return None
+        nodes = [constant(x.astype(np.int32)) for x in (self._labels, self._numbers)]
+        defaults = {name: getattr(self, name) for name in self._data_names}
 
-    def _gpu_data(self, gpu: Gpu) -> Callable[[dict[str, Array]], Array] | None:
-        def ends(data: dict[str, Array]) -> Array:
+        def ends(gpu: Gpu, data: Data) -> Array:
             like = next(iter(data.values()))
-            xp, (labels, numbers) = namespace(like), map(gpu.put, self._gpu_nodes)
-            given = [data.get(n, xp.full_like(like, getattr(self, n))) for n in self._data_names]
+            xp, (labels, numbers) = namespace(like), map(gpu.put, nodes)
+            given = [data.get(name, xp.full_like(like, own)) for name, own in defaults.items()]
             return _renumber(labels, numbers, xp.stack(given, axis=1))
 
-        return ends if self._labels[0] >= 0 and self._labels[-1] < 2**30 else None
-
-    def _gpu_trials(self) -> list[Trial]:
-        ends = np.random.default_rng(0).integers(len(self._labels), size=(TRIAL_ROWS, 2))
-        return [*super()._gpu_trials(), (trial_costs(self._size), np.sort(ends).astype(np.int32))]
+        trial = np.random.default_rng(0).integers(len(self._labels), size=(TRIAL_ROWS, 2))
+        fit_int32 = self._labels[0] >= 0 and self._labels[-1] < 2**30
+        return OnGpu(ends if fit_int32 else None, np.sort(trial).astype(np.int32))
 
     @cached_property
     def _checker(self) -> Kernel:
@@ -94,7 +92,7 @@ class ShortestPath(Problem):
         room = len(self._labels) + 1
         return Kernel(is_path, self._size, table=list(arcs), data=ends, integers=room)
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         source, target = data.get("source", self.source), data.get("target", self.target)
         if status == Status.INVALID_DATA:
             return _unknown_end(source, target)

@@ -10,6 +10,7 @@ from argrad._runtime.batch import Kernel
 from argrad.errors import InputError
 from argrad.problems._shortest_path import node_pairs
 from argrad.problems.base import Problem
+from argrad.problems.request import Data
 from argrad.solvers.feasibility import is_tree
 from argrad.solvers.graph.spanning_tree import spanning_tree
 
@@ -23,7 +24,6 @@ class SpanningTree(Problem):
     """
 
     edges: Integers
-    _is_final = True
 
     def __init__(self, edges: Any) -> None:
         edges = node_pairs("edges", edges)
@@ -44,7 +44,7 @@ class SpanningTree(Problem):
         labels, dense = np.unique(self.edges, return_inverse=True)
         return Kernel(is_tree, self._size, table=list(dense.T), integers=len(labels))
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         return "is infeasible: the edges of finite cost do not connect all nodes."
 
 

@@ -1,11 +1,12 @@
 """The cheapest way across a map."""
 
 from functools import cached_property
-from typing import Any
 
 from argrad._runtime.answers import Status
 from argrad._runtime.batch import Kernel
 from argrad.problems.base import Problem, check_sides
+from argrad.problems.on_gpu import OnGpu
+from argrad.problems.request import Data
 from argrad.solvers.feasibility import is_trail
 from argrad.solvers.graph.terrain import terrain_path
 
@@ -20,7 +21,7 @@ class TerrainPath(Problem):
     """
 
     cost_floor = 0.0
-    _is_final = _suits_gpu = True
+    _on_gpu = OnGpu()
 
     def __init__(self, shape: int | tuple[int, int]) -> None:
         rows, columns = sides = check_sides(shape, "a terrain")
@@ -32,7 +33,7 @@ class TerrainPath(Problem):
     def _checker(self) -> Kernel:
         return Kernel(is_trail, self._size, table=[self.shape], integers=self._size)
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         if status == Status.INFEASIBLE:
             return "is infeasible: every path between the corners has a cell of infinite cost."
         cell = 1 + int(data["costs"][1:-1].argmin())

@@ -1,17 +1,16 @@
 """Choosing the k best."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from argrad._bridge import Array, Gpu
+from argrad._bridge import Array
 from argrad._runtime.answers import Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import check_count
 from argrad.problems.base import MOST_VARIABLES, Problem
-from argrad.problems.on_gpu import TRIAL_ROWS, Trial, trial_costs
+from argrad.problems.on_gpu import TRIAL_ROWS, OnGpu
+from argrad.problems.request import Data
 from argrad.solvers.feasibility import is_subset
 from argrad.solvers.sorting.top_k import least_k
 
@@ -24,28 +23,25 @@ class TopK(Problem):
 
     k: int
     _data_names = ("k",)
-    _is_final = _suits_gpu = True
 
     def __init__(self, n: int, k: int) -> None:
         n = check_count("n", n, most=MOST_VARIABLES)
         k = check_count("k", k, least=0, most=n)
         self._define((n, k), (n,), "max", k=k, _kernel=Kernel(least_k, n, data=[k], reals=2 * n))
 
-    def _kernel_data(self, data: dict[str, Any], rows: int) -> Any:
+    def _kernel_data(self, data: Data, rows: int) -> Array:
         return data["k"][:, None]
 
-    def _gpu_data(self, gpu: Gpu) -> Callable[[dict[str, Array]], Array]:
-        return lambda data: data["k"][:, None]
-
-    def _gpu_trials(self) -> list[Trial]:
+    @cached_property
+    def _on_gpu(self) -> OnGpu:
         k = np.linspace([self._size], -1, TRIAL_ROWS).astype(np.int32)
-        return [*super()._gpu_trials(), (trial_costs(self._size), k)]
+        return OnGpu(lambda _, data: data["k"][:, None], k)
 
     @cached_property
     def _checker(self) -> Kernel:
         return Kernel(is_subset, self._size, data=[self.k])
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         k = data.get("k", self.k)
         if status == Status.INVALID_DATA:
             return f"has k = {k}, which must be an integer from 0 to {self.shape[0]}."

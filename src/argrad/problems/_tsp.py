@@ -1,19 +1,25 @@
 """The travelling salesman problem."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from argrad._bridge import Array, Host, Output, backend_of
+from argrad._bridge import Array, Arrays, HostCall, Output, backend_of
+from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Answers, Floats, Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import check_count
 from argrad.problems._edges import EdgeProblem, read_orders
+from argrad.problems.on_gpu import OnGpu
+from argrad.problems.request import Data, Request
 from argrad.solvers.feasibility import is_routing
 from argrad.solvers.tsp import held_karp
 
-MOST_NODES = 1000
+if TYPE_CHECKING:
+    from argrad.solvers.tsp.branch_and_cut import TourSolver
+
 _MOST_FOR_SUBSETS = 12  # past this, branch and cut is quicker
 
 
@@ -24,47 +30,49 @@ class TSP(EdgeProblem):
     the triangle inequality, and +inf forbids an edge.
     """
 
-    _solver: Any
+    MAX_NODES = 1000
+
+    _solver: "Kernel | TourSolver"
     _has_constant_sum = True
 
     def __init__(self, n: int) -> None:
-        n = check_count("n, the number of nodes in a tour,", n, 3, MOST_NODES)
+        n = check_count("n, the number of nodes in a tour,", n, 3, self.MAX_NODES)
         if n <= _MOST_FOR_SUBSETS:
             scratch = held_karp.tour_scratch(n)
             kernel = Kernel(held_karp.held_karp, n * (n - 1) // 2, table=[[n]], **scratch)
-            self._define_graph((n,), n, _solver=kernel, _kernel=kernel, _suits_gpu=True)
+            self._define_graph((n,), n, _solver=kernel, _kernel=kernel, _on_gpu=OnGpu())
         else:
             from argrad.solvers.tsp.branch_and_cut import TourSolver
 
             search = TourSolver(n)
-            self._define_graph((n,), n, _solver=search, _kernel=search.kernel)
+            self._define_graph((n,), n, _solver=search, _kernel=search.kernel, _is_final=False)
 
     def tour(self, solution: Any) -> Array:
         """The nodes in order, as integers (..., n): node 0, then the lower of its neighbours."""
         backend = backend_of(solution)
         solution = backend.widen(backend.as_array(solution, solution))
         self._check_solution_shape(solution.shape)
-        order = Output((self.n,), integer=True)
-        return backend.host_call(_ORDER, str(self.n), (solution,), 1, (order,))[0]
+        return backend.call_host(_Order(self.n), solution)[0]
 
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        answers: Answers = self._solver.solve(costs)
-        return answers
+    def _serve(self, costs: Floats, data: Data, request: Request) -> Answers:
+        return self._solver.solve(costs)
 
     @cached_property
     def _checker(self) -> Kernel:
         one_vehicle = [*np.zeros(self.n), 0, 1]
         return Kernel(is_routing, self._size, data=one_vehicle, integers=4 * self.n)
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         return "is infeasible: every tour uses an edge of infinite cost."
 
 
-class _Order(Host):
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        n = int(request)
-        tours = read_orders(arrays[0], n, most=1)[:, :n]
-        return (np.array(tours).reshape(*arrays[0].shape[:-1], n),)
+@dataclass(frozen=True)
+class _Order(HostCall):
+    n: int
 
+    def outputs(self, shape: Shape) -> tuple[Output, ...]:
+        return (Output((self.n,), integer=True),)
 
-_ORDER = _Order()
+    def __call__(self, *arrays: Array) -> Arrays:
+        tours = read_orders(arrays[0], self.n, most=1)[:, : self.n]
+        return (np.array(tours).reshape(*arrays[0].shape[:-1], self.n),)

@@ -1,28 +1,26 @@
 """Checks the arrays of a call, and brings them to one framework, dtype and batch shape."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from argrad._bridge import Array, Output, backend_of, constant, namespace, unify
+from argrad._bridge import Array, Arrays, Backend, DType, backend_of, constant, namespace, unify
 from argrad._bridge.shapes import Shape, joint_batch
 from argrad.errors import InputError, check_choice
 from argrad.problems.columns import Labels, by_name, is_table
+from argrad.problems.host_calls import CheckHeld
 from argrad.problems.minimizer import Minimizer
 from argrad.problems.precision import FLOAT32_INTEGERS, holds, name_of
-
-if TYPE_CHECKING:
-    from argrad.problems.base import Problem
+from argrad.problems.request import EVERY_ROW, Data
+from argrad.problems.solvable import Solvable
 
 DATA_HINT = " To learn a problem's data, use losses.ScoreFunction(predicts=...) or argmin.qp."
 
 
 class Call(NamedTuple):
-    backend: Any
-    dtype: Any  # of the results
-    operands: tuple[Array, ...]  # all float32, or all float64
+    backend: Backend
+    dtype: DType  # of the results
+    operands: Arrays  # all float32, or all float64
     solve: Minimizer
     labels: Labels | None = None  # if the first operand was a table, matched to the problem's names
 
@@ -36,7 +34,7 @@ class Call(NamedTuple):
         if w.dtype == self.dtype or not holds(self.dtype, self.solve.largest()):
             return self.labelled(w)
         if not problem._has_known_bounds:
-            (zeros,) = self.solve.ask(name_of(self.dtype), w, (Output(),))
+            (zeros,) = self.backend.call_host(CheckHeld(problem, EVERY_ROW, name_of(self.dtype)), w)
             w = w + zeros[(..., *[None] * len(problem.shape))]  # or a compiler drops the call
         return self.labelled(self.backend.cast(w, self.dtype))
 
@@ -51,9 +49,7 @@ class Call(NamedTuple):
         return self.labelled(self.backend.cast(d, self.dtype))
 
 
-def prepare(
-    problem: Problem, operands: dict[str, Any], on_failure: str, data: dict[str, Any]
-) -> Call:
+def prepare(problem: Solvable, operands: dict[str, Any], on_failure: str, data: Data) -> Call:
     """Each of `operands` is a batch of the problem's shape. Only the first may need a gradient."""
     names, given = tuple(operands), tuple(operands.values())
     for place in range(1, len(given)):
@@ -63,7 +59,7 @@ def prepare(
     if is_usual and _are_ready(given, problem.shape):
         x = given[0]
         given = (backend := backend_of(x)).aligned(given, x.ndim - len(problem.shape))
-        return Call(backend, x.dtype, given, Minimizer(problem, "raise", ""))
+        return Call(backend, x.dtype, given, Minimizer(problem))
     check_choice("on_failure", on_failure, ("raise", "nan", "incumbent"))
     labels = None
     if any(map(is_table, (*given, *data.values()))):
@@ -88,7 +84,7 @@ def prepare(
                 f"{name} has shape {own}, but {names[0]} has shape {first}. They must be equal: "
                 "nothing is broadcast, except against per-instance data."
             )
-    ranks = "".join([f"\n{name}:{len(own)}" for name, own in zip(data, shapes, strict=True)])
+    ranks = tuple([(name, len(own)) for name, own in zip(data, shapes, strict=True)])
     batched = tuple(
         [_broadcast(x, batch + own) for x, own in zip(data_arrays, shapes, strict=True)]
     )
@@ -98,12 +94,12 @@ def prepare(
     common = wide[0 if len(wide) == 1 or wide[0].dtype.itemsize == 8 else 1].dtype
     if common.itemsize < 8 and problem._integers is not None and solve.largest() > FLOAT32_INTEGERS:
         common = backend.widest(wide[0])
-    ready: Any = [_broadcast(backend.cast(x, common), batch + problem.shape) for x in wide]
-    ready = backend.aligned((*ready, *batched), len(batch))[: len(ready)]
+    full = [_broadcast(backend.cast(x, common), batch + problem.shape) for x in wide]
+    ready = backend.aligned((*full, *batched), len(batch))[: len(full)]
     return Call(backend, backend.float_dtype(arrays[0]), ready, solve, labels)
 
 
-def for_rows(problem: Problem, name: str, x: Array, data: dict[str, Any]) -> Minimizer:
+def for_rows(problem: Solvable, name: str, x: Array, data: Data) -> Minimizer:
     """For the instances of a dataset, to which the data must not add any."""
     _, _, (broadcast,), solve, _ = prepare(problem, {name: x}, "raise", data)
     if broadcast.shape != x.shape:
@@ -125,7 +121,7 @@ def _are_ready(arrays: tuple[Any, ...], shape: Shape) -> bool:
     return True
 
 
-def _batch_of_data(data: dict[str, Array], shapes: list[Shape], of_costs: Shape) -> Shape:
+def _batch_of_data(data: Data, shapes: list[Shape], of_costs: Shape) -> Shape:
     """What the batch dimensions of the data broadcast to. `shapes` are those of one instance."""
     batch: Shape = ()
     for (name, x), own in zip(data.items(), shapes, strict=True):

@@ -3,19 +3,15 @@
 A table is a pandas DataFrame or Series, or a polars or PyArrow table. None of these is imported.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from argrad._bridge import Array, namespace
 from argrad.errors import InputError, require
-
-if TYPE_CHECKING:
-    from argrad.problems.base import Problem
+from argrad.problems.solvable import Solvable
 
 Table: TypeAlias = Any  # the libraries share no base class
 _PER_VARIABLE = ("lower", "upper")  # the data of a MILP that has an entry for each variable
@@ -55,7 +51,7 @@ def names_of(x: object) -> list[str] | None:
 
 
 def by_name(
-    problem: Problem, operands: dict[str, Any], data: dict[str, Any]
+    problem: Solvable, operands: dict[str, Any], data: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any], Labels | None]:
     """The operands and data of one call in the problem's order, and the labels for its result.
 
@@ -85,12 +81,12 @@ def by_name(
     return operands, data, Labels(tables[first], np.argsort(order).tolist()) if order else None
 
 
-def in_order(problem: Problem, name: str, x: Any) -> Any:
+def in_order(problem: Solvable, name: str, x: Any) -> Any:
     """The argument `name`, with any named columns in the problem's order."""
     return by_name(problem, {name: x}, {})[0][name] if is_table(x) else x
 
 
-def as_fitted(problem: Problem, name: str, x: Any, fitted: list[str] | None) -> Any:
+def as_fitted(problem: Solvable, name: str, x: Any, fitted: list[str] | None) -> Any:
     """An estimator's labels. Without `problem.names`, the columns in `fit` set the order."""
     if fitted is None or x is None:
         return x
@@ -105,7 +101,7 @@ def as_fitted(problem: Problem, name: str, x: Any, fitted: list[str] | None) -> 
     return x
 
 
-def like_fitted(problem: Problem, x: Array, fitted: list[str] | None, features: object) -> Any:
+def like_fitted(problem: Solvable, x: Array, fitted: list[str] | None, features: object) -> Any:
     """An estimator's result. If `fit` matched columns to names, it is a DataFrame with those."""
     names = _variables(problem)
     if fitted is None or names is None:
@@ -115,7 +111,7 @@ def like_fitted(problem: Problem, x: Array, fitted: list[str] | None, features: 
     return require("pandas", "tables").DataFrame(x[:, places], rows, fitted)
 
 
-def _variables(problem: Problem) -> list[str] | None:
+def _variables(problem: Solvable) -> list[str] | None:
     names = getattr(problem, "names", None)
     return None if names is None else list(map(str, names))
 

@@ -1,18 +1,14 @@
 """Turns the status of a row into an error that names the row, the cause and the remedy."""
 
-from __future__ import annotations
-
 import traceback
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from argrad import errors
 from argrad._runtime.answers import Answers, Floats, Status
-
-if TYPE_CHECKING:
-    from argrad.problems.base import Problem
-    from argrad.problems.minimizer import Request
+from argrad.problems.request import Data, Request
+from argrad.problems.solvable import Solvable
 
 _ERRORS = {
     Status.FAILED: errors.SolverError,
@@ -28,22 +24,22 @@ _SOLVED = (Status.OPTIMAL, Status.WITHIN_GAP)
 def will_raise(request: Request, answers: Answers, rows: Any = slice(None)) -> Any:
     """Which of these rows have failed in a way that the caller has not asked to see."""
     status = answers.status[rows]
-    if request.job == "info" or request.on_failure == "nan":
+    if request.purpose == "info" or request.on_failure == "nan":
         return np.zeros_like(status, bool)
     failed = ~np.isin(status, _SOLVED)
     if request.on_failure == "incumbent":
         failed &= np.isnan(answers.solutions[rows, 0])
-    if request.job == "perturbed":
+    if request.purpose == "perturbed":
         failed &= ~np.isin(status, (Status.INVALID_COSTS, Status.INFEASIBLE))
     return failed
 
 
 def settle_failures(
-    problem: Problem,
+    problem: Solvable,
     request: Request,
     batch: tuple[int, ...],
     costs: Floats,
-    data: dict[str, Any],
+    data: Data,
     answers: Answers,
 ) -> None:
     """Raise for the first row whose failure the caller has not asked to see."""
@@ -88,7 +84,7 @@ def unanswered(costs: Floats) -> Answers:
     return answers
 
 
-def _invalid_cost(problem: Problem, costs: Floats) -> str:
+def _invalid_cost(problem: Solvable, costs: Floats) -> str:
     place = int(np.argmin(costs > -np.inf))
     position = list(errors.index_at(place, problem.shape))
     forbidding, meaningless = ("+inf", "-inf") if problem.sense == "min" else ("-inf", "+inf")

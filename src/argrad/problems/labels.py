@@ -1,22 +1,18 @@
 """Checks that the `solutions` given to a loss, a metric or a pool meet the constraints."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from argrad._bridge import Array, Output, backend_of, namespace
+from argrad._bridge import Array, Arrays
 from argrad._runtime.answers import INTEGRALITY, Floats, Status
 from argrad.errors import InputError, index_at, row_name
 from argrad.problems.failures import settle_failures
+from argrad.problems.host_calls import ProblemCall
 from argrad.problems.precision import FLOAT32_INTEGERS, looks_half
+from argrad.problems.request import EVERY_ROW
 
-if TYPE_CHECKING:
-    from argrad.problems.base import Problem
-    from argrad.problems.minimizer import Minimizer, Request
-
-CHECKS = CHECK, ROUGH_CHECK = "check", "check half precision"
 # Relative errors: of three formats, and of another solver that made a label.
 _FLOAT64, _FLOAT32, _HALF, _SOLVER = 2.0**-50, 2.0**-22, 1e-2, 1e-5
 _LEAST_HALF = 2.0**-24  # float16's step near 0
@@ -27,45 +23,40 @@ _NO_SOLUTION = (
 )
 
 
-def check_for(solutions: Any) -> str:
-    """The job that checks labels of this dtype."""
-    return ROUGH_CHECK if hasattr(solutions, "dtype") and solutions.dtype.itemsize == 2 else CHECK
+def check_for(solutions: Any) -> Any:
+    return solutions
 
 
-def checked(solve: Minimizer, w: Array, job: str) -> Array:
-    """w, or an error. With on_failure="nan", a row of NaN passes."""
-    problem = solve.problem
-    if problem._may_be_solutions is None:
-        is_plain = type(w) is np.ndarray and not solve.data and problem._checker is not None
-        if is_plain and (rounded := problem._checker.solve_if_quick(w)) is not None:
-            return rounded
-        return solve.ask(job, w, (Output(problem.shape),))[0]
-    faults = ~problem._may_be_solutions(w, solve)
-    if solve.on_failure == "nan":
-        faults = faults & ~namespace(w).isnan(solve.total(w))
-    return backend_of(w).refuse(w, faults, _NO_SOLUTION)
+@dataclass(frozen=True)
+class CheckLabels(ProblemCall):
+    """The labels with their integers rounded, or an error. `is_half` if they came in 16 bits."""
 
+    is_half: bool
 
-def check_on_host(problem: Problem, asked: Request, arrays: tuple[Array, ...]) -> Array:
-    x = arrays[0]
-    batch, given, data = problem._flatten(asked, arrays)
-    is_rough = asked.job == ROUGH_CHECK
-    if problem._checker is None and not is_rough:  # a kernel's labels have no fractions
-        is_rough = bool(looks_half(given.ravel(), 1))
-    w = problem._admitted(given, data, is_rough)
-    faults = np.isnan(w[:, 0])
-    if asked.on_failure == "nan":
-        faults &= ~np.isnan(given).any(1)
-    if data and faults.any():  # the data may be what is at fault
-        costs = np.zeros(w.shape)
-        answers = problem._minimize(costs, data)
-        settle_failures(problem, asked, batch, costs, data, answers)
-        faults &= answers.status != Status.INVALID_DATA
-        faults &= answers.status != Status.INFEASIBLE
-    if faults.any():
-        index = index_at(faults.argmax(), batch)
-        raise InputError(_NO_SOLUTION.format(row=row_name(index)), index)
-    return w.astype(x.dtype, copy=False).reshape(x.shape)
+    def __call__(self, *arrays: Array) -> Arrays:
+        problem, x = self.problem, arrays[0]
+        batch, given, data = self.flatten(arrays)
+        if checker := problem._checker:
+            answers = checker.solve(given, problem._kernel_data(data, len(given)) if data else None)
+            if answers.all_optimal:
+                return (answers.solutions.reshape(x.shape),)
+        w = answers.solutions if checker else problem._admitted(given, data, self.is_half)
+        faults = np.isnan(w[:, 0])
+        if self.request.on_failure == "nan":
+            faults &= ~np.isnan(given).any(1)
+        if data and problem._data_names and faults.any():  # the data may be what is at fault
+            costs = np.zeros(w.shape)
+            answers = problem._serve(costs, data, EVERY_ROW)
+            settle_failures(problem, self.request, batch, costs, data, answers)
+            faults &= ~np.isin(answers.status, (Status.INVALID_DATA, Status.INFEASIBLE))
+        if faults.any():
+            index = index_at(faults.argmax(), batch)
+            raise InputError(_NO_SOLUTION.format(row=row_name(index)), index)
+        return (w.astype(x.dtype, copy=False).reshape(x.shape),)
+
+    def c_function(self) -> tuple[int, int] | None:
+        checker = None if self.request.data_ranks else self.problem._checker
+        return checker.c_function() if checker else None
 
 
 class LinearCheck:
@@ -77,14 +68,15 @@ class LinearCheck:
         self.errors.data *= np.where(self.errors.data % 1 == 0, _FLOAT64, _FLOAT32)
         self.floor = 1e-9 * np.minimum(self.sizes.sum(axis=1), 1.0)
 
-    def admitted(self, w: Floats, bounds: list[Floats], is_rough: bool, is_coarse: bool) -> Floats:
+    def admitted(self, w: Floats, bounds: list[Floats], is_half: bool, is_coarse: bool) -> Floats:
         """As `Problem._admitted`. `is_coarse` is whether the bounds came in less than float64."""
-        w = np.where(np.isfinite(w), w, np.nan).astype(np.float64, copy=False)
+        given, w = w, np.where(np.isfinite(w), w, np.nan).astype(np.float64, copy=False)
         x = np.where(self.integers, np.rint(w), w)
         size, activity = abs(x), self.matrix @ x.T
         slack, leeway = self.errors @ size.T, np.array(1e-9)
         if not self.integers.all():
-            error = _HALF * size + _LEAST_HALF if is_rough else _SOLVER * size
+            is_half = is_half or looks_half(given.ravel(), 1)
+            error = _HALF * size + _LEAST_HALF if is_half else _SOLVER * size
             error = np.where(self.integers, 0.0, error + _SOLVER * self.units)
             slack, leeway = slack + self.sizes @ error.T, np.where(self.integers, leeway, error)
         activity, slack = activity.T, slack.T + self.floor

@@ -2,66 +2,12 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
-
-from argrad._bridge import Array, Attempt, Gpu, Host, Output, backend_of, namespace
-from argrad.errors import ArgradError, row_name
-
-if TYPE_CHECKING:
-    from argrad.problems.base import Problem
-
-
-class Request(NamedTuple):
-    """What a host call asks of a problem. It travels as text, which a torch graph can hold."""
-
-    job: str  # "solve", "training", "perturbed", "info", "fixed", a check, or a dtype to fit into
-    on_failure: str
-    data_ranks: tuple[tuple[str, int], ...]
-
-
-EVERY_ROW = Request("info", "nan", ())
-RIVAL, UNMOVED = "the rival", "the unmoved costs"  # what a pool gets beside the caller's data
-
-
-@lru_cache(maxsize=256)
-def parse_request(text: str) -> Request:
-    job, on_failure, *data = text.split("\n")
-    named = (entry.rpartition(":") for entry in data)
-    return Request(job, on_failure, tuple((name, int(rank)) for name, _, rank in named))
-
-
-class Agent(Host):
-    """A host that works on a problem's behalf."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-
-    @classmethod
-    def of(cls, problem: Problem) -> Self:
-        """It lives as long as the problem does, which is what a compiled graph counts on."""
-        own, name = vars(problem), f"_agent {cls.__name__}"
-        agent: Self = own.get(name) or own.setdefault(name, cls(problem)._name_by(problem.host_key))
-        return agent
-
-
-class _ForSamples(Agent):
-    """Solves a batch whose last dimension is samples. An error names the caller's row alone."""
-
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        try:
-            return self.problem.run_on_host(request, *arrays)
-        except ArgradError as error:
-            if error.index:
-                name, error.index = row_name(error.index), error.index[:-1]
-                error.args = (str(error).replace(name, row_name(error.index), 1),)
-            raise
-
-    def shortcut(self, request: str) -> tuple[int, int] | None:
-        return self.problem.shortcut(request)
-
-    def on_gpu(self, request: str, gpu: Gpu, rows: int) -> Attempt | None:
-        return self.problem.on_gpu(request, gpu, rows)
+from argrad._bridge import Array, Arrays, HostCall, backend_of, namespace
+from argrad.problems.host_calls import FixedTerm, Solve
+from argrad.problems.labels import CheckLabels
+from argrad.problems.request import RIVAL, UNMOVED, DataRanks, Purpose
+from argrad.problems.request import Request as Request
+from argrad.problems.solvable import Solvable
 
 
 def with_axis(x: Array, rank: int) -> Array:
@@ -70,79 +16,91 @@ def with_axis(x: Array, rank: int) -> Array:
 
 
 class Minimizer:
-    """A problem with the options of one call. `data` holds its per-instance arrays."""
-
-    _host: Host | None = None
+    """A problem with the options of one call, as in a `Request`, and its per-instance `data`."""
 
     def __init__(
-        self, problem: Problem, on_failure: str, data_ranks: str, data: tuple[Array, ...] = ()
+        self,
+        problem: Solvable,
+        on_failure: str = "raise",
+        data_ranks: DataRanks = (),
+        data: Arrays = (),
+        has_samples: bool = False,
     ) -> None:
-        self.problem = problem
-        self.on_failure = on_failure
-        self.data_ranks = data_ranks
-        self.data = data
+        self.problem, self.on_failure, self.has_samples = problem, on_failure, has_samples
+        self.data_ranks, self.data = data_ranks, data
 
-    def with_data(self, data: tuple[Array, ...]) -> Minimizer:
+    # The same problem with other data.
+
+    def with_data(self, data: Arrays) -> Minimizer:
         """Arrays enter a transformed function as arguments, and are bound again inside."""
-        return self._with(self.data_ranks, data) if self.data_ranks else self
-
-    def _with(self, data_ranks: str, data: tuple[Array, ...], host: Any = None) -> Minimizer:
-        solve = Minimizer(self.problem, self.on_failure, data_ranks, data)
-        solve._host = host or self._host
-        return solve
-
-    def _named_ranks(self) -> tuple[tuple[str, int], ...]:
-        return parse_request(self.request("")).data_ranks
-
-    def largest(self) -> float:
-        """Up to which size the dtype of a solution must hold every integer."""
-        names = [name for name, _ in self._named_ranks()] if self.data else []
-        return self.problem._largest_with(dict(zip(names, self.data, strict=True)))
+        if not self.data_ranks:
+            return self
+        return Minimizer(self.problem, self.on_failure, self.data_ranks, data, self.has_samples)
 
     def replacing(self, name: str, x: Array) -> Minimizer:
         """With x for the data `name`."""
-        pairs = zip(self._named_ranks(), self.data, strict=True)
-        return self.with_data(tuple(x if own == name else y for (own, _), y in pairs))
+        pairs = zip(self.data_ranks, self.data, strict=True)
+        return self.with_data(tuple([x if own == name else y for (own, _), y in pairs]))
+
+    def adding(self, name: str, x: Array) -> Minimizer:
+        """With x, in the shape of the costs, as further data."""
+        ranks = (*self.data_ranks, (name, len(self.problem.shape)))
+        return Minimizer(self.problem, self.on_failure, ranks, (*self.data, x), self.has_samples)
 
     def for_samples(self) -> Minimizer:
         """For costs with one more batch dimension, the last, along which the data is shared."""
-        data = tuple(map(with_axis, self.data, [rank for _, rank in self._named_ranks()]))
-        return self._with(self.data_ranks, data, _ForSamples.of(self.problem))
+        data = tuple(map(with_axis, self.data, [rank for _, rank in self.data_ranks]))
+        return Minimizer(self.problem, self.on_failure, self.data_ranks, data, True)
 
-    def request(self, job: str) -> str:
-        return f"{job}\n{self.on_failure}{self.data_ranks}"
+    def largest(self) -> float:
+        """Up to which size the dtype of a solution must hold every integer."""
+        names = [name for name, _ in self.data_ranks]
+        return self.problem._largest_with(dict(zip(names, self.data, strict=True)))
 
-    def ask(
-        self, job: str, x: Array, outputs: tuple[Output, ...], host: Host | None = None
-    ) -> tuple[Array, ...]:
-        """Of the problem, or of a `host` that works on its behalf."""
-        request, rank = self.request(job), len(self.problem.shape)
-        results: tuple[Array, ...] = backend_of(x).host_call(
-            host or self._host or self.problem, request, (x, *self.data), rank, outputs
-        )
-        return results
+    # Host calls.
+
+    def request(self, purpose: Purpose = "solve") -> Request:
+        return Request(purpose, self.on_failure, self.data_ranks, self.has_samples)
+
+    def call(self, call: HostCall, x: Array) -> Arrays:
+        """On x and the data."""
+        return backend_of(x).call_host(call, x, *self.data)
 
     def __call__(self, costs: Array) -> Array:
-        return self.ask("solve", costs, (Output(self.problem.shape),))[0]
+        """The exact decisions."""
+        call = Solve(self.problem, self.request())
+        return backend_of(costs).call_host(call, costs, *self.data)[0]
 
     def training(self, costs: Array, rival: Array = None) -> Array:
         """A solve that a pool may answer, though with nothing worse than the solution `rival`."""
-        solve = self._also(RIVAL, rival) if self.problem._is_pooled and rival is not None else self
-        return solve.ask("training", costs, (Output(self.problem.shape),))[0]
+        solve = self.adding(RIVAL, rival) if self.problem._is_pooled and rival is not None else self
+        call = Solve(self.problem, solve.request("training"))
+        return backend_of(costs).call_host(call, costs, *solve.data)[0]
 
     def change(self, costs: Array, w: Array, moved: Array) -> Array:
         """The decision for `moved`, less w, that for `costs`. A pool takes both from one set.
 
         The costs were moved by a gradient: if that was not finite, the row is NaN, not an error.
         """
-        moved, outputs = self.lift(moved), (Output(self.problem.shape),)
-        if self.problem._is_pooled:
-            return self._also(RIVAL, w)._also(UNMOVED, costs).ask("perturbed", moved, outputs)[0]
-        return self.ask("perturbed", moved, outputs)[0] - w
+        is_pooled = self.problem._is_pooled
+        solve = self.adding(RIVAL, w).adding(UNMOVED, costs) if is_pooled else self
+        (found,) = solve.call(Solve(self.problem, solve.request("perturbed")), self.lift(moved))
+        return found if is_pooled else found - w
 
-    def _also(self, name: str, x: Array) -> Minimizer:
-        ranks = f"{self.data_ranks}\n{name}:{len(self.problem.shape)}"
-        return self._with(ranks, (*self.data, x))
+    def checked(self, w: Array, given: object) -> Array:
+        """The user's solutions, `given` and then widened to w, or an error if one is infeasible.
+
+        With on_failure="nan", a row of NaN passes.
+        """
+        is_half = hasattr(given, "dtype") and given.dtype.itemsize == 2
+        call = CheckLabels(self.problem._unwrapped, self.request(), is_half)
+        return backend_of(w).call_host(call, w, *self.data)[0]
+
+    def fixed(self, w: Array) -> Array:
+        """For a problem that has one, the term of the objective that has no predicted cost."""
+        return self.call(FixedTerm(self.problem, self.request()), w)[0]
+
+    # Arithmetic on a batch of instances.
 
     def signed(self, x: Array) -> Array:
         """Turns the user's costs, or a gradient for them, into the minimiser's, and back."""
@@ -193,10 +151,6 @@ class Minimizer:
         import argrad._bridge.fused as fused
 
         return fused.dot(costs, w, len(self.problem.shape))
-
-    def fixed(self, w: Array) -> Array:
-        """For a problem that has one, the term of the objective that has no predicted cost."""
-        return self.ask("fixed", w, (Output(),))[0]
 
     def objective(self, costs: Array, w: Array) -> Array:
         """c'w and any fixed term, for each instance."""

@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,17 +14,32 @@ from argrad._bridge import Array, Gpu, backend_of, namespace
 from argrad._runtime.answers import Floats
 from argrad._runtime.cuda.batch import MOST_WORDS, Launch, Sizes
 from argrad.errors import require
+from argrad.problems.request import Data
 
 if TYPE_CHECKING:
     from argrad._runtime.batch import Kernel
 
 Trial = tuple[Floats, Any]  # costs, and data as `GpuKernel.solve` takes it
+KernelData = Callable[[Gpu, Data], Array]
 TRIAL_ROWS = 6
 LEAST_ROWS = 1000  # an estimate: no GPU has been timed
 
 _lock = threading.Lock()
 _kernels: "WeakKeyDictionary[Kernel, dict[Gpu, GpuKernel]]" = WeakKeyDictionary()
 _has_failed = False  # after one fault, no kernel is trusted
+
+
+class OnGpu(NamedTuple):
+    """How a problem's kernel runs on a device."""
+
+    # From a call's data, an int32 a row, to the kernel's. Without it, such calls go to the host.
+    kernel_data: KernelData | None = None
+    trial_data: Array = None  # the kernel's, for TRIAL_ROWS
+
+    def trials(self, size: int) -> list[Trial]:
+        """What a device must solve as the CPU does, before it is trusted."""
+        with_data = [] if self.trial_data is None else [(trial_costs(size), self.trial_data)]
+        return [(trial_costs(size), None), *with_data]
 
 
 class GpuKernel:
@@ -42,7 +57,8 @@ class GpuKernel:
         launch = Launch(self._function, self._sizes, len(costs), costs.itemsize, not is_shared)
         if is_shared:
             data = self._data if data is None else data.view(np.int32)
-        return self.gpu.launch(launch, (costs, self._table, data), launch.scratch_bytes)
+        w, status = self.gpu.launch(launch, (costs, self._table, data), launch.scratch_bytes)
+        return w, status
 
 
 def constant(array: Any) -> Any:

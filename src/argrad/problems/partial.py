@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from argrad._bridge import Array
 from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.problems._milp import MILP
 from argrad.problems.base import Problem, frozen_copy
-from argrad.problems.minimizer import Minimizer
 from argrad.problems.precision import FLOAT32_INTEGERS
+from argrad.problems.request import Data, Request
 
 
 class Partial(Problem):
@@ -51,15 +50,13 @@ class Partial(Problem):
         full[:, self.index] = costs[:, : len(self.index)]
         return full
 
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        answers = self.whole._minimize(self.whole_costs(costs, (-1) ** (self.sense == "max")), {})
+    def _serve(self, costs: Floats, data: Data, request: Request) -> Answers:
+        full = self.whole_costs(costs, (-1) ** (self.sense == "max"))
+        answers = self.whole._serve(full, {}, request)
         w = answers.solutions
         both = np.column_stack([w[:, self.index], w @ self._kept])
         answers.solutions = both[:, : self._size].astype(costs.dtype)
         return answers
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         return self.whole._explain(status, {})
-
-    def _may_be_solutions(self, w: Array, solve: Minimizer) -> Array:
-        return solve.total(abs(w)) < np.inf  # to know more would take a solve

@@ -11,7 +11,6 @@ from argrad.errors import InputError, row_name
 # The bits of the significand, and the largest number.
 _FORMATS = {"bfloat16": (8, 3.38e38), "float16": (11, 65504.0), "float32": (24, 3.4e38)}
 FLOAT32_INTEGERS = 2**24  # it holds all up to this
-HALF_PRECISION = ("bfloat16", "float16")
 
 
 def name_of(dtype: Any) -> str:

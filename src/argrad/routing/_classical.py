@@ -88,9 +88,9 @@ def nearest_neighbour(instances: Instances, *_: object) -> Integers:
 
 
 def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
-    from argrad.problems import _cvrp, _tsp
+    from argrad.problems import CVRP, TSP
 
-    _check_size("exact", instances, _tsp.MOST_NODES, _cvrp.MOST_NODES)
+    _check_size("exact", instances, TSP.MAX_NODES, CVRP.MAX_NODES)
     if instances.demands is not None or instances.n <= 3 or not len(instances):
         return _each("exact", _best_plan, instances, seconds, seed)
     if seconds:

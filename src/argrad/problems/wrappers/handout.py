@@ -5,7 +5,7 @@ from typing import Any
 
 from argrad._runtime.answers import Answers, Floats
 from argrad.problems.failures import will_raise
-from argrad.problems.minimizer import Request
+from argrad.problems.request import Data, Request
 
 
 class Pace:
@@ -29,8 +29,8 @@ class Pace:
 class Handout:
     """Rows go out in order. After one that will raise, only those before it are still wanted."""
 
-    def __init__(self, costs: Floats, data: dict[str, Any], asked: Request, pace: Pace) -> None:
-        self._costs, self._data, self._asked, self._pace = costs, data, asked, pace
+    def __init__(self, costs: Floats, data: Data, request: Request, pace: Pace) -> None:
+        self._costs, self._data, self._request, self._pace = costs, data, request, pace
         self.start, self.end = 0, len(costs)
 
     def next_rows(self, workers: int, least: int = 1, most: float = math.inf) -> range:
@@ -43,9 +43,9 @@ class Handout:
         """Copies, since a task may outlive its call and the memory that a framework lent that."""
         own = slice(rows.start, rows.stop)
         data = {name: x[own].copy() for name, x in self._data.items()}
-        return self._costs[own].copy(), data, self._asked
+        return self._costs[own].copy(), data, self._request
 
     def finish(self, rows: range, part: Answers, seconds: float) -> None:
         self._pace.note(seconds, len(rows))
-        if not part.all_optimal and will_raise(self._asked, part).any():
+        if not part.all_optimal and will_raise(self._request, part).any():
             self.end = min(self.end, rows.stop)  # an earlier row may yet fail, and is reported

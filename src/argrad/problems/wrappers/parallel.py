@@ -14,7 +14,7 @@ from argrad._runtime.workers.executors import Running, checked_executor, size_of
 from argrad.errors import ArgradError, InputError, SolverError
 from argrad.problems.base import Problem
 from argrad.problems.failures import origin, unanswered
-from argrad.problems.minimizer import Request
+from argrad.problems.request import Data, Request
 from argrad.problems.wrappers.handout import Handout, Pace
 from argrad.problems.wrappers.worker import Task, unpack, work
 from argrad.problems.wrappers.wrapper import Wrapper, fill
@@ -54,22 +54,20 @@ class Parallel(Wrapper):
             _pace=Pace(*(CLUSTER_TASK_SECONDS if isinstance(runner, Cluster) else TASK_SECONDS)),
         )
 
-    def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
+    def _serve(self, costs: Floats, data: Data, request: Request) -> Answers:
         if self._is_forked:
-            return self.problem._serve(costs, data, asked)
+            return self.problem._serve(costs, data, request)
         answers = unanswered(costs)
-        self._in_parts(costs, data, asked, lambda rows, part: fill(answers, rows, part))
+        self._in_parts(costs, data, request, lambda rows, part: fill(answers, rows, part))
         return answers
 
     @property
     def _is_forked(self) -> bool:
         return os.getpid() != self._process
 
-    def _in_parts(
-        self, costs: Floats, data: dict[str, Any], asked: Request, on_part: OnPart
-    ) -> None:
+    def _in_parts(self, costs: Floats, data: Data, request: Request, on_part: OnPart) -> None:
         """Hands over the answers of each task as they come."""
-        out, running = Handout(costs, data, asked, self._pace), Running[range](self._runner)
+        out, running = Handout(costs, data, request, self._pace), Running[range](self._runner)
 
         def submit(rows: range, pickled: bytes | None = None) -> None:
             task = Task(self.problem, self._key, pickled, *out.task(rows))

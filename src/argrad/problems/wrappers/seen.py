@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
+from argrad.problems.request import Data
 from argrad.solvers.polytope.cheapest import cheapest
 from argrad.solvers.polytope.pool_losses import KINDS, compare, keys_of
 
@@ -81,7 +82,7 @@ class Seen:
         return cheapest(costs, tags, self.solutions[: len(self)], self.tags)
 
 
-def tags_of(data: dict[str, Any], rows: int) -> Integers:
+def tags_of(data: Data, rows: int) -> Integers:
     """A number for each row, which is the same for the same data, and 0 for none."""
     if not data:
         return np.zeros(rows, np.int64)

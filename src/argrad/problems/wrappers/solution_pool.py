@@ -13,8 +13,7 @@ from argrad.errors import InputError, check_count
 from argrad.problems.base import Problem, frozen_copy
 from argrad.problems.call import prepare
 from argrad.problems.columns import in_order
-from argrad.problems.labels import check_for
-from argrad.problems.minimizer import RIVAL, UNMOVED, Request
+from argrad.problems.request import RIVAL, UNMOVED, Data, Request
 from argrad.problems.wrappers.seen import Seen, tags_of
 from argrad.problems.wrappers.wrapper import Wrapper, fill
 from argrad.solvers.polytope.cheapest import hold_rivals, to_change
@@ -55,7 +54,7 @@ class SolutionPool(Wrapper):
         if solutions is not None:
             solutions = in_order(problem, "solutions", solutions)
             call = prepare(problem, {"solutions": frozen_copy(solutions)}, "raise", {})
-            given = problem._checked(call.solve, call.operands[0], check_for(solutions))
+            given = call.solve.checked(call.operands[0], solutions)
             flat = self._extended(given.reshape(-1, self._size), {})
             self._state.seen.add(flat, tags_of({}, len(flat)))
 
@@ -77,7 +76,7 @@ class SolutionPool(Wrapper):
         """How many training solves have gone to the solver."""
         return self._state.exact
 
-    def _serve(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
+    def _serve(self, costs: Floats, data: Data, request: Request) -> Answers:
         def taken(name: str) -> Any:
             x = data.pop(name, None)
             return x if x is None else _wide(x).reshape(costs.shape)
@@ -85,12 +84,12 @@ class SolutionPool(Wrapper):
         rival, unmoved, dtype = taken(RIVAL), taken(UNMOVED), costs.dtype
         costs = _wide(costs)  # so that the pool gets solutions that are not rounded
         answers, tags, pooled = Answers(costs), tags_of(data, len(costs)), _NO_ROWS
-        if asked.job in ("training", "perturbed"):
+        if request.purpose in ("training", "perturbed"):
             pooled = self._answer_some(self._padded(costs), tags, answers)
         if len(pooled) < len(costs):
             (rows,) = (np.bincount(pooled, minlength=len(costs)) == 0).nonzero()
             own = {name: x[rows] for name, x in data.items()}
-            part = self.problem._serve(costs[rows], own, asked)
+            part = self.problem._serve(costs[rows], own, request)
             fill(answers, rows, part)
             found = slice(None) if part.all_optimal else np.isfinite(part.solutions).all(axis=1)
             new = self._extended(part.solutions, own)[found]
@@ -108,7 +107,7 @@ class SolutionPool(Wrapper):
 
     # The pool keeps a fixed term as one more variable, whose cost is 1.
 
-    def _extended(self, w: Floats, data: dict[str, Any]) -> Floats:
+    def _extended(self, w: Floats, data: Data) -> Floats:
         return np.column_stack([w, self._fixed_part(w, data)]) if self._has_fixed else w
 
     def _padded(self, costs: Any, last: float = 1.0) -> Any:
@@ -117,14 +116,14 @@ class SolutionPool(Wrapper):
     def _trimmed(self, x: Floats) -> Floats:
         return x[:, :-1].copy() if self._has_fixed else x
 
-    def _explore(self, costs: Floats, data: dict[str, Any], asked: Request) -> Answers:
+    def _explore(self, costs: Floats, data: Data, request: Request) -> Answers:
         """A training solve, whose solutions the caller will bring to `_compare`."""
-        asked = Request("training", asked.on_failure, asked.data_ranks)
+        request = request._replace(purpose="training")
         if self.share:
-            return self._serve(costs, dict(data), asked)
+            return self._serve(costs, dict(data), request)
         with self._lock:
             self._state.exact += len(costs)
-        return self.problem._serve(costs, dict(data), asked)
+        return self.problem._serve(costs, dict(data), request)
 
     def _compare(
         self, kind: str, setting: float, rows: tuple[Floats, ...], forbidden: Any, data: Any

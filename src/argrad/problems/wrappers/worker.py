@@ -13,7 +13,7 @@ from argrad._runtime.answers import Floats
 from argrad._runtime.threads import one_thread
 from argrad._runtime.workers.cluster import shared
 from argrad.problems.base import Problem
-from argrad.problems.minimizer import Request
+from argrad.problems.request import Data, Request
 
 MOST_KEPT = 8
 
@@ -30,8 +30,8 @@ class Task:
     key: str
     pickled: bytes | None  # the problem, once a worker has said that it lacks it
     costs: Floats
-    data: dict[str, Any]
-    asked: Request
+    data: Data
+    request: Request
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(replace(self, problem=None))
@@ -46,7 +46,7 @@ def work(task: Task) -> tuple[Any, float] | None:
             return None
         began = time.perf_counter()
         with one_thread():
-            answers = problem._serve(task.costs, task.data, task.asked)
+            answers = problem._serve(task.costs, task.data, task.request)
     except Exception as error:
         return carried(error), 0.0
     seconds = time.perf_counter() - began

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from argrad._bridge import Array
 from argrad._runtime.answers import Answers, Floats, Status
 from argrad.problems.base import Problem, check_problem
-from argrad.problems.minimizer import EVERY_ROW, Minimizer
+from argrad.problems.request import Data
 
 _SHARED = ("cost_floor", "_integers", "_largest", "_has_known_bounds", "_has_fixed", "_is_exact")
 
@@ -21,20 +20,17 @@ class Wrapper(Problem):
         attributes.update({name: getattr(problem, name) for name in _SHARED}, problem=problem)
         self._define((), problem.shape, problem.sense, **attributes)
 
-    def _minimize(self, costs: Floats, data: dict[str, Any]) -> Answers:
-        return self._serve(costs, data, EVERY_ROW)
+    @property
+    def _unwrapped(self) -> Problem:
+        return innermost(self)
 
-    def _largest_with(self, data: dict[str, Array]) -> float:
+    def _largest_with(self, data: Data) -> float:
         return self.problem._largest_with(data)
 
-    def _explain(self, status: Status, data: dict[str, Any]) -> str:
+    def _explain(self, status: Status, data: Data) -> str:
         return self.problem._explain(status, data)
 
-    def _checked(self, solve: Minimizer, w: Array, job: str) -> Array:
-        inner = Minimizer(self.problem, solve.on_failure, solve.data_ranks, solve.data)
-        return self.problem._checked(inner, w, job)
-
-    def _fixed_part(self, w: Floats, data: dict[str, Any]) -> Floats:
+    def _fixed_part(self, w: Floats, data: Data) -> Floats:
         return self.problem._fixed_part(w, data)
 
     def _data_shape(

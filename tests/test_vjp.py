@@ -1,5 +1,7 @@
 """A function with its own gradient rule, under every transform."""
 
+from dataclasses import dataclass
+
 import jax
 import numpy as np
 import pytest
@@ -7,30 +9,39 @@ import torch
 from interfaces import ALL, NUMPY, SHARDED, on
 
 import argrad as ag
-from argrad._bridge import Output, Smooth, backend_of
+from argrad._bridge import HostCall, Output, Rule, backend_of
 
 
-class Power(Smooth):
-    """a ** power * b, on the host. The slope in a is kept for the way back."""
+@dataclass(frozen=True)
+class PowerAndSlope(HostCall):
+    power: float
 
-    def run_on_host(self, request, a, b):
-        power = float(request)
-        return a**power * b, power * a ** (power - 1) * b
+    def outputs(self, shape):
+        return Output(shape), Output(shape)
 
-    def forward(self, settings, a, b):
-        outputs = (Output(tuple(a.shape[-1:])),) * 2
-        return backend_of(a).host_call(self, str(settings[0]), (a, b), 1, outputs)
+    def __call__(self, a, b):
+        return a**self.power * b, self.power * a ** (self.power - 1) * b
 
-    def backward(self, settings, wanted, upstream, a, b, y, slope):
+
+@dataclass(frozen=True)
+class Power(Rule):
+    """a ** power * b, on the host. The slope in a is kept for the backward pass."""
+
+    power: float
+
+    def forward(self, a, b):
+        return backend_of(a).call_host(PowerAndSlope(self.power), a, b)
+
+    def backward(self, upstream, inputs, outputs, wanted):
+        (_, b), (y, slope) = inputs, outputs
         return upstream * slope, upstream * y / b if wanted[1] else None
 
 
-POWER = Power()
 A, B = np.random.default_rng(0).uniform(1, 2, (2, 4, 3))
 
 
 def cube_times(a, b):
-    return backend_of(a).apply(POWER, (3.0,), (a, b))[0]
+    return backend_of(a).with_vjp(Power(3.0), a, b)[0]
 
 
 @on(ALL + SHARDED)

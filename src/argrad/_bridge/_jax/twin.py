@@ -12,8 +12,9 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from argrad._bridge._host import Array, Twin
-from argrad._bridge._jax_call import batch_first
+from argrad._bridge._jax.sharding import batch_first
+from argrad._bridge._legacy import Twin
+from argrad._bridge._values import Array
 
 
 def traced_twin(twin: Twin, inputs: list[Array]) -> Array:

@@ -1,4 +1,4 @@
-"""Calls a host's shortcut from a compiled XLA program, with no Python in between.
+"""Calls a host call's C function from a compiled XLA program, with no Python in between.
 
 The records below mirror xla/ffi/api/c_api.h, as shipped in jaxlib. That interface is versioned,
 and XLA refuses a handler of a version that it no longer supports.
@@ -12,10 +12,10 @@ import jax
 import numpy as np
 from numba import carray, types
 
-from argrad._bridge._host import Array
+from argrad._bridge._values import Array, Arrays
 from argrad._runtime.jit import c_address, call_address, compiled, pointer
 
-_TARGET = "argrad_shortcut"
+_TARGET = "argrad_c_function"
 _API_MAJOR, _API_MINOR = 0, 1
 _METADATA_EXTENSION = 1
 _F32 = 11
@@ -82,10 +82,11 @@ def is_available() -> bool:
     return True
 
 
-def call_shortcut(shortcut: tuple[int, int], x: Array) -> Any:
+def call(c_function: tuple[int, int], x: Array) -> tuple[Arrays, Array]:
     """The result for a float32 or float64 array, and whether it is valid."""
     results = (jax.ShapeDtypeStruct(x.shape, x.dtype), jax.ShapeDtypeStruct((), np.bool_))
-    function, context = shortcut
-    return jax.ffi.ffi_call(_TARGET, results)(
+    function, context = c_function
+    y, is_valid = jax.ffi.ffi_call(_TARGET, results)(
         x, context=np.int64(context), function=np.int64(function)
     )
+    return (y,), is_valid

@@ -1,14 +1,15 @@
 """A CUDA device of JAX's: a launch is a custom call, on XLA's stream and in XLA's buffers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
-from argrad._bridge._host import Array
+from argrad._bridge._jax import private
+from argrad._bridge._values import Array, Arrays
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class _Callback:
     """A value, so that an eager call finds what the last one compiled."""
 
     gpu: "JaxGpu"
-    start: Any
+    start: Callable[..., None]
 
     def __call__(self, context: Any, outputs: Any, *inputs: Any) -> None:
         self.start(*self.gpu.locate(context, (*inputs, *outputs)))
@@ -34,14 +35,15 @@ class JaxGpu:
     def commit(self, x: Array) -> Array:
         return jax.device_put(x, self.device)
 
-    def launch(self, start: Any, inputs: tuple[Array, ...], scratch_bytes: int) -> Any:
+    def launch(self, start: Callable[..., None], inputs: Arrays, scratch_bytes: int) -> Arrays:
         x = inputs[0]
         results = [
             jax.ShapeDtypeStruct(x.shape, x.dtype),
             jax.ShapeDtypeStruct(x.shape[:1], np.int32),
             jax.ShapeDtypeStruct((scratch_bytes,), np.uint8),
         ]
-        return buffer_callback(_Callback(self, start), results)(*map(self.put, inputs))[:2]
+        launch = private.buffer_callback(_Callback(self, start), results)
+        return tuple(launch(*map(self.put, inputs))[:2])
 
     def locate(self, context: Any, buffers: tuple[Any, ...]) -> tuple[Any, ...]:
         """The device's number, the stream, and the address of each buffer."""

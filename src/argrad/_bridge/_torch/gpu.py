@@ -1,13 +1,13 @@
 """A CUDA device of torch's: its current stream, and memory from its caching allocator."""
 
 import weakref
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from argrad._bridge._host import Array
+from argrad._bridge._values import Array, Arrays
 
 
 class TorchGpu:
@@ -28,7 +28,7 @@ class TorchGpu:
     def commit(self, x: Array) -> Tensor:
         return torch.from_numpy(np.array(x)).to(self.device)
 
-    def launch(self, start: Any, inputs: tuple[Array, ...], scratch_bytes: int) -> Any:
+    def launch(self, start: Callable[..., None], inputs: Arrays, scratch_bytes: int) -> Arrays:
         x, *rest = [self.put(array).contiguous() for array in inputs]
         y, status = x.new_empty(x.shape), x.new_empty(len(x), dtype=torch.int32)
         # Freed on return, but only for work that comes later on the same stream.

@@ -5,12 +5,10 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from argrad._bridge._host import (
-    Array,
-)
-from argrad._bridge._torch_gpu import TorchGpu
+from argrad._bridge._torch.gpu import TorchGpu
+from argrad._bridge._torch.private import is_eager
+from argrad._bridge._values import Array, Arrays
 from argrad.errors import InputError
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -39,19 +37,6 @@ def widen(x: Tensor) -> Tensor:
 
 def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x if x.dtype is dtype else x.to(dtype)
-
-
-def is_transformed() -> bool:
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-
-
-def is_eager() -> bool:
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-        or is_transformed()
-    )
 
 
 def is_plain(arrays: tuple[Tensor, ...]) -> bool:
@@ -83,7 +68,13 @@ def view(x: Tensor) -> Array | None:
     return to_numpy(x) if is_wide(x) and is_plain((x,)) else None
 
 
+def detach(arrays: tuple[Tensor, ...]) -> Arrays:
+    return tuple(map(to_numpy, arrays)) if is_plain(arrays) else tuple([x.detach() for x in arrays])
+
+
 def from_numpy(array: Array, like: Tensor) -> Tensor:
+    if type(array) is not np.ndarray and isinstance(array, Tensor):
+        return array
     tensor = torch.from_numpy(np.asarray(array))
     return tensor if like.is_cpu else tensor.to(like.device)
 

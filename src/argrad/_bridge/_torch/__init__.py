@@ -14,33 +14,34 @@ import array_api_compat.torch
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data._utils.collate import collate, default_collate_fn_map, default_convert
 
 from argrad._bridge import _numpy
-from argrad._bridge._host import Array
-from argrad._bridge._torch_call import host_call as host_call
-from argrad._bridge._torch_call import refuse as refuse
-from argrad._bridge._torch_rules import apply as apply
-from argrad._bridge._torch_rules import custom_gradient as custom_gradient
-from argrad._bridge._torch_rules import hasten as hasten
-from argrad._bridge._torch_rules import with_gradient as with_gradient
-from argrad._bridge._torch_rules import with_pullback as with_pullback
-from argrad._bridge._torch_rules import with_twin as with_twin
-from argrad._bridge._torch_through import constant as constant
-from argrad._bridge._torch_through import softmax_at as softmax_at
-from argrad._bridge._torch_through import through as through
-from argrad._bridge._torch_views import cast as cast
-from argrad._bridge._torch_views import float_dtype as float_dtype
-from argrad._bridge._torch_views import from_numpy as from_numpy
-from argrad._bridge._torch_views import gpu_of as gpu_of
-from argrad._bridge._torch_views import is_plain as is_plain
-from argrad._bridge._torch_views import is_wide as is_wide
-from argrad._bridge._torch_views import on_cpu as on_cpu
-from argrad._bridge._torch_views import on_numpy as on_numpy
-from argrad._bridge._torch_views import to_numpy as to_numpy
-from argrad._bridge._torch_views import view as view
-from argrad._bridge._torch_views import widen as widen
-from argrad._bridge._torch_views import widest as widest
+from argrad._bridge._torch.calls import call_host as call_host
+from argrad._bridge._torch.calls import refuse as refuse
+from argrad._bridge._torch.legacy import apply as apply
+from argrad._bridge._torch.legacy import hasten as hasten
+from argrad._bridge._torch.legacy import host_call as host_call
+from argrad._bridge._torch.legacy import softmax_at as softmax_at
+from argrad._bridge._torch.legacy import with_pullback as with_pullback
+from argrad._bridge._torch.legacy import with_twin as with_twin
+from argrad._bridge._torch.rules import with_gradient as with_gradient
+from argrad._bridge._torch.rules import with_vjp as with_vjp
+from argrad._bridge._torch.tensors import cast as cast
+from argrad._bridge._torch.tensors import detach as detach
+from argrad._bridge._torch.tensors import float_dtype as float_dtype
+from argrad._bridge._torch.tensors import from_numpy as from_numpy
+from argrad._bridge._torch.tensors import gpu_of as gpu_of
+from argrad._bridge._torch.tensors import is_plain as is_plain
+from argrad._bridge._torch.tensors import is_wide as is_wide
+from argrad._bridge._torch.tensors import on_cpu as on_cpu
+from argrad._bridge._torch.tensors import on_numpy as on_numpy
+from argrad._bridge._torch.tensors import to_numpy as to_numpy
+from argrad._bridge._torch.tensors import view as view
+from argrad._bridge._torch.tensors import widen as widen
+from argrad._bridge._torch.tensors import widest as widest
+from argrad._bridge._torch.through import constant as constant
+from argrad._bridge._torch.through import through as through
+from argrad._bridge._values import Array
 from argrad.errors import InputError
 
 xp = array_api_compat.torch
@@ -145,18 +146,3 @@ def normal(like: Tensor, rng: Any) -> Any:
     if like.is_cpu and like.dtype is torch.float64:  # whose own draws take five times as long
         return _draw(torch.randn, like, rng, torch.float32).double()
     return _draw(torch.randn, like, rng, like.dtype)
-
-
-def register_collate(item_type: type, gather: Callable[[Any], tuple[Any, ...] | None]) -> None:
-    """Uses the extension point that torch documents under `default_collate`."""
-
-    def collate_items(items: Any, *, collate_fn_map: Any) -> Any:
-        batch = gather(items)
-        if batch is None:
-            return collate([tuple(item) for item in items], collate_fn_map=collate_fn_map)
-        return [
-            torch.from_numpy(part) if type(part) is np.ndarray else default_convert(part)
-            for part in batch
-        ]
-
-    default_collate_fn_map.setdefault(item_type, collate_items)

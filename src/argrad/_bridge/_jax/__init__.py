@@ -1,0 +1,158 @@
+"""JAX as a backend. Concrete arrays go straight to NumPy, and traced ones through a primitive."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from argrad._bridge import _numpy
+from argrad._bridge._jax.arrays import as_array as as_array
+from argrad._bridge._jax.arrays import as_exact as as_exact
+from argrad._bridge._jax.arrays import cast as cast
+from argrad._bridge._jax.arrays import detach as detach
+from argrad._bridge._jax.arrays import float_dtype as float_dtype
+from argrad._bridge._jax.arrays import from_numpy as from_numpy
+from argrad._bridge._jax.arrays import gpu_of as gpu_of
+from argrad._bridge._jax.arrays import is_plain as is_plain
+from argrad._bridge._jax.arrays import is_wide as is_wide
+from argrad._bridge._jax.arrays import on_cpu as on_cpu
+from argrad._bridge._jax.arrays import stop_gradient as stop_gradient
+from argrad._bridge._jax.arrays import to_numpy as to_numpy
+from argrad._bridge._jax.arrays import widen as widen
+from argrad._bridge._jax.arrays import widest as widest
+from argrad._bridge._jax.calls import call_host as call_host
+from argrad._bridge._jax.calls import refuse as refuse
+from argrad._bridge._jax.rules import constant as constant
+from argrad._bridge._jax.rules import through as through
+from argrad._bridge._jax.rules import with_gradient as with_gradient
+from argrad._bridge._jax.rules import with_vjp as with_vjp
+from argrad._bridge._jax.sharding import aligned as aligned
+from argrad._bridge._jax.sharding import sharded_as, varying_as
+from argrad._bridge._jax.twin import traced_twin
+from argrad._bridge._legacy import OfHost, OfSmooth, Twin
+from argrad._bridge._values import Array, Arrays
+from argrad.errors import InputError
+
+xp = jnp
+
+
+def view(x: Array) -> Array | None:
+    return np.asarray(x) if is_wide(x) and is_plain((x,)) and not gpu_of(x) else None
+
+
+def gradient(function: Callable[[Array], Array], x: Array) -> Array:
+    return jax.grad(function)(x)
+
+
+on_numpy, quiet = _numpy.on_numpy, nullcontext
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def softmax_at(p: Array, x: Array, tau: float) -> Array:
+    return p
+
+
+@softmax_at.defjvp
+def _(tau: float, primals: Any, tangents: Any) -> Any:
+    p = softmax_at(primals[0], primals[1], tau)
+    return p, _push_softmax(p, tangents[1], tau)
+
+
+@jax.jit
+def _push_softmax(p: Array, change: Array, tau: float) -> Array:
+    return p * (change - (p * change).sum(-1, keepdims=True)) / tau
+
+
+@jax.jit  # one dispatch for an eager call
+def softmax(x: Array, tau: float) -> Array:
+    # Divided first, the largest entry minus itself can be far from 0: XLA fuses the two steps.
+    weights = jnp.exp((x - jax.lax.stop_gradient(x.max(-1, keepdims=True))) / tau)
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def largest(x: Array, k: int) -> Array:
+    return jax.lax.top_k(x, k)[1].astype(int)
+
+
+def pick(x: Array, index: Array) -> Array:
+    return jnp.take_along_axis(x, index, -1, mode="promise_in_bounds")
+
+
+@jax.jit
+def take(x: Array, places: Array) -> Array:
+    return sharded_as(x, x, x.ndim - 1).at[..., places].get(mode="promise_in_bounds")
+
+
+@jax.jit
+def put(x: Array, places: Array, values: Array) -> Array:
+    """By a gather, whose sharding JAX can tell."""
+    full = jnp.broadcast_to(x, values.shape[:-1] + x.shape[-1:])
+    if not len(places):
+        return full
+    sources = jnp.full(x.shape[-1], -1).at[places].set(jnp.arange(len(places)))
+    is_given = jnp.broadcast_to(sources >= 0, full.shape)
+    return jnp.where(*aligned((is_given, take(values, sources.clip(0)), full), full.ndim - 1))
+
+
+moveaxis = jnp.moveaxis
+
+
+def places(x: Array) -> Array:
+    return jnp.arange(x.shape[-1])
+
+
+def _on_numpy(function: Callable[..., Any], *arrays: Array) -> Any:
+    return jax.tree.map(partial(from_numpy, like=arrays[0]), function(*map(np.asarray, arrays)))
+
+
+def hasten(general: Any, quick: Any, inputs: tuple[Array, ...]) -> Array:
+    if is_plain(inputs) and not gpu_of(inputs[0]):
+        return _on_numpy(lambda *views: _numpy.hasten(general, quick, views), *inputs)
+    return general(*inputs)
+
+
+def with_twin(twin: Twin, inputs: tuple[Array, ...]) -> Array:
+    if is_plain(inputs):
+        return _on_numpy(twin.forward, *inputs)
+    return traced_twin(twin, [varying_as(inputs, x) for x in inputs])
+
+
+def _loop(body: Callable[..., Any], state: Any, count: int, *fixed: Array) -> Any:
+    return jax.lax.fori_loop(0, count, lambda _, state: body(state, *fixed), state)
+
+
+_cached_loop = jax.jit(_loop, static_argnums=(0, 2))
+
+
+def repeat(body: Callable[..., Any], state: Any, count: int, *fixed: Array) -> Any:
+    return (_cached_loop if fixed else _loop)(body, state, count, *fixed)
+
+
+repeat_while = jax.lax.while_loop
+
+
+def _key(rng: Any) -> Array:
+    if not isinstance(rng, jax.Array):
+        raise InputError(f"JAX has no global random stream: pass rng=jax.random.key(0), not {rng}.")
+    return rng
+
+
+def uniform(like: Array, rng: Any, shape: tuple[int, ...] | None = None) -> Array:
+    drawn = jax.random.uniform(_key(rng), shape or like.shape, like.dtype)
+    return sharded_as(drawn, like, like.ndim - 1)
+
+
+def normal(like: Array, rng: Any) -> Array:
+    return sharded_as(jax.random.normal(_key(rng), like.shape, like.dtype), like, like.ndim)
+
+
+def host_call(host: Any, request: str, arrays: Arrays, rank: int, outputs: Any) -> Arrays:
+    return call_host(OfHost(host, request, rank, outputs), *arrays)
+
+
+def apply(smooth: Any, settings: tuple[Any, ...], inputs: Arrays) -> Arrays:
+    return with_vjp(OfSmooth(smooth, settings), *inputs)

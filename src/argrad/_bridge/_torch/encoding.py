@@ -1,0 +1,111 @@
+"""Host calls and rules as what a torch graph can hold: nested tuples, or their JSON text.
+
+    None, a number, a string or a tensor    itself
+    a tuple                                 ("tuple", *items)
+    a HostObject                            ("key", its key)
+    a frozen dataclass or a named tuple     ("module:Class", *(field, value) pairs)
+
+Fields go by name, so a saved graph whose classes have changed since raises.
+"""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from operator import attrgetter
+from typing import Any, ParamSpec, TypeVar, cast
+
+import torch
+
+from argrad._bridge._keys import HostObject, find
+from argrad._bridge._values import HostCall
+from argrad.errors import InputError
+
+P, T = ParamSpec("P"), TypeVar("T")
+EXPORT_AGAIN = "This graph was saved by another version of argrad. Export it again."
+OPAQUE: dict[str, Callable[..., object]] = {}
+_SYMBOLS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_classes: dict[str, type] = {}  # all that were encoded here, since a local class has no other name
+
+
+def layout(kind: Any) -> tuple[str, ...] | None:
+    """The name of a dataclass or a named tuple, and then the arguments of its constructor."""
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind) if field.init]
+    elif (names := getattr(kind, "_fields", [])) == []:
+        return None
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    _classes[name] = kind
+    return name, *names
+
+
+def flatten(value: Any) -> object:
+    if isinstance(value, HostObject):
+        return "key", value.host_key
+    if type(value) is tuple:
+        return "tuple", *[flatten(item) for item in value]
+    if value is None or isinstance(value, (bool, int, float, str, torch.Tensor)):
+        return value
+    if (names := layout(type(value))) is None:
+        return value
+    return names[0], *[(name, flatten(getattr(value, name))) for name in names[1:]]
+
+
+def unflatten(flat: Any) -> Any:
+    if not isinstance(flat, tuple | list):
+        return _specialised(flat)
+    name, *parts = flat
+    if name == "key":
+        return find(_specialised(parts[0]))
+    if name == "tuple":
+        return tuple(map(unflatten, parts))
+    fields = {field: unflatten(part) for field, part in parts}
+    module, _, path = name.partition(":")
+    try:
+        kind = _classes.get(name) or attrgetter(path)(sys.modules[module])
+    except (KeyError, AttributeError):
+        kind = None
+    if kind is None or layout(kind) != (name, *fields):
+        raise InputError(
+            f"This graph calls {name}, which this process lacks or has in another form. Build the "
+            "same module here and call it once, or if argrad has changed, export it again."
+        )
+    return kind(**fields)
+
+
+def _specialised(x: Any) -> Any:
+    """A number that has changed between compilations arrives as a symbol."""
+    return _SYMBOLS[type(x)](x) if type(x) in _SYMBOLS else x
+
+
+def to_text(call: HostCall) -> str:
+    # Under torch.jit.trace a size is a tensor.
+    plain = lambda x: _specialised(x) if type(x) in _SYMBOLS else x.item()  # noqa: E731
+    return json.dumps(flatten(call), default=plain)
+
+
+@lru_cache(maxsize=64)  # which also serves a backward pass whose caller has let go of the problem
+def from_text(text: str) -> HostCall:
+    return cast(HostCall, unflatten(json.loads(text)))
+
+
+def opaque(function: Callable[P, T]) -> Callable[P, T]:
+    """Keeps Dynamo, the front end of torch.compile, out of a function of positional arguments.
+
+    Under vmap or torch.func.grad, Dynamo can take the input of an autograd.Function to need no
+    gradient, and silently drop its backward. So it sees one call with plain arguments, which the
+    next stage traces as eager code would run.
+    """
+    name = function.__name__
+    OPAQUE[name] = function
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            return OPAQUE[name](*arguments)
+        from argrad._bridge._torch.dynamo import call_opaque
+
+        return call_opaque(name, flatten(arguments))
+
+    return cast(Callable[P, T], call)

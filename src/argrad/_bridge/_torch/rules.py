@@ -1,0 +1,129 @@
+"""Gradient rules as autograd.Functions.
+
+Transforms need a Function with `setup_context`, whose every call binds its arguments by `inspect`.
+Plain tensors get one of the older kind, which does not.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from argrad._bridge._torch.encoding import opaque
+from argrad._bridge._torch.tensors import from_numpy, is_plain, to_numpy
+from argrad._bridge._torch.through import live_zeros
+from argrad._bridge._values import Array, Arrays, Rule, no_second_derivative
+
+Context: TypeAlias = Any  # torch's own type lacks what a Function stores on it
+
+
+@opaque
+def with_vjp(rule: Rule, *inputs: Tensor) -> Arrays:
+    outputs: Arrays = (_EagerVjp if is_plain(inputs) else _TracedVjp).apply(rule, *inputs)
+    return outputs
+
+
+def _save(ctx: Context, rule: Rule, inputs: Arrays, outputs: Arrays) -> None:
+    ctx.rule = rule
+    ctx.save_for_backward(*inputs, outputs[0] if rule.needs_result else None, *outputs[1:])
+    if len(outputs) > 1:
+        ctx.mark_non_differentiable(*outputs[1:])
+        ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Context, upstream: Tensor | None, *_: None) -> Arrays:
+    wanted = ctx.needs_input_grad[1:]
+    if upstream is None:
+        return (None,) * (1 + len(wanted))
+    saved = ctx.saved_tensors
+    inputs = saved[: len(wanted)]
+    convert = to_numpy if is_plain((upstream, *inputs)) else Tensor.detach
+    own = tuple([x if x is None else convert(x) for x in saved])
+    found = ctx.rule.backward(convert(upstream), own[: len(wanted)], own[len(wanted) :], wanted)
+    gradients = [from_numpy(found[i], upstream) if w else None for i, w in enumerate(wanted)]
+    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        gradients = [d if d is None else _Final.apply(d, upstream, *inputs) for d in gradients]
+    return None, *gradients
+
+
+class _EagerVjp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Context, rule: Rule, *inputs: Tensor) -> Arrays:
+        outputs = tuple([from_numpy(y, inputs[0]) for y in rule.forward(*map(to_numpy, inputs))])
+        _save(ctx, rule, inputs, outputs)
+        return outputs
+
+    backward = staticmethod(_backward)
+
+
+class _TracedVjp(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rule: Rule, *inputs: Tensor) -> Arrays:
+        return rule.forward(*map(Tensor.detach, inputs))
+
+    @staticmethod
+    def setup_context(ctx: Context, inputs: Arrays, outputs: Arrays) -> None:
+        _save(ctx, inputs[0], inputs[1:], outputs)
+
+    backward = staticmethod(_backward)
+
+
+class _Final(torch.autograd.Function):
+    """Passes a gradient on, and raises if that is differentiated in turn."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(gradient: Tensor, *_sources: Tensor) -> Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def setup_context(ctx: Context, inputs: Arrays, output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Context, *_: Tensor) -> Tensor:
+        raise no_second_derivative()
+
+
+def with_gradient(x: Tensor, value: Array, gradient: Array, is_curved: bool) -> Array:
+    if not isinstance(gradient, Tensor):
+        return _EagerGradient.apply(x, (value, gradient, is_curved))
+    # value + gradient'(x - x), with only the first x live: every transform works on that.
+    zeros = with_vjp(_FirstOrder(), live_zeros(x))[0] if is_curved else live_zeros(x)
+    axes = tuple(range(value.ndim, x.ndim))  # torch takes none to mean all
+    return value + ((gradient * zeros).sum(axes) if axes else gradient * zeros)
+
+
+class _EagerGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Context, x: Tensor, given: tuple[Array, Array, bool]) -> Tensor:
+        value, gradient, is_curved = given
+        ctx.save_for_backward(torch.from_numpy(np.asarray(gradient)), x if is_curved else None)
+        return torch.from_numpy(np.asarray(value))
+
+    @staticmethod
+    def backward(ctx: Context, upstream: Tensor) -> tuple[Tensor, None]:
+        gradient, x = ctx.saved_tensors
+        if x is not None and torch.is_grad_enabled():
+            gradient = _Final.apply(gradient, x)
+        if upstream.ndim:
+            upstream = upstream.reshape(upstream.shape + (1,) * (gradient.ndim - upstream.ndim))
+        return upstream * gradient, None
+
+
+@dataclass(frozen=True)
+class _FirstOrder(Rule):
+    """The identity, with no second derivative."""
+
+    def forward(self, *inputs: Array) -> Arrays:
+        return (inputs[0] * 1,)
+
+    def backward(
+        self, upstream: Array, inputs: Arrays, outputs: Arrays, wanted: tuple[bool, ...]
+    ) -> Arrays:
+        return (upstream,)
