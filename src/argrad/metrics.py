@@ -1,19 +1,24 @@
 """How much worse a decision made on predicted costs is than the best one."""
 
 import warnings
-from typing import Any
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from argrad._bridge import Array, Host, Output, backend_of, evaluate, fused, namespace
+from argrad._bridge import Array, Arrays, HostCall, backend_of, evaluate, fused, namespace
+from argrad.errors import check_choice
 from argrad.problems import Problem
 from argrad.problems.base import check_problem
 from argrad.problems.call import Call, prepare
-from argrad.problems.labels import check_for
 from argrad.problems.minimizer import Minimizer
 from argrad.problems.precision import epsilon_of, looks_half
+from argrad.problems.request import Data
+from argrad.problems.ties import worst_decision
 
 __all__ = ["normalized_regret", "regret"]
+
+Ties: TypeAlias = Literal["worst", "solver"]
 
 # Tolerances, relative to the terms of the objective: of our solvers on integers and on fractions,
 # of another solver that made a label, and of costs or labels that were once in half precision.
@@ -31,34 +36,74 @@ _INEXACT = (
 
 def regret(
     problem: Problem,
-    pred: Any,
-    costs: Any,
-    solutions: Any = None,
+    pred: Array,
+    costs: Array,
+    solutions: Array | None = None,
     *,
+    ties: Ties = "worst",
     on_failure: str = "raise",
-    **data: Any,
+    **data: Array,
 ) -> Array:
     """For each instance, the true cost of the decision for `pred`, less the optimum.
 
-    It is infinite for a decision that the true costs forbid. `solutions`, those of `costs`, save
-    a solve. There is no gradient. A decision that beats the supposed optimum is an error, or with
-    a solver that may be inexact a warning and a regret below 0.
+    A decision that beats the supposed optimum is an error, or with a solver that may be inexact a
+    warning and a regret below 0.
+
+    Args:
+        problem: The problem to decide.
+        pred: Predicted costs, (..., *problem.shape).
+        costs: True costs, of the same shape.
+        solutions: The optima for `costs`, which save a solve.
+        ties: Which decision counts if several are optimal for `pred`: the "worst" at the true
+            costs (the unambiguous SPO loss), or that of the "solver", which `decide` gives.
+        on_failure: As for `Problem.solve`.
+        **data: Per-instance data, as for `Problem.solve`.
+
+    Returns:
+        Shape (...), with no gradient. It is infinite for a decision that the true costs forbid,
+        and for ties that get worse without bound.
+
+    Example:
+        >>> problem, values = ag.problems.TopK(3, 1), [[5, 2, 1], [5, 2, 1]]
+        >>> ag.metrics.regret(problem, [[1, 3, 2], [0, 0, 0]], values).tolist()
+        [3.0, 4.0]
     """
-    call, (regrets,) = _compare(problem, pred, costs, solutions, on_failure, data, False)
+    call, (regrets,) = _compare(problem, pred, costs, solutions, ties, on_failure, data, False)
     return call.backend.cast(regrets, call.dtype)
 
 
 def normalized_regret(
     problem: Problem,
-    pred: Any,
-    costs: Any,
-    solutions: Any = None,
+    pred: Array,
+    costs: Array,
+    solutions: Array | None = None,
     *,
+    ties: Ties = "worst",
     on_failure: str = "raise",
-    **data: Any,
+    **data: Array,
 ) -> Array:
-    """The sum of the regrets over the sum of the |optima|; 0 if there is no regret at all."""
-    call, (regrets, optima) = _compare(problem, pred, costs, solutions, on_failure, data, True)
+    """The sum of the regrets over the sum of the absolute optima.
+
+    Args:
+        problem: The problem to decide.
+        pred: Predicted costs, (..., *problem.shape).
+        costs: True costs, of the same shape.
+        solutions: The optima for `costs`, which save a solve.
+        ties: "worst" or "solver", as for `regret`.
+        on_failure: As for `Problem.solve`.
+        **data: Per-instance data, as for `Problem.solve`.
+
+    Returns:
+        A scalar, with no gradient. It is 0 if there is no regret, even if the optima are all 0.
+
+    Example:
+        >>> problem, values = ag.problems.TopK(3, 1), [[5, 2, 1], [1, 2, 3]]
+        >>> float(ag.metrics.normalized_regret(problem, [[3, 2, 1], [3, 2, 1]], values))
+        0.25
+    """
+    call, (regrets, optima) = _compare(
+        problem, pred, costs, solutions, ties, on_failure, data, True
+    )
     xp, lost, scale = call.backend.xp, regrets.sum(), abs(optima).sum()
     ratio = xp.where((scale == 0) & (lost > 0), xp.inf, lost) / xp.where(scale == 0, 1.0, scale)
     return call.backend.cast(ratio, call.dtype)
@@ -66,24 +111,29 @@ def normalized_regret(
 
 def _compare(
     problem: Problem,
-    pred: Any,
-    costs: Any,
-    solutions: Any,
+    pred: Array,
+    costs: Array,
+    solutions: Array | None,
+    ties: Ties,
     on_failure: str,
-    data: dict[str, Any],
+    data: Data,
     with_optima: bool,
-) -> tuple[Call, tuple[Array, ...]]:
+) -> tuple[Call, Arrays]:
     check_problem(problem)
+    check_choice("ties", ties, ("worst", "solver"))
     labels = {} if solutions is None else {"solutions": solutions}
     call = prepare(problem, {"pred": pred, "costs": costs} | labels, on_failure, data)
 
-    def compare(pred: Array, true: Array, *rest: Array) -> tuple[Array, ...]:
+    def compare(pred: Array, true: Array, *rest: Array) -> Arrays:
         solve = call.solve.with_data(rest[len(labels) :])
         c = solve.signed(true)
-        best = problem._checked(solve, rest[0], check_for(solutions)) if labels else solve(c)
+        best = solve.checked(rest[0], solutions) if labels else solve(c)
         # A true cost that is NaN fails its row, also when `solutions` spares it a solve of its own.
-        decision = solve(fused.spoil(solve.lift(solve.signed(pred)), c))
+        p = fused.spoil(solve.lift(solve.signed(pred)), c)
+        decision, is_infinite = worst_decision(solve, p, c) if ties == "worst" else (solve(p), None)
         lost = solve.with_fixed(solve.dot(c, decision - best), decision, best)
+        if is_infinite is not None:
+            lost = namespace(c).where(is_infinite > 0, np.inf, lost)
         if type(c) is not np.ndarray or np.count_nonzero(lost < 0):
             precision = max(map(epsilon_of, (c, costs, solutions)))
             lost = _unless_negative(solve, lost, c, decision, best, precision)
@@ -110,14 +160,14 @@ def _unless_negative(
     if solve.problem._is_exact and solve.on_failure != "incumbent":
         return backend.refuse(lost, faults, _NOT_OPTIMAL)
     flags = backend.cast(faults, lost.dtype)
-    return lost + backend.host_call(_WARNER, "", (flags,), 0, (Output(),))[0]
+    return lost + backend.call_host(_WarnIfFlagged(), flags)[0]
 
 
-class _Warner(Host):
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
+@dataclass(frozen=True)
+class _WarnIfFlagged(HostCall):
+    rank = 0
+
+    def __call__(self, *arrays: Array) -> Arrays:
         if arrays[0].any():
             warnings.warn(_INEXACT, stacklevel=1)
         return (np.zeros_like(arrays[0]),)
-
-
-_WARNER = _Warner()

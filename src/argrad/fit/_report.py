@@ -52,7 +52,11 @@ def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str)
     if len(rows) < 2:
         raise InputError("A report needs at least 2 held-out instances, not 1.")
     losses = {
-        name: rows.losses(own.predict(rows.x), "raise" if name in (CHOSEN, MEAN_COSTS) else "nan")
+        name: rows.losses(
+            own.predict(rows.x),
+            "raise" if name in (CHOSEN, MEAN_COSTS) else "nan",
+            "worst" if name == CHOSEN else "solver",
+        )
         for name, own in models.items()
     }
     # Where a baseline's costs leave the problem unbounded, its user would fall back on the means.

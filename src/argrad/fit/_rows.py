@@ -13,9 +13,9 @@ from argrad._runtime.files import PathLike
 from argrad.data.labels import resumable
 from argrad.errors import InputError, index_at
 from argrad.problems import Problem
-from argrad.problems.call import for_rows
+from argrad.problems.call import for_rows, prepare
 from argrad.problems.columns import by_name
-from argrad.problems.labels import check_for
+from argrad.problems.ties import worst_decision
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,28 @@ class Rows:
         middle = (chosen.max() + chosen.min()) / 2
         return np.asarray(middle - chosen if self.problem.sense == "min" else chosen - middle)
 
-    def losses(self, pred: Floats, on_failure: str = "raise") -> Floats:
-        """The weighted regret of each row; without costs, the distance from the decision made."""
+    def losses(
+        self, pred: Floats, on_failure: str = "raise", ties: metrics.Ties = "worst"
+    ) -> Floats:
+        """The weighted regret of each row; without costs, the distance from the decision made.
+
+        A baseline needs ties="solver": at its worst, it would lose to any model without ties.
+        """
         pred = pred.reshape(self.solutions.shape)
         options = self.data | {"on_failure": on_failure}
-        if self.costs is None:
-            return self._totals(abs(self.problem.decide(pred, **options) - self.solutions))
-        regrets = metrics.regret(self.problem, pred, self.costs, self.solutions, **options)
-        return self._totals(regrets)
+        if self.costs is not None:
+            labels = self.costs, self.solutions
+            return self._totals(metrics.regret(self.problem, pred, *labels, ties=ties, **options))
+        distances = self._totals(abs(self.problem.decide(pred, **options) - self.solutions))
+        if ties == "solver":
+            return distances
+        call = prepare(self.problem, {"pred": pred}, on_failure, self.data)
+        solve, p = call.solve, call.solve.lift(call.solve.signed(call.operands[0]))
+        # The distance is linear in a 0-1 decision. For others, this finds a far tie.
+        away = np.where(self.solutions > 0, -1.0, 1.0)
+        w, is_infinite = worst_decision(solve, p, away + p if self.problem._has_fixed else away)
+        worst = np.where(is_infinite, np.inf, self._totals(abs(w - self.solutions)))
+        return np.maximum(distances, worst)
 
     @cached_property
     def unit(self) -> float:
@@ -124,7 +138,7 @@ def checked_rows(
     data = dict(zip(data, solve.data, strict=True))
     if costs is not None:
         return Rows(problem, x, labels, solve(solve.signed(labels)), weights, data)
-    labels = solve.problem._checked(solve, labels, check_for(solutions))
+    labels = solve.checked(labels, solutions)
     return Rows(problem, x, None, labels, weights, data)
 
 
