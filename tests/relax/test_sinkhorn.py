@@ -128,6 +128,22 @@ def test_truncation_has_every_derivative():
         close(found, expected)
 
 
+def test_a_truncated_value_has_both_derivatives_where_the_plan_is_tiny():
+    """The plan's entries run from 1 to below the least float32."""
+    cost = np.float32([[0, 60, 1, 86], [1, 0, 200, 45], [INF, 1, 0, 75], [30, 92, 2, 0]])
+    value = partial(entropic_cost, epsilon=1.0, iterations=3)
+    moves, wide = 1e-5 * np.eye(16).reshape(16, 4, 4), cost.astype(float)
+    first = [value(wide + h) - value(wide - h) for h in moves]
+    second = [TORCH.gradient(value, wide + h) - TORCH.gradient(value, wide - h) for h in moves]
+    close(JIT.gradient(value, cost).ravel(), np.divide(first, 2e-5), atol=1e-5)
+    for found in (
+        jax.jit(jax.hessian(value))(cost),
+        jax.jit(jax.jacrev(jax.grad(value)))(cost),
+        torch.autograd.functional.hessian(value, torch.tensor(cost)),
+    ):
+        close(np.reshape(found.tolist(), (16, 4, 4)), np.divide(second, 2e-5), atol=1e-5)
+
+
 def test_truncation_takes_a_constant_under_jit():
     constant = jnp.asarray(C, float)
     close(jax.jit(lambda: sinkhorn(constant, 1, iterations=1))(), sinkhorn(C, 1, iterations=1))

@@ -84,7 +84,8 @@ def entropic_cost(
     is_used = plan > xp.finfo(plan.dtype).tiny
     used = xp.where(is_used, plan, 1.0)
     held = backend.stop_gradient(used)
-    logs = xp.log(held) + xp.log(used / held)  # or a second derivative would form 1 / P^2
+    # The derivatives of a plain log(P) would form P^2, which underflows.
+    logs = xp.log(held) + xp.log1p((used - held) / held)
     terms = plan * (xp.where(is_used, inputs[0], 0.0) + settings.epsilon * (logs - 1))
     return backend.cast(xp.sum(terms, axis=(-2, -1)), dtype)
 
