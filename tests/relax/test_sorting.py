@@ -249,7 +249,7 @@ def test_a_top_k_of_long_rows_leaves_out_no_member(regularization, k):
             assert not found[~real].any()
 
 
-def test_a_short_sparsemax_is_the_same_under_jit():
+def test_sparsemax_of_extreme_rows_is_the_same_under_jit():
     x, d = ragged(4, 24, 7)
     x[:4] = np.add.outer([-INF, 1e14, 0, 0], [0, 1, 1, 0.5, -3, 0.25, 1])
     x[3, :2] = 1.7e308, -1.7e308

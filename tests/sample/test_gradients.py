@@ -208,6 +208,16 @@ def test_batched_gradients_and_a_later_edit_of_the_logits_leave_the_jacobian(sam
         )
 
 
+@pytest.mark.parametrize(("sampler", "options"), SAMPLERS)
+def test_an_edit_of_the_sample_leaves_its_gradient(sampler, options):
+    x = torch.tensor(LOGITS, requires_grad=True)
+    y, pullback = sampler.vjp(x, 0.5, rng=seeded("torch"), **options)
+    expected = pullback(VALUES)
+    y *= torch.tensor(VALUES)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], expected)
+    torch.testing.assert_close(pullback(VALUES), expected)
+
+
 @on([TORCH, JIT])
 def test_a_masked_category_leaves_the_gradient_of_tau_alone(interface):
     def loss(tau, x):

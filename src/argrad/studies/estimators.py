@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,9 +10,13 @@ from argrad import sample
 from argrad._bridge import Array
 from argrad._console import Report
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 CATEGORIES, ESTIMATES = 10, 2000
 _TAUS = (0.1, 0.5, 1.0)
 _Function = Callable[[Array], Array]
+_Estimator = Callable[..., tuple[Array, Array]]
 Results = dict[str, dict[tuple[str, float | None], sample.Measurement]]
 
 
@@ -35,23 +39,25 @@ def functions(rng: np.random.Generator) -> dict[str, tuple[_Function, _Function]
     }
 
 
-def _estimators(slope: _Function) -> dict[tuple[str, float | None], Callable[..., Any]]:
-    def through(sampler: Any, f: _Function, logits: Array, **options: Any) -> tuple[Array, Array]:
-        y, pullback = sampler.vjp(logits, **options)
+def _estimators(slope: _Function) -> dict[tuple[str, float | None], _Estimator]:
+    def through(
+        vjp: Callable[..., tuple[Array, _Function]], f: _Function, logits: Array, **options: object
+    ) -> tuple[Array, Array]:
+        y, pullback = vjp(logits, **options)
         return f(y), pullback(slope(y))
 
     reinforce = sample.reinforce.value_and_grad
-    found: dict[tuple[str, float | None], Callable[..., Any]] = {
+    found: dict[tuple[str, float | None], _Estimator] = {
         ("REINFORCE", None): reinforce,
         ("leave-one-out x4", None): partial(reinforce, samples=4, baseline="leave-one-out"),
     }
     for name, estimator in [
-        ("soft", partial(through, sample.gumbel_softmax)),
-        ("straight-through", partial(through, sample.gumbel_softmax, hard=True)),
-        ("Gumbel-Rao", partial(through, sample.gumbel_rao)),
+        ("soft", partial(through, sample.gumbel_softmax.vjp)),
+        ("straight-through", partial(through, sample.gumbel_softmax.vjp, hard=True)),
+        ("Gumbel-Rao", partial(through, sample.gumbel_rao.vjp)),
     ]:
         found |= {(name, tau): partial(estimator, tau=tau) for tau in _TAUS}
-    return found | {("ReinMax", 1.0): partial(through, sample.reinmax)}
+    return found | {("ReinMax", 1.0): partial(through, sample.reinmax.vjp)}
 
 
 def measure(seed: int) -> Results:
@@ -75,7 +81,7 @@ def run(seed: int) -> Report:
     ]
     reading = [
         "Bias is the norm of the mean's error, and spread that of the standard deviations. Noise "
-        "is the bias that chance alone shows; 'biased' is a test at the 1% level."
+        "is the bias that sampling error alone shows; 'biased' is a test at the 1% level."
     ]
     for f, own in results.items():
         (name, tau), best = min(own.items(), key=lambda item: item[1].mse)
@@ -94,7 +100,7 @@ def run(seed: int) -> Report:
     return Report(setting, columns, rows, "\n".join(reading), partial(_draw, results))
 
 
-def _draw(results: Results, figure: Any) -> None:
+def _draw(results: Results, figure: "Figure") -> None:
     panels = figure.subplots(1, len(results), sharex=True, sharey=True)
     for panel, (f, own) in zip(panels, results.items(), strict=True):
         labels = [f"{name}, tau {tau:g}" if tau else name for name, tau in own]

@@ -1,13 +1,17 @@
 """What does rounding a Sinkhorn plan cost, and save, against solving the assignment exactly?"""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from argrad import problems, relax
 from argrad._console import Report
+from argrad._runtime.answers import Floats, Integers
 from argrad.studies._timing import timed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SIZES = (50, 100, 200, 500)
 EPSILONS = (0.25, 0.05, 0.01, 0.002, 0.0004, 0.00008)
@@ -24,7 +28,7 @@ COLUMNS = {
 
 
 def run(seed: int) -> Report:
-    rng, rows = np.random.default_rng(seed), list[Any]()
+    rng, rows = np.random.default_rng(seed), list[tuple[float, ...]]()
     for n in SIZES:
         costs = rng.random((INSTANCES, n, n))
         best, hungarian_ms = timed(partial(problems.Assignment(n).solve, costs))
@@ -49,11 +53,11 @@ def run(seed: int) -> Report:
     )
 
 
-def _mean_cost(costs: Any, columns: Any) -> float:
+def _mean_cost(costs: Floats, columns: Integers) -> float:
     return float(np.take_along_axis(costs, columns[..., None], -1).mean())
 
 
-def _draw(table: Any, figure: Any) -> None:
+def _draw(table: Floats, figure: "Figure") -> None:
     quality, speed = figure.subplots(1, 2, sharex=True)
     for place, rows in enumerate(table):
         n, epsilon, optimum, greedy, exact, hungarian_ms, sinkhorn_ms = rows.T

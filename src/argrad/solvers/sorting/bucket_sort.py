@@ -6,7 +6,6 @@ Insertion does the rest. In a short list, each key just counts the smaller ones.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -22,18 +21,18 @@ _at = np.uint64  # Numba checks a signed index for wrapping round
 
 
 @step
-def _flip(bits: Any) -> Any:
+def _flip(bits: int | np.int64) -> int | np.int64:
     return bits ^ ((bits >> 63) & (2**63 - 1))
 
 
 @step
-def key_of(value: float) -> Any:
+def key_of(value: float) -> int | np.int64:
     """An integer in the same order as the value. Adding 0 makes -0 tie with 0."""
     return _flip(np.float64(value + 0.0).view(np.int64))
 
 
 @step
-def value_of(key: Any) -> Any:
+def value_of(key: int | np.int64) -> np.float64:
     return np.int64(_flip(key)).view(np.float64)
 
 
@@ -62,7 +61,7 @@ def _typical(keys: Integers, origin: float, is_distance: bool) -> float:
 
 @step
 def _squashed(key: int, centre: float, width: float) -> float:
-    """In [-1, 1]. Written so that no rounding turns two keys round."""
+    """In [-1, 1]. Written so that no rounding swaps two keys."""
     offset = value_of(key) - centre
     return math.copysign(1 - width / (abs(offset) + width), offset)
 

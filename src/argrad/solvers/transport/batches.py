@@ -57,7 +57,7 @@ def gradients(
     return _run(kernel, settings, matrices, upstream, sums, True)
 
 
-def _bytes(x: Floats, dtype: DTypeLike = None) -> Integers:
+def _bytes(x: Floats, dtype: DTypeLike | None = None) -> Integers:
     """Read-only bytes, so that one compilation serves every mixture of arrays."""
     view = np.ascontiguousarray(x, dtype).view(np.uint8)
     view.setflags(write=False)
