@@ -131,11 +131,6 @@ def zeros_for(_context: Context, vector: Kind) -> Lowering:
 
 
 @intrinsic
-def lane_count(_context: Context, x: Kind) -> Lowering:
-    return _emit(types.int64, (x,), lambda _builder, x: WORD(x.type.count))
-
-
-@intrinsic
 def fma(_context: Context, x: Kind, y: Kind, z: Kind) -> Lowering:
     """x * y + z"""
     return _emit(_vector_for(x, y, z), (x, y, z), _fma)

@@ -11,7 +11,6 @@ from argrad._runtime.simd import (
     first,
     fma,
     if_below,
-    lane_count,
     least,
     list_large,
     load,
@@ -42,23 +41,22 @@ def test_arithmetic_is_numpys_in_each_lane(pointer, dtype):
     def apply(xs, ys, results):
         n, out = len(xs), pointer(results.ctypes.data)
         zero = zeros_for(out)
-        for j in range(0, n, lane_count(zero)):
+        for j in range(0, n, 64 // results.itemsize):
             x, y = load(pointer(xs.ctypes.data), j), load(pointer(ys.ctypes.data), j)
             own = x + y, x - y, x * y, x / y, 0.1 - x, x * 0.1, fma(x, 2.0, y), if_below(x, y, 3.0)
             for i in range(8):
                 store(out, i * n + j, own[i])
             store(out, 8 * n + j, zero)
-        return lane_count(zero)
 
     x, y = pairs(dtype)
     results = np.ones((9, len(x)), dtype)
-    assert apply(x, y, results) == 64 // x.itemsize
+    apply(x, y, results)
     with np.errstate(all="ignore"):
         expected = [x + y, x - y, x * y, x / y, 0.1 - x, x * 0.1, x * 2 + y, 3 * (x < y)]
     np.testing.assert_array_equal(results, [*expected, np.zeros_like(x)])
 
 
-def test_lesser_gives_its_second_argument_for_a_nan():
+def test_minimum_gives_its_second_argument_for_a_nan():
     @njit
     def apply(xs, ys, out):
         for j in range(0, len(xs), BLOCK):
@@ -160,7 +158,7 @@ def test_rows_of_any_length_are_read_and_written_up_to_their_end(pointer, dtype,
     def triple(address, is_single, length, seen):
         row, out = (Reals(address), is_single, 3, length), pointer(seen.ctypes.data)
         fill = zeros_for(out) - 7.0
-        for j in range(0, len(seen), lane_count(fill)):  # on past the end of the row
+        for j in range(0, len(seen), 64 // seen.itemsize):  # on past the end of the row
             store(out, j, read(row, j, fill))
             write(row, j, load(out, j) * 3.0)
 
