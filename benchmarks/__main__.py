@@ -8,7 +8,8 @@ from benchmarks import harness
 
 SUITES = (
     *("training", "methods", "solves", "models", "tours", "structures", "oracles"),
-    *("transport", "sorting", "sampling", "qp", "convex", "routing", "threads", "startup"),
+    *("transport", "sorting", "sampling", "qp", "convex", "sparse_qp"),
+    *("routing", "threads", "startup"),
 )
 PACKAGES = (
     *("argrad", "numpy", "numba", "scipy", "highspy", "torch", "jax", "pyepo", "gurobipy"),

@@ -168,6 +168,31 @@ def test_a_regulariser_below_all_rounding_changes_no_minimum(store, seed, regula
     assert violation(program, x) < 1e-12
 
 
+def side_by_side(program, copies):
+    """Too large for the dense kernel, if the copies have over 1200 variables."""
+    blocks = [sparse.block_diag([x] * copies) for x in program[:6:2]]
+    return [blocks[i // 2] if i in (0, 2, 4) else np.tile(x, copies) for i, x in enumerate(program)]
+
+
+def test_maros_meszaros_many_times_over():
+    for name, program, optimum, constant in maros_meszaros():
+        n = len(program[1])
+        x = qp(*side_by_side(program, 1200 // n + 1))[-n:]
+        assert objective(program, x) + constant == pytest.approx(optimum, 1e-6, 1e-9), name
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rounding_errors_of_zeros_among_the_sides_set_no_scale(seed):
+    rng, n = np.random.default_rng(seed), 30
+    A, none = rng.normal(size=(n, n)) * (rng.random((n, n)) < 0.2), np.zeros(n)
+    A[0], A[-9:] = 1, -abs(A[-9:]) - 0.1  # the last rows are slack
+    b = np.r_[50, 1 + rng.random(n - 10), 1e-16 * rng.random(9)]
+    costs = np.diag(np.arange(n) < 3).astype(float), rng.normal(size=n)
+    program = *costs, A, b, A[:0], b[:0], none, none + np.inf
+    least = objective(program, reference(*program)[1])
+    assert objective(program, qp(*side_by_side(program, 41))[:n]) == pytest.approx(least, 1e-6, 1e-6)
+
+
 @STORES
 def test_maros_meszaros_in_random_units(store):
     rng = np.random.default_rng(0)

@@ -27,7 +27,7 @@ from argrad.solvers.qp.plan import (
     write_gradients,
 )
 from argrad.solvers.qp.polish import polish, refine
-from argrad.solvers.qp.state import BY_SPARSE, HEAD, MIN_PIVOT, POLISH
+from argrad.solvers.qp.state import BY_SPARSE, HEAD, MIN_PIVOT, NOISE, POLISH
 
 _OPTIMAL, _WORK_WORDS = Status.OPTIMAL.value, SparseWork.words()
 # How near the interior point comes before each polish, and the rounds that this may take.
@@ -134,12 +134,15 @@ def _load_costs(s: SparseWork, batch: QPBatch, row: int, gain: float) -> float:
 @step
 def _typical_bound(s: SparseWork) -> float:
     """The geometric mean of the smaller bounds, or 0. `unit` becomes the least."""
-    x_scale, s.unit = 1e19, math.inf
+    x_scale, s.unit, noise = 1e19, math.inf, 0.0  # below it, a bound is the rounding of a zero
+    for p in range(s.graph.size):
+        for bound in (abs(s.low[p]), abs(s.high[p])):
+            noise = max(noise, NOISE * min(bound, 1.0) if bound < x_scale else 0.0)
     for _ in range(2):
         logs, count = 0.0, 0
         for p in range(s.graph.size):
             for bound in (abs(s.low[p]), abs(s.high[p])):
-                if 0 < bound < 2 * x_scale:
+                if noise < bound < 2 * x_scale:
                     logs, count, s.unit = logs + math.log(bound), count + 1, min(s.unit, bound)
         x_scale = math.exp(logs / count) if count else 0.0
     return x_scale
