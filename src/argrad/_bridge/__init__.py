@@ -14,24 +14,32 @@ import numpy as np
 from argrad._bridge import _numpy
 from argrad._bridge._backend import Backend
 from argrad._bridge._keys import HostObject
-from argrad._bridge._legacy import RULE_BUILDERS, Host, Smooth
-from argrad._bridge._values import Array, Arrays, Attempt, DType, Gpu, HostCall, Output, Rng, Rule
+from argrad._bridge._values import (
+    Array,
+    Arrays,
+    Attempt,
+    DType,
+    Gpu,
+    HostCall,
+    Output,
+    ReferenceRule,
+    Rng,
+    Rule,
+)
 
 __all__ = [
-    "RULE_BUILDERS",
     "Array",
     "Arrays",
     "Attempt",
     "Backend",
     "DType",
     "Gpu",
-    "Host",
     "HostCall",
     "HostObject",
     "Output",
+    "ReferenceRule",
     "Rng",
     "Rule",
-    "Smooth",
     "as_numpy",
     "backend_of",
     "constant",
@@ -81,8 +89,7 @@ def as_numpy(value: object) -> Array:
 
 def is_fixed(x: Array) -> bool:
     """Whether its value is at hand, and needs no gradient."""
-    is_known = type(x) is np.ndarray or backend_of(x).is_plain((x,))
-    return is_known and not getattr(x, "requires_grad", False)
+    return backend_of(x).is_plain((x,)) and not getattr(x, "requires_grad", False)
 
 
 def constant(name: str, value: T, hint: str = "") -> T:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from argrad._bridge._values import Array, Arrays, DType, Gpu, HostCall, Rng, Rule
 from argrad._bridge.shapes import Shape
@@ -124,11 +124,3 @@ class Backend(Protocol):
 
     def gradient(self, function: Callable[[Array], Array], x: Array) -> Array:
         """Of a function that returns a number."""
-
-    host_call: Any
-    apply: Any
-    hasten: Any
-    with_twin: Any
-    on_numpy: Any
-    pick: Any
-    view: Any

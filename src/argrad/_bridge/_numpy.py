@@ -3,11 +3,10 @@
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 import numpy as np
 
-from argrad._bridge._legacy import OfHost, OfSmooth, Twin
 from argrad._bridge._values import Array, Arrays, DType, Refuse, Rng, Rule
 from argrad._bridge.shapes import Shape
 from argrad.errors import DerivativeError, InputError
@@ -62,15 +61,11 @@ def aligned(arrays: Arrays, batch_rank: int) -> Arrays:
 
 
 def is_plain(arrays: Arrays) -> bool:
-    return False  # there is no shorter way than the general one
+    return True
 
 
 def to_numpy(x: Array) -> Array:
     return np.asarray(x)
-
-
-def view(x: Array) -> Array | None:
-    return x if type(x) is np.ndarray and x.dtype in WIDE else None
 
 
 def stop_gradient(x: Array) -> Array:
@@ -79,10 +74,6 @@ def stop_gradient(x: Array) -> Array:
 
 def through(hard: Array, soft: Array) -> Array:
     return hard
-
-
-def on_numpy(x: Array) -> None:
-    return None
 
 
 def quiet() -> AbstractContextManager[object]:
@@ -102,11 +93,6 @@ def largest(x: Array, k: int) -> Array:
     return np.argpartition(x, -k)[..., -k:]
 
 
-def pick(x: Array, index: Array) -> Array:
-    starts = np.arange(0, x.size, x.shape[-1]).reshape((*x.shape[:-1], 1))
-    return x.take(index + starts)  # sooner than take_along_axis
-
-
 def take(x: Array, places: Array) -> Array:
     return x.take(places, -1)
 
@@ -114,12 +100,7 @@ def take(x: Array, places: Array) -> Array:
 def put(x: Array, places: Array, values: Array) -> Array:
     full = np.empty(values.shape[:-1] + x.shape[-1:], values.dtype)
     full[...] = x
-    if full.dtype in WIDE:
-        import argrad._bridge.fused as fused  # here, since it loads Numba
-
-        fused.put_rows(full.ravel(), x.shape[-1], places, values.ravel())
-    else:
-        full[..., places] = values
+    full[..., places] = values
     return full
 
 
@@ -163,14 +144,6 @@ def gradient(function: Callable[[Array], Array], x: Array) -> NoReturn:
     raise DerivativeError("NumPy has no automatic differentiation. Pass torch or JAX arrays.")
 
 
-def hasten(general: Any, quick: Any, inputs: Arrays) -> Array:
-    return quick((False,) * len(inputs), *inputs)[0]
-
-
-def with_twin(twin: Twin, inputs: Arrays) -> Array:
-    return twin.forward(*inputs)
-
-
 def on_cpu(x: Array) -> bool:
     return True
 
@@ -205,11 +178,3 @@ def uniform(like: Array, rng: Rng, shape: Shape | None = None) -> Array:
 
 def normal(like: Array, rng: Rng) -> Array:
     return cast(_stream(rng).standard_normal(like.shape), like.dtype)
-
-
-def host_call(host: Any, request: str, arrays: Arrays, rank: int, outputs: Any) -> Arrays:
-    return call_host(OfHost(host, request, rank, outputs), *arrays)
-
-
-def apply(smooth: Any, settings: tuple[Any, ...], inputs: Arrays) -> Arrays:
-    return with_vjp(OfSmooth(smooth, settings), *inputs)

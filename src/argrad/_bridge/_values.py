@@ -123,6 +123,21 @@ class Rule:
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
+class ReferenceRule(Rule):
+    """A rule that is only a quicker way to the value and first gradient of its `reference`.
+
+    The inputs share their batch dimensions and dtype, and the result has the shape of the first.
+    `backward` never gets the result, and gets the other outputs only after an eager call.
+    """
+
+    needs_result = False
+
+    def reference(self, *inputs: Array) -> Array:
+        """In array operations. It serves all other derivatives, and arrays on a device."""
+        raise NotImplementedError
+
+
 def no_rule(name: str, stopped: str, hint: str) -> str:
     return (
         f"{name} requires a gradient, but has no gradient rule here. To treat it as a constant, "

@@ -104,15 +104,6 @@ def _summed(term: Callable[..., Array], finish: Callable[..., Array] = _same) ->
     return apply
 
 
-@compiled
-def put_rows(full: Array, size: int, places: Array, values: Array) -> None:
-    count = len(places)
-    for row in range(len(values) // max(count, 1)):
-        own, given = full[row * size :], values[row * count :]
-        for j in range(count):
-            own[np.uint32(places[j])] = given[j]
-
-
 # Each takes two arrays of one shape and dtype. A sum is over the last `rank` dimensions, and
 # its first array may have 1 for the dimension before those.
 subtract = _elementwise(_difference)  # an infinite cost stays as it is

@@ -1,10 +1,11 @@
 """Projected gradient steps within a box: the reference form, and its kernel for eager calls."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from argrad._bridge import Array, backend_of, is_fixed
+from argrad._bridge import Array, Arrays, ReferenceRule, backend_of, is_fixed
 from argrad._runtime.answers import Floats
 from argrad.argmin._arguments import row_times, sum_to
 from argrad.solvers.qp.projected_gradient import descend, retrace
@@ -15,13 +16,12 @@ _MAX_PRODUCTS = 2e9  # Ctrl-C waits for the compiled loop
 def box_steps(steps: int, x: Array, M: Array, shift: Array, low: Array, high: Array) -> Array:
     """Repeat x = clip(xM + shift, low, high)."""
     backend, inputs = backend_of(x), (x, M, shift, low, high)
-    twin = _BoxSteps(steps, [not is_fixed(array) for array in inputs])
-    is_eager = backend.xp is np or (backend.is_plain(inputs) and backend.on_cpu(x))
+    rule = _BoxSteps(steps, not all(map(is_fixed, inputs)))
     is_regular = M.ndim == 2 or M.shape[:-1] == x.shape  # all rows share M, or none do
     products = steps * math.prod(x.shape) * (x.shape[-1] + 16)
-    if is_eager and is_regular and 0 < products < _MAX_PRODUCTS:
-        return backend.with_twin(twin, inputs)
-    return twin.plain(*inputs)
+    if backend.is_plain(inputs) and is_regular and 0 < products < _MAX_PRODUCTS:
+        return backend.with_vjp(rule, *inputs)[0]
+    return rule.reference(*inputs)
 
 
 def clip(x: Array, low: Array, high: Array) -> Array:
@@ -34,33 +34,35 @@ def _step(x: Array, M: Array, shift: Array, low: Array, high: Array) -> Array:
     return clip(row_times(x, M) + shift, low, high)
 
 
-class _BoxSteps:
-    """The `Twin` of one eager call. Its forward pass keeps the iterates for its backward pass."""
+@dataclass(frozen=True)
+class _BoxSteps(ReferenceRule):
+    """For eager calls alone: the backward pass needs the further outputs of the forward pass."""
 
-    def __init__(self, steps: int, wanted: list[bool]) -> None:
-        self._steps, self._wanted = steps, wanted
+    steps: int
+    keeps_iterates: bool
 
-    def plain(self, x: Array, *others: Array) -> Array:
-        return backend_of(x).repeat(_step, x, self._steps, *others)
+    def reference(self, *inputs: Array) -> Array:
+        return backend_of(inputs[0]).repeat(_step, inputs[0], self.steps, *inputs[1:])
 
-    def forward(self, start: Floats, M: Floats, *vectors: Floats) -> Floats:
+    def forward(self, *inputs: Array) -> Arrays:
+        start, M, *vectors = inputs
         n = start.shape[-1]
         matrices = np.ascontiguousarray(M).reshape(-1, n, n)
         block = np.empty((4, *start.shape), start.dtype)
         block[0], (block[1], block[2], block[3]) = start, vectors
         x, shift, low, high = block.reshape(4, len(matrices), -1, n)
-        iterates = _stacked(x, self._steps if any(self._wanted) else 1)
-        descend(x, matrices, shift, low, high, iterates, self._steps)
-        self._saved = matrices, low, high, iterates
-        return np.array(x.reshape(start.shape))
+        iterates = _stacked(x, self.steps if self.keeps_iterates else 1)
+        descend(x, matrices, shift, low, high, iterates, self.steps)
+        return np.array(x.reshape(start.shape)), low, high, iterates
 
     def backward(
-        self, upstream: Floats, start: Floats, M: Floats, *vectors: Floats
-    ) -> tuple[Floats | None, ...]:
-        (matrices, low, high, iterates), wants_M = self._saved, self._wanted[1]
+        self, upstream: Array, inputs: Arrays, outputs: Arrays, wanted: tuple[bool, ...]
+    ) -> Arrays:
+        (start, M, *vectors), (_, low, high, iterates), wants_M = inputs, outputs, wanted[1]
+        matrices = np.ascontiguousarray(M).reshape(-1, *M.shape[-2:])
         dx = np.array(upstream, order="C").reshape(low.shape)
         sums = np.zeros((3, *dx.shape), dx.dtype)
-        adjoints, dM = _stacked(dx, self._steps if wants_M else 1), None
+        adjoints, dM = _stacked(dx, self.steps if wants_M else 1), None
         retrace(dx, matrices, low, high, iterates, adjoints, sums)
         if wants_M:
             before, flat = np.empty_like(iterates), (len(dx), -1, dx.shape[-1])
@@ -69,7 +71,7 @@ class _BoxSteps:
             dM = (before.reshape(flat).mT @ adjoints.reshape(flat)).reshape(M.shape)
         rest = [
             np.asarray(sum_to(total.reshape(start.shape), vector.shape)) if is_wanted else None
-            for total, vector, is_wanted in zip(sums, vectors, self._wanted[2:], strict=True)
+            for total, vector, is_wanted in zip(sums, vectors, wanted[2:], strict=True)
         ]
         return dx.reshape(start.shape), dM, *rest
 

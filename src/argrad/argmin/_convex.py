@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from argrad import errors
-from argrad._bridge import Array, Output, Smooth, backend_of
+from argrad._bridge import Array, Arrays, HostCall, HostObject, Output, Rule, backend_of
 from argrad._bridge.recent import Recent, fingerprint
+from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import STALLED, Floats, Integers, Status
 from argrad.argmin._arguments import NO_MOREAU, broadcast_batch, convert, sum_to
 from argrad.errors import InputError, check_choice
@@ -42,20 +44,7 @@ _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
 }
 
 
-class _Request(NamedTuple):
-    on_failure: str
-    wanted: tuple[int, ...] = ()  # the parameters whose gradients are asked for, and not x
-
-    def encode(self) -> str:
-        return " ".join([self.on_failure, *map(str, self.wanted)])
-
-    @staticmethod
-    def decode(request: str) -> _Request:
-        on_failure, *wanted = request.split()
-        return _Request(on_failure, tuple(map(int, wanted)))
-
-
-class ConvexLayer(Smooth):
+class ConvexLayer(HostObject):
     """The optimal variables of a CVXPY problem, as a differentiable function of its parameters.
 
     The problem is compiled here, once. With linear constraints and second-order cones the gradient
@@ -118,7 +107,7 @@ class ConvexLayer(Smooth):
             _reshaped(x, (*own, declared.size))
             for x, own, declared in zip(arrays, batches, self._declared, strict=True)
         ]
-        flat = backend.cast(backend.apply(self, (on_failure,), tuple(inputs))[0], dtype)
+        flat = backend.cast(backend.with_vjp(_Rule(self, on_failure), *inputs)[0], dtype)
         if len(self._shapes) == 1:
             return (_reshaped(flat, batch + self._shapes[0]),)
         variables, start = [], 0
@@ -128,32 +117,9 @@ class ConvexLayer(Smooth):
             start = stop
         return tuple(variables)
 
-    def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
-        backend = backend_of(inputs[0])
-        # Their batches have one rank, and the first array of a host call has the whole batch.
-        sides = zip(*[x.shape[:-1] for x in inputs], strict=True)
-        batch, lead = tuple([max(side) if min(side) else 0 for side in sides]), inputs[0]
-        if lead.shape[:-1] != batch:
-            lead = backend.xp.broadcast_to(lead[..., :1], (*batch, 1))
-        request, outputs = _Request(*settings).encode(), (Output((self._size,)),)
-        return tuple(backend.host_call(self, request, (lead, *inputs), 1, outputs))
-
-    def backward(
-        self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
-    ) -> tuple[Array, ...]:
-        upstream, *inputs, _ = arrays
-        places = [i for i, is_wanted in enumerate(wanted) if is_wanted]
-        request = _Request(settings[0], tuple(places)).encode()
-        outputs = tuple([Output((self._declared[i].size,)) for i in places])
-        found = backend_of(upstream).host_call(self, request, (upstream, *inputs), 1, outputs)
-        gradients: list[Array] = [None] * len(inputs)
-        for i, gradient in zip(places, found, strict=True):
-            gradients[i] = sum_to(gradient, inputs[i].shape)
-        return tuple(gradients)
-
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        """The variables; or, if the request lists parameters, each row's gradient for those."""
-        (on_failure, wanted), (lead, *inputs) = _Request.decode(request), arrays
+    def _on_host(
+        self, on_failure: str, wanted: tuple[int, ...], lead: Array, inputs: list[Array]
+    ) -> Arrays:
         batch, sizes = lead.shape[:-1], [self._declared[i].size for i in wanted] or [self._size]
         rows, key = math.prod(batch), (on_failure, batch, *fingerprint(*inputs))
         results = [np.full((rows, size), 0.0 if wanted else np.nan) for size in sizes]
@@ -218,6 +184,48 @@ class ConvexLayer(Smooth):
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, _recent=Recent())
+
+
+@dataclass(frozen=True)
+class _Rule(Rule):
+    layer: ConvexLayer
+    on_failure: str
+
+    def forward(self, *inputs: Array) -> Arrays:
+        backend = backend_of(inputs[0])
+        # Their batches have one rank, and the first array of a host call has the whole batch.
+        sides = zip(*[x.shape[:-1] for x in inputs], strict=True)
+        batch, lead = tuple([max(side) if min(side) else 0 for side in sides]), inputs[0]
+        if lead.shape[:-1] != batch:
+            lead = backend.xp.broadcast_to(lead[..., :1], (*batch, 1))
+        return backend.call_host(_Solve(self.layer, self.on_failure), lead, *inputs)
+
+    def backward(
+        self, upstream: Array, inputs: Arrays, outputs: Arrays, wanted: tuple[bool, ...]
+    ) -> Arrays:
+        places = tuple([i for i, is_wanted in enumerate(wanted) if is_wanted])
+        call = _Solve(self.layer, self.on_failure, places)
+        found = backend_of(upstream).call_host(call, upstream, *inputs)
+        gradients: list[Array] = [None] * len(inputs)
+        for i, gradient in zip(places, found, strict=True):
+            gradients[i] = sum_to(gradient, inputs[i].shape)
+        return tuple(gradients)
+
+
+@dataclass(frozen=True)
+class _Solve(HostCall):
+    """The variables; or, from their gradient, each row's gradient for the `wanted` parameters."""
+
+    layer: ConvexLayer
+    on_failure: str
+    wanted: tuple[int, ...] = ()
+
+    def outputs(self, shape: Shape) -> tuple[Output, ...]:
+        sizes = [self.layer._declared[i].size for i in self.wanted] or [self.layer._size]
+        return tuple([Output((size,)) for size in sizes])
+
+    def __call__(self, *arrays: Array) -> Arrays:
+        return self.layer._on_host(self.on_failure, self.wanted, arrays[0], list(arrays[1:]))
 
 
 def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:

@@ -2,22 +2,22 @@
 
 import math
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from argrad._bridge import Array, backend_of
+from argrad._bridge import Array, Backend, DType, backend_of
 from argrad.argmin._arguments import joint_batch
-from argrad.argmin._qp_rule import QuadraticRule, Settings
+from argrad.argmin._qp_rule import HostData, QuadraticRule, Settings
 from argrad.errors import InputError, check_choice
 from argrad.solvers.qp.plan import A_EQ, A_UB, B_EQ, B_UB, HESSIAN, LINEAR, LOWER, UPPER
-from argrad.solvers.qp.programs import MATRICES, NAMES, Pattern
+from argrad.solvers.qp.programs import MATRICES, NAMES, Layout, Pattern
 from argrad.solvers.qp.solver import MAX_DENSE, MAX_SPARSE
 
 _Shapes = tuple[tuple[int, tuple[int, ...]], ...]  # each with its place in NAMES
 _ORDER = (LINEAR, HESSIAN, A_UB, B_UB, A_EQ, B_EQ, LOWER, UPPER)  # q is the rule's first input
-_PLAIN = QuadraticRule({}, {})._name_by(None)
+_NOTHING_HELD = HostData({}, {})._key_by(None)
 
 
 class Sparse(NamedTuple):
@@ -88,9 +88,9 @@ def qp(
         array([0.5, 0.5])
     """
     check_choice("on_failure", on_failure, ("raise", "nan"))
-    rule, settings, inputs, dtype = _prepare(on_failure, Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper)
+    rule, inputs, dtype = _prepare(on_failure, Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper)
     backend = backend_of(inputs[0])
-    return backend.cast(backend.apply(rule, settings, inputs)[0], dtype)
+    return backend.cast(backend.with_vjp(rule, *inputs)[0], dtype)
 
 
 def qp_info(
@@ -116,9 +116,9 @@ def qp_info(
         >>> ag.argmin.qp_info([[1.0]], [-3.0], upper=1).multipliers.upper
         array([2.])
     """
-    rule, settings, inputs, dtype = _prepare("info", Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper)
-    backend, n, first, m = backend_of(inputs[0]), settings.n, settings.inequalities, settings.m
-    point, status, side, degenerate, _ = backend.apply(rule, settings, inputs)
+    rule, inputs, dtype = _prepare("info", Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper)
+    backend, (n, first, m, *_) = backend_of(inputs[0]), rule.settings.layout
+    point, status, side, degenerate, _ = backend.with_vjp(rule, *inputs)
     point, where = backend.cast(point, dtype), backend.xp.where
     x, y, bounds = point[..., :n], point[..., n : n + m], point[..., n + m :]
     signed = (where(bounds >= 0, 0.0, -bounds), where(bounds <= 0, 0.0, bounds))
@@ -128,8 +128,8 @@ def qp_info(
     return QPInfo(x, status, multipliers, active, degenerate != 0)
 
 
-def _prepare(job: str, *arguments: Array) -> tuple[QuadraticRule, Settings, tuple[Array, ...], Any]:
-    """The rule, its settings, its inputs, and the dtype of the result."""
+def _prepare(job: str, *arguments: Array) -> tuple[QuadraticRule, tuple[Array, ...], DType]:
+    """The rule, its inputs, and the dtype of the result."""
     given = {which: arguments[which] for which in _ORDER if arguments[which] is not None}
     if HESSIAN not in given or LINEAR not in given:
         raise InputError(
@@ -143,13 +143,12 @@ def _prepare(job: str, *arguments: Array) -> tuple[QuadraticRule, Settings, tupl
     shapes = tuple([(which, tuple(x.shape)) for which, x in (inputs | constants).items()])
     sparse = tuple([(which, pattern.shape) for which, pattern in patterns.items()])
     # The check costs as much as a small solve, but torch.compile cannot trace a cache.
-    is_eager = backend.xp is np or backend.is_plain(())
-    check = _cached_settings if is_eager else _settings
+    check = _cached_settings if backend.is_plain(()) else _settings
     settings, shape = check(job, shapes, sparse, len(inputs), precision)
     if shapes[0][1] != shape:
         inputs[LINEAR] = backend.xp.broadcast_to(inputs[LINEAR], shape)
-    rule = QuadraticRule(constants, patterns) if constants or patterns else _PLAIN
-    return rule, settings, tuple(inputs.values()), dtype
+    held = HostData(constants, patterns) if constants or patterns else _NOTHING_HELD
+    return QuadraticRule(settings, held), tuple(inputs.values()), dtype
 
 
 def _settings(
@@ -157,7 +156,7 @@ def _settings(
 ) -> tuple[Settings, tuple[int, ...]]:
     """Those of the rule, and the shape of x."""
     named = dict(shapes)
-    digits = "".join([str(which) for which, _ in shapes[:input_count]])
+    given = tuple([which for which, _ in shapes[:input_count]])
     for which, shape in sparse:
         named[which] = named[which][:-1] + shape
     (n, first, m), batch = check_shapes({i: named[i] for i in _ORDER if i in named})
@@ -165,7 +164,7 @@ def _settings(
     keeps_hessian = math.prod(named[HESSIAN][:-2]) > 1 or math.prod(batch) == 1
     sizes = (int(n), int(first), int(m))  # torch.jit.trace makes them tensors
     flags = 1 if dense else 0, 1 if keeps_hessian else 0
-    return Settings(job, digits, *sizes, precision, *flags), (*batch, n)
+    return Settings(job, given, Layout(*sizes, precision, *flags)), (*batch, n)
 
 
 _cached_settings = lru_cache(256)(_settings)
@@ -191,7 +190,9 @@ def _entries(name: str, matrix: Array) -> tuple[Array, Pattern]:
     return matrix.values, Pattern(rows, columns, (matrix.shape[0], matrix.shape[1]))
 
 
-def _convert(given: dict[int, Array]) -> tuple[Any, dict[int, Array], dict[int, Array], Any, int]:
+def _convert(
+    given: dict[int, Array],
+) -> tuple[Backend, dict[int, Array], dict[int, Array], DType, int]:
     """The backend, its arrays, those left in NumPy, the result's dtype, and the data's bits."""
     for like in given.values():
         backend = backend_of(like)

@@ -6,7 +6,7 @@ If Qu + A'v = g and Au = h over the active constraints, a loss with gradients g 
 """
 
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argrad import errors
-from argrad._bridge import Array, Output, Smooth, backend_of
+from argrad._bridge import Array, HostCall, HostObject, Output, Rule, backend_of
+from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Floats, Integers, Status
 from argrad.argmin._arguments import product, sum_to
 from argrad.solvers.qp.gradients import are_singular, pull_back
@@ -45,55 +46,48 @@ _FAILURES: dict[int, tuple[type[errors.ArgradError], str]] = {
 
 
 class Settings(NamedTuple):
-    """What a call fixes. The fields from `n` on are those of its `Layout`."""
+    """What a call fixes."""
 
     job: str  # "raise" or "nan", as `on_failure`; "info"; or "adjoint"
-    given: str  # a digit for each input: its place in NAMES
-    n: int
-    inequalities: int
-    m: int
-    precision: int
-    dense: int
-    keeps_hessian: int
+    given: tuple[int, ...]  # for each input, its place in NAMES
+    layout: Layout
 
 
-class QuadraticRule(Smooth):
-    """Its first input is q, with the shape of the whole batch.
-
-    The object holds what a framework cannot: sparse patterns, and constants that it would round.
-    """
+class HostData(HostObject):
+    """What a framework cannot hold: sparse patterns, and constants that it would round."""
 
     def __init__(self, constants: Arrays, patterns: dict[int, Pattern]) -> None:
         self.constants, self.patterns = constants, patterns
 
-    def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
-        """x and what the job adds, or for "adjoint" the pairs that gradients are made of."""
-        backend, (job, given, layout) = backend_of(inputs[0]), _read(settings)
-        if backend.xp is np:
-            return self._serve(job, given, layout, inputs)
-        # vmap puts a dimension before all others, so each input needs all of the batch's.
-        arrays, rank = list(inputs), inputs[0].ndim
-        for i, which in enumerate(given):
-            missing = rank + (which in MATRICES and which not in self.patterns) - arrays[i].ndim
-            arrays[i] = arrays[i][(None,) * missing]
-        request = " ".join(map(str, settings))
-        return tuple(backend.host_call(self, request, tuple(arrays), 1, _outputs(job, layout)))
+
+@dataclass(frozen=True)
+class QuadraticRule(Rule):
+    """Its first input is q, with the shape of the whole batch."""
+
+    settings: Settings
+    held: HostData
+
+    def forward(self, *inputs: Array) -> tuple[Array, ...]:
+        return _solve(self.settings, self.held, *inputs)
 
     def backward(
-        self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
+        self,
+        upstream: Array,
+        inputs: tuple[Array, ...],
+        outputs: tuple[Array, ...],
+        wanted: tuple[bool, ...],
     ) -> tuple[Array, ...]:
-        (upstream, *inputs), records = arrays[: 1 + len(wanted)], arrays[-1]
-        (job, _, n, *_), (adjoint, places, parts) = settings, _adjoint_of(settings)
-        backend = backend_of(upstream)
+        (job, _, layout), (adjoint, places, parts) = self.settings, _adjoint_of(self.settings)
+        backend, n = backend_of(upstream), layout.n
         g, *h = (upstream[..., :n], upstream[..., n:]) if job == "info" else (upstream,)
-        (pairs,) = self.forward(adjoint, g, *[inputs[i] for i in places], *h, records)
+        (pairs,) = _solve(adjoint, self.held, g, *[inputs[i] for i in places], *h, outputs[-1])
         gradients: list[Array] = []
         for x, is_wanted, (which, index) in zip(inputs, wanted, parts, strict=True):
             if not is_wanted:
                 gradient = None
             elif which not in MATRICES:
                 gradient = sum_to(pairs[index], x.shape)
-            elif pattern := self.patterns.get(which):
+            elif pattern := self.held.patterns.get(which):
                 terms = pairs[index][..., pattern.rows] * pairs[..., pattern.columns]
                 gradient = sum_to(terms.sum(-2), x.shape)
             else:
@@ -102,15 +96,39 @@ class QuadraticRule(Smooth):
             gradients.append(backend.cast(gradient, x.dtype) if is_wanted else None)
         return tuple(gradients)
 
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        return self._serve(*_read(request), arrays)
 
-    def _serve(
-        self, job: str, given: Sequence[int], layout: Layout, arrays: Sequence[Floats]
-    ) -> tuple[Array, ...]:
+def _solve(settings: Settings, held: HostData, *inputs: Array) -> tuple[Array, ...]:
+    backend, arrays = backend_of(inputs[0]), list(inputs)
+    if backend.xp is not np:
+        # vmap puts a dimension before all others, so each input needs all of the batch's.
+        for i, which in enumerate(settings.given):
+            rank = inputs[0].ndim + (which in MATRICES and which not in held.patterns)
+            arrays[i] = arrays[i][(None,) * (rank - arrays[i].ndim)]
+    return backend.call_host(_Solve(settings, held), *arrays)
+
+
+@dataclass(frozen=True)
+class _Solve(HostCall):
+    """x and what the job adds, or for "adjoint" the pairs that gradients are made of."""
+
+    settings: Settings
+    held: HostData
+
+    def outputs(self, shape: Shape) -> tuple[Output, ...]:
+        job, _, layout = self.settings
+        n, m, flag = layout.n, layout.m, Output(integer=True)
+        if job == "adjoint":
+            return (Output((2, m + 3 * n)),)
+        records = Output((2 * layout.width,), integer=True)  # no framework rounds integers
+        if job == "info":
+            return Output((m + 2 * n,)), flag, Output((m + n,), integer=True), flag, records
+        return Output((n,)), records
+
+    def __call__(self, *arrays: Array) -> tuple[Array, ...]:
+        job, given, layout = self.settings
         batch, dtype = arrays[0].shape[:-1], arrays[0].dtype
-        named = self.constants | dict(zip(given, arrays, strict=False))
-        programs = Programs(layout, batch, named, self.patterns)
+        named = self.held.constants | dict(zip(given, arrays, strict=False))
+        programs = Programs(layout, batch, named, self.held.patterns)
         if job == "adjoint":
             pairs = _pull_back(programs, *arrays[len(given) :][::-1])
             results: tuple[Array, ...] = (pairs.astype(dtype, copy=False),)
@@ -127,37 +145,20 @@ class QuadraticRule(Smooth):
 
 
 @lru_cache(256)
-def _read(settings: str | tuple[Any, ...]) -> tuple[str, tuple[int, ...], Layout]:
-    job, given, *layout = settings.split() if isinstance(settings, str) else settings
-    n, first, m, precision, dense, keeps_hessian = map(int, layout)
-    return job, tuple(map(int, given)), Layout(n, first, m, precision, dense, keeps_hessian)
-
-
-@lru_cache(256)
-def _adjoint_of(settings: tuple[Any, ...]) -> tuple[Settings, list[int], list[tuple[int, Any]]]:
+def _adjoint_of(settings: Settings) -> tuple[Settings, list[int], list[tuple[int, Any]]]:
     """The settings of the adjoint solve, and the places of the inputs that it may need.
 
     Last, for each input, its place in NAMES and the index of its part of the pairs.
     """
-    _, given, (n, first, m, *_) = _read(settings)
+    _, given, (n, first, m, *_) = settings
     edges, parts = (n, 2 * n, 2 * n + first, 2 * n + m, 3 * n + m), []
     for which in given:
         part = slice(0, n) if which == LINEAR else slice(*edges[which // 2 : which // 2 + 2])
         row = () if which in MATRICES else (int(which not in (LINEAR, LOWER)),)
         parts.append((which, (..., *row, part)))
     places = [i for i, which in enumerate(given) if which in MATRICES]
-    digits = "".join([str(which) for which in given if which in (LINEAR, *MATRICES)])
-    return Settings("adjoint", digits, *settings[2:]), places, parts
-
-
-def _outputs(job: str, layout: Layout) -> tuple[Output, ...]:
-    n, m, flag = layout.n, layout.m, Output(integer=True)
-    if job == "adjoint":
-        return (Output((2, m + 3 * n)),)
-    records = Output((2 * layout.width,), integer=True)  # no framework rounds integers
-    if job == "info":
-        return Output((m + 2 * n,)), flag, Output((m + n,), integer=True), flag, records
-    return Output((n,)), records
+    needed = tuple([which for which in given if which in (LINEAR, *MATRICES)])
+    return Settings("adjoint", needed, settings.layout), places, parts
 
 
 def _group(xp: ModuleType, pairs: Array, own: tuple[int, ...]) -> Array:

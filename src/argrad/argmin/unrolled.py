@@ -1,10 +1,11 @@
 """Projected gradient on a quadratic program, differentiated through its steps."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from argrad._bridge import Array, Host, Output, backend_of
+from argrad._bridge import Array, Arrays, HostCall, backend_of
 from argrad._runtime.answers import Floats
 from argrad.argmin._arguments import convert, product, row_times
 from argrad.argmin._box_steps import box_steps, clip
@@ -53,8 +54,8 @@ def unrolled_qp(
     (q,) = backend.aligned((q,), q.ndim - 1)
     whole = q if q.shape[:-1] == batch else xp.broadcast_to(q, (*batch, n))
     padded = (_padded(low, rank), _padded(high, rank))
-    checked = tuple([backend.stop_gradient(x) for x in (whole, _padded(Q, rank + 1), *padded)])
-    (x,) = backend.host_call(_CHECK, "", checked, 1, (Output((n,)),))
+    checked = [backend.stop_gradient(x) for x in (whole, _padded(Q, rank + 1), *padded)]
+    (x,) = backend.call_host(_Check(), *checked)
 
     identity = xp.eye(n, dtype=x.dtype, device=getattr(x, "device", None))
 
@@ -72,9 +73,11 @@ def unrolled_qp(
     return backend.cast(x, dtype)
 
 
-class _Check(Host):
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        """Zeros in the shape of q, unless its numbers, those of Q or the bounds are bad."""
+@dataclass(frozen=True)
+class _Check(HostCall):
+    """Zeros in the shape of q, unless its numbers, those of Q or the bounds are bad."""
+
+    def __call__(self, *arrays: Array) -> Arrays:
         q, Q, low, high = arrays
         if not (np.isfinite(q).all() and (low < high).all() and _is_definite(Q)):
             with np.errstate(invalid="ignore"):
@@ -82,9 +85,6 @@ class _Check(Host):
             # A program that 0 solves at once, and whose errors name the row and the cause.
             qp(Q, np.where(np.isfinite(q), 0.0, q), lower=-width, upper=width)
         return (np.zeros(q.shape, q.dtype),)
-
-
-_CHECK = _Check()
 
 
 def _is_definite(Q: Floats) -> bool:

@@ -22,7 +22,7 @@ from argrad.problems import Oracle, Parallel, Problem, Status
 from argrad.problems.base import check_problem
 from argrad.problems.failures import unanswered, will_raise
 from argrad.problems.io.stored import describe
-from argrad.problems.minimizer import Request
+from argrad.problems.request import Request
 from argrad.problems.wrappers.handout import Handout, Pace
 from argrad.problems.wrappers.parallel import TASK_SECONDS, OnPart
 from argrad.problems.wrappers.wrapper import Wrapper, fill, innermost

@@ -8,7 +8,7 @@ from argrad._runtime.answers import Answers, Floats
 from argrad.data.labels import is_data, rewrapped
 from argrad.errors import InputError
 from argrad.problems import Parallel, Problem
-from argrad.problems.minimizer import Request
+from argrad.problems.request import Request
 
 
 class _IfSlow(Parallel):

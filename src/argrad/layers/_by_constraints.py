@@ -8,7 +8,7 @@ from argrad._runtime.answers import Answer, Answers, Floats, Integers, Status
 from argrad.argmin.on_host import Solved, fits_kernel
 from argrad.errors import SolverError
 from argrad.problems import Problem
-from argrad.problems.minimizer import Request
+from argrad.problems.request import Request
 from argrad.problems.wrappers.wrapper import fill, innermost
 from argrad.solvers.qp.plan import A_EQ, B_EQ, HESSIAN, LINEAR, LOWER, UPPER
 from argrad.solvers.qp.programs import MATRICES, Mask, Pattern

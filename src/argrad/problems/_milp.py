@@ -143,13 +143,13 @@ class MILP(Problem):
         )
 
     @property
-    def _kernel(self) -> Any:
+    def _kernel(self) -> Any:  # type: ignore[override]
         return self._solver.kernel
 
     def _largest_with(self, data: dict[str, Array]) -> float:
         largest = self._largest
         for x in [data[name] for name in ("lower", "upper") if name in data]:
-            is_known = type(x) is np.ndarray or backend_of(x).is_plain((x,))
+            is_known = backend_of(x).is_plain((x,))
             own = _largest(as_numpy(x), self._integers) if is_known else FLOAT32_INTEGERS
             largest = max(largest, own)
         return largest

@@ -157,9 +157,6 @@ class Problem(Solvable):
         request = Request("solve", on_failure, ranks)
         return CheckLabels(self, request, job != "check") if job.startswith("check") else None
 
-    def _checked(self, solve: Any, w: Array, given: object) -> Array:
-        return solve.checked(w, given)
-
 
 def frozen_copy(value: Any, dtype: Any = np.float64) -> Any:
     """A read-only NumPy copy of an array of any kind."""

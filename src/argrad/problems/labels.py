@@ -23,10 +23,6 @@ _NO_SOLUTION = (
 )
 
 
-def check_for(solutions: Any) -> Any:
-    return solutions
-
-
 @dataclass(frozen=True)
 class CheckLabels(ProblemCall):
     """The labels with their integers rounded, or an error. `is_half` if they came in 16 bits."""

@@ -5,8 +5,7 @@ from __future__ import annotations
 from argrad._bridge import Array, Arrays, HostCall, backend_of, namespace
 from argrad.problems.host_calls import FixedTerm, Solve
 from argrad.problems.labels import CheckLabels
-from argrad.problems.request import RIVAL, UNMOVED, DataRanks, Purpose
-from argrad.problems.request import Request as Request
+from argrad.problems.request import RIVAL, UNMOVED, DataRanks, Purpose, Request
 from argrad.problems.solvable import Solvable
 
 

@@ -1,6 +1,7 @@
 """What a kind of problem fills in: its solver, on flat NumPy batches that always minimise."""
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
@@ -39,8 +40,6 @@ class Solvable(HostObject):
     _has_known_bounds = True  # if not, each solution in half precision is checked
 
     _kernel: "Kernel | None" = None  # it serves a call without data, with no Python around it
-    _checker: "Kernel | None" = None  # the same for labels, from `solvers.feasibility`
-    _on_gpu: OnGpu | None = None  # if `_kernel` never stalls, and needs only its scratch space
 
     def _define(
         self, arguments: tuple[Any, ...], shape: Shape, sense: str, **attributes: Any
@@ -60,6 +59,16 @@ class Solvable(HostObject):
     def _explain(self, status: Status, data: Data) -> str:
         """Finish the sentence "row 3 ..." for a failed instance. `data` has its "costs" too."""
         return f"is {status.name.lower()}."
+
+    @cached_property
+    def _on_gpu(self) -> OnGpu | None:
+        """For a `_kernel` that never stalls, and needs only its scratch space."""
+        return None
+
+    @cached_property
+    def _checker(self) -> "Kernel | None":
+        """Rounds labels and tells whether they are feasible; see `solvers.feasibility`."""
+        return None
 
     def _admitted(self, w: Floats, data: Data, is_half: bool) -> Floats:
         """With no `_checker`: labels with their integers rounded, and NaN for the infeasible."""

@@ -2,7 +2,7 @@
 
 import math
 
-from argrad._bridge import Array, backend_of
+from argrad._bridge import Array, Rng, backend_of
 from argrad.errors import InputError, check_positive
 from argrad.relax._rounding import matching
 from argrad.relax._sinkhorn import check_matrices, sinkhorn
@@ -14,7 +14,7 @@ def gumbel_sinkhorn(
     logits: Array,
     tau: float = 1.0,
     hard: bool = False,
-    rng: object = None,
+    rng: Rng = None,
     *,
     noise: float = 1.0,
     tol: float | None = None,

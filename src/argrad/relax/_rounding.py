@@ -1,11 +1,12 @@
 """From a plan to a permutation."""
 
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
-from argrad._bridge import Array, Attempt, Gpu, Host, Output, backend_of, evaluate
+from argrad._bridge import Array, Arrays, Attempt, Gpu, HostCall, backend_of, evaluate
 from argrad._runtime.answers import Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import InfeasibleError, InputError, check_choice, index_at, row_name
@@ -44,25 +45,9 @@ def _columns(chosen: Array) -> Array:
     return columns if n <= m else backend_of(chosen).xp.where(chosen.sum(-1) > 0, columns, -1)
 
 
-class _Request(NamedTuple):
-    method: str
-    n: int
-    m: int
-
-    def encode(self) -> str:
-        return f"{self.method} {self.n} {self.m}"
-
-    @classmethod
-    def decode(cls, text: str) -> "_Request":
-        method, n, m = text.split()
-        return cls(method, int(n), int(m))
-
-
 def matching(scores: Array, method: str) -> Array:
     """As a matrix of zeros and ones."""
-    n, m = scores.shape[-2:]
-    request = _Request(method, int(n), int(m)).encode()
-    return backend_of(scores).host_call(_MATCHER, request, (scores,), 2, (Output((n, m)),))[0]
+    return backend_of(scores).call_host(_Match(method, *scores.shape[-2:]), scores)[0]
 
 
 @lru_cache(64)
@@ -109,9 +94,19 @@ def _match(scores: Array, method: str) -> Array:
     )
 
 
-class _Matcher(Host):
-    def on_gpu(self, request: str, gpu: Gpu, rows: int) -> Attempt | None:
-        method, n, m = _Request.decode(request)
+@dataclass(frozen=True)
+class _Match(HostCall):
+    method: str
+    n: int
+    m: int
+
+    rank = 2
+
+    def __call__(self, *arrays: Array) -> Arrays:
+        return (_match(arrays[0], self.method),)
+
+    def on_gpu(self, gpu: Gpu, rows: int) -> Attempt | None:
+        method, n, m = self.method, self.n, self.m
         if method != "exact" or not fills_gpu(rows):
             return None
         kernel = trusted(_kernel(method, n, m), gpu, lambda: [(trial_costs(n * m), None)])
@@ -125,9 +120,3 @@ class _Matcher(Host):
             return (chosen,), (status == Status.OPTIMAL.value).all() & ~takes_zero
 
         return attempt
-
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        return (_match(arrays[0], _Request.decode(request).method),)
-
-
-_MATCHER = _Matcher()

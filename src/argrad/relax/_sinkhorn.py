@@ -2,11 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from argrad._bridge import RULE_BUILDERS, Array, Smooth, backend_of, namespace, unify
+from argrad._bridge import (
+    Array,
+    Arrays,
+    Backend,
+    DType,
+    ReferenceRule,
+    Rule,
+    backend_of,
+    namespace,
+    unify,
+)
 from argrad._bridge.shapes import broadcasts, joint_batch
 from argrad.errors import InputError, check_count, check_positive
 from argrad.relax import _sinkhorn_reference as reference
@@ -47,9 +56,8 @@ def sinkhorn(
                [0.12, 0.88]])
     """
     backend, dtype, settings, inputs = _prepare(cost, epsilon, row_sums, col_sums, tol, iterations)
-    if settings.iterations:
-        return backend.cast(_Truncated(settings).apply(inputs), dtype)
-    return backend.cast(backend.apply(_PLAN, tuple(settings), inputs)[0], dtype)
+    rule = _Truncated(settings) if settings.iterations else _Plan(settings)
+    return backend.cast(backend.with_vjp(rule, *inputs)[0], dtype)
 
 
 def entropic_cost(
@@ -79,8 +87,8 @@ def entropic_cost(
     """
     backend, dtype, settings, inputs = _prepare(cost, epsilon, row_sums, col_sums, tol, iterations)
     if not settings.iterations:
-        return backend.cast(backend.apply(_VALUE, tuple(settings), inputs)[0], dtype)
-    xp, plan = backend.xp, _Truncated(settings).apply(inputs)
+        return backend.cast(backend.with_vjp(_Value(settings), *inputs)[0], dtype)
+    xp, plan = backend.xp, backend.with_vjp(_Truncated(settings), *inputs)[0]
     is_used = plan > xp.finfo(plan.dtype).tiny
     used = xp.where(is_used, plan, 1.0)
     held = backend.stop_gradient(used)
@@ -105,7 +113,7 @@ def _prepare(
     col_sums: Array | None,
     tol: float | None,
     iterations: int | None,
-) -> tuple[Any, object, Settings, tuple[Array, ...]]:
+) -> tuple[Backend, DType, Settings, tuple[Array, ...]]:
     """The backend, the result's dtype, the settings, and a cost with both sums or neither."""
     given = [x for x in (row_sums, col_sums) if x is not None]
     backend, (cost, *given), _ = unify((cost, *given))
@@ -173,16 +181,19 @@ def _solve(request: Request, *inputs: Array) -> tuple[Array, ...]:
     return reference.solve(request.settings, *inputs)
 
 
-class _Plan(Smooth):
+@dataclass(frozen=True)
+class _Plan(Rule):
     """The converged plan, with its implicit gradient."""
 
-    def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
-        return _solve(Request("potentials" if inputs[1:] else "plan", Settings(*settings)), *inputs)
+    settings: Settings
+
+    def forward(self, *inputs: Array) -> Arrays:
+        return _solve(Request("potentials" if inputs[1:] else "plan", self.settings), *inputs)
 
     def backward(
-        self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
-    ) -> tuple[Array, ...]:
-        upstream, plan, (epsilon, tol, slack, _) = arrays[0], arrays[1 + len(wanted)], settings
+        self, upstream: Array, inputs: Arrays, outputs: Arrays, wanted: tuple[bool, ...]
+    ) -> Arrays:
+        plan, (epsilon, tol, slack, _) = outputs[0], self.settings
         finer = Settings(epsilon, min(max(tol / 100, 1e-13), 1e-6), slack, 0)
         if _is_for_host(plan):
             gradient, x, y = on_host(Request("gradients", finer), upstream, plan)
@@ -190,7 +201,7 @@ class _Plan(Smooth):
             gradient, x, y = reference.pull_back(finer, upstream, plan)
         if not any(wanted[1:]):
             return (gradient, None, None)[: len(wanted)]
-        xp, (_, cost, a, b, _, f, g) = namespace(plan), arrays
+        xp, (cost, a, b), (_, f, g) = namespace(plan), inputs, outputs
         if type(cost) is not np.ndarray or not (a.all() and b.all()):
             logits, gains = (g[..., None, :] - cost) / epsilon, upstream - y[..., None, :]
             empty_x = _first_mass(logits, gains, b[..., None, :] > 0, -1)
@@ -200,19 +211,22 @@ class _Plan(Smooth):
         return gradient, *_for_equal_totals(x, y, b)
 
 
-class _Value(Smooth):
+@dataclass(frozen=True)
+class _Value(Rule):
     """The dual value, whose error is of second order in that of the sums."""
 
-    def forward(self, settings: tuple[Any, ...], *inputs: Array) -> tuple[Array, ...]:
-        plan, f, g = _solve(Request("potentials", Settings(*settings)), *inputs)
+    settings: Settings
+
+    def forward(self, *inputs: Array) -> Arrays:
+        plan, f, g = _solve(Request("potentials", self.settings), *inputs)
         xp, (a, b) = namespace(plan), reference.full_sums(*inputs)
-        value = xp.sum(a[..., 0] * (f - settings[0]), axis=-1) + xp.sum(b[..., 0, :] * g, axis=-1)
-        return value, plan, f, g
+        value = xp.sum(a[..., 0] * (f - self.settings.epsilon), axis=-1)
+        return value + xp.sum(b[..., 0, :] * g, axis=-1), plan, f, g
 
     def backward(
-        self, settings: tuple[Any, ...], wanted: tuple[bool, ...], *arrays: Array
-    ) -> tuple[Array, ...]:
-        upstream, _, *sums, _, plan, f, g = arrays
+        self, upstream: Array, inputs: Arrays, outputs: Arrays, wanted: tuple[bool, ...]
+    ) -> Arrays:
+        (_, *sums), (_, plan, f, g) = inputs, outputs
         upstream, xp = upstream[..., None], namespace(plan)
         if not sums:
             return (upstream[..., None] * plan,)
@@ -221,27 +235,18 @@ class _Value(Smooth):
 
 
 @dataclass(frozen=True)
-class _Truncated:
-    """The plan after a fixed number of steps: a VJP rule with a reference form."""
+class _Truncated(ReferenceRule):
+    """The plan after a fixed number of steps."""
 
     settings: Settings
 
-    def apply(self, inputs: tuple[Array, ...]) -> Array:
-        backend = backend_of(inputs[0])
-        return backend.with_twin(self, inputs) if backend.on_cpu(inputs[0]) else self.plain(*inputs)
-
-    def plain(self, *inputs: Array) -> Array:
+    def reference(self, *inputs: Array) -> Array:
         return reference.truncated_plan(self.settings, *inputs)
 
-    def forward(self, *inputs: Array) -> Array:
-        return on_host(Request("plan", self.settings), *inputs)[0]
+    def forward(self, *inputs: Array) -> Arrays:
+        return on_host(Request("plan", self.settings), *inputs)
 
-    def backward(self, upstream: Array, *inputs: Array) -> tuple[Array, ...]:
+    def backward(
+        self, upstream: Array, inputs: Arrays, outputs: Arrays, wanted: tuple[bool, ...]
+    ) -> Arrays:
         return on_host(Request("gradients", self.settings), upstream, *inputs)[: len(inputs)]
-
-    def recipe(self) -> tuple[str, tuple[float, ...]]:
-        return "truncated Sinkhorn", tuple(self.settings)
-
-
-_PLAN, _VALUE = _Plan(), _Value()
-RULE_BUILDERS["truncated Sinkhorn"] = lambda values: _Truncated(Settings(*values))

@@ -1,11 +1,13 @@
 """Sinkhorn by the compiled solver, as a host call, and the wording of its failures."""
 
 import math
-from typing import Literal, NamedTuple, NoReturn, cast
+from dataclasses import dataclass
+from typing import Literal, NoReturn
 
 import numpy as np
 
-from argrad._bridge import Array, Host, Output, backend_of
+from argrad._bridge import Array, Arrays, HostCall, Output, backend_of
+from argrad._bridge.shapes import Shape
 from argrad.errors import InfeasibleError, InputError, SolverError, index_at, row_name
 from argrad.solvers.transport import state
 from argrad.solvers.transport.batches import Settings, gradients, plans
@@ -20,7 +22,8 @@ INFEASIBLE = (
 Operation = Literal["plan", "potentials", "gradients"]
 
 
-class Request(NamedTuple):
+@dataclass(frozen=True)
+class Request(HostCall):
     """One call of the solver.
 
     "plan": from a cost and perhaps both sums, the plan.
@@ -32,35 +35,22 @@ class Request(NamedTuple):
     operation: Operation
     settings: Settings
 
-    def encode(self) -> str:
-        return " ".join([self.operation, *map(repr, self.settings)])
+    rank = 2
 
-    @classmethod
-    def decode(cls, text: str) -> "Request":
-        operation, epsilon, tol, slack, iterations = text.split()
-        settings = Settings(float(epsilon), float(tol), float(slack), int(iterations))
-        return cls(cast(Operation, operation), settings)
+    def outputs(self, shape: Shape) -> tuple[Output, ...]:
+        vectors = () if self.operation == "plan" else (Output(shape[:1]), Output(shape[1:]))
+        return Output(shape), *vectors
 
-
-def on_host(request: Request, *arrays: Array) -> tuple[Array, ...]:
-    if type(arrays[0]) is np.ndarray:
-        return _serve(request, *arrays)
-    n, m = arrays[0].shape[-2:]
-    vectors = () if request.operation == "plan" else (Output((n,)), Output((m,)))
-    backend, outputs = backend_of(arrays[0]), (Output((n, m)), *vectors)
-    return tuple(backend.host_call(_HOST, request.encode(), arrays, 2, outputs))
+    def __call__(self, *arrays: Array) -> Arrays:
+        return _serve(self, *arrays)
 
 
-class _SinkhornHost(Host):
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        return _serve(Request.decode(request), *arrays)
-
-
-_HOST = _SinkhornHost()
+def on_host(request: Request, *arrays: Array) -> Arrays:
+    return backend_of(arrays[0]).call_host(request, *arrays)
 
 
 def _serve(request: Request, *arrays: Array) -> tuple[Array, ...]:
-    (operation, settings), shape = request, arrays[0].shape
+    operation, settings, shape = request.operation, request.settings, arrays[0].shape
     (n, m), (matrices, *sums) = shape[-2:], arrays[operation == "gradients" :]
     sums = [x.reshape(-1, x.shape[-1]) for x in sums]
     flat = matrices.reshape(-1, n, m)

@@ -8,9 +8,9 @@ the error. Vectors keep both axes of the matrix.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from argrad._bridge import Array, backend_of, namespace
+from argrad._bridge import Array, Backend, backend_of, namespace
 from argrad.relax import _sinkhorn_host as host
 from argrad.relax._log_domain import log_sum_exp, safe_log
 from argrad.solvers.transport.batches import Settings
@@ -94,7 +94,7 @@ def pull_back(settings: Settings, upstream: Array, plan: Array) -> tuple[Array, 
     )
 
 
-def _loops(*arrays: Array) -> Any:
+def _loops(*arrays: Array) -> Backend:
     """A backend whose loops suit these arrays. JAX would compile its own at every eager call."""
     backend = backend_of(arrays[0])
     is_eager = backend.is_plain(tuple(map(backend.stop_gradient, arrays)))

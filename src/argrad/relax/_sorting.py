@@ -5,9 +5,9 @@ import math
 from argrad._bridge import Array, namespace, unify
 from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count, check_positive
-from argrad.relax._permutahedron import PROJECTION
+from argrad.relax._permutahedron import Projection
 from argrad.relax._sort_transport import longest_row, transport
-from argrad.solvers.sorting.permutahedron import LONGEST, RANK, SORT
+from argrad.solvers.sorting.permutahedron import LONGEST, RANK, SORT, Settings
 
 # The first regularization of each method is its default.
 _METHODS = {"permutahedron": ("quadratic", "entropic"), "transport": ("entropic",)}
@@ -157,7 +157,8 @@ def _relax(
     if method == "transport":
         y = transport(x, task, strength)
     else:
-        y = backend.apply(PROJECTION, (task, regularization == "entropic", strength), (x,))[0]
+        settings = Settings(task, regularization == "entropic", strength)
+        y = backend.with_vjp(Projection(settings), x)[0]
     return backend.cast(y if is_last else backend.moveaxis(y, -1, axis), dtype)
 
 

@@ -1,11 +1,12 @@
 """Categorical draws: by the kernel of `solvers.gumbel` on the CPU, and elsewhere by Gumbel-max."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from argrad._bridge import Array, Host, Output, backend_of, namespace
+from argrad._bridge import Array, Arrays, HostCall, Rng, backend_of, namespace
 from argrad.sample._logits import checked_max, one_hot, shifted
 from argrad.solvers import gumbel
 from argrad.solvers.gumbel import (
@@ -29,15 +30,8 @@ class Request(NamedTuple):
     k: int  # indices
     terms: int = 0  # vectors of probabilities
 
-    def encode(self) -> str:
-        return f"{self.method} {self.k} {self.terms}"
 
-    @classmethod
-    def decode(cls, text: str) -> "Request":
-        return cls(*map(int, text.split()))
-
-
-def uniforms_for(request: Request, logits: Array, rng: object) -> Array:
+def uniforms_for(request: Request, logits: Array, rng: Rng) -> Array:
     """Two seeds a row for the kernel, or else one more dimension and a uniform for each noise."""
     (method, k, terms), (*batch, n), backend = request, logits.shape, backend_of(logits)
     has_few_draws = k <= _MAX_WITHOUT_REPLACEMENT or method != WITHOUT_REPLACEMENT
@@ -70,31 +64,31 @@ def _host_call(
     zeros = xp.zeros_like(seeds[..., :1])
     padding = xp.broadcast_to(zeros, (*batch, width - HEADER - n))
     packed = xp.concat([zeros + n, zeros + tau, seeds, logits, padding], axis=-1)
-    (found,) = backend.host_call(_HOST, request.encode(), (packed,), 1, (Output((width,)),))
+    (found,) = backend.call_host(_Draw(request), packed)
     index = backend.cast(found[..., :k], backend.places(logits).dtype)
     if not terms:  # JAX cannot reshape an empty array that is sharded
         return index, logits[..., None, :][..., :0, :]
     return index, found[..., k : k + terms * n].reshape((*batch, terms, n))
 
 
-class _DrawHost(Host):
+@dataclass(frozen=True)
+class _Draw(HostCall):
     """One packed array in and one of that shape out, which XLA can ask for without Python."""
 
-    def run_on_host(self, request: str, *arrays: Array) -> tuple[Array, ...]:
-        asked, (packed,) = Request.decode(request), arrays
+    request: Request
+
+    def __call__(self, *arrays: Array) -> Arrays:
+        request, (packed,) = self.request, arrays
         found = np.zeros(packed.shape, packed.dtype)
         if packed.size:
             logits = packed[..., HEADER : HEADER + int(packed.flat[0])]
-            index, p = draw(asked, logits, packed[..., 2:HEADER], packed[..., 1:2])
-            found[..., : asked.k], p = index, p.reshape(*index.shape[:-1], -1)
-            found[..., asked.k : asked.k + p.shape[-1]] = p
+            index, p = draw(request, logits, packed[..., 2:HEADER], packed[..., 1:2])
+            found[..., : request.k], p = index, p.reshape(*index.shape[:-1], -1)
+            found[..., request.k : request.k + p.shape[-1]] = p
         return (found,)
 
-    def shortcut(self, request: str) -> tuple[int, int]:
-        return gumbel.shortcut(*Request.decode(request))
-
-
-_HOST = _DrawHost()
+    def c_function(self) -> tuple[int, int]:
+        return gumbel.shortcut(*self.request)
 
 
 def to_gumbel(uniforms: Array, like: Array) -> Array:
@@ -142,7 +136,7 @@ def _kth_largest(k: int, logits: Array) -> Array:
     xp = backend.xp
     best = xp.take_along_axis(logits, backend.largest(logits, k), axis=-1)
     last = xp.minimum(xp.amin(best, -1)[..., None], top)
-    message = f"In logits, {{row}} has fewer than k = {k} unmasked categories. Lower k."
+    message = f"In logits, {{row}} has fewer than k = {k} unmrequest categories. Lower k."
     return backend.refuse(last, last[..., 0] == -math.inf, message)
 
 

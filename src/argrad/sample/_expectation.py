@@ -11,7 +11,7 @@ from typing import NamedTuple, ParamSpec, Protocol, cast
 
 import numpy as np
 
-from argrad._bridge import Array, backend_of, is_fixed, namespace
+from argrad._bridge import Array, DType, Rng, backend_of, is_fixed, namespace
 from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count
 from argrad.sample._draws import Request, draw, uniforms_for
@@ -31,7 +31,7 @@ class _Mean(NamedTuple):
     logits: Array
     value: Array | None
     slopes: Array
-    dtype: object
+    dtype: DType
 
     def attached(self) -> Array:
         logits, value, slopes, dtype = self
@@ -65,7 +65,7 @@ def _estimator(mean: Callable[Arguments, _Mean]) -> Estimator[Arguments]:
     return cast(Estimator[Arguments], value)
 
 
-def _values(f: Function, draws: Array, dtype: object) -> Array:
+def _values(f: Function, draws: Array, dtype: DType) -> Array:
     backend = backend_of(draws)
     if not callable(f):
         raise InputError(f"f must be a function, not a {type(f).__name__}. It comes before logits.")
@@ -131,7 +131,7 @@ def reinforce(
     logits: Array,
     samples: int = 1,
     baseline: float | str | Array | None = None,
-    rng: object = None,
+    rng: Rng = None,
 ) -> Array:
     """The mean of f over one-hot draws D, with an unbiased gradient (Williams 1992).
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from argrad._bridge import Array, backend_of, evaluate
+from argrad._bridge import Array, DType, backend_of, evaluate
 from argrad.errors import InputError, check_count
 
 
@@ -27,7 +27,7 @@ def moved(x: Array, axis: int, to: int) -> Array:
     return x if axis == to else backend_of(x).moveaxis(x, axis, to)
 
 
-def restore(x: Array, dtype: object, axis: int) -> Array:
+def restore(x: Array, dtype: DType, axis: int) -> Array:
     """Undo `read`."""
     return backend_of(x).cast(moved(x, -1, axis), dtype)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argrad._bridge import Array, backend_of
+from argrad._bridge import Array, Rng, backend_of
 from argrad.errors import InputError, check_count
 from argrad.sample._expectation import Function, expectation
 from argrad.sample._logits import read
@@ -32,7 +32,7 @@ def bias_and_spread(
     f: Function,
     logits: Array,
     estimates: int = 2000,
-    rng: object = None,
+    rng: Rng = None,
 ) -> Measurement:
     """Measure an estimator's bias and standard deviation against the exact gradient.
 

@@ -6,7 +6,7 @@ from functools import wraps
 from numbers import Real
 from typing import ParamSpec, Protocol, cast
 
-from argrad._bridge import Array, backend_of, constant, is_fixed, unify
+from argrad._bridge import Array, Rng, backend_of, constant, is_fixed, unify
 from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_count
 from argrad.sample._draws import Request, draw, uniforms_for
@@ -21,7 +21,7 @@ Pullback = Callable[[Array], Array]
 
 
 def _sample_with_pullback(
-    request: Request, logits: Array, tau: float | Array, rng: object, axis: int
+    request: Request, logits: Array, tau: float | Array, rng: Rng, axis: int
 ) -> tuple[Array, Pullback]:
     logits, dtype, tau = _read(logits, tau, axis)
     backend = backend_of(logits)
@@ -103,7 +103,7 @@ def gumbel_softmax(
     logits: Array,
     tau: float | Array = 1.0,
     hard: bool = False,
-    rng: object = None,
+    rng: Rng = None,
     *,
     axis: int = -1,
 ) -> Array:
@@ -132,7 +132,7 @@ def gumbel_rao(
     logits: Array,
     tau: float | Array = 1.0,
     samples: int = 32,
-    rng: object = None,
+    rng: Rng = None,
     *,
     axis: int = -1,
 ) -> Array:
@@ -158,9 +158,7 @@ def gumbel_rao(
 
 
 @_sampler
-def reinmax(
-    logits: Array, tau: float | Array = 1.0, rng: object = None, *, axis: int = -1
-) -> Array:
+def reinmax(logits: Array, tau: float | Array = 1.0, rng: Rng = None, *, axis: int = -1) -> Array:
     """A one-hot draw D with a gradient that is accurate to second order (Liu et al. 2023).
 
     The Jacobian is 2 J((D + softmax(logits / tau)) / 2) - J(softmax(logits)) / 2, where J(p) is

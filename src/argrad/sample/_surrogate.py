@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argrad._bridge import RULE_BUILDERS, Array, backend_of, namespace
+from argrad._bridge import Array, Arrays, ReferenceRule, backend_of, namespace
 from argrad.sample._logits import softmax_vjp
 from argrad.solvers import gumbel
 
@@ -23,8 +23,8 @@ class Weights(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Surrogate:
-    """A VJP rule with a reference form.
+class Surrogate(ReferenceRule):
+    """The identity on a sample, with the derivatives of the softmaxes.
 
     The inputs are the sample, with the derivatives of the logits; the softmaxes p, with none; and
     perhaps tau, of shape (*batch, 1).
@@ -35,9 +35,9 @@ class Surrogate:
     def attach(self, logits: Array, sample: Array, *rest: Array) -> Array:
         backend = backend_of(logits)
         inputs = backend.through(sample, logits), *rest  # so that the logits may be edited later
-        return backend.with_twin(self, inputs) if backend.on_cpu(logits) else self.plain(*inputs)
+        return backend.with_vjp(self, *inputs)[0]
 
-    def plain(self, *inputs: Array) -> Array:
+    def reference(self, *inputs: Array) -> Array:
         (sample, p, *taus), backend = inputs, backend_of(inputs[0])
         xp, p = backend.xp, backend.stop_gradient(p)
         # How the scores move, which is 0 in value.
@@ -49,12 +49,14 @@ class Surrogate:
         soft = self._weighted_sum(moved / moved.sum(-1)[..., None])
         return backend.through(backend.stop_gradient(sample), soft)
 
-    def forward(self, *inputs: Array) -> Array:
-        return inputs[0] * 1  # a new array: a soft sample is a view of p
+    def forward(self, *inputs: Array) -> Arrays:
+        return (inputs[0] * 1,)  # a new array: a soft sample is a view of p
 
-    def backward(self, upstream: Array, *inputs: Array) -> tuple[Array, ...]:
-        (_, p, *taus), xp = inputs, namespace(upstream)
-        gradients = self.vjp(upstream, p, *taus), xp.empty_like(p)  # the second is never wanted
+    def backward(
+        self, upstream: Array, inputs: Arrays, outputs: Arrays, wanted: tuple[bool, ...]
+    ) -> Arrays:
+        _, p, *taus = inputs
+        gradients = self.vjp(upstream, p, *taus), None
         if not taus:
             return gradients
         terms = softmax_vjp(p, upstream[..., None, :]) * _log(p)
@@ -78,14 +80,8 @@ class Surrogate:
             return first * terms.sum(-2)
         return first * terms[..., 0, :] + others * terms[..., 1:, :].sum(-2)
 
-    def recipe(self) -> tuple[str, tuple[float, ...]]:
-        return "Surrogate", tuple(self.weights)
-
 
 def _log(p: Array) -> Array:
     """The scores of a softmax, over tau and up to a constant."""
     xp = namespace(p)
     return xp.log(p + xp.finfo(p.dtype).tiny)
-
-
-RULE_BUILDERS["Surrogate"] = lambda values: Surrogate(Weights(*values))

@@ -1,25 +1,25 @@
 """Gumbel noise, and draws that are distributed as its maxima."""
 
-from argrad._bridge import Array, backend_of
+from argrad._bridge import Array, Rng, backend_of
 from argrad.errors import check_count
 from argrad.sample._draws import Request, draw, to_gumbel, uniforms_for
 from argrad.sample._logits import detached, moved, read
 from argrad.solvers.gumbel import WITH_REPLACEMENT, WITHOUT_REPLACEMENT
 
 
-def gumbel_noise(like: Array, rng: object) -> Array:
+def gumbel_noise(like: Array, rng: Rng) -> Array:
     """Standard Gumbel noise with the shape of `like`, in float32 or float64, and never infinite."""
     backend = backend_of(like)
     like = backend.widen(like)
     return to_gumbel(backend.uniform(like, rng), like)
 
 
-def _indices(request: Request, logits: Array, rng: object) -> Array:
+def _indices(request: Request, logits: Array, rng: Rng) -> Array:
     uniforms = uniforms_for(request, logits, rng)
     return detached(lambda *arrays: draw(request, *arrays)[:1], logits, uniforms)[0]
 
 
-def gumbel_max(logits: Array, rng: object = None, *, axis: int = -1) -> Array:
+def gumbel_max(logits: Array, rng: Rng = None, *, axis: int = -1) -> Array:
     """One draw from softmax(logits), distributed as the argmax of logits + Gumbel noise.
 
     Args:
@@ -37,7 +37,7 @@ def gumbel_max(logits: Array, rng: object = None, *, axis: int = -1) -> Array:
     return _indices(Request(WITH_REPLACEMENT, 1), read(logits, axis)[0], rng)[..., 0][()]
 
 
-def gumbel_topk(logits: Array, k: int, rng: object = None, *, axis: int = -1) -> Array:
+def gumbel_topk(logits: Array, k: int, rng: Rng = None, *, axis: int = -1) -> Array:
     """k draws from softmax(logits) without replacement (Kool et al. 2019).
 
     Args:

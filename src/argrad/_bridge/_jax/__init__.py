@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from argrad._bridge import _numpy
 from argrad._bridge._jax.arrays import as_array as as_array
 from argrad._bridge._jax.arrays import as_exact as as_exact
 from argrad._bridge._jax.arrays import cast as cast
@@ -31,40 +28,18 @@ from argrad._bridge._jax.rules import through as through
 from argrad._bridge._jax.rules import with_gradient as with_gradient
 from argrad._bridge._jax.rules import with_vjp as with_vjp
 from argrad._bridge._jax.sharding import aligned as aligned
-from argrad._bridge._jax.sharding import sharded_as, varying_as
-from argrad._bridge._jax.twin import traced_twin
-from argrad._bridge._legacy import OfHost, OfSmooth, Twin
-from argrad._bridge._values import Array, Arrays
+from argrad._bridge._jax.sharding import sharded_as
+from argrad._bridge._values import Array, Rng
+from argrad._bridge.shapes import Shape
 from argrad.errors import InputError
 
+State = TypeVar("State")
 xp = jnp
-
-
-def view(x: Array) -> Array | None:
-    return np.asarray(x) if is_wide(x) and is_plain((x,)) and not gpu_of(x) else None
+quiet, moveaxis, repeat_while = nullcontext, jnp.moveaxis, jax.lax.while_loop
 
 
 def gradient(function: Callable[[Array], Array], x: Array) -> Array:
     return jax.grad(function)(x)
-
-
-on_numpy, quiet = _numpy.on_numpy, nullcontext
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
-def softmax_at(p: Array, x: Array, tau: float) -> Array:
-    return p
-
-
-@softmax_at.defjvp
-def _(tau: float, primals: Any, tangents: Any) -> Any:
-    p = softmax_at(primals[0], primals[1], tau)
-    return p, _push_softmax(p, tangents[1], tau)
-
-
-@jax.jit
-def _push_softmax(p: Array, change: Array, tau: float) -> Array:
-    return p * (change - (p * change).sum(-1, keepdims=True)) / tau
 
 
 @jax.jit  # one dispatch for an eager call
@@ -76,10 +51,6 @@ def softmax(x: Array, tau: float) -> Array:
 
 def largest(x: Array, k: int) -> Array:
     return jax.lax.top_k(x, k)[1].astype(int)
-
-
-def pick(x: Array, index: Array) -> Array:
-    return jnp.take_along_axis(x, index, -1, mode="promise_in_bounds")
 
 
 @jax.jit
@@ -98,61 +69,32 @@ def put(x: Array, places: Array, values: Array) -> Array:
     return jnp.where(*aligned((is_given, take(values, sources.clip(0)), full), full.ndim - 1))
 
 
-moveaxis = jnp.moveaxis
-
-
 def places(x: Array) -> Array:
     return jnp.arange(x.shape[-1])
 
 
-def _on_numpy(function: Callable[..., Any], *arrays: Array) -> Any:
-    return jax.tree.map(partial(from_numpy, like=arrays[0]), function(*map(np.asarray, arrays)))
-
-
-def hasten(general: Any, quick: Any, inputs: tuple[Array, ...]) -> Array:
-    if is_plain(inputs) and not gpu_of(inputs[0]):
-        return _on_numpy(lambda *views: _numpy.hasten(general, quick, views), *inputs)
-    return general(*inputs)
-
-
-def with_twin(twin: Twin, inputs: tuple[Array, ...]) -> Array:
-    if is_plain(inputs):
-        return _on_numpy(twin.forward, *inputs)
-    return traced_twin(twin, [varying_as(inputs, x) for x in inputs])
-
-
-def _loop(body: Callable[..., Any], state: Any, count: int, *fixed: Array) -> Any:
+def _loop(body: Callable[..., State], state: State, count: int, *fixed: Array) -> Array:
     return jax.lax.fori_loop(0, count, lambda _, state: body(state, *fixed), state)
 
 
 _cached_loop = jax.jit(_loop, static_argnums=(0, 2))
 
 
-def repeat(body: Callable[..., Any], state: Any, count: int, *fixed: Array) -> Any:
-    return (_cached_loop if fixed else _loop)(body, state, count, *fixed)
+def repeat(body: Callable[..., State], state: State, count: int, *fixed: Array) -> State:
+    last: State = (_cached_loop if fixed else _loop)(body, state, count, *fixed)
+    return last
 
 
-repeat_while = jax.lax.while_loop
-
-
-def _key(rng: Any) -> Array:
+def _key(rng: Rng) -> Array:
     if not isinstance(rng, jax.Array):
         raise InputError(f"JAX has no global random stream: pass rng=jax.random.key(0), not {rng}.")
     return rng
 
 
-def uniform(like: Array, rng: Any, shape: tuple[int, ...] | None = None) -> Array:
+def uniform(like: Array, rng: Rng, shape: Shape | None = None) -> Array:
     drawn = jax.random.uniform(_key(rng), shape or like.shape, like.dtype)
     return sharded_as(drawn, like, like.ndim - 1)
 
 
-def normal(like: Array, rng: Any) -> Array:
+def normal(like: Array, rng: Rng) -> Array:
     return sharded_as(jax.random.normal(_key(rng), like.shape, like.dtype), like, like.ndim)
-
-
-def host_call(host: Any, request: str, arrays: Arrays, rank: int, outputs: Any) -> Arrays:
-    return call_host(OfHost(host, request, rank, outputs), *arrays)
-
-
-def apply(smooth: Any, settings: tuple[Any, ...], inputs: Arrays) -> Arrays:
-    return with_vjp(OfSmooth(smooth, settings), *inputs)

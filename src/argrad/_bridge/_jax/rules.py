@@ -8,15 +8,20 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from argrad._bridge._jax.arrays import Constants, as_array, detach, from_numpy, is_plain
+from argrad._bridge._jax import reference
+from argrad._bridge._jax.arrays import Constants, as_array, detach, from_numpy, is_plain, on_cpu
 from argrad._bridge._jax.sharding import sharded_as, varying_as
-from argrad._bridge._values import Array, Arrays, Rule, no_rule, no_second_derivative
+from argrad._bridge._values import Array, Arrays, ReferenceRule, Rule, no_rule, no_second_derivative
 from argrad.errors import DerivativeError
 
 
 def with_vjp(rule: Rule, *inputs: Array) -> Arrays:
+    if isinstance(rule, ReferenceRule) and not on_cpu(inputs[0]):
+        return (rule.reference(*inputs),)
     if is_plain(inputs):
         return _run(rule.forward, inputs)
+    if isinstance(rule, ReferenceRule):
+        return (reference.traced(rule, inputs),)
     (constants, operands), count = Constants.split(inputs), len(inputs)
 
     def primal(*operands: Array) -> Arrays:

@@ -1,14 +1,11 @@
 """PyTorch as a backend.
 
-Transforms and torch.compile need a custom operator, and an autograd.Function of the newer style.
-Both are slow to dispatch, so plain tensors on the CPU take a short way, through NumPy views.
+Transforms and torch.compile need a custom operator, which is slow to dispatch. So a method gets
+NumPy views of plain tensors on the CPU.
 """
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import lru_cache
-from threading import get_ident
-from typing import Any
 
 import array_api_compat.torch
 import numpy as np
@@ -18,12 +15,6 @@ from torch import Tensor
 from argrad._bridge import _numpy
 from argrad._bridge._torch.calls import call_host as call_host
 from argrad._bridge._torch.calls import refuse as refuse
-from argrad._bridge._torch.legacy import apply as apply
-from argrad._bridge._torch.legacy import hasten as hasten
-from argrad._bridge._torch.legacy import host_call as host_call
-from argrad._bridge._torch.legacy import softmax_at as softmax_at
-from argrad._bridge._torch.legacy import with_pullback as with_pullback
-from argrad._bridge._torch.legacy import with_twin as with_twin
 from argrad._bridge._torch.rules import with_gradient as with_gradient
 from argrad._bridge._torch.rules import with_vjp as with_vjp
 from argrad._bridge._torch.tensors import cast as cast
@@ -34,29 +25,28 @@ from argrad._bridge._torch.tensors import gpu_of as gpu_of
 from argrad._bridge._torch.tensors import is_plain as is_plain
 from argrad._bridge._torch.tensors import is_wide as is_wide
 from argrad._bridge._torch.tensors import on_cpu as on_cpu
-from argrad._bridge._torch.tensors import on_numpy as on_numpy
 from argrad._bridge._torch.tensors import to_numpy as to_numpy
-from argrad._bridge._torch.tensors import view as view
 from argrad._bridge._torch.tensors import widen as widen
 from argrad._bridge._torch.tensors import widest as widest
 from argrad._bridge._torch.through import constant as constant
 from argrad._bridge._torch.through import through as through
-from argrad._bridge._values import Array
+from argrad._bridge._values import Rng
+from argrad._bridge.shapes import Shape
 from argrad.errors import InputError
 
 xp = array_api_compat.torch
+quiet, moveaxis = nullcontext, torch.movedim
 aligned, repeat, repeat_while = _numpy.aligned, _numpy.repeat, _numpy.repeat_while
-_MOST_SCRATCH = 2**13  # entries
 
 
-def as_array(value: Any, like: Tensor) -> Tensor:
+def as_array(value: object, like: Tensor) -> Tensor:
     if isinstance(value, Tensor):
         return value
     x = as_exact(value, like)
     return (cast(x, widest(like)) if x.dtype is torch.float64 else x).to(like.device)
 
 
-def as_exact(value: Any, like: Tensor) -> Tensor:
+def as_exact(value: object, like: Tensor) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if torch.compiler.is_compiling():
@@ -78,20 +68,12 @@ def gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return torch.autograd.grad(value, x, materialize_grads=True)[0]
 
 
-def quiet() -> Any:
-    return nullcontext()
-
-
 def softmax(x: Tensor, tau: float) -> Tensor:
     return (x if tau == 1 else x / tau).softmax(-1)
 
 
 def largest(x: Tensor, k: int) -> Tensor:
     return x.topk(k, sorted=False).indices
-
-
-def pick(x: Tensor, index: Tensor) -> Tensor:
-    return x.gather(-1, index)
 
 
 def take(x: Tensor, places: Tensor) -> Tensor:
@@ -103,14 +85,17 @@ def put(x: Tensor, places: Tensor, values: Tensor) -> Tensor:
     return x.expand(*values.shape[:-1], -1).scatter(-1, index, values)
 
 
-moveaxis = torch.movedim
-
-
 def places(x: Tensor) -> Tensor:
     return torch.arange(x.shape[-1], device=x.device)
 
 
-def _draw(function: Any, like: Tensor, rng: Any, dtype: torch.dtype, shape: Any = None) -> Any:
+def _draw(
+    function: Callable[..., Tensor],
+    like: Tensor,
+    rng: Rng,
+    dtype: torch.dtype,
+    shape: Shape | None = None,
+) -> Tensor:
     if rng is None:
         return function(shape or like.shape, dtype=dtype, device=like.device)
     if not isinstance(rng, torch.Generator):
@@ -119,30 +104,11 @@ def _draw(function: Any, like: Tensor, rng: Any, dtype: torch.dtype, shape: Any 
     return drawn.to(like.device)
 
 
-def uniform(like: Tensor, rng: Any, shape: tuple[int, ...] | None = None) -> Any:
+def uniform(like: Tensor, rng: Rng, shape: Shape | None = None) -> Tensor:
     return _draw(torch.rand, like, rng, like.dtype, shape)
 
 
-@lru_cache(maxsize=16)
-def _scratch(shape: tuple[int, ...], dtype: Any, _thread: int) -> tuple[Tensor, Array]:
-    array = np.empty(shape, dtype)
-    with torch.inference_mode(False):
-        return torch.from_numpy(array), array
-
-
-def uniform_on_numpy(like: Array, rng: Any, shape: tuple[int, ...]) -> Array:
-    if like.size > _MOST_SCRATCH or not (rng is None or _is_cpu_generator(rng)):
-        return uniform(torch.from_numpy(np.empty(0, like.dtype)), rng, shape).numpy()
-    tensor, array = _scratch(shape, like.dtype, get_ident())  # a new tensor costs more than a draw
-    tensor.uniform_(generator=rng)
-    return array
-
-
-def _is_cpu_generator(rng: Any) -> bool:
-    return isinstance(rng, torch.Generator) and rng.device.type == "cpu"
-
-
-def normal(like: Tensor, rng: Any) -> Any:
+def normal(like: Tensor, rng: Rng) -> Tensor:
     if like.is_cpu and like.dtype is torch.float64:  # whose own draws take five times as long
         return _draw(torch.randn, like, rng, torch.float32).double()
     return _draw(torch.randn, like, rng, like.dtype)

@@ -22,7 +22,8 @@ from argrad._bridge._keys import HostObject, find
 from argrad._bridge._values import HostCall
 from argrad.errors import InputError
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 EXPORT_AGAIN = "This graph was saved by another version of argrad. Export it again."
 OPAQUE: dict[str, Callable[..., object]] = {}
 _SYMBOLS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
@@ -85,7 +86,7 @@ def to_text(call: HostCall) -> str:
     return json.dumps(flatten(call), default=plain)
 
 
-@lru_cache(maxsize=64)  # which also serves a backward pass whose caller has let go of the problem
+@lru_cache(maxsize=32)  # which also serves a backward pass whose caller has let go of the problem
 def from_text(text: str) -> HostCall:
     return cast(HostCall, unflatten(json.loads(text)))
 

@@ -25,7 +25,7 @@ def _find(path: str, otherwise: Function) -> Function:
 
 _in_functorch = _find("_C._are_functorch_transforms_active", lambda: True)
 _dispatch_modes = _find("_C._len_torch_dispatch_stack", lambda: 1)
-_is_tracing = _find("_C._is_tracing", torch.jit.is_tracing)
+_is_tracing = _find("_C._is_tracing", attrgetter("jit.is_tracing")(torch))
 _has_level = hasattr(forward_ad, "_current_level")
 
 # Whether a tensor comes from `is_grads_batched` or `vectorize=True`.

@@ -5,6 +5,7 @@ Plain tensors get one of the older kind, which does not.
 """
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,21 +13,24 @@ import torch
 from torch import Tensor
 
 from argrad._bridge._torch.encoding import opaque
-from argrad._bridge._torch.tensors import from_numpy, is_plain, to_numpy
+from argrad._bridge._torch.private import is_legacy_batched, is_transformed
+from argrad._bridge._torch.tensors import from_numpy, is_plain, on_cpu, to_numpy
 from argrad._bridge._torch.through import live_zeros
-from argrad._bridge._values import Array, Arrays, Rule, no_second_derivative
+from argrad._bridge._values import Array, Arrays, ReferenceRule, Rule, no_second_derivative
 
 Context: TypeAlias = Any  # torch's own type lacks what a Function stores on it
 
 
 @opaque
 def with_vjp(rule: Rule, *inputs: Tensor) -> Arrays:
+    if isinstance(rule, ReferenceRule) and (is_transformed() or not on_cpu(inputs[0])):
+        return (rule.reference(*inputs),)
     outputs: Arrays = (_EagerVjp if is_plain(inputs) else _TracedVjp).apply(rule, *inputs)
     return outputs
 
 
-def _save(ctx: Context, rule: Rule, inputs: Arrays, outputs: Arrays) -> None:
-    ctx.rule = rule
+def _save(ctx: Context, rule: Rule, inputs: Arrays, outputs: Arrays, is_eager: bool) -> None:
+    ctx.rule, ctx.is_eager = rule, is_eager
     ctx.save_for_backward(*inputs, outputs[0] if rule.needs_result else None, *outputs[1:])
     if len(outputs) > 1:
         ctx.mark_non_differentiable(*outputs[1:])
@@ -39,20 +43,38 @@ def _backward(ctx: Context, upstream: Tensor | None, *_: None) -> Arrays:
         return (None,) * (1 + len(wanted))
     saved = ctx.saved_tensors
     inputs = saved[: len(wanted)]
-    convert = to_numpy if is_plain((upstream, *inputs)) else Tensor.detach
+    on_views, is_recorded = is_plain((upstream, *inputs)), torch.is_grad_enabled()
+    if isinstance(ctx.rule, ReferenceRule) and (
+        is_recorded or is_legacy_batched(upstream) or (ctx.is_eager and not on_views)
+    ):
+        return None, *_by_reference(ctx.rule, upstream, inputs, wanted)
+    convert = to_numpy if on_views else Tensor.detach
     own = tuple([x if x is None else convert(x) for x in saved])
     found = ctx.rule.backward(convert(upstream), own[: len(wanted)], own[len(wanted) :], wanted)
     gradients = [from_numpy(found[i], upstream) if w else None for i, w in enumerate(wanted)]
-    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+    if is_recorded and not torch.compiler.is_compiling():
         gradients = [d if d is None else _Final.apply(d, upstream, *inputs) for d in gradients]
     return None, *gradients
+
+
+def _by_reference(
+    rule: ReferenceRule, upstream: Tensor, inputs: Arrays, wanted: tuple[bool, ...]
+) -> Arrays:
+    is_recorded = torch.is_grad_enabled()
+    with torch.enable_grad():
+        own = [x.view_as(x) for x in inputs]  # one input may be made from another
+        y, sources = rule.reference(*own), list(compress(own, wanted))
+    found = iter(
+        torch.autograd.grad(y, sources, upstream, create_graph=is_recorded, materialize_grads=True)
+    )
+    return tuple([next(found) if is_wanted else None for is_wanted in wanted])
 
 
 class _EagerVjp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Context, rule: Rule, *inputs: Tensor) -> Arrays:
         outputs = tuple([from_numpy(y, inputs[0]) for y in rule.forward(*map(to_numpy, inputs))])
-        _save(ctx, rule, inputs, outputs)
+        _save(ctx, rule, inputs, outputs, True)
         return outputs
 
     backward = staticmethod(_backward)
@@ -67,7 +89,7 @@ class _TracedVjp(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Context, inputs: Arrays, outputs: Arrays) -> None:
-        _save(ctx, inputs[0], inputs[1:], outputs)
+        _save(ctx, inputs[0], inputs[1:], outputs, False)
 
     backward = staticmethod(_backward)
 

@@ -64,10 +64,6 @@ def to_numpy(x: Tensor) -> Array:
         return (x.float() if x.dtype is torch.bfloat16 else x).numpy(force=True)
 
 
-def view(x: Tensor) -> Array | None:
-    return to_numpy(x) if is_wide(x) and is_plain((x,)) else None
-
-
 def detach(arrays: tuple[Tensor, ...]) -> Arrays:
     return tuple(map(to_numpy, arrays)) if is_plain(arrays) else tuple([x.detach() for x in arrays])
 
@@ -77,9 +73,3 @@ def from_numpy(array: Array, like: Tensor) -> Tensor:
         return array
     tensor = torch.from_numpy(np.asarray(array))
     return tensor if like.is_cpu else tensor.to(like.device)
-
-
-def on_numpy(x: Tensor) -> Array | None:
-    if type(x) not in PLAIN_TYPES or not on_cpu(x) or not is_eager():
-        return None
-    return to_numpy(x if x.dtype is torch.float32 else widen(x.detach()))

@@ -16,7 +16,7 @@ from argrad.errors import DerivativeError
 
 
 @opaque
-def through(hard: Tensor, soft: Tensor) -> Tensor:
+def through(hard: Tensor, soft: Tensor) -> Array:
     if not is_eager():
         return hard + live_zeros(soft)
     if not soft.requires_grad:

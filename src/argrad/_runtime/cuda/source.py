@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 from numba import config, cuda
-from numba.cuda import libdevice
 from numba.cuda.np.numpy_support import carray
 from numba.extending import is_jitted
 
@@ -40,7 +39,6 @@ _STAND_INS: dict[str, Any] = {
     # A device's own pass over a NaN, which sums that overflow can give.
     "min": lambda x, y: y if y < x else x,
     "max": lambda x, y: y if y > x else x,
-    "_rounded_product": lambda x, y: libdevice.dmul_rn(x, y),
     "is_past": lambda _: False,  # a device gets no instance that runs for long
     # A SIMD vector becomes one number: the threads of a warp are the lanes.
     "BLOCK": 1,
@@ -55,7 +53,6 @@ _STAND_INS: dict[str, Any] = {
 }
 if IS_SIMULATED:  # which runs Python, and so no intrinsics
     _STAND_INS |= {
-        "_rounded_product": lambda x, y: x * y,
         "pointer": ctypes.c_void_p,
         "lowest_bit": lambda bits: int(bits & -bits).bit_length() - 1,
         "bit_count": lambda bits: int(bits).bit_count(),
