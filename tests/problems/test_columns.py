@@ -135,6 +135,8 @@ def test_an_order_that_could_be_either_is_refused():
         DecisionRegressor(BAG, **QUICK).fit(np.eye(6), costs).score(np.eye(6), costs.to_numpy())
     with pytest.raises(InputError, match="rows in different orders: at position 0, day 5 and"):
         ag.metrics.regret(BAG, costs[::-1], costs)
+    with pytest.raises(InputError, match="costs and capacity have their rows in different orders"):
+        Knapsack(WEIGHTS, 20).solve(costs, capacity=costs.x1[::-1])
 
 
 def test_without_names_two_tables_must_agree():

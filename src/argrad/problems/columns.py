@@ -57,7 +57,8 @@ def by_name(
 
     Without `problem.names` nothing says which of two orders is the problem's, so all must agree.
     """
-    _check_agree("rows", {name: _row_names(x) for name, x in (operands | data).items()})
+    frames = {name: x for name, x in operands.items() if getattr(x, "ndim", 0) == 2}
+    _check_agree("rows", {name: _index_names(x) for name, x in (frames | data).items()})
     names = _variables(problem)
     if names is None:
         _check_agree("columns", {name: names_of(x) for name, x in (operands | data).items()})
@@ -132,8 +133,8 @@ def _count(size: int) -> list[str]:
     return list(map(str, range(size)))
 
 
-def _row_names(x: Any) -> list[str] | None:
-    return _names(x.index) if hasattr(type(x), "iloc") and x.ndim == 2 else None
+def _index_names(x: Any) -> list[str] | None:
+    return _names(x.index) if hasattr(type(x), "iloc") else None
 
 
 def _order(name: str, x: object, wanted: list[str], source: str) -> list[int] | None:

@@ -38,7 +38,7 @@ def far_stop(points: Floats, is_globe: bool) -> tuple[int, float, str] | None:
             distances = np.linalg.norm(x - x[at], axis=1)
             distances[at] = np.inf
             nearest, is_depot = distances.min(), places[at] == 0  # a second town has neighbours
-            repairs = _repairs(*distinct[at], is_globe)
+            repairs = _repairs(distinct[at], is_globe)
             causes = (y for y, z in repairs if np.linalg.norm(embed(z) - center) <= 1.5 * radius)
             cause = next(causes, "") if distinct[at].any() else _GEOCODE
             if not cause:
@@ -63,15 +63,15 @@ def _on_globe(points: Floats) -> Floats:
     latitude, longitude = np.radians(points).T
     ring = np.cos(latitude)
     axes = [ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)]
-    return EARTH_RADIUS * np.stack(axes, axis=-1)
+    return np.asarray(EARTH_RADIUS * np.stack(axes, axis=-1))
 
 
-def _repairs(a: float, b: float, is_globe: bool) -> Iterator[tuple[str, Floats]]:
+def _repairs(given: Floats, is_globe: bool) -> Iterator[tuple[str, Floats]]:
     """Each typing error, with the point that would then have been meant."""
-    yield "latitude and longitude swapped" if is_globe else "x and y swapped", np.array([b, a])
+    yield "latitude and longitude swapped" if is_globe else "x and y swapped", given[::-1]
     for signs in ([-1, 1], [1, -1], [-1, -1]):
-        yield "a lost sign", np.multiply([a, b], signs)
+        yield "a lost sign", given * signs
     for factor in 10.0 ** np.r_[-8:0, 1:4]:
         for factors in ([factor, 1], [1, factor], [factor, factor]):
-            if abs(point := np.multiply([a, b], factors)).max() <= 180 or not is_globe:
+            if abs(point := given * factors).max() <= 180 or not is_globe:
                 yield "a misplaced decimal mark", point

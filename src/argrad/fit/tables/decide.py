@@ -1,7 +1,7 @@
 """From a table of new instances to a table of decisions, with the user's own ids."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from argrad.fit.tables.grid import Grid, long, wide
 from argrad.fit.tables.outliers import Outlier, outliers
 from argrad.fit.tables.problems import Recipe
 from argrad.problems.partial import Partial
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 def decide(
@@ -58,7 +61,7 @@ def decide(
     return [*table.notes, *notes, *warnings, done], far
 
 
-def _long(grid: Grid, w: Floats, others: list[str]) -> Any:
+def _long(grid: Grid, w: Floats, others: list[str]) -> "DataFrame":
     """The table's own rows, then those of a model file's other variables."""
     frame = pd.DataFrame(
         {x: grid.table.cells[x] for x in grid.instance_columns + grid.item_columns}
@@ -75,7 +78,7 @@ def _long(grid: Grid, w: Floats, others: list[str]) -> Any:
     return pd.concat([frame, more], ignore_index=True)
 
 
-def _wide(grid: Grid, w: Floats, others: list[str]) -> Any:
+def _wide(grid: Grid, w: Floats, others: list[str]) -> "DataFrame":
     table = grid.table
     ids = {x: table.cells[x] for x in grid.instance_columns} or {"row": pd.Series(table.rows)}
     names = dict.fromkeys(ids)

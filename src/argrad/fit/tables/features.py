@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from argrad._runtime.answers import Floats, Integers
 from argrad._tables.cells import fold, listing, pd
@@ -67,7 +68,11 @@ def learn(
 
 
 def encode(
-    grid: Grid, features: Sequence[Feature], is_shared: bool, notes: list[str], target: Any = None
+    grid: Grid,
+    features: Sequence[Feature],
+    is_shared: bool,
+    notes: list[str],
+    target: Floats | None = None,
 ) -> Floats:
     """`target` is that of the first instances, if they are for training."""
     shape = grid.places.shape if is_shared else grid.places.shape[:1]
@@ -132,8 +137,8 @@ def _values(grid: Grid, feature: Feature) -> tuple[Any, Any]:
 
 
 def _parts(
-    grid: Grid, feature: Feature, is_shared: bool, notes: list[str], target: Any
-) -> Iterator[Any]:
+    grid: Grid, feature: Feature, is_shared: bool, notes: list[str], target: Floats | None
+) -> Iterator[Floats]:
     if feature["kind"] == "item":
         codes = np.broadcast_to(np.arange(len(grid.items)), grid.places.shape)
         yield _mean_of(codes, np.array(feature["means"]), target)
@@ -165,7 +170,7 @@ def _parts(
             yield np.where(codes < 0, share, codes == level)
 
 
-def _calendar(moments: Any) -> Iterator[Floats]:
+def _calendar(moments: NDArray[np.datetime64]) -> Iterator[Floats]:
     """Cycles only: a trend would not last past the end of the table."""
     days = moments.astype("datetime64[D]")
     weekday = (days.astype(np.int64) + 3) % 7
@@ -183,7 +188,7 @@ def _means(codes: Integers, target: Floats, levels: int) -> Floats:
     return np.asarray(totals / (np.bincount(codes.ravel(), minlength=levels) + 1))
 
 
-def _mean_of(codes: Integers, means: Floats, target: Any) -> Floats:
+def _mean_of(codes: Integers, means: Floats, target: Floats | None) -> Floats:
     """A training instance gets the means of the other folds, so it never sees its own target."""
     values = means[codes]
     if target is not None:
