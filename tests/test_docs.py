@@ -86,7 +86,10 @@ def results(name):
         if program == "argrad" and words[0] != "study":  # which has tests of its own
             tiny = TINY.get(words[0]) or TINY.get(" ".join(words[:2]), "")
             words = [word.replace("100x500", "5x10") for word in words]
-            found.append(run_command([*words, *tiny.split()]))
+            for option, *values in (x.split() for x in re.findall(r"--\S+(?: [^-]\S*)*", tiny)):
+                at = words.index(option) if option in words else len(words)
+                words[at : at + 1 + len(values)] = [option, *values]
+            found.append(run_command(words))
     return found
 
 

@@ -190,7 +190,9 @@ def test_the_rounding_errors_of_zeros_among_the_sides_set_no_scale(seed):
     costs = np.diag(np.arange(n) < 3).astype(float), rng.normal(size=n)
     program = *costs, A, b, A[:0], b[:0], none, none + np.inf
     least = objective(program, reference(*program)[1])
-    assert objective(program, qp(*side_by_side(program, 41))[:n]) == pytest.approx(least, 1e-6, 1e-6)
+    assert objective(program, qp(*side_by_side(program, 41))[:n]) == pytest.approx(
+        least, 1e-6, 1e-6
+    )
 
 
 @STORES

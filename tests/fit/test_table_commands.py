@@ -304,7 +304,7 @@ def test_a_fault_of_the_table_is_named(change, message):
 )
 def test_a_fault_of_the_options_is_named_before_training(line, message):
     with pytest.raises(ag.ArgradError, match=message):
-        run(f"fit -o m {line}")
+        run(f"fit {line}" + " -o m" * (" -o " not in line))
     assert not Path("m").exists()
 
 
