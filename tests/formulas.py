@@ -37,6 +37,21 @@ def dbb(solve, p, d, lambd):
     return solve(p), (solve(p + lambd * d) - solve(p)) / lambd
 
 
+def spread(x):
+    return np.hypot(x.std(), x.mean() / x.size) or 1.0
+
+
+def _with_margin(solve, p, w, a):
+    b = solve(p + 3.5 * spread(p) * np.sin(1000 * p / spread(p))) - w
+    gap = 6 * np.vdot(p, a)
+    return a - b * gap / (gap + abs(np.vdot(p, b))) if gap > 0 else a
+
+
+def dbb_auto(solve, p, d):
+    w, lambd = solve(p), 8 * spread(p) / spread(d)
+    return w, _with_margin(solve, p, w, solve(p + lambd * d) - w) / lambd
+
+
 def nid_norm(solve, p, d):
     norm = np.linalg.norm(p)
     return solve(p), -(d - p * np.vdot(p, d) / norm**2) / norm
@@ -64,6 +79,13 @@ def imle(solve, p, d, lambd, two_sided=False):
     return solve(q).mean(0), (solve(q + lambd * d) - solve(low)).mean(0) / width
 
 
+def imle_auto(solve, p, d):
+    noise = np.log(-np.log(fixed_uniforms(np, (SAMPLES, *p.shape), float)))
+    q, lambd = p + 0.3 * spread(p) * noise, 8 * spread(p) / spread(d)
+    w = solve(q).mean(0)
+    return w, _with_margin(solve, p, w, solve(q + lambd * d).mean(0) - w) / lambd
+
+
 def spo_plus(solve, p, c):
     difference = solve(c) - solve(2 * p - c)
     return np.vdot(2 * p - c, difference), 2 * difference
@@ -85,6 +107,19 @@ def pg(solve, p, c, step, two_sided=False):
     high, low, width = p + two_sided * step * c, p - step * c, step * (1 + two_sided)
     value = np.vdot(high, solve(high)) - np.vdot(low, solve(low))
     return value / width, (solve(high) - solve(low)) / width
+
+
+def pg_auto(solve, p, c):
+    """The gradient by a complex step, with both decisions held."""
+    h = 0.4 * spread(p) / spread(c)
+    u, v = solve(p + 5 * h * c), solve(p - h * c)
+
+    def value(p):
+        h = 0.4 * np.sqrt(np.mean((p - p.mean()) ** 2) + (p.mean() / p.size) ** 2) / spread(c)
+        return np.sum((p + 5 * h * c) * u - (p - h * c) * v) / (6 * h)
+
+    steps = 1e-30j * np.eye(p.size).reshape(-1, *p.shape)
+    return value(p), np.reshape([value(p + step).imag * 1e30 for step in steps], p.shape)
 
 
 def nce(solve, p, c):

@@ -96,7 +96,7 @@ def test_strided_and_broadcast_arrays_are_read_as_they_mean():
 
 
 def test_autocast_and_inference_mode():
-    model, layer = torch.nn.Linear(2, 4), ag.layers.NID(cases.diamond())
+    model, layer = torch.nn.Linear(2, 4), ag.layers.NID(cases.diamond(), None)
     with torch.autocast("cpu", torch.bfloat16):
         w = layer(model(torch.ones(3, 2)))
     w.sum().backward()
@@ -113,7 +113,7 @@ def test_a_tensor_on_another_device_gets_its_result_there():
 
 @pytest.mark.parametrize("x64", [False, True])
 def test_jax_transforms_may_be_fed_numpy_arrays(x64):
-    layer, loss = ag.layers.NID(cases.diamond()), ag.losses.SPOPlus(cases.diamond(), "sum")
+    layer, loss = ag.layers.NID(cases.diamond(), None), ag.losses.SPOPlus(cases.diamond(), "sum")
     ones = np.ones((2, 4))
     with jax.enable_x64(x64):
         assert jax.grad(lambda p: layer(p).sum())(COSTS).tolist() == (-ones).tolist()

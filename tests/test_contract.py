@@ -58,12 +58,10 @@ def fenchel_young(layer, *settings):
 NOISE = {"sigma": 0.5, "samples": SAMPLES}
 STEADY = AdaptiveStep(0.75, rate=0)
 METHODS = {
-    "DBB": Method(
-        DBB, lambda s, p, d: formulas.dbb(s, p, d, abs(p).sum() / abs(d).sum() / 2), EVERYTHING
-    ),
+    "DBB": Method(DBB, formulas.dbb_auto, EVERYTHING),
     "DBB 3": Method(partial(DBB, lambd=3), partial(formulas.dbb, lambd=3), EVERYTHING),
-    "NID": Method(NID, lambda solve, p, d: (solve(p), -d), EVERYTHING),
-    "NID norm": Method(partial(NID, projection="norm"), formulas.nid_norm, EVERYTHING),
+    "NID": Method(partial(NID, projection=None), lambda solve, p, d: (solve(p), -d), EVERYTHING),
+    "NID norm": Method(NID, formulas.nid_norm, EVERYTHING),
     "Regularized": Method(
         partial(Regularized, strength=2), partial(formulas.regularized, strength=2), EVERYTHING
     ),
@@ -74,6 +72,7 @@ METHODS = {
         OPTION,
     ),
     "IMLE": Method(partial(IMLE, **NOISE, lambd=3), partial(formulas.imle, lambd=3)),
+    "IMLE auto": Method(partial(IMLE, samples=SAMPLES), formulas.imle_auto),
     "IMLE two-sided": Method(
         partial(IMLE, **NOISE, lambd=3, two_sided=True),
         partial(formulas.imle, lambd=3, two_sided=True),
@@ -96,6 +95,7 @@ METHODS = {
         OPTION,
     ),
     "PG": loss(PG, partial(formulas.pg, step=5), is_curved=False, step=5),
+    "PG auto": loss(PG, formulas.pg_auto),
     "PG two-sided": loss(
         PG,
         partial(formulas.pg, step=5, two_sided=True),

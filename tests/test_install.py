@@ -72,7 +72,7 @@ def test_a_second_process_compiles_nothing():
 def test_torch_compile_may_be_the_first_to_meet_argrad():
     code = """
 import torch, argrad as ag
-layer = ag.layers.NID(ag.problems.TopK(2, 1))
+layer = ag.layers.NID(ag.problems.TopK(2, 1), None)
 step = torch.compile(lambda x: layer(x).sum(), fullgraph=True, backend="aot_eager")
 x = torch.ones(2, requires_grad=True)
 step(x).backward()

@@ -86,7 +86,7 @@ def test_a_compiled_function_notices_when_data_starts_to_need_a_gradient():
 @on(USUAL[1:])
 def test_stopped_data_may_depend_on_the_parameters(interface):
     stop = jax.lax.stop_gradient if interface.framework == "jax" else torch.detach
-    layer = ag.layers.NID(LP)
+    layer = ag.layers.NID(LP, None)
     gradient = interface.gradient(lambda c: layer(c, rhs=stop(c[..., :1])), np.tile(COSTS, (3, 1)))
     assert gradient.tolist() == [[-1, -1]] * 3
 

@@ -51,7 +51,7 @@ def standard(request):
 LAYERS = {
     "DBB 0.5": (lambda p: ag.layers.DBB(p, 0.5), lambda m: pyepo.func.blackboxOpt(m, 0.5)),
     "DBB 10": (lambda p: ag.layers.DBB(p, 10), lambda m: pyepo.func.blackboxOpt(m, 10)),
-    "NID": (ag.layers.NID, pyepo.func.negativeIdentity),
+    "NID": (lambda problem: ag.layers.NID(problem, None), pyepo.func.negativeIdentity),
 }
 every_layer = pytest.mark.parametrize(("ours", "theirs"), LAYERS.values(), ids=LAYERS)
 
@@ -203,7 +203,11 @@ def test_on_the_same_noise_imle_and_a_first_step_of_aimle_are_pyepos(standard, t
     settings = {"distribution": gumbel, "two_sides": two_sided}
     # PyEPO's AIMLE takes one lambd for the whole batch.
     for ours, theirs, rows in [
-        (ag.layers.IMLE(problem, two_sided=two_sided), pyepo.func.IMLE(model, **settings), 16),
+        (
+            ag.layers.IMLE(problem, two_sided=two_sided, lambd=10),
+            pyepo.func.IMLE(model, **settings),
+            16,
+        ),
         (ag.layers.AIMLE(problem, two_sided=two_sided), pyepo.func.AIMLE(model, **settings), 1),
     ]:
         pred, d = np.random.default_rng(0).normal(1, 1, (2, rows, *problem.shape))

@@ -92,7 +92,7 @@ RANDOM_STREAMS = {
 
 @on([NUMPY, TORCH, JIT])
 def test_the_margin_moves_each_cost_by_half_of_it_either_way(interface):
-    layer, stream = NID(Oracle(np.copy, 4), margin=3), RANDOM_STREAMS[interface.framework]
+    layer, stream = NID(Oracle(np.copy, 4), None, 3), RANDOM_STREAMS[interface.framework]
     seen, again, other = (
         interface.call(lambda c, seed=seed: layer(c, rng=stream(seed)), np.ones((1000, 4)))
         for seed in (0, 0, 1)

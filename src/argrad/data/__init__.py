@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         tsp,
     )
     from argrad.data._terrain import terrain
+    from argrad.data._units import normalize_costs
 else:
     __getattr__, __dir__ = on_first_use(__name__)
 
@@ -24,6 +25,7 @@ __all__ = [
     "Synthetic",
     "cvrp",
     "knapsack",
+    "normalize_costs",
     "portfolio",
     "shortest_path",
     "spanning_tree",

@@ -40,10 +40,7 @@ _METHODS: dict[str, tuple[str, Builder]] = {
     "pg": ("PG", lambda rows: losses.PG(rows.problem, step=0.05, two_sided=True)),
     "fenchel_young": ("Fenchel-Young", _fenchel_young),
     "dbb": ("DBB", lambda rows: layers.DBB(rows.problem)),
-    "nid": (
-        "NID",
-        lambda rows: layers.NID(rows.problem, None if rows.problem._has_fixed else "norm"),
-    ),
+    "nid": ("NID", lambda rows: layers.NID(rows.problem)),
 }
 
 

@@ -6,20 +6,31 @@ from typing import Literal
 from argrad._bridge import Array
 from argrad.errors import check_positive
 from argrad.layers._base import Layer
+from argrad.layers.automatic import automatic_step, spread, with_margin
 from argrad.problems.minimizer import Minimizer
-
-# A shorter step stalls from a random start; a longer one loses the gain over least squares.
-_REACH = 0.5
 
 
 @dataclass(frozen=True)
 class DBB(Layer):
     """The gradient of an interpolation of the solver (Vlastelica et al., 2020).
 
-    gradient = (w(c + lambd d) - w(c)) / lambd, where d is the gradient for the decision w(c).
+        gradient = a / lambd,    a = w(c + lambd d) - w(c)
 
-    With "auto", each row takes lambd = |c| / (2 |d|), in 1-norms over finite entries. The direction
-    then depends neither on the batch size nor on the scale of the costs or the loss.
+    where d is the gradient for the decision w(c). That rule alone shrinks the predictions until
+    they collapse, so "auto" adds a margin, for one more solve. With s the spread within a row:
+
+        lambd = 8 s(c) / s(d),    b = w(c + 3.5 s(c) sin(1000 c / s(c))) - w(c)
+        gradient = (a - b 6 c'a / (6 c'a + c'b)) / lambd
+
+    Args:
+        problem: What to solve. Predictions and decisions have shape (..., *problem.shape).
+        lambd: A number gives the published rule. With "auto", the gradient's direction depends
+            neither on the batch size nor on the units of the costs or of the loss.
+
+    Example:
+        >>> w, pullback = ag.layers.DBB(ag.problems.TopK(3, 1), lambd=2).vjp([3.0, 2.0, 1.0])
+        >>> pullback([1.0, 0.0, 0.0])[:2]
+        array([ 0.5, -0.5])
     """
 
     lambd: float | Literal["auto"] = "auto"
@@ -27,10 +38,11 @@ class DBB(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.lambd != "auto":
-            object.__setattr__(self, "lambd", check_positive('lambd, unless "auto",', self.lambd))
+            self._set(lambd=check_positive('lambd, unless "auto",', self.lambd))
 
     def pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
         if self.lambd != "auto":
             return solve.change(c, w, c + self.lambd * d) / self.lambd
-        reach, size = _REACH * solve.size(c), solve.size(d)  # their ratio may overflow
-        return solve.change(c, w, c + d / size * reach) * (size / reach)
+        scale = spread(solve, c)
+        move, weight = automatic_step(solve, scale, d)
+        return with_margin(solve, c, scale, w, solve.change(c, w, c + move)) * weight

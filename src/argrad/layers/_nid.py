@@ -18,20 +18,33 @@ _CHANGES_ARGMIN = (
 class NID(Layer):
     """Treats the solver as the negative identity (Sahoo et al., 2023), so it solves only once.
 
-    gradient = -P'(c) d, where d is the gradient for the decision, and the projection P is none,
-    "norm" (c / |c|), "mean" (c - mean(c)) or "std" (both). No projection may change the decision.
+        gradient = -P'(c) d
 
-    A `margin` moves each cost up or down by margin / 2, at random. That is for training: at test
-    time, call `problem.decide`.
+    where d is the gradient for the decision, and P is a projection that keeps the decision.
+
+    Args:
+        problem: What to solve. Predictions and decisions have shape (..., *problem.shape).
+        projection: None, "norm" (c / |c|), "mean" (c - mean(c)) or "std" (both). "auto" is "norm",
+            or None for a problem with a fixed term. With None, true costs as d push all
+            predictions one way without end.
+        margin: Moves each cost up or down by margin / 2, at random. That is for training: at test
+            time, call `problem.decide`.
+
+    Example:
+        >>> w, pullback = ag.layers.NID(ag.problems.TopK(2, 1)).vjp([2.0, 0.0])
+        >>> pullback([1.0, 1.0])
+        array([0. , 0.5])
     """
 
-    projection: Literal["norm", "mean", "std"] | None = None
+    projection: Literal["auto", "norm", "mean", "std"] | None = "auto"
     margin: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("projection", self.projection, (None, "norm", "mean", "std"))
-        object.__setattr__(self, "margin", check_positive("margin", self.margin, or_zero=True))
+        check_choice("projection", self.projection, ("auto", None, "norm", "mean", "std"))
+        if self.projection == "auto":
+            self._set(projection=None if self.problem._has_fixed else "norm")
+        self._set(margin=check_positive("margin", self.margin, or_zero=True))
         if self.projection:
             self._refuse_fixed("with one a projection changes the argmin", "Use projection=None.")
         if self.projection in ("mean", "std") and self.problem._has_constant_sum is False:

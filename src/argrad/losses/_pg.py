@@ -1,37 +1,86 @@
 """The perturbation gradient loss."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from argrad._bridge import Array, fused
 from argrad.errors import InputError, check_positive
+from argrad.layers.automatic import spread, spread_and_slope
 from argrad.losses._base import Loss
 from argrad.problems.minimizer import Minimizer
+
+# A short difference stalls from a random start. A long one backward loses the gain over least
+# squares, since it compares decisions that are far from those which the model makes.
+_STEP = 0.4
+_STEPS_FORWARD = 5
+_STEP_WITH_FIXED = 0.5
 
 
 @dataclass(frozen=True)
 class PG(Loss):
     """The decision's true cost, as a finite difference of the optimum V (Huang and Gupta, 2024).
 
-    loss = (V(p) - V(p - step c)) / step,    gradient = (w(p) - w(p - step c)) / step
+        loss = (V(p) - V(p - step c)) / step,    gradient = (w(p) - w(p - step c)) / step
 
-    If `two_sided`, the difference is central. A variable that the true costs forbid stays so.
+    for predicted costs p and true costs c. A variable that the true costs forbid stays so. With
+    "auto", and s the spread within a row, it is this, whose gradient counts how h depends on p:
+
+        loss = (V(p + 5 h c) - V(p - h c)) / (6 h),    h = 0.4 s(p) / s(c)
+
+    Args:
+        problem: What to solve. Predictions and costs have shape (..., *problem.shape).
+        step: A number gives the published rule. With "auto", the units of neither p nor c matter.
+            Beside a fixed term, "auto" is 0.5.
+        two_sided: Whether the difference goes both ways, which for a number makes it central. By
+            default it does if `step` is "auto".
+        reduction: "mean", "sum" or "none", over all batch dimensions.
+
+    Example:
+        >>> loss = ag.losses.PG(ag.problems.TopK(3, 1))
+        >>> float(loss([9.0, 1.0, 2.0], [7.0, 5.0, 6.0]))  # less the value of the first item
+        -7.0
     """
 
-    step: float = 0.1
-    two_sided: bool = False
+    step: float | Literal["auto"] = "auto"
+    two_sided: bool | None = None
 
     _wants_optimum = False
-    _is_curved = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(step=check_positive("step", self.step), two_sided=bool(self.two_sided))
-        if self.problem._has_fixed and self.step >= 1:
-            raise InputError(f"With a fixed term, step must be below 1, not {self.step}.")
+        is_central = self.step == "auto" if self.two_sided is None else bool(self.two_sided)
+        self._set(two_sided=is_central)
+        if self.step != "auto":
+            step = check_positive('step, unless "auto",', self.step)
+            self._set(step=step)
+            if self.problem._has_fixed and step >= 1:
+                raise InputError(f"With a fixed term, step must be below 1, not {step}.")
+        elif self.problem._has_fixed:
+            self._set(step=_STEP_WITH_FIXED)
+
+    @property
+    def _is_curved(self) -> bool:
+        return self.step == "auto"
+
+    def _automatic(self, solve: Minimizer, p: Array, c: Array) -> tuple[Array, Array]:
+        lifted = solve.lift(p)
+        (scale, slope), size = spread_and_slope(solve, lifted), spread(solve, c)
+        move = c / size * (_STEP * scale)  # the step itself may overflow
+        low = solve.lift(fused.subtract(lifted, move))
+        ahead = _STEPS_FORWARD if self.two_sided else 0
+        high = lifted + ahead * move if ahead else fused.forbid(lifted, c)
+        v = solve.training(low)
+        change = solve.change(low, v, high)
+        quotient = change * (size / ((1 + ahead) * _STEP * scale))
+        gap = solve.dot(lifted, quotient)
+        values = solve.dot(c, v + change * (ahead / (1 + ahead))) + gap
+        return values, solve.through_lift(quotient - gap.reshape(scale.shape) * slope, p)
 
     def _value_and_grad(
         self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array
     ) -> tuple[Array, Array]:
+        if self.step == "auto":
+            return self._automatic(solve, p, c)
         lifted, move = solve.lift(p), self.step * c
         width = 2 * self.step if self.two_sided else self.step
         low = solve.lift(fused.subtract(lifted, move))

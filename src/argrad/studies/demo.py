@@ -36,7 +36,7 @@ def run(seed: int, on_progress: OnProgress) -> list[Result]:
     held_out = data.DecisionDataset(problem, x[TRAINING_ROWS:], costs[TRAINING_ROWS:])
     methods: dict[str, layers.Layer | losses.Loss] = {
         "DBB": layers.DBB(problem),
-        "NID (norm)": layers.NID(problem, projection="norm"),
+        "NID": layers.NID(problem),
         "SPO+": losses.SPOPlus(problem),
     }
 

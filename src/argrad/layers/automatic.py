@@ -1,0 +1,62 @@
+"""The "auto" settings of DBB, IMLE and PG, which take their units from each row."""
+
+from argrad._bridge import Array, namespace
+from argrad.problems.minimizer import Minimizer
+
+# Chosen on paths, knapsacks, tours, assignments and top-k, from random and from fitted models.
+_STEP = 8.0
+_STEP_WITH_FIXED = 0.5
+_DITHER = 3.5
+_FREQUENCY = 1000.0
+_MARGIN = 6.0
+
+
+def spread(solve: Minimizer, x: Array) -> Array:
+    """sqrt(var + (mean / n)^2) over each row's n finite entries, or 1 if they are all 0.
+
+    Most problems ignore a shift of all costs, so the mean counts for little. Beside a fixed term
+    it counts in full, which makes this the root mean square.
+    """
+    return spread_and_slope(solve, x)[0]
+
+
+def spread_and_slope(solve: Minimizer, x: Array) -> tuple[Array, Array]:
+    """`spread`, and the gradient of its logarithm."""
+    xp, size = namespace(x), solve.size(x)
+    finite = abs(x) < xp.inf
+    mask = xp.astype(finite, x.dtype)
+    unit, count = xp.where(finite, x, 0.0) / size, solve.size(mask)  # x * x may overflow
+    mean = solve.total(unit, keepdims=True) / count
+    level = mean if solve.problem._has_fixed else mean / count
+    centered = unit - mask * mean
+    square = solve.total(centered * centered, keepdims=True) / count + level * level
+    square = xp.where(square > 0, square, 1.0)
+    slope = (centered + mask * (level if solve.problem._has_fixed else level / count)) / square
+    return size * xp.sqrt(square), slope / (count * size)
+
+
+def automatic_step(solve: Minimizer, scale: Array, d: Array) -> tuple[Array, Array]:
+    """lambd d and 1 / lambd, for costs whose spread is `scale`. lambd itself may overflow."""
+    length = (_STEP_WITH_FIXED if solve.problem._has_fixed else _STEP) * scale
+    size = spread(solve, d)
+    return d / size * length, size / length
+
+
+def with_margin(solve: Minimizer, c: Array, scale: Array, w: Array, change: Array) -> Array:
+    """A `change` of the decision w, less a share of the change that dithered costs make.
+
+    Descent on `change` alone is a perceptron step. It always shrinks c, until the optimiser's
+    noise decides. The second term widens the lead of w over an arbitrary other solution, by about
+    as much as the first term closes a gap, so it vanishes where `change` does.
+    """
+    if solve.problem._has_fixed:  # which gives the costs a scale of their own
+        return change
+    xp = namespace(c)
+    dither = xp.sin(xp.where(c < xp.inf, c, 0.0) / scale * _FREQUENCY)  # noise that needs no rng
+    lenient = Minimizer(solve.problem, "nan", solve.data_ranks, solve.data)
+    other = lenient.change(c, w, c + dither * (_DITHER * scale))
+    other = xp.where(xp.isnan(other), 0.0, other)  # dithered costs may be unbounded
+    gap, lead = solve.dot(c, change), abs(solve.dot(c, other))
+    gap = xp.where(gap > 0, _MARGIN * gap, 0.0)
+    share = gap / xp.where(gap > 0, gap + lead, 1.0)
+    return change - share.reshape(scale.shape) * other
