@@ -9,7 +9,7 @@ from argrad._bridge import Array, DType, backend_of, evaluate
 from argrad.errors import InputError, check_count
 
 
-def read(logits: Array, axis: int = -1) -> tuple[Array, object]:
+def read(logits: Array, axis: int = -1) -> tuple[Array, DType]:
     """The logits in float32 or float64 with `axis` last, and the dtype of a result."""
     backend = backend_of(logits)
     logits = backend.as_array(logits, logits)

@@ -6,7 +6,7 @@ from functools import wraps
 from numbers import Real
 from typing import ParamSpec, Protocol, cast
 
-from argrad._bridge import Array, Rng, backend_of, constant, is_fixed, unify
+from argrad._bridge import Array, DType, Rng, backend_of, constant, is_fixed, unify
 from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_count
 from argrad.sample._draws import Request, draw, uniforms_for
@@ -69,7 +69,7 @@ def _sampler(vjp: Callable[Arguments, tuple[Array, Pullback]]) -> Sampler[Argume
     return cast(Sampler[Arguments], sample)
 
 
-def _read(logits: Array, tau: Array, axis: int) -> tuple[Array, object, float | Array]:
+def _read(logits: Array, tau: Array, axis: int) -> tuple[Array, DType, float | Array]:
     """`read`, and tau as a float or as an array (*batch, 1) in the dtype of the logits."""
     if isinstance(tau, (float, Real)) and _MIN_TAU <= cast(float, tau) <= _MAX_TAU:
         return *read(logits, axis), tau if type(tau) is float else float(tau)

@@ -56,11 +56,15 @@ class Surrogate(ReferenceRule):
         self, upstream: Array, inputs: Arrays, outputs: Arrays, wanted: tuple[bool, ...]
     ) -> Arrays:
         _, p, *taus = inputs
-        gradients = self.vjp(upstream, p, *taus), None
-        if not taus:
-            return gradients
-        terms = softmax_vjp(p, upstream[..., None, :]) * _log(p)
-        return *gradients, -self._weighted_sum(terms).sum(-1)[..., None] / taus[0]
+        gradient = self.vjp(upstream, p, *taus)
+        if not any(wanted[2:]):
+            return (gradient, None, None)[: len(inputs)]
+        # A change of tau moves each term's scores in proportion to themselves.
+        if p.shape[-2] == 1:
+            parts = gradient * _log(p[..., 0, :])
+        else:
+            parts = self._weighted_sum(softmax_vjp(p, upstream[..., None, :]) * _log(p)) / taus[0]
+        return gradient, None, -parts.sum(-1)[..., None]
 
     def vjp(self, upstream: Array, p: Array, *taus: Array) -> Array:
         """The gradient in the logits."""
