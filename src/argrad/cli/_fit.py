@@ -57,10 +57,13 @@ def fit(
     ignore: Annotated[
         Texts, _column("COL", "Not a feature, as when it is unknown before the decision. Repeat.")
     ] = None,
+    known: Annotated[
+        Texts, _column("COL", "Known before the decision, though it gives the target away. Repeat.")
+    ] = None,
     feature: Annotated[Texts, _column("COL", "Use only these features. Repeat.")] = None,
     categorical: Annotated[Texts, _column("COL", "Its numbers are codes. Repeat.")] = None,
     time: Annotated[
-        Text, _column("COL", "Dates, periods or numbers: hold out the latest instances.")
+        Text, _column("COL", "Dates, periods or numbers that order the instances, if not the ids.")
     ] = None,
     sample_weight: Annotated[Text, _column("COL", "How much an instance counts.")] = None,
     weight: Annotated[
@@ -85,7 +88,7 @@ def fit(
         str, _training("NAME", "auto, squared_error, spo+, pg, fenchel_young, dbb or nid.")
     ] = "auto",
     test_fraction: Annotated[
-        float, _training("SHARE", "Held out for the report; 0 trains on all.", min=0, max=0.9)
+        float, _training("SHARE", "Held out for the report; 0 gives no report.", min=0, max=0.9)
     ] = 0.2,
     seed: Annotated[
         int, _training("N", "Picks the split and the batches.", min=0, max=2**32 - 1)
@@ -126,26 +129,28 @@ def fit(
     with output(as_json) as show, connected(scheduler) as executor:
         with progress() as on_progress:
             spelling = _spelling(sheet, encoding, decimal, dates)
-            from argrad.fit.tables import fit as _table_fit
+            from argrad.fit.tables.fit import Columns, on_all, prepare, report, train
             from argrad.fit.tables.problems import Recipe
 
-            lists = (x or () for x in (instance, item, feature, ignore, categorical))
-            columns = _table_fit.Columns(target, chosen, sample_weight, time, *lists)
+            lists = (x or () for x in (instance, item, feature, ignore, categorical, known))
+            columns = Columns(target, chosen, sample_weight, time, *lists)
             limits = tuple(weight or ()), tuple(capacity or ())
             recipe = Recipe(problem, *limits, k, source, sink, sense, keep_other_costs)
             on_progress("Reading the table", 0.0)
-            ready = _table_fit.prepare(
+            ready = prepare(
                 table, columns, recipe, spelling, test_fraction, seed, executor, checkpoint
             )
         show(*ready.notes, "")
-        estimator = _table_fit.train(ready, model=model, method=method, random_state=seed)
+        trained = train(ready, model=model, method=method, random_state=seed)
+        estimator = on_all(ready, trained)
         estimator.save(path)
-        show(f"The model is in {path}.", output=path, summary=estimator.summary_)
-        report, notes = _table_fit.report(ready, estimator)
+        saved = f"The model is in {path}. It has learned from all {len(ready.rows):,} instances."
+        show(saved, output=path, summary=estimator.summary_)
+        comparison, notes = report(ready, trained)
         show(*notes)
-        if report:
-            show(report)
-            save_figure(report.draw, figure, show)
+        if comparison:
+            show(comparison)
+            save_figure(comparison.draw, figure, show)
 
 
 @app.command()

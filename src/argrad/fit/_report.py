@@ -2,16 +2,24 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from argrad import stats
 from argrad._console import Interval, Report, in_words, judged
-from argrad._runtime.answers import Floats
+from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InputError
+from argrad.fit import _copies
 from argrad.fit._model import CHOSEN, MEAN_COSTS, Model
 from argrad.fit._rows import Rows
+from argrad.fit._splits import Dependence
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_FEW = 0.05  # a share of the rows: so many may resemble a training instance by coincidence
+_CORRELATED = ("of the instances at one moment", "of neighbouring moments")
 
 
 class Comparison(Report):
@@ -19,6 +27,7 @@ class Comparison(Report):
 
     @property
     def verdict(self) -> str:
+        """One line: which baselines the model is better or worse than, by tests at 5%."""
         return self.reading
 
     @property
@@ -27,30 +36,62 @@ class Comparison(Report):
         return {str(row[0]): float(row[1] or 0) for row in self.rows}
 
 
-def fingerprints(rows: Rows) -> dict[str, Any]:
-    labels = {"costs": rows.costs, "solutions": rows.solutions}
-    return {name: rows.fingerprints(own) for name, own in labels.items() if own is not None}
+class Series(NamedTuple):
+    """Of training instances that had an order. `last` is their latest time, if they had times."""
+
+    memory: int  # see _times.memory
+    last: float | None = None
+    gap_end: float | None = None  # up to which time an outcome is correlated with theirs
+
+    @classmethod
+    def of(cls, memory: int, times: Floats | None) -> "Series":
+        if times is None:
+            return cls(memory)
+        moments, gap = np.unique(times), max(memory - 1, 0)
+        length = np.median(moments[gap:] - moments[: len(moments) - gap])
+        return cls(memory, float(moments[-1]), float(moments[-1] + length))
 
 
-def refuse_seen(rows: Rows, seen: dict[str, Any]) -> None:
-    """Features alone may well recur. With the same labels too, it is the same row."""
-    if rows.costs is not None and "costs" in seen:
-        known = np.isin(rows.fingerprints(rows.costs), seen["costs"])
-    else:
-        known = np.isin(rows.fingerprints(rows.solutions), seen["solutions"])
-    if known.any():
-        row = int(known.argmax())
+def unseen(
+    rows: Rows, times: Floats | None, seen: _copies.Signature, series: Series | None
+) -> tuple[Integers, list[str]]:
+    """The rows that a report may use, and notes on the others. It refuses what would flatter."""
+    is_copy, is_certain = _copies.recognised(seen, rows.x, rows.costs, rows.solutions)
+    if is_certain.any() or is_copy.mean() > _FEW:
+        row = int(is_copy.argmax())
         raise InputError(
-            f"fit has seen {known.sum()} of these {len(rows)} rows, first row {row}, and a report "
-            "on them would flatter the model. Pass rows that were held out of fit.",
+            f"fit has seen {is_copy.sum()} of these {len(rows)} rows, first row {row}, or near "
+            "copies of them, and a report on them would flatter the model. Pass rows that were "
+            "held out of fit.",
             (row,),
         )
+    is_near = np.zeros(len(rows), bool)
+    if series and series.last is not None and times is not None:
+        if (is_early := times < series.last).any():
+            row = int(is_early.argmax())
+            raise InputError(
+                f"{is_early.sum()} of these {len(rows)} rows, first row {row}, are earlier than "
+                "the last that fit saw, and a report on them would flatter the model. Hold out "
+                'the latest rows, or if the index is no time, fit with split="random".',
+                (row,),
+            )
+        is_near = times <= series.gap_end
+    reasons = {"resemble a training instance": is_copy, "overlap the end of training": is_near}
+    notes = [f"Left out: {x.sum():,} that {why}." for why, x in reasons.items() if x.any()]
+    return np.flatnonzero(~is_copy & ~is_near), notes
 
 
-def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str) -> Comparison:
+def compare(
+    models: dict[str, Model], rows: Rows, dependence: Dependence, summary: str, notes: list[str]
+) -> Comparison:
     """`models` has CHOSEN first."""
-    if len(rows) < 2:
-        raise InputError("A report needs at least 2 held-out instances, not 1.")
+    distinct, notes = dependence.distinct, notes.copy()
+    if len(distinct) < 2:
+        fault = f"A report needs at least 2 distinct held-out instances, not {len(distinct)}."
+        raise InputError(" ".join([fault, *notes, "Pass more."]))
+    if len(distinct) < len(rows):
+        notes.append(f"Left out: {len(rows) - len(distinct):,} that repeat another of them.")
+    rows, dependence = rows[distinct], dependence[distinct]
     losses = {
         name: rows.losses(
             own.predict(rows.x),
@@ -61,12 +102,25 @@ def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str)
     }
     # Where a baseline's costs leave the problem unbounded, its user would fall back on the means.
     filled = [np.where(np.isnan(own), losses[MEAN_COSTS], own) for own in losses.values()]
-    # Neighbours in time are alike, so runs of them are the units of the test.
-    runs = max(math.isqrt(len(rows)), min(len(rows), 10)) if is_series else len(rows)
-    ours, *others = (_run_means(own / rows.unit, runs) for own in filled)
-    changes = [stats.paired_difference(ours, own) for own in others]
+    ours, *others = (own / rows.unit for own in filled)
+    changes = [_test(ours, own, dependence) for own in others]
     p_values = stats.holm([change.p_value for change in changes]).tolist()
-    table: list[Any] = [(CHOSEN, float(ours.mean()), None, None, None)]
+    if dependence.memory:
+        notes.append(f"The tests allow for the correlation {_CORRELATED[dependence.gap > 0]}.")
+    mean = list(models).index(MEAN_COSTS) - 1
+    if dependence.gap and judged(changes[mean].difference, p_values[mean]) == "better":
+        placebo = _test(
+            ours, _placebo(models[CHOSEN], rows, dependence, filled[mean + 1]), dependence
+        )
+        p_values[mean] = max(p_values[mean], placebo.p_value if placebo.difference < 0 else 1.0)
+        if p_values[mean] >= 0.05:
+            notes.append(
+                "The gain over the mean costs may come from a drift alone: the model does about "
+                "as well with the features of other moments."
+            )
+    table: list[tuple[str, float, Interval | None, float | None, str | None]] = [
+        (CHOSEN, float(ours.mean()), None, None, None)
+    ]
     links = {"better": "than", "worse": "than", "no evidence": "of a difference from"}
     groups: dict[str, list[str]] = {word: [] for word in links}
     for name, own, change, p_value in zip(list(models)[1:], others, changes, p_values, strict=True):
@@ -79,7 +133,9 @@ def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str)
     columns = {"model": "", measure: ".2%", "change [95% interval]": "+.2f", "Holm p": ".2g"}
     return Comparison(
         f"This model: {summary}.\nThe {measure} is {meaning}, on {len(rows)} held-out instances. "
-        "The change is that of this model against each other, in percentage points.",
+        + " ".join(
+            ["The change is that of this model against each other, in percentage points.", *notes]
+        ),
         columns | {"this model is": ""},
         table,
         f"{verdict[0].upper()}{verdict[1:]}.",
@@ -87,13 +143,35 @@ def compare(models: dict[str, Model], rows: Rows, is_series: bool, summary: str)
     )
 
 
-def _run_means(losses: Floats, runs: int) -> Floats:
-    """Scaled to keep the mean, though the runs may differ in length by one."""
-    return np.add.reduceat(losses, np.arange(runs) * len(losses) // runs) * (runs / len(losses))
+def _test(ours: Floats, theirs: Floats, dependence: Dependence) -> stats.PairedDifference:
+    """Of distinct instances in order of time. The instances of one moment are one unit."""
+    if dependence.times is None:
+        return stats.paired_difference(ours, theirs)
+    starts = np.unique(dependence.times, return_index=True)[1]
+    if not dependence.memory and len(starts) < 10:  # too few, and there is no need for them
+        return stats.paired_difference(ours, theirs)
+    mean = float(np.mean(ours - theirs))
+    if len(starts) < 2:
+        return stats.PairedDifference(mean, math.nan, math.nan, 1.0)
+    units = mean + np.add.reduceat(ours - theirs - mean, starts) * (len(starts) / len(ours))
+    return stats.paired_difference(units, np.zeros(len(units)), serial=dependence.gap > 0)
+
+
+def _placebo(model: Model, rows: Rows, dependence: Dependence, fallback: Floats) -> Floats:
+    """The losses if moments that are a quarter of the period apart swap their features.
+
+    Features that only trend along with drifting outcomes tell the time. That beats the mean of the
+    past, but a swap takes little away from it.
+    """
+    moments, places = len(np.unique(np.asarray(dependence.times))), np.arange(len(rows))
+    lag = max(moments // 4, 1) * (len(rows) // moments)
+    partners = np.where((places // lag % 2 == 0) & (places + lag < len(rows)), lag, -lag) + places
+    losses = rows.losses(model.predict(rows.x)[partners], "nan")
+    return np.where(np.isnan(losses), fallback, losses) / rows.unit
 
 
 def _draw(
-    measure: str, means: dict[str, float], changes: list[stats.PairedDifference], figure: Any
+    measure: str, means: dict[str, float], changes: list[stats.PairedDifference], figure: "Figure"
 ) -> None:
     levels, intervals = figure.subplots(1, 2, sharey=True)
     colours = ["C0"] + ["C7"] * len(changes)

@@ -13,12 +13,11 @@ from argrad._console import OnProgress
 from argrad._runtime.answers import Floats
 from argrad.errors import SolverError
 from argrad.fit._candidates import Candidate
-from argrad.fit._model import BASELINES, Model
+from argrad.fit._leaks import Guard
+from argrad.fit._model import BASELINES, CHOSEN, Model
 from argrad.fit._regression import levelled
 from argrad.fit._rows import Rows
-
-_ENOUGH = 1000  # instances to validate on; with fewer in a fold, there are more folds
-_MOST_COSTS = 250_000  # that the search looks at, unless in fewer than _ENOUGH instances
+from argrad.fit._splits import Fold
 
 
 class Trial(NamedTuple):
@@ -39,7 +38,6 @@ class _Outcome:
     losses: Floats  # one for each validation row
     stop: int
     seconds: float = 0.0
-    refitted: Model | None = None
 
     @property
     def name(self) -> str:
@@ -47,36 +45,49 @@ class _Outcome:
         return own if self.start is None else f"{own} after {self.start.name}"
 
 
-def folds(
-    count: int, size: int, split: str, fraction: float, rng: np.random.Generator
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The numbers of the training and validation rows. By time, training rows are the earlier."""
-    order = np.arange(count) if split == "time" else rng.permutation(count)
-    order = order[-max(_MOST_COSTS // size, _ENOUGH) :]
-    count = len(order)
-    held = min(max(round(fraction * count), 1), count - 1)
-    room = (0.6 if split == "time" else 1.0) / fraction  # by time, 40% are only trained on
-    affordable = 4 * _MOST_COSTS // (count * size)
-    wanted = min(math.ceil(_ENOUGH / held), int(room + 1e-9), (count - 1) // held + 1, affordable)
-    found = []
-    for fold in range(max(wanted, 1)):
-        end = count - fold * held
-        before, validation, after = np.split(order, [max(end - held, 0), end])
-        training = before if split == "time" else np.r_[before, after]
-        if len(training) and len(validation):
-            found.append((training, validation))
-    return found
+class Choice(NamedTuple):
+    """What a search tried, and the outcomes that it keeps: CHOSEN, then the baselines."""
+
+    trials: list[Trial]
+    kept: dict[str, _Outcome]
+    seed: int
+
+    def fitted(self, rows: Rows) -> dict[str, Model]:
+        """Each is trained on `rows` for as long as validation said."""
+        done: dict[str, Model] = {}
+
+        def refit(outcome: _Outcome) -> Model:
+            if outcome.name not in done:
+                start = refit(outcome.start) if outcome.start else None
+                stops = range(outcome.stop, outcome.stop + 1)
+                done[outcome.name] = next(
+                    _run(outcome.candidate, rows, start, [self.seed, 0], stops)
+                )
+            return done[outcome.name]
+
+        return {name: refit(outcome) for name, outcome in self.kept.items()}
+
+    def summary(self, model: Model) -> str:
+        """One line on the chosen candidate, as it was fitted."""
+        frame, target = model.frame, "cost"
+        if frame.multiplier >= 0:
+            target = f"(cost / feature {frame.multiplier})"
+        if frame.power != 1:
+            target += f" ** {frame.power:g}"
+        words = self.kept[CHOSEN].name + ("" if target == "cost" else f", on {target}")
+        return words + (", with features relative to their instance" if frame.relative else "")
 
 
 def search(
     candidates: list[Candidate],
     rows: Rows,
-    parts: list[tuple[np.ndarray, np.ndarray]],
+    parts: list[Fold],
+    guard: Guard,
     epochs: int,
     seed: int,
     on_progress: OnProgress,
-) -> tuple[Model, dict[str, Model], list[Trial]]:
-    """The chosen model and the baselines, fitted on all rows, and what was tried."""
+) -> Choice:
+    """`guard` refuses a candidate that is all but perfect on its validation rows."""
     pairs = [(rows[training], rows[validation]) for training, validation in parts]
     unit = rows[np.concatenate([validation for _, validation in parts])].unit
     outcomes: dict[str, _Outcome] = {}
@@ -86,7 +97,7 @@ def search(
         began = time.perf_counter()
         outcomes[candidate.name] = _validate(candidate, start, pairs, epochs, seed)
         outcomes[candidate.name].seconds = time.perf_counter() - began
-    del pairs
+        guard.check_model(outcomes[candidate.name].models[0].predict, pairs[0][1])
     best = _choose([own for own in outcomes.values() if own.candidate.may_win])
     if np.isinf(best.losses).any():
         raise SolverError(
@@ -98,8 +109,7 @@ def search(
         Trial(own.name, float(own.losses.mean() / unit), own.stop, own.seconds, own is best)
         for own in outcomes.values()
     ]
-    baselines = {name: _refit(outcomes[name], rows, seed) for name in BASELINES}
-    return _refit(best, rows, seed), baselines, trials
+    return Choice(trials, {CHOSEN: best} | {name: outcomes[name] for name in BASELINES}, seed)
 
 
 def _validate(
@@ -148,14 +158,6 @@ def _choose(outcomes: list[_Outcome]) -> _Outcome:
     excesses = (own.losses - least for own in outcomes)
     near = (excess.mean() <= excess.std() / math.sqrt(len(excess)) for excess in excesses)
     return next(itertools.compress(outcomes, near))
-
-
-def _refit(outcome: _Outcome, rows: Rows, seed: int) -> Model:
-    if outcome.refitted is None:
-        start = _refit(outcome.start, rows, seed) if outcome.start else None
-        stops = range(outcome.stop, outcome.stop + 1)
-        outcome.refitted = next(_run(outcome.candidate, rows, start, [seed, 0], stops))
-    return outcome.refitted
 
 
 def _run(

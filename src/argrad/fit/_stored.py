@@ -5,25 +5,28 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from argrad._runtime.answers import Floats
 from argrad._runtime.files import PathLike, reading_archive, write_archive
 from argrad.errors import InputError
+from argrad.fit import _copies
 from argrad.fit._forest import Forest
 from argrad.fit._model import BASELINES, CHOSEN, Frame, Model
 from argrad.problems import Problem
 from argrad.problems.base import check_problem
 from argrad.problems.io.stored import describe, rebuild
 
-_KIND, _VERSION = "estimator", 1
+_KIND, _VERSION = "estimator", 2
 _PREFIXES = dict(zip((CHOSEN, *BASELINES), ("model", "linear", "mean", "trees"), strict=True))
 
 
 class Stored(NamedTuple):
-    """`seen` has the fingerprints of the training rows, and `facts` whatever JSON can hold."""
+    """`seen` is of the training rows, and `facts` has whatever JSON can hold."""
 
     problem: Problem
     models: dict[str, Model]
-    seen: dict[str, Any]
+    seen: _copies.Signature
     facts: dict[str, Any]
 
 
@@ -66,25 +69,27 @@ def reading(path: PathLike, problem: Problem | None = None) -> Iterator[Stored]:
             name: _from_arrays(prefix, arrays, example, problem._size)
             for name, prefix in _PREFIXES.items()
         }
-        seen = {"solutions": arrays["seen.solutions"]}
-        if "seen.costs" in arrays:
-            seen["costs"] = arrays["seen.costs"]
+        seen = _under("seen", arrays)
+        _copies.check(seen, example.size, problem._size)
         yield Stored(problem, models, seen, header)
 
 
-def _to_arrays(prefix: str, model: Model) -> dict[str, Any]:
+def _under(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    start = f"{prefix}."
+    return {name.removeprefix(start): own for name, own in arrays.items() if name.startswith(start)}
+
+
+def _to_arrays(prefix: str, model: Model) -> dict[str, NDArray[Any]]:
     arrays = model.frame._asdict() | (model.forest._asdict() if model.forest else {})
     arrays |= {f"weights{i}": array for i, array in enumerate(model.linear + model.network)}
     return {f"{prefix}.{name}": np.asarray(array) for name, array in arrays.items()}
 
 
-def _from_arrays(prefix: str, arrays: Mapping[str, Any], example: Any, size: int) -> Model:
+def _from_arrays(
+    prefix: str, arrays: Mapping[str, NDArray[Any]], example: Floats, size: int
+) -> Model:
     """The model must turn the features `example` of one instance into `size` costs."""
-    own = {
-        name.removeprefix(f"{prefix}."): array
-        for name, array in arrays.items()
-        if name.startswith(f"{prefix}.")
-    }
+    own = _under(prefix, arrays)
     if not all(a.dtype.kind in "biuf" and np.isfinite(a).all() for a in own.values()):
         raise ValueError(f"the {prefix} holds something other than finite numbers")
     frame = Frame(*(own[name] if own[name].ndim else own[name].item() for name in Frame._fields))

@@ -1,7 +1,8 @@
 """From a table of past instances to a fitted estimator, and a report on held-out ones."""
 
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,19 +11,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argrad._console import Report
-from argrad._runtime.answers import Floats
+from argrad._runtime.answers import Floats, Integers
 from argrad._tables import files
 from argrad._tables.cells import Spelling, Table, listing
 from argrad.errors import ArgradError, InputError
+from argrad.fit import _copies
 from argrad.fit._executor import on_executor
-from argrad.fit._regressor import DecisionRegressor
+from argrad.fit._leaks import Guard
+from argrad.fit._model import CHOSEN
+from argrad.fit._regressor import DecisionRegressor, weighted
+from argrad.fit._report import Series, compare
 from argrad.fit._rows import Rows, checked_rows
-from argrad.fit.tables import features as _table_features
-from argrad.fit.tables import problems
-from argrad.fit.tables.features import LAYOUT, VERSION, with_others
+from argrad.fit._search import Choice
+from argrad.fit._splits import Dependence, holdout
+from argrad.fit.tables import features, problems
 from argrad.fit.tables.grid import Grid, long, starred, wide
+from argrad.fit.tables.order import related
 from argrad.fit.tables.problems import Recipe
-from argrad.problems import Problem
 from argrad.problems.partial import Partial
 
 _FEWEST = 5  # instances to train on
@@ -41,21 +46,34 @@ class Columns:
     feature: Sequence[str] = ()
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    known: Sequence[str] = ()
+
+
+class Encoded(NamedTuple):
+    """The features of all instances, by encodings that were learned from some."""
+
+    x: Floats
+    layout: dict[str, Any]  # for JSON
 
 
 class Prepared(NamedTuple):
-    """The instances as arrays. The first `training` are for that, and the rest are held out."""
+    """The instances as arrays: `training` to learn from, a gap, and from `held` on the held-out."""
 
-    problem: Problem
-    x: Floats
-    labels: dict[str, Floats]  # "y" or "solutions"
-    data: dict[str, Any]
-    weights: Floats | None
+    rows: Rows  # with the features as the training instances encode them
+    dependence: Dependence
     training: int
-    by_time: bool
+    held: int
     layout: dict[str, Any]
+    encode: Callable[[int], Encoded]  # by what so many instances teach
+    known: set[str]  # the columns that are known before the decision
     notes: list[str]
-    checkpoint: Path | None
+
+
+class Trained(NamedTuple):
+    """The result of the search, on the training instances."""
+
+    estimator: DecisionRegressor  # not fitted yet
+    choice: Choice
 
 
 def prepare(
@@ -80,79 +98,152 @@ def prepare(
     given = _grid(table, columns, label, variables)
     grid = problems.arranged(recipe, given, model)
     recipe = problems.with_listed_weights(recipe, given, grid)
-    grid, training = _split(grid, columns.time, fraction, seed)
-
+    known = set(table.matching(columns.known))
+    kinds = _feature_kinds(grid, columns, grid.columns_of(label))
     labels = grid.per_item(label)
+    dependence, source = related(grid, labels, kinds, columns.time, bool(columns.target))
+    order, training, held = _split(dependence, labels, fraction, seed)
+    if training < _FEWEST:
+        raise InputError(
+            f"{table.name} has {len(order)} instances, which leaves {training} to train on"
+            f"{' before those held out' if source else ''}. Give it {_FEWEST} or more."
+        )
+    grid, labels, dependence = (
+        replace(grid, places=grid.places[order]),
+        labels[order],
+        dependence[order],
+    )
+
     problem = problems.build(recipe, grid, model, labels[:training])
     data = problems.own_data(recipe, grid, problem)
     notes = [
         *table.notes,
         f"{path}: {len(labels):,} instances of {len(grid.items):,} items, of which "
-        f"{len(labels) - training:,} instances are held out"
-        f"{', the latest' if columns.time else ' at random'}.",
-        f"The items are {listing(map(', '.join, grid.items), 8)}.",
+        f"{len(labels) - held:,} instances are held out"
+        f"{f', the latest by {source}' if source else ' at random'}.",
     ]
+    if held > training:
+        notes.append(
+            f"The outcomes of neighbouring moments are correlated, so {held - training:,} "
+            "instances before those are left as a gap."
+        )
+    if copies := len(labels) - len(dependence.distinct):
+        notes.append(f"{copies:,} instances repeat another, and stay on its side of every split.")
+    notes.append(f"The items are {listing(map(', '.join, grid.items), 8)}.")
     if columns.target:
         goal = "most" if (recipe.sense or problem.sense) == "max" else "least"
         notes.append(f"The goal is the {goal} total of {label!r}.")
-    kinds = _feature_kinds(grid, columns, grid.columns_of(label))
+    has_others = isinstance(problem, Partial) and problem._size > len(grid.items)
+    if has_others and columns.chosen:
+        raise InputError(f"With --chosen, list each variable with a cost in {recipe.problem}.")
     with_item = not columns.feature and not {*grid.item_columns} & {*table.matching(columns.ignore)}
-    past = labels[:training]
-    features, is_shared = _table_features.learn(grid, kinds, with_item, past, notes)
-    x = _table_features.encode(grid, features, is_shared, notes, past)
-    notes += _table_features.summary(features)
-    layout: dict[str, Any] = {"version": VERSION, "recipe": asdict(recipe), "items": grid.items}
-    layout |= {"instance": grid.instance_columns, "item": grid.item_columns}
-    layout |= {"features": features, "shared": is_shared, "others": None}
 
-    labels = labels * (recipe.sign(problem) if columns.target else 1)
-    if isinstance(problem, Partial) and problem._size > len(grid.items):
-        if columns.chosen:
-            raise InputError(f"With --chosen, list each variable with a cost in {recipe.problem}.")
-        labels = np.column_stack([labels, np.full(len(labels), problem.unit)])
-        layout["others"] = x[:training].mean(axis=(0, 1)).tolist() if is_shared else None
-        x = with_others(x, layout["others"])
-    named = {"y" if columns.target else "solutions": labels}
-    problem = on_executor(problem, executor)
+    def encode(count: int, notes: list[str] | None = None) -> Encoded:
+        past, notes = labels[:count], [] if notes is None else notes
+        learned, is_shared = features.learn(grid, kinds, with_item, past, notes)
+        x = features.encode(grid, learned, is_shared, notes, past)
+        notes += features.summary(learned)
+        others = x[:count].mean(axis=(0, 1)).tolist() if has_others and is_shared else None
+        layout = {"version": features.VERSION, "recipe": asdict(recipe), "items": grid.items}
+        layout |= {"instance": grid.instance_columns, "item": grid.item_columns}
+        layout |= {"features": learned, "shared": is_shared, "others": others}
+        return Encoded(features.with_others(x, others), layout)
+
+    x, layout = encode(training, notes)
+    signed = labels * (recipe.sign(problem) if columns.target else 1)
+    if has_others and isinstance(problem, Partial):
+        signed = np.column_stack([signed, np.full(len(signed), problem.unit)])
+    weights = None
+    if columns.sample_weight:
+        column = table.find(columns.sample_weight)
+        weights = grid.per_instance(column, problems.amounts(grid, column))
+    costs, solutions = (signed, None) if columns.target else (None, signed)
     try:
-        checked_rows(problem, x, named.get("y"), named.get("solutions"), None, data, checkpoint)
+        problem = on_executor(problem, executor)
+        rows = checked_rows(problem, x, costs, solutions, weights, data, checkpoint)
     except ArgradError as error:
         if columns.chosen and error.index:
             fault = "that are no decision of this problem. Costs go in --target."
             grid.refuse(error.index[0], f"has values in {label!r} {fault}")
         raise problems.reworded(error, recipe, grid) from error
-    weights = None
-    if columns.sample_weight:
-        column = table.find(columns.sample_weight)
-        weights = grid.per_instance(column, problems.amounts(grid, column))[:training]
-    by_time = bool(columns.time)
-    return Prepared(problem, x, named, data, weights, training, by_time, layout, notes, checkpoint)
+    return Prepared(rows, dependence, training, held, layout, encode, known, notes)
 
 
-def train(ready: Prepared, **settings: Any) -> DecisionRegressor:
-    part = slice(ready.training)
-    arrays: Any = {name: array[part] for name, array in (ready.labels | ready.data).items()}
-    split = "time" if ready.by_time else "random"
-    estimator = DecisionRegressor(ready.problem, split=split, **settings)
-    estimator.fit(ready.x[part], sample_weight=ready.weights, checkpoint=ready.checkpoint, **arrays)
-    estimator.metadata_[LAYOUT] = ready.layout
+def train(ready: Prepared, **settings: Any) -> Trained:
+    """Searches on the training instances. `settings` are the estimator's."""
+    split = "auto" if ready.dependence.times is None else "time"
+    estimator = DecisionRegressor(ready.rows.problem, split=split, **settings)
+    rows = ready.rows[: ready.training]
+    used = weighted(rows)
+    dependence = ready.dependence[: ready.training][used]
+    with estimator._working() as on_progress:
+        choice = estimator._search(rows[used], dependence, _guard(ready), on_progress)
+    return Trained(estimator, choice)
+
+
+def on_all(ready: Prepared, trained: Trained) -> DecisionRegressor:
+    """The chosen candidate, with its encodings and its weights learned from all instances."""
+    (estimator, choice), rows, layout = trained, ready.rows, ready.layout
+    with estimator._working() as on_progress:
+        on_progress("Fitting on all instances", 0.0)
+        if ready.training < len(rows):
+            x, layout = ready.encode(len(rows))
+            rows = replace(rows, x=x)
+        rows = rows[weighted(rows)]
+        models, seen = choice.fitted(rows), _copies.signature(rows.x, rows.costs, rows.solutions)
+    series = None if ready.dependence.times is None else Series(ready.dependence.memory)
+    facts = {
+        "shape": rows.x.shape[1:],
+        "columns": None,
+        "data": sorted(rows.data),
+        "series": series,
+    }
+    estimator._adopt(choice, models, seen, facts).metadata_[features.LAYOUT] = layout
     return estimator
 
 
-def report(ready: Prepared, estimator: DecisionRegressor) -> tuple[Report | None, list[str]]:
-    """A held-out copy of a training instance would flatter the model, and is left out."""
-    (labels,) = ready.labels.values()
-    prints = Rows(ready.problem, ready.x, None, labels, labels, {}).fingerprints(labels)
-    is_copy = np.isin(prints[ready.training :], prints[: ready.training])
-    notes = [f"{is_copy.sum():,} held-out instances repeat a training one, and are left out."]
-    notes *= bool(is_copy.any())
-    if len(rest := ready.training + np.flatnonzero(~is_copy)) < 2:
-        return None, [*notes, "There is no report: it needs 2 held-out instances or more."]
-    arrays = {name: array[rest] for name, array in (ready.labels | ready.data).items()}
-    found = estimator.report(ready.x[rest], **arrays)
-    names = _table_features.names(ready.layout["features"])
-    setting = re.sub(r"feature (\d+)", lambda place: names[int(place[1])], found.setting)
-    return found._replace(setting=setting), notes
+def report(ready: Prepared, trained: Trained) -> tuple[Report | None, list[str]]:
+    """On the held-out instances, of the chosen candidate as the training instances fit it."""
+    dependence = ready.dependence[ready.held :]
+    if len(dependence.distinct) < 2:
+        return None, ["There is no report: it needs 2 distinct held-out instances or more."]
+    past, held = ready.rows[: ready.training], ready.rows[ready.held :]
+    with trained.estimator._working() as on_progress:
+        on_progress("Fitting for the report", 0.0)
+        models = trained.choice.fitted(past[weighted(past)])
+    names = features.names(ready.layout["features"])
+    summary = trained.choice.summary(models[CHOSEN])
+    summary = re.sub(r"feature (\d+)", lambda place: names[int(place[1])], summary)
+    note = (
+        f"The report measures the same method on the held-out instances, fitted on the "
+        f"{ready.training:,} training instances alone."
+    )
+    held = replace(held, weights=np.ones(len(held)))
+    return compare(models, held, dependence, summary, []), [note]
+
+
+def _guard(ready: Prepared) -> Guard:
+    """The calendar is known beforehand, and so is what is no column, such as an item's mean."""
+    learned, names = ready.layout["features"], features.names(ready.layout["features"])
+    names += ["the other variables"] * (ready.rows.x.shape[-1] - len(names))
+    columns = {
+        repr(one["column"]): one["column"]
+        for one in learned
+        if one["kind"] in ("number", "category") and one["column"] not in ready.known
+    }
+
+    def remedy(places: list[int]) -> str:
+        own = [shlex.quote(columns[name]) for name in dict.fromkeys(names[i] for i in places)]
+        ignore, known = (
+            " ".join(f"{option} {name}" for name in (own if len(own) <= 4 else ["COL"]))
+            for option in ("--ignore", "--known")
+        )
+        return (
+            f"Leave out what is not known before the decision ({ignore}), "
+            f"or confirm that it is ({known})."
+        )
+
+    return Guard(names, {i for i, name in enumerate(names) if name not in columns}, remedy)
 
 
 def _grid(table: Table, columns: Columns, label: str, variables: Sequence[str]) -> Grid:
@@ -166,23 +257,17 @@ def _grid(table: Table, columns: Columns, label: str, variables: Sequence[str]) 
     return wide(table, columns.instance, items)
 
 
-def _split(grid: Grid, time: str | None, fraction: float, seed: int) -> tuple[Grid, int]:
-    """With the instances to train on first, and their number."""
-    count = len(grid.places)
-    training = count - round(fraction * count)
-    if time is None:
-        order = np.random.default_rng(seed).permutation(count)
-    else:
-        moments = grid.table.moments(grid.table.find(time))[grid.places].min(axis=1)
-        order = np.argsort(moments, stable=True)
-        if training < count:  # one moment is never on both sides
-            training = int(np.searchsorted(moments[order], moments[order[training]]))
-    if training < _FEWEST:
-        raise InputError(
-            f"{grid.table.name} has {count} instances, which leaves {training} to train on"
-            f"{' before those held out' if time else ''}. Give it {_FEWEST} or more."
+def _split(
+    dependence: Dependence, labels: Floats, fraction: float, seed: int
+) -> tuple[Integers, int, int]:
+    """As `holdout`, with a gap that the held-out outcomes have no say in."""
+    order, _, held = holdout(dependence, fraction, np.random.default_rng(seed))
+    past = dependence[order[:held]]
+    if held >= _FEWEST:
+        dependence = replace(
+            dependence, memory=Dependence.of(labels[order[:held]], past.groups, past.times).memory
         )
-    return replace(grid, places=grid.places[order]), training
+    return holdout(dependence, fraction, np.random.default_rng(seed))
 
 
 def _feature_kinds(grid: Grid, columns: Columns, labels: list[str]) -> dict[str, str]:
@@ -208,11 +293,4 @@ def _feature_kinds(grid: Grid, columns: Columns, labels: list[str]) -> dict[str,
             kinds[column] = "date"
         else:
             kinds[column] = "category" if column in categorical else table.kind(column)
-    targets = {
-        table.numbers(x).tobytes(): x for x in labels if len(np.unique(table.numbers(x))) > 2
-    }
-    for column in (name for name, kind in kinds.items() if kind == "number"):
-        values = table.numbers(column, "Correct it, or pass --categorical or --ignore.")
-        if twin := targets.get(values.tobytes()):
-            raise InputError(f"{column!r} is a copy of the target {twin!r}. Pass --ignore for it.")
     return kinds

@@ -1,0 +1,221 @@
+"""Features that give the target away, alone or together.
+
+An error is measured against that of a forecast with no features: the item's median, or its last
+outcome if that is closer. So yesterday's price is no leak, however well it fits today's.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from argrad._console import in_words
+from argrad._runtime.answers import Floats, Integers
+from argrad.errors import InputError
+from argrad.fit._rows import Rows
+
+_PERFECT = 0.015  # an error, as a share of that with no features; an R squared of 0.9998
+_FEWEST = 50  # outcomes, for their order to be evidence
+_MOST_ROWS, _MOST_ITEMS, _MOST_NUMBERS = 2000, 64, 2_000_000  # that a check looks at
+_MOST_TERMS = 3  # of a combination, where there are too few rows to regress on all the features
+
+
+class Guard(NamedTuple):
+    """Refuses a leak, unless all its features are `known` before the decision."""
+
+    names: Sequence[str]  # what a message calls each feature
+    known: Collection[int]
+    remedy: Callable[[list[int]], str]
+
+    def check_features(self, rows: Rows, distinct: Integers) -> None:
+        """`distinct` has the rows that are no copies, in order of time if they have one."""
+        unknown = np.setdiff1d(np.arange(len(self.names)), list(self.known))
+        if not len(unknown):
+            return
+        sample = distinct[-max(min(_MOST_ROWS, _MOST_NUMBERS // rows.x[0].size), 100) :]
+        x, y = rows.x[sample], rows.target[sample]
+        for feature in _monotone(x[..., unknown], y):
+            self._refuse(
+                [int(unknown[feature])], "{} rises or falls with the target, all but exactly"
+            )
+        if rows.costs is None:
+            return
+        order = np.r_[list(self.known), unknown].astype(int)
+        for features in _combinations(x[..., order], y, len(self.known)):
+            self._refuse(order[features].tolist(), "a regression on {} is all but perfect")
+
+    def check_model(self, predict: Callable[[Floats], Floats], rows: Rows) -> None:
+        """On distinct instances that the model was not trained on."""
+        x, y = rows.x[-200:], rows.target[-200:]
+        if (
+            rows.costs is None
+            or len(self.known) == len(self.names)
+            or len(x) < 10
+            or y.size < _FEWEST
+        ):
+            return
+        limit = _PERFECT * _naive_error(y).mean()
+        if not abs(predict(x) - y).mean() < limit:
+            return
+        needed = []
+        for feature in range(x.shape[-1]):
+            changed = x.copy()
+            changed[..., feature] = np.roll(x[..., feature], len(x) // 2, axis=0)
+            if abs(predict(changed) - y).mean() > 3 * limit:
+                needed.append(feature)
+        self._refuse(needed, "a model that uses {} is all but perfect")
+
+    def _refuse(self, features: list[int], reason: str) -> None:
+        if not (suspects := sorted(set(features) - set(self.known))):
+            return
+        names = list(dict.fromkeys(self.names[feature] for feature in suspects))
+        verb, them = ("gives", "it") if len(names) == 1 else ("give", "them")
+        listed = in_words(names if len(names) <= 12 else [*names[:10], f"{len(names) - 10} more"])
+        raise InputError(
+            f"{listed[0].upper()}{listed[1:]} {verb} the target away: {reason.format(them)}. "
+            + self.remedy(suspects)
+        )
+
+
+def _naive_error(y: Floats) -> Floats:
+    """For each column, the mean error of its median, or of its last value if that is less."""
+    around = abs(y - np.median(y, axis=0)).mean(axis=0)
+    return np.asarray(np.minimum(around, abs(np.diff(y, axis=0)).mean(axis=0)))
+
+
+def _monotone(x: Floats, y: Floats) -> Iterator[int]:
+    """Features that rise or fall with the target: of an item, of all, or in each instance."""
+    if len(x) < 3:
+        return
+    ranks, targets = (_unit(scipy.stats.rankdata(own, axis=0)) for own in (x, y))
+    spearman = targets.T @ ranks if x.ndim == 2 else np.einsum("ni,nif->if", targets, ranks)
+    for item, own in enumerate(spearman):
+        for feature in np.argsort(-abs(own))[:3]:
+            values = x[:, feature] if x.ndim == 2 else x[:, item, feature]
+            if abs(own[feature]) > 0.3 and _follows(np.sign(own[feature]) * values, y[:, item]):
+                yield int(feature)
+    for feature in range(x.shape[2]) if x.ndim == 3 else ():
+        values = x[..., feature] * np.sign(spearman[:, feature].sum())
+        if abs(spearman[:, feature].mean()) > 0.3 and (
+            _follows(values, y) or _ranks_the_items(values[:, :16], y[:, :16])
+        ):
+            yield feature
+
+
+def _unit(array: Floats) -> Floats:
+    """Centred and of length 1 along the first axis, or else 0."""
+    array = array - array.mean(axis=0)
+    return np.asarray(array / np.maximum(np.linalg.norm(array, axis=0), 1e-300))
+
+
+def _follows(values: Floats, y: Floats) -> bool:
+    """Whether `values` is all but a rising function of `y`, or `y` of `values`."""
+    if y.size < _FEWEST:
+        return False
+    ranks = scipy.stats.rankdata(values).reshape(values.shape)
+    order = np.lexsort((ranks.ravel(), y.ravel()))
+    ordered, outcomes = ranks.ravel()[order], y.ravel()[order]
+    if not abs(ordered - np.sort(ordered)).mean() < _PERFECT * _naive_error(ranks).mean():
+        return False
+    levels, targets = (np.unique(own, return_counts=True)[1] for own in (ordered, outcomes))
+    if y.size - max(levels.max(), targets.max()) < 10:  # a flag on a few outliers
+        return False
+    if len(levels) >= min(len(targets), y.size / 4):
+        return True
+    # A rounding cuts the target where it is dense. A category with a large effect leaves a void,
+    # and one that turns the target off, such as a closed shop, leaves it a single value.
+    steps, is_cut = np.diff(outcomes), np.diff(np.sort(ordered)) > 0
+    inside = (steps > 0) & ~is_cut
+    varying = len(np.unique(np.sort(ordered)[1:][inside]))
+    return varying > 1 and bool(np.median(steps[is_cut]) < 6 * np.median(steps[inside]))
+
+
+def _ranks_the_items(values: Floats, y: Floats) -> bool:
+    """As a share of the day's total does. Only pairs of items whose order changes are evidence."""
+    one, other = np.triu_indices(y.shape[1], 1)
+    said, true = (np.sign(own[:, one] - own[:, other]) for own in (values, y))
+    changes = np.minimum((true > 0).sum(axis=0), (true < 0).sum(axis=0)).sum()
+    agreement = (said * true)[true != 0]
+    return bool(changes >= 250 and agreement.min() >= 0 and agreement.mean() > 0.9)
+
+
+def _combinations(x: Floats, y: Floats, known: int) -> Iterator[list[int]]:
+    """Features of which the target is a sum, a product, or a sum of products of two.
+
+    The first `known` features are tried first.
+    """
+    if x.ndim == 2:
+        yield from _regressions(x[:, None], y[:, None], known)
+        return
+    step = -(-y.shape[1] // _MOST_ITEMS)
+    rows = max(10 * _MOST_ROWS * step // y.shape[1], 10)
+    yield from _regressions(x[-rows:, ::step], y[-rows:, ::step, None], known)
+    for item in range(0, y.shape[1], step):
+        yield from _regressions(x[-500:, [item]], y[-500:, [item], None], known)
+
+
+def _regressions(x: Floats, y: Floats, known: int) -> Iterator[list[int]]:
+    """`x` is (instances, items, features) and `y` (instances, items, outputs)."""
+    x, y = x.astype(float), y[..., np.ptp(y, axis=0).any(axis=0)]
+    features = np.arange(x.shape[2])
+    bases = [(x, y, np.array([features, features]))]
+    if (is_positive := (x > 0).all(axis=(0, 1))).any():
+        logs = np.log(x[..., is_positive]), np.log(y[..., (y > 0).all(axis=(0, 1))])
+        bases.append((*logs, np.array([features[is_positive]] * 2)))
+    if len(features) * (len(features) + 3) / 2 <= min(x.shape[0] * x.shape[1] / 4, 140):
+        pairs = np.array(np.triu_indices(len(features)))
+        scaled = x / np.maximum(abs(x).max(axis=(0, 1)), 1e-300)
+        terms = np.concatenate([x, scaled[..., pairs[0]] * scaled[..., pairs[1]]], axis=2)
+        bases.append((terms, y, np.hstack([bases[0][2], pairs])))
+    for terms, targets, factors in bases:
+        for chosen in _perfect_fits(terms, targets, factors.max(axis=0) < known):
+            yield np.unique(factors[:, chosen]).tolist()
+
+
+def _perfect_fits(terms: Floats, y: Floats, is_known: Floats) -> Iterator[Integers]:
+    """For each output that least squares fits all but perfectly, few terms that do so."""
+    rows = y.shape[0] * y.shape[1]
+    freedom = rows - y.shape[1]  # each item has an intercept
+    if freedom < 4 or not y.size:
+        return
+    limits = _PERFECT * _naive_error(y).mean(axis=0)
+    design = _unit((terms - terms.mean(axis=0)).reshape(rows, -1))
+    design[:, ~np.ptp(terms, axis=0).any(axis=0)] = 0
+    targets = (y - y.mean(axis=0)).reshape(rows, -1)
+
+    def is_perfect(columns: Integers, outputs: Integers) -> Integers:
+        fit, _, rank, _ = np.linalg.lstsq(design[:, columns], targets[:, outputs], 1e-9)
+        errors = abs(targets[:, outputs] - design[:, columns] @ fit).mean(axis=0)
+        left = max(freedom - rank, 1)  # with few degrees of freedom, an error may be small by luck
+        return outputs[errors * np.sqrt(rows / left) < limits[outputs] * 1e-5 ** (1 / left)]
+
+    outputs, most = np.arange(y.shape[2]), design.shape[1]
+    if most <= freedom - 8:
+        outputs = is_perfect(np.arange(most), outputs)
+    else:
+        outputs, most = outputs[: 4 * _MOST_ITEMS], min(_MOST_TERMS, freedom - 3)
+    if is_known.any() and is_known.sum() <= freedom - 3 and len(outputs):
+        outputs = np.setdiff1d(outputs, is_perfect(np.flatnonzero(is_known), outputs))
+    for output in outputs[:, None]:
+        chosen: list[int] = []
+        for term in _forward_selection(design, targets[:, output[0]], most):
+            chosen.append(term)
+            if len(is_perfect(np.array(chosen), output)):
+                for spare in chosen[-2::-1]:
+                    rest = [own for own in chosen if own != spare]
+                    chosen = rest if len(is_perfect(np.array(rest), output)) else chosen
+                yield np.array(chosen)
+                break
+
+
+def _forward_selection(design: Floats, target: Floats, most: int) -> Iterator[int]:
+    """Each column is that which explains the most of what those before it leave."""
+    for _ in range(most):
+        norms = np.linalg.norm(design, axis=0)
+        if norms.max() < 1e-7:
+            return
+        best = int(np.argmax(abs(target @ design) / np.where(norms < 1e-7, np.inf, norms)))
+        yield best
+        direction = design[:, best] / max(norms[best], 1e-7)
+        design = design - np.outer(direction, direction @ design)
