@@ -16,7 +16,7 @@ endif
 GPU := NUMBA_ENABLE_CUDASIM=0 XLA_PYTHON_CLIENT_PREALLOCATE=false .venv/gpu/bin/python
 
 .PHONY: demo docs test lint pytest test-installs test-windows test-arm
-.PHONY: test-differential test-bounds test-writers bench test-gpu bench-gpu
+.PHONY: test-differential test-verdicts test-bounds test-writers bench test-gpu bench-gpu
 
 demo: .venv/core.done
 	$(BIN)/argrad demo
@@ -47,6 +47,9 @@ test-windows test-arm: test-%: .venv/uv.done
 
 test-differential: .venv/test.done
 	OMP_NUM_THREADS=1 PYTHONPATH=.:tests $(BIN)/python -m differential.run $(ARGS)
+
+test-verdicts: .venv/test.done
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.verdicts $(ARGS)
 
 # An overrun ends the process, and its message shows only if pytest leaves the descriptors alone.
 KERNEL_TESTS := $(addprefix tests/, solvers problems argmin relax sample layers/test_regularized.py \

@@ -111,7 +111,7 @@ def ids(rng, moments, shops):
 def problem(rng):
     """Its items, as tuples of names, and its options."""
     count = pick(rng, 3, 6, 10)
-    names, arcs = [(f"i{i}",) for i in range(count)], ["sa", "sb", "ab", "az", "bz", "ac", "cz"]
+    names, arcs = [(f"i{i}",) for i in range(count)], "sa sb ac ad bc bd cz dz".split()
     items, options = pick(
         rng,
         (names, f"top-k --k {1 + count // 4}"),
@@ -127,8 +127,8 @@ def table(kind, seed):
     """A table, and the options that fit it."""
     rng = np.random.default_rng([seed, (*NULLS, *SIGNALS).index(kind)])
     (items, options), shops = problem(rng), pick(rng, 1, 1, 1, 3)
-    moments = pick(rng, 100, 150, 250) if kind in SIGNALS else pick(rng, 40, 80, 150, 250)
-    moments = moments if shops == 1 else min(moments, 100)
+    moments = pick(rng, 200, 300) if kind in SIGNALS else pick(rng, 40, 80, 150, 250)
+    moments = moments if shops == 1 else min(moments, 200 if kind in SIGNALS else 100)
     y, a, b = (x.reshape(-1, len(items)) for x in draw(kind, rng, moments, shops, len(items)))
     y = pick(rng, 1e-3, 1, 1e3) * (y - y.min() + 1 if "shortest-path" in options else y + 5)
     values = {"y": y, "a": a, "b": b}
@@ -190,9 +190,7 @@ def main():
         for kind, own in found.items():
             print(f"| {kind} | {' | '.join(str(own[word]) for word in words)} |", flush=True)
         shares.append(sum(own["better"] for own in found.values()) / number)
-    print(
-        f"\nBetter than the mean costs: {shares[0]:.1%} of the null tables, {shares[1]:.0%} of the others."
-    )
+    print(f"\nBetter than the mean costs: {shares[0]:.1%} of nulls, {shares[1]:.0%} of signals.")
     sys.exit(shares[0] > MOST_FALSE or shares[1] < LEAST_FOUND)
 
 

@@ -212,8 +212,8 @@ def test_a_page_has_no_code_that_goes_unchecked(page):
 @pytest.mark.usefixtures("in_an_empty_folder")
 def test_the_commands_of_the_readme_run():
     """Those of tables.md run in fit/test_table_commands.py."""
-    demand, (day, job) = np.random.default_rng(0).random(60), np.divmod(np.arange(60), 3)
-    past = {"day": day, "job": job, "hours": 3 + job, "demand": demand, "profit": 1 + 6 * demand}
+    (demand, luck), (day, job) = np.random.default_rng(0).random((2, 60)), np.divmod(range(60), 3)
+    past = {"day": day, "job": job, "hours": 3 + job, "demand": demand, "profit": luck + 6 * demand}
     pd.DataFrame(past).to_csv("past.csv", index=False)
     CliRunner().invoke(cli.app, "guide generate knapsack --count 6 --size 2 5 -o past_models")
     Path("stops.csv").write_text("x,y\n0,0\n3,4\n3,0\n")

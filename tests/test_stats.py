@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.signal
 import scipy.stats
 
 import argrad as ag
@@ -28,6 +29,14 @@ def test_the_interval_covers_the_true_ratio_95_times_in_100():
         paired_ratio(2 * b * rng.lognormal(0, 0.3, 6), b) for b in rng.lognormal(size=(2000, 6))
     ]
     assert np.mean([r.low <= 2 <= r.high for r in ratios]) == pytest.approx(0.95, abs=0.015)
+
+
+@pytest.mark.parametrize("persistence", [0, 0.5, 0.9])
+def test_the_serial_interval_covers_the_mean_of_an_autoregressive_series(persistence):
+    shocks = np.random.default_rng(0).standard_normal((1000, 200))
+    series = scipy.signal.lfilter([1], [1, -persistence], shocks)[:, 100:]
+    tests = [paired_difference(own, np.zeros(100), serial=True) for own in series]
+    assert np.mean([x.low <= 0 <= x.high for x in tests]) == pytest.approx(0.94, abs=0.025)
 
 
 def test_pairs_that_do_not_vary_need_no_test():

@@ -120,12 +120,12 @@ def holm(p_values: ArrayLike) -> NDArray[np.float64]:
 
 
 def _cosines(centred: NDArray[np.float64]) -> int:
-    """Half the effective sample size of an AR(1) series, and at most 10 or 0.4 n ** (2 / 3)."""
+    """The effective sample size of an AR(1) series, and at most 15 or 0.4 n ** (2 / 3)."""
     count = len(centred)
     correlation = centred[1:] @ centred[:-1] / (centred @ centred)
     correlation = np.clip(correlation + (1 + 3 * correlation) / count, 0, 1)  # Kendall's bias
     effective = count * (1 - correlation) / (1 + correlation)
-    return int(min(max(effective / 2, 2), max(10, 0.4 * count ** (2 / 3)), count - 1))
+    return int(min(max(effective, 2), max(15, 0.4 * count ** (2 / 3)), count - 1))
 
 
 def _numbers(name: str, values: ArrayLike) -> NDArray[np.float64]:

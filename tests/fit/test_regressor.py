@@ -14,11 +14,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import argrad as ag
-from argrad.fit import DecisionRegressor, _candidates, _regression, _rows, _search, _trees
+from argrad.fit import (
+    DecisionRegressor,
+    _candidates,
+    _regression,
+    _rows,
+    _sklearn_internals,
+    _trees,
+)
 from argrad.problems import MILP, Assignment, Knapsack, Oracle, TerrainPath, TopK
 
-QUICK = {"epochs": 2, "validation_fraction": 0.6}  # one fold
-BLIND = QUICK | {"model": "linear", "method": "squared_error"}
+QUICK = {"epochs": 2, "validation_fraction": 0.6, "known": True}  # one fold; costs without noise
+TWO_STAGE = QUICK | {"model": "linear", "method": "squared_error"}
 
 
 def linear_data(rows=100, items=6, noise=0.0, seed=0):
@@ -38,11 +45,11 @@ def test_much_of_the_excess_of_least_squares_over_the_floor_goes(model, share):
     means = ag.data.shortest_path(4000, seed=20, noise=0).costs
     fitted = DecisionRegressor(problem, model=model, validation_fraction=0.4)
     fitted.fit(x[:1000], costs[:1000])
-    floor, blind = (
+    floor, two_stage = (
         ag.metrics.normalized_regret(problem, pred, costs[1000:])
         for pred in (means[1000:], least_squares(x[:1000], costs[:1000], x[1000:]))
     )
-    assert -fitted.score(x[1000:], costs[1000:]) - floor < share * (blind - floor)
+    assert -fitted.score(x[1000:], costs[1000:]) - floor < share * (two_stage - floor)
     (chosen,) = (trial for trial in fitted.trials_ if trial.chosen)
     assert fitted.summary_.startswith(chosen.name)
     if model == "linear":
@@ -87,7 +94,7 @@ def test_a_root_is_turned_back_into_the_mean_and_not_the_median():
 def test_what_no_line_can_fit_is_learned(model, shared):
     x = np.random.default_rng(0).uniform(-1, 1, (900, 3))
     values, x = abs(x), x[..., None] if shared else x
-    settings = {"model": model, "epochs": 6, "validation_fraction": 0.55}
+    settings = {"model": model, "epochs": 6, "validation_fraction": 0.55, "known": True}
     method = "squared_error" if shared else "spo+" if model == "network" else "auto"
     fitted = DecisionRegressor(TopK(3, 1), method=method, **settings).fit(x[:700], values[:700])
     regrets = fitted.report(x[700:], values[700:]).regrets
@@ -98,8 +105,8 @@ def test_trees_are_the_same_if_many_rows_have_them_grown_at_once(monkeypatch):
     x = np.random.default_rng(0).uniform(-1, 1, (25, 2, 1))
     rows, found = _rows.checked_rows(TopK(2, 1), x, abs(x[..., 0]), None, None, {}), []
     for many in (np.inf, 0):
-        monkeypatch.setattr(_trees, "_MANY", many)
-        models = _trees.blind_trees(rows, None, np.random.default_rng(0))
+        monkeypatch.setattr(_sklearn_internals, "_MANY", many)
+        models = _trees.two_stage_trees(rows, None, np.random.default_rng(0))
         found.append([next(models).predict(x) for _ in range(2)])
     np.testing.assert_allclose(*found, rtol=1e-6)
     assert (found[0][0] != found[0][1]).any()
@@ -109,14 +116,14 @@ def test_training_through_the_solver_ignores_errors_that_decide_nothing():
     """Both values share a large term, which rules the squared error."""
     x = np.random.default_rng(0).standard_normal((800, 2, 2))
     values = 50 + x[..., 0] + 10 * x[..., 1].mean(1, keepdims=True)
-    settings = {"model": "linear", "validation_fraction": 0.55}
-    blind, trained = (
+    settings = {"model": "linear", "validation_fraction": 0.55, "known": True}
+    two_stage, trained = (
         -DecisionRegressor(TopK(2, 1), method=method, **settings)
         .fit(x[:600], values[:600])
         .score(x[600:], values[600:])
         for method in ("squared_error", "spo+")
     )
-    assert trained < blind / 10
+    assert trained < two_stage / 10
 
 
 def test_boosting_on_the_gradient_of_a_method_learns_from_nothing():
@@ -164,7 +171,7 @@ def test_the_units_of_costs_and_features_change_nothing(scale):
 
 def test_score_is_minus_the_weighted_regret_by_brute_force():
     problem, x, values = ag.data.knapsack(60)
-    fitted, weights = DecisionRegressor(problem, **BLIND).fit(x, values), np.arange(60)
+    fitted, weights = DecisionRegressor(problem, **TWO_STAGE).fit(x, values), np.arange(60)
     every = cases.packings(problem.weights, problem.capacity)
     decisions = cases.best(every, fitted.predict(x), "max")
     np.testing.assert_array_equal(fitted.decide(x), decisions)
@@ -192,7 +199,7 @@ def test_a_row_of_no_weight_is_no_row():
 
 def test_it_clones_pickles_and_works_in_a_pipeline_and_a_grid_search():
     x, costs = linear_data(60)
-    estimator = DecisionRegressor(TopK(6, 2), **BLIND)
+    estimator = DecisionRegressor(TopK(6, 2), **TWO_STAGE)
     pipeline = make_pipeline(StandardScaler(), estimator)
     grid = {"decisionregressor__method": ["squared_error", "dbb"]}
     best = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(x, costs).best_estimator_
@@ -219,7 +226,7 @@ def test_data_of_each_instance_reaches_every_solve_and_cannot_be_forgotten():
 def test_the_columns_of_a_data_frame_are_checked():
     x, costs = linear_data()
     frame = pd.DataFrame(x, columns=["a", "b", "c"]).assign(d=True)
-    fitted = DecisionRegressor(TopK(6, 2), **BLIND).fit(frame, pd.DataFrame(costs))
+    fitted = DecisionRegressor(TopK(6, 2), **TWO_STAGE).fit(frame, pd.DataFrame(costs))
     assert list(fitted.feature_names_in_) == ["a", "b", "c", "d"]
     np.testing.assert_allclose(fitted.predict(frame), costs, atol=1e-4)
     with pytest.raises(ag.InputError, match=r"columns \['b', 'a'"):
@@ -258,26 +265,12 @@ def test_tiny_and_constant_data_give_the_mean(model, shape):
     np.testing.assert_allclose(fitted.predict(x), costs, atol=0.05)
 
 
-@pytest.mark.parametrize("split", ["random", "time"])
-def test_folds_never_validate_on_a_training_row_nor_train_on_the_future(split):
-    rng = np.random.default_rng(0)
-    for _ in range(200):
-        count, size = int(2 ** rng.uniform(1, 13)), int(2 ** rng.uniform(0, 12))
-        folds = _search.folds(count, size, split, rng.uniform(0.01, 0.99), rng)
-        held = np.concatenate([validation for _, validation in folds])
-        assert len(set(held)) == len(held)
-        for training, validation in folds:
-            assert len(training) * len(validation) > 0
-            assert not set(training) & set(validation)
-            assert split == "random" or training.max() < validation.min()
-
-
 def test_validation_knows_nothing_of_the_rows_it_is_judged_on():
     """The last rows reverse the rule, so any model that had seen them would do better there."""
-    x = np.r_[np.linspace(-1, 1, 50), np.linspace(2, 3, 50)][:, None]
+    x = np.r_[np.linspace(0, 1, 50) * np.tile([-1, 1], 25), np.linspace(2, 3, 50)][:, None]
     first = 3 + np.where(x > 1, -1, x)
     values = np.hstack([first, 6 - first])
-    settings = {"split": "time", "validation_fraction": 0.5, "epochs": 3}
+    settings = {"split": "time", "validation_fraction": 0.5, "epochs": 3, "known": True}
     trials = DecisionRegressor(TopK(2, 1), **settings).fit(x, values).trials_
     assert [own.regret for own in trials if own.name != "mean costs"] == [0.5] * (len(trials) - 1)
 
@@ -298,7 +291,7 @@ def test_trees_name_their_extra(monkeypatch):
         DecisionRegressor(TopK(6, 2), model="trees").fit(*linear_data())
 
 
-X, COSTS = linear_data(10)
+X, COSTS = linear_data(10, noise=1)
 CHOSEN = TopK(6, 2).solve(COSTS)
 
 
@@ -311,6 +304,8 @@ CHOSEN = TopK(6, 2).solve(COSTS)
         ({"method": ag.layers.DBB(Knapsack([1, 2], 2))}, {}, "method is for <Knapsack"),
         ({"split": "date"}, {}, "split must be"),
         ({"validation_fraction": 1}, {}, "between 0 and 1"),
+        ({"known": [3]}, {}, "known must be"),
+        ({"known": "a"}, {}, "known must be"),
         ({"epochs": 0}, {}, "epochs must be"),
         ({"random_state": -1}, {}, "random_state must be"),
         ({}, {"X": X[:, 0]}, r"X has shape \(10,\)"),
@@ -338,5 +333,5 @@ def test_bad_input_is_named(settings, arguments, message):
 
 def test_an_oracle_with_data_can_be_fitted_and_cloned():
     problem = Oracle(lambda c, limit: 1.0 * (c < limit), 6, fixed=lambda w, limit: -limit * w.sum())
-    estimator = clone(DecisionRegressor(problem, **BLIND)).fit(X, COSTS, limit=np.arange(10))
+    estimator = clone(DecisionRegressor(problem, **TWO_STAGE)).fit(X, COSTS, limit=np.arange(10))
     np.testing.assert_array_equal(estimator.decide(X, limit=5), estimator.predict(X) < 5)

@@ -55,14 +55,13 @@ def test_without_costs_it_gives_the_distance_from_the_decisions_made():
         fitted.report(X, COSTS)
 
 
-def test_in_time_a_day_repeated_is_no_more_evidence():
+@pytest.mark.parametrize("split", ["random", "time"])
+def test_a_day_repeated_is_no_more_evidence(split):
     days = np.repeat(np.arange(300, 310), 10)
-    p_values = {}
-    for split in ("random", "time"):
-        fitted = DecisionRegressor(PROBLEM, split=split, **SETTINGS).fit(X[:300], COSTS[:300])
-        p_values[split] = fitted.report(X[days], COSTS[days]).rows[2][3]
-    once = fitted.report(X[300:310], COSTS[300:310]).rows[2][3]
-    assert p_values["random"] < p_values["time"] == pytest.approx(once)
+    fitted = DecisionRegressor(PROBLEM, split=split, **SETTINGS).fit(X[:300], COSTS[:300])
+    report = fitted.report(X[days], COSTS[days])
+    assert report.rows == fitted.report(X[300:310], COSTS[300:310]).rows
+    assert "90 that repeat" in report.setting
 
 
 def test_the_figure_has_a_bar_for_each_model(fitted, tmp_path):

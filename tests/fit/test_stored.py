@@ -1,5 +1,6 @@
 """The files in `stored` are of format version 1. Never make them again: add files for another."""
 
+import itertools
 from pathlib import Path
 
 import lightgbm
@@ -9,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegresso
 
 import argrad as ag
 from argrad._runtime.files import reading_archive, write_archive
-from argrad.fit import DecisionRegressor, _forest, load
+from argrad.fit import DecisionRegressor, _forest, _sklearn_internals, load
 from argrad.problems import Oracle, TopK
 
 STORED = Path(__file__).parent / "stored"
@@ -50,7 +51,7 @@ def test_a_saved_estimator_comes_back_whole(model, tmp_path):
 
 def test_an_oracle_is_left_out_and_asked_for(tmp_path):
     problem, x = Oracle(lambda c: 1.0 * (c < 0), 2, "min"), np.arange(20.0).reshape(10, 2) - 9.5
-    fitted = DecisionRegressor(problem, **QUICK).fit(x, x)
+    fitted = DecisionRegressor(problem, known=True, **QUICK).fit(x, x)
     fitted.save(tmp_path / "model")
     with pytest.raises(ag.InputError, match=r"load\(path, problem="):
         load(tmp_path / "model")
@@ -99,14 +100,30 @@ def test_plain_arrays_predict_as_the_library_that_grew_the_trees(outputs):
     settings = {"objective": lambda z, _: (z - y.squeeze(), np.ones_like(z)), "num_class": outputs}
     booster = lightgbm.train(settings | {"verbosity": -1, "num_threads": 1}, lightgbm.Dataset(x), 5)
     pairs = [
-        (_forest.of_random_forest(forest), forest.predict(new)),
+        (_forest.of_sklearn_trees(forest, 1 / 3), forest.predict(new)),
         (_forest.of_lightgbm(booster, 2), booster.predict(new, start_iteration=2, num_threads=1)),
     ]
     if outputs == 1:
         boosting = HistGradientBoostingRegressor(max_iter=5).fit(x, y[:, 0])
         after_four = list(boosting.staged_predict(new))[3]
-        pairs.append((_forest.of_histogram_boosting(boosting, 4), after_four))
+        pairs.append((_sklearn_internals.of_histogram_boosting(boosting, 4), after_four))
     for ours, theirs in pairs:
         z = np.zeros((len(new), outputs))
         ours.checked(3, outputs).add_to(z, new)
         np.testing.assert_allclose(z.squeeze(), theirs, atol=1e-6)
+
+
+def test_boosting_falls_back_on_the_public_api_of_scikit_learn(monkeypatch):
+    class Changed(HistGradientBoostingRegressor):
+        def fit(self, *arguments):
+            return self
+
+    x = np.random.default_rng(0).uniform(-1, 1, (300, 2)).astype(np.float32)
+    y, found = 3 + abs(x[:, 0]), []
+    for booster in (HistGradientBoostingRegressor, Changed):
+        monkeypatch.setattr(_sklearn_internals, "HistGradientBoostingRegressor", booster)
+        _, forest = itertools.islice(_sklearn_internals.boosted_forests(x, y, None, 0), 2)
+        forest.checked(2, 1).add_to(z := np.zeros((300, 1)), x)
+        found.append(z[:, 0])
+    assert 0 < abs(found[0] - found[1]).mean() < 0.02
+    assert abs(found[1] - y).mean() < 0.02

@@ -34,7 +34,7 @@ Binary
  a b extra
 End
 """
-QUICK = "--model linear --method squared_error"
+QUICK = "--model linear --method squared_error --known '*'"
 
 
 @pytest.fixture(autouse=True)
@@ -86,6 +86,13 @@ def prepared(name="past.csv", **columns):
 def test_the_commands_in_the_docs_run(monkeypatch):
     for name, value in {"epochs": 2, "validation_fraction": 0.6}.items():  # one short fold
         monkeypatch.setitem(ag.fit.DecisionRegressor.__init__.__kwdefaults__, name, value)
+    rng = np.random.default_rng(0)
+    for name, target in {"past": "profit", "wide": "profit_", "roads": "minutes"}.items():
+        table = load(f"{name}.csv")
+        table[table.filter(like=target).columns] *= rng.uniform(
+            0.8, 1.2, table.filter(like=target).shape
+        )
+        table.to_csv(f"{name}.csv", index=False)
     load("wide.csv").to_excel("wide.xlsx", index=False)
     page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
     blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
@@ -174,8 +181,8 @@ def test_format_order_and_spelling_change_nothing():
     past = past.rename(columns=str.title).iloc[:, ::-1]
     past.to_csv("local.csv", sep=";", decimal=",", date_format="%d/%m/%Y")
     for name in ("past.parquet", "local.csv"):
-        np.testing.assert_array_equal(prepared(name).x, clean.x)
-        np.testing.assert_array_equal(prepared(name).labels["y"], clean.labels["y"])
+        np.testing.assert_array_equal(prepared(name).rows.x, clean.rows.x)
+        np.testing.assert_array_equal(prepared(name).rows.costs, clean.rows.costs)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
@@ -195,7 +202,7 @@ def test_an_accent_may_be_stored_with_its_letter_or_apart():
     past.loc[3, "job"] = "be\u0301"
     clean = prepared()
     past.to_csv("past.csv", index=False)
-    np.testing.assert_allclose(prepared().x, clean.x)
+    np.testing.assert_allclose(prepared().rows.x, clean.rows.x)
 
 
 def test_nothing_leaks_from_ids_targets_or_held_out_rows():
@@ -207,18 +214,20 @@ def test_nothing_leaks_from_ids_targets_or_held_out_rows():
     used = [one["column"] for one in before.layout["features"]]
     assert used == ["demand", "hours", "shop", "weather", None]
     assert before.training == 30
-    np.testing.assert_array_equal(before.labels["y"].ravel(), past.profit)
-    np.testing.assert_array_equal(before.weights, 1 + np.arange(30))
+    np.testing.assert_array_equal(before.rows.costs.ravel(), past.profit)
+    np.testing.assert_allclose(before.rows.weights * 20.5, 1 + np.arange(DAYS))
 
     past.loc[past.day >= 30, ["profit", "weather"]] = [1e6, "snow"]
     past.to_csv("past.csv", index=False)
     after = prepared(time="day", sample_weight="w")
     assert after.layout == before.layout
-    np.testing.assert_array_equal(after.x[:30], before.x[:30])
+    np.testing.assert_array_equal(after.rows.x[:30], before.rows.x[:30])
 
     past.loc[past.day == 7, "profit"] = 1e6
     past.to_csv("past.csv", index=False)
-    np.testing.assert_array_equal(prepared(time="day", sample_weight="w").x[7], before.x[7])
+    np.testing.assert_array_equal(
+        prepared(time="day", sample_weight="w").rows.x[7], before.rows.x[7]
+    )
 
 
 def test_one_moment_is_never_on_both_sides_of_the_split():
@@ -231,11 +240,11 @@ def test_the_report_names_columns_and_leaves_out_copies():
     past["hours"] = np.random.default_rng(1).lognormal(0, 2, len(past))
     past["profit"] = past.hours * (past.demand - 0.5)
     past.to_csv("past.csv", index=False)
-    said = run(f"fit {LONG} --problem top-k --k 2 -o m --method squared_error")
+    said = run(f"fit {LONG} --problem top-k --k 2 -o m --method squared_error --known '*'")
     assert "cost / 'hours'" in said
     pd.concat([load("wide.csv")[:3]] * 10).drop(columns="day").to_csv("wide.csv", index=False)
     said = run(f"fit wide.csv --target profit_* --problem top-k --k 1 -o m {QUICK}")
-    assert "6 held-out instances repeat a training one" in said
+    assert "27 instances repeat another" in said
     assert "no report" in said
 
 
@@ -265,7 +274,7 @@ def test_a_new_table_is_checked_against_the_model():
         (lambda t: pd.concat([t, t[2:3]]), "row 162: day '2024-03-01', job 'a' is in row 4 too"),
         (lambda t: t.assign(job=t.job.mask(t.index == 9, "c")), "row 11: job 'c' is in only 1 of"),
         (lambda t: t.assign(demand=t.demand.drop(7)), "row 9: column 'demand' is empty"),
-        (lambda t: t.assign(again=t.profit), "'again' is a copy of the target"),
+        (lambda t: t.assign(again=t.profit), "'again' gives the target away"),
         (lambda t: t.drop(columns=["demand", "weather"]).replace("2024-", "d", regex=True), "no f"),
         (lambda t: t[:16], "leaves 3 to train on"),
     ],
@@ -322,7 +331,6 @@ def test_a_model_with_the_first_layout_still_decides_and_needs_no_estimator(monk
     monkeypatch.setitem(sys.modules, "argrad.fit._regressor", None)  # it would import scikit-learn
     monkeypatch.delitem(sys.modules, "argrad.fit.tables.fit")
     monkeypatch.delitem(sys.modules, "argrad.fit.tables.decide", raising=False)
-    monkeypatch.delattr(ag.fit, "_table_decide", raising=False)
     run(f"decide {stored} tomorrow.csv -o out.csv")
     profits = load("past.csv").profit.to_numpy().reshape(DAYS, 4)
     best = ag.problems.Knapsack(HOURS, 8).solve(profits)

@@ -95,12 +95,12 @@ def test_the_latest_periods_are_held_out_as_their_dates_would_be(days, form, tmp
     def prepared(names):
         table = pd.DataFrame({"when": names, "u": np.arange(24) % 5, "y_a": range(24), "y_b": 0.5})
         table.sample(frac=1, random_state=0).to_csv(tmp_path / "t.csv", index=False)
-        columns = Columns("y_*", time="when", instance=["when"])
+        columns = Columns("y_*", instance=["when"])
         return prepare(tmp_path / "t.csv", columns, Recipe("top-k", k="1"), Spelling(), 0.25, 0)
 
     ready = prepared(spelled(days, form))
-    assert (ready.training, ready.labels["y"][:, 0].tolist()) == (18, list(range(24)))
-    np.testing.assert_array_equal(ready.x, prepared(days).x)
+    assert (ready.held, ready.rows.costs[:, 0].tolist()) == (18, list(range(24)))
+    np.testing.assert_array_equal(ready.rows.x, prepared(days).rows.x)
     assert min(ready.layout["features"][1]["parts"]) >= 7  # no weekday
 
 

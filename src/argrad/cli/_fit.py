@@ -1,7 +1,7 @@
 """`argrad fit` and `argrad decide`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -24,6 +24,9 @@ from argrad.cli._options import (
     save_figure,
 )
 from argrad.errors import InputError, check_choice, require
+
+if TYPE_CHECKING:
+    from argrad._tables.cells import Spelling
 
 app = typer.Typer()
 
@@ -106,6 +109,7 @@ def fit(
 
     An instance is one decision, such as a day's plan, over the same items each time.
     All columns but the ids and the target are features: numbers, text or dates.
+    If the instances have dates or periods, the latest are held out for the report.
 
     A long table has a row for each instance and item, in any order:
       argrad fit past.csv -o plan.model --instance day --item job
@@ -153,8 +157,8 @@ def fit(
             save_figure(comparison.draw, figure, show)
 
 
-@app.command()
-def decide(
+@app.command("decide")
+def apply(
     model: Annotated[Path, typer.Argument(help="From argrad fit.")],
     table: Annotated[Path, typer.Argument(help="The instances to decide.")],
     path: Annotated[Path, _file("TABLE", "A .csv, .tsv, .xlsx or .parquet.", "--output", "-o")],
@@ -177,14 +181,14 @@ def decide(
         with progress():
             spelling = _spelling(sheet, encoding, decimal, dates)
             from argrad._tables import files
-            from argrad.fit.tables.decide import decide as decide_table
+            from argrad.fit.tables.decide import decide
 
             files.format_of(path, to_write=True)
-            notes, outliers = decide_table(model, table, path, spelling)
+            notes, outliers = decide(model, table, path, spelling)
         show(*notes, output=path, outliers=[one._asdict() for one in outliers])
 
 
-def _spelling(sheet: Text, encoding: Text, decimal: Text, dates: Text) -> Any:
+def _spelling(sheet: Text, encoding: Text, decimal: Text, dates: Text) -> "Spelling":
     check_choice("--decimal", decimal, (".", ",", None))
     check_choice("--dates", dates, ("dmy", "mdy", None))
     require("pyarrow", "tables")

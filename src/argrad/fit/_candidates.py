@@ -11,7 +11,7 @@ import numpy as np
 from argrad import layers, losses
 from argrad.errors import InputError, check_choice, require
 from argrad.fit import _regression, _training, _trees
-from argrad.fit._model import BLIND_TREES, LEAST_SQUARES, MEAN_COSTS, Model
+from argrad.fit._model import LEAST_SQUARES, MEAN_COSTS, TWO_STAGE_TREES, Model
 from argrad.fit._rows import Rows
 from argrad.fit._training import Builder
 from argrad.fit.descent import Method
@@ -57,9 +57,9 @@ def candidates(model: str, method: Any, rows: Rows) -> list[Candidate]:
         Candidate(name, stage, is_blind and model in ("auto", "linear"))
         for name, stage in (regressions | {MEAN_COSTS: _regression.mean_costs}).items()
     ]
-    found.append(Candidate(BLIND_TREES, _trees.blind_trees, is_open, patience=1))
+    found.append(Candidate(TWO_STAGE_TREES, _trees.two_stage_trees, is_open, patience=1))
     if is_open:
-        found.append(Candidate("trees", _trees.blind_trees, starts=starts, patience=1))
+        found.append(Candidate("trees", _trees.two_stage_trees, starts=starts, patience=1))
     train, pace = _training.trained, (6, 2)
     if model == "trees":
         require("lightgbm", "trees")

@@ -172,7 +172,7 @@ def _chance_match(parts: list[Floats], hashes: NDArray[np.uint64]) -> Floats:
 
 
 def _occupancy(values: Floats) -> float:
-    """The share of an evenly spaced grid that sorted distinct values fill; 0 if they are on none."""
+    """The share of an evenly spaced grid that sorted distinct values fill, if they are on one."""
     if len(values) < 2:
         return 1.0
     steps = np.diff(values.astype(float))

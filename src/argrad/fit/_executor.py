@@ -28,9 +28,9 @@ def on_executor(problem: Problem, executor: Executor | None) -> Problem:
     if executor is None:
         return problem
 
-    def spread(inner: Problem) -> Problem:
+    def distributed(inner: Problem) -> Problem:
         if isinstance(inner, Parallel):
             raise InputError(f"{problem!r} has an executor already. Leave out executor=.")
         return (_IfSlow if is_data(inner) else Parallel)(inner, executor)
 
-    return rewrapped(problem, spread)
+    return rewrapped(problem, distributed)

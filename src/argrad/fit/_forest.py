@@ -1,12 +1,17 @@
 """Regression trees as plain arrays, whichever library grew them."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from argrad._runtime.answers import Floats
+from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import compiled
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+    from sklearn.tree import DecisionTreeRegressor
 
 
 class Forest(NamedTuple):
@@ -16,11 +21,11 @@ class Forest(NamedTuple):
     outputs from `columns[t]` on.
     """
 
-    roots: Any
-    columns: Any
-    features: Any
+    roots: Integers
+    columns: Integers
+    features: Integers
     thresholds: Floats
-    children: Any
+    children: Integers
     values: Floats
 
     def add_to(self, z: Floats, inputs: Floats) -> None:
@@ -44,20 +49,20 @@ class Forest(NamedTuple):
         return own
 
 
-def _within(numbers: Any, low: Any, high: int) -> bool:
+def _within(numbers: Integers, low: int | Integers, high: int) -> bool:
     return bool(((numbers >= low) & (numbers < high)).all())
 
 
 @compiled
 def _add(
-    z: Any,
-    x: Any,
-    roots: Any,
-    columns: Any,
-    features: Any,
-    thresholds: Any,
-    children: Any,
-    values: Any,
+    z: Floats,
+    x: Floats,
+    roots: Integers,
+    columns: Integers,
+    features: Integers,
+    thresholds: Floats,
+    children: Integers,
+    values: Floats,
 ) -> None:
     for start in range(0, len(x), 256):  # a tree stays in the cache for a run of rows
         for tree in range(len(roots)):
@@ -79,8 +84,13 @@ def joined(forests: Iterable[Forest]) -> Forest:
     return Forest(*map(np.concatenate, zip(*moved, strict=True)))
 
 
-def _tree(
-    is_leaf: Any, features: Any, thresholds: Any, sides: Any, values: Any, column: int = 0
+def of_nodes(
+    is_leaf: NDArray[np.bool_],
+    features: Floats | Integers,
+    thresholds: Floats,
+    sides: Sequence[Floats | Integers],
+    values: Floats,
+    column: int = 0,
 ) -> Forest:
     """`sides` holds the left and the right children. Each argument covers every node."""
     children = np.column_stack(sides).astype(np.int64)
@@ -92,31 +102,22 @@ def _tree(
     )
 
 
-def of_random_forest(fitted: Any) -> Forest:
-    trees = [estimator.tree_ for estimator in fitted.estimators_]
-    return joined(
-        _tree(
-            *(tree.children_left < 0, tree.feature, tree.threshold),
-            *((tree.children_left, tree.children_right), tree.value / len(trees)),
-        )
-        for tree in trees
-    )
-
-
-def of_histogram_boosting(fitted: Any, rounds: int) -> Forest:
-    """scikit-learn has no public view of these trees. A test compares the predictions."""
+def of_sklearn_trees(
+    estimators: Iterable["DecisionTreeRegressor"], factor: float, start: float = 0.0
+) -> Forest:
+    """`start` plus `factor` times the sum of the trees."""
     trees = [
-        _tree(
-            *(nodes["is_leaf"] > 0, nodes["feature_idx"], nodes["num_threshold"]),
-            *((nodes["left"], nodes["right"]), nodes["value"]),
+        of_nodes(
+            *(tree.children_left < 0, tree.feature, tree.threshold),
+            *((tree.children_left, tree.children_right), tree.value * factor),
         )
-        for nodes in (predictor.nodes for (predictor,) in fitted._predictors[:rounds])
+        for tree in (estimator.tree_ for estimator in estimators)
     ]
-    trees[0].values[:] += fitted._baseline_prediction.item()
+    trees[0].values[:] += start
     return joined(trees)
 
 
-def of_lightgbm(booster: Any, first_round: int) -> Forest:
+def of_lightgbm(booster: "Booster", first_round: int) -> Forest:
     """The rounds from `first_round` on, each of which has a tree for each output."""
     text = booster.model_to_string(start_iteration=first_round).partition("end of trees")[0]
     trees = []
@@ -131,5 +132,5 @@ def of_lightgbm(booster: Any, first_round: int) -> Forest:
         sides = [np.where(side < 0, splits - 1 - side, side) for side in sides]  # ~k is leaf k
         is_leaf, values = np.arange(len(features)) >= splits, np.r_[np.zeros(splits), values]
         column = place % booster.num_model_per_iteration()
-        trees.append(_tree(is_leaf, features, thresholds, sides, values, column))
+        trees.append(of_nodes(is_leaf, features, thresholds, sides, values, column))
     return joined(trees)

@@ -1,7 +1,7 @@
 """A fitted model of the costs: a sum of linear, network and tree parts, inside a frame."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from argrad.fit._forest import Forest
 
 # An estimator's models: its own, and those that it is compared with.
 CHOSEN = "this model"
-BASELINES = LEAST_SQUARES, MEAN_COSTS, BLIND_TREES = "least squares", "mean costs", "blind trees"
+LEAST_SQUARES, MEAN_COSTS, TWO_STAGE_TREES = "least squares", "mean costs", "blind trees"
+BASELINES = LEAST_SQUARES, MEAN_COSTS, TWO_STAGE_TREES
 
 
 def blocks(x: Floats) -> Iterator[slice]:
@@ -36,7 +37,7 @@ class Frame(NamedTuple):
     scale: Floats  # 0 for a feature that never varied
     center: Floats
     gain: Floats
-    spread: float = 1.0
+    spread: float = 1.0  # the standard deviation of the transformed costs; a key in files
     power: float = 1.0
     multiplier: int = -1  # the place of a feature, or -1 for none
     relative: bool = False  # whether an item also sees its features less their mean in the instance
@@ -77,7 +78,7 @@ class Frame(NamedTuple):
         inner = self.center + self.spread * z.astype(np.float64, copy=False)
         return inner.reshape(x.shape[:2]) if x.ndim == 3 else inner
 
-    def _factor(self, x: Floats) -> Any:
+    def _factor(self, x: Floats) -> Floats | float:
         return 1.0 if self.multiplier < 0 else x[..., self.multiplier]
 
 

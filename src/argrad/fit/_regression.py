@@ -1,12 +1,11 @@
 """Stages that fit a linear part by least squares, to the costs or to a transform of them.
 
-A stage takes rows, a model to start from and a generator. It yields ever further models, of which
-validation picks one, and it learns from the given rows alone.
+A stage takes rows, a model to start from and a generator. It yields successive checkpoints, of
+which validation picks one, and it learns from the given rows alone.
 """
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -20,30 +19,30 @@ _PENALTIES = np.logspace(-8, 3, 34)  # for standardised inputs, over the number 
 _SAMPLE = 50_000  # costs that choose a transform
 
 
-def mean_costs(rows: Rows, *_: Any) -> Iterator[Model]:
+def mean_costs(rows: Rows, *_: object) -> Iterator[Model]:
     """Each item's own mean, also where the items would share a model: a frame with no inputs."""
     size, none = rows.target.shape[1], np.zeros(0)
     center = np.average(rows.target, 0, rows.weights)
     yield Model(Frame(none, none, center, np.ones(size)), _zeros(0, size), [])
 
 
-def blank(rows: Rows, *_: Any) -> Iterator[Model]:
+def blank(rows: Rows, *_: object) -> Iterator[Model]:
     """Standardised, and with nothing learned."""
     frame = _aimed(_standardised(rows), rows)
     yield Model(frame, _zeros(frame.width, len(frame.center)), [])
 
 
-def least_squares(rows: Rows, *_: Any) -> Iterator[Model]:
+def least_squares(rows: Rows, *_: object) -> Iterator[Model]:
     yield _fitter(_standardised(rows), rows)(1.0, -1)
 
 
-def ridge(rows: Rows, *_: Any) -> Iterator[Model]:
+def ridge(rows: Rows, *_: object) -> Iterator[Model]:
     """Stronger penalties than the error asks for, as when the features drift."""
     fit = _fitter(_standardised(rows), rows)
     return (fit(1.0, -1, penalty) for penalty in (0.1, 1.0, 10.0))
 
 
-def transformed(rows: Rows, *_: Any) -> Iterator[Model]:
+def transformed(rows: Rows, *_: object) -> Iterator[Model]:
     """Costs often grow as a product, and so does their noise. A root makes both nearer a sum."""
     frame = _standardised(rows)._replace(relative=rows.x.ndim == 3)
     model = _fitter(frame, rows)(*_best_transform(frame, rows))
@@ -70,15 +69,15 @@ def levelled(model: Model, rows: Rows) -> Model:
     """
     sample, frame, problem = rows[:: max(1, len(rows) // 200)], model.frame, rows.problem
     pred = model.predict(sample.x).reshape(sample.solutions.shape)
-    reach, shift = float(abs(pred).max()), 0.0
+    step, shift = float(abs(pred).max()), 0.0
     for _ in range(0 if problem.cost_floor is not None else 8):
         decisions = problem.solve(pred + shift, on_failure="nan", **sample.data)
         surplus = (decisions - sample.solutions).sum()
         if abs(surplus) <= 0.01 * abs(sample.solutions).sum():
             break
         is_short = surplus < 0  # an unbounded decision is NaN, and too large
-        shift += reach if is_short == (problem.sense == "max") else -reach
-        reach /= 2
+        shift += step if is_short == (problem.sense == "max") else -step
+        step /= 2
     return model._replace(frame=frame._replace(center=frame.center + shift))
 
 
@@ -136,11 +135,11 @@ def _standardised(rows: Rows) -> Frame:
 
 
 def _aimed(frame: Frame, rows: Rows) -> Frame:
-    """With the center and spread that standardise the target."""
+    """With the mean and standard deviation that standardise the target."""
     target = frame.transformed(rows.x, rows.target).reshape(-1, len(frame.center))
     center = target.mean(axis=0)
-    spread = float(np.sqrt(np.mean((target - center) ** 2)))
-    return frame._replace(center=center, spread=spread or float(abs(center).max()) or 1.0)
+    deviation = float(np.sqrt(np.mean((target - center) ** 2)))
+    return frame._replace(center=center, spread=deviation or float(abs(center).max()) or 1.0)
 
 
 def _zeros(width: int, outputs: int) -> Weights:

@@ -9,9 +9,11 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metadata_routing import MetadataRequest
 from threadpoolctl import threadpool_limits
 
 from argrad._console import OnProgress, progress
@@ -92,14 +94,14 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
         *,
-        solutions: Any = None,
+        solutions: ArrayLike | None = None,
         executor: Executor | None = None,
         checkpoint: PathLike | None = None,
-        **data: Any,
+        **data: ArrayLike,
     ) -> Self:
         """Learn from the costs `y`, or if those are unknown from the `solutions` that were chosen.
 
@@ -199,31 +201,56 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(facts["columns"], object)
         return self
 
-    def predict(self, X: Any) -> Any:
-        """The costs to decide on. A model trained through the solver may bend them for that."""
+    def predict(self, X: ArrayLike) -> Any:
+        """The costs to decide on. A model trained through the solver may bend them for that.
+
+        Args:
+            X: the features, shaped as in `fit`.
+
+        Returns:
+            An array (instances, *problem.shape), or a DataFrame if `fit` matched columns to names.
+        """
         x = self._features(X)
         pred = self._models[CHOSEN].predict(x).reshape(len(x), *self.problem.shape)
         return like_fitted(self.problem, pred, self._targets, X)
 
-    def decide(self, X: Any, **data: Any) -> Any:
-        """The best decision for each instance's predicted costs."""
+    def decide(self, X: ArrayLike, **data: ArrayLike) -> Any:
+        """The best decision for each instance's predicted costs.
+
+        Args:
+            X: the features, shaped as in `fit`.
+            **data: the problem's, for each instance. All that `fit` was given is needed.
+
+        Returns:
+            The decisions, of the kind and shape that `predict` gives.
+        """
         pred = self.predict(X)
         return self.problem.decide(pred, **self._data(data))
 
     def score(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
         *,
-        solutions: Any = None,
-        **data: Any,
+        solutions: ArrayLike | None = None,
+        **data: ArrayLike,
     ) -> float:
-        """Minus the normalized regret, or distance from `solutions`: higher is better."""
+        """Minus the normalized regret, or distance from `solutions`: higher is better.
+
+        The arguments are as for `fit`.
+        """
         rows = self._rows(X, y, solutions, sample_weight, data)
         return 0.0 - float(rows.losses(self._models[CHOSEN].predict(rows.x)).mean()) / rows.unit
 
-    def report(self, X: Any, y: Any = None, *, solutions: Any = None, **data: Any) -> Comparison:
+    def report(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        solutions: ArrayLike | None = None,
+        **data: ArrayLike,
+    ) -> Comparison:
         """The regret beside that of simple baselines, on rows that `fit` has not seen.
 
         The arguments are as for `fit`. Copies of an instance count once.
@@ -245,7 +272,11 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return _report.compare(self._models, rows, dependence, self.summary_, notes)
 
     def save(self, path: PathLike) -> None:
-        """Write data only. A problem that is code, such as an Oracle, must be given to `load`."""
+        """Write data only. A problem that is code, such as an Oracle, must be given to `load`.
+
+        Args:
+            path: the file, which is written whole or not at all.
+        """
         self._check_fitted()
         try:
             json.dumps(self.metadata_)
@@ -259,7 +290,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         facts["series"] = self._series
         _stored.write(path, _stored.Stored(self.problem, self._models, self._seen, facts))
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRequest:
         """Asks for the problem's data, which `**data` hides from `set_fit_request`."""
         request = super().get_metadata_routing()
         for name in innermost(self.problem)._data_names:
@@ -267,7 +298,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             request.score.add_request(param=name, alias=True)
         return request
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.target_tags.multi_output = True
         tags.target_tags.single_output = False
@@ -281,7 +312,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "_models"):
             raise _NotFitted("This DecisionRegressor is not fitted yet. Call fit first.")
 
-    def _features(self, X: Any) -> Floats:
+    def _features(self, X: ArrayLike) -> Floats:
         self._check_fitted()
         names = _column_names(X)
         if names and self._columns and names != self._columns:
@@ -295,7 +326,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             )
         return x
 
-    def _data(self, data: dict[str, Any]) -> dict[str, Any]:
+    def _data(self, data: dict[str, ArrayLike]) -> dict[str, Any]:
         """The problem's own arrays must not silently stand in for those that fit was given."""
         if missing := [name for name in self._data_names if name not in data]:
             raise InputError(
@@ -304,7 +335,14 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             )
         return {name: x if names_of(x) else np.asarray(x) for name, x in data.items()}
 
-    def _rows(self, X: Any, y: Any, solutions: Any, weights: Any, data: dict[str, Any]) -> Rows:
+    def _rows(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None,
+        solutions: ArrayLike | None,
+        weights: ArrayLike | None,
+        data: dict[str, ArrayLike],
+    ) -> Rows:
         x = self._features(X)
         y = as_fitted(self.problem, "y", y, self._targets)
         solutions = as_fitted(self.problem, "solutions", solutions, self._targets)
@@ -383,6 +421,6 @@ def _plain(setting: object) -> object:
     return None
 
 
-def _column_names(X: Any) -> list[str] | None:
+def _column_names(X: ArrayLike) -> list[str] | None:
     columns = list(getattr(X, "columns", ()))
     return [str(name) for name in columns] if any(isinstance(x, str) for x in columns) else None

@@ -185,6 +185,6 @@ def _draw(
     intervals.errorbar(change, places, xerr=[change - low, high - change], fmt="o", capsize=4)
     intervals.axvline(0, color="grey", linewidth=0.8)
     intervals.set(
-        title="This model less each other, with 95% intervals",
+        title="This model minus each baseline, with 95% intervals",
         xlabel="percentage points (below 0: this model is better)",
     )

@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import RandomForestRegressor
 
 from argrad._runtime.threads import thread_count
 from argrad.errors import require
-from argrad.fit._forest import joined, of_histogram_boosting, of_lightgbm, of_random_forest
+from argrad.fit._forest import joined, of_lightgbm, of_sklearn_trees
 from argrad.fit._model import Model, flat
 from argrad.fit._regression import blank, calibrated, row_weights
 from argrad.fit._rows import Rows
+from argrad.fit._sklearn_internals import boosted_forests
 from argrad.fit._training import Builder, gradient_for
 
 _ROUNDS = 10  # of LightGBM, between two looks at the validation rows
 _FEW = 10_000  # costs, whose forest is grown before threads have started
-_MANY = 50_000  # rows, which cost as much to bin as to boost, and each `fit` bins them again
 
 
-def blind_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -> Iterator[Model]:
-    """scikit-learn's, on what `start` leaves unexplained.
+def two_stage_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -> Iterator[Model]:
+    """scikit-learn's, by squared error, on what `start` leaves unexplained.
 
     For one output they are boosted. For many, a random forest serves them all with each tree.
     """
@@ -38,15 +38,11 @@ def blind_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -> It
             n_jobs=thread_count() if residuals.size > _FEW else 1,
             random_state=seed,
         )
-        grown = of_random_forest(forest.fit(inputs, residuals, given))
+        grown = of_sklearn_trees(forest.fit(inputs, residuals, given), 1 / forest.n_estimators)
         yield calibrated(start._replace(forest=grown), rows)
         return
-    booster = HistGradientBoostingRegressor(early_stopping=False, warm_start=True)
-    for rounds in (25, 50, 100, most := 200):
-        if rounds > getattr(booster, "n_iter_", 0):
-            booster.set_params(max_iter=most if len(inputs) > _MANY else rounds, random_state=seed)
-            booster.fit(inputs, residuals[:, 0], given)
-        yield calibrated(start._replace(forest=of_histogram_boosting(booster, rounds)), rows)
+    for grown in boosted_forests(inputs, residuals[:, 0], given, seed):
+        yield calibrated(start._replace(forest=grown), rows)
 
 
 def boosted(

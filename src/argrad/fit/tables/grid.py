@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from argrad._runtime.answers import Floats, Integers
 from argrad._tables.cells import Table, fold, listing, pattern, pd, unknown
 from argrad.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import Series
 
 Item = tuple[str, ...]  # a name from each --item column, or for each * of a wide table's pattern
 
@@ -28,17 +32,17 @@ class Grid:
     places: Integers
     items: list[Item]
 
-    def instance(self, index: Any) -> str:
+    def instance(self, index: int | np.integer[Any]) -> str:
         """What a message calls an instance."""
         return _named(self.table, self.instance_columns, self.places[index, 0]) or "this row"
 
-    def refuse(self, index: Any, fault: str) -> NoReturn:
+    def refuse(self, index: int | np.integer[Any], fault: str) -> NoReturn:
         self.table.refuse(self.places[index].min(), f"{self.instance(index)} {fault}")
 
-    def per_instance(self, column: str, values: Any) -> Any:
+    def per_instance(self, column: str, values: NDArray[Any]) -> NDArray[Any]:
         """One value for each instance, from one for each row of the table."""
-        spread = values[self.places]
-        if (differs := (spread != spread[:, :1]).any(axis=1)).any():
+        cells = values[self.places]
+        if (differs := (cells != cells[:, :1]).any(axis=1)).any():
             places = np.sort(self.places[index := differs.argmax()])
             other = places[(values[places] != values[places[0]]).argmax()]
             text = self.table.text(column)
@@ -48,7 +52,7 @@ class Grid:
                 f"row {self.table.rows[places[0]]}. It must be the same throughout "
                 f"{self.instance(index)}.",
             )
-        return spread[:, 0]
+        return cells[:, 0]
 
     def columns_of(self, name: str) -> list[str]:
         """The one column of a long table, or a wide one's column for each item."""
@@ -160,7 +164,7 @@ def long(table: Table, instance: Sequence[str], item: Sequence[str]) -> Grid:
     return Grid(table, instance, item, places.reshape(-1, count), list(zip(*names, strict=True)))
 
 
-def ranked(text: Any) -> Integers:
+def ranked(text: "Series") -> Integers:
     """Each name's place among the distinct ones, with whole numbers in their own order."""
     codes, distinct = pd.factorize(text, sort=True)
     if distinct.str.fullmatch(r"[0-9]+").all():
@@ -183,7 +187,7 @@ def _ranks(table: Table, columns: list[str], *, loose: bool) -> Integers:
     return ranks
 
 
-def _named(table: Table, columns: list[str], place: Any) -> str:
+def _named(table: Table, columns: list[str], place: int | np.integer[Any]) -> str:
     return ", ".join(f"{column} {table.text(column).iloc[place]!r}" for column in columns)
 
 

@@ -3,17 +3,20 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from argrad import problems
-from argrad._runtime.answers import Floats
+from argrad._runtime.answers import Floats, Integers
 from argrad._tables.cells import fold, listing, pd, unknown
 from argrad.errors import ArgradError, InfeasibleError, InputError, UnboundedError
 from argrad.fit.tables.grid import Grid, called, match, ranked
 from argrad.problems import MILP, Problem
 from argrad.problems.partial import Partial
+
+if TYPE_CHECKING:
+    from pandas import Series
 
 # The options that each problem needs, and those that it may have.
 _OPTIONS = {
@@ -177,7 +180,7 @@ def _amounts(grid: Grid, option: str, text: str, *, by_item: bool = False) -> Fl
     return np.asarray(grid.per_instance(column, amounts(grid, column)))
 
 
-def _ends(grid: Grid, *, exactly: bool = False) -> list[Any]:
+def _ends(grid: Grid, *, exactly: bool = False) -> list["Series"]:
     if len(grid.items[0]) < 2 or (exactly and len(grid.items[0]) > 2):
         raise InputError(
             "This problem's items are pairs. Name both ends: --item FROM --item TO in a long "
@@ -186,7 +189,7 @@ def _ends(grid: Grid, *, exactly: bool = False) -> list[Any]:
     return [pd.Series(part) for part in zip(*grid.items, strict=True)][:2]
 
 
-def _graph(grid: Grid) -> tuple[list[str], Any]:
+def _graph(grid: Grid) -> tuple[list[str], Integers]:
     """The nodes' names, and the two ends of each item."""
     codes, nodes = pd.factorize(pd.concat(_ends(grid)), sort=True)
     if (is_twin := nodes.map(fold).duplicated(keep=False)).any():
@@ -197,7 +200,7 @@ def _graph(grid: Grid) -> tuple[list[str], Any]:
     return list(nodes), codes.reshape(2, -1).T
 
 
-def _node(grid: Grid, text: str) -> Any:
+def _node(grid: Grid, text: str) -> Integers:
     """From a node's name, or from a column of them."""
     table, nodes = grid.table, _graph(grid)[0]
     known = [(node,) for node in nodes]
