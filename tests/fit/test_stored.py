@@ -1,10 +1,11 @@
-"""The files in `stored` are of format version 1. Never make them again: add files for another."""
+"""The files in `stored` are of version 1, but for `series`. Never make them again: add others."""
 
 import itertools
 from pathlib import Path
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 
@@ -28,6 +29,27 @@ def test_a_file_of_version_1_gives_what_it_gave_when_it_was_written(kind):
     np.testing.assert_allclose(list(regrets.values()), then["regrets"])
     with pytest.raises(ag.InputError, match="seen 1 of"):
         fitted.report(then["x"], then["costs"])
+
+
+def test_a_file_of_version_2_knows_its_times_and_its_training_rows():
+    fitted = load(STORED / "series.argrad")
+    then = {name: np.array(value) for name, value in fitted.metadata_.items()}
+    x = pd.DataFrame(then["x"], pd.date_range("2024-01-01", periods=len(then["x"])))
+    np.testing.assert_allclose(fitted.predict(x), then["predictions"], rtol=1e-5)
+    report = fitted.report(x[60:], then["costs"][60:])
+    np.testing.assert_allclose(list(report.regrets.values()), then["regrets"])
+    assert "overlap the end of training" in report.setting
+    with pytest.raises(ag.InputError, match="seen 9 of these 9"):
+        fitted.report(x[70:79], then["costs"][:9].round(2))
+
+
+@pytest.mark.parametrize("name", ["sketch", "dimensions", "center", "costs", "outcomes.chance"])
+def test_a_damaged_sketch_is_refused(name, tmp_path):
+    with reading_archive(STORED / "series.argrad", "estimator", 2) as (header, arrays):
+        arrays[f"seen.{name}"] = arrays[f"seen.{name}"][1:]
+    write_archive(tmp_path / "model", "estimator", 2, header, arrays)
+    with pytest.raises(ag.InputError, match="damaged"):
+        load(tmp_path / "model")
 
 
 @pytest.mark.parametrize("model", ["linear", "network", "trees"])

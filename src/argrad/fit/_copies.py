@@ -102,7 +102,8 @@ def recognised(
 def check(seen: Signature, features: int, labels: int) -> None:
     """Raises ValueError or KeyError unless a stored signature fits instances of these sizes."""
     count = len(seen["solutions"])
-    if any(seen[name].shape != (count,) for name in seen if name.endswith(".chance")):
+    views = [name for name in seen if name.partition(".")[0] in ("solutions", "costs", "outcomes")]
+    if any(seen[name].shape != (count,) for name in views):
         raise ValueError("the hashes of the training rows are not whole")
     if "sketch" in seen:
         columns = seen["label_columns"], seen["feature_columns"]

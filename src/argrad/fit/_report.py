@@ -109,10 +109,9 @@ def compare(
         notes.append(f"The tests allow for the correlation {_CORRELATED[dependence.gap > 0]}.")
     mean = list(models).index(MEAN_COSTS) - 1
     if dependence.gap and judged(changes[mean].difference, p_values[mean]) == "better":
-        placebo = _test(
-            ours, _placebo(models[CHOSEN], rows, dependence, filled[mean + 1]), dependence
-        )
-        p_values[mean] = max(p_values[mean], placebo.p_value if placebo.difference < 0 else 1.0)
+        placebo = _placebo(models[CHOSEN], rows, dependence, filled[mean + 1])
+        gain = _test(ours, placebo, dependence)
+        p_values[mean] = max(p_values[mean], gain.p_value / 2 if gain.difference < 0 else 1.0)
         if p_values[mean] >= 0.05:
             notes.append(
                 "The gain over the mean costs may come from a drift alone: the model does about "
@@ -131,11 +130,10 @@ def compare(
     if rows.costs is None:
         measure, meaning = "distance", "how far the decisions are from those made, over their size"
     columns = {"model": "", measure: ".2%", "change [95% interval]": "+.2f", "Holm p": ".2g"}
+    notes.insert(0, "The change is that of this model against each other, in percentage points.")
     return Comparison(
         f"This model: {summary}.\nThe {measure} is {meaning}, on {len(rows)} held-out instances. "
-        + " ".join(
-            ["The change is that of this model against each other, in percentage points.", *notes]
-        ),
+        + " ".join(notes),
         columns | {"this model is": ""},
         table,
         f"{verdict[0].upper()}{verdict[1:]}.",
@@ -166,7 +164,7 @@ def _placebo(model: Model, rows: Rows, dependence: Dependence, fallback: Floats)
     moments, places = len(np.unique(np.asarray(dependence.times))), np.arange(len(rows))
     lag = max(moments // 4, 1) * (len(rows) // moments)
     partners = np.where((places // lag % 2 == 0) & (places + lag < len(rows)), lag, -lag) + places
-    losses = rows.losses(model.predict(rows.x)[partners], "nan")
+    losses = rows.losses(model.predict(rows.x)[partners], "nan", "solver")
     return np.where(np.isnan(losses), fallback, losses) / rows.unit
 
 
