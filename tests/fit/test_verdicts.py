@@ -44,7 +44,7 @@ def test_overlapping_returns_of_a_random_walk_are_no_evidence():
     days = pd.date_range("2021-01-01", periods=160, freq="W")
     said = fit(days, price[10:] / price[:-10] - 1, price=price[:-10])
     assert "the latest by 'day'" in said
-    assert "left as a gap" in said
+    assert "so a gap of" in said
     assert said.endswith(
         "No evidence of a difference from least squares, mean costs and blind trees."
     )

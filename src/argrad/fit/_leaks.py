@@ -79,9 +79,10 @@ class Guard(NamedTuple):
 
 
 def _naive_error(y: Floats) -> Floats:
-    """For each column, the mean error of its median, or of its last value if that is less."""
+    """For each column, the mean error of its median, or of its last value plus the drift."""
     around = abs(y - np.median(y, axis=0)).mean(axis=0)
-    return np.asarray(np.minimum(around, abs(np.diff(y, axis=0)).mean(axis=0)))
+    steps = np.diff(y, axis=0)
+    return np.asarray(np.minimum(around, abs(steps - steps.mean(axis=0)).mean(axis=0)))
 
 
 def _monotone(x: Floats, y: Floats) -> Iterator[int]:

@@ -124,8 +124,8 @@ def prepare(
     ]
     if held > training:
         notes.append(
-            f"The outcomes of neighbouring moments are correlated, so {held - training:,} "
-            "instances before those are left as a gap."
+            f"The outcomes of neighbouring moments are correlated, so a gap of "
+            f"{held - training:,} before those is left out of the report's training."
         )
     if copies := len(labels) - len(dependence.distinct):
         notes.append(f"{copies:,} instances repeat another, and stay on its side of every split.")
