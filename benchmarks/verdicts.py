@@ -111,7 +111,10 @@ def ids(rng, moments, shops):
 def problem(rng):
     """Its items, as tuples of names, and its options."""
     count = pick(rng, 3, 6, 10)
-    names, arcs = [(f"i{i}",) for i in range(count)], "sa sb ac ad bc bd cz dz".split()
+    names, arcs = (
+        [(f"i{i}",) for i in range(count)],
+        ["sa", "sb", "ac", "ad", "bc", "bd", "cz", "dz"],
+    )
     items, options = pick(
         rng,
         (names, f"top-k --k {1 + count // 4}"),

@@ -124,8 +124,8 @@ def _cosines(centred: NDArray[np.float64]) -> int:
     count = len(centred)
     correlation = centred[1:] @ centred[:-1] / (centred @ centred)
     correlation = np.clip(correlation + (1 + 3 * correlation) / count, 0, 1)  # Kendall's bias
-    effective = count * (1 - correlation) / (1 + correlation)
-    return int(min(max(effective, 2), max(15, 0.4 * count ** (2 / 3)), count - 1))
+    effective = float(count * (1 - correlation) / (1 + correlation))
+    return min(max(int(effective), 2), max(15, int(0.4 * count ** (2 / 3))), count - 1)
 
 
 def _numbers(name: str, values: ArrayLike) -> NDArray[np.float64]:

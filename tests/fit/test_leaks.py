@@ -32,6 +32,7 @@ def fit(feature, y=Y, shared=True, **settings):
         np.tanh(Y - 3),
         Y ** np.array([-1, 2, 3, 0.5, 1]),
         Y + 0.003 * OTHER,
+        np.where(OTHER > 2, 0.1 * OTHER, 1.2 * Y),
         Y + 5 * SIGNAL,
         Y / np.exp(OTHER),
     ],

@@ -146,7 +146,7 @@ def _richest(array: Floats, most: int, share: float = 0.5) -> Integers:
     """Evenly spaced columns that vary, and have a `share` of the most distinct values of any."""
     steps = (np.diff(np.sort(array[:: 1 + len(array) // 500], axis=0), axis=0) > 0).sum(axis=0)
     columns = np.flatnonzero(steps >= max(1, share * steps.max(initial=0)))
-    return columns[np.linspace(0, len(columns) - 1, min(most, len(columns))).astype(int)]
+    return columns.take(np.linspace(0, len(columns) - 1, min(most, len(columns))).astype(int))
 
 
 def _chance_match(parts: list[Floats], hashes: NDArray[np.uint64]) -> Floats:

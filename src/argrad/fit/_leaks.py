@@ -117,9 +117,12 @@ def _follows(values: Floats, y: Floats) -> bool:
     ranks = scipy.stats.rankdata(values).reshape(values.shape)
     order = np.lexsort((ranks.ravel(), y.ravel()))
     ordered, outcomes = ranks.ravel()[order], y.ravel()[order]
-    if not abs(ordered - np.sort(ordered)).mean() < _PERFECT * _naive_error(ranks).mean():
-        return False
     levels, targets = (np.unique(own, return_counts=True)[1] for own in (ordered, outcomes))
+    naive = _naive_error(ranks).mean()
+    if not abs(ordered - np.sort(ordered)).mean() < _PERFECT * naive:
+        # A few wrong cells do not hide it: the noise of a forecast would swap many more neighbours.
+        is_fine = min(len(levels), len(targets)) >= max(y.size / 2, 3 * _FEWEST)
+        return bool(is_fine and naive > y.size / 50 and np.mean(np.diff(ordered) < 0) < 0.1)
     if y.size - max(levels.max(), targets.max()) < 10:  # a flag on a few outliers
         return False
     if len(levels) >= min(len(targets), y.size / 4):
@@ -189,9 +192,12 @@ def _perfect_fits(terms: Floats, y: Floats, is_known: Floats) -> Iterator[Intege
         fit, _, rank, _ = np.linalg.lstsq(design[:, columns], targets[:, outputs], 1e-9)
         errors = abs(targets[:, outputs] - design[:, columns] @ fit).mean(axis=0)
         left = max(freedom - rank, 1)  # with few degrees of freedom, an error may be small by luck
-        return outputs[errors * np.sqrt(rows / left) < limits[outputs] * 1e-5 ** (1 / left)]
+        return outputs.compress(
+            errors * np.sqrt(rows / left) < limits[outputs] * 1e-5 ** (1 / left)
+        )
 
-    outputs, most = np.arange(y.shape[2]), design.shape[1]
+    outputs: Integers = np.arange(y.shape[2])
+    most = design.shape[1]
     if most <= freedom - 8:
         outputs = is_perfect(np.arange(most), outputs)
     else:

@@ -75,7 +75,7 @@ def unseen(
                 'the latest rows, or if the index is no time, fit with split="random".',
                 (row,),
             )
-        is_near = times <= series.gap_end
+        is_near = times <= (series.gap_end or series.last)
     reasons = {"resemble a training instance": is_copy, "overlap the end of training": is_near}
     notes = [f"Left out: {x.sum():,} that {why}." for why, x in reasons.items() if x.any()]
     return np.flatnonzero(~is_copy & ~is_near), notes

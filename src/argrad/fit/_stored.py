@@ -92,7 +92,7 @@ def _from_arrays(
     own = _under(prefix, arrays)
     if not all(a.dtype.kind in "biuf" and np.isfinite(a).all() for a in own.values()):
         raise ValueError(f"the {prefix} holds something other than finite numbers")
-    frame = Frame(*(own[name] if own[name].ndim else own[name].item() for name in Frame._fields))
+    frame = Frame._make(own[name] if own[name].ndim else own[name].item() for name in Frame._fields)
     weights = [own[f"weights{i}"] for i in range(sum(x.startswith("weights") for x in own))]
     forest = None
     if "roots" in own:

@@ -1,13 +1,17 @@
 """When instances took place, and over how many moments their outcomes are correlated."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from argrad._runtime.answers import Floats
 from argrad.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import Index
 
 # From the longest unit to the shortest, which is the order in which several ids count.
 _UNITS = (
@@ -38,7 +42,7 @@ def is_a_unit(name: str) -> bool:
     return bool(re.fullmatch(f"({'|'.join(_UNITS)})[ _]?(no|nr|number|id|index)?", name.lower()))
 
 
-def seconds(moments: Any) -> Floats:
+def seconds(moments: NDArray[Any]) -> Floats:
     """Of datetime64 or timedelta64 values. Numbers stay as they are."""
     if moments.dtype.kind not in "mM":
         return np.asarray(moments, float)
@@ -48,7 +52,8 @@ def seconds(moments: Any) -> Floats:
 def of_index(*frames: object) -> Floats | None:
     """The times of the rows of the first DataFrame that has any in its index."""
     for frame in frames:
-        if not hasattr(index := getattr(frame, "index", None), "nlevels"):
+        index: Any = getattr(frame, "index", None)
+        if not hasattr(index, "nlevels"):
             continue
         levels = [index.get_level_values(i) for i in range(index.nlevels)]
         for level in levels:
@@ -74,7 +79,7 @@ def combined(counters: list[Floats]) -> Floats:
     return times
 
 
-def _dates(level: Any) -> Any:
+def _dates(level: "Index") -> NDArray[Any] | None:
     kind = level.inferred_type
     if kind == "period":
         level = level.to_timestamp()

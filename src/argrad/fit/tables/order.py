@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
-from argrad._runtime.answers import Floats
+from argrad._runtime.answers import Floats, Integers
 from argrad._tables import periods
 from argrad._tables.cells import Table, listing, pd
 from argrad.errors import InputError
@@ -50,7 +51,8 @@ def related(
 
 def _raw_features(grid: Grid, kinds: dict[str, str]) -> Floats:
     """Without the dates, which a copy need not share."""
-    table, parts = grid.table, [np.zeros((len(grid.places), 1))]
+    table = grid.table
+    parts: list[Floats] = [np.zeros((len(grid.places), 1))]
     for column, kind in sorted(kinds.items()):
         if kind == "number":
             values = table.numbers(column, "Correct it, or pass --categorical or --ignore.")
@@ -69,7 +71,7 @@ def _count(times: Floats) -> int:
     return len(np.unique(times))
 
 
-def _earliest(grid: Grid, moments: Floats) -> Floats:
+def _earliest(grid: Grid, moments: Floats | NDArray[np.datetime64]) -> Floats:
     return np.asarray(_times.seconds(moments)[grid.places].min(axis=1))
 
 
@@ -91,7 +93,7 @@ def _dates(grid: Grid, column: str) -> Floats | None:
     return None
 
 
-def _counter(table: Table, column: str, rows: Floats) -> Floats | None:
+def _counter(table: Table, column: str, rows: Integers) -> Floats | None:
     """The numbers in cells such as 17, "day 17" or "W17", or those of the months' names."""
     with suppress(InputError):
         text = table.text(column).iloc[rows].str.lower()
@@ -114,8 +116,8 @@ def _of_ids(grid: Grid) -> Order | None:
     counters = {
         x: own for _, x in named if (own := _counter(table, x, grid.places[:, 0])) is not None
     }
-    if counters and np.ptp(times := _times.combined(list(counters.values()))):
-        return times, listing(counters)
+    if counters and np.ptp(counted := _times.combined(list(counters.values()))):
+        return counted, listing(counters)
     return None
 
 
@@ -127,11 +129,12 @@ def _of_other_columns(grid: Grid) -> Iterator[Order]:
         if (times := _dates(grid, column)) is not None:
             yield times, repr(column)
         elif _times.is_a_unit(column):
-            times = _counter(table, column, grid.places[:, 0])
-            if times is not None and _count(times) > min(_CYCLE, count - 1):
-                is_per_instance = np.array_equal(times, _counter(table, column, grid.places[:, -1]))
-                if is_per_instance and (np.diff(np.unique(times)) == 1).mean() > 0.5:
-                    yield times, repr(column)
+            first, last = (_counter(table, column, grid.places[:, j]) for j in (0, -1))
+            if first is None or last is None or (first != last).any():
+                continue
+            steps = np.diff(np.unique(first))
+            if len(steps) >= max(min(_CYCLE, count - 1), 1) and np.mean(steps == 1) > 0.5:
+                yield first, repr(column)
 
 
 def _guesses(grid: Grid) -> Iterator[Order]:
