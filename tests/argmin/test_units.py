@@ -73,16 +73,20 @@ def test_a_huge_penalty_that_is_paid_hides_no_other_cost(seed):
     np.testing.assert_allclose(x, np.r_[right, 1, np.zeros(n)], atol=1e-9)
 
 
-@pytest.mark.parametrize("decades", [0, 6])
-def test_a_nonnegative_polynomial_of_degree_9_is_the_one_in_an_orthonormal_basis(decades):
+@pytest.mark.parametrize(("decades", "padding"), [(0, 0), (6, 0), (0, 1200)])
+def test_a_nonnegative_polynomial_of_degree_9_is_the_one_in_an_orthonormal_basis(decades, padding):
     t = np.linspace(0, 1, 50)
     V = np.vander(t, 10, increasing=True)
     U = np.linalg.qr(V)[0]
-    for seed in range(12):
+    for seed in range(4 if padding else 12):
         rng = np.random.default_rng(seed)
         y = np.sin(rng.uniform(3, 9) * t + rng.uniform(0, 6)) + rng.normal(size=50) / 10
         right = U @ qp(np.eye(10), -U.T @ y, -U, 0)
-        x = solve_in_units(with_inequalities(V.T @ V, -V.T @ y, -V, 0 * t), rng, decades)
+        program = with_inequalities(V.T @ V, -V.T @ y, -V, 0 * t)
+        if padding:  # too large for the dense kernel
+            x = qp(*with_stand_ins(program, np.inf, padding))[:10]
+        else:
+            x = solve_in_units(program, rng, decades)
         np.testing.assert_allclose(V @ x, right, atol=1e-3)  # Q's condition is 1e13
 
 
@@ -190,9 +194,8 @@ def test_the_rounding_errors_of_zeros_among_the_sides_set_no_scale(seed):
     costs = np.diag(np.arange(n) < 3).astype(float), rng.normal(size=n)
     program = *costs, A, b, A[:0], b[:0], none, none + np.inf
     least = objective(program, reference(*program)[1])
-    assert objective(program, qp(*side_by_side(program, 41))[:n]) == pytest.approx(
-        least, 1e-6, 1e-6
-    )
+    x = qp(*side_by_side(program, 41))[:n]
+    assert objective(program, x) == pytest.approx(least, 1e-6, 1e-6)
 
 
 @STORES

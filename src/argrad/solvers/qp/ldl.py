@@ -57,6 +57,8 @@ class SparseWork(Struct):
     weight: float  # a typical ratio of multiplier to slack
     unit: float  # a small size of x
     x_scale: float  # a typical one
+    delta_x: float  # these regularise the polish
+    delta_y: float
 
 
 @step

@@ -8,8 +8,6 @@ from argrad._runtime.products import largest
 from argrad.solvers.qp.ldl import SparseWork, factor, multiply, solve
 from argrad.solvers.qp.lorentz import linearise_projection
 
-_REGULARISATION = 3e-8
-
 
 @step
 def refine(s: SparseWork) -> bool:
@@ -22,9 +20,9 @@ def refine(s: SparseWork) -> bool:
     tilt = max(1e-5 * s.weight, 1.0)  # the rounding of a huge y must not reach x
     for p in range(size):
         if p < m:
-            shift[p] = -_REGULARISATION / tilt if side[p] else -math.inf
+            shift[p] = -s.delta_y / tilt if side[p] else -math.inf
         else:
-            shift[p] = math.inf if side[p] else _REGULARISATION * tilt
+            shift[p] = math.inf if side[p] else s.delta_x * tilt
     factor(s)
     last, change, is_solved = math.inf, math.inf, False
     for count in range(30):

@@ -180,10 +180,10 @@ class Programs:
             status[:] = STALLED
         return records, status
 
-    def polish(self, records: Floats) -> tuple[Floats, Integers]:
+    def polish(self, records: Floats, attempt: int) -> tuple[Floats, Integers]:
         """Polish the records of another solver's interior points, in place and unchecked."""
         layout, status = self.layout._replace(dense=0), np.zeros(self.rows, np.int64)
-        warm = Programs(layout, self.batch, self.arrays, self.patterns, POLISH)
+        warm = Programs(layout, self.batch, self.arrays, self.patterns, POLISH + attempt)
         warm._run_sparse(sparse_kernel.solve_rows, None, (records, status, status))
         return records, status
 
@@ -276,7 +276,7 @@ class Programs:
                 return False
             places[which] = np.divmod(np.flatnonzero((matrices != 0).any(batch)), n)
             arrays[which] = matrices[(..., *places[which])]
-        max_density = math.inf if self.mode == POLISH else MAX_DENSITY
+        max_density = math.inf if self.mode >= POLISH else MAX_DENSITY
         analysis = analyse(n, first, m, [*places.values()], self.layout.cones, max_density)
         if not analysis or analysis.ns_per_row > max_ns:
             return False

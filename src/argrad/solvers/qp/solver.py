@@ -14,7 +14,7 @@ from argrad.solvers.qp.conditions import EXACT, FAR_OUT, NEAR, PASSABLE, far_row
 from argrad.solvers.qp.plan import HESSIAN, LINEAR
 from argrad.solvers.qp.programs import MATRICES, Point, Programs, Scaling, are_optimal
 from argrad.solvers.qp.rewriting import densified, near_constraints, rescaled, with_equalities
-from argrad.solvers.qp.state import BY_RETRY, HEAD, NOT_CONVEX, UNDAMPED, UNSOLVED
+from argrad.solvers.qp.state import BY_RETRY, HEAD, NOT_CONVEX, REGULARISATIONS, UNDAMPED, UNSOLVED
 
 MAX_DENSE = 1200  # variables that the dense kernel takes
 MAX_SPARSE = 150  # and that it takes first, if a matrix is sparse
@@ -180,14 +180,15 @@ class _Retry:
                 return self._errors[rows]
             return self._offer(rows, choices[choice], _record(point), np.array([status], np.int64))
 
-        def by_clarabel(choice: int) -> Floats:
+        def by_clarabel(choice: int) -> Iterator[Floats]:
             point = solvers[choice].solve()
-            if point is None or not np.isfinite(start := _record(point)).all():
-                return self._errors[rows]
-            return self._offer(rows, choices[choice], *scaled[choice].polish(start))
+            if point is not None and np.isfinite(_record(point)).all():
+                for attempt in range(len(REGULARISATIONS)):
+                    polished = scaled[choice].polish(_record(point), attempt)
+                    yield self._offer(rows, choices[choice], *polished)
 
         for choice in (0, 1):
-            yield by_clarabel(choice)
+            yield from by_clarabel(choice)
             yield offer(choice, *solvers[choice].diagnose())
         if self._tiers:
             yield offer(1, _OPTIMAL, _next_tier(scaled[1], solvers[1].point, self._tiers - 1))
@@ -199,7 +200,7 @@ class _Retry:
                 yield self._by_kernels(rows, balanced, dense=True, jitter=jitter)
         for choice in (2, 0, 1, 2, 0, 1, 2):
             if self._errors[rows] > self._passable:
-                yield by_clarabel(choice)
+                yield from by_clarabel(choice)
 
     def _own_scaling(self, rows: Integers) -> Scaling:
         return self._scaling[0][rows], self._scaling[1][rows]

@@ -27,7 +27,7 @@ from argrad.solvers.qp.plan import (
     write_gradients,
 )
 from argrad.solvers.qp.polish import polish, refine
-from argrad.solvers.qp.state import BY_SPARSE, HEAD, MIN_PIVOT, NOISE, POLISH
+from argrad.solvers.qp.state import BY_SPARSE, HEAD, MIN_PIVOT, NOISE, POLISH, REGULARISATIONS
 
 _OPTIMAL, _WORK_WORDS = Status.OPTIMAL.value, SparseWork.words()
 # How near the interior point comes before each polish, and the rounds that this may take.
@@ -196,7 +196,7 @@ def _minimize(s: SparseWork, batch: QPBatch, row: int) -> bool:
         size = _load_costs(s, batch, row, -gain)
     s.x_scale = x_scale or size or 1.0
     s.unit, s.weight = min(s.unit, size or s.x_scale), max(size / s.x_scale, 1.0)
-    if not (_polish_start(s, record, gain) if batch.mode == POLISH else _solve(s)):
+    if not (_polish_start(s, record, gain) if batch.mode >= POLISH else _solve(s)):
         return False
     lower, upper = argument(batch, LOWER, row, n), argument(batch, UPPER, row, n)
     x, y, record[0] = record + HEAD, record + (HEAD + n), BY_SPARSE
@@ -227,10 +227,11 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
     memory, deadline_at = allocate(_WORK_WORDS, sizes, deadline_at)
     s, held, is_convex = SparseWork(address(memory)), start, False
     s.graph, s.m, s.deadline_at = KKTGraph(batch.graph), batch.m, deadline_at
+    s.delta_x, s.delta_y = REGULARISATIONS[max(batch.mode - POLISH, 0)]
     for row in range(start, stop):
         if row == start or not _is_shared(batch, row, held):
             is_valid = _load_matrices(s, batch, row)
-            is_convex = batch.mode == POLISH or (is_valid and _is_convex(s, 0.5**batch.precision))
+            is_convex = batch.mode >= POLISH or (is_valid and _is_convex(s, 0.5**batch.precision))
             held = row
         is_solved = is_convex and _load_sides(s, batch, row) and _minimize(s, batch, row)
         if not is_solved and is_past(deadline_at):
@@ -248,6 +249,7 @@ def adjoint_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadlin
     memory, deadline_at = allocate(_WORK_WORDS, sizes, deadline_at)
     s, held, n, m = SparseWork(address(memory)), start, batch.n, batch.m
     s.graph, s.m = KKTGraph(batch.graph), m
+    s.delta_x, s.delta_y = REGULARISATIONS[0]
     for row in range(start, stop):
         record, out = batch.records + row * batch.width, batch.gradients + row * 2 * (m + 3 * n)
         if is_past(deadline_at):

@@ -25,8 +25,12 @@ from argrad._runtime.products import padded
 
 UNSOLVED, BY_KERNEL, BY_SPARSE, BY_RETRY = 0, 1, 2, 3  # routes; the last keeps no factors
 # Modes: the caller's scaling; equilibrated; that, for the dense kernel alone; the same with Q
-# undamped; and the sparse kernel's polish alone, from the point in each record.
+# undamped; and the sparse kernel's polish alone, from the point in each record. POLISH + k has the
+# kth of REGULARISATIONS.
 AS_GIVEN, BALANCED, DENSE, UNDAMPED, POLISH = range(5)
+# Of x and of y. A nearly singular Q needs a small first one, and the factors, which have no
+# pivoting, stay accurate only while the product of both is not small.
+REGULARISATIONS = ((3e-8, 3e-8), (1e-13, 1e-3), (1e-14, 1e-2), (1e-15, 1.0))
 NOT_CONVEX, NOT_UNIQUE = -1, -2  # beside the numbers of `Status`
 HEAD = 2  # the place of x in a record
 FAR = 1e8  # a bound this many times the typical one is left to the polish
