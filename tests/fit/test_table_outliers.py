@@ -9,6 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from argrad.cli import app
+from argrad.fit import DecisionRegressor
+from argrad.problems import TopK
 
 STORED = Path(__file__).with_name("stored")
 
@@ -67,3 +69,23 @@ def test_a_model_with_the_first_layout_names_a_gross_value(tmp_path):
     assert (one["column"], one["value"], one["rows"]) == ("demand", 700, 1)
     assert -4 < one["low"] < 0
     assert 1 < one["high"] < 5
+
+
+def test_a_model_with_the_second_layout_has_the_ranges(tmp_path):
+    new, stored = days(40, 5), STORED / "table-2.argrad"  # fitted as `model` is, and never remade
+    new.loc[4, "price"] = 99
+    (one,) = decide(stored, new, tmp_path)["outliers"]
+    assert (one["row"], one["high"]) == (6, days(0, 40).price.max())
+    assert pd.read_csv(tmp_path / "out.csv").decision[3:6].tolist() == [0, 1, 0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_estimator_warns_of_a_gross_value_only():
+    x, options = days(0, 40)[["age", "price"]], {"model": "linear", "method": "squared_error"}
+    costs = np.random.default_rng(0).random((120, 3))
+    fitted = DecisionRegressor(TopK(3, 1), **options, verbose=False).fit(x, costs)
+    new = days(40, 60)[["age", "price"]]
+    assert fitted.decide(new).shape == (180, 3)
+    new.loc[5, "price"] = 1500
+    with pytest.warns(UserWarning, match="Feature 'price' is 1500 in row 5"):
+        fitted.decide(new)

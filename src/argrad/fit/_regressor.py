@@ -23,8 +23,9 @@ from argrad.errors import ArgradError, InputError, check_choice, check_count
 from argrad.fit import _copies, _report, _splits, _stored, _times
 from argrad.fit._candidates import candidates
 from argrad.fit._executor import on_executor
+from argrad.fit._extrapolation import warn_if_far
 from argrad.fit._leaks import Guard
-from argrad.fit._model import CHOSEN, Model
+from argrad.fit._model import CHOSEN, LEAST_SQUARES, Model
 from argrad.fit._report import Comparison, Series
 from argrad.fit._rows import Rows, checked_features, checked_rows
 from argrad.fit._search import Choice, Trial, search
@@ -224,7 +225,8 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         Returns:
             The decisions, of the kind and shape that `predict` gives.
         """
-        pred = self.predict(X)
+        pred, frame = self.predict(X), self._models[LEAST_SQUARES].frame
+        warn_if_far(frame, len(self._seen["solutions"]), self._features(X), self._columns)
         return self.problem.decide(pred, **self._data(data))
 
     def score(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from argrad._runtime.answers import Floats
+from argrad.fit._extrapolation import reach
 from argrad.fit._model import Frame
 from argrad.fit.tables.features import Feature, width
 from argrad.fit.tables.grid import Grid
@@ -32,15 +33,15 @@ def outliers(
     found, notes, table = [], [], grid.table
     starts = np.cumsum([0, *map(width, features)])
     for start, feature in zip(starts, features, strict=False):
-        if feature["kind"] != "number" or not ("range" in feature or frame.scale[start]):
+        if feature["kind"] != "number":
             continue
         column = table.find(feature["column"])
         values = table.numbers(column)
         if "range" in feature:
             low, high = feature["range"]
             margin, saw = _WIDTHS * (high - low), "saw"
-        else:  # version 1: no sample is over sqrt(n - 1) deviations from the mean (Samuelson)
-            margin = np.sqrt(samples - 1) / frame.scale[start]
+        else:  # version 1
+            margin = reach(frame, samples)[start]
             low, high = float(frame.mean[start] - margin), float(frame.mean[start] + margin)
             saw = "saw nothing outside"
         is_far = _beyond(values, high, margin) | _beyond(-values, -low, margin)
