@@ -81,7 +81,9 @@ def _interruptibly(work: Callable[[Cancellation], Result]) -> Result:
     return results[0]
 
 
-def nearest_neighbour(instances: Instances, *_: object) -> Integers:
+def nearest_neighbour(
+    instances: Instances, seconds: float | None = None, seed: int = 0
+) -> Integers:
     from argrad.routing._search import nearest_neighbour  # which loads Numba
 
     return np.asarray(nearest_neighbour(instances))
