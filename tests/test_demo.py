@@ -25,7 +25,7 @@ def test_the_baseline_is_the_held_out_regret_of_least_squares(results):
 
 
 def test_training_through_the_solver_beats_least_squares(results):
-    for name in ("NID", "SPO+"):
+    for name in ("DBB", "NID", "SPO+"):
         change = results[name].change
         assert change.difference == pytest.approx(
             results[name].regret - results["Least squares"].regret

@@ -33,6 +33,15 @@ def test_a_spanning_tree_has_the_usual_costs_on_a_complete_graph():
     np.testing.assert_array_equal(costs, ag.data.shortest_path(20, grid=(1, 7)).costs)
 
 
+def test_an_assignment_and_top_k_have_the_usual_costs():
+    usual = ag.data.shortest_path(20, grid=(1, 10)).costs
+    matching, chosen = ag.data.assignment(20, size=3), ag.data.top_k(20, items=9, k=2)
+    np.testing.assert_array_equal(matching.costs, usual.reshape(20, 3, 3))
+    np.testing.assert_array_equal(chosen.costs, usual)
+    assert matching.problem.solve(matching.costs).sum() == 3 * 20
+    assert chosen.problem.solve(chosen.costs).sum() == 2 * 20
+
+
 @pytest.mark.parametrize("generator", [ag.data.tsp, ag.data.cvrp])
 def test_routing_costs_add_distances_in_a_plane(generator):
     _, x, costs = generator(50, degree=1, noise=0)
@@ -71,7 +80,12 @@ def test_a_tile_shows_the_kind_of_its_cell_and_kinds_form_regions():
 
 
 generators = pytest.mark.parametrize(
-    "generator", [getattr(ag.data, name) for name in ag.data.__all__ if name.islower()]
+    "generator",
+    [
+        getattr(ag.data, name)
+        for name in ag.data.__all__
+        if name.islower() and name != "normalize_costs"
+    ],
 )
 
 

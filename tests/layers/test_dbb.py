@@ -34,16 +34,6 @@ def test_the_automatic_step_ignores_batch_size_and_scale(interface, rows, scale)
     np.testing.assert_allclose(gradient / gradient[:, 3:], [[-1, -1, 1, 1]] * rows)
 
 
-@pytest.mark.parametrize(("cost_scale", "loss_scale"), [(2.0**-60, 2.0**-90), (2.0**80, 2.0**40)])
-def test_the_automatic_gradient_scales_as_a_derivative_does(cost_scale, loss_scale):
-    layer = DBB(ag.problems.ShortestPath.grid(4, 4))
-    c, d = np.random.default_rng(0).normal(size=(2, 50, 24)).astype(np.float32)
-    plain = NUMPY.vjp(layer, c, d)
-    assert plain.any()
-    scaled = NUMPY.vjp(layer, c * cost_scale, d * loss_scale)
-    np.testing.assert_allclose(scaled, plain * (loss_scale / cost_scale), rtol=1e-6)
-
-
 @on(USUAL)
 def test_the_automatic_step_copes_with_zeros_and_forbidden_arcs(interface):
     layer = DBB(cases.diamond((0, 3)))

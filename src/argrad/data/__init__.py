@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from argrad.data._dataset import DecisionDataset
     from argrad.data._generators import (
         Synthetic,
+        assignment,
         cvrp,
         knapsack,
         portfolio,
         shortest_path,
         spanning_tree,
+        top_k,
         tsp,
     )
     from argrad.data._terrain import terrain
@@ -23,6 +25,7 @@ else:
 __all__ = [
     "DecisionDataset",
     "Synthetic",
+    "assignment",
     "cvrp",
     "knapsack",
     "normalize_costs",
@@ -30,5 +33,6 @@ __all__ = [
     "shortest_path",
     "spanning_tree",
     "terrain",
+    "top_k",
     "tsp",
 ]

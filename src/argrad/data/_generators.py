@@ -10,7 +10,17 @@ import numpy as np
 
 from argrad._runtime.answers import Floats
 from argrad.errors import check_count, check_positive
-from argrad.problems import CVRP, TSP, Knapsack, Portfolio, Problem, ShortestPath, SpanningTree
+from argrad.problems import (
+    CVRP,
+    TSP,
+    Assignment,
+    Knapsack,
+    Portfolio,
+    Problem,
+    ShortestPath,
+    SpanningTree,
+    TopK,
+)
 
 
 class Synthetic(NamedTuple):
@@ -64,6 +74,37 @@ def knapsack(
     ends = 5 * np.multiply.outer([1 - noise, 1 + noise], means)
     low, high = np.ceil(ends) * (ends - (np.ceil(ends) - 1) / 2)  # the integral of ceil from 0
     return Synthetic(problem, x, ((high - low) / (ends[1] - ends[0])).astype(np.float32))
+
+
+def assignment(
+    rows: int = 1000,
+    *,
+    size: int = 6,
+    features: int = 5,
+    degree: int = 4,
+    noise: float = 0.5,
+    seed: Any = 0,
+) -> Synthetic:
+    """The costs of giving each of `size` jobs to each of as many workers: (rows, size, size)."""
+    problem = Assignment((check_count("size", size), size))
+    x, costs = _draw(np.random.default_rng(seed), rows, features, size * size, degree, noise)
+    return Synthetic(problem, x, costs.reshape(rows, size, size).astype(np.float32))
+
+
+def top_k(
+    rows: int = 1000,
+    *,
+    items: int = 20,
+    k: int = 5,
+    features: int = 5,
+    degree: int = 4,
+    noise: float = 0.5,
+    seed: Any = 0,
+) -> Synthetic:
+    """The values of items, of which k are chosen."""
+    problem = TopK(check_count("items", items), k)
+    x, values = _draw(np.random.default_rng(seed), rows, features, items, degree, noise)
+    return Synthetic(problem, x, values.astype(np.float32))
 
 
 def spanning_tree(

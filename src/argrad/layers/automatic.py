@@ -1,6 +1,11 @@
 """The "auto" settings of DBB, IMLE and PG, which take their units from each row."""
 
+import math
+
+import numpy as np
+
 from argrad._bridge import Array, namespace
+from argrad._runtime.jit import reordering
 from argrad.problems.minimizer import Minimizer
 
 # Chosen on paths, knapsacks, tours, assignments and top-k, from random and from fitted models.
@@ -10,6 +15,8 @@ _DITHER = 3.5
 _FREQUENCY = 1000.0
 _MARGIN = 6.0
 
+_TINY = float(np.finfo(np.float64).tiny)
+
 
 def spread(solve: Minimizer, x: Array) -> Array:
     """sqrt(var + (mean / n)^2) over each row's n finite entries, or 1 if they are all 0.
@@ -17,7 +24,33 @@ def spread(solve: Minimizer, x: Array) -> Array:
     Most problems ignore a shift of all costs, so the mean counts for little. Beside a fixed term
     it counts in full, which makes this the root mean square.
     """
-    return spread_and_slope(solve, x)[0]
+    if type(x) is not np.ndarray:
+        return spread_and_slope(solve, x)[0]
+    rank = len(solve.problem.shape)
+    spreads = np.empty(x.shape[:-rank] + (1,) * rank, x.dtype)
+    _spreads(x.ravel(), solve.problem._has_fixed, spreads.ravel())
+    return spreads
+
+
+@reordering
+def _spreads(x: Array, has_fixed: bool, spreads: Array) -> None:
+    """In NumPy, the twenty small operations of the reference form cost more than the solves."""
+    n = len(x) // max(len(spreads), 1)
+    for row in range(len(spreads)):
+        own, count, total, size = x[row * n :], 0.0, 0.0, 0.0
+        for j in range(n):
+            is_finite = abs(own[j]) < math.inf
+            count += 1.0 if is_finite else 0.0
+            total += own[j] if is_finite else 0.0
+            size += abs(own[j]) if is_finite else 0.0
+        if size < _TINY:
+            spreads[row] = 1.0
+            continue
+        mean, inverse, square = total / count, 1 / size, 0.0
+        for j in range(n):
+            square += ((own[j] - mean) * inverse) ** 2 if abs(own[j]) < math.inf else 0.0
+        level = mean * inverse / (1.0 if has_fixed else count)
+        spreads[row] = size * math.sqrt(square / count + level**2)
 
 
 def spread_and_slope(solve: Minimizer, x: Array) -> tuple[Array, Array]:

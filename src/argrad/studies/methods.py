@@ -16,7 +16,7 @@ from argrad._runtime.threads import one_thread
 from argrad.fit.descent import Method
 from argrad.fit.linear import least_squares, train
 from argrad.problems import Problem
-from argrad.studies import Each
+from argrad.studies import Each, _random_start
 
 SEEDS, ROWS, TEST_ROWS, EPOCHS, STEPS = 5, 1000, 2000, 10, (0.005, 0.05)
 FLOOR, BASELINE, ESTIMATOR = "true mean (the floor)", "least squares", "DecisionRegressor"
@@ -25,16 +25,18 @@ PROBLEMS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
     "grid": (data.shortest_path, {"noise": 0}),
     "knapsack": (data.knapsack, {"expected": True}),
     "tour": (partial(data.tsp, nodes=8), {"noise": 0}),
+    "assignment": (data.assignment, {"noise": 0}),
+    "top-k": (data.top_k, {"noise": 0}),
 }
 # From the problem, and a noise that suits its costs.
 METHODS: dict[str, Callable[[Problem, float], Method]] = {
     "SPO+": lambda p, _: losses.SPOPlus(p),
-    "PG": lambda p, _: losses.PG(p, two_sided=True),
+    "PG": lambda p, _: losses.PG(p),
     "DBB": lambda p, _: layers.DBB(p),
-    "NID (norm)": lambda p, _: layers.NID(p, projection="norm"),
+    "NID": lambda p, _: layers.NID(p),
     "Perturbed": lambda p, s: layers.Perturbed(p, s),
     "Perturbed, multiplied": lambda p, _: layers.Perturbed(p, 0.3, noise="multiplicative"),
-    "IMLE": lambda p, s: layers.IMLE(p, s),
+    "IMLE": lambda p, _: layers.IMLE(p),
     "AIMLE": lambda p, s: layers.AIMLE(p, s),
     "Regularized": lambda p, s: layers.Regularized(p, s),
     "FY, perturbed": lambda p, s: losses.FenchelYoung(layers.Perturbed(p, s)),
@@ -71,26 +73,27 @@ def run(seed: int, each: Each = map) -> Report:
         name: list(map(stats.paired_difference, own[..., 0], tables[BASELINE][..., 0]))
         for name, own in tables.items()
     }
-    rows = []
+    blank = [None] * (len(PROBLEMS) + 1)
+    rows: list[tuple[Any, ...]] = [("A linear model, from least squares", *blank)]
     for name, table in tables.items():
-        cells: list[Any] = [name]
-        for (regret, seconds), change in zip(table.mean(axis=1), changes[name], strict=True):
-            cells += Regret(regret, Interval.of(change)), None if name == FLOOR else seconds
-        rows.append(tuple(cells))
-    columns = {"method": ""}
-    for name in PROBLEMS:
-        columns |= {f"{name} %": ".2f", f"{name} s": ".2f"}
+        regrets, seconds = table.mean(axis=1).T
+        cells = map(Regret, regrets, map(Interval.of, changes[name]))
+        rows.append((name, *cells, None if name == FLOOR else seconds[0]))
+    fresh = _random_start.run([generate for generate, _ in PROBLEMS.values()], seed, each)
+    rows.append(("A network, from a random start", *blank))
+    rows += [(name, *regrets, None) for name, regrets in fresh.items()]
     return Report(
-        f"Normalized regret on {TEST_ROWS} test rows, and CPU seconds: means over {SEEDS} seeds. "
-        f"Each method trains a linear model from least squares for {EPOCHS} epochs, on four fifths "
-        f"of {ROWS} rows. The other fifth picks one of {len(STEPS)} step sizes, and the time is "
-        "that of both. DecisionRegressor has its defaults, and so may pick another kind of model.",
-        columns,
+        f"Normalized regret in per cent, and CPU seconds on the grid.\n\n"
+        f"From least squares, each method trains for {EPOCHS} epochs on four fifths of {ROWS} "
+        f"rows. The other fifth picks one of {len(STEPS)} step sizes, and the time is that of "
+        f"both. DecisionRegressor has its defaults, and so may pick another kind of model. These "
+        f"are means over {SEEDS} seeds, on {TEST_ROWS} test rows.\n\n{_random_start.SETTING}",
+        {"method": ""} | dict.fromkeys([*PROBLEMS, "seconds"], ".2f"),
         rows,
         "A + is better than least squares, a - is worse and an = is not measurably either, by a "
         "95% interval paired over seeds, with no correction for their number. Nothing can be "
         "expected to beat the floor.",
-        partial(_draw, changes),
+        partial(_draw, changes, fresh),
     )
 
 
@@ -115,6 +118,7 @@ def _trial(name: str, seed: int, rows: int) -> Iterator[tuple[str, float, float]
     )
 
     def regret(pred: Floats, own: data.DecisionDataset = test) -> float:
+        pred = pred.reshape(own.costs.shape)
         return float(metrics.normalized_regret(problem, pred, own.costs, own.solutions))
 
     def timed(make: Callable[[], Any]) -> tuple[float, float]:
@@ -140,8 +144,17 @@ def _trial(name: str, seed: int, rows: int) -> Iterator[tuple[str, float, float]
         yield method, *timed(partial(tuned, build))
 
 
-def _draw(changes: dict[str, list[stats.PairedDifference]], figure: Any) -> None:
-    figure.set_size_inches(10, 6)
+def _draw(
+    changes: dict[str, list[stats.PairedDifference]], fresh: dict[str, Floats], figure: Any
+) -> None:
+    figure.set_size_inches(12, 10)
+    above, below = figure.subfigures(2, height_ratios=[4, 3])
+    _draw_changes(changes, above)
+    _random_start.draw(fresh, list(PROBLEMS), below)
+
+
+def _draw_changes(changes: dict[str, list[stats.PairedDifference]], figure: Any) -> None:
+    figure.suptitle("A linear model, from least squares")
     names = [name for name in changes if name not in (FLOOR, BASELINE)]
     panels = np.atleast_1d(figure.subplots(1, len(PROBLEMS), sharey=True))
     for place, (axes, problem) in enumerate(zip(panels, PROBLEMS, strict=True)):
