@@ -38,9 +38,7 @@ def path(request, monkeypatch):
         monkeypatch.setattr(_qp, "MAX_SPARSE", 0)
     if request.param != "sparse":
         monkeypatch.setattr(programs, "MAX_DENSITY", -1)
-    _qp._cached_settings.cache_clear()
-    yield request.param
-    _qp._cached_settings.cache_clear()
+    return request.param
 
 
 def close(actual, expected, tolerance=1e-12):

@@ -1,7 +1,6 @@
 """The minimiser of a convex quadratic program, with exact gradients in all its data."""
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from argrad.solvers.qp.plan import A_EQ, A_UB, B_EQ, B_UB, HESSIAN, LINEAR, LOWE
 from argrad.solvers.qp.programs import MATRICES, NAMES, Layout, Pattern
 from argrad.solvers.qp.solver import MAX_DENSE, MAX_SPARSE
 
-_Shapes = tuple[tuple[int, tuple[int, ...]], ...]  # each with its place in NAMES
 _ORDER = (LINEAR, HESSIAN, A_UB, B_UB, A_EQ, B_EQ, LOWER, UPPER)  # q is the rule's first input
 _NOTHING_HELD = HostData({}, {})._key_by(None)
 
@@ -105,7 +103,8 @@ def qp_info(
 ) -> QPInfo:
     """`qp`, with its status, multipliers and active set. A row that fails holds NaN.
 
-    The arguments and their shapes are those of `qp`.
+    Args:
+        Q, q, A_ub, b_ub, A_eq, b_eq, lower, upper: As for `qp`, in the same shapes.
 
     Returns:
         `x` is `(..., n)`, and `status` and `degenerate` are `(...)`. `multipliers` and `active`
@@ -140,34 +139,18 @@ def _prepare(job: str, *arguments: Array) -> tuple[QuadraticRule, tuple[Array, .
         if isinstance(arguments[which], Sparse) or hasattr(arguments[which], "tocoo"):
             given[which], patterns[which] = _entries(NAMES[which], given[which])
     backend, inputs, constants, dtype, precision = _convert(given)
-    shapes = tuple([(which, tuple(x.shape)) for which, x in (inputs | constants).items()])
-    sparse = tuple([(which, pattern.shape) for which, pattern in patterns.items()])
-    # The check costs as much as a small solve, but torch.compile cannot trace a cache.
-    check = _cached_settings if backend.is_plain(()) else _settings
-    settings, shape = check(job, shapes, sparse, len(inputs), precision)
-    if shapes[0][1] != shape:
-        inputs[LINEAR] = backend.xp.broadcast_to(inputs[LINEAR], shape)
+    shapes = {which: tuple(x.shape) for which, x in (given | inputs | constants).items()}
+    for which, pattern in patterns.items():
+        shapes[which] = shapes[which][:-1] + pattern.shape
+    (n, first, m), batch = check_shapes(shapes)
+    if shapes[LINEAR] != (*batch, n):
+        inputs[LINEAR] = backend.xp.broadcast_to(inputs[LINEAR], (*batch, n))
+    dense = 1 if n <= (MAX_SPARSE if patterns else MAX_DENSE) else 0
+    keeps_hessian = 1 if math.prod(shapes[HESSIAN][:-2]) > 1 or math.prod(batch) == 1 else 0
+    # torch.jit.trace makes tensors of the sizes.
+    layout = Layout(int(n), int(first), int(m), precision, dense, keeps_hessian)
     held = HostData(constants, patterns) if constants or patterns else _NOTHING_HELD
-    return QuadraticRule(settings, held), tuple(inputs.values()), dtype
-
-
-def _settings(
-    job: str, shapes: _Shapes, sparse: _Shapes, input_count: int, precision: int
-) -> tuple[Settings, tuple[int, ...]]:
-    """Those of the rule, and the shape of x."""
-    named = dict(shapes)
-    given = tuple([which for which, _ in shapes[:input_count]])
-    for which, shape in sparse:
-        named[which] = named[which][:-1] + shape
-    (n, first, m), batch = check_shapes({i: named[i] for i in _ORDER if i in named})
-    dense = n <= (MAX_SPARSE if sparse else MAX_DENSE)
-    keeps_hessian = math.prod(named[HESSIAN][:-2]) > 1 or math.prod(batch) == 1
-    sizes = (int(n), int(first), int(m))  # torch.jit.trace makes them tensors
-    flags = 1 if dense else 0, 1 if keeps_hessian else 0
-    return Settings(job, given, Layout(*sizes, precision, *flags)), (*batch, n)
-
-
-_cached_settings = lru_cache(256)(_settings)
+    return QuadraticRule(Settings(job, tuple(inputs), layout), held), tuple(inputs.values()), dtype
 
 
 def _entries(name: str, matrix: Array) -> tuple[Array, Pattern]:

@@ -32,7 +32,8 @@ def unrolled_qp(
     projection is a clip, which has derivatives of any order, or `qp` if there are rows.
 
     Args:
-        Q: `(..., n, n)`, dense. The other arrays and their shapes are those of `qp`.
+        Q: `(..., n, n)`, dense.
+        q, A_ub, b_ub, A_eq, b_eq, lower, upper: As for `qp`, in the same shapes.
         steps: The number of iterations.
 
     Returns:

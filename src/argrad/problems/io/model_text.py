@@ -1,4 +1,4 @@
-"""The text of a model file, with what HiGHS's reader would silently misread mended or refused."""
+"""The text of a model file, with what HiGHS's reader would silently misread fixed or refused."""
 
 import re
 from abc import ABC, abstractmethod

@@ -234,7 +234,7 @@ def _minimize_on_working_set(s: QPWork) -> None:
 
 @step
 def _extrapolate(s: QPWork) -> bool:
-    """Where proximal steps creep, carry on along the last. False if nothing ever stops that."""
+    """Where proximal steps are slow, extrapolate along the last. False if that is unbounded."""
     n, direction, pull = s.n, s.move, 0.0
     for j in range(n):
         direction[j] = s.x[j] - s.centre[j]

@@ -36,7 +36,7 @@ from argrad.solvers.qp.plan import (
 from argrad.solvers.qp.state import HEAD, NOT_UNIQUE
 
 EXACT = 1e-12  # an error that needs no second opinion
-PASSABLE = 1e-9  # the most for a gradient or a cone, and for an answer when no solver does better
+PASSABLE = 1e-9  # the limit for a gradient or a cone, and for a solution if none is better
 _NOISE = 2e-15  # once equilibrated, an entry of x or y is only known to within this
 FAR_OUT = 1e7  # in the caller's scaling, as a bound that stands in for none is
 NEAR = 1e-3  # a side below this share of such an x is no stand-in

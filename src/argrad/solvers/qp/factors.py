@@ -169,7 +169,7 @@ def append(s: QPWork, p: int, side: float, y: float, left: float, length: float)
 
 @step
 def remove(s: QPWork, place: int) -> None:
-    """Drop a constraint. Rotations mend L, and turn Y and d with it."""
+    """Drop a constraint. Givens rotations make L triangular again, and update Y and d."""
     L, d, stride = s.L, s.d, s.stride
     s.side[s.working[place]] = 0.0
     s.k = k = s.k - 1
