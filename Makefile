@@ -46,14 +46,15 @@ test-windows test-arm: test-%: .venv/uv.done
 	$(BIN)/python tests/installs/emulated.py $* $(ARGS)
 
 test-differential: .venv/test.done
-	OMP_NUM_THREADS=1 PYTHONPATH=.:tests $(BIN)/python -m differential.run $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONPATH=.:tests:tests/support $(BIN)/python -m differential.run $(ARGS)
 
 test-verdicts: .venv/test.done
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.verdicts $(ARGS)
 
 # An overrun ends the process, and its message shows only if pytest leaves the descriptors alone.
 KERNEL_TESTS := $(addprefix tests/, solvers problems argmin relax sample layers/test_regularized.py \
-	losses/test_cave.py losses/test_losses.py routing/test_search.py)
+	losses/test_cave.py losses/test_losses.py routing/test_search.py runtime/test_memory.py \
+	runtime/test_simd.py)
 test-bounds: .venv/test.done
 	NUMBA_BOUNDSCHECK=1 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --capture=sys $(or $(ARGS),$(KERNEL_TESTS))
 

@@ -211,7 +211,7 @@ def test_a_page_has_no_code_that_goes_unchecked(page):
 
 @pytest.mark.usefixtures("in_an_empty_folder")
 def test_the_commands_of_the_readme_run():
-    """Those of tables.md run in fit/test_table_commands.py."""
+    """Those of tables.md run in fit/tables/test_commands.py."""
     (demand, luck), (day, job) = np.random.default_rng(0).random((2, 60)), np.divmod(range(60), 3)
     past = {"day": day, "job": job, "hours": 3 + job, "demand": demand, "profit": luck + 6 * demand}
     pd.DataFrame(past).to_csv("past.csv", index=False)

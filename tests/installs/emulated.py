@@ -23,12 +23,14 @@ SOLVERS_AND_FILES = [
     "tests/argmin/test_qp.py",
     "tests/relax/test_sinkhorn.py",
     "tests/fit/test_stored.py",
-    "tests/fit/test_table_files.py",
+    "tests/tables/test_files.py",
     "tests/routing/test_files.py",
     "tests/routing/test_published_files.py",
-    "tests/test_checkpoint.py",
-    "tests/test_compile_cache.py",
-    "tests/test_files.py",
+    "tests/runtime/test_checkpoints.py",
+    "tests/runtime/compiler",
+    "tests/runtime/test_files.py",
+    "tests/runtime/test_memory.py",
+    "tests/runtime/test_simd.py",
 ]
 
 

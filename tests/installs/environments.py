@@ -33,13 +33,13 @@ PLATFORMS = (
 )
 
 ANY_PYTHON = [
-    "tests/test_demo.py",
+    "tests/studies/test_demo.py",
     "tests/fit/test_stored.py",
-    "tests/fit/test_table_files.py",
+    "tests/tables/test_files.py",
     "tests/problems/test_top_k.py",
 ]
 WITH_FRAMEWORKS = [
-    "tests/test_bridge.py",
+    "tests/bridge/test_host_calls.py",
     "tests/problems/test_hard_inputs.py",
     "tests/relax/test_sinkhorn.py",
     "tests/argmin/test_qp.py",

@@ -3,6 +3,7 @@ from types import FunctionType
 
 import numpy as np
 import pytest
+from differential import knapsacks
 from numba.core.dispatcher import Dispatcher
 
 from argrad._runtime.answers import Answer
@@ -10,7 +11,6 @@ from argrad.problems import Knapsack, Status
 from argrad.solvers.knapsack import branch_and_bound, expanding_core, solver
 from argrad.solvers.knapsack import highs as knapsack_highs
 from argrad.solvers.milp import highs
-from tests.differential import knapsacks
 
 SEARCHES = [(expanding_core, "expand_core"), (branch_and_bound, "branch_and_bound")]
 

@@ -184,7 +184,7 @@ def test_the_reading_follows_the_data():
 
 
 def test_the_page_shows_the_nodes_of_the_default_seed():
-    page = (Path(__file__).parents[1] / "docs/branching-study.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/branching-study.md").read_text()
     for name, start, nodes, *_ in study.report(measure(0)).rows:
         (shown,) = re.findall(rf"^\| {name} \| {start} \| (\d+) \|", page, re.MULTILINE)
         # Another processor rounds the training in another way, and so grows other trees.

@@ -45,7 +45,7 @@ def files():
 
 
 def test_a_later_release_finds_labels_of_format_version_1_and_solves_none_again(monkeypatch):
-    shutil.copytree(Path(__file__).parent / "data/checkpoint-version-1", "kept")
+    shutil.copytree(Path(__file__).parent / "checkpoint-version-1", "kept")
     solved = counted(monkeypatch, Knapsack)
     monkeypatch.setattr(ag, "__version__", "99.0")
     found = labels(Knapsack([2, 1, 1], 2), capacity=[2, 2, 1])

@@ -94,7 +94,7 @@ def test_the_commands_in_the_docs_run(monkeypatch):
         )
         table.to_csv(f"{name}.csv", index=False)
     load("wide.csv").to_excel("wide.xlsx", index=False)
-    page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/tables.md").read_text()
     blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
     said = [run(x.removeprefix("argrad")) for x in blocks.replace("\\\n", "").splitlines()]
     assert len(said) == 8
@@ -327,7 +327,7 @@ def test_an_error_is_one_message_and_loads_nothing_heavy():
 
 
 def test_a_model_with_the_first_layout_still_decides_and_needs_no_estimator(monkeypatch):
-    stored = Path(__file__).with_name("stored") / "table.argrad"  # never remade
+    stored = Path(__file__).parents[1] / "stored" / "table.argrad"  # never remade
     monkeypatch.setitem(sys.modules, "argrad.fit._regressor", None)  # it would import scikit-learn
     monkeypatch.delitem(sys.modules, "argrad.fit.tables.fit")
     monkeypatch.delitem(sys.modules, "argrad.fit.tables.decide", raising=False)

@@ -15,13 +15,13 @@ from argrad._runtime.checkpoints import Checkpoint
 from argrad._runtime.digest import digest
 from argrad.routing._edge_scorer import load_scorer
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 FILES = {
     "estimator": TESTS / "fit/stored/linear.argrad",
     "policy": TESTS / "guide/version-1.policy",
     "router": TESTS / "routing/stored/version-1.safetensors",
     "edge scorer": TESTS / "routing/version-1.scorer",
-    "piece": min(TESTS.glob("data/checkpoint-version-1/*/*.piece")),
+    "piece": min(TESTS.glob("runtime/checkpoint-version-1/*/*.piece")),
 }
 JOB = FILES["piece"].parent.name
 

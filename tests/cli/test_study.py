@@ -13,7 +13,7 @@ from argrad.cli import _study
 from argrad.studies import _timing, estimators, sinkhorn
 
 PNG = b"\x89PNG"
-PAGE = (Path(__file__).parents[1] / "docs/techniques.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/techniques.md").read_text()
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ from argrad.cli import app
 from argrad.fit import DecisionRegressor
 from argrad.problems import TopK
 
-STORED = Path(__file__).with_name("stored")
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def days(first, count):

@@ -422,7 +422,7 @@ def test_a_study_runs_whole_on_a_worker_or_in_parts_with_the_same_results(cluste
 
 
 def test_the_page_s_example_runs(cluster, capsys):
-    page = (Path(__file__).parents[1] / "docs/cluster.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/cluster.md").read_text()
     (code,) = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     exec(code.replace("tcp://HOST:8786", cluster.address), {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
