@@ -16,8 +16,8 @@ from rl4co.models import AttentionModelPolicy
 from rl4co.utils.ops import unbatchify
 
 from argrad.routing import Design, Router, generate
-from argrad.routing._neural.learner import Learner
-from argrad.routing._neural.networks import new_network
+from argrad.routing.neural.learner import Learner
+from argrad.routing.neural.networks import new_network
 from benchmarks.harness import Race
 
 PUBLISHED = {"width": 128, "heads": 8, "hidden": 512}

@@ -15,9 +15,9 @@ import numpy as np
 
 import argrad as ag
 from argrad._console import Report
-from argrad.routing._edge_features import describe, edges_of
-from argrad.routing._edge_scorer import SHIPPED, best_edges, load_scorer, logits
-from argrad.routing._search import CANDIDATES, KICKS_PER_NODE, Lists, search_with
+from argrad.routing._tour_search.driver import CANDIDATES, KICKS_PER_NODE, Lists, search_with
+from argrad.routing._tour_search.edge_features import describe, edges_of
+from argrad.routing._tour_search.edge_scorer import SHIPPED, best_edges, load_scorer, logits
 from argrad.routing.instances import gather
 from argrad.solvers.tsp.distances import EUC_2D, MATRIX
 from argrad.solvers.tsp.kd_tree import neighbours, space_of

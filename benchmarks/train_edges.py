@@ -10,8 +10,8 @@ import numpy as np
 import argrad as ag
 from argrad._runtime import network
 from argrad._runtime.threads import Cancellation
-from argrad.routing._edge_features import FEATURES, GRAPH, describe, edges_of
-from argrad.routing._edge_scorer import SHIPPED, save_scorer
+from argrad.routing._tour_search.edge_features import FEATURES, GRAPH, describe, edges_of
+from argrad.routing._tour_search.edge_scorer import SHIPPED, save_scorer
 from argrad.routing.instances import gather
 from argrad.solvers.tsp.distances import MATRIX
 from argrad.solvers.tsp.kd_tree import neighbours, space_of

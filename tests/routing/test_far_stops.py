@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 import argrad as ag
 from argrad import cli
-from argrad.routing._far_stops import far_stop
+from argrad.routing.io.far_stops import far_stop
 
 BERLIN, NEW_YORK, SYDNEY, FIJI = (52.5, 13.4), (40.7, -74.0), (-33.9, 151.2), (-16.8, 180.0)
 USA = [(40.7, -74), (34, -118.2), (41.9, -87.6), (29.8, -95.4), (47.6, -122.3), (25.8, -80.2)]

@@ -11,7 +11,8 @@ import vrplib
 
 import argrad as ag
 from argrad import routing
-from argrad.routing import _solutions, _stops, _tsplib
+from argrad.routing.io import solutions as _solutions
+from argrad.routing.io import stops, tsplib
 
 TOUR = "TYPE : TSP\nDIMENSION : 3\nEDGE_WEIGHT_TYPE : EUC_2D\nNODE_COORD_SECTION\n"
 TOUR += "1 0 0\n2 1.2 1.2\n3 0 2.5\nEOF\n"
@@ -172,10 +173,10 @@ def test_asymmetry_is_refused_in_the_files_own_numbers(read):
 def test_missing_and_oversized_files_are_refused(read, tmp_path, monkeypatch):
     with pytest.raises(ag.InputError, match="cannot be read"):
         routing.read(tmp_path / "missing.tsp")
-    monkeypatch.setattr(_tsplib, "MOST_BYTES", 20)
+    monkeypatch.setattr(tsplib, "MOST_BYTES", 20)
     with pytest.raises(ag.InputError, match="limit of 20 bytes"):
         read(TOUR)
-    monkeypatch.setattr(_stops, "MOST_FOR_MATRIX", 1)
+    monkeypatch.setattr(stops, "MOST_FOR_MATRIX", 1)
     with pytest.raises(ag.InputError, match="2 places, over the limit of 1"):
         read("lat,lon\n1,2\n3,4", "a.csv")
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 import argrad as ag
 from argrad.routing import Design, Router, generate
-from argrad.routing._neural import networks
-from argrad.routing._neural.decoding import _sample, roll_out
-from argrad.routing._neural.environments import Nodes, start_rollouts
-from argrad.routing._neural.networks import new_network
 from argrad.routing.instances import gather
+from argrad.routing.neural import networks
+from argrad.routing.neural.decoding import _sample, roll_out
+from argrad.routing.neural.environments import Nodes, start_rollouts
+from argrad.routing.neural.networks import new_network
 
 CPU = torch.device("cpu")
 KINDS = list(itertools.product(["tsp", "cvrp"], ["pomo", "pointer"]))

@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 
 import argrad as ag
 from argrad import cli, routing
-from argrad.routing import _solutions, routers
+from argrad.routing import routers
+from argrad.routing.io import solutions
 
 SIDES = [[0, 3, 5, 4], [3, 0, 4, 5], [5, 4, 0, 3], [4, 5, 3, 0]]  # the best tour is 14 long
 HEAD = ["NAME : a", "COMMENT : Größe: NODE_COORD_SECTION, 3 x 4", "TYPE : TSP", "DIMENSION : 4"]
@@ -217,7 +218,7 @@ def test_twin_nodes_and_integer_grids_bear_the_rounding(read):
 )
 def test_a_tour_file_is_read_in_its_usual_forms(read, tmp_path, text):
     (path := tmp_path / "A.opt.tour.gz").write_bytes(gzip.compress(text.encode()))
-    assert _solutions.read_solution(read(TOUR), path).tolist() == [0, 1, 2, 3]
+    assert solutions.read_solution(read(TOUR), path).tolist() == [0, 1, 2, 3]
     assert routing.compare(tmp_path, ["nearest-neighbour"], verbose=False).known == [14]
 
 

@@ -13,9 +13,9 @@ import argrad as ag
 from argrad._runtime.files import write_archive
 from argrad._runtime.network import forward, new_network
 from argrad.errors import InfeasibleError, InputError, SolverError
-from argrad.routing._edge_features import FEATURES
-from argrad.routing._edge_scorer import SHIPPED, load_scorer, logits, save_scorer
-from argrad.routing._search import CANDIDATES, Lists, nearest_neighbour, search
+from argrad.routing._tour_search.driver import CANDIDATES, Lists, nearest_neighbour, search
+from argrad.routing._tour_search.edge_features import FEATURES
+from argrad.routing._tour_search.edge_scorer import SHIPPED, load_scorer, logits, save_scorer
 from argrad.routing.instances import gather
 from argrad.solvers.tsp import distances as rules
 from benchmarks.search import coverage
@@ -124,7 +124,7 @@ def test_an_answer_depends_on_its_row_and_seed_alone():
 
 def test_a_row_that_outlasts_the_callers_patience_is_done_again(monkeypatch):
     expected = search(POINTS, kicks=9)
-    monkeypatch.setattr("argrad.routing._search.PATIENCE_NS", 0)
+    monkeypatch.setattr("argrad.routing._tour_search.driver.PATIENCE_NS", 0)
     np.testing.assert_array_equal(search(POINTS, kicks=9), expected)
 
 

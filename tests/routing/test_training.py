@@ -16,11 +16,11 @@ from typer.testing import CliRunner
 
 import argrad as ag
 from argrad.cli import app
-from argrad.routing import SHIPPED, Design, generate, load, train, training
-from argrad.routing._neural import decoding, networks
-from argrad.routing._neural import learner as learning
-from argrad.routing._neural.learner import Learner
-from argrad.routing._neural.networks import new_network
+from argrad.routing import SHIPPED, Design, generate, load, train
+from argrad.routing.neural import decoding, networks, training
+from argrad.routing.neural import learner as learning
+from argrad.routing.neural.learner import Learner
+from argrad.routing.neural.networks import new_network
 
 STORED = Path(__file__).parent / "stored"
 TINY = Design("tsp", 8, width=16, layers=1, heads=2, hidden=16)

@@ -13,7 +13,7 @@ import pytest
 import argrad as ag
 from argrad._runtime.checkpoints import Checkpoint
 from argrad._runtime.digest import digest
-from argrad.routing._edge_scorer import load_scorer
+from argrad.routing._tour_search.edge_scorer import load_scorer
 
 TESTS = Path(__file__).parents[1]
 FILES = {

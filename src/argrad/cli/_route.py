@@ -78,8 +78,9 @@ def solve(
     check_extras(plot=picture, tables=has_table, routing=True)
     with output(as_json) as show:
         with progress() as on_progress:
-            from argrad.routing import formats, instances, routers
-            from argrad.routing.picture import check_picture, draw
+            from argrad.routing import instances, routers
+            from argrad.routing.io import formats
+            from argrad.routing.io.picture import check_picture, draw
 
             instance = formats.read(
                 file,

@@ -56,7 +56,7 @@ def train(
     It needs the extras torch and routing:
       argrad route train -o tsp50.safetensors --size 50 --minutes 30
     """
-    from argrad.routing.training import checkpoint_of
+    from argrad.routing.neural.training import checkpoint_of
 
     check_extras(plot=figure, torch=True, routing=True)
     if figure:

@@ -6,16 +6,16 @@ from argrad._runtime.lazy import on_first_use
 
 if TYPE_CHECKING:
     from argrad.routing._compare import compare
-    from argrad.routing._design import Design
     from argrad.routing._generate import generate
-    from argrad.routing._router import SHIPPED, Router, load
-    from argrad.routing._search import nearest_neighbour, search
+    from argrad.routing._tour_search.driver import nearest_neighbour, search
     from argrad.routing.comparison import Comparison
-    from argrad.routing.formats import read, write
     from argrad.routing.instances import Instances
-    from argrad.routing.picture import draw
+    from argrad.routing.io.formats import read, write
+    from argrad.routing.io.picture import draw
+    from argrad.routing.neural.design import Design
+    from argrad.routing.neural.router import SHIPPED, Router, load
+    from argrad.routing.neural.training import train
     from argrad.routing.routers import solve
-    from argrad.routing.training import train
 else:
     __getattr__, __dir__ = on_first_use(__name__)
 

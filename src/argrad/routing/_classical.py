@@ -25,9 +25,9 @@ from argrad.errors import (
     TimeLimitError,
     require,
 )
-from argrad.routing._solutions import routes_of
-from argrad.routing._source import MOST_FOR_MATRIX
 from argrad.routing.instances import Instances
+from argrad.routing.io.solutions import routes_of
+from argrad.routing.io.source import MOST_FOR_MATRIX
 from argrad.solvers.tsp.distances import between
 
 Result = TypeVar("Result")
@@ -84,7 +84,7 @@ def _interruptibly(work: Callable[[Cancellation], Result]) -> Result:
 def nearest_neighbour(
     instances: Instances, seconds: float | None = None, seed: int = 0
 ) -> Integers:
-    from argrad.routing._search import nearest_neighbour  # which loads Numba
+    from argrad.routing._tour_search.driver import nearest_neighbour  # which loads Numba
 
     return np.asarray(nearest_neighbour(instances))
 

@@ -18,11 +18,11 @@ from argrad._runtime.threads import one_thread
 from argrad._tables import FORMATS
 from argrad.errors import ArgradError, InputError, check_count, check_positive, require
 from argrad.routing._generate import generate
-from argrad.routing._router import SHIPPED, Router
-from argrad.routing._solutions import read_solution
 from argrad.routing.comparison import LEARNED, NEAREST, Comparison
-from argrad.routing.formats import read
 from argrad.routing.instances import Instances, gather
+from argrad.routing.io.formats import read
+from argrad.routing.io.solutions import read_solution
+from argrad.routing.neural.router import SHIPPED, Router
 from argrad.routing.routers import CLASSICAL, RouterName, model_of, searched
 
 MOST_FILES = 10_000

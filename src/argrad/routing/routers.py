@@ -12,8 +12,8 @@ from argrad._bridge import Array
 from argrad._runtime.answers import Integers
 from argrad.errors import InputError, TimeLimitError, check_count, check_positive
 from argrad.routing import _classical
-from argrad.routing._router import SHIPPED, Router, load
 from argrad.routing.instances import Instances, answer, gather
+from argrad.routing.neural.router import SHIPPED, Router, load
 
 RouterName = str | os.PathLike[str] | Router
 _MOST_FOR_EXACT = {"tsp": 200, "cvrp": 16}  # nodes, for which "auto" tries it
@@ -22,7 +22,7 @@ _EXACT_SECONDS = 1.0
 
 def searched(instances: Instances, seconds: float | None, seed: int, **options: Any) -> Integers:
     """`search`, by default from the nearest-neighbour routes if there are vehicles."""
-    from argrad.routing._search import search  # which loads Numba
+    from argrad.routing._tour_search.driver import search  # which loads Numba
 
     if instances.demands is not None and "start" not in options:
         options["start"] = _classical.nearest_neighbour(instances)

@@ -12,10 +12,10 @@ from argrad._runtime.files import PathLike, reading_archive, write_archive
 from argrad._runtime.jit import compiled
 from argrad._runtime.memory import Ints, Reals
 from argrad._runtime.network import Weights
-from argrad.routing._edge_features import FEATURES
+from argrad.routing._tour_search.edge_features import FEATURES
 from argrad.solvers.tsp.kd_tree import rank
 
-SHIPPED = Path(__file__).with_name("weights") / "edges.scorer"
+SHIPPED = Path(__file__).parents[1] / "weights" / "edges.scorer"
 _KIND, _VERSION = "edge scorer", 1
 _BLOCK = 256  # edges that go through the network together
 

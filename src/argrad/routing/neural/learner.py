@@ -13,12 +13,12 @@ import torch
 
 from argrad._runtime.answers import Floats
 from argrad.errors import InputError
-from argrad.routing._design import MOST_STARTS, Design
-from argrad.routing._neural.decoding import best_orders, device_of, roll_out, stream
-from argrad.routing._neural.environments import Nodes, start_rollouts
-from argrad.routing._neural.lanes import in_parts
-from argrad.routing._neural.networks import Network, set_weights, weights_of
 from argrad.routing.instances import Instances
+from argrad.routing.neural.decoding import best_orders, device_of, roll_out, stream
+from argrad.routing.neural.design import MOST_STARTS, Design
+from argrad.routing.neural.environments import Nodes, start_rollouts
+from argrad.routing.neural.lanes import in_parts
+from argrad.routing.neural.networks import Network, set_weights, weights_of
 from argrad.stats import paired_difference
 
 _KEPT = 2**23  # numbers held for the gradient of a part of a batch

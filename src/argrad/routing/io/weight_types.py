@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argrad._runtime.answers import Floats
-from argrad.routing._source import MOST_FOR_MATRIX, central_angles, flat_map
 from argrad.routing.instances import MOST_NODES
+from argrad.routing.io.source import MOST_FOR_MATRIX, central_angles, flat_map
 from argrad.solvers.tsp import distances
 
 _RADIUS = 6378.388  # the format's, in km

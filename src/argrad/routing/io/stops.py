@@ -11,9 +11,10 @@ from argrad._runtime.answers import Floats, Integers
 from argrad._tables import files
 from argrad._tables.cells import Spelling, Table, fold, listing, pd, spell
 from argrad.errors import InputError
-from argrad.routing._far_stops import far_stop
-from argrad.routing._solutions import cycles_of, ids_of
-from argrad.routing._source import (
+from argrad.routing.instances import Instances
+from argrad.routing.io.far_stops import far_stop
+from argrad.routing.io.solutions import cycles_of, ids_of
+from argrad.routing.io.source import (
     EARTH_RADIUS,
     MOST_FOR_MATRIX,
     FileInstance,
@@ -21,7 +22,6 @@ from argrad.routing._source import (
     flat_map,
     from_file,
 )
-from argrad.routing.instances import Instances
 
 _HEADINGS = {
     "x": ("x", "x coord", "xcoord", "x coordinate", "easting"),

@@ -16,14 +16,14 @@ from argrad._runtime.digest import digest
 from argrad._runtime.files import PathLike, check_writable
 from argrad._tables.suffixes import check_suffix
 from argrad.errors import InputError, check_count, check_positive
-from argrad.routing._design import Design
 from argrad.routing._generate import generate
-from argrad.routing._router import Router, check_suits, libraries, reading, write
 from argrad.routing.instances import Instances, gather
+from argrad.routing.neural.design import Design
+from argrad.routing.neural.router import Router, check_suits, libraries, reading, write
 
 if TYPE_CHECKING:
-    from argrad.routing._neural.learner import Learner
-    from argrad.routing._neural.networks import Device
+    from argrad.routing.neural.learner import Learner
+    from argrad.routing.neural.networks import Device
 
 CHECKPOINT_SECONDS = 20
 _WARM_UP, _BASELINE_EVERY = 20, 32  # steps
@@ -63,7 +63,7 @@ def train(
         1
     """
     _, networks = libraries()
-    from argrad.routing._neural.learner import Learner
+    from argrad.routing.neural.learner import Learner
 
     start = design if isinstance(design, Router) else None
     if not isinstance(design := start.design if start else design, Design):

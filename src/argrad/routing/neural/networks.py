@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from argrad._runtime.answers import Floats
 from argrad.errors import InputError
-from argrad.routing._design import Design
-from argrad.routing._neural.environments import FEATURES, Nodes, Rollouts
+from argrad.routing.neural.design import Design
+from argrad.routing.neural.environments import FEATURES, Nodes, Rollouts
 
 Device = str | torch.device
 Encoding = tuple[Any, ...]  # what a network's `encode` hands to its `scorer`

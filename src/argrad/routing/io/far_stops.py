@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from argrad._runtime.answers import Floats
-from argrad.routing._source import EARTH_RADIUS
+from argrad.routing.io.source import EARTH_RADIUS
 
 # In radii of the main cluster: where a gap sets stops apart from it, and how far from all others
 # a stop must be if a typing error would explain it, if none would, and if it is the depot.

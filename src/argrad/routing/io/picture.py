@@ -10,9 +10,9 @@ from argrad import plot
 from argrad._bridge import Array
 from argrad._runtime.files import PathLike
 from argrad.errors import InputError
-from argrad.routing._solutions import cycles_of
-from argrad.routing.formats import inputs_of, one_order
 from argrad.routing.instances import Instances
+from argrad.routing.io.formats import inputs_of, one_order
+from argrad.routing.io.solutions import cycles_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,10 +10,10 @@ from argrad._runtime.files import PathLike, check_writable, replacing
 from argrad._tables import FORMATS
 from argrad._tables.suffixes import check_suffix
 from argrad.errors import InputError, check_choice, require
-from argrad.routing._solutions import solution_text
-from argrad.routing._source import FileInstance
-from argrad.routing._tsplib import Parts, is_library, read_library, text_of
 from argrad.routing.instances import Instances
+from argrad.routing.io.solutions import solution_text
+from argrad.routing.io.source import FileInstance
+from argrad.routing.io.tsplib import Parts, is_library, read_library, text_of
 
 
 def read(
@@ -60,7 +60,7 @@ def read(
         raise InputError(f"{path} is a table, whose distances are never rounded. Drop --rounding.")
     require("pyarrow", "routing,tables")
     from argrad._tables.cells import Spelling
-    from argrad.routing._stops import read_stops
+    from argrad.routing.io.stops import read_stops
 
     return read_stops(path, capacity, vehicles, Spelling(sheet, encoding, decimal), far_stops)
 
@@ -87,7 +87,7 @@ def write(instance: Instances, order: Array, path: PathLike) -> list[str]:
             text = solution_text(instance, order, Path(path).suffix.lower())
             unfinished.write_text(text, "utf-8", "replace")
         return []
-    from argrad.routing._stops import write_stops
+    from argrad.routing.io.stops import write_stops
 
     return write_stops(instance, order, Path(path))
 

@@ -16,13 +16,13 @@ from argrad._runtime.answers import Floats
 from argrad._runtime.digest import digest
 from argrad._runtime.files import MOST_BYTES, PathLike, damage_in, read_stamped, replacing, stamped
 from argrad.errors import InputError, check_count, require
-from argrad.routing._design import MOST_NODES, MOST_STARTS, Design
 from argrad.routing.instances import Instances, answer, gather
+from argrad.routing.neural.design import MOST_NODES, MOST_STARTS, Design
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from argrad.routing._neural.networks import Device, Network
+    from argrad.routing.neural.networks import Device, Network
 
 SHIPPED = ("tsp20", "cvrp20", "tsp20-attention", "tsp20-pointer")
 _KIND, _VERSION = "router", 1
@@ -87,7 +87,7 @@ class Router:
             Node orders from node 0, as the kind of array that came in: (..., n) for tours. For
             vehicles (..., 2 (n - 1)), with a 0 between routes and as padding.
         """
-        from argrad.routing._neural.decoding import best_orders
+        from argrad.routing.neural.decoding import best_orders
 
         instances = gather(coordinates, demands, capacity, vehicles)
         check_suits(instances, self.problem)
@@ -143,7 +143,7 @@ def load(name: PathLike, device: Device = "cpu") -> Router:
         (5, 20)
     """
     if isinstance(name, str) and name in SHIPPED:
-        name = Path(__file__).parent / "weights" / f"{name}.safetensors"
+        name = Path(__file__).parents[1] / "weights" / f"{name}.safetensors"
     elif not Path(name).is_file():
         raise InputError(f"{name} is neither a file nor one of the routers {list(SHIPPED)}.")
     with reading(name, device) as (router, _):
@@ -154,7 +154,7 @@ def libraries() -> tuple[ModuleType, ModuleType]:
     """safetensors, and the module of the networks."""
     require("torch", "torch,routing")
     require("safetensors.numpy", "routing")
-    return require("safetensors", "routing"), require("argrad.routing._neural.networks", "torch")
+    return require("safetensors", "routing"), require("argrad.routing.neural.networks", "torch")
 
 
 @contextmanager

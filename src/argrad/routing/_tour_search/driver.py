@@ -11,8 +11,8 @@ from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import compiled, is_past, keep_alive, now, step
 from argrad._runtime.pacing import PATIENCE_NS, run_rows
 from argrad.errors import InputError, SolverError, check_choice, check_count, check_positive
-from argrad.routing._edge_features import GRAPH, describe, edges_of
-from argrad.routing._edge_scorer import best_edges, load_scorer, logits
+from argrad.routing._tour_search.edge_features import GRAPH, describe, edges_of
+from argrad.routing._tour_search.edge_scorer import best_edges, load_scorer, logits
 from argrad.routing.instances import Instances, answer, gather, vehicles_used
 from argrad.solvers.tsp.distances import GEO, MATRIX
 from argrad.solvers.tsp.fleet import with_slack

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from argrad._runtime.answers import Integers
 from argrad.errors import SolverError
-from argrad.routing._neural.environments import Nodes, Rollouts, start_rollouts
-from argrad.routing._neural.lanes import in_parts
-from argrad.routing._neural.networks import Encoding, Network
 from argrad.routing.instances import Instances, vehicles_used
+from argrad.routing.neural.environments import Nodes, Rollouts, start_rollouts
+from argrad.routing.neural.lanes import in_parts
+from argrad.routing.neural.networks import Encoding, Network
 
 _CLIP = 10  # of the logits, which keeps a policy exploring (Bello et al. 2017)
 _MAX_ROLLOUTS = 256  # at once, for each view of an instance

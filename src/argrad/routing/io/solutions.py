@@ -6,9 +6,9 @@ import numpy as np
 
 from argrad._runtime.answers import Integers
 from argrad.errors import InputError, require
-from argrad.routing._source import FileInstance
-from argrad.routing._tsplib import Parts, text_of
 from argrad.routing.instances import Instances
+from argrad.routing.io.source import FileInstance
+from argrad.routing.io.tsplib import Parts, text_of
 
 
 def routes_of(order: Integers) -> list[Integers]:

@@ -18,8 +18,8 @@ from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.files import read_past
 from argrad._tables.text import decoded
 from argrad.errors import InputError, check_count
-from argrad.routing import _weights
-from argrad.routing._source import MOST_FOR_MATRIX, FileInstance, from_file
+from argrad.routing.io import weight_types
+from argrad.routing.io.source import MOST_FOR_MATRIX, FileInstance, from_file
 
 MOST_BYTES = 2**28  # unpacked
 _TRIANGLES = [
@@ -173,7 +173,7 @@ def read_library(
     name = "EXPLICIT"
     if "EDGE_WEIGHT_TYPE" in file or "EDGE_WEIGHT_SECTION" not in file:
         remedy = "List the distances, as EXPLICIT."
-        name = file.choice("EDGE_WEIGHT_TYPE", [*_weights.TYPES, name], remedy)
+        name = file.choice("EDGE_WEIGHT_TYPE", [*weight_types.TYPES, name], remedy)
     ids, coordinates, geometry, reading = (
         _listed_distances(file) if name == "EXPLICIT" else _computed_distances(file, name, rounding)
     )
@@ -209,7 +209,7 @@ def read_library(
     demands = None if demands is None else demands[order]
     found = from_file(file.path, ids[order], reading, demands=demands, **geometry, **fleet)
     if name in ("GEO", "GEOM") and coordinates is not None:
-        return replace(found, points=_weights.on_a_map(name, coordinates[order])[None])
+        return replace(found, points=weight_types.on_a_map(name, coordinates[order])[None])
     return found
 
 
@@ -249,16 +249,16 @@ def _listed_distances(file: Parts) -> _Distances:
 def _computed_distances(file: Parts, name: str, rounding: bool | None) -> _Distances:
     if "EDGE_WEIGHT_SECTION" in file:
         file.refuse(f"EDGE_WEIGHT_SECTION needs EDGE_WEIGHT_TYPE : EXPLICIT, not {name}.")
-    weights = _weights.TYPES[name]
+    weights = weight_types.TYPES[name]
     rounds = bool(rounding is None or rounding) and weights.rounded is not None
-    n = file.count("DIMENSION", _weights.most_nodes(name, rounds))
+    n = file.count("DIMENSION", weight_types.most_nodes(name, rounds))
     ids, coordinates = file.by_node("NODE_COORD_SECTION", n, weights.width)
     if name == "GEO" and not rounding and (abs(coordinates) % 1 > 0.605).mean() > 0.2:
         file.refuse(
             "under GEO the digits after the point are minutes, but many are over 60. For decimal "
             "degrees, make the EDGE_WEIGHT_TYPE GEOM. To keep to GEO's rule, pass --rounding."
         )
-    if rounds and not rounding and (spacing := _weights.lost_spacing(name, coordinates)):
+    if rounds and not rounding and (spacing := weight_types.lost_spacing(name, coordinates)):
         file.refuse(
             f"{name} rounds each distance to an integer, and neighbouring nodes are only about "
             f"{spacing:.2g} apart, so the rounding would decide the route. Pass --no-rounding "
@@ -266,7 +266,7 @@ def _computed_distances(file: Parts, name: str, rounding: bool | None) -> _Dista
         )
     reading = f"Distances are {name}, {'rounded to integers' if rounds else 'not rounded'}."
     reading += " The digits after the point are minutes." * (name == "GEO")
-    return ids, coordinates, _weights.geometry(name, coordinates, rounds), reading
+    return ids, coordinates, weight_types.geometry(name, coordinates, rounds), reading
 
 
 def _depot(file: Parts, ids: Integers) -> float:

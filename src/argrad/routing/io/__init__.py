@@ -1,0 +1,1 @@
+"""Instances from files, and solutions and pictures to files."""
