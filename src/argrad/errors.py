@@ -44,7 +44,6 @@ class DerivativeError(ArgradError):
 # Where there are wheels, and so where the markers of the extras ask for these.
 _ONLY = {
     "cvxpy": "up to Python 3.14",
-    "cvxpylayers": "on x86 Linux and Apple silicon, up to Python 3.13",
     "numba_cuda": "on Linux and Windows, up to Python 3.14",
 }
 

@@ -165,9 +165,9 @@ class Installs:
 
     def newest(self):
         """The whole suite, with the newest Python and the newest of every library."""
-        # CVXPY and cvxpylayers run there, without two solvers that argrad does not call.
-        (unused := self.folder / "unused.txt").write_text("diffcp\nosqp\n")
-        wanted = self.with_extras("all"), "cvxpy", "cvxpylayers", "--excludes", unused
+        # CVXPY and Moreau run there, without a solver that argrad does not call.
+        (unused := self.folder / "unused.txt").write_text("osqp\n")
+        wanted = self.with_extras("all"), "cvxpy", "moreau", "--excludes", unused
         tools = "--group", f"{ROOT / 'pyproject.toml'}:test"
         self.install(*wanted, *tools, python=self.find_python(PYTHONS[-1]), caches="newest")
         self.use(*EXTRAS)

@@ -20,7 +20,7 @@ import numpy as np
 import argrad as ag
 
 OPTIONAL = (
-    "torch jax matplotlib cvxpy cvxpylayers moreau loky pyscipopt lightgbm openpyxl pandas "
+    "torch jax matplotlib cvxpy moreau loky pyscipopt lightgbm openpyxl pandas "
     "pyarrow pyvrp safetensors vrplib dask distributed"
 )
 POINTS = np.random.default_rng(0).integers(100, size=(20, 2))
