@@ -16,7 +16,7 @@ from distributed import Client
 
 import argrad as ag
 from argrad.problems import Oracle, Parallel
-from argrad.problems.wrappers.parallel import CLUSTER_TASK_SECONDS
+from argrad.problems.wrappers.handout import CLUSTER_TASK_SECONDS
 from benchmarks.loopback import Loopback
 
 SOLVE = 0.05  # seconds

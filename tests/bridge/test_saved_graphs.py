@@ -1,8 +1,13 @@
 """A graph that is loaded in another process runs the problem that it was saved with, or raises."""
 
 import gc
+import math
+import random
 import subprocess
 import sys
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -11,6 +16,9 @@ from interfaces import torch_compile
 
 import argrad as ag
 from argrad import problems as P
+from argrad._bridge._torch.encoding import from_text, to_text
+from argrad.problems.host_calls import Solve
+from argrad.problems.request import Request
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"
@@ -109,3 +117,64 @@ def test_a_saved_graph_solves_a_qp_in_another_process(tmp_path):
 def test_a_traced_qp_solves_for_new_costs():
     traced = torch.jit.trace(Clip(), torch.ones(3))
     assert traced(torch.tensor([-0.5, -2.0, 3.0])).tolist() == [0.5, 1.0, 0.0]
+
+
+TOP_2_OF_6 = 545458112607772  # the key under which argrad 0.6.0 saved TopK(6, 2)
+
+
+def as_of_0_6(request, *arrays, key=TOP_2_OF_6):
+    """A node of a graph that argrad 0.6.0 exported."""
+    return torch.ops.argrad.host_call(list(arrays), [torch.empty(6)], key, request, 1)
+
+
+def test_a_graph_of_version_0_6_still_solves_and_checks():
+    _kept, costs = P.TopK(6, 2), torch.arange(6.0).expand(2, 6)
+    (w,) = as_of_0_6("solve\nraise\nk:0", costs, torch.tensor([1, 3]))
+    assert w.tolist() == [[1, 0, 0, 0, 0, 0], [1, 1, 1, 0, 0, 0]]  # the graph did the negation
+    (w,) = as_of_0_6("training\nraise", costs)
+    assert as_of_0_6("check\nraise", w)[0].tolist() == [[1, 1, 0, 0, 0, 0]] * 2
+    assert as_of_0_6("info\nraise", costs)[1].tolist() == [P.Status.OPTIMAL] * 2
+    with pytest.raises(ag.InputError, match="row 0 is not a solution"):
+        as_of_0_6("check\nraise", costs)
+
+
+def test_any_other_graph_of_another_version_says_to_export_again():
+    problem, costs = P.TopK(6, 2), torch.arange(6.0)
+    text = to_text(Solve(problem, Request("solve", "raise")))
+    assert torch.ops.argrad.call_host([costs], text)[0].tolist() == [1, 1, 0, 0, 0, 0]
+    others = [
+        partial(as_of_0_6, "1.0\nraise", costs),
+        partial(as_of_0_6, "solve\nraise", costs, key=1),
+        partial(as_of_0_6, "read", costs, key=(_step := ag.layers.AdaptiveStep()).host_key),
+    ]
+    for old, new in [(":Solve", ":Gone"), ("host_calls", "gone"), ("purpose", "job")]:
+        others.append(partial(torch.ops.argrad.call_host, [costs], text.replace(old, new)))
+    for other in others:
+        with pytest.raises(ag.InputError, match=r"(?i)export it again"):
+            other()
+
+
+class Pair(NamedTuple):
+    first: object
+    second: object
+
+
+@dataclass(frozen=True)
+class Box:
+    content: object
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_value_comes_back_from_its_text_with_its_types(seed):
+    rng = random.Random(seed)
+    leaves = [None, True, 1, 1.0, 0.1, -math.inf, 2**70, "", "key", 'a"\n', P.TopK(13, 1)]
+
+    def value(depth):
+        if not depth or rng.random() < 0.2:
+            return rng.choice(leaves)
+        parts = [value(depth - 1) for _ in range(3)]
+        return rng.choice([(), tuple(parts), Pair(*parts[:2]), Box(parts[0])])
+
+    given = Box(value(4))
+    found = from_text(to_text(given))
+    assert (found, repr(found)) == (given, repr(given))

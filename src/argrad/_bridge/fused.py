@@ -60,7 +60,7 @@ def _one_for_zero(total: Array) -> Array:
     return _where(total > 0, total, 1.0)
 
 
-def _named(loop: Any, *parts: Any) -> Any:
+def _named(loop: Any, *parts: Callable[..., Array]) -> Any:
     """Numba names cache files and symbols after a function, so each closure needs its own name."""
     loop.__qualname__ = "loop" + "".join(part.__name__ for part in parts)
     return loop
@@ -83,7 +83,9 @@ def _elementwise(term: Callable[..., Array]) -> Callable[[Array, Array], Array]:
     return apply
 
 
-def _summed(term: Callable[..., Array], finish: Callable[..., Array] = _same) -> Any:
+def _summed(
+    term: Callable[..., Array], finish: Callable[..., Array] = _same
+) -> Callable[[Array, Array, int], Array]:
     def loop(x: Array, y: Array, sums: Array) -> None:
         size, shared = len(y) // max(len(sums), 1), len(y) // max(len(x), 1)
         for row in range(len(sums)):

@@ -1,14 +1,15 @@
 """Lets a backward pass on the host reuse what its forward pass worked out."""
 
 import threading
+from collections.abc import Hashable
 from typing import Any
 
 from argrad._bridge._values import Array
 
-_MOST_BYTES, _MOST_ENTRIES = 2**27, 64
+_MAX_BYTES, _MAX_ENTRIES = 2**27, 64
 
 
-def fingerprint(*arrays: Array) -> tuple[Any, ...]:
+def fingerprint(*arrays: Array) -> tuple[Hashable, ...]:
     return tuple((x.shape, x.dtype, x.tobytes()) for x in arrays)
 
 
@@ -19,17 +20,17 @@ class Recent:
     """
 
     def __init__(self) -> None:
-        self._entries: list[tuple[Any, Any, int]] = []
+        self._entries: list[tuple[Hashable, object, int]] = []
         self._lock = threading.Lock()
 
-    def keep(self, key: Any, work: Any, nbytes: int) -> None:
+    def keep(self, key: Hashable, work: object, nbytes: int) -> None:
         with self._lock:
             entries = self._entries
             entries.append((key, work, nbytes))
-            while len(entries) > _MOST_ENTRIES or sum(e[2] for e in entries) > _MOST_BYTES:
+            while len(entries) > _MAX_ENTRIES or sum(e[2] for e in entries) > _MAX_BYTES:
                 del entries[0]
 
-    def take(self, key: Any) -> Any:
+    def take(self, key: Hashable) -> Any:
         """The work, now the caller's alone, or None."""
         with self._lock:
             for place in reversed(range(len(self._entries))):

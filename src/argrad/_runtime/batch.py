@@ -48,7 +48,7 @@ class Kernel:
         data: Any = (),
         reals: int = 0,
         integers: int = 0,
-        keep: Any = None,  # memory that the table points to
+        keep: object = None,  # memory that the table points to
     ) -> None:
         self._function, self._kept, self._scratch = function, keep, threading.local()
         self._table = np.zeros((len(table), max(map(len, table))), np.uint32)

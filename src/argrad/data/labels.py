@@ -1,8 +1,6 @@
 """Labelling under a checkpoint: optimal solutions are saved as they come, and found again."""
 
 import hashlib
-import threading
-import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,19 +14,16 @@ from argrad._runtime.answers import Answers, Floats
 from argrad._runtime.checkpoints import Checkpoint
 from argrad._runtime.digest import digest
 from argrad._runtime.files import PathLike, checked_folder
-from argrad._runtime.threads import for_each, one_thread, thread_count
+from argrad._runtime.threads import thread_count
 from argrad.errors import InputError
 from argrad.problems import Oracle, Parallel, Problem, Status
 from argrad.problems.base import check_problem
 from argrad.problems.failures import unanswered, will_raise
 from argrad.problems.io.stored import describe
 from argrad.problems.request import Request
-from argrad.problems.wrappers.handout import Handout, Pace
-from argrad.problems.wrappers.parallel import TASK_SECONDS, OnPart
+from argrad.problems.wrappers.handout import solve_in_parts
 from argrad.problems.wrappers.wrapper import Wrapper, fill, innermost
 
-_MIN_BATCH = 32  # rows, for an Oracle that asked for batches
-_MAX_COSTS = 2**24  # in a piece
 _MIN_RECHECKS, _RECHECK_SHARE = 3, 0.01  # of an Oracle's stored rows
 
 
@@ -110,7 +105,8 @@ class _Checkpointed(Wrapper):
         if isinstance(self.problem, Parallel) and not self.problem._is_forked:
             self.problem._in_parts(*rest)
         else:
-            _in_parts(innermost(self.problem), *rest)
+            threads = thread_count() if is_data(self.problem) else 1
+            solve_in_parts(innermost(self.problem), threads, *rest)
         return answers
 
     def _agrees(self, stored: Answers, costs: Floats, data: dict[str, Any], asked: Request) -> bool:
@@ -130,31 +126,3 @@ def _row_keys(costs: Floats, data: dict[str, Any]) -> NDArray[np.uint8]:
         content = b"".join([array[row].tobytes() for array in arrays])
         found += hashlib.blake2b(content, digest_size=16).digest()
     return np.frombuffer(found, np.uint8).reshape(-1, 16)
-
-
-def _in_parts(
-    problem: Problem, costs: Floats, data: dict[str, Any], asked: Request, on_part: OnPart
-) -> None:
-    """As `Parallel` does it, but here. No thread waits for another's slow row."""
-    threads = thread_count() if is_data(problem) else 1
-    least = _MIN_BATCH if getattr(problem, "batched", False) else 1
-    out = Handout(costs, data, asked, Pace(TASK_SECONDS[1], TASK_SECONDS[1]))
-    taking, most = threading.Lock(), min(_MAX_COSTS // problem._size, -(-len(costs) // threads))
-
-    def drain(_: int) -> None:
-        rows = range(0)
-        while True:
-            with taking:
-                if not (rows := out.next_rows(threads, least, min(4 * len(rows), most))):
-                    return
-            began = time.perf_counter()
-            with one_thread():
-                part = problem._serve(*out.task(rows))
-            with taking:
-                out.finish(rows, part, time.perf_counter() - began)
-            on_part(rows, part)
-
-    try:
-        for_each(drain, range(threads))
-    finally:
-        out.end = 0

@@ -16,7 +16,16 @@ class Regularized(Layer):
     w = argmin of c'w + strength |w|^2 / 2, over the convex hull of the problem's solutions.
     gradient = -P d / strength, where P projects onto the face of the hull that holds w.
 
-    w is a mix of solutions, and so in general not one itself: at test time, call `problem.decide`.
+    w is a convex combination of solutions, and so in general not one itself: at test time, call
+    `problem.decide`.
+
+    Args:
+        problem: Any `Problem` whose solutions span a polytope, or a `Portfolio`.
+        strength: The weight of the quadratic term, in the units of the costs.
+
+    Example:
+        >>> ag.layers.Regularized(ag.problems.TopK(3, k=1))([1.0, 0.5, -1]).round(3)
+        array([0.75, 0.25, 0.  ])
     """
 
     strength: float = 1.0
@@ -24,7 +33,7 @@ class Regularized(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(strength=check_positive("strength", self.strength))
-        self._refuse_fixed("it has no value at a mix of solutions", "Use Perturbed.")
+        self._refuse_fixed("it has no value between solutions", "Use Perturbed.")
 
     def _decide(self, solve: Minimizer, c: Array) -> Array:
         return nearest(solve, c, self.strength)

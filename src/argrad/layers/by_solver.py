@@ -1,6 +1,6 @@
 """The nearest point of a hull that is known through the problem's solver."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,21 +10,23 @@ from argrad.layers._networks import network_of
 from argrad.problems import Oracle, Problem
 from argrad.problems.request import Data, Request
 from argrad.problems.wrappers.wrapper import fill, innermost
-from argrad.solvers.polytope.corral import DONE, DOUBTFUL, OPEN, Corrals
-from argrad.solvers.polytope.wolfe_loop import hurry
+from argrad.solvers.polytope.corral import DONE, INEXACT, OPEN, Corrals
+from argrad.solvers.polytope.flows import Mask
+from argrad.solvers.polytope.wolfe_loop import iterate
 
-_MOST_BYTES = 2**32
-_DOUBTFUL = (
-    "its answers are not the best corners of a polytope, so the feasible set is curved or the "
+Rows: TypeAlias = Integers | slice
+_MAX_BYTES = 2**32
+_INEXACT = (
+    "its answers are not the best vertices of a polytope, so the feasible set is curved or the "
     "solver inexact. Use ConvexLayer for a curved set, and DBB for a heuristic"
 )
 
 
-class Turns:
-    """Drives a batch of corrals. Each turn is one call of the solver, for all rows still open.
+class WolfeDriver:
+    """Drives a batch of corrals. Each iteration is one call of the solver, for all open rows.
 
-    The turns grow with the dimension of the face. So where the problem is a network, a row that
-    takes many goes to Newton's method, and comes back only if that does not settle it.
+    The iterations grow with the dimension of the face. So where the problem is a network, a row
+    that takes many goes to Newton's method, and comes back only if that does not converge.
     """
 
     _corrals: Corrals
@@ -35,22 +37,22 @@ class Turns:
         data: Data,
         request: Request,
         answers: Answers,
-        forbidden: Any,
+        forbidden: Mask | None,
     ) -> None:
         self._problem, self._data, self._request = problem, data, request
         self.answers, self._forbidden = answers, forbidden
-        self._network, self._patience = network_of(problem)
+        self._network, self._wolfe_first = network_of(problem)
 
     def _start_corrals(self) -> Corrals:
         raise NotImplementedError
 
-    def _by_network(self, rows: Any) -> Any:
-        """Which of these rows it has settled. `rows` may be a slice of all."""
+    def _by_network(self, rows: Rows) -> Mask:
+        """Which of these rows Newton's method has solved. `rows` may be a slice of all."""
         raise NotImplementedError
 
-    def _solve(self) -> Any:
-        """Which rows the network has settled. For the rest there are corrals."""
-        at_once = self._network and not self._patience
+    def _solve(self) -> Mask:
+        """Which rows Newton's method has solved. For the rest there are corrals."""
+        at_once = self._network and not self._wolfe_first
         by_network = self._by_network(slice(None)) if at_once else None
         if by_network is not None and by_network.all():
             return by_network
@@ -59,41 +61,41 @@ class Turns:
             by_network = np.zeros(len(corrals.state), bool)
         if not self.answers.all_optimal:
             corrals.state[np.isnan(self.answers.solutions[:, 0])] = DONE
-        if self._patience:
-            self._take_turns(self._patience)
+        if self._wolfe_first:
+            self._iterate(self._wolfe_first)
             if len(rows := np.flatnonzero(corrals.state == OPEN)):
                 by_network[rows] = self._by_network(rows)
         corrals.state[by_network] = DONE
         self._finish()
         return by_network
 
-    def _take_turns(self, left: int) -> None:
+    def _iterate(self, left: int) -> None:
         corrals, is_plain = self._corrals, not self._data and self._forbidden is None
         kernel = self._problem._kernel if is_plain else None
-        while left > 0 and corrals.nbytes < _MOST_BYTES / 3:  # growing triples it
+        while left > 0 and corrals.nbytes < _MAX_BYTES / 3:  # growing triples it
             (rows,) = (corrals.state == OPEN).nonzero()
             if not len(rows):
                 break
-            if kernel and (taken := hurry(corrals, kernel.c_function(), left)):
+            if kernel and (taken := iterate(corrals, kernel.c_function(), left)):
                 left -= taken
             else:
-                corrals.answer(*self._vertices(rows))
+                corrals.add_vertices(*self._vertices(rows))
                 kernel, left = None, left - 1
 
     def _finish(self) -> None:
-        most = 1000 + 200 * self._problem._size
-        self._take_turns(most)
+        limit = 1000 + 200 * self._problem._size
+        self._iterate(limit)
         if not self._corrals.state.any():
             return
-        self._give_up(DOUBTFUL, _DOUBTFUL)
+        self._give_up(INEXACT, _INEXACT)
         self._give_up(
             OPEN,
-            f"its mix of solutions did not settle within {most:,} solves and {_MOST_BYTES >> 30} "
+            f"Wolfe's method did not converge within {limit:,} solves and {_MAX_BYTES >> 30} "
             "GiB. Lower the batch size, or any strength",
         )
 
     def _vertices(self, rows: Integers) -> tuple[Integers, Floats]:
-        costs = self._corrals.question(rows)
+        costs = self._corrals.next_costs(rows)
         if self._forbidden is not None:
             costs[self._forbidden[rows]] = np.inf
         data = {name: x[rows] for name, x in self._data.items()}
@@ -117,14 +119,14 @@ class Turns:
             self._corrals.state[row] = DONE
 
 
-class BySolver(Turns):
+class BySolver(WolfeDriver):
     def __init__(
         self, problem: Problem, costs: Floats, strength: float, data: Data, request: Request
     ) -> None:
         kept = {name: np.array(x) for name, x in data.items()}  # it outlives the call
         super().__init__(problem, kept, request, problem._serve(costs, dict(data), request), None)
         self._costs, self._strength = costs, strength
-        self._flows: Any = None
+        self._flows: tuple[Rows, Floats] | None = None
         self._is_flow = self._solve()
         self._is_mixed, self.nbytes = hasattr(self, "_corrals"), 3 * costs.nbytes
         if self._is_mixed:
@@ -143,20 +145,20 @@ class BySolver(Turns):
         is_oracle = isinstance(innermost(self._problem), Oracle)
         return Corrals(y, first, self._strength, self._problem.cost_floor, is_oracle)
 
-    def _by_network(self, rows: Any) -> Any:
+    def _by_network(self, rows: Rows) -> Mask:
         w, network = self.answers.solutions, self._network
-        flows, is_settled = network.nearest(self._costs[rows], self._strength, w[rows])
-        w[rows] = np.where(is_settled[:, None], flows[:, : network.size], w[rows])
+        flows, is_converged = network.nearest(self._costs[rows], self._strength, w[rows])
+        w[rows] = np.where(is_converged[:, None], flows[:, : network.size], w[rows])
         self._flows = rows, flows
-        return is_settled
+        return np.asarray(is_converged)
 
     def along_face(self, d: Floats) -> Floats:
         along = np.empty(d.shape)
         if self._flows:
             rows, flows = self._flows
-            along[rows], is_settled = self._network.along_face(flows, d[rows])
-            if not is_settled.all():
-                for row in np.arange(len(d))[rows][~is_settled & self._is_flow[rows]].tolist():
+            along[rows], is_converged = self._network.along_face(flows, d[rows])
+            if not is_converged.all():
+                for row in np.arange(len(d))[rows][~is_converged & self._is_flow[rows]].tolist():
                     self.answers.record(row, Answer(Status.FAILED))
         if self._is_mixed:
             (own,) = (~(np.isnan(self.answers.solutions[:, 0]) | self._is_flow)).nonzero()

@@ -1,17 +1,18 @@
 """Cone-aligned vector estimation."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from argrad._runtime.answers import Floats
 from argrad.errors import InputError, check_positive
-from argrad.layers.by_solver import Turns
+from argrad.layers.by_solver import Rows, WolfeDriver
 from argrad.losses._on_host import Batch, HostLoss
 from argrad.problems import Problem
 from argrad.problems.call import Call
+from argrad.problems.request import Data
 from argrad.solvers.polytope.cone import Cones, directions
+from argrad.solvers.polytope.flows import Mask
 
 _NOISE = 1e-7
 _TOO_COARSE = (
@@ -28,6 +29,16 @@ class CaVE(HostLoss):
 
     x is p / |p|, moved by `margin` against the cone's axis 1 - 2 w if w is all 0 and 1, so that
     predictions must lie well inside. It needs `solutions`, and no costs.
+
+    Args:
+        problem: Any `Problem` with no fixed term.
+        margin: From 0 up to, but not, 1.
+        reduction: "mean", "sum" or "none", over the batch.
+
+    Example:
+        >>> loss = ag.losses.CaVE(ag.problems.TopK(2, 1), margin=0)
+        >>> round(float(loss([0.0, 1], solutions=[1, 0])), 3)  # 45 degrees outside the cone
+        0.293
     """
 
     margin: float = 0.2
@@ -44,11 +55,9 @@ class CaVE(HostLoss):
             "Use FenchelYoung or ContrastiveMAP.",
         )
 
-    def _prepare(self, operands: dict[str, Any], on_failure: str, data: dict[str, Any]) -> Call:
-        call, dtype = (
-            super()._prepare(operands, on_failure, data),
-            getattr(operands["solutions"], "dtype", None),
-        )
+    def _prepare(self, operands: Data, on_failure: str, data: Data) -> Call:
+        call = super()._prepare(operands, on_failure, data)
+        dtype = getattr(operands["solutions"], "dtype", None)
         if dtype is None or dtype.itemsize != 2:
             return call
         w = call.operands[-1]
@@ -71,20 +80,20 @@ def _dots(x: Floats, y: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", x, y)[:, None])
 
 
-class _Projection(Turns):
+class _Projection(WolfeDriver):
     def __init__(self, problem: Problem, batch: Batch, x: Floats, unit: Floats) -> None:
         super().__init__(problem, batch.data, batch.request, batch.answers, batch.forbidden)
         self._w, self._x, self._unit, self.nearest = batch.w, x, unit, np.empty(x.shape)
         if not (by_network := self._solve()).all():
-            q = self._corrals.question(np.arange(len(x)))
+            q = self._corrals.next_costs(np.arange(len(x)))
             np.copyto(self.nearest, q, where=~by_network[:, None])
 
     def _start_corrals(self) -> Cones:
         return Cones(self._x, self._w, self._problem.cost_floor)
 
-    def _by_network(self, rows: Any) -> Any:
+    def _by_network(self, rows: Rows) -> Mask:
         x, p, best = self._x[rows], self._unit[rows], self.answers.solutions[rows]
         if self._forbidden is not None:
             x, p = np.where(self._forbidden[rows], np.inf, (x, p))
-        self.nearest[rows], is_settled = self._network.nearest_costs(x, self._w[rows], p, best)
-        return is_settled
+        self.nearest[rows], is_converged = self._network.nearest_costs(x, self._w[rows], p, best)
+        return np.asarray(is_converged)

@@ -39,28 +39,44 @@ class _Pooled(HostLoss):
 class NCE(_Pooled):
     """Noise-contrastive estimation (Mulamba et al., 2021). It needs `solutions`, and no costs.
 
-    loss = the mean of p'(w - v), over the pool. A problem that is no `SolutionPool` is put in one.
+    loss = the mean of p'(w - v), over the pool.
+
+    Args:
+        problem: A `SolutionPool`, or any other problem, which is put in one.
+        reduction: "mean", "sum" or "none", over the batch.
+
+    Example:
+        >>> float(ag.losses.NCE(ag.problems.TopK(2, 1))([1.0, 3], solutions=[1, 0]))
+        1.0
     """
 
     _needs = "solutions"
     _is_curved = False
 
     def _formula(self) -> tuple[str, float]:
-        return "mean", 0.0
+        return "nce", 0.0
 
 
 @dataclass(frozen=True)
 class ContrastiveMAP(_Pooled):
-    """NCE against the strongest rival (Mulamba et al., 2021). It needs `solutions`, and no costs.
+    """NCE against the pool's best solution (Mulamba et al., 2021). It needs only `solutions`.
 
-    loss = the most of p'(w - v), over the pool. A problem that is no `SolutionPool` is put in one.
+    loss = the maximum of p'(w - v), over the pool.
+
+    Args:
+        problem: A `SolutionPool`, or any other problem, which is put in one.
+        reduction: "mean", "sum" or "none", over the batch.
+
+    Example:
+        >>> float(ag.losses.ContrastiveMAP(ag.problems.TopK(2, 1))([1.0, 3], solutions=[1, 0]))
+        2.0
     """
 
     _needs = "solutions"
     _is_curved = False
 
     def _formula(self) -> tuple[str, float]:
-        return "most", 0.0
+        return "map", 0.0
 
 
 @dataclass(frozen=True)
@@ -71,7 +87,16 @@ class Ranking(_Pooled):
     pairwise:   loss = the mean of max(0, margin + p'(w - v)), over v other than the optimum w
     listwise:   loss = the cross-entropy from softmin(c'v / tau) to softmin(p'v / tau)
 
-    A problem that is no `SolutionPool` is put in one.
+    Args:
+        problem: A `SolutionPool`, or any other problem, which is put in one.
+        kind: "pointwise", "pairwise" or "listwise".
+        margin: Of the pairwise loss.
+        tau: The temperature of the listwise loss.
+        reduction: "mean", "sum" or "none", over the batch.
+
+    Example:
+        >>> float(ag.losses.Ranking(ag.problems.TopK(2, 1), "pointwise")([1.0, 3], [2.0, 1]))
+        2.5
     """
 
     kind: Literal["pointwise", "pairwise", "listwise"] = "listwise"

@@ -38,10 +38,22 @@ class ScoreFunction(Loss):
 
     loss = E f(w(p + sigma z)),    gradient = E (f - baseline) z / sigma,    z standard normal
 
-    The baseline is the mean f of the other samples. f is the regret, or else
-    `cost(decisions, costs, **data)`: NumPy arrays in, with the true costs and data, and out a
-    number to minimise for each row. If `predicts` names an array of the problem's data, p stands
-    for that, the costs are known, and `cost` prices each decision after any repair that it needs.
+    The baseline is the mean f of the other samples. By default f is the regret.
+
+    Args:
+        problem: Any `Problem`.
+        sigma: The standard deviation of the noise.
+        samples: The solves for each instance.
+        cost: f as `cost(decisions, costs, **data)`. It gets NumPy arrays of (rows, ...), with the
+            true costs and data, and returns (rows,), to minimise.
+        predicts: "costs", or the name of an array of the problem's data. Then p stands for that,
+            the costs are known, and `cost` prices each decision after any repair that it needs.
+        reduction: "mean", "sum" or "none", over the batch.
+
+    Example:
+        >>> loss = ag.losses.ScoreFunction(ag.problems.TopK(2, 1), sigma=0.1)
+        >>> float(loss([0.0, 5], [3.0, 1], rng=np.random.default_rng(0)))
+        2.0
     """
 
     sigma: float = 1.0

@@ -14,7 +14,15 @@ from argrad.solvers.graph.assignment import assignment
 class Assignment(Problem):
     """Match rows to columns at the least cost, leaving none of the shorter side unmatched.
 
-    `shape` is (rows, columns), or n for a square. A cost of +inf forbids a pair.
+    Costs and solutions are (..., rows, columns). A cost of +inf forbids a pair.
+
+    Args:
+        shape: (rows, columns), or n for a square.
+
+    Example:
+        >>> ag.problems.Assignment(2).solve([[3.0, 1], [1, 3]])
+        array([[0., 1.],
+               [1., 0.]])
     """
 
     _on_gpu = OnGpu()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from argrad._bridge import Array
 from argrad._runtime.answers import Floats, Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, check_count
@@ -20,9 +21,18 @@ from argrad.solvers.tsp.fleet import fleet_fault
 class CVRP(EdgeProblem):
     """The cheapest routes from node 0 that serve each other node once, within `capacity` each.
 
-    `demands` has an entry for each node, 0 for the depot. There are at most `vehicles` routes.
     Costs are as for `TSP`. A solution counts the uses of each edge, so a route to one customer
     has a 2. Data: `demands`, `capacity`, `vehicles`.
+
+    Args:
+        demands: (nodes,), with 0 for the depot, for up to `MAX_NODES`.
+        capacity: That of each vehicle.
+        vehicles: The maximum number of routes.
+
+    Example:
+        >>> problem = ag.problems.CVRP([0, 1, 1], capacity=1, vehicles=2)
+        >>> problem.routes(problem.solve([1.0, 1, 1]))
+        [[1], [2]]
     """
 
     MAX_NODES = 20
@@ -32,7 +42,7 @@ class CVRP(EdgeProblem):
     vehicles: int
     _data_names = ("demands", "capacity", "vehicles")
 
-    def __init__(self, demands: Any, capacity: float, vehicles: int) -> None:
+    def __init__(self, demands: Array, capacity: float, vehicles: int) -> None:
         demands, given = frozen_copy(demands), frozen_copy(capacity)
         if demands.ndim != 1 or len(demands) < 2 or given.ndim:
             raise InputError(
@@ -63,7 +73,7 @@ class CVRP(EdgeProblem):
             _kernel=kernel,
         )
 
-    def routes(self, solution: Any) -> list[Any]:
+    def routes(self, solution: Array) -> list[Any]:
         """A list of customers for each route, in the order served. A batch gives nested lists."""
         solution = frozen_copy(solution)
         self._check_solution_shape(solution.shape)

@@ -23,12 +23,12 @@ class EdgeProblem(Problem):
     edges: Integers
     _cells: tuple[Integers, Integers]  # of each edge in a flat matrix, there and back
 
-    def _define_graph(self, arguments: tuple[Any, ...], n: int, **attributes: Any) -> None:
+    def _define_graph(self, arguments: tuple[Any, ...], n: int, **attributes: object) -> None:
         edges = frozen_copy(np.column_stack(np.triu_indices(n, 1)), np.int64)
         attributes.update(n=n, edges=edges, _cells=(edges @ [n, 1], edges @ [1, n]))
         self._define(arguments, (len(edges),), "min", **attributes)
 
-    def edge_costs(self, matrix: Any) -> Array:
+    def edge_costs(self, matrix: Array) -> Array:
         """Costs (..., m) from symmetric distances (..., n, n), of the same kind, with a gradient.
 
         The diagonal is ignored. Directions that differ by rounding are averaged.

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,22 @@ from argrad._runtime.jit import compiled
 from argrad.errors import InputError
 
 
-def embed(pred: Any, fixed: Any, index: Any) -> Array:
+def embed(pred: Array, fixed: Array, index: Array) -> Array:
     """`fixed` with its entries at `index` replaced by `pred`. Differentiable in both.
 
-    `pred` is (..., k). `fixed` has a cost for every variable, shared by the batch or for each
-    instance, in which case one `pred` may serve them all. `index` is k distinct positions, in the
-    order of `pred`, or a boolean mask of one instance's shape with k true entries. The result has
-    the kind, dtype and device of `pred`.
+    Args:
+        pred: (..., k).
+        fixed: A cost for every variable, shared by the batch or for each instance, in which case
+            one `pred` may serve them all.
+        index: k distinct positions, in the order of `pred`, or a boolean mask of one instance's
+            shape with k true entries.
+
+    Returns:
+        A cost for every variable, of the kind, dtype and device of `pred`.
+
+    Example:
+        >>> ag.problems.embed([7.0, 8.0], [1, 2, 3], index=[2, 0])
+        array([8., 2., 7.])
     """
     if isinstance(index, (list, tuple, range)):
         index = np.asarray(index)

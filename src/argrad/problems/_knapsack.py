@@ -1,11 +1,10 @@
 """Packing items under one or several capacities."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from argrad._bridge import as_numpy
+from argrad._bridge import Array, as_numpy
 from argrad._runtime.answers import Answers, Floats, Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, check_positive
@@ -18,11 +17,19 @@ from argrad.solvers.knapsack.solver import KnapsackSolver
 
 
 class Knapsack(Problem):
-    """Choose items for the most value, with weights @ w <= capacity.
+    """Choose items for the greatest value, with weights @ w <= capacity.
 
-    `weights` is (items,) with a number for `capacity`, or (resources, items) with a capacity for
-    each resource or one for all. Weights are real and not negative. An item of no positive value
-    is never chosen. `time_limit` is in seconds for each instance. Data: `weights`, `capacity`.
+    Values and solutions are (..., items). An item of no positive value is never chosen. Data:
+    `weights`, `capacity`.
+
+    Args:
+        weights: (items,) or (resources, items), real and not negative.
+        capacity: A number, or (resources,).
+        time_limit: Seconds for each instance.
+
+    Example:
+        >>> ag.problems.Knapsack([3, 2, 2], capacity=4).solve([5.0, 3, 3])
+        array([0., 1., 1.])
     """
 
     weights: Floats
@@ -31,7 +38,7 @@ class Knapsack(Problem):
     _solver: KnapsackSolver
     _data_names = ("weights", "capacity")
 
-    def __init__(self, weights: Any, capacity: Any, time_limit: float | None = None) -> None:
+    def __init__(self, weights: Array, capacity: Array, time_limit: float | None = None) -> None:
         given = as_numpy(weights), as_numpy(capacity)
         weights, capacity = map(frozen_copy, given)
         if weights.ndim not in (1, 2) or not weights.size:
@@ -94,13 +101,13 @@ def _fault(weights: Floats, capacity: Floats) -> str:
     return ""
 
 
-def _lost_in_float64(x: Any) -> Any:
+def _lost_in_float64(x: Array) -> Array:
     if x.dtype.kind not in "iu" or int(x.max(initial=0)) <= 2**53:
         return False
     return x % np.maximum(np.spacing(x.astype(np.float64)), 1).astype(x.dtype) != 0
 
 
-def _would_round(weights: Any, capacity: Any) -> Any:
+def _would_round(weights: Array, capacity: Array) -> Array:
     """For each resource, whether float64 changes one of its integers, and that may matter."""
     in_weights, in_capacity = _lost_in_float64(weights), _lost_in_float64(capacity)
     if in_weights is False and in_capacity is False:
@@ -109,7 +116,7 @@ def _would_round(weights: Any, capacity: Any) -> Any:
     return (np.broadcast_to(in_weights, weights.shape).any(axis=-1) | in_capacity) & may_bind
 
 
-def _rounding_fault(weights: Any, capacity: Any) -> str:
+def _rounding_fault(weights: Array, capacity: Array) -> str:
     if not np.any(_would_round(np.asarray(weights), np.squeeze(capacity))):
         return ""
     return (

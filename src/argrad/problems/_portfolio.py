@@ -1,10 +1,10 @@
 """The greatest return under a limit on the variance."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from argrad._bridge import Array
 from argrad._runtime.answers import Answers, Floats, Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import InputError, SolverError
@@ -19,13 +19,20 @@ _ROUNDING = 1e-6  # of a correlation that was computed in float32
 class Portfolio(Problem):
     """Weights w for the greatest returns'w, with sum(w) = 1, w >= 0 and w'Cw <= risk.
 
-    The `covariance` C is symmetric and positive semidefinite, up to float32 rounding, and may be
-    singular. `risk` is a variance: at least `least_variance`, or inf for no limit. A return of -inf
-    forbids an asset. If the assets of the greatest return can meet the limit, the answer is their
-    mix of least variance. Data: `risk`.
+    Returns and weights are (..., assets). A return of -inf forbids an asset. If the assets of the
+    greatest return can meet the limit, the answer is their mix of least variance. Data: `risk`.
 
     Each answer meets the KKT conditions to about 1e-12 of their terms. A risk that float32 rounding
     has put just below the least variance (by 1e-6 of it) counts as that variance.
+
+    Args:
+        covariance: C, (assets, assets) for up to `MAX_ASSETS`. It is symmetric and positive
+            semidefinite, up to float32 rounding, and may be singular.
+        risk: A variance: at least `least_variance`, or inf for no limit.
+
+    Example:
+        >>> ag.problems.Portfolio(np.eye(2), risk=0.68).solve([2.0, 1.0]).round(3)
+        array([0.8, 0.2])
     """
 
     MAX_ASSETS = 5000
@@ -35,7 +42,7 @@ class Portfolio(Problem):
     _row: tuple[float, ...]  # the kernel's data
     _data_names = ("risk",)
 
-    def __init__(self, covariance: Any, risk: float) -> None:
+    def __init__(self, covariance: Array, risk: float) -> None:
         covariance, limit = frozen_copy(covariance), frozen_copy(risk)
         if limit.shape or np.isnan(limit):
             raise InputError(
@@ -112,7 +119,7 @@ def _semidefinite(covariance: Floats) -> tuple[Floats, float]:
             f"covariance must have shape (n, n), for 1 to {most:,} assets, not {shape}."
         )
 
-    def refuse(faults: Any, rule: str) -> None:
+    def refuse(faults: Array, rule: str) -> None:
         if faults.any():
             i, j = np.argwhere(faults)[0]
             mirror = f" and {covariance[j, i]} at [{j}, {i}]" if i != j else ""

@@ -1,7 +1,8 @@
 """The cheapest route through a directed graph."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,11 +18,18 @@ from argrad.solvers.graph import paths
 
 
 class ShortestPath(Problem):
-    """The cheapest path from `source` to `target`, with a cost and a 0 or 1 for each arc.
+    """The cheapest path from `source` to `target`, with a cost and a 0 or 1 for each arc: (..., m).
 
-    `arcs` is (m, 2): tail and head, as any integers. Costs may be negative, and +inf forbids an
-    arc. A graph with cycles has a `cost_floor` of 0, and a negative cycle that a route can reach
-    is an error. Data: `source`, `target`.
+    Costs may be negative, and +inf forbids an arc. A graph with cycles has a `cost_floor` of 0,
+    and a negative cycle that a route can reach is an error. Data: `source`, `target`.
+
+    Args:
+        arcs: (m, 2), the tail and head as any integers.
+        source, target: Nodes that stand in `arcs`.
+
+    Example:
+        >>> ag.problems.ShortestPath([(0, 1), (1, 2), (0, 2)], 0, 2).solve([1.0, 1, 3])
+        array([1., 1., 0.])
     """
 
     arcs: Integers
@@ -31,7 +39,7 @@ class ShortestPath(Problem):
     _numbers: Integers  # the kernel's, for each label
     _data_names = ("source", "target")
 
-    def __init__(self, arcs: Any, source: int, target: int) -> None:
+    def __init__(self, arcs: Array, source: int, target: int) -> None:
         arcs = node_pairs("arcs", arcs)
         size = len(arcs)
         labels, dense = np.unique(arcs, return_inverse=True)
@@ -102,7 +110,7 @@ class ShortestPath(Problem):
         return f"is infeasible: there is no path {route} over arcs of finite cost."
 
 
-def node_pairs(name: str, pairs: Any) -> Integers:
+def node_pairs(name: str, pairs: Array) -> Integers:
     given = frozen_copy(pairs, dtype=None)
     if given.ndim != 2 or given.shape[1] != 2 or not len(given):
         raise InputError(f"{name} must have shape (m, 2), a pair of nodes each, not {given.shape}.")
@@ -120,7 +128,9 @@ def _grid_arcs(rows: int, cols: int) -> Integers:
     return np.column_stack([tails, heads])
 
 
-def _choose_search(arcs: Integers, nodes: int) -> tuple[Any, Any, Integers, int, int]:
+def _choose_search(
+    arcs: Integers, nodes: int
+) -> tuple[Callable[..., int], Array, Integers, int, int]:
     """The kernel, its table, its number for each node, and its scratch reals and integers."""
     numbers = np.arange(nodes)
     cols = max(1, int((arcs[:, 1] - arcs[:, 0]).max()))
@@ -140,5 +150,5 @@ def _renumber(labels: Array, numbers: Array, given: Array) -> Array:
     return xp.where(labels[place] == given, numbers[place], -1)
 
 
-def _unknown_end(source: Any, target: Any) -> str:
+def _unknown_end(source: object, target: object) -> str:
     return f"has source {source} and target {target}, but both must be nodes in `arcs`."

@@ -1,10 +1,10 @@
 """The cheapest way to connect all nodes."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from argrad._bridge import Array
 from argrad._runtime.answers import Integers, Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import InputError
@@ -16,16 +16,22 @@ from argrad.solvers.graph.spanning_tree import spanning_tree
 
 
 class SpanningTree(Problem):
-    """The cheapest tree that joins all nodes, with a cost and a 0 or 1 for each edge.
+    """The minimum spanning tree, with a cost and a 0 or 1 for each edge: (..., m).
 
-    `edges` is (m, 2): the two ends, as any integers. The graph must be connected, and may have
-    loops and parallel edges. Costs may be negative, and +inf forbids an edge. Ties go to the lowest
-    index.
+    Costs may be negative, and +inf forbids an edge. Ties go to the lowest index.
+
+    Args:
+        edges: (m, 2), the two ends as any integers. The graph must be connected, and may have loops
+            and parallel edges.
+
+    Example:
+        >>> ag.problems.SpanningTree([(0, 1), (1, 2), (0, 2)]).solve([1.0, 5, 2])
+        array([1., 0., 1.])
     """
 
     edges: Integers
 
-    def __init__(self, edges: Any) -> None:
+    def __init__(self, edges: Array) -> None:
         edges = node_pairs("edges", edges)
         labels, dense = np.unique(edges, return_inverse=True)
         size, nodes = len(edges), len(labels)

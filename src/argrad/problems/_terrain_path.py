@@ -14,10 +14,18 @@ from argrad.solvers.graph.terrain import terrain_path
 class TerrainPath(Problem):
     """The cheapest path of cells from the first corner to the last (Vlastelica et al., 2020).
 
-    `shape` is (rows, columns), or n for a square. A step goes to any of the 8 neighbours. Each cell
+    Costs and solutions are (..., rows, columns). A step goes to any of the 8 neighbours. Each cell
     on the path, both ends included, adds its cost and is 1 in the solution. Of equally cheap paths,
     one with the fewest cells is chosen. A cost of +inf is a wall, though a diagonal step may pass
     between two. The `cost_floor` is 0: in `solve`, a negative cost between the ends is an error.
+
+    Args:
+        shape: (rows, columns), or n for a square.
+
+    Example:
+        >>> ag.problems.TerrainPath((2, 3)).solve([[1.0, 9, 9], [9, 1, 1]])
+        array([[1., 0., 0.],
+               [0., 1., 1.]])
     """
 
     cost_floor = 0.0

@@ -8,7 +8,7 @@ from argrad._bridge import Array
 from argrad._runtime.answers import Status
 from argrad._runtime.batch import Kernel
 from argrad.errors import check_count
-from argrad.problems.base import MOST_VARIABLES, Problem
+from argrad.problems.base import MAX_VARIABLES, Problem
 from argrad.problems.on_gpu import TRIAL_ROWS, OnGpu
 from argrad.problems.request import Data
 from argrad.solvers.feasibility import is_subset
@@ -16,16 +16,24 @@ from argrad.solvers.sorting.top_k import least_k
 
 
 class TopK(Problem):
-    """Choose exactly `k` of `n` items, for the most value. Ties go to the lowest index.
+    """Choose exactly `k` of `n` items, for the greatest value. Ties go to the lowest index.
 
-    A value of -inf forbids an item. Data: `k`.
+    Values and solutions are (..., n). A value of -inf forbids an item. Data: `k`.
+
+    Args:
+        n: The number of items.
+        k: How many to choose, from 0 to n.
+
+    Example:
+        >>> ag.problems.TopK(4, k=2).solve([3.0, 1, 4, 1])
+        array([1., 0., 1., 0.])
     """
 
     k: int
     _data_names = ("k",)
 
     def __init__(self, n: int, k: int) -> None:
-        n = check_count("n", n, most=MOST_VARIABLES)
+        n = check_count("n", n, most=MAX_VARIABLES)
         k = check_count("k", k, least=0, most=n)
         self._define((n, k), (n,), "max", k=k, _kernel=Kernel(least_k, n, data=[k], reals=2 * n))
 

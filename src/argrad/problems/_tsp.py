@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,14 +20,22 @@ from argrad.solvers.tsp import held_karp
 if TYPE_CHECKING:
     from argrad.solvers.tsp.branch_and_cut import TourSolver
 
-_MOST_FOR_SUBSETS = 12  # past this, branch and cut is quicker
+_MAX_FOR_HELD_KARP = 12  # past this, branch and cut is quicker
 
 
 class TSP(EdgeProblem):
     """The cheapest tour of `n` nodes, with a cost and a 0 or 1 for each of `edges`.
 
-    The edges are in the order of np.triu_indices(n, 1). Costs may be negative and need not obey
-    the triangle inequality, and +inf forbids an edge.
+    Those are (..., n (n - 1) / 2), in the order of np.triu_indices(n, 1). Costs may be negative and
+    need not obey the triangle inequality, and +inf forbids an edge.
+
+    Args:
+        n: The number of nodes, from 3 to `MAX_NODES`.
+
+    Example:
+        >>> problem = ag.problems.TSP(4)
+        >>> problem.tour(problem.solve([1.0, 1, 5, 5, 1, 1])).tolist()
+        [0, 1, 3, 2]
     """
 
     MAX_NODES = 1000
@@ -37,7 +45,7 @@ class TSP(EdgeProblem):
 
     def __init__(self, n: int) -> None:
         n = check_count("n, the number of nodes in a tour,", n, 3, self.MAX_NODES)
-        if n <= _MOST_FOR_SUBSETS:
+        if n <= _MAX_FOR_HELD_KARP:
             scratch = held_karp.tour_scratch(n)
             kernel = Kernel(held_karp.held_karp, n * (n - 1) // 2, table=[[n]], **scratch)
             self._define_graph((n,), n, _solver=kernel, _kernel=kernel, _on_gpu=OnGpu())
@@ -47,7 +55,7 @@ class TSP(EdgeProblem):
             search = TourSolver(n)
             self._define_graph((n,), n, _solver=search, _kernel=search.kernel, _is_final=False)
 
-    def tour(self, solution: Any) -> Array:
+    def tour(self, solution: Array) -> Array:
         """The nodes in order, as integers (..., n): node 0, then the lower of its neighbours."""
         backend = backend_of(solution)
         solution = backend.widen(backend.as_array(solution, solution))

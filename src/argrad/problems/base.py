@@ -9,6 +9,7 @@ import numpy as np
 from argrad._bridge import (
     Array,
     Arrays,
+    DType,
     HostCall,
     as_numpy,
     backend_of,
@@ -25,7 +26,7 @@ from argrad.problems.labels import CheckLabels
 from argrad.problems.request import Purpose, Request
 from argrad.problems.solvable import Solvable
 
-MOST_VARIABLES = 100_000_000
+MAX_VARIABLES = 100_000_000
 
 
 class SolveInfo(NamedTuple):
@@ -57,10 +58,10 @@ class Problem(Solvable):
         ((3,), 'max')
     """
 
-    def __new__(cls, *arguments: Any, **named: Any) -> Self:
+    def __new__(cls, *_args: object, **_kwargs: object) -> Self:
         """A problem keeps copies of its arrays, through which no gradient could pass."""
-        names = cls.__init__.__code__.co_varnames[1:] if arguments else ()
-        for name, value in (*zip(names, arguments, strict=False), *named.items()):
+        names = cls.__init__.__code__.co_varnames[1:] if _args else ()
+        for name, value in (*zip(names, _args, strict=False), *_kwargs.items()):
             constant(name, value, DATA_HINT)
         return super().__new__(cls)
 
@@ -158,7 +159,7 @@ class Problem(Solvable):
         return CheckLabels(self, request, job != "check") if job.startswith("check") else None
 
 
-def frozen_copy(value: Any, dtype: Any = np.float64) -> Any:
+def frozen_copy(value: object, dtype: DType = np.float64) -> Array:
     """A read-only NumPy copy of an array of any kind."""
     array = np.array(as_numpy(value), dtype=dtype, order="C")
     array.setflags(write=False)
@@ -168,8 +169,8 @@ def frozen_copy(value: Any, dtype: Any = np.float64) -> Any:
 def check_shape(shape: Any) -> Shape:
     sides = tuple(shape) if np.iterable(shape) else (shape,)
     checked = tuple(check_count(f"each side of the shape {shape}", side) for side in sides)
-    if not checked or math.prod(checked) > MOST_VARIABLES:
-        raise InputError(f"A problem has 1 to {MOST_VARIABLES:,} variables, not shape {shape}.")
+    if not checked or math.prod(checked) > MAX_VARIABLES:
+        raise InputError(f"A problem has 1 to {MAX_VARIABLES:,} variables, not shape {shape}.")
     return checked
 
 

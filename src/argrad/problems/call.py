@@ -1,6 +1,6 @@
 """Checks the arrays of a call, and brings them to one framework, dtype and batch shape."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Call(NamedTuple):
             w = w + zeros[(..., *[None] * len(problem.shape))]  # or a compiler drops the call
         return self.labelled(self.backend.cast(w, self.dtype))
 
-    def gradient(self, d: Array, pred: Any) -> Array:
+    def gradient(self, d: Array, pred: Array) -> Array:
         """For `pred` as it was given: rows that shared it add up."""
         if (
             self.solve.data
@@ -49,7 +49,7 @@ class Call(NamedTuple):
         return self.labelled(self.backend.cast(d, self.dtype))
 
 
-def prepare(problem: Solvable, operands: dict[str, Any], on_failure: str, data: Data) -> Call:
+def prepare(problem: Solvable, operands: Data, on_failure: str, data: Data) -> Call:
     """Each of `operands` is a batch of the problem's shape. Only the first may need a gradient."""
     names, given = tuple(operands), tuple(operands.values())
     for place in range(1, len(given)):
@@ -110,7 +110,7 @@ def for_rows(problem: Solvable, name: str, x: Array, data: Data) -> Minimizer:
     return solve
 
 
-def _are_ready(arrays: tuple[Any, ...], shape: Shape) -> bool:
+def _are_ready(arrays: Arrays, shape: Shape) -> bool:
     """The usual training step, whose arrays need nothing done to them."""
     x = arrays[0]
     if not backend_of(x).is_wide(x) or x.shape[-len(shape) :] != shape:

@@ -1,12 +1,12 @@
 """Turns the status of a row into an error that names the row, the cause and the remedy."""
 
 import traceback
-from typing import Any
 
 import numpy as np
 
 from argrad import errors
-from argrad._runtime.answers import Answers, Floats, Status
+from argrad._bridge import Array
+from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.problems.request import Data, Request
 from argrad.problems.solvable import Solvable
 
@@ -21,7 +21,7 @@ _ERRORS = {
 _SOLVED = (Status.OPTIMAL, Status.WITHIN_GAP)
 
 
-def will_raise(request: Request, answers: Answers, rows: Any = slice(None)) -> Any:
+def will_raise(request: Request, answers: Answers, rows: int | slice | Integers = slice(None)) -> Array:
     """Which of these rows have failed in a way that the caller has not asked to see."""
     status = answers.status[rows]
     if request.purpose == "info" or request.on_failure == "nan":

@@ -1,7 +1,6 @@
 """Checks that the `solutions` given to a loss, a metric or a pool meet the constraints."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from argrad.problems.request import EVERY_ROW
 
 # Relative errors: of three formats, and of another solver that made a label.
 _FLOAT64, _FLOAT32, _HALF, _SOLVER = 2.0**-50, 2.0**-22, 1e-2, 1e-5
-_LEAST_HALF = 2.0**-24  # float16's step near 0
+_MIN_HALF = 2.0**-24  # float16's step near 0
 _NO_SOLUTION = (
     "solutions: {row} is not a solution of this problem, since it breaks a constraint. Were costs "
     "passed in its place, or other per-instance data? Pass problem.solve(costs, **data), or leave "
@@ -58,7 +57,7 @@ class CheckLabels(ProblemCall):
 class LinearCheck:
     """For a MILP. Only what may have been rounded gives way, so a big M excuses nothing."""
 
-    def __init__(self, matrix: Any, integers: Any, units: Floats) -> None:
+    def __init__(self, matrix: Array, integers: Array, units: Floats) -> None:
         self.matrix, self.integers, self.units = matrix, integers, np.minimum(units, 1.0)
         self.sizes, self.errors = abs(matrix), abs(matrix)
         self.errors.data *= np.where(self.errors.data % 1 == 0, _FLOAT64, _FLOAT32)
@@ -72,7 +71,7 @@ class LinearCheck:
         slack, leeway = self.errors @ size.T, np.array(1e-9)
         if not self.integers.all():
             is_half = is_half or looks_half(given.ravel(), 1)
-            error = _HALF * size + _LEAST_HALF if is_half else _SOLVER * size
+            error = _HALF * size + _MIN_HALF if is_half else _SOLVER * size
             error = np.where(self.integers, 0.0, error + _SOLVER * self.units)
             slack, leeway = slack + self.sizes @ error.T, np.where(self.integers, leeway, error)
         activity, slack = activity.T, slack.T + self.floor

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argrad._bridge import Array, Arrays, HostCall, backend_of, namespace
 from argrad.problems.host_calls import FixedTerm, Solve
 from argrad.problems.labels import CheckLabels
-from argrad.problems.request import RIVAL, UNMOVED, DataRanks, Purpose, Request
+from argrad.problems.request import INCUMBENT, UNMOVED, DataRanks, Purpose, Request
 from argrad.problems.solvable import Solvable
 
 
@@ -70,9 +70,10 @@ class Minimizer:
         call = Solve(self.problem, self.request())
         return backend_of(costs).call_host(call, costs, *self.data)[0]
 
-    def training(self, costs: Array, rival: Array = None) -> Array:
-        """A solve that a pool may answer, though with nothing worse than the solution `rival`."""
-        solve = self.adding(RIVAL, rival) if self.problem._is_pooled and rival is not None else self
+    def training(self, costs: Array, incumbent: Array = None) -> Array:
+        """A solve that a pool may answer, though with nothing worse than `incumbent`."""
+        has_incumbent = self.problem._is_pooled and incumbent is not None
+        solve = self.adding(INCUMBENT, incumbent) if has_incumbent else self
         call = Solve(self.problem, solve.request("training"))
         return backend_of(costs).call_host(call, costs, *solve.data)[0]
 
@@ -82,7 +83,7 @@ class Minimizer:
         The costs were moved by a gradient: if that was not finite, the row is NaN, not an error.
         """
         is_pooled = self.problem._is_pooled
-        solve = self.adding(RIVAL, w).adding(UNMOVED, costs) if is_pooled else self
+        solve = self.adding(INCUMBENT, w).adding(UNMOVED, costs) if is_pooled else self
         (found,) = solve.call(Solve(self.problem, solve.request("perturbed")), self.lift(moved))
         return found if is_pooled else found - w
 

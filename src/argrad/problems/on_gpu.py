@@ -5,24 +5,24 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from argrad._bridge import Array, Gpu, backend_of, namespace
 from argrad._runtime.answers import Floats
-from argrad._runtime.cuda.batch import MOST_WORDS, Launch, Sizes
+from argrad._runtime.cuda.batch import MAX_WORDS, Launch, Sizes
 from argrad.errors import require
 from argrad.problems.request import Data
 
 if TYPE_CHECKING:
     from argrad._runtime.batch import Kernel
 
-Trial = tuple[Floats, Any]  # costs, and data as `GpuKernel.solve` takes it
+Trial = tuple[Floats, Array]  # costs, and data as `GpuKernel.solve` takes it
 KernelData = Callable[[Gpu, Data], Array]
 TRIAL_ROWS = 6
-LEAST_ROWS = 1000  # an estimate: no GPU has been timed
+MIN_ROWS = 1000  # an estimate: no GPU has been timed
 
 _lock = threading.Lock()
 _kernels: "WeakKeyDictionary[Kernel, dict[Gpu, GpuKernel]]" = WeakKeyDictionary()
@@ -61,14 +61,14 @@ class GpuKernel:
         return w, status
 
 
-def constant(array: Any) -> Any:
+def constant(array: Array) -> Array:
     """Its bytes, as read-only int32: JAX would round wider numbers. It is never empty."""
     return np.frombuffer(array.tobytes() or bytes(8), np.int32)
 
 
 def fills_gpu(rows: int) -> bool:
     """A row gets one of the GPU's slow threads, so the CPU is likely to win on a small batch."""
-    return rows >= LEAST_ROWS or os.environ.get("ARGRAD_CUDA") == "1"
+    return rows >= MIN_ROWS or os.environ.get("ARGRAD_CUDA") == "1"
 
 
 def trusted(kernel: "Kernel", gpu: Gpu, trials: Callable[[], list[Trial]]) -> GpuKernel | None:
@@ -78,7 +78,7 @@ def trusted(kernel: "Kernel", gpu: Gpu, trials: Callable[[], list[Trial]]) -> Gp
         return None
     if found := _kernels.get(kernel, {}).get(gpu):
         return found
-    if Sizes.of(kernel).words > MOST_WORDS:
+    if Sizes.of(kernel).words > MAX_WORDS:
         return None
     # A new thread is outside whatever trace or transform the caller is in.
     with _lock, ThreadPoolExecutor(1) as outside:

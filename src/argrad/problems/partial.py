@@ -1,9 +1,8 @@
 """A MILP of which only some costs are unknown, as a problem that any method can train on."""
 
-from typing import Any
-
 import numpy as np
 
+from argrad._bridge import Array
 from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.problems._milp import MILP
 from argrad.problems.base import Problem, frozen_copy
@@ -25,7 +24,7 @@ class Partial(Problem):
     _kept: Floats
     _has_constant_sum = False
 
-    def __init__(self, whole: MILP, index: Any, unit: float) -> None:
+    def __init__(self, whole: MILP, index: Array, unit: float) -> None:
         index, kept = frozen_copy(index, np.int64), np.array(whole.costs, np.float64) / unit
         kept[index] = 0.0
         self._define(

@@ -1,10 +1,8 @@
 """Keeps the integers of a solution from being rounded to the dtype of its costs."""
 
-from typing import Any
-
 import numpy as np
 
-from argrad._bridge import Array, backend_of, namespace
+from argrad._bridge import Array, DType, backend_of, namespace
 from argrad._runtime.answers import Floats
 from argrad.errors import InputError, row_name
 
@@ -13,11 +11,11 @@ _FORMATS = {"bfloat16": (8, 3.38e38), "float16": (11, 65504.0), "float32": (24, 
 FLOAT32_INTEGERS = 2**24  # it holds all up to this
 
 
-def name_of(dtype: Any) -> str:
+def name_of(dtype: DType) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def epsilon_of(x: Any) -> float:
+def epsilon_of(x: object) -> float:
     """A bound on the relative error from rounding to the dtype of x, and then adding a little."""
     return 2.0 ** (2 - _FORMATS.get(name_of(getattr(x, "dtype", None)), (53, 0))[0])
 
@@ -33,13 +31,13 @@ def looks_half(x: Array, rank: int) -> Array:
     return (is_longer.sum(axes) == 0) & ((x % 1 != 0).sum(axes) > 0)
 
 
-def holds(dtype: Any, largest: float) -> bool:
+def holds(dtype: DType, largest: float) -> bool:
     """Whether a float dtype has every integer up to `largest`."""
     return bool(largest <= 2 ** _FORMATS.get(name_of(dtype), (53, 0))[0])
 
 
-def lost_in(dtype: str, w: Floats, integers: Any = True) -> Any:
-    """Which entries overflow in `dtype`, or are whole numbers among `integers` that it rounds."""
+def lost_in(dtype: str, w: Floats, integers: Array = True) -> Array:
+    """Which entries overflow in `dtype`, or are integers among `integers` that it rounds."""
     bits, most = _FORMATS.get(dtype, (53, np.inf))
     if not (is_large := abs(w) > 2**bits).any():
         return is_large
@@ -47,7 +45,7 @@ def lost_in(dtype: str, w: Floats, integers: Any = True) -> Any:
     return (integers & (w == np.rint(w)) & (digits != np.rint(digits))) | (abs(w) > most)
 
 
-def check_held(dtype: str, w: Floats, integers: Any, rank: int) -> None:
+def check_held(dtype: str, w: Floats, integers: Array, rank: int) -> None:
     if (lost := lost_in(dtype, w, integers)).any():
         place = tuple(np.argwhere(lost)[0].tolist())
         raise InputError(

@@ -10,7 +10,10 @@ Purpose: TypeAlias = Literal["solve", "training", "perturbed", "info"]
 DataRanks: TypeAlias = tuple[tuple[str, int], ...]
 Data: TypeAlias = dict[str, Array]  # per-instance arrays by name
 
-RIVAL, UNMOVED = "the rival", "the unmoved costs"  # what a pool gets beside the caller's data
+INCUMBENT, UNMOVED = (
+    "the incumbent",
+    "the unmoved costs",
+)  # what a pool gets beside the caller's data
 
 
 class Request(NamedTuple):

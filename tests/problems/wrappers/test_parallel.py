@@ -148,12 +148,12 @@ def test_a_worker_builds_the_problem_once_and_solves_on_one_thread():
 def test_the_problem_travels_only_when_a_worker_lacks_it():
     wire, ballast = Wire(), np.ones(10**4)
     plain = Oracle(lambda costs: costs * ballast[0], 1)
-    first, *others = (Parallel(plain, wire) for _ in range(worker.MOST_KEPT + 1))
+    first, *others = (Parallel(plain, wire) for _ in range(worker.MAX_KEPT + 1))
     for problem in [first, first, first, *others, first]:
         assert problem.solve([2]) == 2
     heavy = sum(len(task) > ballast.nbytes for task in wire.sent)
     assert heavy == 1 + len(others) + 1
-    assert len(worker._kept) == worker.MOST_KEPT
+    assert len(worker._kept) == worker.MAX_KEPT
 
 
 def test_quick_rows_travel_together(threads):

@@ -182,7 +182,7 @@ def test_training_on_a_twentieth_of_the_solves_ends_near_the_same_regret(method)
 
 
 def test_a_full_pool_drops_the_solution_longest_unused(monkeypatch):
-    monkeypatch.setattr(seen, "MOST_NUMBERS", 3 * 5)
+    monkeypatch.setattr(seen, "MAX_NUMBERS", 3 * 5)
     pool, unit = SolutionPool(TopK(5, 1), 1), np.eye(5)
     pool.solve(unit[[0, 1, 2, 2]])
     NID(pool)(unit[0])

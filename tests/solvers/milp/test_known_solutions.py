@@ -49,7 +49,7 @@ def test_no_optimum_of_a_mixed_program_is_excluded(watch, case):
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_tour_of_the_subset_solver_is_excluded(watch, monkeypatch, kind):
     rng, exact = np.random.default_rng(0), TSP(12)
-    monkeypatch.setattr("argrad.problems._tsp._MOST_FOR_SUBSETS", 0)
+    monkeypatch.setattr("argrad.problems._tsp._MAX_FOR_HELD_KARP", 0)
     searched = TSP(12)
     for offset in [0, 1e9] * 10:
         matrix = np.round(1000 * random_matrix(kind, 12, rng))

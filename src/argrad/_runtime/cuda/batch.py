@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from argrad._runtime.batch import Kernel
 
 WARP = 32
-MOST_WORDS = 1 << 16  # of memory for one instance: a device's thread is too slow for more
+MAX_WORDS = 1 << 16  # of memory for one instance: a device's thread is too slow for more
 _SCRATCH_WORDS = 1 << 25  # for a whole batch; past this, each thread takes several rows
 
 

@@ -19,7 +19,7 @@ from argrad._runtime.cuda.batch import WARP, Launch
 from argrad._runtime.cuda.source import IS_SIMULATED, for_device, rebound, view
 from argrad._runtime.jit import pointer
 
-_LEAST_BLOCKS = 128  # Numba warns of fewer; the idle ones return at once
+_MIN_BLOCKS = 128  # Numba warns of fewer; the idle ones return at once
 SIGNATURE = types.void(*[types.int64] * 17)
 kernel: Any = None  # `entry` binds this
 
@@ -104,5 +104,5 @@ def start(launch: Launch, device: int | None, stream: int, addresses: tuple[int,
     # The primary context, which torch and XLA use too. A block is one warp, so that a batch of
     # thousands spreads over all multiprocessors.
     with cuda.gpus[device]:
-        blocks, queue = max(launch.warps, _LEAST_BLOCKS), stream and cuda.external_stream(stream)
+        blocks, queue = max(launch.warps, _MIN_BLOCKS), stream and cuda.external_stream(stream)
         _compiled(launch.function)[blocks, WARP, queue](*arguments)

@@ -16,7 +16,7 @@ from numba import config, cuda
 from numba.cuda.np.numpy_support import carray
 from numba.extending import is_jitted
 
-from argrad._runtime.cuda.batch import MOST_WORDS, WARP
+from argrad._runtime.cuda.batch import MAX_WORDS, WARP
 from argrad._runtime.jit import pointer
 
 IS_SIMULATED = bool(config.ENABLE_CUDASIM)
@@ -28,7 +28,7 @@ def view(address: int, count: int, stride: int, dtype: Any) -> Any:
 
 
 def _reals(address: int) -> Any:
-    return view(address, MOST_WORDS, WARP, np.float64)
+    return view(address, MAX_WORDS, WARP, np.float64)
 
 
 def _store(vector: Any, at: int, x: float) -> None:

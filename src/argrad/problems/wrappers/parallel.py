@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from argrad._runtime.answers import Answers, Floats
 from argrad._runtime.workers.cluster import Cluster, WorkersDied
@@ -15,21 +15,35 @@ from argrad.errors import ArgradError, InputError, SolverError
 from argrad.problems.base import Problem
 from argrad.problems.failures import origin, unanswered
 from argrad.problems.request import Data, Request
-from argrad.problems.wrappers.handout import Handout, Pace
-from argrad.problems.wrappers.worker import Task, unpack, work
+from argrad.problems.wrappers.handout import (
+    CLUSTER_TASK_SECONDS,
+    TASK_SECONDS,
+    Handout,
+    OnPart,
+    Pace,
+)
+from argrad.problems.wrappers.worker import Carried, Task, unpack, work
 from argrad.problems.wrappers.wrapper import Wrapper, fill
 
-# Seconds. A shorter task is mostly overhead; a longer one runs on after Ctrl-C or a failure.
-TASK_SECONDS, CLUSTER_TASK_SECONDS = (0.005, 0.2), (0.05, 1.0)
-
-OnPart = Callable[[range, Answers], None]  # gets some rows, and their answers
+T = TypeVar("T")
 
 
 class Parallel(Wrapper):
     """`problem`, with the rows of each batch shared among the workers of `executor`.
 
-    The executor stays yours to shut down. It belongs to one process, so a Parallel pickles as the
-    plain problem, and solves as that in a forked child.
+    The executor belongs to one process, so a Parallel pickles as the plain problem, and solves as
+    that in a forked child.
+
+    Args:
+        problem: Any problem that is not wrapped already.
+        executor: Any `concurrent.futures.Executor`. It stays yours to shut down.
+
+    Example:
+        >>> from concurrent.futures import ThreadPoolExecutor
+        >>> with ThreadPoolExecutor(2) as executor:
+        ...     ag.problems.Parallel(ag.problems.TopK(2, 1), executor).solve([[1.0, 2], [4, 3]])
+        array([[0., 1.],
+               [1., 0.]])
     """
 
     executor: Executor
@@ -100,7 +114,7 @@ class Parallel(Wrapper):
             withdraw = self._runner.share(self._key, self._pickled)
             vars(self)["_withdrawal"] = weakref.finalize(self, withdraw)
 
-    def _receive(self, part: Any) -> Answers:
+    def _receive(self, part: Answers | Carried) -> Answers:
         if not isinstance(part, Answers):
             if isinstance(error := unpack(part), ArgradError):
                 raise error
@@ -126,13 +140,13 @@ class Parallel(Wrapper):
     def __reduce__(self) -> tuple[Any, ...]:
         return self.problem.__reduce__()
 
-    def __deepcopy__(self, _memo: Any = None) -> Self:
+    def __deepcopy__(self, _memo: object = None) -> Self:
         return self  # a copy of a model keeps its workers
 
     __copy__ = __deepcopy__
 
 
-def _through_executor(call: Callable[..., Any], *arguments: Any) -> Any:
+def _through_executor(call: Callable[..., T], *arguments: object) -> T:
     try:
         return call(*arguments)
     except ArgradError:

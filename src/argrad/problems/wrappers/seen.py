@@ -1,16 +1,16 @@
 """The memory of a `SolutionPool`."""
 
 import hashlib
-from typing import Any
 
 import numpy as np
 
+from argrad._bridge import Array
 from argrad._runtime.answers import Floats, Integers
 from argrad.problems.request import Data
 from argrad.solvers.polytope.cheapest import cheapest
 from argrad.solvers.polytope.pool_losses import KINDS, compare, keys_of
 
-MOST_SOLUTIONS, MOST_NUMBERS = 2**16, 2**23
+MAX_SOLUTIONS, MAX_NUMBERS = 2**16, 2**23
 _NOTHING = np.zeros((0, 0))
 
 
@@ -18,7 +18,7 @@ class Seen:
     """Distinct solutions, each tagged with its data. The one longest unused makes way."""
 
     def __init__(self, size: int) -> None:
-        self.capacity = max(1, min(MOST_SOLUTIONS, MOST_NUMBERS // size))
+        self.capacity = max(1, min(MAX_SOLUTIONS, MAX_NUMBERS // size))
         self.solutions = np.zeros((0, size))
         self.tags = np.zeros(0, np.int64)
         self.keys: Integers = np.zeros(0, np.int64)  # each a hash of a tag and a solution
@@ -26,7 +26,7 @@ class Seen:
         self.places: dict[int, int] = {}  # by key
         self.clock = 0
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         """The keys are made again, so that a pickle does not depend on how they are hashed."""
         vars(self).update(state)
         self.keys = keys_of(np.ascontiguousarray(self.solutions), self.tags)
@@ -56,12 +56,12 @@ class Seen:
             )
         return len(self)
 
-    def touch(self, places: Any) -> None:
+    def touch(self, places: int | Integers) -> None:
         self.clock += 1
         self.last_used[places] = self.clock
 
     def compare(
-        self, kind: str, setting: float, rows: tuple[Any, ...], forbidden: Any
+        self, kind: str, setting: float, rows: tuple[Array, ...], forbidden: Array
     ) -> tuple[Floats, Floats]:
         """A loss of `pool_losses`, once the rows' true solutions and decisions have joined."""
         forbidden = _NOTHING if forbidden is None else 1.0 * forbidden
@@ -74,7 +74,7 @@ class Seen:
         self.add(rows[3], rows[4])
         return compare(*arguments, self._arrays(), len(self.places), 0)
 
-    def _arrays(self) -> tuple[Any, Any, Any, Any]:
+    def _arrays(self) -> tuple[Array, Array, Array, Array]:
         return self.solutions, self.tags, self.keys, self.last_used
 
     def best(self, costs: Floats, tags: Integers) -> Integers:
@@ -92,6 +92,6 @@ def tags_of(data: Data, rows: int) -> Integers:
     return np.array(digests, np.int64)
 
 
-def _digest(*arrays: Any) -> int:
+def _digest(*arrays: Array) -> int:
     content = b"".join(array.tobytes() for array in arrays)
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True)

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from argrad._bridge import Array
 from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.errors import InputError, check_count
 from argrad.problems.base import Problem, frozen_copy
 from argrad.problems.call import prepare
 from argrad.problems.columns import in_order
-from argrad.problems.request import RIVAL, UNMOVED, Data, Request
+from argrad.problems.request import INCUMBENT, UNMOVED, Data, Request
 from argrad.problems.wrappers.seen import Seen, tags_of
 from argrad.problems.wrappers.wrapper import Wrapper, fill
-from argrad.solvers.polytope.cheapest import hold_rivals, to_change
+from argrad.solvers.polytope.cheapest import keep_incumbents, to_change
 
 _NO_ROWS: Integers = np.zeros(0, np.int64)
 
@@ -33,8 +34,19 @@ class SolutionPool(Wrapper):
     """`problem`, with a `share` of training solves answered from a pool (Mulamba et al., 2021).
 
     In layers and losses, such a solve gets the best solution seen so far for the same data. All
-    other solves go to the solver, and their solutions join the pool, which starts as `solutions`.
-    Unlike other problems it has state, and a pickled copy goes its own way.
+    other solves go to the solver, and their solutions join the pool. Unlike other problems it has
+    state, and a pickled copy goes its own way.
+
+    Args:
+        problem: Any problem but a pool.
+        share: From 0 to 1.
+        solutions: (..., *problem.shape), with which the pool starts.
+        seed: For the choice of the rows that the pool answers.
+
+    Example:
+        >>> pool = ag.problems.SolutionPool(ag.problems.TopK(3, 1), 1, solutions=[[1, 0, 0]])
+        >>> ag.layers.DBB(pool)([1.0, 2, 3]), pool.solve([1.0, 2, 3])
+        (array([1., 0., 0.]), array([0., 0., 1.]))
     """
 
     share: float
@@ -42,7 +54,7 @@ class SolutionPool(Wrapper):
     _lock: threading.Lock  # for the state; never held during a solve
 
     def __init__(
-        self, problem: Problem, share: float, solutions: Any = None, seed: int = 0
+        self, problem: Problem, share: float, solutions: Array = None, seed: int = 0
     ) -> None:
         if isinstance(problem, SolutionPool):
             raise InputError(f"{problem!r} is a pool already. Pass its .problem.")
@@ -77,11 +89,11 @@ class SolutionPool(Wrapper):
         return self._state.exact
 
     def _serve(self, costs: Floats, data: Data, request: Request) -> Answers:
-        def taken(name: str) -> Any:
+        def taken(name: str) -> Array:
             x = data.pop(name, None)
             return x if x is None else _wide(x).reshape(costs.shape)
 
-        rival, unmoved, dtype = taken(RIVAL), taken(UNMOVED), costs.dtype
+        incumbent, unmoved, dtype = taken(INCUMBENT), taken(UNMOVED), costs.dtype
         costs = _wide(costs)  # so that the pool gets solutions that are not rounded
         answers, tags, pooled = Answers(costs), tags_of(data, len(costs)), _NO_ROWS
         if request.purpose in ("training", "perturbed"):
@@ -95,12 +107,12 @@ class SolutionPool(Wrapper):
             new = self._extended(part.solutions, own)[found]
             with self._lock:
                 self._state.seen.add(new, tags[rows[found]])
-        if rival is not None:
-            rival, w = self._extended(rival, data), self._extended(answers.solutions, data)
+        if incumbent is not None:
+            incumbent, w = self._extended(incumbent, data), self._extended(answers.solutions, data)
             if unmoved is None:
-                hold_rivals(self._padded(costs), rival, w, pooled)
+                keep_incumbents(self._padded(costs), incumbent, w, pooled)
             else:
-                self._change(self._padded(unmoved), self._padded(costs), tags, rival, w)
+                self._change(self._padded(unmoved), self._padded(costs), tags, incumbent, w)
             answers.solutions = self._trimmed(w)
         answers.solutions = answers.solutions.astype(dtype, copy=False)
         return answers
@@ -110,7 +122,7 @@ class SolutionPool(Wrapper):
     def _extended(self, w: Floats, data: Data) -> Floats:
         return np.column_stack([w, self._fixed_part(w, data)]) if self._has_fixed else w
 
-    def _padded(self, costs: Any, last: float = 1.0) -> Any:
+    def _padded(self, costs: Array, last: float = 1.0) -> Array:
         return np.column_stack([costs, np.full(len(costs), last)]) if self._has_fixed else costs
 
     def _trimmed(self, x: Floats) -> Floats:
@@ -126,7 +138,7 @@ class SolutionPool(Wrapper):
         return self.problem._serve(costs, dict(data), request)
 
     def _compare(
-        self, kind: str, setting: float, rows: tuple[Floats, ...], forbidden: Any, data: Any
+        self, kind: str, setting: float, rows: tuple[Floats, ...], forbidden: Array, data: Data
     ) -> tuple[Floats, Floats]:
         tags = tags_of(data, len(rows[0]))
         if self._has_fixed:
@@ -176,6 +188,6 @@ class SolutionPool(Wrapper):
         self.__dict__["_state"] = state
 
 
-def _wide(x: Any) -> Floats:
+def _wide(x: Array) -> Floats:
     """A compiled function is made anew for each dtype and layout, and for a read-only array."""
     return np.array(x, np.float64, order="C", copy=None if x.flags.writeable else True)

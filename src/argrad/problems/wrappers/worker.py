@@ -2,20 +2,19 @@
 
 import pickle
 import threading
-import time
 import traceback
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from argrad._runtime.answers import Floats
-from argrad._runtime.threads import one_thread
+from argrad._runtime.answers import Answers, Floats
 from argrad._runtime.workers.cluster import shared
 from argrad.problems.base import Problem
 from argrad.problems.request import Data, Request
+from argrad.problems.wrappers.handout import timed_solve
 
-MOST_KEPT = 8
+MAX_KEPT = 8
 
 # Each problem's pickle, and what a thread has built from it. The most recently used come last.
 _kept: OrderedDict[str, tuple[bytes, threading.local]] = OrderedDict()
@@ -37,19 +36,16 @@ class Task:
         return vars(replace(self, problem=None))
 
 
-def work(task: Task) -> tuple[Any, float] | None:
+def work(task: Task) -> "tuple[Answers | Carried, float] | None":
     """The answers or the error of the whole task, and the seconds taken; None to get `pickled`."""
     carried: Any = _pack if task.problem is None else lambda error: error
     try:
         problem = task.problem or _find(task)
         if problem is None:
             return None
-        began = time.perf_counter()
-        with one_thread():
-            answers = problem._serve(task.costs, task.data, task.request)
+        answers, seconds = timed_solve(problem, task.costs, task.data, task.request)
     except Exception as error:
         return carried(error), 0.0
-    seconds = time.perf_counter() - began
     answers.causes = {row: carried(cause) for row, cause in answers.causes.items()}
     return answers, seconds
 
@@ -61,7 +57,7 @@ def _find(task: Task) -> Problem | None:
             if (pickled := task.pickled or shared(task.key)) is None:
                 return None
             _kept[task.key] = pickled, threading.local()
-            if len(_kept) > MOST_KEPT:
+            if len(_kept) > MAX_KEPT:
                 _kept.popitem(last=False)
         _kept.move_to_end(task.key)
         pickled, own = _kept[task.key]
@@ -80,6 +76,9 @@ class _Packed(NamedTuple):
     trace: str
 
 
+Carried: TypeAlias = Exception | _Packed
+
+
 def _pack(error: Exception) -> _Packed:
     import cloudpickle
 
@@ -90,7 +89,7 @@ def _pack(error: Exception) -> _Packed:
     return _Packed(pickled, type(error).__name__, str(error), trace)
 
 
-def unpack(packed: Exception | _Packed) -> Exception:
+def unpack(packed: Carried) -> Exception:
     """The error, or else one of the same name and text, with its traceback as a note."""
     if isinstance(packed, Exception):
         return packed

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from argrad._runtime.answers import Answers, Floats, Status
+from argrad._bridge.shapes import Shape
+from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.problems.base import Problem, check_problem
 from argrad.problems.request import Data
 
@@ -15,7 +16,7 @@ class Wrapper(Problem):
     problem: Problem
     _is_plain_data = False
 
-    def _wrap(self, problem: Problem, **attributes: Any) -> None:
+    def _wrap(self, problem: Problem, **attributes: object) -> None:
         check_problem(problem)
         attributes.update({name: getattr(problem, name) for name in _SHARED}, problem=problem)
         self._define((), problem.shape, problem.sense, **attributes)
@@ -33,9 +34,7 @@ class Wrapper(Problem):
     def _fixed_part(self, w: Floats, data: Data) -> Floats:
         return self.problem._fixed_part(w, data)
 
-    def _data_shape(
-        self, name: str, shape: tuple[int, ...], batch: tuple[int, ...]
-    ) -> tuple[int, ...]:
+    def _data_shape(self, name: str, shape: Shape, batch: Shape) -> Shape:
         return self.problem._data_shape(name, shape, batch)
 
     @property
@@ -55,7 +54,7 @@ def innermost(problem: Problem) -> Problem:
     return innermost(problem.problem) if isinstance(problem, Wrapper) else problem
 
 
-def fill(answers: Answers, rows: Any, part: Answers) -> None:
+def fill(answers: Answers, rows: Integers | range, part: Answers) -> None:
     """Put in the answers for some of the rows."""
     answers.solutions[rows], answers.status[rows] = part.solutions, part.status
     answers.all_optimal &= part.all_optimal

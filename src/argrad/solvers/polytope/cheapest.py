@@ -1,7 +1,5 @@
 """Picks the cheapest of known solutions. An unused infinite cost counts for nothing."""
 
-from typing import Any
-
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
@@ -53,27 +51,31 @@ def _score(columns: Floats, w: Floats, used: Integers, scores: Floats) -> None:
 
 
 @reordering
-def _better(costs: Floats, holder: Floats, challenger: Floats) -> Floats:
-    """The holder, unless the challenger costs less."""
+def _better(costs: Floats, incumbent: Floats, candidate: Floats) -> Floats:
+    """The incumbent, unless the candidate costs less."""
     more = 0.0
     for j in range(len(costs)):
-        gap = challenger[j] - holder[j]
+        gap = candidate[j] - incumbent[j]
         more += (costs[j] if gap != 0 else 0.0) * gap
-    return challenger if more < 0 else holder
+    return candidate if more < 0 else incumbent
 
 
 @compiled
-def hold_rivals(costs: Floats, rivals: Floats, w: Floats, rows: Integers) -> None:
-    """In these rows, put the rival in place of a w that is no better."""
+def keep_incumbents(costs: Floats, incumbents: Floats, w: Floats, rows: Integers) -> None:
+    """In these rows, put the incumbent in place of a w that is no better."""
     for row in rows:
-        best = _better(costs[row], rivals[row], w[row])
+        best = _better(costs[row], incumbents[row], w[row])
         for j in range(len(best)):
             w[row, j] = best[j]
 
 
 @compiled
 def to_change(
-    moved: tuple[Any, Any], unmoved: tuple[Any, Any], before: Floats, w: Floats, solutions: Floats
+    moved: tuple[Floats, Integers],
+    unmoved: tuple[Floats, Integers],
+    before: Floats,
+    w: Floats,
+    solutions: Floats,
 ) -> None:
     """Make w the best for the moved costs less the best for the unmoved.
 

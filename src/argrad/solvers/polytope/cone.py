@@ -2,7 +2,7 @@
 
 By Moreau's decomposition they are the shortest q = p + sum of a_v (v - w), with all a_v >= 0. That
 is Wolfe's method on the hull of 0 and the unit edges from w, once p is so short that the hull's far
-side is out of reach.
+side is never met.
 """
 
 import math
@@ -19,15 +19,15 @@ _NEGLIGIBLE = 1e-9 * _SHORT
 
 
 class Cones(Corrals):
-    """For a batch of unit vectors p. The last question is q, which a `floor` of 0 bounds."""
+    """For a batch of unit vectors p. The last `next_costs` are q, which a `floor` of 0 bounds."""
 
     def __init__(self, p: Floats, solutions: Floats, floor: float | None) -> None:
         super().__init__(_SHORT * p, np.zeros(p.shape), 1 / _SHORT, floor, False)
         self.solutions = solutions
 
-    def answer(self, rows: Integers, vertices: Floats) -> None:
-        to_edges(rows, vertices, self.solutions, self.asked, self.w, self.floor)
-        super().answer(rows, vertices)
+    def add_vertices(self, rows: Integers, vertices: Floats) -> None:
+        to_edges(rows, vertices, self.solutions, self.direction, self.w, self.floor)
+        super().add_vertices(rows, vertices)
 
 
 @compiled
@@ -49,35 +49,35 @@ def directions(x: Floats) -> tuple[Floats, Floats]:
 
 
 @compiled
-def _least_length(w: Floats) -> float:
+def _min_length(w: Floats) -> float:
     """A shorter edge is not stretched to a unit, as that would magnify the rounding of w."""
-    is_whole = is_single = True
+    is_integer = is_single = True
     for entry in w:
-        is_whole &= entry == np.rint(entry)
+        is_integer &= entry == np.rint(entry)
         is_single &= entry == np.float32(entry)
-    return 1e-9 if is_whole else math.sqrt(array_dot(w, w, len(w))) * (1.0 if is_single else 1e-2)
+    return 1e-9 if is_integer else math.sqrt(array_dot(w, w, len(w))) * (1.0 if is_single else 1e-2)
 
 
 @compiled
 def to_edges(
-    rows: Integers, vertices: Floats, w: Floats, asked: Floats, mixed: Floats, floor: float
+    rows: Integers, vertices: Floats, w: Floats, direction: Floats, point: Floats, floor: float
 ) -> None:
-    """In place. Where the floor is broken by more than the edge gains, its normal stands in.
+    """In place. Where the floor is violated by more than the edge gains, its normal stands in.
 
-    An entry that no edge in the mix touches needs none: lifting it to the floor moves no other.
+    An entry that no edge in the corral touches needs none: lifting it to the floor moves no other.
     """
     n = w.shape[1]
     for i in range(len(rows)):
-        edge, own, q = vertices[i], w[rows[i]], asked[rows[i]]
+        edge, own, q = vertices[i], w[rows[i]], direction[rows[i]]
         for j in range(n):
             edge[j] -= own[j]
-        length = max(math.sqrt(array_dot(edge, edge, n)), _least_length(own))
+        length = max(math.sqrt(array_dot(edge, edge, n)), _min_length(own))
         for j in range(n):
             edge[j] /= length
         if floor == 0:
             worst, least = -1, min(array_dot(q, edge, n), -_NEGLIGIBLE)
             for j in range(n):
-                if q[j] < least and mixed[rows[i], j] != 0:
+                if q[j] < least and point[rows[i], j] != 0:
                     worst, least = j, q[j]
             if worst >= 0:
                 edge[:] = 0.0

@@ -11,12 +11,12 @@ from argrad._runtime.jit import step
 from argrad._runtime.memory import Ints, Reals, Struct, clear, copy
 
 WORDS_PER_NODE = 8
-_GONE = -2
+_ELIMINATED = -2
 _DENSE = 12  # nodes left for each neighbour, below which a matrix is quicker than lists
 
 
 class Laplacian(Struct):
-    """Node v has the links start[v] <= i < end[v]. Some may repeat, or lead to a node now gone."""
+    """Node v has the links start[v] <= i < end[v]. They may repeat, or end at a removed node."""
 
     nodes: int
     room: int  # for links
@@ -27,7 +27,7 @@ class Laplacian(Struct):
     end: Ints
     limit: Ints  # of `end`
     degree: Ints  # at least the number of its neighbours
-    place: Ints  # _GONE, or else where `_tidy` last saw it
+    place: Ints  # _ELIMINATED, or else where `_merge_links` last saw it
     order: Ints
     to_ground: Reals
     pivot: Reals
@@ -70,7 +70,7 @@ def _link(net: Laplacian, tails: Ints, heads: Ints, weights: Reals, arcs: Ints, 
 
 
 @step
-def _tidy(net: Laplacian, v: int) -> None:
+def _merge_links(net: Laplacian, v: int) -> None:
     """Leave one link to each neighbour."""
     neighbour, conductance, place = net.neighbour, net.conductance, net.place
     first = end = net.start[v]
@@ -79,7 +79,7 @@ def _tidy(net: Laplacian, v: int) -> None:
         at = place[u]
         if first <= at < end and neighbour[at] == u:
             conductance[at] += conductance[i]
-        elif at != _GONE:
+        elif at != _ELIMINATED:
             neighbour[end], conductance[end], place[u] = u, conductance[i], end
             end += 1
     net.end[v], net.degree[v] = end, end - first
@@ -87,7 +87,7 @@ def _tidy(net: Laplacian, v: int) -> None:
 
 @step
 def _make_room(net: Laplacian, v: int, more: int) -> bool:
-    _tidy(net, v)
+    _merge_links(net, v)
     start, size = net.used, net.degree[v]
     if net.end[v] + more + size // 2 > net.limit[v]:
         net.used += 2 * (size + more)
@@ -102,13 +102,13 @@ def _make_room(net: Laplacian, v: int, more: int) -> bool:
 @step
 def _eliminate(net: Laplacian, v: int, x: Reals) -> bool:
     """Replace the star around v by a mesh, and share its current among the neighbours."""
-    _tidy(net, v)
+    _merge_links(net, v)
     count, pivot = net.degree[v], net.to_ground[v]
     neighbour, conductance = net.neighbour + net.start[v], net.conductance + net.start[v]
     for i in range(count):
         pivot += conductance[i]
     net.pivot[v] = inverse = 1 / (pivot or 1.0)
-    net.place[v] = _GONE
+    net.place[v] = _ELIMINATED
     for i in range(count):
         u, share = neighbour[i], conductance[i] * inverse
         x[u] += share * x[v]
@@ -122,7 +122,7 @@ def _eliminate(net: Laplacian, v: int, x: Reals) -> bool:
         net.end[u] = end
         net.degree[u] += count - 2
         if count > 2 and end - net.start[u] < 8 * count:  # a hub waits until it is full
-            _tidy(net, u)
+            _merge_links(net, u)
     return True
 
 
@@ -136,7 +136,7 @@ def _eliminate_densely(net: Laplacian, rest: Ints, count: int, x: Reals) -> None
     for i in range(count):
         for at in range(net.start[rest[i]], net.end[rest[i]]):
             u = net.neighbour[at]
-            if net.place[u] != _GONE:
+            if net.place[u] != _ELIMINATED:
                 matrix[i * count + net.degree[u]] += net.conductance[at]
     for i in range(count):
         v, row, start = rest[i], matrix + i * count, net.used + i * count

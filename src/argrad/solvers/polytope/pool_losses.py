@@ -1,4 +1,4 @@
-"""Losses that compare each row's true solution with its rivals in a pool.
+"""Losses that compare each row's true solution with the others in a pool.
 
 Each is a function of the objectives `predicted` and `true` of one row's solutions, of which the
 first is the true one. It returns the loss, and leaves in `slopes` its gradient in `predicted`.
@@ -11,19 +11,19 @@ import numpy as np
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import compiled, reordering
 
-KINDS = ("mean", "most", "pairwise", "pointwise", "listwise")
-_MEAN, _MOST, _PAIRWISE, _POINTWISE, _LISTWISE = range(len(KINDS))
+KINDS = ("nce", "map", "pairwise", "pointwise", "listwise")
+_NCE, _MAP, _PAIRWISE, _POINTWISE, _LISTWISE = range(len(KINDS))
 
 
 @compiled
-def _mean_lead(predicted: Floats, slopes: Floats) -> float:
+def _nce(predicted: Floats, slopes: Floats) -> float:
     slopes[:] = -1 / len(slopes)
     slopes[0] += 1.0
     return float(predicted[0] - predicted.mean())
 
 
 @compiled
-def _most_lead(predicted: Floats, slopes: Floats) -> float:
+def _contrastive_map(predicted: Floats, slopes: Floats) -> float:
     best = predicted.argmin()
     slopes[:] = 0.0
     slopes[0] += 1.0
@@ -55,15 +55,15 @@ def _pointwise(predicted: Floats, true: Floats, slopes: Floats) -> float:
 @compiled
 def _listwise(predicted: Floats, true: Floats, tau: float, slopes: Floats) -> float:
     least, true_least = predicted.min(), true.min()
-    total = true_total = surprise = 0.0
+    total = true_total = cross_entropy = 0.0
     for i in range(len(slopes)):
         gap = (predicted[i] - least) / tau
         predicted[i], true[i] = math.exp(-gap), math.exp((true_least - true[i]) / tau)
         total, true_total = total + predicted[i], true_total + true[i]
-        surprise += true[i] * gap
+        cross_entropy += true[i] * gap
     for i in range(len(slopes)):
         slopes[i] = (true[i] / true_total - predicted[i] / total) / tau
-    return surprise / true_total + math.log(total)
+    return cross_entropy / true_total + math.log(total)
 
 
 @compiled
@@ -112,7 +112,7 @@ def _objectives(x: Floats, solutions: Floats, places: Integers, k: int, out: Flo
 
 
 @compiled
-def _add_mix(
+def _add_combination(
     out: Floats, slopes: Floats, solutions: Floats, places: Integers, k: int, base: Floats
 ) -> None:
     """out += the sum of slope (solution - base), likewise."""
@@ -159,15 +159,15 @@ def compare(
                     continue
                 places[k], k = place, k + 1
         own[0] = own[1] = own[2] = own[3] = r
-        _objectives(p[r], w, own, 1, predicted)  # summed as a rival's, for ties
+        _objectives(p[r], w, own, 1, predicted)  # summed as the others', for ties
         _objectives(p[r], solutions, places[1:], k - 1, predicted[1:])
         if kind >= _POINTWISE:
             _objectives(c[r], w, own, 1, true)
             _objectives(c[r], solutions, places[1:], k - 1, true[1:])
-        if kind == _MEAN:
-            values[r] = _mean_lead(predicted[:k], slopes[:k])
-        elif kind == _MOST:
-            values[r] = _most_lead(predicted[:k], slopes[:k])
+        if kind == _NCE:
+            values[r] = _nce(predicted[:k], slopes[:k])
+        elif kind == _MAP:
+            values[r] = _contrastive_map(predicted[:k], slopes[:k])
         elif kind == _PAIRWISE:
             values[r] = _pairwise(predicted[:k], setting, slopes[:k])
         elif kind == _POINTWISE:
@@ -177,7 +177,7 @@ def compare(
         # Except pointwise, the slopes sum to 0, and what all solutions share cancels exactly.
         slopes[k] = slopes[k + 1] = slopes[k + 2] = 0.0
         base = origin if kind == _POINTWISE else w[r]
-        _add_mix(gradient[r], slopes[1:], solutions, places[1:], k - 1, base)
+        _add_combination(gradient[r], slopes[1:], solutions, places[1:], k - 1, base)
         for j in range(n * (kind == _POINTWISE)):
             gradient[r, j] += slopes[0] * w[r, j]
     return values, gradient

@@ -1,4 +1,4 @@
-"""Turns of Wolfe's method with no Python between them, for a solver that has a C function."""
+"""Wolfe iterations with no Python between them, for a solver that has a C function."""
 
 from typing import Any
 
@@ -12,54 +12,54 @@ from argrad.solvers.polytope.corral import (
     INLINE_WORK,
     OPEN,
     Corrals,
-    explore_rows,
-    improve_rows,
-    question,
+    major_cycle,
+    next_costs,
+    span_face,
 )
 
 _NO_ROWS = np.zeros((0, 0))
 _NO_FACE = (_NO_ROWS, np.zeros(0), np.zeros(0))
 
 
-def hurry(corrals: Corrals, shortcut: tuple[int, int], most: int) -> int:
-    """Returns the turns taken: none if threads would pay, or if the solver needs Python."""
+def iterate(corrals: Corrals, c_function: tuple[int, int], limit: int) -> int:
+    """Returns the iterations taken: none if threads would pay, or if the solver needs Python."""
     solutions = corrals.solutions if isinstance(corrals, Cones) else _NO_ROWS
     own, face = corrals.arrays(), corrals.face or _NO_FACE
-    return _hurry(*shortcut, most, corrals.scale, corrals.floor, solutions, own, face)
+    return _iterate(*c_function, limit, corrals.scale, corrals.floor, solutions, own, face)
 
 
 @compiled
-def _hurry(
+def _iterate(
     function: int,
     context: int,
-    most: int,
+    limit: int,
     scale: float,
     floor: float,
     solutions: Floats,
     own: tuple[Any, ...],
-    face: tuple[Any, ...],
+    face: tuple[Floats, ...],
 ) -> int:
-    _, w, asked, state, edges, Q = own[:6]
+    _, w, direction, state, edges, Q = own[:6]
     deadline = now() + PATIENCE_NS
-    for turn in range(most):
+    for iteration in range(limit):
         rows, count, needed = np.empty(len(state), np.int64), 0, 0
         for row in range(len(state)):
             rows[count], needed = row, max(needed, edges[row] + 2)
             count += state[row] == OPEN
         is_long = count > 1 and count * w.shape[1] * needed >= INLINE_WORK
         if not count or is_long or needed > Q.shape[1] or now() > deadline:
-            return turn
+            return iteration
         rows = rows[:count]
-        costs = question(asked, rows, scale, floor)
+        costs = next_costs(direction, rows, scale, floor)
         vertices = np.empty(costs.shape)
         places = (np.int64(costs.ctypes.data), np.int64(vertices.ctypes.data))
         if not call_address(function, (context, costs.size, np.int64(8), *places)):
-            return turn
+            return iteration
         keep_alive(costs)
         if len(solutions):
-            to_edges(rows, vertices, solutions, asked, w, floor)
+            to_edges(rows, vertices, solutions, direction, w, floor)
         if len(face[0]):
-            explore_rows(rows, vertices, *own, *face)
+            span_face(rows, vertices, *own, *face)
         else:
-            improve_rows(rows, vertices, *own)
-    return most
+            major_cycle(rows, vertices, *own)
+    return limit
