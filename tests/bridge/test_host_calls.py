@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from dataclasses import dataclass, field
 
 import cases
 import jax
@@ -74,6 +75,30 @@ def test_a_compiled_backward_pass_outlives_its_problem():
     gc.collect()
     w[:, 0].sum().backward()
     assert pred.grad[0].tolist() == [-0.25, -0.25, 0.25, 0.25]
+
+
+def test_a_compiled_layer_keeps_every_setting():
+    @dataclass(frozen=True)
+    class Scaled(ag.layers.Layer):
+        factors: list
+        scale: float = field(default=1.0, kw_only=True)
+
+        def pullback(self, solve, c, w, d):
+            return -d * self.scale * self.factors[0]
+
+    pred = torch.tensor(COSTS, requires_grad=True)
+    torch_compile(Scaled(cases.diamond(), [2.0], scale=3.0))(pred).sum().backward()
+    assert pred.grad.unique().tolist() == [-6]
+
+
+def test_a_mean_over_samples_may_be_changed_in_place_before_backward():
+    layer, gradients = ag.layers.Perturbed(cases.diamond()), []
+    for multiply in (torch.Tensor.mul, torch.Tensor.mul_):
+        pred = torch.tensor(COSTS, requires_grad=True)
+        multiply(layer(pred, rng=torch.Generator().manual_seed(0)), 2)[:, 0].sum().backward()
+        gradients.append(pred.grad)
+    assert gradients[0].any()
+    assert torch.equal(*gradients)
 
 
 def test_changing_the_prediction_in_place_before_backward_is_caught():

@@ -154,6 +154,9 @@ def test_any_other_graph_of_another_version_says_to_export_again():
             other()
 
 
+PROBLEM = P.TopK(131, 1)
+
+
 class Pair(NamedTuple):
     first: object
     second: object
@@ -167,13 +170,13 @@ class Box:
 @pytest.mark.parametrize("seed", range(20))
 def test_any_value_comes_back_from_its_text_with_its_types(seed):
     rng = random.Random(seed)
-    leaves = [None, True, 1, 1.0, 0.1, -math.inf, 2**70, "", "key", 'a"\n', P.TopK(13, 1)]
+    leaves = [None, True, 1, 1.0, 0.1, -math.inf, 2**70, "", "key", 'a"\n', PROBLEM]
 
     def value(depth):
         if not depth or rng.random() < 0.2:
             return rng.choice(leaves)
         parts = [value(depth - 1) for _ in range(3)]
-        return rng.choice([(), tuple(parts), Pair(*parts[:2]), Box(parts[0])])
+        return rng.choice([(), parts, tuple(parts), Pair(*parts[:2]), Box(parts[0])])
 
     given = Box(value(4))
     found = from_text(to_text(given))

@@ -1,4 +1,4 @@
-"""What layers and losses share: being a value, which a compiled graph can build again."""
+"""What layers and losses share: being a value, which a compiled graph can hold."""
 
 from dataclasses import dataclass
 

@@ -21,7 +21,9 @@ _ERRORS = {
 _SOLVED = (Status.OPTIMAL, Status.WITHIN_GAP)
 
 
-def will_raise(request: Request, answers: Answers, rows: int | slice | Integers = slice(None)) -> Array:
+def will_raise(
+    request: Request, answers: Answers, rows: int | slice | Integers = slice(None)
+) -> Array:
     """Which of these rows have failed in a way that the caller has not asked to see."""
     status = answers.status[rows]
     if request.purpose == "info" or request.on_failure == "nan":

@@ -107,9 +107,8 @@ def _compare(kernel: "Kernel", on_gpu: GpuKernel, trials: list[Trial]) -> None:
             to_numpy = backend_of(x).to_numpy
             solutions, status = map(to_numpy, on_gpu.solve(x, data))
             wanted = kernel.solve(to_numpy(x), None if data is None else np.atleast_2d(data))
-            # The tolerance is for exp and log. A decision is 0 or 1.
-            is_near = np.allclose(solutions, wanted.solutions, 1e-6, 1e-6, equal_nan=True)
-            if not is_near or not np.array_equal(status, wanted.status):
+            is_same = np.array_equal(solutions, wanted.solutions, equal_nan=True)
+            if not is_same or not np.array_equal(status, wanted.status):
                 raise ArithmeticError(f"{kernel.parts()[0].__name__} disagrees with the CPU.")
 
 

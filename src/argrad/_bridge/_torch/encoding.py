@@ -1,7 +1,7 @@
 """Host calls and rules as what a torch graph can hold: nested tuples, or their JSON text.
 
     None, a number, a string or a tensor    itself
-    a tuple                                 ("tuple", *items)
+    a tuple or a list                       ("tuple" or "list", *items)
     a HostObject                            ("key", its key)
     a frozen dataclass or a named tuple     ("module:Class", *(field, value) pairs)
 
@@ -44,8 +44,8 @@ def layout(kind: Any) -> tuple[str, ...] | None:
 def flatten(value: Any) -> object:
     if isinstance(value, HostObject):
         return "key", value.host_key
-    if type(value) is tuple:
-        return "tuple", *[flatten(item) for item in value]
+    if type(value) in (tuple, list):
+        return "tuple" if type(value) is tuple else "list", *[flatten(item) for item in value]
     if value is None or isinstance(value, (bool, int, float, str, torch.Tensor)):
         return value
     if (names := layout(type(value))) is None:
@@ -59,8 +59,8 @@ def unflatten(flat: Any) -> Any:
     name, *parts = flat
     if name == "key":
         return find(_specialised(parts[0]))
-    if name == "tuple":
-        return tuple(map(unflatten, parts))
+    if name in ("tuple", "list"):
+        return (tuple if name == "tuple" else list)(map(unflatten, parts))
     fields = {field: unflatten(part) for field, part in parts}
     module, _, path = name.partition(":")
     try:

@@ -51,7 +51,9 @@ def _backward(ctx: Context, upstream: Tensor | None, *_: None) -> Arrays:
     convert = to_numpy if on_views else Tensor.detach
     own = tuple([x if x is None else convert(x) for x in saved])
     found = ctx.rule.backward(convert(upstream), own[: len(wanted)], own[len(wanted) :], wanted)
-    gradients = [from_numpy(found[i], upstream) if w else None for i, w in enumerate(wanted)]
+    gradients = [found[i] if is_wanted else None for i, is_wanted in enumerate(wanted)]
+    if on_views:
+        gradients = [d if d is None else torch.from_numpy(np.asarray(d)) for d in gradients]
     if is_recorded and not torch.compiler.is_compiling():
         gradients = [d if d is None else _Final.apply(d, upstream, *inputs) for d in gradients]
     return None, *gradients

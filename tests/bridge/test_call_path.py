@@ -13,7 +13,7 @@ import argrad as ag
 from argrad._bridge._jax import calls, xla
 from argrad._runtime import batch
 
-PAGE = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text("utf-8")
 SOURCE = Path(ag.__file__).parent
 COSTS = np.random.default_rng(0).random((2, 32, 40), np.float32)
 

@@ -61,7 +61,9 @@ def without(monkeypatch):
 
 
 @on([one for one in ALL if one.name in ("torch", "torch vmap(grad)")])
-@pytest.mark.parametrize("names", [TORCH_NAMES[:1], TORCH_NAMES[1:2], TORCH_NAMES[4:5], TORCH_NAMES])
+@pytest.mark.parametrize(
+    "names", [TORCH_NAMES[:1], TORCH_NAMES[1:2], TORCH_NAMES[4:5], TORCH_NAMES]
+)
 def test_torch_takes_the_way_of_a_transformed_call(expected, without, interface, names):
     without(names)
     assert not _torch.is_plain((torch.ones(1),))
