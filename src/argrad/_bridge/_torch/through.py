@@ -56,11 +56,12 @@ def constant(x: Tensor, name: str, hint: str) -> Tensor:
 
 @opaque
 def _constant_under_transforms(x: Tensor, name: str, hint: str) -> Tensor:
-    error, outer = DerivativeError(no_rule(name, f"{name}.detach()", hint)), x
-    while (inner := torch.func.debug_unwrap(outer, recurse=False)) is not outer:
-        if inner.requires_grad and torch.is_grad_enabled():
+    """Each transform wraps x once. Dynamo may be wrong about any level, the outermost too."""
+    error, level, outer = DerivativeError(no_rule(name, f"{name}.detach()", hint)), x, None
+    while level is not outer:
+        if level.requires_grad and torch.is_grad_enabled():
             raise error
-        outer = inner
+        level, outer = torch.func.debug_unwrap(level, recurse=False), level
     if in_forward_mode():
         _NoTangent.apply(x, error)
     return x
