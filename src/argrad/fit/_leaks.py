@@ -16,8 +16,10 @@ from argrad.errors import InputError
 from argrad.fit._rows import Rows
 
 _PERFECT = 0.015  # an error, as a share of that with no features; an R squared of 0.9998
-_FEWEST = 50  # outcomes, for their order to be evidence
+# Outcomes, for their order to be evidence: half as many if most items agree, and more for a flag.
+_FEWEST = 50
 _MOST_ROWS, _MOST_ITEMS, _MOST_NUMBERS = 2000, 64, 2_000_000  # that a check looks at
+_MOST_FACTORS = 32  # features, for their products to be tried
 _MOST_TERMS = 3  # of a combination, where there are too few rows to regress on all the features
 
 
@@ -91,15 +93,22 @@ def _monotone(x: Floats, y: Floats) -> Iterator[int]:
         return
     ranks, targets = (_unit(scipy.stats.rankdata(own, axis=0)) for own in (x, y))
     spearman = targets.T @ ranks if x.ndim == 2 else np.einsum("ni,nif->if", targets, ranks)
-    for item, own in enumerate(spearman):
+    found: dict[int, int] = {}
+    for item, own in enumerate(spearman if len(x) >= _FEWEST / 2 else ()):
         for feature in np.argsort(-abs(own))[:3]:
             values = x[:, feature] if x.ndim == 2 else x[:, item, feature]
             if abs(own[feature]) > 0.3 and _follows(np.sign(own[feature]) * values, y[:, item]):
-                yield int(feature)
+                found[item] = int(feature)
+                if len(x) >= _FEWEST * (1 if len(np.unique(values)) > 4 else 4):
+                    yield found[item]
+    if len(found) > max(y.shape[1] / 2, 1):
+        yield from found.values()
     for feature in range(x.shape[2]) if x.ndim == 3 else ():
         values = x[..., feature] * np.sign(spearman[:, feature].sum())
-        if abs(spearman[:, feature].mean()) > 0.3 and (
-            _follows(values, y) or _ranks_the_items(values[:, :16], y[:, :16])
+        if (
+            y.size >= _FEWEST
+            and abs(spearman[:, feature].mean()) > 0.3
+            and (_follows(values, y) or _ranks_the_items(values[:, :16], y[:, :16]))
         ):
             yield feature
 
@@ -112,27 +121,44 @@ def _unit(array: Floats) -> Floats:
 
 def _follows(values: Floats, y: Floats) -> bool:
     """Whether `values` is all but a rising function of `y`, or `y` of `values`."""
-    if y.size < _FEWEST:
-        return False
     ranks = scipy.stats.rankdata(values).reshape(values.shape)
     order = np.lexsort((ranks.ravel(), y.ravel()))
     ordered, outcomes = ranks.ravel()[order], y.ravel()[order]
     levels, targets = (np.unique(own, return_counts=True)[1] for own in (ordered, outcomes))
-    naive = _naive_error(ranks).mean()
-    if not abs(ordered - np.sort(ordered)).mean() < _PERFECT * naive:
-        # A few wrong cells do not hide it: the noise of a forecast would swap many more neighbours.
-        is_fine = min(len(levels), len(targets)) >= max(y.size / 2, 3 * _FEWEST)
-        return bool(is_fine and naive > y.size / 50 and np.mean(np.diff(ordered) < 0) < 0.1)
-    if y.size - max(levels.max(), targets.max()) < 10:  # a flag on a few outliers
+    naive, fewest, swaps = (
+        _naive_error(ranks).mean(),
+        min(len(levels), len(targets)),
+        np.diff(ordered) < 0,
+    )
+    if y.size - max(levels.max(), targets.max()) < 10 or not naive:  # such as a flag on outliers
         return False
-    if len(levels) >= min(len(targets), y.size / 4):
-        return True
-    # A rounding cuts the target where it is dense. A category with a large effect leaves a void,
-    # and one that turns the target off, such as a closed shop, leaves it a single value.
-    steps, is_cut = np.diff(outcomes), np.diff(np.sort(ordered)) > 0
-    inside = (steps > 0) & ~is_cut
-    varying = len(np.unique(np.sort(ordered)[1:][inside]))
-    return varying > 1 and bool(np.median(steps[is_cut]) < 6 * np.median(steps[inside]))
+    if fewest >= min(y.size / 2, 30):
+        # A few wrong cells do not hide it: the noise of a forecast would swap far more neighbours.
+        is_fine = fewest >= max(y.size / 2, 3 * _FEWEST) and naive > y.size / 50
+        is_close = abs(ordered - np.sort(ordered)).mean() < _PERFECT * naive
+        return bool(is_close or (is_fine and swaps.mean() < 0.1))
+    if swaps.any():
+        return False
+    if len(levels) >= len(targets):  # a good forecast may well separate a few classes by luck
+        return len(levels) == len(targets) or y.size * (fewest - 1) >= 5 * _FEWEST
+    return _is_a_rounding(ordered, outcomes)
+
+
+def _is_a_rounding(levels: Floats, y: Floats) -> bool:
+    """Of sorted outcomes, which it cuts where they are dense.
+
+    A category with a large effect leaves a void between its levels. One that turns the target
+    off, such as a closed shop, leaves it a single value.
+    """
+    y, first = np.unique(y, return_index=True)
+    _, starts, sizes = np.unique(levels[first], return_index=True, return_counts=True)
+    if np.count_nonzero(sizes > 1) < 2:
+        return False
+    side = int(np.clip(sizes.max() // 5, 1, 6))  # outcomes on each side of a cut
+    places = starts[1:, None] + np.arange(-side, side - 1)
+    steps = np.diff(y)
+    at_cuts = steps[np.clip(places, 0, len(steps) - 1)].mean(axis=1)
+    return bool(np.quantile(at_cuts, 0.2) < 2.2 * np.median(np.delete(steps, starts[1:] - 1)))
 
 
 def _ranks_the_items(values: Floats, y: Floats) -> bool:
@@ -167,8 +193,10 @@ def _regressions(x: Floats, y: Floats, known: int) -> Iterator[list[int]]:
     if (is_positive := (x > 0).all(axis=(0, 1))).any():
         logs = np.log(x[..., is_positive]), np.log(y[..., (y > 0).all(axis=(0, 1))])
         bases.append((*logs, np.array([features[is_positive]] * 2)))
-    if len(features) * (len(features) + 3) / 2 <= min(x.shape[0] * x.shape[1] / 4, 140):
+    if len(features) <= _MOST_FACTORS:
         pairs = np.array(np.triu_indices(len(features)))
+        rows = max(4 * pairs.shape[1] if len(features) <= 15 else 0, 150) // x.shape[1] + 10
+        x, y = x[-rows:], y[-rows:]
         scaled = x / np.maximum(abs(x).max(axis=(0, 1)), 1e-300)
         terms = np.concatenate([x, scaled[..., pairs[0]] * scaled[..., pairs[1]]], axis=2)
         bases.append((terms, y, np.hstack([bases[0][2], pairs])))

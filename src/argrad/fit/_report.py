@@ -104,19 +104,22 @@ def compare(
     filled = [np.where(np.isnan(own), losses[MEAN_COSTS], own) for own in losses.values()]
     ours, *others = (own / rows.unit for own in filled)
     changes = [_test(ours, own, dependence) for own in others]
-    p_values = stats.holm([change.p_value for change in changes]).tolist()
+    p_values, mean = [change.p_value for change in changes], list(models).index(MEAN_COSTS) - 1
+    own_p = p_values[mean]
+    if has_placebo := dependence.gap and judged(changes[mean].difference, own_p) == "better":
+        placebo = _placebo(models[CHOSEN], rows, dependence, others[mean])
+        gain = _test(ours, placebo, dependence)
+        # The claim needs both tests, so one of them can bear the correction.
+        p_values[mean] = gain.p_value / 2 if gain.difference < 0 else 1.0
+    p_values = stats.holm(p_values).tolist()
+    p_values[mean] = max(p_values[mean], own_p)
     if dependence.memory:
         notes.append(f"The tests allow for the correlation {_CORRELATED[dependence.gap > 0]}.")
-    mean = list(models).index(MEAN_COSTS) - 1
-    if dependence.gap and judged(changes[mean].difference, p_values[mean]) == "better":
-        placebo = _placebo(models[CHOSEN], rows, dependence, filled[mean + 1])
-        gain = _test(ours, placebo, dependence)
-        p_values[mean] = max(p_values[mean], gain.p_value / 2 if gain.difference < 0 else 1.0)
-        if p_values[mean] >= 0.05:
-            notes.append(
-                "The gain over the mean costs may come from a drift alone: the model does about "
-                "as well with the features of other moments."
-            )
+    if has_placebo and p_values[mean] >= 0.05:
+        notes.append(
+            "The gain over the mean costs may come from a drift alone: the model does about as "
+            "well with the features of other moments."
+        )
     table: list[tuple[str, float, Interval | None, float | None, str | None]] = [
         (CHOSEN, float(ours.mean()), None, None, None)
     ]
@@ -165,7 +168,7 @@ def _placebo(model: Model, rows: Rows, dependence: Dependence, fallback: Floats)
     lag = max(moments // 4, 1) * (len(rows) // moments)
     partners = np.where((places // lag % 2 == 0) & (places + lag < len(rows)), lag, -lag) + places
     losses = rows.losses(model.predict(rows.x)[partners], "nan", "solver")
-    return np.where(np.isnan(losses), fallback, losses) / rows.unit
+    return np.where(np.isnan(losses), fallback, losses / rows.unit)
 
 
 def _draw(

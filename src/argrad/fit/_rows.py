@@ -1,6 +1,5 @@
 """Checked instances: features, labels, weights and data, and how good a prediction is on them."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -83,17 +82,6 @@ class Rows:
 
     def _totals(self, parts: Floats) -> Floats:
         return np.asarray(parts.reshape(len(self), -1).sum(axis=1) * self.weights)
-
-    def fingerprints(self, labels: Floats) -> Any:
-        """A number for each row's features and `labels`, which rounding to float32 keeps."""
-        found = bytearray()
-        with np.errstate(over="ignore"):
-            for start in range(0, len(self), 256):
-                parts = [array[start : start + 256] for array in (self.x, labels)]
-                block = np.hstack([part.reshape(len(part), -1) for part in parts], dtype="<f4")
-                for row in np.ascontiguousarray(block + np.float32(0)):  # which turns -0 into 0
-                    found += hashlib.blake2b(row.tobytes(), digest_size=8).digest()
-        return np.frombuffer(found, "<u8")
 
 
 def checked_features(problem: Problem, given: Any) -> Floats:
