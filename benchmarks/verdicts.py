@@ -180,7 +180,7 @@ def counts(kinds, number, seed, options=()):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=7)
+    parser.add_argument("--seed", type=int, default=8)
     parser.add_argument(
         "--tables", type=int, nargs=2, default=(200, 50), metavar=("NULL", "SIGNAL")
     )
