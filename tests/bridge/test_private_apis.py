@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 import torch
-from interfaces import ALL, JAX, JIT, TORCH, on
+from interfaces import ALL, JAX, TORCH, on
 
 import argrad as ag
 from argrad._bridge import _jax, _torch
@@ -88,7 +88,7 @@ def test_a_data_loader_stacks_the_items_itself(monkeypatch):
         np.testing.assert_array_equal(found, right)
 
 
-@on([JAX, JIT, *[one for one in ALL if one.name == "jax jit(vmap(grad))"]])
+@on([JAX, *[one for one in ALL if one.name == "jax jit(vmap(grad))"]])
 @pytest.mark.parametrize("gone", ["jax.extend.core", "jax.experimental.buffer_callback"])
 def test_jax_falls_back_to_pure_callback(monkeypatch, expected, interface, gone):
     private = _jax.private

@@ -37,7 +37,7 @@ def mock_the_driver():
 
 def check(function, context):
     context.device.id = function
-    Launch(function, Sizes(9, 8, 7, 6, 5, 4), 33, 4, True)(1, STREAM, *ADDRESSES)
+    driver.start(Launch(function, Sizes(9, 8, 7, 6, 5, 4), 33, 4, True), 1, STREAM, ADDRESSES)
     cuda.gpus.__getitem__.assert_called_with(1)
     stream, config, _, *arguments = dispatcher.launch.call_args.args
     assert int(stream.handle) == STREAM

@@ -42,6 +42,15 @@ class OnGpu(NamedTuple):
         return [(trial_costs(size), None), *with_data]
 
 
+class _Start(Launch):
+    """A launch as `Gpu.launch` takes it."""
+
+    def __call__(self, device: int | None, stream: int, *addresses: int) -> None:
+        from argrad._runtime.cuda import driver  # it needs numba-cuda
+
+        driver.start(self, device, stream, addresses)
+
+
 class GpuKernel:
     def __init__(self, kernel: "Kernel", gpu: Gpu) -> None:
         self.gpu, self._sizes = gpu, Sizes.of(kernel)
@@ -54,7 +63,7 @@ class GpuKernel:
         `data` replaces the default: NumPy's float64 for all rows, or int32 with a row for each.
         """
         is_shared = data is None or data.dtype == np.float64
-        launch = Launch(self._function, self._sizes, len(costs), costs.itemsize, not is_shared)
+        launch = _Start(self._function, self._sizes, len(costs), costs.itemsize, not is_shared)
         if is_shared:
             data = self._data if data is None else data.view(np.int32)
         w, status = self.gpu.launch(launch, (costs, self._table, data), launch.scratch_bytes)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from argrad._bridge import _numpy
 from argrad._bridge._keys import find
-from argrad._bridge._torch.encoding import EXPORT_AGAIN, from_text, opaque, to_text
+from argrad._bridge._torch.encoding import from_text, to_text
+from argrad._bridge._torch.opaque import opaque
 from argrad._bridge._torch.private import disable_dynamo, is_eager
 from argrad._bridge._torch.tensors import PLAIN_TYPES, from_numpy, gpu_of, is_plain, to_numpy
 from argrad._bridge._values import Array, HostCall, Refuse, batch_and_outputs
@@ -53,7 +54,7 @@ def _run_as_of_0_6(
     """The operator in graphs that argrad 0.6 saved. Only a problem still knows its requests."""
     migrate = getattr(find(key), "_call_as_of_0_6", None)
     if migrate is None or (call := migrate(request)) is None:
-        raise InputError(EXPORT_AGAIN)
+        raise InputError("This graph was saved by another version of argrad. Export it again.")
     return _run(call, arrays)
 
 

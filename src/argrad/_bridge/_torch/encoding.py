@@ -12,9 +12,9 @@ import dataclasses
 import json
 import sys
 from collections.abc import Callable
-from functools import lru_cache, wraps
+from functools import lru_cache
 from operator import attrgetter
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import torch
 
@@ -22,10 +22,7 @@ from argrad._bridge._keys import HostObject, find
 from argrad._bridge._values import HostCall
 from argrad.errors import InputError
 
-P = ParamSpec("P")
-T = TypeVar("T")
-EXPORT_AGAIN = "This graph was saved by another version of argrad. Export it again."
-OPAQUE: dict[str, Callable[..., object]] = {}
+OPAQUE: dict[str, Callable[..., object]] = {}  # the functions that a graph calls by name
 _SYMBOLS: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _classes: dict[str, type] = {}  # all that were encoded here, since a local class has no other name
 
@@ -81,32 +78,12 @@ def _specialised(x: Any) -> Any:
 
 
 def to_text(call: HostCall) -> str:
-    # Under torch.jit.trace a size is a tensor.
-    plain = lambda x: _specialised(x) if type(x) in _SYMBOLS else x.item()  # noqa: E731
-    return json.dumps(flatten(call), default=plain)
+    def number(x: Any) -> object:  # under torch.jit.trace a size is a tensor
+        return _specialised(x) if type(x) in _SYMBOLS else x.item()
+
+    return json.dumps(flatten(call), default=number)
 
 
 @lru_cache(maxsize=32)  # which also serves a backward pass whose caller has let go of the problem
 def from_text(text: str) -> HostCall:
     return cast(HostCall, unflatten(json.loads(text)))
-
-
-def opaque(function: Callable[P, T]) -> Callable[P, T]:
-    """Keeps Dynamo, the front end of torch.compile, out of a function of positional arguments.
-
-    Under vmap or torch.func.grad, Dynamo can take the input of an autograd.Function to need no
-    gradient, and silently drop its backward. So it sees one call with plain arguments, which the
-    next stage traces as eager code would run.
-    """
-    name = function.__name__
-    OPAQUE[name] = function
-
-    @wraps(function)
-    def call(*arguments: Any) -> Any:
-        if not torch.compiler.is_dynamo_compiling():
-            return OPAQUE[name](*arguments)
-        from argrad._bridge._torch.dynamo import call_opaque
-
-        return call_opaque(name, flatten(arguments))
-
-    return cast(Callable[P, T], call)

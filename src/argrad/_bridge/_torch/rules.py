@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from argrad._bridge._torch.encoding import opaque
+from argrad._bridge._torch.opaque import opaque
 from argrad._bridge._torch.private import is_legacy_batched, is_transformed
-from argrad._bridge._torch.tensors import from_numpy, is_plain, on_cpu, to_numpy
+from argrad._bridge._torch.tensors import is_plain, on_cpu, to_numpy
 from argrad._bridge._torch.through import live_zeros
 from argrad._bridge._values import Array, Arrays, ReferenceRule, Rule, no_second_derivative
 
@@ -75,7 +75,9 @@ def _by_reference(
 class _EagerVjp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Context, rule: Rule, *inputs: Tensor) -> Arrays:
-        outputs = tuple([from_numpy(y, inputs[0]) for y in rule.forward(*map(to_numpy, inputs))])
+        outputs = tuple(
+            map(torch.from_numpy, map(np.asarray, rule.forward(*map(to_numpy, inputs))))
+        )
         _save(ctx, rule, inputs, outputs, True)
         return outputs
 

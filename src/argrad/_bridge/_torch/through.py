@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from argrad._bridge._torch.encoding import opaque
+from argrad._bridge._torch.opaque import opaque
 from argrad._bridge._torch.private import break_graph, in_forward_mode, is_eager, is_transformed
 from argrad._bridge._values import Array, no_rule
 from argrad.errors import DerivativeError

@@ -61,9 +61,3 @@ class Launch:
     @property
     def scratch_bytes(self) -> int:
         return 8 * WARP * self.warps * self.words
-
-    def __call__(self, device: int | None, stream: int, *addresses: int) -> None:
-        """Queue the work, given where costs, table, data, solutions, status and scratch are."""
-        from argrad._runtime.cuda.driver import start
-
-        start(self, device, stream, addresses)

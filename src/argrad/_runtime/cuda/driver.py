@@ -93,7 +93,10 @@ def _compiled(function: Callable[..., int]) -> Any:
 
 
 def start(launch: Launch, device: int | None, stream: int, addresses: tuple[int, ...]) -> None:
-    """A `device` of None is the simulator's, whose memory is the host's."""
+    """Queue the work, given where costs, table, data, solutions, status and scratch are.
+
+    A `device` of None is the simulator's, whose memory is the host's.
+    """
     if (device is None) != IS_SIMULATED:
         raise RuntimeError("NUMBA_ENABLE_CUDASIM does not match where the arrays are")
     counts = (launch.rows, launch.itemsize, launch.own_data, launch.words, launch.threads)
