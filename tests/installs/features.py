@@ -190,6 +190,7 @@ def scheduler():
 
 
 FIT = "fit past.csv -o a.model --instance day --item job --target profit --problem top-k --k 2"
+FIT += " --known size"  # the profits have no noise
 TRAIN = "route train -o a.safetensors --size 5 --steps 1 --batch 2 --width 8 --layers 1"
 for extras, line in [
     ("", "--help"),

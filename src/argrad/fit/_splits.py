@@ -62,6 +62,11 @@ class Dependence:
         return order, np.unique(keys, return_inverse=True)[1]
 
 
+def most_instances(size: int) -> int:
+    """That a search looks at, if each has `size` costs."""
+    return max(_MOST_COSTS // size, _ENOUGH)
+
+
 def holdout(
     dependence: Dependence, fraction: float, rng: np.random.Generator
 ) -> tuple[Integers, int, int]:
@@ -78,7 +83,7 @@ def folds(
     dependence: Dependence, size: int, fraction: float, rng: np.random.Generator
 ) -> list[Fold]:
     """For instances of `size` costs. By time, a fold trains on earlier moments, up to a gap."""
-    order, blocks = (own[-max(_MOST_COSTS // size, _ENOUGH) :] for own in dependence.blocks(rng))
+    order, blocks = (own[-most_instances(size) :] for own in dependence.blocks(rng))
     by_time, count = dependence.times is not None, len(order)
     if blocks[0] == blocks[-1]:  # one moment, or copies of one instance
         groups = dependence.groups if by_time else np.arange(len(dependence.groups))

@@ -83,7 +83,7 @@ def test_the_saved_model_has_learned_from_the_newest_instances():
         models.append(model := ag.fit.load("m"))
         layouts.append(model.metadata_)
     assert "all 50 instances" in said
-    assert "fitted on the 40 training instances alone" in said
+    assert "fitted on 40 training instances alone" in said
     assert layouts[0] == layouts[1]
     x = np.random.default_rng(1).random((3, 4, model.n_features_in_))
     np.testing.assert_array_equal(models[0].predict(x), models[1].predict(x))

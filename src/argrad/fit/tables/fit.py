@@ -23,7 +23,7 @@ from argrad.fit._regressor import DecisionRegressor, weighted
 from argrad.fit._report import Series, compare
 from argrad.fit._rows import Rows, checked_rows
 from argrad.fit._search import Choice
-from argrad.fit._splits import Dependence, holdout
+from argrad.fit._splits import Dependence, holdout, most_instances
 from argrad.fit.tables import features, problems
 from argrad.fit.tables.grid import Grid, long, starred, wide
 from argrad.fit.tables.order import related
@@ -210,13 +210,14 @@ def report(ready: Prepared, trained: Trained) -> tuple[Report | None, list[str]]
     past, held = ready.rows[: ready.training], ready.rows[ready.held :]
     with trained.estimator._working() as on_progress:
         on_progress("Fitting for the report", 0.0)
-        models = trained.choice.fitted(past[weighted(past)])
+        past = past[weighted(past)][-most_instances(past.problem._size) :]
+        models = trained.choice.fitted(past)
     names = features.names(ready.layout["features"])
     summary = trained.choice.summary(models[CHOSEN])
     summary = re.sub(r"feature (\d+)", lambda place: names[int(place[1])], summary)
     note = (
-        f"The report measures the same method on the held-out instances, fitted on the "
-        f"{ready.training:,} training instances alone."
+        f"The report measures the same method on the held-out instances, fitted on "
+        f"{len(past):,} training instances alone."
     )
     held = replace(held, weights=np.ones(len(held)))
     return compare(models, held, dependence, summary, []), [note]
