@@ -15,7 +15,7 @@ endif
 # The GPU's targets have an environment of their own, with the CUDA 13 builds of torch and JAX.
 GPU := NUMBA_ENABLE_CUDASIM=0 XLA_PYTHON_CLIENT_PREALLOCATE=false .venv/gpu/bin/python
 
-.PHONY: demo docs test lint pytest test-installs test-windows test-arm
+.PHONY: demo docs test test-quick lint pytest test-installs test-windows test-arm
 .PHONY: test-differential test-verdicts test-bounds test-writers bench test-gpu bench-gpu
 
 demo: .venv/core.done
@@ -36,8 +36,12 @@ lint: .venv/test.done
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 pytest: .venv/test.done
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: .venv/test.done
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-installs: .venv/uv.done
 	$(BIN)/python tests/installs/environments.py $(ARGS)

@@ -7,6 +7,7 @@ import jax
 import pytest
 import torch
 from hypothesis import settings
+from interfaces import Interface
 
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_enable_x64", True)
@@ -21,8 +22,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def is_traced(item):
+    """Whether a parameter names JAX or a transform of torch, as all but two interfaces do."""
+    given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    names = (x.name if isinstance(x, Interface) else x for x in given)
+    return any(isinstance(x, str) and x.startswith(("jax", "torch ", "torch.")) for x in names)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    """The longest tests go first: at the end they would leave the other workers idle."""
+    for item in filter(is_traced, items):
+        item.add_marker("slow")
+    # The longest tests go first: at the end they would leave the other workers idle.
     items.sort(key=lambda item: item.path.name != "test_install.py")
 
 

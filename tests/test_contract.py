@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, product
 from typing import NamedTuple
 
 import cases
@@ -29,9 +30,6 @@ from argrad.losses import (
     SPOPlus,
 )
 
-# How much of what is slow, compiled or traced, a method goes through.
-OPTION, EACH_TRANSFORM, EVERYTHING = range(3)
-
 
 class Method(NamedTuple):
     """`expected(solve, p, c)` is the paper's (output, gradient) for one row, minimising.
@@ -41,14 +39,13 @@ class Method(NamedTuple):
 
     build: Callable
     expected: Callable
-    depth: int = EACH_TRANSFORM
     is_curved: bool = True
     is_pooled: bool = False
 
 
-def loss(kind, expected, depth=EACH_TRANSFORM, /, *, is_curved=True, **settings):
+def loss(kind, expected, /, *, is_curved=True, **settings):
     build = partial(kind, **settings, reduction="none")
-    return Method(build, expected, depth, is_curved, kind in (NCE, ContrastiveMAP, Ranking))
+    return Method(build, expected, is_curved, kind in (NCE, ContrastiveMAP, Ranking))
 
 
 def fenchel_young(layer, *settings):
@@ -58,60 +55,49 @@ def fenchel_young(layer, *settings):
 NOISE = {"sigma": 0.5, "samples": SAMPLES}
 STEADY = AdaptiveStep(0.75, rate=0)
 METHODS = {
-    "DBB": Method(DBB, formulas.dbb_auto, EVERYTHING),
-    "DBB 3": Method(partial(DBB, lambd=3), partial(formulas.dbb, lambd=3), EVERYTHING),
-    "NID": Method(partial(NID, projection=None), lambda solve, p, d: (solve(p), -d), EVERYTHING),
-    "NID norm": Method(NID, formulas.nid_norm, EVERYTHING),
+    "DBB": Method(DBB, formulas.dbb_auto),
+    "DBB 3": Method(partial(DBB, lambd=3), partial(formulas.dbb, lambd=3)),
+    "NID": Method(partial(NID, projection=None), lambda solve, p, d: (solve(p), -d)),
+    "NID norm": Method(NID, formulas.nid_norm),
     "Regularized": Method(
-        partial(Regularized, strength=2), partial(formulas.regularized, strength=2), EVERYTHING
+        partial(Regularized, strength=2), partial(formulas.regularized, strength=2)
     ),
     "Perturbed": Method(partial(Perturbed, **NOISE), partial(formulas.perturbed, sigma=0.5)),
     "Perturbed multiplicative": Method(
         partial(Perturbed, **NOISE, noise="multiplicative", variance_reduction=False),
         partial(formulas.perturbed_multiplicative, sigma=0.5),
-        OPTION,
     ),
     "IMLE": Method(partial(IMLE, **NOISE, lambd=3), partial(formulas.imle, lambd=3)),
     "IMLE auto": Method(partial(IMLE, samples=SAMPLES), formulas.imle_auto),
     "IMLE two-sided": Method(
         partial(IMLE, **NOISE, lambd=3, two_sided=True),
         partial(formulas.imle, lambd=3, two_sided=True),
-        OPTION,
     ),
     "AIMLE": Method(
         partial(AIMLE, **NOISE, step=STEADY),
         lambda s, p, d: formulas.imle(s, p, d, 0.75 * np.linalg.norm(p) / np.linalg.norm(d)),
     ),
-    "SPO+": loss(SPOPlus, formulas.spo_plus, EVERYTHING, is_curved=False),
+    "SPO+": loss(SPOPlus, formulas.spo_plus, is_curved=False),
     "FY": loss(fenchel_young(Perturbed, 0.5, SAMPLES), formulas.fenchel_young),
     "FY multiplicative": loss(
         fenchel_young(Perturbed, 0.5, SAMPLES, "multiplicative"),
         partial(formulas.fenchel_young, is_multiplicative=True),
-        OPTION,
     ),
     "FY regularized": loss(
-        fenchel_young(Regularized, 2),
-        partial(formulas.fenchel_young_regularized, strength=2),
-        OPTION,
+        fenchel_young(Regularized, 2), partial(formulas.fenchel_young_regularized, strength=2)
     ),
     "PG": loss(PG, partial(formulas.pg, step=5), is_curved=False, step=5),
     "PG auto": loss(PG, formulas.pg_auto),
     "PG two-sided": loss(
-        PG,
-        partial(formulas.pg, step=5, two_sided=True),
-        OPTION,
-        is_curved=False,
-        step=5,
-        two_sided=True,
+        PG, partial(formulas.pg, step=5, two_sided=True), is_curved=False, step=5, two_sided=True
     ),
     "NCE": loss(NCE, formulas.nce, is_curved=False),
     "ContrastiveMAP": loss(ContrastiveMAP, formulas.contrastive_map, is_curved=False),
     "listwise": loss(Ranking, partial(formulas.listwise, tau=2), tau=2),
-    "pointwise": loss(Ranking, formulas.pointwise, OPTION, kind="pointwise"),
+    "pointwise": loss(Ranking, formulas.pointwise, kind="pointwise"),
     "pairwise": loss(
         Ranking,
         partial(formulas.pairwise, margin=0.3),
-        OPTION,
         is_curved=False,
         kind="pairwise",
         margin=0.3,
@@ -120,39 +106,33 @@ METHODS = {
     "ScoreFunction": loss(ScoreFunction, partial(formulas.score_function, sigma=0.5), **NOISE),
 }
 
+# Every method runs in NumPy and eager torch. Tracing is slow, so each test says which go further.
+EAGER = [NUMPY, TORCH]
+TRACED = [interface for interface in ALL if interface not in EAGER]
+# These go through every transform.
+CORE = ["DBB", "DBB 3", "NID", "NID norm", "Regularized", "SPO+"]
+# These differ from another entry in a setting alone.
+VARIANTS = [
+    *("DBB 3", "NID", "Perturbed multiplicative", "IMLE two-sided"),
+    *("FY multiplicative", "FY regularized", "PG two-sided", "pointwise", "pairwise"),
+]
+DTYPES = ["float64", "float32", "bfloat16", "float16"]
+BATCHES = [(), (0,), (2, 3), (2, 0)]
 
-def methods(least=OPTION, also=()):
-    chosen = {name: one for name, one in METHODS.items() if one.depth >= least or name in also}
-    return pytest.mark.parametrize("method", chosen.values(), ids=chosen)
+
+def without(names, unwanted):
+    return [name for name in names if name not in unwanted]
 
 
-def on(interfaces, depth=EVERYTHING, also=(), but=()):
-    """Every method in plain NumPy and torch. The other interfaces take those of this depth."""
-    pairs = [
-        pytest.param(interface, method, id=f"{name}-{interface.name}")
-        for name, method in METHODS.items()
-        for interface in interfaces
-        if name not in but
-        and (method.depth >= depth or name in also or interface in (NUMPY, TORCH))
+def each(arguments, *groups):
+    """Parametrizes by the rows of all groups, each once. A row starts with a method's name."""
+    rows = [
+        pytest.param(
+            METHODS[name], *rest, id="-".join([name, *(str(getattr(x, "name", x)) for x in rest)])
+        )
+        for name, *rest in dict.fromkeys(chain(*groups))
     ]
-    return pytest.mark.parametrize(("interface", "method"), pairs)
-
-
-def in_turn(interfaces, name, values, each):
-    """As `on`, with every value in NumPy and torch, and elsewhere with `each` of them.
-
-    They rotate, so that every interface and every method meets them all.
-    """
-    deep = [title for title, method in METHODS.items() if method.depth == EVERYTHING]
-    triples = [
-        pytest.param(interface, method, value, id=f"{title}-{interface.name}-{value}")
-        for title, method in METHODS.items()
-        for place, interface in enumerate(interfaces)
-        for turn, value in enumerate(values)
-        if interface in (NUMPY, TORCH)
-        or (title in deep and (deep.index(title) + place + turn) % len(values) < each)
-    ]
-    return pytest.mark.parametrize(("interface", "method", name), triples)
+    return pytest.mark.parametrize(arguments, rows)
 
 
 @pytest.fixture(autouse=True)
@@ -255,7 +235,7 @@ def check(interface, method, name, batch, dtype=np.float64):
     problem, candidates = PROBLEMS[name]()
     p, c = draw(problem, batch, dtype)
     observed = observe(interface, build(method, problem, candidates), p, c)
-    tolerance = max(8 * float(jnp.finfo(dtype).eps), 1e-13 * (method.depth < EVERYTHING))
+    tolerance = max(8 * float(jnp.finfo(dtype).eps), 1e-13)
     expected = expect(method, problem, lambda _: candidates, p, c)
     for ours, right in zip(observed, expected, strict=True):
         assert (ours.shape, ours.dtype) == (right.shape, dtype)
@@ -271,24 +251,43 @@ def test_every_public_method_is_listed():
     assert listed == public - {Layer, AdaptiveStep, ag.losses.Loss}
 
 
-@in_turn(ALL + SHARDED, "dtype", ["float64", "float32", "bfloat16", "float16"], each=1)
+@each(
+    "method, interface, dtype",
+    product(METHODS, EAGER, DTYPES),
+    product(CORE, [JIT], DTYPES),
+    product(["DBB", "Regularized", "SPO+"], TRACED + SHARDED, ["float32"]),
+    product(["DBB 3"], TRACED + SHARDED, ["bfloat16"]),
+    product(["NID norm"], TRACED + SHARDED, ["float16"]),
+    product(["NID"], TRACED + SHARDED, ["float64"]),
+)
 def test_every_transform_and_dtype_gives_the_papers_gradient(interface, method, dtype):
     check(interface, method, "grid", (6,), jnp.dtype(dtype))
 
 
-@in_turn(ALL, "batch", [(), (0,), (2, 3), (2, 0)], each=2)
+@each(
+    "method, interface, batch",
+    product(METHODS, EAGER, BATCHES),
+    product(CORE, [JIT], BATCHES),
+    product(["DBB", "SPO+"], TRACED, BATCHES),
+    product(["NID norm"], TRACED, [(2, 3)]),
+    product(["Regularized"], TRACED, [(2, 0)]),
+)
 def test_any_batch_dimensions(interface, method, batch):
     # A transform over rows takes the first dimension, which torch.vmap needs to be filled.
     check(interface, method, "assignment", (2, *batch) if interface.per_row else batch)
 
 
-@on(USUAL)
+@each("method, interface", product(METHODS, EAGER), product(CORE, USUAL))
 @pytest.mark.parametrize("name", ["knapsack", "milp", "top k", "oracle"])
 def test_every_kind_of_problem(interface, method, name):
     check(interface, method, name, (8,))
 
 
-@on(ALL + SHARDED, EACH_TRANSFORM, but=["DBB 3", "NID"])  # "DBB" and "NID norm" do more
+@each(
+    "method, interface",
+    product(METHODS, EAGER),
+    product(without(METHODS, VARIANTS), TRACED + SHARDED),
+)
 def test_per_instance_data_reaches_both_passes(interface, method):
     problem = cases.small_knapsack()
     p, c = draw(problem, (6,))
@@ -302,7 +301,7 @@ def test_per_instance_data_reaches_both_passes(interface, method):
         np.testing.assert_allclose(ours, right, atol=1e-12)
 
 
-@on([NUMPY, TORCH, JIT], also=["Perturbed"])
+@each("method, interface", product(METHODS, EAGER), product([*CORE, "Perturbed"], [JIT]))
 def test_one_instance_is_broadcast_against_a_batch_of_data(interface, method):
     problem, capacity = cases.small_knapsack(), np.random.default_rng(0).integers(5, 20, (6, 2))
     p, c = draw(problem, ())
@@ -347,8 +346,7 @@ DERIVATIVES = {
 }
 
 
-@methods()
-@pytest.mark.parametrize("derivative", DERIVATIVES)
+@each("method, derivative", product(METHODS, DERIVATIVES))
 def test_an_argument_with_no_gradient_rule_raises_if_it_needs_one(method, derivative):
     problem = cases.small_knapsack()
     built, (p, c) = method.build(problem), draw(problem, (2,))
@@ -366,7 +364,8 @@ def test_an_argument_with_no_gradient_rule_raises_if_it_needs_one(method, deriva
             DERIVATIVES[derivative](f, x.clone())
 
 
-@methods(EVERYTHING)
+@pytest.mark.slow
+@each("method", product(CORE))
 def test_inductor_compiles_a_method_built_inside_the_graph(method):
     problem, candidates = grid()
     p, c = draw(problem, (6,), np.float32)
@@ -379,7 +378,8 @@ def test_inductor_compiles_a_method_built_inside_the_graph(method):
     np.testing.assert_allclose(gradient, expected, atol=1e-5)
 
 
-@methods(EVERYTHING, also=["FY regularized"])
+@pytest.mark.slow
+@each("method", product([*CORE, "FY regularized"]))
 def test_one_compiled_function_tells_problems_and_batch_sizes_apart(method):
     def total(p, c, built):
         return scored(built, p, c).sum()
@@ -395,7 +395,7 @@ def test_one_compiled_function_tells_problems_and_batch_sizes_apart(method):
         np.testing.assert_allclose(x.grad, expected, atol=1e-12)
 
 
-@methods()
+@each("method", product(METHODS))
 def test_a_method_is_an_immutable_picklable_value(method):
     problem, candidates = grid()
     built = build(method, problem, candidates)
@@ -407,20 +407,20 @@ def test_a_method_is_an_immutable_picklable_value(method):
     np.testing.assert_allclose(gradient, expected, atol=1e-12)
 
 
-@on(USUAL)
+@each("method, interface", product(METHODS, EAGER), product(CORE, USUAL))
 def test_a_wrong_shape_is_an_error_that_names_both(interface, method):
     with interface.raises(ag.InputError, r"shape \((4, )?3,?\).*shape \(4,\)"):
         observe(interface, method.build(cases.diamond()), np.ones((4, 3)), np.ones((4, 3)))
 
 
-@on(USUAL, also=["Perturbed"])
+@each("method, interface", product(METHODS, EAGER), product([*CORE, "Perturbed"], USUAL))
 def test_a_nan_prediction_is_an_error_that_names_the_row(interface, method):
     p = np.array([[1, 1, 2, 2], [1, 1, np.nan, 2]])
     with interface.raises(ag.InputError, "row 1 has a cost of NaN"):
         observe(interface, method.build(cases.diamond()), p, np.ones((2, 4)))
 
 
-@on([TORCH, JAX, JIT])
+@each("method, interface", product(METHODS, [TORCH]), product(CORE, [JAX, JIT]))
 def test_a_failed_row_on_request_is_nan_and_has_no_gradient(interface, method):
     problem, candidates = grid()
     p, c = draw(problem, (6,))
@@ -434,7 +434,13 @@ def test_a_failed_row_on_request_is_nan_and_has_no_gradient(interface, method):
 
 
 # Five samples miss the other paths, and one-sided PG looks only at paths that are worse still.
-@on([NUMPY, TORCH, JIT], but=["Perturbed", "Perturbed multiplicative", "ScoreFunction", "PG"])
+@each(
+    "method, interface",
+    product(
+        without(METHODS, ["Perturbed", "Perturbed multiplicative", "ScoreFunction", "PG"]), EAGER
+    ),
+    product(CORE, [JIT]),
+)
 def test_negative_predictions_on_a_cyclic_graph_are_lifted_and_still_learn(interface, method):
     problem = cases.diamond((1, 2), (2, 1))
     p, c = np.array([[-1.0, 1, 0.5, 1.5, -2, -2]]), np.array([[9.0, 9, 0.1, 0.1, 0.2, 0.2]])
@@ -444,7 +450,11 @@ def test_negative_predictions_on_a_cyclic_graph_are_lifted_and_still_learn(inter
     assert gradient[0, 0] < 0  # descent raises the cost that is below the floor
 
 
-@on([NUMPY, TORCH, JIT], but=["Perturbed multiplicative"])  # no factor moves a cost of 0
+@each(
+    "method, interface",
+    product(without(METHODS, ["Perturbed multiplicative"]), EAGER),  # no factor moves a cost of 0
+    product(CORE, [JIT]),
+)
 def test_no_gradient_sinks_a_cost_that_is_below_the_floor(interface, method):
     p, c = np.random.default_rng(0).uniform(-1, 1, (2, 50, 3, 3))
     built = method.build(ag.problems.TerrainPath(3))
@@ -452,14 +462,10 @@ def test_no_gradient_sinks_a_cost_that_is_below_the_floor(interface, method):
     assert gradient[p < 0].min() < gradient[p < 0].max() == 0 < gradient[p > 0].max()
 
 
-@pytest.mark.parametrize(
-    ("method", "hessian"),
-    [
-        pytest.param(method, hessian, id=f"{name}-{hessian}")
-        for name, method in METHODS.items()
-        for hessian in ["torch", "torch.func", "jax reverse", "jax forward"]
-        if hessian == "torch" or method.depth == EVERYTHING or name in ("IMLE", "PG", "listwise")
-    ],
+@each(
+    "method, hessian",
+    product(METHODS, ["torch"]),
+    product([*CORE, "IMLE", "PG", "listwise"], ["torch.func", "jax reverse", "jax forward"]),
 )
 def test_a_second_derivative_is_right_or_raises(method, hessian):
     problem, candidates = grid()

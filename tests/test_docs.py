@@ -28,6 +28,8 @@ from benchmarks.loopback import Loopback
 from docs.site import tutorials
 from docs.site.tutorials import FENCED, TUTORIALS, follow, run_command
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RELEASE = "70d57c8"  # 0.5.0

@@ -163,6 +163,7 @@ def draw(parameter, rng, batch=()):
     return np.asarray(abs(value) + 0.2) if is_positive else value
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*sparse CVXPY")
 @pytest.mark.parametrize("form", [*QPS, *SOCPS, *OTHER_CONES])
 @pytest.mark.parametrize("shared", [0, 1])

@@ -462,6 +462,7 @@ def test_a_row_of_a_threaded_batch_has_the_answer_that_it_has_alone():
     np.testing.assert_array_equal(qp(F @ F.T, q, A, 1, lower=-1, upper=1, on_failure="nan"), alone)
 
 
+@pytest.mark.slow
 def test_a_long_solve_yields_to_ctrl_c(path, monkeypatch):
     """The signal comes when a thread of the pool is about to call its solver, which then quits."""
     gave_up, solver_class = queue.Queue(), clarabel.DefaultSolver

@@ -20,9 +20,10 @@ from argrad._bridge._torch.encoding import from_text, to_text
 from argrad.problems.host_calls import Solve
 from argrad.problems.request import Request
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"),
+]
 
 LOAD = """
 import sys, torch, argrad as ag

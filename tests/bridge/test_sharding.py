@@ -11,6 +11,8 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from argrad.argmin import unrolled_qp
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).random((4, 4), np.float32)
 ROWS, COLUMNS = PartitionSpec("devices"), PartitionSpec(None, "devices")
 ROW_BY_ROW = ["gumbel_topk", "gumbel_softmax", "reinmax", "sparsemax", "embed", "DBB", "Perturbed"]

@@ -26,6 +26,7 @@ def route(line, *more):
     return " ".join(done.stdout.split())
 
 
+@pytest.mark.slow
 def test_a_table_gives_routes_and_a_picture():
     printed = route("solve $a^$.csv -o out.csv --capacity 10 --vehicles 2 --picture out.png")
     assert "The depot is row 2" in printed
@@ -36,6 +37,7 @@ def test_a_table_gives_routes_and_a_picture():
     assert Path("out.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_public_files_give_standard_solutions():
     route("solve -o out.tour --seconds 60", str(public_data.folder("tsplib") / "att48.tsp"))
     *nodes, _, _ = Path("out.tour").read_text().split("TOUR_SECTION")[1].split()
@@ -67,6 +69,7 @@ def test_a_refusal_leaves_the_folder_as_it_was(options, message):
     assert [x.read_text() for x in Path().iterdir()] == [STOPS]
 
 
+@pytest.mark.slow
 def test_compare_prints_a_row_for_each_router_and_draws():
     shutil.copy("$a^$.csv", "b.csv")
     printed = route("compare . --capacity 10 --router exact --router search --figure gaps.svg")

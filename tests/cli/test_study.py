@@ -12,6 +12,8 @@ from argrad import cli, plot
 from argrad.cli import _study
 from argrad.studies import _timing, estimators, sinkhorn
 
+pytestmark = pytest.mark.slow
+
 PNG = b"\x89PNG"
 PAGE = (Path(__file__).parents[2] / "docs/techniques.md").read_text()
 

@@ -4,6 +4,8 @@ from pathlib import Path
 import public_data
 import pytest
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

@@ -39,6 +39,7 @@ def least_squares(x, costs, x_test):
     return test @ np.linalg.lstsq(inputs, costs)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "share"), [("auto", 0.2), ("linear", 0.6)])
 def test_much_of_the_excess_of_least_squares_over_the_floor_goes(model, share):
     problem, x, costs = ag.data.shortest_path(4000, seed=20)
@@ -89,6 +90,7 @@ def test_a_root_is_turned_back_into_the_mean_and_not_the_median():
     np.testing.assert_allclose(ratios, np.exp(deviations**2 / 2), rtol=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["auto", "network", "trees"])
 @pytest.mark.parametrize("shared", [False, True])
 def test_what_no_line_can_fit_is_learned(model, shared):
@@ -275,6 +277,7 @@ def test_validation_knows_nothing_of_the_rows_it_is_judged_on():
     assert [own.regret for own in trials if own.name != "mean costs"] == [0.5] * (len(trials) - 1)
 
 
+@pytest.mark.slow
 def test_no_framework_and_no_lightgbm_is_imported():
     code = (
         "import sys, argrad as ag; from argrad.studies import demo;"

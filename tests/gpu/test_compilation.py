@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from cuda import pathfinder
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.slow, pytest.mark.gpu]
 
 
 def test_every_kernel_compiles_to_machine_code_with_the_cpus_rounding():

@@ -12,6 +12,8 @@ from argrad.guide import Comparison, Policy, Result, _halving, _tuning, to_scip
 from argrad.guide.plugins.part import Part
 from argrad.guide.plugins.settings import LEAN, part_of
 
+pytestmark = pytest.mark.slow
+
 
 def result(seconds=1.0, objective=5.0, status="optimal", bound=None, failures=None):
     return Result(

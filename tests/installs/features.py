@@ -61,8 +61,9 @@ def write_inputs():
         return head + "CAPACITY: 9\n" * (kind == "CVRP") + section("NODE_COORD", POINTS[:n])
 
     loads = section("DEMAND", [[0]] + [[2]] * 19) + "DEPOT_SECTION\n1\n-1\n"
-    sizes = np.random.default_rng(0).integers(9, size=(20, 4))
-    days = (f"{day},{job},{size},{2 * size + job}" for (day, job), size in np.ndenumerate(sizes))
+    sizes, noise = np.random.default_rng(0).integers(9, size=(2, 20, 4))
+    profits = 2 * sizes + np.arange(4) + noise
+    days = (f"{day},{job},{sizes[day, job]},{x}" for (day, job), x in np.ndenumerate(profits))
     model = "Maximize\n 3 x + 2 y\nSubject To\n x + y <= 1\nBinary\n x y\nEnd\n"
     for name, text in {
         "tours/a.tsp": library("TSP", 6),

@@ -14,6 +14,8 @@ from argrad.losses import PG
 from argrad.problems import MILP, Oracle, TopK
 from argrad.studies import _random_start, methods
 
+pytestmark = pytest.mark.slow
+
 SEED = 7
 GRID = ag.problems.ShortestPath.grid(3, 3)
 each_method = pytest.mark.parametrize("build", [DBB, NID, IMLE, PG])

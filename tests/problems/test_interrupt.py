@@ -53,6 +53,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("quick", "slow"), CASES.values(), ids=CASES)
 def test_ctrl_c_stops_a_long_solve(quick, slow):
     done = subprocess.run(

@@ -156,6 +156,7 @@ def test_reaches_the_published_optima(name):
         check(Knapsack(weights, capacity), values, optimum, 1e-6 if optimum % 1 else 0)
 
 
+@pytest.mark.slow
 def test_hard_published_instances_are_optimal_or_say_that_they_are_not():
     proved = 0
     for _, values, weights, capacity, optimum in public_data.knapsacks("jooken_knapsack"):

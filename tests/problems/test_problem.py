@@ -97,6 +97,7 @@ def test_several_threads_may_share_a_problem(solved):
         np.testing.assert_array_equal(result, np.roll(expected, shift, 0))
 
 
+@pytest.mark.slow
 @forks
 def test_a_problem_survives_a_fork_after_its_threads_have_run(solved):
     problem, costs, expected = solved
@@ -106,6 +107,7 @@ def test_a_problem_survives_a_fork_after_its_threads_have_run(solved):
     np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.slow
 @forks
 @pytest.mark.parametrize(
     ("name", "start"), [("two resources", "fork"), ("milp", "fork"), ("milp", "spawn")]

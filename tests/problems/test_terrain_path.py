@@ -84,6 +84,7 @@ def test_a_bad_shape_is_named(shape):
         TerrainPath(shape)
 
 
+@pytest.mark.slow
 def test_a_network_learns_the_terrain_from_paths_alone():
     results = runpy.run_path(str(Path(__file__).parents[2] / "examples/terrain_cnn.py"))["results"]
     optimal, regret = results.pop("trained network")

@@ -336,6 +336,7 @@ def test_bad_input_is_named(anywhere, call, words):
         call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("jacrev", "array"), [(jax.jacrev, jax.numpy.array), (torch.func.jacrev, torch.tensor)]
 )

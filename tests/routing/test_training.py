@@ -22,6 +22,8 @@ from argrad.routing.neural import learner as learning
 from argrad.routing.neural.learner import Learner
 from argrad.routing.neural.networks import new_network
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parent / "stored"
 TINY = Design("tsp", 8, width=16, layers=1, heads=2, hidden=16)
 OPTIONS = "--size 8 --width 16 --layers 1 --heads 2 --hidden 16 --batch 4"

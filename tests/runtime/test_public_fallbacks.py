@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import argrad
 
 SCRIPT = """
@@ -44,6 +46,7 @@ assert ag.problems.Assignment(2).solve(np.array([[3.0, 1], [1, 3]])).tolist() ==
 """
 
 
+@pytest.mark.slow
 def test_kernels_run_without_private_apis(tmp_path):
     variables = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_BOUNDSCHECK": "1"}
     subprocess.run([sys.executable, "-c", SCRIPT], env=os.environ | variables, check=True)

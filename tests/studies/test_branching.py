@@ -18,6 +18,8 @@ from argrad.guide.families import generate
 from argrad.studies import _branching_rules as rules
 from argrad.studies import branching as study
 
+pytestmark = pytest.mark.slow
+
 ONLY = np.eye(rules.WIDTH)
 measure = functools.cache(study.measure)
 

@@ -7,7 +7,10 @@ from writers.verdicts import verdict
 
 from argrad.problems import from_model
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning"),
+]
 MODULES = {
     "pulp": "pulp",
     "pyomo": "pyomo",

@@ -11,6 +11,8 @@ import argrad as ag
 from argrad.cli import app
 from benchmarks import verdicts
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["--method", "squared_error", "--model", "linear"]
 
 

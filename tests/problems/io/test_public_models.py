@@ -6,6 +6,8 @@ import pytest
 
 import argrad as ag
 
+pytestmark = pytest.mark.slow
+
 
 def set_cover(path):
     numbers = iter(map(int, path.read_text().split()))

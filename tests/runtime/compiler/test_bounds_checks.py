@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="each overrun ends a forked process")
 def test_each_access_may_reach_the_end_of_its_array_and_one_item_more_ends_the_process():

@@ -17,6 +17,8 @@ import argrad
 from argrad._runtime.compiler import cache
 from argrad._runtime.jit import c_address, call_address
 
+pytestmark = pytest.mark.slow
+
 KERNELS = """
 from argrad._runtime.jit import compiled
 

@@ -32,6 +32,8 @@ from argrad.problems import Oracle, Parallel
 from argrad.studies import branching
 from benchmarks.loopback import Loopback
 
+pytestmark = pytest.mark.slow
+
 
 class Cluster:
     def __init__(self, loopback):

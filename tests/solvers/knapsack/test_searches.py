@@ -15,6 +15,7 @@ from argrad.solvers.milp import highs
 SEARCHES = [(expanding_core, "expand_core"), (branch_and_bound, "branch_and_bound")]
 
 
+@pytest.mark.slow
 def test_seeded_models_agree_with_exact_dynamic_programming():
     assert [fault for seed in range(200) for fault in knapsacks.faults(seed)] == []
 
@@ -102,6 +103,7 @@ def test_without_a_proof_from_highs_branch_and_bound_goes_to_the_end(monkeypatch
     assert problem.solve_info([12, 11, 9, 8, 7, 5], capacity=[15, 12]).status == Status.FAILED
 
 
+@pytest.mark.slow
 def test_a_time_limit_ends_the_last_search_with_a_true_gap():
     rng = np.random.default_rng(0)
     weights = rng.integers(10**11, 10**12, (3, 80))

@@ -17,6 +17,7 @@ inf = np.inf
 BOTH_WAYS = pytest.mark.parametrize("way", [lambda x: x, cases.on_highs], ids=["search", "HiGHS"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("module", "count"), [(integer_programs, 400), (mixed_programs, 120)])
 def test_a_share_of_the_differential_run(module, count):
     assert {seed: found for seed in range(count) if (found := module.faults(seed))} == {}

@@ -17,6 +17,7 @@ from argrad.solvers.milp.state import LP
 from benchmarks import families
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mixed", [False, True], ids=["linear", "mixed"])
 @pytest.mark.parametrize("kind", programs.KINDS)
 def test_random_programs_agree_with_highs_at_any_scale(kind, mixed):
