@@ -35,7 +35,7 @@ def test_ratios_leave_out_the_warm_up_and_take_a_peers_best_setting(takes):
     ]
 
 
-def test_a_peer_with_another_answer_stops_the_race(takes):
+def test_a_peer_with_another_answer_stops_the_benchmark(takes):
     race = harness.Race("work", takes(1), {"peer": {"": takes(1, answer=1.1)}})
     with pytest.raises(AssertionError, match="gives another answer"):
         list(harness.run(race, rounds=3))

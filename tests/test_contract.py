@@ -156,9 +156,9 @@ def build(method, problem, candidates=None):
 
 
 def labels(built, c, **options):
-    if built._needs == "costs":
-        return {"costs": c}
-    return {"solutions": built.problem.solve(c, **options)}
+    if isinstance(built, FenchelYoung | NCE | ContrastiveMAP | CaVE):
+        return {"solutions": built.problem.solve(c, **options)}
+    return {"costs": c}
 
 
 def output_of(built, p, c, **options):

@@ -3,7 +3,6 @@
 import ctypes
 import queue
 import signal
-import time
 from functools import partial
 
 import clarabel
@@ -15,11 +14,13 @@ import torch
 from interfaces import ALL, JAX, JIT, NUMPY, SHARDED, TORCH, USUAL, on
 from quadratic_programs import maros_meszaros, objective, random_program, reference, violation
 from scipy import sparse
+from waiting import until
 
 import argrad as ag
-from argrad._runtime.answers import STALLED, Status
+from argrad._runtime.answers import STALLED
 from argrad._runtime.threads import cancellation, one_thread
 from argrad.argmin import Sparse, _qp, qp, qp_info
+from argrad.problems import Status
 from argrad.solvers.qp import fallback, kernel, programs, sparse_kernel
 from argrad.solvers.qp.programs import Programs
 
@@ -469,8 +470,7 @@ def test_a_long_solve_yields_to_ctrl_c(path, monkeypatch):
 
     def interrupt():
         signal.raise_signal(signal.SIGINT)
-        while ctypes.c_int64.from_address(cancellation().deadline_at).value:
-            time.sleep(0.01)
+        until(lambda: not ctypes.c_int64.from_address(cancellation().deadline_at).value)
 
     def interrupted(solve_rows, plan, sizes, start, stop, deadline_at):
         if cancellation():

@@ -16,8 +16,8 @@ from quadratic_programs import (
 from scipy import sparse
 
 import argrad as ag
-from argrad._runtime.answers import Status
 from argrad.argmin import ConvexLayer, qp, qp_info
+from argrad.problems import Status
 from argrad.solvers.qp import fallback, kernel
 from argrad.solvers.qp.programs import Programs
 from argrad.solvers.qp.state import HEAD

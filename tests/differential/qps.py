@@ -8,8 +8,8 @@ from quadratic_programs import in_units, objective, random_program, reference, v
 from scipy import linalg, sparse
 
 import argrad as ag
-from argrad._runtime.answers import Status
 from argrad.argmin import qp, qp_info
+from argrad.problems import Status
 
 
 class Expected(NamedTuple):

@@ -7,7 +7,7 @@ from benchmarks import gpu
 pytestmark = pytest.mark.gpu
 
 
-def test_the_terrain_race_is_between_the_kernel_and_the_host(device):
+def test_the_terrain_benchmark_compares_the_kernel_with_the_host(device):
     race = gpu.terrain_race(device.name, 4, 4)
     device.counts.clear()
     answer = race.ours()

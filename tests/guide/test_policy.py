@@ -15,7 +15,6 @@ import pytest
 
 import argrad as ag
 from argrad.guide import Policy, to_scip
-from argrad.guide._solve import solve_on_highs
 from argrad.guide.plugins.part import KINDS
 from argrad.guide.plugins.settings import LEAN, PARAMETERS, part_of
 
@@ -46,7 +45,7 @@ def test_any_settings_give_the_optimum(seed):
     family, size = [("facility-location", (6, 12)), ("independent-set", (40, 3))][seed % 2]
     (problem,) = ag.guide.generate(family, 1, seed, size)
     result = ag.guide.solve(problem, Policy().with_part("settings", part_of(choices)))
-    assert result.objective == pytest.approx(solve_on_highs(problem, 60).objective)
+    assert result.objective == pytest.approx(problem.solve(problem.costs) @ problem.costs)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 import argrad as ag
-from argrad.cli._guide import app
+from argrad.cli import app
 
 pytest.importorskip("pyscipopt")
 MODEL = """Maximize
@@ -22,7 +22,7 @@ BEST = {"Stühle": 1, "tables": 3, "idle": 0}
 def solve(tmp_path):
     def solve(name):
         (model := tmp_path / "model.lp").write_text(MODEL, encoding="utf-8")
-        arguments = ["solve", str(model), "-o", str(tmp_path / name)]
+        arguments = ["guide", "solve", str(model), "-o", str(tmp_path / name)]
         assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
         return tmp_path / name
 
@@ -52,7 +52,9 @@ def test_a_format_that_cannot_be_written_is_refused_before_the_solve(solve, name
 
 def test_a_policy_is_not_stored_under_the_name_of_another_format(tmp_path):
     (tmp_path / "a.lp").touch()
-    result = CliRunner().invoke(app, ["learn", str(tmp_path), "-o", str(tmp_path / "a.json")])
+    result = CliRunner().invoke(
+        app, ["guide", "learn", str(tmp_path), "-o", str(tmp_path / "a.json")]
+    )
     assert "End the name in .policy" in str(result.exception)
 
 

@@ -42,7 +42,7 @@ def test_multiplicative_noise_gives_the_probit_of_the_logarithms():
     assert gradient == pytest.approx(norm.pdf(np.log(1.5), scale=spread) / [3, -2], abs=0.01)
 
 
-def test_variance_reduction_keeps_the_mean_and_cuts_the_spread():
+def test_variance_reduction_keeps_the_mean_and_cuts_the_variance():
     pred, upstream = np.tile([1.3, 1.0], (20_000, 1)), np.tile([4.0, 3.0], (20_000, 1))
     plain, reduced = (
         observe(NUMPY, Perturbed(ONE_OF_TWO, 1, 3, variance_reduction=on), pred, upstream)[1][:, 0]
@@ -53,12 +53,9 @@ def test_variance_reduction_keeps_the_mean_and_cuts_the_spread():
     assert reduced.std() < plain.std() / 4
 
 
-def test_all_samples_are_one_call_and_the_way_back_is_none(monkeypatch):
-    problem, sizes = cases.diamond(), []
-    serve = type(problem)._serve
-    monkeypatch.setattr(
-        type(problem), "_serve", lambda *given: sizes.append(len(given[1])) or serve(*given)
-    )
+def test_all_samples_are_one_call_and_the_backward_pass_is_none():
+    sizes = []
+    problem = ag.problems.Oracle(lambda c: sizes.append(len(c)) or c < 0, 4, batched=True)
     TORCH.vjp(Perturbed(problem, samples=7), np.ones((3, 4)), np.ones((3, 4)))
     assert sizes == [21]
 

@@ -154,7 +154,7 @@ def test_nan_is_an_error_and_infinity_forbids(interface):
         interface.call(THREE.solve, [[1, inf, 1, 1, 1, 1]])
 
 
-def test_rounding_keeps_no_load_out_and_lets_no_whole_number_in():
+def test_rounding_keeps_no_load_out_and_lets_no_integer_in():
     assert CVRP([0, 0.1, 0.2], 0.3, 2).solve([1, 1, 1]).tolist() == [1, 1, 1]
     assert CVRP([0, 0.1 + 0.2], 0.3, 1).solve([1]).tolist() == [2]
     assert CVRP([0, 2**50, 1], 2**50, 2).solve([1, 1, 1]).tolist() == [2, 2, 0]

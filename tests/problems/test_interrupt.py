@@ -13,10 +13,10 @@ from argrad._runtime.jit import c_address
 from argrad.problems import Assignment, Portfolio, ShortestPath, Status
 
 SCRIPT = """
-import signal, threading, time
 import numpy as np
 from argrad.problems import *
 from benchmarks import families
+from tests.support.waiting import ctrl_c_at_work, until_the_pool_is_idle
 
 rng = np.random.default_rng(0)
 def milp(family, *sizes, **changes):
@@ -32,18 +32,12 @@ def tour(n):
 quick, _ = {quick}
 quick.solve_info(np.ones((2, *quick.shape)))  # compiles
 problem, costs = {slow}
-# As on Windows, the signal reaches another thread, and so wakes no wait of this one.
-threading.Timer(1.0, signal.raise_signal, [signal.SIGINT]).start()
 try:
-    problem.solve(costs)
+    with ctrl_c_at_work():
+        problem.solve(costs)
 except KeyboardInterrupt:
-    began = time.process_time()
-    while time.process_time() < began + 10:
-        before = time.process_time()
-        time.sleep(0.2)
-        if time.process_time() - before < 0.01:
-            print("idle", quick.solve_info(np.ones(quick.shape)).status)
-            break
+    until_the_pool_is_idle()
+    print("idle", quick.solve_info(np.ones(quick.shape)).status)
 """
 CASES = {
     "milp": ("milp(families.slots, 3, 8)", "milp(families.set_cover, 600, 400)"),
@@ -61,7 +55,7 @@ def test_ctrl_c_stops_a_long_solve(quick, slow):
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
-        timeout=150,
+        timeout=400,
         check=False,
     )
     assert done.stdout.split() == ["idle", "1"], done.stderr

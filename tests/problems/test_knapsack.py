@@ -169,7 +169,7 @@ def test_hard_published_instances_are_optimal_or_say_that_they_are_not():
 
 
 @pytest.mark.parametrize("shape", [(2,), (2, 2)])
-def test_decimals_fit_as_on_paper_and_whole_numbers_exactly(shape):
+def test_decimals_fit_as_on_paper_and_integers_exactly(shape):
     assert Knapsack(np.broadcast_to([0.1, 0.2], shape), 0.3).solve([1, 2]).tolist() == [1, 1]
     large = np.broadcast_to([10**15, 10**15 + 1], shape)
     assert Knapsack(large, 2 * 10**15).solve([1, 2]).tolist() == [0, 1]

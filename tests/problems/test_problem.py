@@ -4,7 +4,6 @@ import copy
 import gc
 import multiprocessing
 import pickle
-import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from interfaces import ALL, JAX, JIT, NUMPY, TORCH, USUAL, on
+from waiting import until
 
 import argrad as ag
 from argrad.problems import Status
@@ -130,8 +130,7 @@ def test_a_batch_is_freed_without_a_garbage_collection():
     gc.disable()
     try:
         memory = weakref.ref(ag.problems.Assignment(3).solve(costs.reshape(-1, 3, 3)).base)
-        time.sleep(0.1)  # a pool's thread lets go of its task a moment after it has answered
-        assert memory() is None
+        until(lambda: memory() is None)  # a pool's thread lets go just after it has answered
     finally:
         gc.enable()
 

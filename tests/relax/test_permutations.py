@@ -99,7 +99,7 @@ def test_hard_samples_follow_the_law_of_the_best_perturbed_matching():
     assert stats.chi2_contingency([counts[:4], expected[:4]]).pvalue > 0.01
 
 
-def test_a_soft_sample_is_doubly_stochastic_and_cools_to_the_hard_one():
+def test_a_soft_sample_is_doubly_stochastic_and_is_the_hard_one_at_low_temperature():
     logits = np.random.default_rng(2).normal(size=(5, 8, 8))
 
     def draw(*arguments):
@@ -132,7 +132,7 @@ def test_empty_batches_and_half_precision():
     assert round_to_permutation(torch.eye(3).bfloat16()).dtype == torch.int64
 
 
-def test_the_study_nears_the_optimum_as_it_cools(tmp_path, monkeypatch):
+def test_the_study_nears_the_optimum_as_the_temperature_falls(tmp_path, monkeypatch):
     monkeypatch.setattr(study, "SIZES", (50, 100))
     report = study.run(0)
     assert all(len(row) == len(report.columns) for row in report.rows)

@@ -1,15 +1,14 @@
 """Every router, on the hard inputs and against brute force."""
 
 import itertools
-import signal
 import sys
-import threading
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
 import torch
 from tours import distances, length
+from waiting import ctrl_c_at_work
 
 import argrad as ag
 from argrad import routing
@@ -42,7 +41,7 @@ def brute_force(matrix, demands=None, capacity=np.inf, vehicles=1):
 
 
 @pytest.mark.parametrize("router", TOURS)
-def test_t1_t2_equal_points_and_one_two_or_three_nodes(router):
+def test_equal_points_and_one_two_or_three_nodes(router):
     triangle = [(0, 0), (3, 4), (3, 0)]
     cases = [([(0, 0), (0, 0), (3, 0), (3, 4), (3, 4)], 12), ([(2, 2)] * 5, 0)]
     for points, expected in [*cases, (triangle[:1], 0), (triangle[:2], 10), (triangle, 12)]:
@@ -53,7 +52,7 @@ def test_t1_t2_equal_points_and_one_two_or_three_nodes(router):
 
 
 @pytest.mark.parametrize("router", PLANS)
-def test_t3_a_full_vehicle_and_a_demand_above_the_capacity(router):
+def test_a_full_vehicle_and_a_demand_above_the_capacity(router):
     assert length(distances(T3), routing.solve(T3, [0, 4, 10, 3], 10, 2, router=router)) == 22
     with pytest.raises(ag.InfeasibleError, match=r"node 2 .* 11\.0, above the capacity of 10"):
         routing.solve(T3, [0, 4, 11, 3], 10, 2, router=router)
@@ -152,6 +151,5 @@ def test_a_missing_library_is_named(monkeypatch):
 def test_ctrl_c_interrupts_cp_sat_and_still_works_after_it():
     pytest.importorskip("ortools")
     routing.solve(routing.generate("tsp", 5, 1), router="cp-sat")
-    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), ctrl_c_at_work():
         routing.solve(routing.generate("cvrp", 40, 1), router="cp-sat", seconds=100)

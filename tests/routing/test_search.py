@@ -1,13 +1,11 @@
 import itertools
-import signal
-import threading
-import time
 from pathlib import Path
 
 import numpy as np
 import public_data
 import pytest
 from tours import distances, length, random_matrix, shortest
+from waiting import ctrl_c_at_work, until_the_pool_is_idle
 
 import argrad as ag
 from argrad._runtime.files import write_archive
@@ -174,25 +172,15 @@ def test_nearest_neighbour_says_when_it_runs_out_of_vehicles():
         nearest_neighbour([(x, 0) for x in range(5)], [0, 4, 4, 6, 6], 10, 2)
 
 
-def test_seconds_keep_the_kicks_going():
-    search(POINTS[0])
-    began = time.monotonic()
-    search(POINTS[0], seconds=0.1)
-    assert time.monotonic() - began >= 0.099
+def test_the_kicks_end_a_search_that_has_seconds_to_spare():
     np.testing.assert_array_equal(search(POINTS, kicks=3, seconds=1e300), search(POINTS, kicks=3))
 
 
-def test_ctrl_c_stops_the_search_and_its_threads():
+def test_seconds_keep_the_kicks_going_until_ctrl_c_stops_the_search_and_its_threads():
     search(POINTS[0])
-    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), ctrl_c_at_work():
         search(POINTS, seconds=100)
-    for _ in range(50):
-        before = time.process_time()
-        time.sleep(0.1)
-        if time.process_time() - before < 0.005:
-            return
-    pytest.fail("a thread still works")
+    until_the_pool_is_idle()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import pytest
 import safetensors.numpy
 import torch
 from typer.testing import CliRunner
+from waiting import until
 
 import argrad as ag
 from argrad.cli import app
@@ -76,11 +76,11 @@ def test_training_closes_much_of_the_gap_to_the_optimum(monkeypatch, problem, me
     assert [seen // router.training["batch"] for _, seen, _ in router.curve][::2] == [0, 64]
 
 
-def test_the_rival_gives_way_only_to_a_better_network():
+def test_the_baseline_gives_way_only_to_a_better_network():
     good, instances = load("tsp20-attention"), generate("tsp", 20, 50)
-    for network, rival in [(good.network, None), (None, good.network)]:
+    for network, baseline in [(good.network, None), (None, good.network)]:
         learner = Learner(good.design, network or new_network(good.design, 0))
-        learner.baseline.load_state_dict((rival or new_network(good.design, 0)).state_dict())
+        learner.baseline.load_state_dict((baseline or new_network(good.design, 0)).state_dict())
         learner.update_baseline(instances)
         assert same_weights(good, replace(good, network=learner.baseline))
 
@@ -104,9 +104,10 @@ def test_the_command_goes_on_after_a_kill(tmp_path):
     path, figure = tmp_path / "router.safetensors", tmp_path / "curve.png"
     arguments = ["route", "train", "-o", str(path), *OPTIONS.split()]
     with subprocess.Popen([sys.executable, "-m", "argrad", *arguments]) as process:
-        while not Path(f"{path}.checkpoint").exists() and process.poll() is None:
-            time.sleep(0.02)
-        process.kill()
+        try:
+            until(lambda: Path(f"{path}.checkpoint").exists() or process.poll() is not None)
+        finally:
+            process.kill()
     early = load(f"{path}.checkpoint")
     steps = ["--steps", str(early.training["steps"] + 2), "--figure", str(figure)]
     result = CliRunner().invoke(app, arguments + steps)

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,7 +84,7 @@ def test_a_pool_is_seeded_and_an_empty_dataset_is_fine():
 
 
 @pytest.mark.parametrize("harm", ["torn", "another job's", "newer"])
-def test_a_bad_piece_is_redone_with_a_warning_and_left_in_place(harm, monkeypatch):
+def test_a_bad_checkpoint_file_is_redone_with_a_warning_and_left_in_place(harm, monkeypatch):
     labels(TopK(3, 2), VALUES[2:])
     (other,) = files()
     labels(TopK(3, 1), VALUES[2:])
@@ -107,7 +107,7 @@ def test_a_checkpoint_that_is_no_folder_is_refused():
     assert Path("kept").read_text() == "mine"
 
 
-def test_a_piece_comes_back_as_it_was():
+def test_a_checkpoint_comes_back_as_it_was():
     edges = graph.Edges(*np.eye(3, dtype=np.int32))
     piece = [Part("a", {"x": (1, None)}, {}), (edges, edges), np.float32(0.5), -np.inf, "=1"]
     Checkpoint("kept", "job").save(piece)
@@ -255,9 +255,9 @@ def test_learning_that_is_killed_collects_no_sample_twice(monkeypatch):
     assert digest(trained[0]) == digest(trained[1])
 
 
-def test_a_resumed_stage_has_only_the_time_that_was_left():
+def test_a_resumed_stage_has_only_the_time_that_was_left(monkeypatch):
+    monkeypatch.setattr(_jobs, "time", SimpleNamespace(monotonic=iter([5, 105, 1000]).__next__))
     stage = _jobs.Stage("kept", "job", "cuts")
     stage.resume()
-    stage.start -= 100
     stage.keep(0, [])
-    assert time.monotonic() - _jobs.Stage("kept", "job", "cuts").resume() > 99
+    assert _jobs.Stage("kept", "job", "cuts").resume() == 1000 - 100

@@ -78,7 +78,7 @@ def test_noise_is_standard_gumbel_in_at_least_single_precision(interface, dtype)
 
 
 @on(EAGER)
-def test_g1_frequencies_follow_the_softmax_and_a_masked_entry_is_exactly_zero(interface, each_way):
+def test_frequencies_follow_the_softmax_and_a_masked_entry_is_exactly_zero(interface, each_way):
     logits = np.tile(G1, (1000, 1))
     assert_frequencies(counts(draw(interface, S.gumbel_max, logits), 3), [0.25, 0, 0.75])
     for name, sampler in SAMPLERS.items():
@@ -191,7 +191,7 @@ def test_conditional_gumbels_are_those_that_rejection_would_keep(each_way):
 
 @on([TORCH, JAX])
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
-def test_g4_half_precision_draws_a_rare_category_as_often_as_it_should(interface, dtype):
+def test_half_precision_draws_a_rare_category_as_often_as_it_should(interface, dtype):
     logits = np.tile(np.array([0, -9], dtype), (2_000_000, 1))
     assert abs(draw(interface, S.gumbel_max, logits).sum() - 247) <= 63
 
@@ -237,7 +237,7 @@ def test_another_axis_gives_the_same_draws_moved(interface):
     ("row", "cause"),
     [((-INF, -INF), "is fully masked"), ((0, np.nan), "has NaN"), ((INF, 0), "has")],
 )
-def test_g2_a_bad_row_is_an_error_that_names_it(interface, row, cause):
+def test_a_bad_row_is_an_error_that_names_it(interface, row, cause):
     for function in EVERY if interface is not JIT else EVERY[:4:3]:
         with interface.raises(ag.InputError, f"row 1 {cause}"):
             draw(interface, function, np.array([(0, 0), row]))
@@ -262,7 +262,7 @@ def test_top_k_of_too_few_categories_and_a_bad_array_for_tau_are_errors(interfac
 
 @pytest.mark.parametrize("tau", [0, -1.0, np.nan, INF, None, "1", np.ones(2), np.ones((2, 2))])
 @pytest.mark.parametrize("sampler", [S.gumbel_softmax, S.gumbel_rao, S.reinmax])
-def test_g3_a_bad_tau_is_an_error(sampler, tau):
+def test_a_bad_tau_is_an_error(sampler, tau):
     with pytest.raises(ag.InputError, match="tau must be"):
         sampler(torch.eye(2), tau)
 

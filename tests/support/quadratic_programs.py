@@ -7,7 +7,7 @@ import numpy as np
 import public_data
 from scipy import io, sparse
 
-from argrad._runtime.answers import Status
+from argrad.problems import Status
 
 
 def random_program(seed, most=12):

@@ -14,8 +14,7 @@ from pyscipopt import SCIP_PARAMSETTING
 from scipy import optimize, sparse
 
 from argrad.errors import ArgradError
-from argrad.guide._model import to_scip
-from argrad.guide._policy import Policy, load
+from argrad.guide import Policy, load, to_scip
 from argrad.guide.families import generate
 from argrad.guide.plugins import graph, graph_network, heuristic
 from argrad.guide.plugins.flip_search import flip_search

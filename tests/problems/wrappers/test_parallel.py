@@ -7,13 +7,13 @@ import pickle
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import cases
 import numpy as np
 import pytest
 from interfaces import ALL, on
+from waiting import until
 from wrapped import assert_same_outcomes
 
 import argrad as ag
@@ -187,15 +187,16 @@ def test_a_crash_keeps_its_row_and_traceback(executor, kind):
     assert np.isnan(problem.solve(np.arange(9)[:, None], on_failure="nan")).sum() == 2
 
 
-def test_the_first_failing_row_is_reported_and_later_rows_are_dropped(threads):
-    seen, second_failed = [], threading.Event()
+def test_the_first_failing_row_is_reported_and_later_rows_are_dropped(threads, monkeypatch):
+    seen, futures, submit = [], [], threads.submit
+    monkeypatch.setattr(
+        threads, "submit", lambda *task: futures.append(submit(*task)) or futures[-1]
+    )
 
     def solve_one(costs):
         seen.append(costs[0])
-        if costs[0] == 0:
-            second_failed.wait(60)
-            time.sleep(0.1)
-        second_failed.set()
+        if costs[0] == 0:  # it fails after the next row has
+            until(lambda: len(futures) > 1 and futures[1].done())
 
     with pytest.raises(ag.InfeasibleError, match="row 0"):
         Parallel(Oracle(solve_one, 1), threads).solve(np.arange(100)[:, None])

@@ -21,6 +21,7 @@ import numpy as np
 import pytest
 from distributed import Client
 from typer.testing import CliRunner
+from waiting import until
 from wrapped import assert_same_outcomes
 
 import argrad as ag
@@ -57,13 +58,6 @@ class Cluster:
         return {k: x for k, x in self.client.get_metadata("argrad", {}).items() if x}
 
 
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
@@ -89,11 +83,10 @@ def spare(shared):
         os.kill(process, signal.SIGKILL)
 
 
-def noting(log, seconds=0.0):
+def noting(log):
     """An identity function that adds each row's first cost to a file, once it is solved."""
 
     def solve_one(costs):
-        time.sleep(seconds)
         with open(log, "a") as file:
             file.write(f"{costs[0]:.0f}\n")
         return costs
@@ -137,9 +130,10 @@ def test_a_crash_keeps_its_row_and_cause_and_nothing_is_cached_or_retried(cluste
     assert Counter(noted(log)) == {2: 4, 0: 1}
 
 
-def test_tasks_grow_by_the_measured_time_and_reach_every_worker(cluster):
+def test_tasks_grow_by_the_measured_time_and_reach_every_worker(cluster, tmp_path):
     def solve_all(costs):
-        time.sleep(0.002 * len(costs))
+        (tmp_path / str(os.getpid())).touch()
+        until(lambda: len(list(tmp_path.iterdir())) == 2)
         return np.tile([len(costs), os.getpid()], (len(costs), 1))
 
     sizes, processes = (
@@ -194,7 +188,6 @@ def test_the_scheduler_keeps_no_problem_that_is_dropped_or_whose_client_has_gone
 
 def test_a_worker_killed_in_mid_batch_changes_no_result(spare, tmp_path):
     def solve_one(costs):
-        time.sleep(0.005)
         if costs[0] == 30 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -221,8 +214,7 @@ def test_ctrl_c_withdraws_the_tasks_that_have_not_started(cluster, tmp_path, mon
 
     def solve_one(costs):
         note(costs)
-        while not gate.exists():
-            time.sleep(0.01)
+        until(gate.exists)
         return costs
 
     def interrupted(running):
@@ -269,7 +261,7 @@ def test_a_cluster_without_workers_warns_then_fails_and_serves_once_one_comes(sp
         pytest.raises(ag.SolverError, match="no workers, and none came in 1 s"),
     ):
         problem.solve([1])
-    (late := threading.Timer(0.2, spare.add)).start()
+    (late := threading.Thread(target=spare.add)).start()
     assert problem.solve([-3]) == -1
     late.join()
 

@@ -32,7 +32,7 @@ def test_a_float32_matrix(way):
 
 
 @BOTH_WAYS
-def test_large_whole_weights_with_their_sides_as_data(way):
+def test_large_integer_weights_with_their_sides_as_data(way):
     matrix, sides = [[35305856, 1199905, 145846, 116442], [1, 1, 1, 1]], [30845779, 2]
     problem = way(MILP((matrix, -inf, sides), (0, 1), 1, "max"))
     assert problem.solve_info([16, 10, 12, 19], rhs=sides).objectives == 31
