@@ -1,8 +1,11 @@
-"""Imports are most of a short command's time, so each loads only what its path needs."""
+"""What may import what. Imports are most of a short command's time, so each loads few."""
 
+import re
+import shutil
 import subprocess
 import sys
 from contextlib import chdir
+from pathlib import Path
 
 import pytest
 from installs.features import FIT, write_inputs
@@ -11,6 +14,7 @@ from typer.testing import CliRunner
 import argrad as ag
 from argrad import cli
 
+ROOT = Path(__file__).parents[1]
 NEVER = {"torch", "jax", "sklearn", "scipy.optimize", "scipy.stats", "matplotlib", "rich"}
 LISTING = """
 import sys, argrad.cli
@@ -58,3 +62,28 @@ def test_a_lazy_namespace_has_its_members_and_no_others(name):
     assert all(namespace.__getattr__(x) is getattr(namespace, x) for x in namespace.__all__)
     with pytest.raises(AttributeError, match=f"'argrad.{name}' has no attribute 'missing'"):
         _ = namespace.missing
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "line", "contract"),
+    [
+        ("solvers/extra.py", "import argrad.metrics", "Imports point down"),
+        ("layers/extra.py", "import torch", "Only the bridge knows the frameworks"),
+        ("losses/extra.py", "import argrad.layers._dbb", "Private modules stay in their package"),
+        ("layers/_dbb.py", "def f(): from argrad.layers import NID", "No cycle among files"),
+        ("layers/_dbb.py", "if TYPE_CHECKING: import argrad.layers", "No cycle among files"),
+    ],
+)
+def test_each_import_contract_refuses_what_breaks_it(tmp_path, file, line, contract):
+    pytest.importorskip("importlinter")
+    unwanted = shutil.ignore_patterns("__pycache__", "weights")
+    shutil.copytree(ROOT / "src/argrad", tmp_path / "argrad", ignore=unwanted)
+    with (tmp_path / "argrad" / file).open("a") as source:
+        print(line, file=source)
+    lint = (
+        "import sys; from importlinter.cli import lint_imports;"
+        f"sys.path.insert(0, {str(tmp_path)!r}); lint_imports(no_cache=True)"
+    )
+    told = subprocess.check_output([sys.executable, "-c", lint], cwd=ROOT, encoding="utf-8")
+    assert re.findall(r"^(.*) BROKEN", told, re.MULTILINE) == [contract]
