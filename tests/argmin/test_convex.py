@@ -195,6 +195,7 @@ def test_values_are_cvxpys_and_gradients_are_finite_differences(form, shared):
         assert np.vdot(tensors[i].grad, move) == pytest.approx(slope, tolerance, tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*sparse CVXPY")
 @pytest.mark.parametrize(
     "form", [least_squares, every_argument, matrices, bounded, declared, ball, semidefinite]
@@ -292,6 +293,7 @@ def test_a_cone_solver_is_used_again_only_after_its_gradient(monkeypatch):
     np.testing.assert_allclose(x, layer(POINTS, RADII)[0], atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kit", "array"), [(jax, jax.numpy.array), (torch.func, torch.tensor)])
 def test_a_shared_matrix_gets_each_rows_own_gradient_under_vmap(kit, array):
     x, F, g = cp.Variable(4), cp.Parameter((4, 4)), cp.Parameter(4)

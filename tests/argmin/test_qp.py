@@ -85,6 +85,7 @@ def test_weak_dependent_and_singular_cases(interface):
             close(found, known)
 
 
+@pytest.mark.slow
 def test_all_paths_know_those_cases_at_any_scale(path):
     for Q, q, A, b, equal, *known in KNOWN:
         for s, t in (
@@ -202,6 +203,7 @@ def general_program(rank, batches):
     return F, 4 * q, A, 0.2 + abs(b), E, e / 20, -0.2 - abs(low), 0.2 + abs(high)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 3, 8])
 @pytest.mark.parametrize(
     "batches", [[(), (3,)] * 4, [(2,)] * 8, [(2, 1), (), (2,), (1,), (1, 2), (2, 2), (), (2, 1)]]
@@ -219,6 +221,7 @@ def test_only_the_symmetric_part_of_q_counts(path):
     assert torch.autograd.gradcheck(lambda Q: qp(Q, q), Q)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("jacrev", "array"), [(jax.jacrev, jnp.array), (torch.func.jacrev, torch.tensor)]
 )
@@ -276,6 +279,7 @@ def test_info_under_transforms(interface):
     assert found[3].tolist() == [Status.OPTIMAL] * 3 + [Status.INVALID_DATA]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 8])
 def test_the_multipliers_and_x_of_info_pass_gradcheck(path, rank):
     def layer(F, *rest):
@@ -398,6 +402,7 @@ def test_maros_meszaros(path):
         assert violation(program, x) < 1e-7, name
 
 
+@pytest.mark.slow
 def test_random_programs_agree_with_clarabel(path):
     seen = set()
     for seed in range(200 if path == "dense" else 100):

@@ -39,6 +39,7 @@ def with_inequalities(Q, q, A, b):
     return Q, q, A, b, A[:0], b[:0], -free, free
 
 
+@pytest.mark.slow
 def test_a_share_of_the_differential_run():
     assert [fault for seed in (*range(300), FAR_OUT) for fault in qps.faults(seed)] == []
 
@@ -73,6 +74,7 @@ def test_a_huge_penalty_that_is_paid_hides_no_other_cost(seed):
     np.testing.assert_allclose(x, np.r_[right, 1, np.zeros(n)], atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("decades", "padding"), [(0, 0), (6, 0), (0, 1200)])
 def test_a_nonnegative_polynomial_of_degree_9_is_the_one_in_an_orthonormal_basis(decades, padding):
     t = np.linspace(0, 1, 50)
@@ -90,6 +92,7 @@ def test_a_nonnegative_polynomial_of_degree_9_is_the_one_in_an_orthonormal_basis
         np.testing.assert_allclose(V @ x, right, atol=1e-3)  # Q's condition is 1e13
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("degree", range(10, 16))
 def test_a_nonnegative_polynomial_of_a_high_degree_fits_no_worse_than_clarabels(degree):
     t = np.linspace(0, 1, 50)
@@ -120,6 +123,7 @@ def made_infeasible(seed, gap):
     return Q, q, np.vstack((A, -A.sum(0))), np.r_[b, -b.sum() - gap], *rest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", [0, 160])
 @pytest.mark.parametrize("big", [1e10, 1e15, 1e20, 1e30])
 def test_bounds_that_stand_in_for_none_change_no_answer_and_hide_no_conflict(big, padding):
@@ -178,6 +182,7 @@ def side_by_side(program, copies):
     return [blocks[i // 2] if i in (0, 2, 4) else np.tile(x, copies) for i, x in enumerate(program)]
 
 
+@pytest.mark.slow
 def test_maros_meszaros_many_times_over():
     for name, program, optimum, constant in maros_meszaros():
         n = len(program[1])

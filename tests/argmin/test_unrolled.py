@@ -55,6 +55,7 @@ def test_a_few_steps_are_feasible_and_pass_gradcheck_in_every_argument():
     np.testing.assert_allclose(x.sum(1), 0.1)
 
 
+@pytest.mark.slow
 def test_a_box_has_second_derivatives():
     def f(Q, q, lower, upper):
         return unrolled_qp(Q, q, lower=lower, upper=upper, steps=3)
@@ -116,6 +117,7 @@ def test_bad_input_raises_as_in_qp(interface, change, error, text):
         interface.call(lambda q: unrolled_qp(**given | {"q": q}, steps=2), given["q"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [(), (None, None, np.ones((1, 20)), 1.0)], ids=["box", "equality"])
 @pytest.mark.parametrize("transform", [lambda f: f, torch.vmap], ids=["plain", "vmap"])
 def test_autocast_changes_neither_the_steps_nor_their_gradients(rows, transform):

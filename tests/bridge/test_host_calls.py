@@ -30,6 +30,7 @@ def test_a_quick_batch_under_jit_never_enters_python(monkeypatch, dtype):
     assert solve(COSTS.astype(dtype)).tolist() == BEST
 
 
+@pytest.mark.slow
 def test_an_eager_vmap_compiles_nothing_after_its_first_call(caplog):
     gradient = jax.vmap(jax.grad(ag.losses.SPOPlus(cases.diamond())))
     arrays = (COSTS, COSTS, np.array(BEST, float))
@@ -69,6 +70,7 @@ def test_a_compiled_program_keeps_its_problem_alive_and_then_lets_it_go():
     assert alive() is None
 
 
+@pytest.mark.slow
 def test_a_compiled_backward_pass_outlives_its_problem():
     pred = torch.tensor(COSTS, requires_grad=True)
     w = torch_compile(lambda layer, p: layer(p))(ag.layers.DBB(cases.diamond(), 4), pred)

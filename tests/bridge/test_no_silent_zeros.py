@@ -73,6 +73,7 @@ def test_data_raises_under_every_transform(interface):
         interface.gradient(lambda d, c: layer(c, rhs=d), np.full((3, 1), 2.0), costs)
 
 
+@pytest.mark.slow
 def test_a_compiled_function_notices_when_data_starts_to_need_a_gradient():
     layer, c, d = ag.layers.NID(LP), torch.tensor(COSTS), torch.tensor([2.0])
     compiled = torch_compile(lambda c, d: layer(c, rhs=d))

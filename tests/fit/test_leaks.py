@@ -57,6 +57,7 @@ def test_a_model_that_is_all_but_perfect_names_what_it_uses():
         DecisionRegressor(TopK(5, 2), method="squared_error").fit(x, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [True, False])
 def test_honest_features_pass(shared):
     flag, level = 1.0 * (OTHER > 0), RNG.integers(6, size=SHAPE).astype(float)

@@ -128,6 +128,7 @@ def test_training_through_the_solver_ignores_errors_that_decide_nothing():
     assert trained < two_stage / 10
 
 
+@pytest.mark.slow
 def test_boosting_on_the_gradient_of_a_method_learns_from_nothing():
     problem, rng = TopK(3, 1), np.random.default_rng(0)
     x = rng.uniform(-1, 1, (600, 3))
@@ -141,6 +142,7 @@ def test_boosting_on_the_gradient_of_a_method_learns_from_nothing():
     assert after < before / 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generator", [ag.data.knapsack, ag.data.shortest_path])
 def test_observed_decisions_teach_nearly_as_much_as_costs(generator):
     problem, x, costs = generator(2000, seed=21)
@@ -151,6 +153,7 @@ def test_observed_decisions_teach_nearly_as_much_as_costs(generator):
     assert -fitted.score(x[1000:], costs[1000:]) < 1.15 * with_costs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*_candidates._METHODS, ag.layers.AIMLE, ag.losses.SPOPlus])
 def test_each_method_is_reproducible_and_is_the_one_used(method):
     problem, (x, costs) = TopK(6, 2), linear_data(40, noise=1)
@@ -181,6 +184,7 @@ def test_score_is_minus_the_weighted_regret_by_brute_force():
     assert fitted.score(x, values, weights) == pytest.approx(share - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "method"), [("auto", "auto"), ("network", "spo+"), ("trees", "pg")]
 )
@@ -247,6 +251,7 @@ def test_problems_with_two_axes_or_a_cost_floor(problem, observed):
     assert fitted.predict(x[:0]).shape == fitted.decide(x[:0]).shape == (0, 2, 3)
 
 
+@pytest.mark.slow
 def test_predictions_that_leave_the_problem_unbounded_lose():
     """Any price below 0 buys without end, and a line through these prices has some."""
     problem, x = MILP(([1, 1], 1, np.inf)), np.random.default_rng(0).standard_normal((200, 2))
@@ -258,6 +263,7 @@ def test_predictions_that_leave_the_problem_unbounded_lose():
         DecisionRegressor(problem, model="linear", method="nid", **QUICK).fit(x, np.exp(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["auto", "trees"])
 @pytest.mark.parametrize("shape", [(2, 1), (3, 50), (7, 4, 1)])
 def test_tiny_and_constant_data_give_the_mean(model, shape):

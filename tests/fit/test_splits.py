@@ -70,6 +70,7 @@ def test_a_shock_that_the_instances_of_a_moment_share_is_found():
     assert [_times.memory(x, 1.0 * moment) for x in (y, y + shocks[moment])] == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ids", "others", "source"),
     [
@@ -114,6 +115,7 @@ def test_an_order_with_no_name_counts_if_the_outcomes_bear_it_out(ids, order, tm
     assert "at random" in prepared(ids, {}, windows(rng, COUNT, 1), tmp_path, order).notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "index",
     [

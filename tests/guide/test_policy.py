@@ -81,6 +81,7 @@ def test_if_a_policy_makes_scip_fail_the_defaults_take_over(monkeypatch):
         ag.guide.solve(hopeless)
 
 
+@pytest.mark.slow
 def test_a_solve_that_outgrows_the_learning_goes_back_to_the_default_settings(tmp_path):
     problem = ag.problems.read(public_data.folder("miplib3") / "p0548.mps.gz")
     tuned, defaults = Policy().with_part("settings", part_of(LEAN)), pyscipopt.Model().getParams()
@@ -101,6 +102,7 @@ def test_a_solve_that_outgrows_the_learning_goes_back_to_the_default_settings(tm
     assert (model.getStatus(), failures) == ("totalnodelimit", {})
 
 
+@pytest.mark.slow
 def test_the_first_format_opens_whole_and_every_part_of_it_runs(tmp_path):
     policy = ag.guide.load(STORED)
     assert set(policy.parts) == set(policy.notes) == set(KINDS) - {"retuning"}
@@ -116,6 +118,7 @@ def test_the_first_format_opens_whole_and_every_part_of_it_runs(tmp_path):
     assert guard.calls.keys() >= {"branching", "heuristic", "nodes", "graph"}
 
 
+@pytest.mark.slow
 def test_only_the_graph_network_needs_torch():
     code = (
         f"import sys, argrad as ag; policy = ag.guide.load({str(STORED)!r});"
@@ -126,6 +129,7 @@ def test_only_the_graph_network_needs_torch():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "optimal {} False\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["egout", "flugpl", "lseu", "misc03", "p0033", "p0201", "stein27"])
 def test_a_policy_for_other_instances_finds_the_published_optimum(name):
     folder = public_data.folder("miplib3")

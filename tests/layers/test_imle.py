@@ -53,6 +53,7 @@ def test_each_backward_pass_moves_the_step_once_and_a_forward_pass_never(interfa
     assert (layer.step.alpha, layer.step.changed) == (0.75, pytest.approx(0.9 + 0.1 * 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", ["jit", "scan"])
 def test_a_compiled_step_reads_the_state_anew(loop):
     def layer():

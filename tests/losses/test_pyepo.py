@@ -109,6 +109,7 @@ def loop_in_jax(dataset, layer, start):
     return np.asarray(weight)
 
 
+@pytest.mark.slow
 @every_layer
 def test_the_standard_loop_ends_at_the_same_model_in_torch_jax_and_pyepo(standard, ours, theirs):
     dataset, model = standard

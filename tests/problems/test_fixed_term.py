@@ -163,6 +163,7 @@ def test_a_method_that_cannot_count_it_says_so(build):
         build(oracle("min"))
 
 
+@pytest.mark.slow
 @senses
 @pytest.mark.parametrize("method", ["spo+", "dbb", "nid"])
 def test_the_estimator_counts_it(sense, method):

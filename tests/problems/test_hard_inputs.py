@@ -95,6 +95,7 @@ def test_unbounded_and_infeasible_are_told_apart(interface, sized):
         interface.call(sized(MILP(([[2, 2]], 3, 3), integrality=1)).solve, [[1.0, 1]])
 
 
+@pytest.mark.slow
 def test_a_time_limit_is_an_error_and_an_incumbent_comes_on_request(interface):
     a = np.array([pow(3, k + 1, 1009) % 100 for k in range(200)]).reshape(5, 40)
     matrix, b = np.hstack([a, np.eye(5), -np.eye(5)]), [896, 1126, 811, 926, 819]

@@ -51,6 +51,7 @@ def check(problem, values, optimum, tolerance=1e-12):
         assert info.objectives == pytest.approx(optimum, rel=tolerance)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.integers(0, 2**32), st.sampled_from(KINDS), st.integers(1, 4), st.integers(1, 18))
 def test_agrees_with_brute_force(seed, kind, resources, items):
@@ -59,6 +60,7 @@ def test_agrees_with_brute_force(seed, kind, resources, items):
     check(Knapsack(weights, capacity), values, optimum)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["real", "whole", "decimal", "equal", "sparse"])
 @pytest.mark.parametrize(("resources", "items"), [(1, 300), (2, 32), (3, 50), (6, 40)])
 def test_agrees_with_highs(kind, resources, items):
@@ -82,6 +84,7 @@ def test_the_most_items_that_are_enumerated_agree_with_pairing_the_halves(kind):
         check(Knapsack(weights, capacity), values, gain[fits].max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("digits", [0, 2, 15])
 def test_searches_that_need_several_passes_agree_with_highs(digits):
     rng = np.random.default_rng(digits)
@@ -100,6 +103,7 @@ def optimum_by_halves(weights, capacity, values):
     return (v1 + np.maximum.accumulate(v2[order])[partner])[partner >= 0].max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 1e-3, 1, -0.5])
 @pytest.mark.parametrize("seed", range(5))
 def test_real_correlated_items_agree_with_meeting_in_the_middle(offset, seed):
@@ -109,6 +113,7 @@ def test_real_correlated_items_agree_with_meeting_in_the_middle(offset, seed):
     check(Knapsack(weights, capacity), weights + offset, optimum, 2e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 100, -100])
 @pytest.mark.parametrize("seed", range(3))
 def test_long_searches_agree_with_a_table_of_capacities(offset, seed):
@@ -129,6 +134,7 @@ def test_large_real_correlated_instances_come_close_to_their_closed_form_bound(i
     check(Knapsack(weights, capacity), weights + offset, capacity + offset * most_items, 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resources", [1, 3])
 @pytest.mark.parametrize("seconds", [(0, 0), (0, 20)], ids=["HiGHS", "long search"])
 def test_a_stalled_search_hands_over(monkeypatch, resources, seconds):
@@ -148,6 +154,7 @@ def test_a_stalled_search_hands_over(monkeypatch, resources, seconds):
     np.testing.assert_allclose(problem.solve_info(values, capacity=capacity).objectives, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pisinger", "orlib_mknap"])
 def test_reaches_the_published_optima(name):
     instances = list(public_data.knapsacks(name))
@@ -210,6 +217,7 @@ def test_integers_that_float64_would_round_are_refused_unless_all_fit():
     assert Knapsack([1, 2], 1).solve([1, 1], capacity=2**63 - 1).tolist() == [1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resources", [1, 3])
 @pytest.mark.parametrize("offset", [1e9, 1e15])
 def test_a_common_offset_ranks_packings_by_count_and_then_by_the_rest(resources, offset):

@@ -87,6 +87,7 @@ def families(rng, size, may_be_negative):
     yield "sums that overflow", (1 + small) * 2.0**1021
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_answer_is_exactly_the_best_of_all(name):
     problem, every = PROBLEMS[name]()

@@ -25,6 +25,7 @@ def size(request, monkeypatch):
     return request.param
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(0, 2**32), st.sampled_from(["min", "max"]))
 def test_integer_programs_agree_with_brute_force_at_any_scale(seed, sense):
@@ -105,6 +106,7 @@ def test_ties_do_not_depend_on_the_rows_before():
         np.testing.assert_array_equal(problem.solve(costs), problem.solve(costs[::-1])[::-1])
 
 
+@pytest.mark.slow
 def test_the_time_limit_is_for_each_instance():
     problem = MILP((cases.WEIGHTS, -inf, cases.CAPACITY), (0, 1), 1, "max", time_limit=0.5)
     status = problem.solve_info(np.random.default_rng(0).random((1000, 6))).status
@@ -123,6 +125,7 @@ def test_the_callers_own_highs_may_use_another_number_of_threads():
     highspy.Highs.resetGlobalScheduler(True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "equations", "fixed charge", "tight"])
 def test_bounds_for_each_instance_give_the_answers_of_separate_models(kind):
     for seed in range(12):
@@ -169,6 +172,7 @@ def test_bad_data_fails_its_own_row():
     assert problem.solve(costs[:0], rhs=[1]).shape == (0, 2)
 
 
+@pytest.mark.slow
 def test_a_gap_is_met_and_reported(size):
     model, draw = families.assignment(np.random.default_rng(0), 5, 40)
     costs = draw(2)

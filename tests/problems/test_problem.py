@@ -48,6 +48,7 @@ def solved(request):
     return problem, costs, np.array([problem.solve(own) for own in costs])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_rows_answer_depends_on_neither_the_batch_nor_the_threads(solved, threads):
     problem, costs, expected = solved
@@ -89,6 +90,7 @@ def test_a_pickled_problem_gives_the_same_answers(solved):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(problem)).solve(costs), expected)
 
 
+@pytest.mark.slow
 def test_several_threads_may_share_a_problem(solved):
     problem, costs, expected = solved
     with ThreadPoolExecutor(6) as pool:

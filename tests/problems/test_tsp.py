@@ -54,6 +54,7 @@ def test_tours_match_brute_force(kind):
         assert solved_length(matrix) == pytest.approx(shortest(matrix, range(1, n)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("sizes", [range(9, 18), range(18, 31, 2)], ids=["small", "larger"])
 def test_tours_match_highs(kind, sizes):

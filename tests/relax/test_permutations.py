@@ -132,6 +132,7 @@ def test_empty_batches_and_half_precision():
     assert round_to_permutation(torch.eye(3).bfloat16()).dtype == torch.int64
 
 
+@pytest.mark.slow
 def test_the_study_nears_the_optimum_as_the_temperature_falls(tmp_path, monkeypatch):
     monkeypatch.setattr(study, "SIZES", (50, 100))
     report = study.run(0)
@@ -146,6 +147,7 @@ def test_the_study_nears_the_optimum_as_the_temperature_falls(tmp_path, monkeypa
     plot.save(report.draw, tmp_path / "study.png")
 
 
+@pytest.mark.slow
 def test_the_example_finds_the_hidden_permutation():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/hidden_permutation.py"))
     assert example["learned"].tolist() == example["hidden"].tolist()

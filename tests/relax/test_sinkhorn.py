@@ -102,6 +102,7 @@ def test_truncation_takes_the_steps_of_the_log_domain(epsilon, shape, dtype, ato
             close(*pair, atol=3 * atol * max(abs(pair[1]).max(), 0.1 / epsilon))
 
 
+@pytest.mark.slow
 def test_truncation_has_every_derivative():
     cost, a, _, upstream = instance(13, (3, 4))
 
@@ -128,6 +129,7 @@ def test_truncation_has_every_derivative():
         close(found, expected)
 
 
+@pytest.mark.slow
 def test_a_truncated_value_has_both_derivatives_where_the_plan_is_tiny():
     """The plan's entries run from 1 to below the least float32."""
     cost = np.float32([[0, 60, 1, 86], [1, 0, 200, 45], [INF, 1, 0, 75], [30, 92, 2, 0]])
@@ -437,6 +439,7 @@ def host_jobs(monkeypatch):
     return jobs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "atol"), [(np.float64, 1e-6), (np.float32, 2e-3)])
 @pytest.mark.parametrize("epsilon", [1, 0.02, 0.001])
 def test_a_device_gives_the_same_without_the_host(request, epsilon, dtype, atol):

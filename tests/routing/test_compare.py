@@ -92,6 +92,7 @@ def test_what_cannot_be_compared_is_refused(tmp_path):
             routing.compare(given, routers)
 
 
+@pytest.mark.slow
 def test_the_study_runs_every_router_and_names_those_it_skips(monkeypatch, tmp_path):
     monkeypatch.setattr(study, "SETS", {"7": (7, True, 3, 2, 0.05)})
     monkeypatch.setattr(study, "LARGE", (30, 2))

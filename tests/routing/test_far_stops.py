@@ -22,6 +22,7 @@ def write(path, points, header):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [[0], [7], [3, 20, 21]])
 @pytest.mark.parametrize("size", [0.05, 1.5])
 @pytest.mark.parametrize(

@@ -92,6 +92,7 @@ def test_a_barred_node_is_never_drawn_whatever_the_random_number(monkeypatch):
         assert _sample(p, None).item() == node
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("problem", "method"), KINDS)
 @settings(max_examples=20)
 @given(st.integers(1, 9), st.sampled_from([0, 1e-150, 1, 1e140]), st.integers(0, 1000))

@@ -97,6 +97,7 @@ def test_the_larger_public_instances_are_within_half_a_percent():
         assert instance["optimum"] <= found <= 1.005 * instance["optimum"]
 
 
+@pytest.mark.slow
 @each_candidates
 @pytest.mark.parametrize("spread", [0, 1e-7])
 def test_copies_of_each_point_add_nothing_to_the_tour(candidates, spread):

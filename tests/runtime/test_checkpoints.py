@@ -231,6 +231,7 @@ executor, patch = concurrent.futures.ThreadPoolExecutor(1), setattr
 """
 
 
+@pytest.mark.slow
 def test_learning_that_is_killed_collects_no_sample_twice(monkeypatch):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", STOPPING + LEARNING], **pipes) as child:

@@ -153,6 +153,7 @@ def test_top_k_of_logits_that_lie_far_apart_sorts_them(k):
     np.testing.assert_array_equal(S.gumbel_topk(logits, k), np.argsort(-logits)[:, :k])
 
 
+@pytest.mark.slow
 def test_a_key_gives_the_same_draws_with_and_without_jit():
     def run(x):
         key = seeded("jax")
@@ -170,6 +171,7 @@ def test_a_half_precision_sample_is_the_rounded_one():
     np.testing.assert_array_equal(y, wide.astype(np.float16), strict=True)
 
 
+@pytest.mark.slow
 def test_top_k_under_a_vmap_of_the_keys_alone():
     keys, top = jax.random.split(seeded("jax"), 5), lambda key: S.gumbel_topk(jnp.zeros(9), 3, key)
     np.testing.assert_array_equal(jax.jit(jax.vmap(top))(keys), [top(key) for key in keys])

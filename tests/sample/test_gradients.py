@@ -145,6 +145,7 @@ def smooth_functions(framework):
     return [soft, lambda x, tau: soft(x, 0.7) * tau, mean]
 
 
+@pytest.mark.slow
 def test_two_orders_of_derivative_in_both_modes_agree_with_finite_differences():
     arrays = (np.array([[1.0, 0, -1], [0.3, 0.2, -1e9]]), np.array([[0.5], [2.0]]))
     for function in smooth_functions("torch"):
@@ -243,6 +244,7 @@ def test_array_operations_give_the_gradients_of_the_kernel(sampler, options, mon
     assert_same_mean(joint(), compiled)
 
 
+@pytest.mark.slow
 def test_an_annealed_number_for_tau_compiles():
     compiled, x = torch_compile(lambda x, tau: S.gumbel_softmax(x, tau)), torch.randn(3, 4)
     for tau in (1.0, 0.5, 0.25):

@@ -2,6 +2,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import argrad as ag
@@ -26,6 +27,7 @@ def test_all_three_methods_agree_at_their_best_and_few_steps_do_not(monkeypatch)
     assert errors["unrolled", 500] < 1e-8 < 0.1 < errors["unrolled", 5]
 
 
+@pytest.mark.slow
 def test_the_battery_example_beats_least_squares_end_to_end():
     regrets = runpy.run_path(str(Path(__file__).parents[2] / "examples/battery_qp.py"))["regrets"]
     assert all(regret.min() > -1e-3 for regret in regrets.values())

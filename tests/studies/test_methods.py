@@ -23,6 +23,7 @@ def test_the_floor_is_the_mean_of_the_costs_for_the_same_features(name):
     assert np.abs(noisy.costs - plain.costs).mean() > 0.02 * plain.costs.mean()
 
 
+@pytest.mark.slow
 def test_a_small_study_has_the_regret_of_least_squares_above_the_floor(monkeypatch, tmp_path):
     small = {"SEEDS": 2, "ROWS": 100, "EPOCHS": 1, "PROBLEMS": {"grid": methods.PROBLEMS["grid"]}}
     for name, value in small.items():

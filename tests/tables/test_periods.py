@@ -104,6 +104,7 @@ def test_the_latest_periods_are_held_out_as_their_dates_would_be(days, form, tmp
     assert min(ready.layout["features"][1]["parts"]) >= 7  # no weekday
 
 
+@pytest.mark.slow
 def test_a_new_process_reads_the_periods_that_pandas_stored_in_parquet(tmp_path):
     months = pd.period_range("2019-12", periods=2, freq="M")
     pd.DataFrame({"x": months}).to_parquet(path := tmp_path / "t.parquet")

@@ -83,6 +83,7 @@ def prepared(name="past.csv", **columns):
     return prepare(Path(name), Columns(**columns), Recipe("top-k", k="2"), Spelling(), 0.25, 0)
 
 
+@pytest.mark.slow
 def test_the_commands_in_the_docs_run(monkeypatch):
     for name, value in {"epochs": 2, "validation_fraction": 0.6}.items():  # one short fold
         monkeypatch.setitem(ag.fit.DecisionRegressor.__init__.__kwdefaults__, name, value)
@@ -147,6 +148,7 @@ def test_listed_weights_follow_the_columns():
     assert (got.decision_b.min(), got.decision_a.max()) == (1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["wide", "long"])
 def test_a_model_file_whose_other_variable_keeps_its_cost(layout):
     table, names = load("wide.csv"), ["a", "b", "extra"]
@@ -185,6 +187,7 @@ def test_format_order_and_spelling_change_nothing():
         np.testing.assert_array_equal(prepared(name).rows.costs, clean.rows.costs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
 def test_both_commands_take_a_table_from_excel_and_answer_in_kind(encoding):
     past = load("past.csv").replace("a", "Crème")
@@ -235,6 +238,7 @@ def test_one_moment_is_never_on_both_sides_of_the_split():
     assert prepared(time="week").training == 28
 
 
+@pytest.mark.slow
 def test_the_report_names_columns_and_leaves_out_copies():
     past = load("past.csv")
     past["hours"] = np.random.default_rng(1).lognormal(0, 2, len(past))
@@ -248,6 +252,7 @@ def test_the_report_names_columns_and_leaves_out_copies():
     assert "no report" in said
 
 
+@pytest.mark.slow
 def test_a_new_table_is_checked_against_the_model():
     run(f"fit {LONG} {PACK} -o m {QUICK}")
     new = load("tomorrow.csv")[:4]
@@ -285,6 +290,7 @@ def test_a_fault_of_the_table_is_named(change, message):
         run(f"fit {LONG} {PACK} -o m")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -126,6 +126,7 @@ def test_a_ranker_finds_the_feature_that_decides(hidden):
     assert np.mean([best[scores_of(weights, x).argmax()] for x, best in lists[200:]]) > 0.85
 
 
+@pytest.mark.slow
 def test_a_policy_from_small_set_covers_solves_a_larger_knapsack():
     j = np.arange(60)
     problem = knapsack([10 + 29 * j % 41, 10 + 17 * j % 43], 600, 20 + 37 * j % 53)
@@ -138,6 +139,7 @@ def test_a_policy_from_small_set_covers_solves_a_larger_knapsack():
         assert not guard.failures
 
 
+@pytest.mark.slow
 def test_a_learned_rule_needs_fewer_nodes_than_most_fractional():
     def nodes(problem, policy):
         policy.attach(model := bare(problem))

@@ -90,6 +90,7 @@ def unseen():
     return [(problem, by_highs(problem)) for problem in problems]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "place"), EACH)
 def test_part_runs_on_other_problems_and_again_after_free_transform(kind, place):
     assert len(parts(kind)) == VARIANTS[kind]
@@ -170,6 +171,7 @@ def test_too_few_samples_give_no_part_and_a_damaged_part_is_refused(kind):
         module.check(part._replace(options=dict.fromkeys(part.options)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "gain"), [("nodes", 1.1), ("cuts", 1.5), ("graph", 1.5)])
 def test_first_choice_has_more_of_the_signal_than_a_random_one(kind, gain):
     weights = as_weights(parts(kind)[0].arrays)
@@ -183,6 +185,7 @@ def test_first_choice_has_more_of_the_signal_than_a_random_one(kind, gain):
     assert chosen > gain * random
 
 
+@pytest.mark.slow
 def test_prediction_is_nearer_the_optimum_than_the_lp_is():
     features, high, _ = zip(*samples("heuristic", 1), strict=True)
     features, high = np.concatenate(features), np.concatenate(high)
@@ -194,6 +197,7 @@ def test_prediction_is_nearer_the_optimum_than_the_lp_is():
     assert surprise(chances) < 0.9 * min(surprise(features[:, 0]), surprise(high.mean()))
 
 
+@pytest.mark.slow
 def test_each_heuristic_finds_a_good_solution_at_the_root():
     problem = generate("set-cover", 1, 1, (200, 200))[0]
     (alone := lean(problem)).setParam("limits/totalnodes", 1)

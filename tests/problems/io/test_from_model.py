@@ -126,6 +126,7 @@ def check(problem, m, offset=7.5):
     return order
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [*WRITERS, in_cvxpy])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_model_keeps_its_points_objective_and_order_before_and_after_a_solve(build, seed):

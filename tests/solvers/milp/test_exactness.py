@@ -46,6 +46,7 @@ def test_a_big_m_in_every_row(way):
     assert problem.solve_info([7, 8, -7, 2, 5], row_upper=upper).objectives == -32
 
 
+@pytest.mark.slow
 def test_integers_of_a_billion_are_those_of_the_model_moved_to_zero():
     for seed in range(60):
         rng = np.random.default_rng(seed)
@@ -116,6 +117,7 @@ def test_the_lattice_of_a_row_is_the_greatest_common_divisor_of_its_exact_entrie
     assert (exact_below / 2**53).tolist() == [1, 0.25, 0, 0, 0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", programs.KINDS)
 def test_the_rational_search_agrees_with_highs(kind):
     for seed in range(25):

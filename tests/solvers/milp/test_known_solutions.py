@@ -10,6 +10,8 @@ from tours import KINDS, random_matrix
 from argrad.problems import MILP, TSP
 from benchmarks import families
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def watch(monkeypatch):
