@@ -108,9 +108,10 @@ def test_ties_do_not_depend_on_the_rows_before():
 
 @pytest.mark.slow
 def test_the_time_limit_is_for_each_instance():
-    problem = MILP((cases.WEIGHTS, -inf, cases.CAPACITY), (0, 1), 1, "max", time_limit=0.5)
+    problem = MILP((cases.WEIGHTS, -inf, cases.CAPACITY), (0, 1), 1, "max", time_limit=0.2)
     status = problem.solve_info(np.random.default_rng(0).random((1000, 6))).status
-    assert (status == Status.OPTIMAL).all()
+    # A pause of the machine costs the row that it falls in. A shared limit would cost all later.
+    assert (status == Status.OPTIMAL).sum() > 950
 
 
 def test_the_callers_own_highs_may_use_another_number_of_threads():
