@@ -19,7 +19,7 @@ import torch
 from array_api_compat import array_namespace
 
 import argrad as ag
-from argrad.layers import AIMLE, IMLE, Perturbed, Regularized
+from argrad.layers import AIMLE, IMLE, NID, Perturbed, Regularized
 from argrad.losses import NCE, PG, CaVE, ContrastiveMAP, FenchelYoung, Ranking, ScoreFunction
 from benchmarks.harness import Race
 from benchmarks.training import (
@@ -55,7 +55,8 @@ _multiplicative = partial(Perturbed, noise="multiplicative")
 METHODS = {
     "Perturbed": Method(Perturbed, "DPO", "layer", 10, True),
     "Perturbed, multiplicative": Method(_multiplicative, "DPOMul", "layer", 10, True),
-    "IMLE": Method(IMLE, "IMLE", "layer", 20, True),
+    "IMLE 10": Method(partial(IMLE, lambd=10), "IMLE", "layer", 20, True),
+    "IMLE auto": Method(IMLE, "IMLE", "layer", 20, True),
     "AIMLE": Method(AIMLE, "AIMLE", "layer", 20, True),
     "FenchelYoung, Perturbed": Method(
         lambda problem: FenchelYoung(Perturbed(problem)), "PFY", "solutions", 10, True
@@ -63,7 +64,9 @@ METHODS = {
     "FenchelYoung, Regularized": Method(
         lambda problem: FenchelYoung(Regularized(problem)), "RFY", "solutions", 50
     ),
-    "PG": Method(PG, "PG", "costs", 2),
+    "PG 0.1": Method(partial(PG, step=0.1), "PG", "costs", 2),
+    "PG auto": Method(PG, "PG", "costs", 2),
+    "NID auto": Method(NID, "NID", "layer", 1),
     "NCE": Method(NCE, "NCE", "solutions", 1, is_pooled=True),
     "ContrastiveMAP": Method(ContrastiveMAP, "CMAP", "solutions", 1, is_pooled=True),
     **{f"Ranking, {kind}": _ranking(kind) for kind in ("pointwise", "pairwise", "listwise")},
@@ -161,7 +164,7 @@ def _races(name, synthetic, peer_model, solves_an_epoch):
         their_epoch = partial(jax_epoch, mode="eager") if is_eager else epoch
         theirs = their_epoch(dataset, _theirs(method, dataset, build))
         # The two CaVEs aim inside the cone differently, and each pairwise loss breaks ties its way.
-        differs = method.is_random or title in ("CaVE", "Ranking, pairwise")
+        differs = method.is_random or "auto" in title or title in ("CaVE", "Ranking, pairwise")
         yield Race(
             f"{name}, {title}, {rows} rows, {interface}",
             epoch(dataset, _ours(method, dataset)),

@@ -4,6 +4,7 @@ All contestants share the loop, the loader, the start and the batches; only the 
 answer is the first epoch's mean loss. With no solver, a layer is the identity and a loss is MSE.
 """
 
+import math
 import warnings
 from functools import partial
 
@@ -157,13 +158,13 @@ def _races(name, synthetic, peer_model):
     dataset, problem = ag.data.DecisionDataset(*synthetic), synthetic.problem
     spo_plus = ag.losses.SPOPlus(problem)
     identity = through(lambda pred: pred)
+
+    def their_dbb(func, n):
+        return through(func.blackboxOpt(peer_model, LAMBDA, processes=n))
+
     methods = {
-        "DBB 10": (
-            through(ag.layers.DBB(problem, LAMBDA)),
-            identity,
-            lambda func, n: through(func.blackboxOpt(peer_model, LAMBDA, processes=n)),
-        ),
-        "DBB auto": (through(ag.layers.DBB(problem)), identity, None),
+        "DBB 10": (through(ag.layers.DBB(problem, LAMBDA)), identity, their_dbb),
+        "DBB auto": (through(ag.layers.DBB(problem)), identity, their_dbb),
         "SPO+": (
             lambda pred, c, w, z: spo_plus(pred, c, w),
             squared_error,
@@ -183,8 +184,9 @@ def _races(name, synthetic, peer_model):
     for interface, (epoch, func) in interfaces.items():
         for method, (ours, floor, peer) in methods.items():
             peers = {}
-            if peer and func:
+            if func:
                 settings = {f"processes={n}": epoch(dataset, peer(func, n)) for n in (1, 2)}
                 peers["PyEPO"] = settings
             title = f"{name}, {method}, {interface}"
-            yield Race(title, epoch(dataset, ours), peers, epoch(dataset, floor), tolerance=2e-3)
+            tolerance = math.inf if method == "DBB auto" else 2e-3  # PyEPO has no such rule
+            yield Race(title, epoch(dataset, ours), peers, epoch(dataset, floor), tolerance)

@@ -39,16 +39,18 @@ def _spreads(x: Array, has_fixed: bool, spreads: Array) -> None:
     for row in range(len(spreads)):
         own, count, total, size = x[row * n :], 0.0, 0.0, 0.0
         for j in range(n):
-            is_finite = abs(own[j]) < math.inf
-            count += 1.0 if is_finite else 0.0
-            total += own[j] if is_finite else 0.0
-            size += abs(own[j]) if is_finite else 0.0
+            entry = np.float64(own[j])
+            is_finite = abs(entry) < math.inf
+            entry = entry if is_finite else 0.0
+            count, total, size = count + is_finite, total + entry, size + abs(entry)
         if size < _TINY:
             spreads[row] = 1.0
             continue
         mean, inverse, square = total / count, 1 / size, 0.0
         for j in range(n):
-            square += ((own[j] - mean) * inverse) ** 2 if abs(own[j]) < math.inf else 0.0
+            deviation = (own[j] - mean) * inverse
+            deviation = deviation if abs(deviation) < math.inf else 0.0
+            square += deviation * deviation
         level = mean * inverse / (1.0 if has_fixed else count)
         spreads[row] = size * math.sqrt(square / count + level**2)
 
@@ -85,7 +87,8 @@ def with_margin(solve: Minimizer, c: Array, scale: Array, w: Array, change: Arra
     if solve.problem._has_fixed:  # which gives the costs a scale of their own
         return change
     xp = namespace(c)
-    dither = xp.sin(xp.where(c < xp.inf, c, 0.0) / scale * _FREQUENCY)  # noise that needs no rng
+    # Noise that needs no rng. The clip is for infinite costs, and is quicker than a `where`.
+    dither = xp.sin((c / (scale / _FREQUENCY)).clip(-1e9, 1e9))
     lenient = Minimizer(solve.problem, "nan", solve.data_ranks, solve.data)
     other = lenient.change(c, w, c + dither * (_DITHER * scale))
     other = xp.where(xp.isnan(other), 0.0, other)  # dithered costs may be unbounded

@@ -117,9 +117,9 @@ def _trial(name: str, seed: int, rows: int) -> Iterator[tuple[str, float, float]
         for part in np.split(np.arange(len(x)), [rows * 4 // 5, rows])
     )
 
-    def regret(pred: Floats, own: data.DecisionDataset = test) -> float:
+    def regret(pred: Floats, own: data.DecisionDataset = test, **options: Any) -> float:
         pred = pred.reshape(own.costs.shape)
-        return float(metrics.normalized_regret(problem, pred, own.costs, own.solutions))
+        return float(metrics.normalized_regret(problem, pred, own.costs, own.solutions, **options))
 
     def timed(make: Callable[[], Any]) -> tuple[float, float]:
         began, model = time.process_time(), make()
@@ -136,7 +136,8 @@ def _trial(name: str, seed: int, rows: int) -> Iterator[tuple[str, float, float]
         )
         return min(models, key=lambda model: regret(model.predict(validation.features), validation))
 
-    yield FLOOR, regret(generate(len(x), seed=seed, **for_means).costs[rows:]), 0.0
+    means = generate(len(x), seed=seed, **for_means).costs[rows:]
+    yield FLOOR, regret(means, ties="solver"), 0.0  # equal means are no fault of the predictor
     yield BASELINE, *timed(partial(least_squares, training))
     estimator = fit.DecisionRegressor(problem, verbose=False, random_state=seed)
     yield ESTIMATOR, *timed(partial(estimator.fit, x[:rows], costs[:rows]))
