@@ -26,6 +26,19 @@ class DecisionDataset:
     as given; floats are then stored as `dtype`. With per-instance `data`, an item has a fifth
     part: a dict of that data, to pass on as `**data`. Solutions are kept in the folder
     `checkpoint` as they come, and those that it has already are not solved again.
+
+    Args:
+        problem: What to solve.
+        features: Shape (rows, ...).
+        costs: Shape (rows, *problem.shape).
+        dtype: In which floats are stored.
+        checkpoint: A folder, from which labelling resumes.
+        **data: Per-instance data, with a row for each instance.
+
+    Example:
+        >>> x, c, w, z = ag.data.DecisionDataset(*ag.data.knapsack(100))[:32]
+        >>> x.shape, c.shape, w.shape, z.shape
+        ((32, 5), (32, 10), (32, 10), (32, 1))
     """
 
     def __init__(

@@ -40,7 +40,21 @@ def shortest_path(
     noise: float = 0.5,
     seed: Any = 0,
 ) -> Synthetic:
-    """Arc costs on a grid. Split one draw for training and testing: another seed has another B."""
+    """Arc costs on a grid. Split one draw for training and testing: another seed has another B.
+
+    Args:
+        rows: How many instances to draw.
+        grid: Its rows and columns of nodes.
+        features: How many each instance has.
+        degree: Of the polynomial from the features to the costs.
+        noise: Each cost is multiplied by U(1 - noise, 1 + noise).
+        seed: Of `np.random.default_rng`.
+
+    Example:
+        >>> problem, x, costs = ag.data.shortest_path(100)
+        >>> x.shape, costs.shape
+        ((100, 5), (100, 40))
+    """
     problem = ShortestPath.grid(*grid)
     x, costs = _draw(np.random.default_rng(seed), rows, features, problem.shape[0], degree, noise)
     return Synthetic(problem, x, costs.astype(np.float32))
@@ -60,8 +74,21 @@ def knapsack(
 ) -> Synthetic:
     """Item values: 5 times the costs, rounded up. Weights are 3.00 to 7.99.
 
-    Each resource has the given capacity, by default 2 per item. With `expected`, the values are
-    their means given the features.
+    Args:
+        rows: How many instances to draw.
+        items: How many there are.
+        resources: How many weights each item has.
+        capacity: Of each resource, by default 2 per item.
+        features: How many each instance has.
+        degree: Of the polynomial from the features to the costs.
+        noise: Each cost is multiplied by U(1 - noise, 1 + noise).
+        seed: Of `np.random.default_rng`.
+        expected: Whether the values are their means given the features.
+
+    Example:
+        >>> problem, x, costs = ag.data.knapsack(100)
+        >>> x.shape, costs.shape
+        ((100, 5), (100, 10))
     """
     rng = np.random.default_rng(seed)
     shape = (check_count("resources", resources), check_count("items", items))
@@ -85,7 +112,21 @@ def assignment(
     noise: float = 0.5,
     seed: Any = 0,
 ) -> Synthetic:
-    """The costs of giving each of `size` jobs to each of as many workers: (rows, size, size)."""
+    """The costs of giving each of `size` jobs to each of as many workers: (rows, size, size).
+
+    Args:
+        rows: How many instances to draw.
+        size: How many jobs, and workers.
+        features: How many each instance has.
+        degree: Of the polynomial from the features to the costs.
+        noise: Each cost is multiplied by U(1 - noise, 1 + noise).
+        seed: Of `np.random.default_rng`.
+
+    Example:
+        >>> problem, x, costs = ag.data.assignment(100)
+        >>> x.shape, costs.shape
+        ((100, 5), (100, 6, 6))
+    """
     problem = Assignment((check_count("size", size), size))
     x, costs = _draw(np.random.default_rng(seed), rows, features, size * size, degree, noise)
     return Synthetic(problem, x, costs.reshape(rows, size, size).astype(np.float32))
@@ -101,7 +142,22 @@ def top_k(
     noise: float = 0.5,
     seed: Any = 0,
 ) -> Synthetic:
-    """The values of items, of which k are chosen."""
+    """The values of items, of which k are chosen.
+
+    Args:
+        rows: How many instances to draw.
+        items: How many there are.
+        k: How many are chosen.
+        features: How many each instance has.
+        degree: Of the polynomial from the features to the costs.
+        noise: Each cost is multiplied by U(1 - noise, 1 + noise).
+        seed: Of `np.random.default_rng`.
+
+    Example:
+        >>> problem, x, costs = ag.data.top_k(100)
+        >>> x.shape, costs.shape
+        ((100, 5), (100, 20))
+    """
     problem = TopK(check_count("items", items), k)
     x, values = _draw(np.random.default_rng(seed), rows, features, items, degree, noise)
     return Synthetic(problem, x, values.astype(np.float32))
@@ -116,7 +172,21 @@ def spanning_tree(
     noise: float = 0.5,
     seed: Any = 0,
 ) -> Synthetic:
-    """Edge costs on a complete graph, in the order of np.triu_indices(nodes, 1)."""
+    """Edge costs on a complete graph, in the order of np.triu_indices(nodes, 1).
+
+    Args:
+        rows: How many instances to draw.
+        nodes: Of the graph.
+        features: How many each instance has.
+        degree: Of the polynomial from the features to the costs.
+        noise: Each cost is multiplied by U(1 - noise, 1 + noise).
+        seed: Of `np.random.default_rng`.
+
+    Example:
+        >>> problem, x, costs = ag.data.spanning_tree(100)
+        >>> x.shape, costs.shape
+        ((100, 5), (100, 45))
+    """
     pairs = np.triu_indices(check_count("nodes", nodes, least=2, most=10_000), 1)
     problem = SpanningTree(np.column_stack(pairs))
     x, costs = _draw(np.random.default_rng(seed), rows, features, problem.shape[0], degree, noise)
@@ -132,7 +202,21 @@ def tsp(
     noise: float = 0.5,
     seed: Any = 0,
 ) -> Synthetic:
-    """Edge costs: the usual ones, plus the distance between fixed points of the unit square."""
+    """Edge costs: the usual ones, plus the distance between fixed points of the unit square.
+
+    Args:
+        rows: How many instances to draw.
+        nodes: Of the tour.
+        features: How many each instance has.
+        degree: Of the polynomial from the features to the costs.
+        noise: Each cost is multiplied by U(1 - noise, 1 + noise).
+        seed: Of `np.random.default_rng`.
+
+    Example:
+        >>> problem, x, costs = ag.data.tsp(100)
+        >>> x.shape, costs.shape
+        ((100, 5), (100, 45))
+    """
     return _on_a_map(TSP(nodes), np.random.default_rng(seed), rows, features, degree, noise)
 
 
@@ -147,7 +231,23 @@ def cvrp(
     noise: float = 0.5,
     seed: Any = 0,
 ) -> Synthetic:
-    """Edge costs as for `tsp`, and fixed demands of 1 to 9. By default vehicles are no limit."""
+    """Edge costs as for `tsp`, and fixed demands of 1 to 9.
+
+    Args:
+        rows: How many instances to draw.
+        customers: How many there are, besides the depot.
+        capacity: Of a vehicle.
+        vehicles: The most that may be used. By default there is no limit.
+        features: How many each instance has.
+        degree: Of the polynomial from the features to the costs.
+        noise: Each cost is multiplied by U(1 - noise, 1 + noise).
+        seed: Of `np.random.default_rng`.
+
+    Example:
+        >>> problem, x, costs = ag.data.cvrp(100)
+        >>> x.shape, costs.shape
+        ((100, 5), (100, 45))
+    """
     rng = np.random.default_rng(seed)
     demands = np.r_[0, rng.integers(1, 10, check_count("customers", customers))]
     problem = CVRP(demands, capacity, customers if vehicles is None else vehicles)
@@ -168,6 +268,20 @@ def portfolio(
 
     f and e are standard normal, and the fixed loadings L are uniform within 0.0025 noise of 0. The
     covariance is that of the last two terms, and the risk is 2.25 times that of equal weights.
+
+    Args:
+        rows: How many instances to draw.
+        assets: How many there are.
+        factors: How many entries f has.
+        features: How many each instance has.
+        degree: Of the polynomial from the features to the costs.
+        noise: The scale of the shocks.
+        seed: Of `np.random.default_rng`.
+
+    Example:
+        >>> problem, x, costs = ag.data.portfolio(100)
+        >>> x.shape, costs.shape
+        ((100, 5), (100, 50))
     """
     rng = np.random.default_rng(seed)
     shape = (

@@ -31,7 +31,19 @@ def terrain(
     """RGB images of maps, from 0 to 1 and channels first, with the cost of each cell.
 
     Regions of meadow, sand, forest, rock and water cost 1, 2, 4, 7 and 10. A cell is drawn as
-    `tile` by `tile` pixels of its kind's colour and texture, plus noise of deviation `noise`.
+    `tile` by `tile` pixels of its kind's colour and texture, plus noise.
+
+    Args:
+        rows: How many maps to draw.
+        grid: A map's rows and columns of cells.
+        tile: The side of a cell, in pixels.
+        noise: The standard deviation of each pixel's noise.
+        seed: Of `np.random.default_rng`.
+
+    Example:
+        >>> problem, images, costs = ag.data.terrain(10)
+        >>> images.shape, costs.shape
+        ((10, 3, 48, 48), (10, 12, 12))
     """
     check_count("rows", rows, least=0)
     check_count("tile", tile)

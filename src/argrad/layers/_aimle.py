@@ -19,6 +19,17 @@ class AdaptiveStep(HostObject):
 
     `changed` is a running mean of how many entries of a sample's solution the step changes. `alpha`
     goes up by `rate` while that is at most `target`, and else down.
+
+    Args:
+        alpha: The length of the step, over that of the costs.
+        target: How many entries a step should change.
+        rate: By how much a backward pass moves alpha. 0 freezes it.
+        changed: Where the running mean starts.
+
+    Example:
+        >>> step = ag.layers.AdaptiveStep(alpha=0.5, rate=0)
+        >>> ag.layers.AIMLE(ag.problems.TopK(3, 1), step=step).step.alpha
+        0.5
     """
 
     def __init__(
@@ -64,6 +75,18 @@ class AIMLE(Implicit):
     """IMLE that sets its own lambd (Minervini et al., 2023).
 
     Each row takes lambd = alpha |c| / |d|, in 2-norms over finite entries; `step` adapts alpha.
+
+    Args:
+        problem: What to solve. Predictions have shape (..., *problem.shape).
+        sigma: The scale of the noise, in the units of the predictions.
+        samples: How many noisy copies of each row are solved.
+        two_sided: Whether the difference is central, for one more solve of each sample.
+        step: The state, which each backward pass updates.
+
+    Example:
+        >>> layer = ag.layers.AIMLE(ag.problems.TopK(3, 1), samples=1000)
+        >>> layer([3.0, 3.0, -9.0], rng=np.random.default_rng(0)).round(1)
+        array([0.5, 0.5, 0. ])
     """
 
     step: AdaptiveStep = field(default_factory=AdaptiveStep)

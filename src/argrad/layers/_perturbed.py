@@ -16,7 +16,20 @@ class Perturbed(Sampling):
     additive:        w = E w(c + sigma z),                    gradient = E (w'd) z / sigma
     multiplicative:  w = E w(c exp(sigma z - sigma^2 / 2)),   gradient = E (w'd) z / (sigma c)
 
-    z is standard normal. `variance_reduction` takes from each sample's w'd the mean of the others'.
+    z is standard normal.
+
+    Args:
+        problem: What to solve. Predictions have shape (..., *problem.shape).
+        sigma: The scale of the noise, in the units of the predictions. Multiplicative noise is
+            relative.
+        samples: How many noisy copies of each row are solved.
+        noise: "additive" or "multiplicative".
+        variance_reduction: Whether to take from each sample's w'd the mean of the others'.
+
+    Example:
+        >>> layer = ag.layers.Perturbed(ag.problems.TopK(3, 1), samples=1000)
+        >>> layer([3.0, 3.0, -9.0], rng=np.random.default_rng(0)).round(1)
+        array([0.5, 0.5, 0. ])
     """
 
     noise: Literal["additive", "multiplicative"] = "additive"

@@ -19,6 +19,16 @@ class FenchelYoung(Loss):
     Regularized:  loss = f(w) - min_v f(v), with f(v) = p'v + strength |v|^2 / 2
 
     The gradient is w less the layer's decision. It needs `solutions`, and no costs.
+
+    Args:
+        layer: A `Perturbed` or a `Regularized`. Predictions and solutions have shape (...,
+            *layer.problem.shape).
+        reduction: "mean", "sum" or "none", over all batch dimensions.
+
+    Example:
+        >>> loss = ag.losses.FenchelYoung(ag.layers.Regularized(ag.problems.TopK(3, 1), strength=2))
+        >>> round(float(loss([3.0, 2.0, 1.0], solutions=[1, 0, 0])), 3)
+        0.125
     """
 
     problem: Problem = field(init=False, repr=False)

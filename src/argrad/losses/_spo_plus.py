@@ -13,6 +13,16 @@ class SPOPlus(Loss):
 
     loss = max_v (2 p - c)'(w - v), for predicted costs p, and true costs c with optimum w.
     A variable that the true costs forbid stays forbidden.
+
+    Args:
+        problem: What to solve. Predictions have shape (..., *problem.shape). The loss sees the
+            units of the true costs, so pass those through `data.normalize_costs`.
+        reduction: "mean", "sum" or "none", over all batch dimensions.
+
+    Example:
+        >>> costs = ag.data.normalize_costs(np.array([1000.0, 2000.0, 3000.0]))
+        >>> float(ag.losses.SPOPlus(ag.problems.TopK(3, 1))([3.0, 2.0, 1.0], costs))
+        5.0
     """
 
     reduction: Reduction = "mean"
