@@ -41,7 +41,7 @@ def _spreads(x: Array, has_fixed: bool, spreads: Array) -> None:
         for j in range(n):
             entry = np.float64(own[j])
             is_finite = abs(entry) < math.inf
-            entry = entry if is_finite else 0.0
+            entry = entry if is_finite else np.float64(0)
             count, total, size = count + is_finite, total + entry, size + abs(entry)
         if size < _TINY:
             spreads[row] = 1.0
