@@ -228,10 +228,9 @@ def test_distinct_instances_are_neither_lumped_nor_refused(items):
         assert _copies.recognised(seen, features[:50], y[:50], y[:50])[1].any() or items < 4, name
 
 
-def test_a_report_refuses_near_copies_of_training_rows_or_leaves_out_a_few(tmp_path):
+def test_a_report_refuses_near_copies_of_training_rows_or_leaves_out_a_few():
     problem, x, costs = ag.data.shortest_path(300, grid=(3, 3))
-    DecisionRegressor(problem, **QUICK).fit(x[:200], costs[:200]).save(tmp_path / "model")
-    fitted, jittered = load(tmp_path / "model"), costs.round(2)
+    fitted, jittered = DecisionRegressor(problem, **QUICK).fit(x[:200], costs[:200]), costs.round(2)
     with pytest.raises(ag.InputError, match="seen 30 of these 30 rows"):
         fitted.report(x[200:230], jittered[:30])
     report = fitted.report(x[199:], np.r_[jittered[199:200], costs[200:]])

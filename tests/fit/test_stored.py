@@ -40,16 +40,26 @@ def test_a_file_of_version_2_knows_its_times_and_its_training_rows():
     np.testing.assert_allclose(list(report.regrets.values()), then["regrets"])
     assert "overlap the end of training" in report.setting
     with pytest.raises(ag.InputError, match="seen 9 of these 9"):
-        fitted.report(x[70:79], then["costs"][:9].round(2))
+        fitted.report(x[70:79], then["costs"][:9])
 
 
-@pytest.mark.parametrize("name", ["sketch", "dimensions", "center", "costs", "outcomes.chance"])
-def test_a_damaged_sketch_is_refused(name, tmp_path):
+@pytest.mark.parametrize("name", ["costs", "outcomes.chance"])
+def test_damaged_hashes_are_refused(name, tmp_path):
     with reading_archive(STORED / "series.argrad", "estimator", 2) as (header, arrays):
         arrays[f"seen.{name}"] = arrays[f"seen.{name}"][1:]
     write_archive(tmp_path / "model", "estimator", 2, header, arrays)
     with pytest.raises(ag.InputError, match="damaged"):
         load(tmp_path / "model")
+
+
+def test_a_file_holds_no_values_of_the_training_rows(tmp_path):
+    problem, x, values = ag.data.shortest_path(173)
+    DecisionRegressor(problem, model="linear", **QUICK).fit(x, values).save(tmp_path / "model")
+    with reading_archive(tmp_path / "model", "estimator", 2) as (_, arrays):
+        by_row = {name: array for name, array in arrays.items() if len(x) in array.shape}
+    assert by_row
+    for name, array in by_row.items():
+        assert array.dtype == np.uint64 or name.endswith(".chance")
 
 
 @pytest.mark.parametrize("model", ["linear", "network", "trees"])

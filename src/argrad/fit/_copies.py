@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from argrad._runtime.answers import Floats, Integers
 
-Signature = dict[str, NDArray[Any]]  # of some instances; docs/fit.md lists the arrays
+Signature = dict[str, NDArray[Any]]  # of some instances: see `signature`
 Mask = NDArray[np.bool_]
 
 _IMPROBABLE = 0.01  # the most probability of a chance match, for a match to count as a copy
@@ -99,20 +99,12 @@ def recognised(
     return is_copy | is_certain, is_certain
 
 
-def check(seen: Signature, features: int, labels: int) -> None:
-    """Raises ValueError or KeyError unless a stored signature fits instances of these sizes."""
-    count = len(seen["solutions"])
-    views = [name for name in seen if name.partition(".")[0] in ("solutions", "costs", "outcomes")]
-    if any(seen[name].shape != (count,) for name in views):
+def hashes_of(seen: Signature) -> Signature:
+    """What a file may hold. The sketch would give the training data away."""
+    own = {x: seen[x] for x in seen if x.partition(".")[0] in ("solutions", "costs", "outcomes")}
+    if any(array.shape != (len(own["solutions"]),) for array in own.values()):
         raise ValueError("the hashes of the training rows are not whole")
-    if "sketch" in seen:
-        columns = seen["label_columns"], seen["feature_columns"]
-        width = sum(map(len, columns))
-        shapes = [seen[name].shape for name in ("sketch", "center", "scale", "dimensions")]
-        if shapes != [(count, width), (width,), (width,), (count, 2)] or not (
-            np.isin(columns[0], range(labels)).all() and np.isin(columns[1], range(features)).all()
-        ):
-            raise ValueError("the sketch of the training rows does not fit them")
+    return own
 
 
 def _flat(array: Any) -> Floats:

@@ -40,7 +40,7 @@ def write(path: PathLike, stored: Stored) -> None:
         "sense": stored.problem.sense,
         "variables": stored.problem.shape,
     }
-    arrays |= {f"seen.{name}": own for name, own in stored.seen.items()}
+    arrays |= {f"seen.{name}": own for name, own in _copies.hashes_of(stored.seen).items()}
     for name, model in stored.models.items():
         arrays |= _to_arrays(_PREFIXES[name], model)
     write_archive(path, _KIND, _VERSION, header | stored.facts, arrays)
@@ -69,9 +69,7 @@ def reading(path: PathLike, problem: Problem | None = None) -> Iterator[Stored]:
             name: _from_arrays(prefix, arrays, example, problem._size)
             for name, prefix in _PREFIXES.items()
         }
-        seen = _under("seen", arrays)
-        _copies.check(seen, example.size, problem._size)
-        yield Stored(problem, models, seen, header)
+        yield Stored(problem, models, _copies.hashes_of(_under("seen", arrays)), header)
 
 
 def _under(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
