@@ -79,6 +79,7 @@ def test_a_compiled_backward_pass_outlives_its_problem():
     assert pred.grad[0].tolist() == [-0.25, -0.25, 0.25, 0.25]
 
 
+@pytest.mark.slow
 def test_a_compiled_layer_keeps_every_setting():
     @dataclass(frozen=True)
     class Scaled(ag.layers.Layer):

@@ -152,6 +152,7 @@ def test_a_learned_rule_needs_fewer_nodes_than_most_fractional():
     assert ag.stats.paired_ratio(ours, theirs).ratio < 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["raises", "NaN"])
 def test_a_failing_policy_falls_back_and_says_so(fault, monkeypatch, capsys):
     policy = learned()[0]

@@ -108,6 +108,7 @@ def test_part_runs_on_other_problems_and_again_after_free_transform(kind, place)
         assert not guard.failures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-4, 1e10])
 def test_saved_parts_work_together_at_any_scale(tmp_path, scale):
     policy = Policy()
