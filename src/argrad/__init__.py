@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     )
     from argrad._runtime.threads import set_threads
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "ArgradError",
     "DerivativeError",
