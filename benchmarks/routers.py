@@ -44,7 +44,7 @@ def main():
             row("TSP20: exact", instances, lambda x: routing.solve(x, router="exact"), reference)
         for name in (name for name in routing.SHIPPED if name.startswith(problem)):
             router = routing.load(name)
-            for way, options in (POMO_WAYS if router.method == "pomo" else WAYS).items():
+            for way, options in (POMO_WAYS if router.design.method == "pomo" else WAYS).items():
                 row(
                     f"`{name}`, {way}",
                     instances,

@@ -15,7 +15,7 @@ import numpy as np
 
 import argrad as ag
 from argrad._console import Report
-from argrad.routing._tour_search.driver import CANDIDATES, KICKS_PER_NODE, Lists, search_with
+from argrad.routing._tour_search.driver import CANDIDATES, KICKS_PER_NODE, Lists, search
 from argrad.routing._tour_search.edge_features import describe, edges_of
 from argrad.routing._tour_search.edge_scorer import SHIPPED, best_edges, load_scorer, logits
 from argrad.routing.instances import gather
@@ -49,7 +49,8 @@ def timed(instance, solve):
 
 
 def ours(instance, seed, lists=LEARNED, kicks=None):
-    return timed(instance, partial(search_with, instance, lists, kicks=kicks, seed=seed))
+    CANDIDATES[name := str(lists)] = lists
+    return timed(instance, partial(search, instance, candidates=name, kicks=kicks, seed=seed))
 
 
 def lkh(instance, seed, settings):

@@ -9,9 +9,10 @@ import numpy as np
 
 import argrad as ag
 from argrad._runtime import network
+from argrad._runtime.files import write_archive
 from argrad._runtime.threads import Cancellation
 from argrad.routing._tour_search.edge_features import FEATURES, GRAPH, describe, edges_of
-from argrad.routing._tour_search.edge_scorer import SHIPPED, save_scorer
+from argrad.routing._tour_search.edge_scorer import KIND, SHIPPED, VERSION
 from argrad.routing.instances import gather
 from argrad.solvers.tsp.distances import MATRIX
 from argrad.solvers.tsp.kd_tree import neighbours, space_of
@@ -61,6 +62,12 @@ def examples(instance, as_matrix):
     ends = edges_of(neighbours(space, *GRAPH))
     features, _ = describe(space, ends, NEVER.deadline_at)
     return features.T, is_on(optimal_tour(instance), *names[ends].T)
+
+
+def save_scorer(path, weights, training):
+    sizes = [FEATURES, *(len(bias) for bias in weights[1::2])]
+    flat = np.concatenate([w.ravel() for w in weights], dtype=np.float32)
+    write_archive(path, KIND, VERSION, {"sizes": sizes, "training": training}, {"weights": flat})
 
 
 def train(path, mix=MIX, epochs=EPOCHS):

@@ -13,11 +13,11 @@ from argrad._runtime.network import forward, new_network
 from argrad.errors import InfeasibleError, InputError, SolverError
 from argrad.routing._tour_search.driver import CANDIDATES, Lists, nearest_neighbour, search
 from argrad.routing._tour_search.edge_features import FEATURES
-from argrad.routing._tour_search.edge_scorer import SHIPPED, load_scorer, logits, save_scorer
+from argrad.routing._tour_search.edge_scorer import SHIPPED, load_scorer, logits
 from argrad.routing.instances import gather
 from argrad.solvers.tsp import distances as rules
 from benchmarks.search import coverage
-from benchmarks.train_edges import draw, optimal_tour, train
+from benchmarks.train_edges import draw, optimal_tour, save_scorer, train
 
 ROUTERS = {
     "learned": search,

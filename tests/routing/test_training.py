@@ -221,5 +221,5 @@ def test_the_shipped_weights_are_small():
 )
 def test_a_shipped_router_is_near_the_optimum(name, size, count, options, gap):
     router = load(name)
-    instances = generate(router.problem, size, count, seed=7)
+    instances = generate(router.design.problem, size, count, seed=7)
     assert 1 - 1e-9 <= mean_length(router, instances, **options) / optimum(instances) < 1 + gap

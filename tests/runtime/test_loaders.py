@@ -12,8 +12,8 @@ import pytest
 
 import argrad as ag
 from argrad._runtime.checkpoints import Checkpoint
-from argrad._runtime.digest import digest
 from argrad.routing._tour_search.edge_scorer import load_scorer
+from argrad.routing.neural.networks import weights_of
 
 TESTS = Path(__file__).parents[1]
 FILES = {
@@ -37,7 +37,7 @@ def load_piece(path):
 
 def load_router(path):
     router = ag.routing.load(path)
-    return replace(router, network=list(router.network.parameters()))
+    return replace(router, network=weights_of(router.network))
 
 
 LOADERS = {
@@ -56,11 +56,11 @@ def path(tmp_path):
 
 
 def outcome(kind, path, content=None):
-    """A digest of what is loaded. None after an error that has the file, a cause and a remedy."""
+    """The bytes of what is loaded. None after an error that has the file, a cause and a remedy."""
     if content is not None:
         path.write_bytes(content)
     try:
-        return digest(LOADERS[kind](path))
+        return pickle.dumps(LOADERS[kind](path))
     except ag.InputError as error:
         message = str(error)
     assert re.fullmatch(rf"{re.escape(str(path))} .+\.", message)

@@ -255,7 +255,7 @@ def test_a_nan_is_found_in_a_long_row(interface):
 
 @on([*EAGER, JIT])
 def test_top_k_of_too_few_categories_and_a_bad_array_for_tau_are_errors(interface):
-    with interface.raises(ag.InputError, "row 1 has fewer than k = 3"):
+    with interface.raises(ag.InputError, "row 1 has fewer than k = 3 unmasked categories"):
         draw(interface, S.gumbel_topk, np.array([(0, 0, 0), G1]), k=3)
     rng = seeded(interface.framework)
     with interface.raises(ag.InputError, "tau must be a positive"):

@@ -6,13 +6,14 @@ both. So kernels are serial, release the GIL and share this pool, which a fork l
 
 import ctypes
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from argrad.errors import check_count
 
@@ -24,9 +25,15 @@ _chosen: int | None = None
 
 
 def set_threads(count: int | None) -> None:
-    """Solve each batch on at most `count` threads; None restores the default.
+    """Limit the threads that solve each batch.
 
-    The default is the variable ARGRAD_THREADS, or else every core that the process may use.
+    Args:
+        count: The most threads. None restores the default, which is the variable ARGRAD_THREADS,
+            or else every core that the process may use.
+
+    Example:
+        >>> ag.set_threads(1)
+        >>> ag.set_threads(None)
     """
     global _chosen
     _chosen = None if count is None else check_count("the number of threads", count)
@@ -40,6 +47,16 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         _this_thread.is_alone = False
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Likewise for torch's own threads, if it is loaded."""
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        yield
 
 
 def thread_count() -> int:
@@ -112,6 +129,13 @@ def result_of(future: Future[Result]) -> Result:
         with suppress(TimeoutError):
             future.exception(_POLL_INTERVAL)
     return future.result()
+
+
+def interruptibly(work: Callable[[Cancellation], Result]) -> Result:
+    """The result of `work`, done on the pool while the caller waits, and so gets Ctrl-C."""
+    results = []
+    for_each(lambda _: results.append(work(cast(Cancellation, cancellation()))), [None], here=False)
+    return results[0]
 
 
 def for_each(work: Callable[[Task], object], tasks: Sequence[Task], *, here: bool = True) -> None:

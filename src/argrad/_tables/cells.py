@@ -276,10 +276,7 @@ class Table:
             text[is_short] = year.astype("str") + "-" + month.astype("str") + "-"
             text[is_short] += day.astype("str") + rest
             text[is_short] = text[is_short].where(month <= 12, "")  # pandas would swap the two
-        moments = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
-        if (rest := moments.isna()).any():  # the slow way
-            slow = pd.to_datetime(text[rest], format="mixed", errors="coerce", utc=True)
-            moments[rest] = slow.dt.as_unit("us")
+        moments = pd.to_datetime(text, format="mixed", errors="coerce", utc=True).dt.as_unit("us")
         fault = "which is no real date, in the order of the others. Write it as 2024-12-31."
         self._check(column, whole, moments.notna().to_numpy()[codes], fault)
         return np.asarray(moments.dt.tz_localize(None))[np.asarray(codes, np.intp)]

@@ -121,11 +121,11 @@ def solve(
     as_json: Json = False,
 ) -> None:
     """Solve one instance. The exit status is 1 unless the solution is proved optimal."""
-    from argrad.guide.solution_file import writer_of
+    from argrad.guide.solution_file import check_solution_path, write_solution
 
     if path:
         check_writable(path, file, *filter(None, [policy]))
-        write = writer_of(path)
+        check_solution_path(path)
     with output(as_json) as show:
         guide = argrad.guide
         result = guide.solve(file, guide.load(policy) if policy else None, time_limit=time_limit)
@@ -134,7 +134,7 @@ def solve(
             found += f", objective {result.objective:.12g}, bound {result.bound:.12g}"
         show(f"{found}: {result.nodes} nodes in {result.seconds:.2f} s", **result._asdict())
         if path and result.solution:
-            for note in write(result, path):
+            for note in write_solution(result, path):
                 show(note)
             show(f"The solution is in {path}.", output=path)
         elif path:

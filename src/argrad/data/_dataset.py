@@ -9,7 +9,6 @@ import numpy as np
 
 from argrad._bridge import register_collate
 from argrad._runtime.files import PathLike
-from argrad.data.labels import resumable
 from argrad.errors import InputError, check_count
 from argrad.problems import Problem
 from argrad.problems.base import check_problem, frozen_copy
@@ -17,6 +16,7 @@ from argrad.problems.call import for_rows
 from argrad.problems.columns import by_name
 from argrad.problems.minimizer import Minimizer
 from argrad.problems.precision import FLOAT32_INTEGERS, holds, lost_in
+from argrad.problems.wrappers.checkpointed import resumable
 
 
 class DecisionDataset:

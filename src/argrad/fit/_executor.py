@@ -5,10 +5,10 @@ from concurrent.futures import Executor
 from typing import Any
 
 from argrad._runtime.answers import Answers, Floats
-from argrad.data.labels import is_data, rewrapped
 from argrad.errors import InputError
 from argrad.problems import Parallel, Problem
 from argrad.problems.request import Request
+from argrad.problems.wrappers.checkpointed import is_data, rewrapped
 
 
 class _IfSlow(Parallel):

@@ -9,12 +9,12 @@ import numpy as np
 from argrad import metrics
 from argrad._runtime.answers import Floats
 from argrad._runtime.files import PathLike
-from argrad.data.labels import resumable
 from argrad.errors import InputError, index_at
 from argrad.problems import Problem
 from argrad.problems.call import for_rows, prepare
 from argrad.problems.columns import by_name
 from argrad.problems.ties import worst_decision
+from argrad.problems.wrappers.checkpointed import resumable
 
 
 @dataclass(frozen=True)

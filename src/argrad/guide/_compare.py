@@ -16,7 +16,6 @@ from argrad._console import Interval, Report, progress
 from argrad._runtime.answers import Floats
 from argrad._runtime.checkpoints import Checkpoint
 from argrad._runtime.files import PathLike
-from argrad.data.labels import identity
 from argrad.errors import InputError, check_positive
 from argrad.guide._halving import SHIFT
 from argrad.guide._jobs import job
@@ -25,6 +24,7 @@ from argrad.guide._solve import Result, checked, solve_on_highs
 from argrad.guide._workers import Workers, run
 from argrad.guide.instances import Instances, distinct
 from argrad.problems import MILP
+from argrad.problems.wrappers.checkpointed import identity
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -122,6 +122,11 @@ class Comparison:
         results: For each solver, a `Result` for each instance.
         time_limit: CPU seconds for each solve.
         left_out: How many instances were skipped because the policy was trained on them.
+
+    Example:
+        >>> new = ag.guide.generate("knapsack", count=2, size=(2, 10))
+        >>> list(ag.guide.compare(new, ag.guide.Policy()).speedups)
+        [('policy', "SCIP's defaults")]
     """
 
     instances: list[str]

@@ -10,7 +10,6 @@ import numpy as np
 
 from argrad._console import progress
 from argrad._runtime.files import PathLike
-from argrad.data.labels import identity
 from argrad.errors import InputError, check_choice, check_count, check_positive
 from argrad.guide._halving import CAP, Outcome, successive_halving
 from argrad.guide._jobs import Stage, job
@@ -19,6 +18,7 @@ from argrad.guide._workers import Workers, record
 from argrad.guide.instances import Instances, distinct
 from argrad.guide.plugins.part import KINDS, SETTINGS, Part, module_of
 from argrad.problems import MILP
+from argrad.problems.wrappers.checkpointed import identity
 
 LEAST_INSTANCES, _MOST_USED = 6, 200
 _BUDGET_SHARES = dict(zip(KINDS, (29, 18, 15, 19, 6, 5, 8), strict=True))

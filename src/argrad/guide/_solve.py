@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from argrad._runtime.answers import Status
 from argrad._runtime.files import PathLike
+from argrad._runtime.threads import interruptibly
 from argrad.errors import InputError, SolverError, check_positive
 from argrad.guide._model import names_of, to_scip
 from argrad.guide._policy import Policy
-from argrad.guide.instances import instance
+from argrad.guide.instances import instance, program_of
 from argrad.guide.plugins.part import FallbackWarning, warm_up
 from argrad.problems import MILP
 
@@ -132,19 +134,13 @@ def timed(model: Model, policy: Policy, limit: float) -> Result:
 
 def solve_on_highs(problem: MILP, limit: float) -> Result:
     """With one thread and no gap, like SCIP. It reports no nodes."""
-    from argrad._runtime.answers import Answer, Status
-    from argrad._runtime.threads import for_each
     from argrad.solvers.milp import highs
 
     costs, sign = np.asarray(problem.costs), 1 if problem.sense == "min" else -1
-    answers: list[Answer] = []
-
-    def run(limits: highs.Limits) -> None:
-        answers.append(highs.minimize(problem._solver.program, sign * costs, limits))
-
+    program, limits = program_of(problem), highs.Limits(time.monotonic() + limit)
     began = time.process_time()
-    for_each(run, [highs.Limits(time.monotonic() + limit)], here=False)
-    status, x = Status(answers[0].status), answers[0].solution
+    answer = interruptibly(lambda _: highs.minimize(program, sign * costs, limits))
+    status, x = Status(answer.status), answer.solution
     seconds = limit if status == Status.TIME_LIMIT else time.process_time() - began
     objective = math.nan if x is None else float(costs @ x + problem.offset)
     bound = objective if status == Status.OPTIMAL else -sign * math.inf

@@ -11,6 +11,7 @@ from argrad._runtime.files import PathLike, replacing
 from argrad.errors import InputError
 from argrad.guide._model import to_scip
 from argrad.problems import MILP, read
+from argrad.solvers.milp.program import Constraints, Program
 
 Instances = PathLike | Iterable[MILP | PathLike]
 MOST_INSTANCES = 100_000
@@ -22,6 +23,12 @@ def instance(given: MILP | PathLike) -> MILP:
     if problem.costs is None:
         raise InputError("An instance needs an objective: give the MILP its costs=.")
     return problem
+
+
+def program_of(problem: MILP) -> Program:
+    """Its constraints, as `solvers.milp` takes them."""
+    bounds = problem.row_lower, problem.row_upper, problem.lower, problem.upper
+    return Program.scaled(Constraints(problem.matrix, *bounds, problem.integrality == 1))
 
 
 def files_in(folder: PathLike) -> list[Path]:

@@ -8,7 +8,7 @@ from argrad.problems.base import Problem, check_sides
 from argrad.problems.on_gpu import OnGpu
 from argrad.problems.request import Data
 from argrad.solvers.feasibility import is_matching
-from argrad.solvers.graph.assignment import assignment
+from argrad.solvers.graph.matching import matching_kernel
 
 
 class Assignment(Problem):
@@ -29,14 +29,7 @@ class Assignment(Problem):
 
     def __init__(self, shape: int | tuple[int, int]) -> None:
         rows, columns = check_sides(shape, "an assignment")
-        size, longer = rows * columns, max(rows, columns)
-        kernel = Kernel(
-            assignment,
-            size,
-            table=[[rows, columns]],
-            reals=7 * longer + 40 + size * (rows > columns),
-            integers=3 * longer,
-        )
+        kernel = matching_kernel("exact", rows, columns)
         self._define(((rows, columns),), (rows, columns), "min", _kernel=kernel)
 
     @cached_property

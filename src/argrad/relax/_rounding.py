@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import cast
 
 import numpy as np
 
 from argrad._bridge import Array, Arrays, Attempt, Gpu, HostCall, backend_of, evaluate
 from argrad._runtime.answers import Status
-from argrad._runtime.batch import Kernel
 from argrad.errors import InfeasibleError, InputError, check_choice, index_at, row_name
-from argrad.problems import Assignment
 from argrad.problems.on_gpu import fills_gpu, trial_costs, trusted
 from argrad.relax._sinkhorn import check_matrices
-from argrad.solvers.graph.greedy_matching import greedy_matching
+from argrad.solvers.graph.matching import matching_kernel
+
+_kernel = lru_cache(64)(matching_kernel)
 
 
 def round_to_permutation(plan: Array, method: str = "exact") -> Array:
@@ -48,13 +47,6 @@ def _columns(chosen: Array) -> Array:
 def matching(scores: Array, method: str) -> Array:
     """As a matrix of zeros and ones."""
     return backend_of(scores).call_host(_Match(method, *scores.shape[-2:]), scores)[0]
-
-
-@lru_cache(64)
-def _kernel(method: str, n: int, m: int) -> Kernel:
-    if method == "exact":
-        return cast(Kernel, Assignment((n, m))._kernel)
-    return Kernel(greedy_matching, n * m, table=[[n, m]], integers=2 * (n + m))
 
 
 def _avoid_zeros(scores: Array, chosen: Array) -> None:

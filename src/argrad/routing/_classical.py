@@ -10,13 +10,12 @@ from functools import partial
 from importlib import import_module
 from itertools import accumulate, pairwise
 from types import ModuleType
-from typing import TypeVar
 
 import numpy as np
 
 from argrad import problems
 from argrad._runtime.answers import Floats, Integers, Status
-from argrad._runtime.threads import Cancellation, cancellation, for_each
+from argrad._runtime.threads import Cancellation, interruptibly
 from argrad.errors import (
     ArgradError,
     InfeasibleError,
@@ -30,7 +29,6 @@ from argrad.routing.io.solutions import routes_of
 from argrad.routing.io.source import MOST_FOR_MATRIX
 from argrad.solvers.tsp.distances import between
 
-Result = TypeVar("Result")
 _MOST_COSTS = 4_000_000  # in one call of the exact solver
 
 # From an instance alone, the seconds and a seed, to the nodes after node 0; None if it found none.
@@ -68,19 +66,6 @@ def _walk(routes: Iterable[Iterable[int]]) -> list[int]:
     return [node for route in routes for node in (0, *route)][1:]
 
 
-def _interruptibly(work: Callable[[Cancellation], Result]) -> Result:
-    """The result of `work`, done on the pool while the caller waits, and so gets Ctrl-C."""
-    results = []
-
-    def run(_: object) -> None:
-        caller = cancellation()
-        assert caller is not None
-        results.append(work(caller))
-
-    for_each(run, [None], here=False)
-    return results[0]
-
-
 def nearest_neighbour(
     instances: Instances, seconds: float | None = None, seed: int = 0
 ) -> Integers:
@@ -115,7 +100,7 @@ def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
             timer.cancel()
 
     try:
-        _interruptibly(partial(within, seconds)) if seconds else solve_all()
+        interruptibly(partial(within, seconds)) if seconds else solve_all()
     except CancelledError:
         raise TimeLimitError(
             f"exact proved no tour optimal in {seconds:g} s. Raise seconds, or use search."
@@ -258,7 +243,7 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
         with caller.through(solver.stop_search):
             return solver.solve(model)
 
-    if _interruptibly(work) not in (sat.OPTIMAL, sat.FEASIBLE):
+    if interruptibly(work) not in (sat.OPTIMAL, sat.FEASIBLE):
         return None
     chosen = [(a, b) for a, b, used in arcs if solver.value(used)]
     after, routes = dict(chosen), [[b] for a, b in chosen if a == 0]

@@ -1,20 +1,20 @@
 """Which router to use: gap against time, on the same instances."""
 
 import os
-import sys
 import time
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from argrad._console import progress
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.files import PathLike
-from argrad._runtime.threads import one_thread
+from argrad._runtime.threads import one_thread, one_torch_thread
 from argrad._tables import FORMATS
 from argrad.errors import ArgradError, InputError, check_count, check_positive, require
 from argrad.routing._generate import generate
@@ -71,7 +71,7 @@ def compare(
     (problem,) = problems
     methods, failures = _methods(problem, routers, seed)
     lengths, times = {}, {}
-    with _on_one_thread(), progress(verbose) as on_progress:
+    with one_torch_thread(), one_thread(), threadpool_limits(1), progress(verbose) as on_progress:
         for place, (name, method) in enumerate(methods.items()):
             on_progress(name, place / len(methods))
             _warm_up(problem, method)
@@ -160,27 +160,11 @@ def _decodings(name: str, model: Router, seed: int, taken: Container[str]) -> di
 
     greedy = way(starts=1, symmetries=1)
     ways = {"greedy": greedy, "sampled": way(starts=1, symmetries=1, samples=SAMPLES)}
-    if model.method == "pomo":  # only it was trained to start anywhere
+    if model.design.method == "pomo":  # only it was trained to start anywhere
         ways["multi-start"] = way(symmetries=1)
-    ways["8 symmetries"] = way(starts=None if model.method == "pomo" else 1, symmetries=8)
+    ways["8 symmetries"] = way(starts=None if model.design.method == "pomo" else 1, symmetries=8)
     ways["polished"] = lambda x, seconds: searched(x, None, seed, start=greedy(x, seconds))
     return {f"{name}, {how}": method for how, method in ways.items()}
-
-
-@contextmanager
-def _on_one_thread() -> Iterator[None]:
-    from threadpoolctl import threadpool_limits
-
-    torch = sys.modules.get("torch")  # loaded if a model is
-    before = torch and torch.get_num_threads()
-    try:
-        if torch:
-            torch.set_num_threads(1)
-        with one_thread(), threadpool_limits(1):
-            yield
-    finally:
-        if torch:
-            torch.set_num_threads(before)
 
 
 def _warm_up(problem: str, method: Method) -> None:

@@ -39,6 +39,11 @@ class Comparison:
         known: The best known lengths that came with the instances, or NaN.
         failures: For each router that failed, the first reason.
         time_limit: Seconds for an instance, of the routers that take a limit.
+
+    Example:
+        >>> found = ag.routing.compare(ag.routing.generate("tsp", 8, 2), ["exact"])
+        >>> found.gaps("exact")
+        array([0., 0.])
     """
 
     instances: list[str]

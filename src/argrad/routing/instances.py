@@ -35,6 +35,11 @@ class Instances:
         vehicles: None for no limit.
         batch: The batch dimensions.
         name: Of the file, for messages.
+
+    Example:
+        >>> batch = ag.routing.generate("tsp", 10, 4)
+        >>> batch.lengths(ag.routing.search(batch)).shape
+        (4,)
     """
 
     rule: int

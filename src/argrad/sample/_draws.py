@@ -136,7 +136,7 @@ def _kth_largest(k: int, logits: Array) -> Array:
     xp = backend.xp
     best = xp.take_along_axis(logits, backend.largest(logits, k), axis=-1)
     last = xp.minimum(xp.amin(best, -1)[..., None], top)
-    message = f"In logits, {{row}} has fewer than k = {k} unmrequest categories. Lower k."
+    message = f"In logits, {{row}} has fewer than k = {k} unmasked categories. Lower k."
     return backend.refuse(last, last[..., 0] == -math.inf, message)
 
 

@@ -60,10 +60,7 @@ class Surrogate(ReferenceRule):
         if not any(wanted[2:]):
             return (gradient, None, None)[: len(inputs)]
         # A change of tau moves each term's scores in proportion to themselves.
-        if p.shape[-2] == 1:
-            parts = gradient * _log(p[..., 0, :])
-        else:
-            parts = self._weighted_sum(softmax_vjp(p, upstream[..., None, :]) * _log(p)) / taus[0]
+        parts = self._weighted_sum(softmax_vjp(p, upstream[..., None, :]) * _log(p)) / taus[0]
         return gradient, None, -parts.sum(-1)[..., None]
 
     def vjp(self, upstream: Array, p: Array, *taus: Array) -> Array:

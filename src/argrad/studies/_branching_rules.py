@@ -11,6 +11,7 @@ from argrad._runtime.jit import step
 from argrad._runtime.memory import Ints, Reals, Struct
 from argrad._runtime.pacing import busy_ns
 from argrad.errors import SolverError
+from argrad.guide.instances import program_of
 from argrad.problems import MILP
 from argrad.solvers.milp.branching import descend
 from argrad.solvers.milp.prepare import Preparation
@@ -141,7 +142,7 @@ class Search:
         self._values = np.asarray(knapsack.costs)
         self._resources = len(knapsack.rhs)
         self._items = np.log([self._values, 1 / knapsack.rhs @ knapsack.matrix]).T
-        program, work = knapsack._solver.program, np.array([_MOST_WORK, 0.0])
+        program, work = program_of(knapsack), np.array([_MOST_WORK, 0.0])
         self._prepared = Preparation(
             program, [-self._values], varying=True, work=work, rule=_highest_score
         )

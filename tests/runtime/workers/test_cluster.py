@@ -119,6 +119,17 @@ def test_results_and_errors_are_those_of_one_machine(cluster, build, data):
     assert_same_outcomes(cluster.parallel(build()), data)
 
 
+@pytest.mark.slow
+def test_without_its_private_names_the_executor_serves_as_any_other(monkeypatch):
+    monkeypatch.setattr(_cluster, "_PRIVATE", ("_renamed",))
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with Client(n_workers=1, processes=False, set_as_default=False, **local) as client:
+        theirs = client.get_executor()
+        assert executors.checked_executor(theirs) is theirs
+        solutions = Parallel(Oracle(lambda c: -c, 1), theirs).solve(rows(3))
+    assert solutions.tolist() == [[0], [-1], [-2]]
+
+
 def test_a_crash_keeps_its_row_and_cause_and_nothing_is_cached_or_retried(cluster, tmp_path):
     solve_one = noting(log := tmp_path / "log")
     oracle = Oracle(lambda costs: [1 / int(solve_one(costs)[0])], 1)

@@ -21,6 +21,8 @@ _SILENCE = 30.0  # of a scheduler that answered before
 _RECOUNT = 0.5
 _WARNING, _PATIENCE = 3.0, 60.0  # without workers
 
+# All that is used of Dask's private API: its executor has no public way to these.
+_PRIVATE = "_client", "_kwargs", "_shutdown"
 _PATIENCE_SETTING = "distributed.scheduler.no-workers-timeout"
 _ADDRESS = re.compile(r"((tcp|tls|wss?)://)?(\[[\da-fA-F:]+\]|[\w.-]+):(?P<port>\d{1,5})")
 _LOST = (
@@ -68,6 +70,15 @@ def connected(address: str | None) -> Iterator[Executor | None]:
     finally:
         with suppress(Exception):  # which would hide the error of a scheduler that has gone
             client.close()
+
+
+def as_cluster(executor: Executor) -> Executor:
+    """A `Cluster` for Dask's executor.
+
+    Should a private name go, that executor serves as any other. The scheduler then needs argrad.
+    """
+    is_dask = type(executor).__module__.partition(".")[0] == "distributed"
+    return Cluster(executor) if is_dask and set(_PRIVATE) <= set(dir(executor)) else executor
 
 
 class Cluster(Executor):

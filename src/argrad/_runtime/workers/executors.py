@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from argrad._runtime.cpython_internals import is_broken, pool_size
-from argrad._runtime.workers.cluster import Cluster
+from argrad._runtime.workers.cluster import Cluster, as_cluster
 from argrad.errors import InputError
 
 Key = TypeVar("Key")
@@ -23,8 +23,7 @@ def checked_executor(executor: object) -> Executor:
             "executor must be a concurrent.futures.Executor, such as ProcessPoolExecutor() or "
             f"a Dask client's get_executor(), not {executor!r}."
         )
-    is_dask = type(executor).__module__.partition(".")[0] == "distributed"
-    return Cluster(executor) if is_dask else executor
+    return as_cluster(executor)
 
 
 def size_of(executor: Executor) -> int:

@@ -64,7 +64,7 @@ def _search(
     tabu_until, per_cost = np.zeros(len(sign), np.int64), 1 / (np.abs(costs) + 1e-3 / len(sign))
     violated, count = np.empty(2 * len(excess), np.int64), 0
     for i in range(len(excess)):
-        _charge(rows, i, excess[i], 1.0, sign, penalty)
+        _charge(rows, i, excess[i], sign, penalty)
         if excess[i] > _SLACK:
             violated[count], count = i, count + 1
     cost, iteration, state = (costs * (1 - sign)).sum() / 2, 0, 1
@@ -80,7 +80,7 @@ def _search(
         else:
             for i in violated[:count]:
                 weights[i] += 1
-                work -= _charge(rows, i, excess[i], 1.0, sign, penalty)
+                work -= _charge(rows, i, excess[i], sign, penalty)
             j = _repair(
                 rows, violated[state % count], per_cost, sign, penalty, tabu_until, iteration
             )
@@ -105,13 +105,11 @@ def _search(
 
 
 @step
-def _charge(
-    rows: _Compressed, i: int, excess: float, weight: float, sign: Floats, penalty: Floats
-) -> int:
-    """Add row i's part to `penalty`, and return the work."""
+def _charge(rows: _Compressed, i: int, excess: float, sign: Floats, penalty: Floats) -> int:
+    """Add one unit of row i's weight to `penalty`, and return the work."""
     for place in range(rows[0][i], rows[0][i + 1]):
         j = rows[1][place]
-        penalty[j] += weight * (max(excess + sign[j] * rows[2][place], 0) - max(excess, 0))
+        penalty[j] += max(excess + sign[j] * rows[2][place], 0) - max(excess, 0)
     return int(rows[0][i + 1] - rows[0][i])
 
 

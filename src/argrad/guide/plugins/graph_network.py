@@ -2,10 +2,10 @@
 
 Variables and rows are embedded. A half-convolution passes messages to the rows, and another back
 to the candidates. A sum of messages is divided by the mean degree, so that size does not matter.
+It runs on one thread, since several solves run side by side and its products are small.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -16,22 +16,12 @@ from torch import Tensor
 
 from argrad._runtime.answers import Floats
 from argrad._runtime.network import Adam, Weights, new_network
+from argrad._runtime.threads import one_torch_thread
 from argrad.guide.plugins.ranker import linear_decay
 
 Blocks = Sequence[Sequence[int]]  # the sizes of the layers of each dense block
 _BATCH = 4
 _EPOCHS = 30
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Several solves run side by side, and these products are too small for threads."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _forward(weights: Sequence[Tensor], blocks: Blocks, graph: Any) -> Tensor:
@@ -65,7 +55,7 @@ def _forward(weights: Sequence[Tensor], blocks: Blocks, graph: Any) -> Tensor:
 
 
 def scores(weights: Weights, blocks: Blocks, graph: Any) -> Floats:
-    with _one_thread(), torch.no_grad():
+    with one_torch_thread(), torch.no_grad():
         return _forward([torch.tensor(x) for x in weights], blocks, graph).numpy()
 
 
@@ -76,7 +66,7 @@ def fit(
     weights = [0.7 * x for sizes in blocks for x in new_network(sizes, rng, np.float32)]
     tensors = [torch.from_numpy(x).requires_grad_() for x in weights]  # Adam changes both
     adam = Adam(weights)
-    with _one_thread(), torch.enable_grad():
+    with one_torch_thread(), torch.enable_grad():
         for left in linear_decay(_EPOCHS * len(samples) // _BATCH, seconds):
             gradient = [np.zeros_like(x) for x in weights]
             for i in rng.integers(len(samples), size=_BATCH):

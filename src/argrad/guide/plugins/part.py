@@ -24,7 +24,8 @@ from argrad.errors import require
 Result = TypeVar("Result")
 # In the order of learning.
 KINDS = ("settings", "branching", "heuristic", "retuning", "nodes", "cuts", "graph")
-SETTINGS = ("settings", "retuning")  # the later replaces the earlier
+# The second is tuned with the learned parts in place, and replaces the first.
+SETTINGS = ("settings", "retuning")
 
 
 class Part(NamedTuple):
@@ -37,7 +38,7 @@ class Part(NamedTuple):
 
 def module_of(kind: str) -> ModuleType:
     require("pyscipopt", "scip")
-    return import_module(f"argrad.guide.plugins.{kind}")
+    return import_module(f"argrad.guide.plugins.{'settings' if kind in SETTINGS else kind}")
 
 
 def warm_up(*kinds: str) -> None:

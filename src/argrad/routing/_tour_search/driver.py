@@ -75,19 +75,7 @@ def search(
     """
     instances = gather(coordinates, demands, capacity, vehicles, distances=distances)
     check_choice("candidates", candidates, CANDIDATES)
-    orders = search_with(instances, CANDIDATES[candidates], start, kicks, seconds, seed)
-    return answer(instances, orders, distances if coordinates is None else coordinates)
-
-
-def search_with(
-    instances: Instances,
-    lists: Lists,
-    start: Array | None = None,
-    kicks: int | None = None,
-    seconds: float | None = None,
-    seed: int = 0,
-) -> Integers:
-    """`search` with any lists, and a row of orders for each instance."""
+    like = distances if coordinates is None else coordinates
     n = check_count("the number of nodes to search", instances.n, 1, MOST_SEARCHED)
     if kicks is None:
         kicks = KICKS_PER_NODE * n if seconds is None else _MOST_KICKS
@@ -99,20 +87,21 @@ def search_with(
 
     def polished(starts: Integers, kicks: int) -> Integers:
         orders = np.zeros((len(instances), instances.width), np.int64)
-        settings = *lists, *load_scorer(), kicks, 1 + state % (2**31 - 2)
+        settings = *CANDIDATES[candidates], *load_scorer(), kicks, 1 + state % (2**31 - 2)
         guess = 10_000 * n + min(10_000 * kicks, ns)
         _run(_search_rows, instances, (starts, orders, ns_left, *settings), guess)
         return orders
 
     if start is not None:
-        return polished(_checked_start(instances, start), kicks)
+        return answer(instances, polished(_checked_start(instances, start), kicks), like)
     if instances.demands is not None:
         raise InputError(
             "The search improves the routes of vehicles, but does not share out customers. "
             "Pass start, such as the orders from nearest_neighbour."
         )
     few = min(kicks, KICKS_PER_NODE * n)
-    return polished(_first_tours(instances, lambda tours: polished(tours, few)), kicks)
+    first = _first_tours(instances, lambda tours: polished(tours, few))
+    return answer(instances, polished(first, kicks), like)
 
 
 def _first_tours(instances: Instances, polish: Callable[[Integers], Integers]) -> Integers:

@@ -1,6 +1,5 @@
 """The network that says how likely an edge is to lie on an optimal tour, and what it picks."""
 
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -8,15 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
-from argrad._runtime.files import PathLike, reading_archive, write_archive
+from argrad._runtime.files import PathLike, reading_archive
 from argrad._runtime.jit import compiled
 from argrad._runtime.memory import Ints, Reals
-from argrad._runtime.network import Weights
 from argrad.routing._tour_search.edge_features import FEATURES
 from argrad.solvers.tsp.kd_tree import rank
 
 SHIPPED = Path(__file__).parents[1] / "weights" / "edges.scorer"
-_KIND, _VERSION = "edge scorer", 1
+KIND, VERSION = "edge scorer", 1
 _BLOCK = 256  # edges that go through the network together
 
 
@@ -25,15 +23,9 @@ class Scorer(NamedTuple):
     sizes: Integers  # of the layers, from the features to the logit
 
 
-def save_scorer(path: PathLike, weights: Weights, training: Mapping[str, object]) -> None:
-    sizes = [FEATURES, *(len(bias) for bias in weights[1::2])]
-    flat = np.concatenate([w.ravel() for w in weights], dtype=np.float32)
-    write_archive(path, _KIND, _VERSION, {"sizes": sizes, "training": training}, {"weights": flat})
-
-
 @cache
 def load_scorer(path: PathLike = SHIPPED) -> Scorer:
-    with reading_archive(path, _KIND, _VERSION) as (header, arrays):
+    with reading_archive(path, KIND, VERSION) as (header, arrays):
         weights, sizes = arrays["weights"].astype(np.float32), np.array(header["sizes"], np.int64)
         count = (sizes[:-1] + 1) @ sizes[1:]
         if (sizes[0], sizes[-1], sizes.min(), weights.shape) != (FEATURES, 1, 1, (count,)):

@@ -41,9 +41,7 @@ def _by_head(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
 
 
 def _compatibilities(queries: Tensor, keys: Tensor) -> Tensor:
-    q, k = queries.flatten(0, 1), keys.flatten(0, 1)
-    scaled = torch.baddbmm(q.new_empty(()), q, k.mT, beta=0, alpha=k.shape[-1] ** -0.5)
-    return scaled.view(*queries.shape[:3], -1)
+    return torch.matmul(queries * keys.shape[-1] ** -0.5, keys.mT)
 
 
 class _Layer(nn.Module):

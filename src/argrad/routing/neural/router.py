@@ -38,24 +38,17 @@ class Router:
         network: The torch module.
         training: The settings, steps and seconds of its training.
         curve: (seconds, instances seen, mean length) at points of its training.
+
+    Example:
+        >>> router = ag.routing.load("tsp20")
+        >>> router.solve(ag.routing.generate("tsp", 20, 2), starts=1, symmetries=1).shape
+        (2, 20)
     """
 
     design: Design
     network: Network = field(repr=False)
     training: dict[str, Any] = field(default_factory=dict)
     curve: list[tuple[float, int, float]] = field(default_factory=list, repr=False)
-
-    @property
-    def problem(self) -> str:
-        return self.design.problem
-
-    @property
-    def method(self) -> str:
-        return self.design.method
-
-    @property
-    def size(self) -> int:
-        return self.design.size
 
     def solve(
         self,
@@ -90,12 +83,12 @@ class Router:
         from argrad.routing.neural.decoding import best_orders
 
         instances = gather(coordinates, demands, capacity, vehicles)
-        check_suits(instances, self.problem)
+        check_suits(instances, self.design.problem)
         starts = MOST_STARTS if starts is None else check_count("starts", starts)
         orders = best_orders(
             self.network,
             instances,
-            min(starts, max(1, instances.n - (self.problem == "cvrp"))),
+            min(starts, max(1, instances.n - (self.design.problem == "cvrp"))),
             8 if symmetries is None else check_count("symmetries", symmetries, 1, 8),
             check_count("samples", samples, 0, 10**6),
             check_count("seed", seed, 0, 2**63 - 1),
@@ -112,7 +105,7 @@ class Router:
         axes = figure.subplots()
         axes.plot(seconds / 60, lengths, marker=".")
         axes.set(xlabel="minutes of training", ylabel="mean length on held-out instances")
-        axes.set_title(f"{self.method} on {self.problem.upper()}{self.size}")
+        axes.set_title(f"{self.design.method} on {self.design.problem.upper()}{self.design.size}")
 
 
 def check_suits(instances: Instances, problem: str) -> None:

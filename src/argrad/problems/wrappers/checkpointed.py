@@ -10,18 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from argrad import problems
-from argrad._runtime.answers import Answers, Floats
+from argrad._runtime.answers import Answers, Floats, Status
 from argrad._runtime.checkpoints import Checkpoint
 from argrad._runtime.digest import digest
 from argrad._runtime.files import PathLike, checked_folder
 from argrad._runtime.threads import thread_count
 from argrad.errors import InputError
-from argrad.problems import Oracle, Parallel, Problem, Status
-from argrad.problems.base import check_problem
+from argrad.problems._oracle import Oracle
+from argrad.problems.base import Problem, check_problem
 from argrad.problems.failures import unanswered, will_raise
 from argrad.problems.io.stored import describe
 from argrad.problems.request import Request
 from argrad.problems.wrappers.handout import solve_in_parts
+from argrad.problems.wrappers.parallel import Parallel
 from argrad.problems.wrappers.wrapper import Wrapper, fill, innermost
 
 _MIN_RECHECKS, _RECHECK_SHARE = 3, 0.01  # of an Oracle's stored rows
