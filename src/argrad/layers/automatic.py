@@ -91,8 +91,9 @@ def with_margin(solve: Minimizer, c: Array, scale: Array, w: Array, change: Arra
     dither = xp.sin((c / (scale / _FREQUENCY)).clip(-1e9, 1e9))
     lenient = Minimizer(solve.problem, "nan", solve.data_ranks, solve.data)
     other = lenient.change(c, w, c + dither * (_DITHER * scale))
-    other = xp.where(xp.isnan(other), 0.0, other)  # dithered costs may be unbounded
     gap, lead = solve.dot(c, change), abs(solve.dot(c, other))
+    if xp is not np or np.isnan(lead).any():  # dithered costs may be unbounded
+        other, lead = (xp.where(xp.isnan(x), 0.0, x) for x in (other, lead))
     gap = xp.where(gap > 0, _MARGIN * gap, 0.0)
     share = gap / xp.where(gap > 0, gap + lead, 1.0)
     return change - share.reshape(scale.shape) * other
