@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import compiled
@@ -94,6 +95,24 @@ class Affine:
                 terms = terms._replace(row=entry, column=0 * entry)
             if (out := gradients[p]) is not None:
                 _gather(out, *terms, *map(np.ascontiguousarray, (left, other)))
+
+
+class Selection:
+    """A sparse matrix and its transpose, on a batch of vectors, without SciPy's cost per call."""
+
+    def __init__(self, matrix: sparse.sparray) -> None:
+        listed = sparse.coo_array(matrix)
+        self._terms = listed.row.astype(np.int64), listed.data, listed.col.astype(np.int64)
+        self._shape = listed.shape
+
+    def __call__(self, x: Floats, way: int = 1) -> Floats:
+        to, weight, source = self._terms[::way]
+        out = np.zeros((len(x), self._shape[::way][0]))
+        _scatter(out, to, weight, np.ascontiguousarray(x), source)
+        return out
+
+    def pull(self, upstream: Floats) -> Floats:
+        return self(upstream, -1)
 
 
 @compiled

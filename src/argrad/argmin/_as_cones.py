@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from argrad._runtime.answers import STALLED, Floats, Integers, Status
-from argrad.argmin._affine import Affine, Gradients, Terms
+from argrad.argmin._affine import Affine, Gradients, Selection, Terms
 from argrad.argmin._arguments import NO_MOREAU
 from argrad.argmin._as_qp import AsQP, Pullback, Solution
 from argrad.argmin._canonical import Canonical
@@ -85,7 +85,7 @@ class AsCones:
         rest = m - start - sum(dims.soc)
         lengths = [rest] if dims.psd or dims.pnd else [3] * (rest // 3)
         self._groups, self._layout = spans(start, [*dims.soc, *lengths]), Layout(n, 0, m, 53, 0, 0)
-        self._outputs, self.in_matrices = form.outputs, set[int]()
+        self._outputs, self.in_matrices = Selection(form.outputs), set[int]()
         self._idle: deque[tuple[tuple[int, int], CompiledSolver]] = deque(maxlen=2)
 
     def __getstate__(self) -> dict[str, object]:
@@ -134,12 +134,12 @@ class AsCones:
     def solve(self, values: list[Floats], rows: int, precision: int) -> Solution:
         given, valid = self._given(values, rows)
         scaling, run = self._best(given)
-        x, run.status[~valid] = run.x @ self._outputs.T, Status.INVALID_DATA
+        x, run.status[~valid] = self._outputs(run.x), Status.INVALID_DATA
         self.mark_conflicts(values, x, run.status)
 
         def pull(upstream: Floats, gradients: Gradients, on_flat: OnFlat) -> None:
             columns = scaling[0][:, self._layout.m :]
-            found = run.solver.backward(np.multiply(columns, upstream @ self._outputs, order="C"))
+            found = run.solver.backward(columns * self._outputs.pull(upstream))
             keys = ("dP_values", "dq", "dA_values", "db")
             for part, key, factor in zip(self._parts, keys, run.factors, strict=True):
                 part.pull(gradients, np.reshape(found[key], factor.shape) * factor)

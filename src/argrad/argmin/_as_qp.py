@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
-from argrad.argmin._affine import Affine, Gradients, Terms
+from argrad.argmin._affine import Affine, Gradients, Selection, Terms
 from argrad.argmin._canonical import Canonical
 from argrad.argmin._cone_scaling import SolvedCones, split_rotated
 from argrad.argmin.on_host import OnFlat, Solved, fits_kernel
@@ -85,7 +85,7 @@ class AsQP:
         self._has_hidden = len(x) > len(np.unique(form.outputs.indices))
         outputs = form.outputs[:, x[x < n]]
         outputs.resize((outputs.shape[0], len(x)))
-        self._outputs, self._transposed = outputs, outputs.T
+        self._outputs = Selection(outputs)
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Solution:
         arrays = {i: argument(values) for i, argument in self._arguments.items()}
@@ -101,8 +101,7 @@ class AsQP:
         )
 
         def pull(upstream: Floats, gradients: Gradients, on_flat: OnFlat) -> None:
-            upstream = np.ascontiguousarray((self._transposed @ upstream.T).T)
-            found = solved.pull(upstream, on_flat, self._has_hidden)
+            found = solved.pull(self._outputs.pull(upstream), on_flat, self._has_hidden)
             for which, argument in self._arguments.items():
                 for factors in found[which] if which in MATRICES else [(found[which],)]:
                     argument.pull(gradients, *factors)
@@ -116,7 +115,7 @@ class AsQP:
                     of_D.pull(gradients, t * dr)
                     of_r.pull(gradients, dr)
 
-        return Solution((self._outputs @ solved.x.T).T, solved.status, pull, solved.nbytes)
+        return Solution(self._outputs(solved.x), solved.status, pull, solved.nbytes)
 
 
 def _gram(F: Floats, D: Floats) -> Floats:
