@@ -155,3 +155,22 @@ def test_without_names_the_columns_in_fit_set_the_order():
     assert fitted.score(x, costs[NAMES]) == fitted.score(x, costs.to_numpy())
     with pytest.raises(InputError, match=r"names of fit\. Missing: x1"):
         fitted.score(x, costs.rename(columns={"x1": "y"}))
+
+
+@pytest.mark.parametrize("part", ["A", "lower", "upper", "integrality", "costs"])
+def test_a_milp_matches_its_own_tables_to_its_names(part):
+    def build(A, lower, upper, integrality, costs, names=NAMES):
+        return MILP((A, -np.inf, 20), (lower, upper), integrality, costs=costs, names=names)
+
+    rows = table(0)
+    tables = {"A": rows, "lower": -rows.iloc[0], "upper": rows.iloc[1], "costs": rows.iloc[2]}
+    tables["integrality"] = rows.iloc[3] > 5
+    arrays = {name: plain(x) for name, x in tables.items()}
+    expected, problem = build(**arrays), build(**arrays | {part: tables[part]})
+    assert not (problem.matrix != expected.matrix).nnz
+    for name in ("lower", "upper", "integrality", "costs"):
+        np.testing.assert_array_equal(getattr(problem, name), getattr(expected, name))
+    with pytest.raises(InputError, match="Missing: x1"):
+        build(**arrays | {part: tables[part][COLUMNS[1:]]})
+    with pytest.raises(InputError, match="columns in different orders"):
+        build(**tables | {part: tables[part][NAMES]}, names=None)

@@ -1,7 +1,7 @@
 """Any mixed-integer linear program."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from argrad._bridge import Array, as_numpy, backend_of
 from argrad._runtime.answers import Answers, Floats, Status
 from argrad.errors import InputError, check_positive
 from argrad.problems.base import Problem, check_shape, frozen_copy
+from argrad.problems.columns import arranged
 from argrad.problems.labels import LinearCheck
 from argrad.problems.precision import FLOAT32_INTEGERS
 from argrad.problems.request import Request
@@ -41,7 +42,7 @@ class MILP(Problem):
         gap: A relative optimality gap that will do.
         costs: The model's own objective, of shape (n,). The solver prepares for costs like these.
         offset: The constant of that objective.
-        names: A name for each variable.
+        names: A name for each variable. Any Series or DataFrame is matched to these.
 
     Per-instance data: `lower` and `upper`, of shape (..., n); `row_lower` and `row_upper`, of shape
     (..., m); or `rhs`, which moves the upper side of each constraint (the lower, if it has no
@@ -95,8 +96,16 @@ class MILP(Problem):
             bounds = (bounds.lb, bounds.ub)
         if not isinstance(bounds, Collection) or len(bounds) != 2:
             raise InputError(f"bounds must be a Bounds or a pair (lower, upper), not {bounds!r}.")
-        columns = [frozen_copy(x) for x in (*bounds, 0 if integrality is None else integrality)]
-        matrix, row_lower, row_upper = _stack(constraints, max(x.size for x in columns))
+        names = None if names is None else tuple(names)
+        given = dict(zip(("the lower bounds", "the upper bounds"), bounds, strict=True))
+        given |= {"integrality": 0 if integrality is None else integrality, "costs": costs}
+        *others, costs = arranged(names, given).values()
+        columns = [frozen_copy(x) for x in others]
+        matrix, row_lower, row_upper = _stack(
+            constraints,
+            max(x.size for x in columns),
+            lambda a: arranged(names, given | {"A": a})["A"],
+        )
         shape = check_shape(matrix.shape[1])
         if any(x.shape not in ((), (1,), shape) for x in columns):
             raise InputError(
@@ -111,7 +120,7 @@ class MILP(Problem):
             )
         if fault := _fault("bounds", lower, upper) or _fault("constraints", row_lower, row_upper):
             raise InputError(f"The model {fault}")
-        costs, names = _objective(costs, offset, shape), None if names is None else tuple(names)
+        costs = _objective(costs, offset, shape)
         if names is not None and (len(names),) != shape:
             raise InputError(f"There are {len(names)} names for {shape[0]} variables.")
         program = Program.scaled(
@@ -229,12 +238,14 @@ def _objective(costs: ArrayLike | None, offset: object, shape: tuple[int, ...]) 
     return own
 
 
-def _stack(constraints: Any, variables: int) -> tuple["csr_array", Floats, Floats]:
+def _stack(
+    constraints: Any, variables: int, in_order: Callable[[Array], Array]
+) -> tuple["csr_array", Floats, Floats]:
     from scipy import sparse
 
     def block(a: Any, lower: Any = -np.inf, upper: Any = np.inf, _keep_feasible: Any = 0) -> Any:
         """What a LinearConstraint makes of these; scipy.optimize is slow to import."""
-        if (a := a if sparse.issparse(a) else np.atleast_2d(a).astype(float)).ndim != 2:
+        if (a := a if sparse.issparse(a) else np.atleast_2d(in_order(a)).astype(float)).ndim != 2:
             raise ValueError(f"A has shape {a.shape}")
         sides = [np.atleast_1d(side).astype(float) for side in (lower, upper)]
         if any(side.shape not in ((1,), a.shape[:1]) for side in sides):
@@ -251,6 +262,8 @@ def _stack(constraints: Any, variables: int) -> tuple["csr_array", Floats, Float
         if constraints is not None and len(constraints) == 3:
             try:
                 return [convert(constraints)]
+            except InputError:
+                raise
             except (TypeError, ValueError):
                 pass
         return [convert(one) for one in constraints or ()]
@@ -258,6 +271,8 @@ def _stack(constraints: Any, variables: int) -> tuple["csr_array", Floats, Float
     try:
         matrices, sides = zip(*readings() or [block(np.empty((0, variables)))], strict=True)
         matrix = sparse.vstack(matrices, format="csr") if matrices[1:] else matrices[0]
+    except InputError:
+        raise
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(
             "constraints must be a LinearConstraint, a tuple (A, lower, upper) or a list of those, "

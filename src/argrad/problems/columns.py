@@ -82,6 +82,15 @@ def by_name(
     return operands, data, Labels(tables[first], np.argsort(order).tolist()) if order else None
 
 
+def arranged(names: Sequence[Hashable] | None, tables: dict[str, Any]) -> dict[str, Any]:
+    """A constructor's arguments, with any named columns in the order of `names`."""
+    if names is None:
+        _check_agree("columns", {name: names_of(x) for name, x in tables.items()})
+        return tables
+    wanted = list(map(str, names)) if any(map(is_table, tables.values())) else []
+    return {name: _taken(x, _order(name, x, wanted, "the problem")) for name, x in tables.items()}
+
+
 def in_order(problem: Solvable, name: str, x: Any) -> Any:
     """The argument `name`, with any named columns in the problem's order."""
     return by_name(problem, {name: x}, {})[0][name] if is_table(x) else x
