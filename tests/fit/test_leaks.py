@@ -87,3 +87,24 @@ def test_a_feature_that_follows_from_the_decision_made_is_a_leak():
     chosen = TopK(5, 2).solve(Y)
     with pytest.raises(ag.InputError, match="Feature 1 gives"):
         DecisionRegressor(TopK(5, 2)).fit(np.stack([SIGNAL, chosen * Y], 2), solutions=chosen)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_function_of_the_order_within_an_instance_is_a_leak(shared):
+    x, ranks = OTHER[..., None], Y.argsort(axis=1).argsort(axis=1)
+    for feature in (-ranks, ranks == 4, ranks < 2, Y / Y.sum(axis=1, keepdims=True)):
+        both = np.dstack([x, feature]) if shared else np.hstack([OTHER, feature])
+        with pytest.raises(ag.InputError, match=r"known=\[(1|5, 6, 7, 8, 9)\]"):
+            DecisionRegressor(TopK(5, 2), **QUICK).fit(both, Y)
+
+
+def test_one_item_a_day_that_a_flag_lifts_or_closes_is_no_leak():
+    flag = 1.0 * (OTHER.argsort(axis=1) == 0)
+    for y in (NOISE + 6 * flag, Y * (1 - flag)):
+        assert fit(flag, y).score(np.dstack([SIGNAL, np.exp(OTHER), flag]), y) > -1
+
+
+@pytest.mark.parametrize("feature", [1.2 * Y, Y + 5 * SIGNAL])
+def test_the_leaks_of_all_items_are_named_at_once(feature):
+    with pytest.raises(ag.InputError, match=r"10, 11, 12, 13, 14\]"):
+        fit(feature, shared=False)

@@ -236,3 +236,26 @@ def test_a_report_refuses_near_copies_of_training_rows_or_leaves_out_a_few():
     report = fitted.report(x[199:], np.r_[jittered[199:200], costs[200:]])
     assert report.rows == fitted.report(x[200:], costs[200:]).rows
     assert "1 that resemble" in report.setting
+
+
+@pytest.mark.parametrize("index", [STEPS, DAYS.strftime("%d/%m/%Y"), DAYS.strftime("%m/%d/%Y")])
+def test_a_shuffled_frame_of_a_series_is_recognised_by_its_index(index):
+    rng = np.random.default_rng(0)
+    x, noise = (pd.DataFrame(own, index) for own in rng.standard_normal((2, COUNT, 6)))
+    y, (past, held) = noise * 0 + windows(rng, COUNT, 10), np.split(rng.permutation(COUNT), [90])
+    model = DecisionRegressor(TopK(6, 2), **QUICK)
+    with pytest.raises(ag.InputError, match="earlier than the last"):
+        model.fit(x.iloc[past], y.iloc[past]).report(x.iloc[held], y.iloc[held])
+    if index is STEPS:
+        model.fit(x.iloc[past], noise.iloc[past])
+        assert "on 30 held-out" in " ".join(
+            str(model.report(x.iloc[held], noise.iloc[held])).split()
+        )
+
+
+def test_features_and_costs_with_one_index_in_two_orders_are_refused():
+    x, y = (pd.DataFrame(own, DAYS) for own in np.random.default_rng(0).random((2, COUNT, 6)))
+    model = DecisionRegressor(TopK(6, 2), **QUICK).fit(x, y)
+    for call in (model.score, model.fit):
+        with pytest.raises(ag.InputError, match="X and y have their rows in different orders"):
+            call(x, y[::-1])

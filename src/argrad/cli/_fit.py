@@ -1,5 +1,6 @@
 """`argrad fit` and `argrad decide`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -90,6 +91,9 @@ def fit(
     method: Annotated[
         str, _training("NAME", "auto, squared_error, spo+, pg, fenchel_young, dbb or nid.")
     ] = "auto",
+    split: Annotated[
+        str, _training("NAME", "auto, or random if the instances have no order in time.")
+    ] = "auto",
     test_fraction: Annotated[
         float, _training("SHARE", "Held out for the report; 0 gives no report.", min=0, max=0.9)
     ] = 0.2,
@@ -123,6 +127,9 @@ def fit(
     A table may have up to 50 million cells and 2 GiB. Needs the extra: tables.
     """
     check_choice("--sense", sense, ("min", "max", None))
+    check_choice("--split", split, ("auto", "random"))
+    if time and split == "random":
+        raise InputError("--time orders the instances, and --split random does not. Pass one.")
     check_writable(path, table, problem)
     check_suffix(path, "a model, for argrad decide", ".model", ".zip")
     check_extras(plot=figure, cluster=scheduler, tables=True)
@@ -138,6 +145,7 @@ def fit(
 
             lists = (x or () for x in (instance, item, feature, ignore, categorical, known))
             columns = Columns(target, chosen, sample_weight, time, *lists)
+            columns = replace(columns, split=split)
             limits = tuple(weight or ()), tuple(capacity or ())
             recipe = Recipe(problem, *limits, k, source, sink, sense, keep_other_costs)
             on_progress("Reading the table", 0.0)

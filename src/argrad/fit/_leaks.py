@@ -5,6 +5,7 @@ outcome if that is closer. So yesterday's price is no leak, however well it fits
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -37,15 +38,16 @@ class Guard(NamedTuple):
             return
         sample = distinct[-max(min(_MOST_ROWS, _MOST_NUMBERS // rows.x[0].size), 100) :]
         x, y = rows.x[sample], rows.target[sample]
-        for feature in _monotone(x[..., unknown], y):
-            self._refuse(
-                [int(unknown[feature])], "{} rises or falls with the target, all but exactly"
-            )
+        found = unknown[list(_monotone(x[..., unknown], y))].tolist()
+        self._refuse(found, "the target rises or falls with {}, all but exactly")
         if rows.costs is None:
             return
         order = np.r_[list(self.known), unknown].astype(int)
-        for features in _combinations(x[..., order], y, len(self.known)):
-            self._refuse(order[features].tolist(), "a regression on {} is all but perfect")
+        fits = _combinations(x[..., order], y, len(self.known))
+        leaks = (own for own in fits if max(own) >= len(self.known))
+        # Without a shared model, each item may have a leak of its own.
+        found = order[list(chain(*islice(leaks, _MOST_ITEMS if x.ndim == 2 else 1)))].tolist()
+        self._refuse(found, "a regression on {} is all but perfect")
 
     def check_model(self, predict: Callable[[Floats], Floats], rows: Rows) -> None:
         """On distinct instances that the model was not trained on."""
@@ -103,12 +105,17 @@ def _monotone(x: Floats, y: Floats) -> Iterator[int]:
                     yield found[item]
     if len(found) > max(y.shape[1] / 2, 1):
         yield from found.values()
+    if x.ndim == 2:  # each item's likeliest column stands in for a shared feature
+        best = abs(spearman).argmax(axis=1)
+        signs = np.sign(spearman[np.arange(len(best)), best])
+        if len(set(best)) == len(best) and _ranks_the_items(x[:, best] * signs, y):
+            yield from best
     for feature in range(x.shape[2]) if x.ndim == 3 else ():
         values = x[..., feature] * np.sign(spearman[:, feature].sum())
         if (
             y.size >= _FEWEST
             and abs(spearman[:, feature].mean()) > 0.3
-            and (_follows(values, y) or _ranks_the_items(values[:, :16], y[:, :16]))
+            and (_follows(values, y) or _ranks_the_items(values, y))
         ):
             yield feature
 
@@ -163,11 +170,28 @@ def _is_a_rounding(levels: Floats, y: Floats) -> bool:
 
 def _ranks_the_items(values: Floats, y: Floats) -> bool:
     """As a share of the day's total does. Only pairs of items whose order changes are evidence."""
-    one, other = np.triu_indices(y.shape[1], 1)
+    if _flags_the_best(values, y):
+        return True
+    one, other = np.triu_indices(min(y.shape[1], 16), 1)
     said, true = (np.sign(own[:, one] - own[:, other]) for own in (values, y))
     changes = np.minimum((true > 0).sum(axis=0), (true < 0).sum(axis=0)).sum()
     agreement = (said * true)[true != 0]
     return bool(changes >= 250 and agreement.min() >= 0 and agreement.mean() > 0.9)
+
+
+def _flags_the_best(values: Floats, y: Floats) -> bool:
+    """As the optimal decision does. A flag with a large effect would always win by a margin."""
+    order = np.lexsort((values, y))
+    said, true = (np.take_along_axis(own, order, axis=1) for own in (values, y))
+    usual = np.median(said, axis=0)
+    changes = np.any(values != np.median(values, axis=0), axis=1).sum()
+    if (np.diff(said) < 0).any() or np.all(said == usual, axis=1).mean() < 0.9 or changes < _FEWEST:
+        return False
+    margins = np.diff(true)[:, np.diff(usual) > 0]
+    if not margins.size or not np.ptp(true, axis=0).all():  # such as 0 for a closed shop
+        return False
+    low, middle = np.quantile(margins / (np.ptp(true, axis=1)[:, None] + 1e-300), [0.05, 0.5])
+    return bool(low < 0.25 * middle)
 
 
 def _combinations(x: Floats, y: Floats, known: int) -> Iterator[list[int]]:

@@ -33,7 +33,7 @@ from argrad.fit._splits import Dependence
 from argrad.fit.descent import Method
 from argrad.problems import Problem
 from argrad.problems.base import check_problem
-from argrad.problems.columns import as_fitted, like_fitted, names_of
+from argrad.problems.columns import as_fitted, check_same_rows, like_fitted, names_of
 from argrad.problems.wrappers.wrapper import innermost
 
 __all__ = ["Comparison", "DecisionRegressor", "Trial", "load"]
@@ -124,6 +124,9 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self._check_settings()
         x, problem = checked_features(self.problem, X), on_executor(self.problem, executor)
         names, labels = _column_names(X), solutions if y is None else y
+        check_same_rows(
+            {"X": X, "y": y, "solutions": solutions, "sample_weight": sample_weight} | data
+        )
         guard = _guard(self.known, names, x.shape[-1])
         with self._working() as on_progress:
             on_progress("Solving each instance", 0.0)
@@ -132,7 +135,11 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             used = weighted(rows)
             rows, times = rows[used], None if times is None else times[used]
             seen = _copies.signature(rows.x, rows.costs, rows.solutions)
-            dependence = self._dependence(rows, _copies.originals(seen), times)
+            groups, order = _copies.originals(seen), _times.unshuffled(X)
+            if self.split == "auto" and times is None and order is not None:
+                is_series = Dependence.of(rows.target, groups, order[used]).gap
+                times = order[used] if is_series else None
+            dependence = self._dependence(rows, groups, times)
             choice = self._search(rows, dependence, guard, on_progress)
             models = choice.fitted(rows)
         facts = {"shape": x.shape[1:], "columns": names, "data": sorted(data)}
@@ -263,6 +270,8 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """
         rows = self._rows(X, y, solutions, None, data)
         times = None if self.split == "random" else _times.of_index(X, y, solutions)
+        if times is None and self._series and self._series.last is not None:
+            times = _times.unshuffled(X)
         used, notes = _report.unseen(rows, times, self._seen, self._series)
         dependence = Dependence(used)
         if len(used) > 1:
@@ -346,6 +355,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         data: dict[str, ArrayLike],
     ) -> Rows:
         x = self._features(X)
+        check_same_rows({"X": X, "y": y, "solutions": solutions, "sample_weight": weights} | data)
         y = as_fitted(self.problem, "y", y, self._targets)
         solutions = as_fitted(self.problem, "solutions", solutions, self._targets)
         return checked_rows(self.problem, x, y, solutions, weights, self._data(data))

@@ -71,6 +71,14 @@ def of_index(*frames: object) -> Floats | None:
     return None
 
 
+def unshuffled(frame: object) -> Floats | None:
+    """An index of integers that is out of order, as `train_test_split` leaves it."""
+    index: Any = getattr(frame, "index", None)
+    if hasattr(index, "nlevels") and index.dtype.kind in "iu" and index.is_unique:
+        return None if index.is_monotonic_increasing else np.asarray(index, float)
+    return None
+
+
 def combined(counters: list[Floats]) -> Floats:
     """One number in the order of several, such as a year and a week, the same in any table."""
     times = counters[0]
@@ -87,6 +95,12 @@ def _dates(level: "Index") -> NDArray[Any] | None:
         level = level.tz_convert(None)
     if level.dtype.kind in "mM":
         return np.asarray(level)
+    if kind == "string" and level.str.fullmatch(r"\d\d?[-/.]\d\d?[-/.]\d{4}").all():
+        first, second, year = (level.str.split("[-/.]", regex=True).str[i] for i in range(3))
+        is_day = [own.astype(int).max() > 12 for own in (first, second)]
+        if is_day[0] != is_day[1]:
+            day, month = (first, second) if is_day[0] else (second, first)
+            level = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2)
     is_iso = kind == "string" and level.str.fullmatch(r"\d{4}-\d\d(-\d\d([ T][\d:.]+)?)?").all()
     try:
         return np.array(list(level), "M8[us]") if is_iso or kind == "date" else None

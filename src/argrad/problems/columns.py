@@ -58,7 +58,7 @@ def by_name(
     Without `problem.names` nothing says which of two orders is the problem's, so all must agree.
     """
     frames = {name: x for name, x in operands.items() if getattr(x, "ndim", 0) == 2}
-    _check_agree("rows", {name: _index_names(x) for name, x in (frames | data).items()})
+    check_same_rows(frames | data)
     names = _variables(problem)
     if names is None:
         _check_agree("columns", {name: names_of(x) for name, x in (operands | data).items()})
@@ -80,6 +80,11 @@ def by_name(
     first = next(iter(tables))
     order = orders[first]
     return operands, data, Labels(tables[first], np.argsort(order).tolist()) if order else None
+
+
+def check_same_rows(tables: dict[str, Any]) -> None:
+    """Rows go by position, so one index in two orders is a mistake."""
+    _check_agree("rows", {name: _index_names(x) for name, x in tables.items()})
 
 
 def arranged(names: Sequence[Hashable] | None, tables: dict[str, Any]) -> dict[str, Any]:

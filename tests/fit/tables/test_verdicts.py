@@ -89,3 +89,25 @@ def test_the_saved_model_has_learned_from_the_newest_instances():
     assert layouts[0] == layouts[1]
     x = np.random.default_rng(1).random((3, 4, model.n_features_in_))
     np.testing.assert_array_equal(models[0].predict(x), models[1].predict(x))
+
+
+@pytest.mark.parametrize(
+    "key", ["{shop}7|{date:%Y-%m-%d}", "{date:%Y%m%d}-{shop}", "{shop}_{step}"]
+)
+def test_the_time_inside_a_key_orders_shuffled_rows(key):
+    rng, dates = np.random.default_rng(0), pd.date_range("2023-11-20", periods=60)
+    keys = [key.format(shop=x, date=date, step=i) for i, date in enumerate(dates) for x in "NS"]
+    walks, order = rng.standard_normal((60, 2, 5)).cumsum(axis=0), rng.permutation(120)
+    noise = rng.standard_normal((120, 5))
+    said = fit(np.array(keys)[order], walks.reshape(120, 5)[order], " ".join(QUICK), noise=noise)
+    assert "the latest by the numbers in 'day'" in said
+
+
+def test_a_table_that_is_only_sorted_can_be_split_at_random():
+    rng, kind = np.random.default_rng(0), np.arange(200) // 50
+    profit = rng.standard_normal((4, 6))[kind] + 0.5 * rng.standard_normal((200, 6))
+    keys = ["".join(own) for own in rng.choice(list("ghijklmn"), (200, 9))]
+    kinds = np.repeat(np.array(list("abcd"))[kind], 6)
+    assert "pass --split random" in fit(keys, profit, " ".join(QUICK), kind=kinds)
+    said = fit(keys, profit, " ".join([*QUICK, "--split random"]), kind=kinds)
+    assert "Better than mean costs" in said

@@ -47,6 +47,7 @@ class Columns:
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     known: Sequence[str] = ()
+    split: str = "auto"
 
 
 class Encoded(NamedTuple):
@@ -101,7 +102,9 @@ def prepare(
     known = set(table.matching(columns.known))
     kinds = _feature_kinds(grid, columns, grid.columns_of(label))
     labels = grid.per_item(label)
-    dependence, source = related(grid, labels, kinds, columns.time, bool(columns.target))
+    dependence, source, is_guess = related(
+        grid, labels, kinds, columns.time, bool(columns.target), columns.split
+    )
     order, training, held = _split(dependence, labels, fraction, seed)
     if training < _FEWEST:
         raise InputError(
@@ -127,6 +130,8 @@ def prepare(
             f"The outcomes of neighbouring moments are correlated, so a gap of "
             f"{held - training:,} before those is left out of the report's training."
         )
+    if is_guess:
+        notes.append("If they are only sorted, and have no order in time, pass --split random.")
     if copies := len(labels) - len(dependence.distinct):
         notes.append(f"{copies:,} instances repeat another, and stay on its side of every split.")
     notes.append(f"The items are {listing(map(', '.join, grid.items), 8)}.")
@@ -236,7 +241,7 @@ def _guard(ready: Prepared) -> Guard:
     def remedy(places: list[int]) -> str:
         own = [shlex.quote(columns[name]) for name in dict.fromkeys(names[i] for i in places)]
         ignore, known = (
-            " ".join(f"{option} {name}" for name in (own if len(own) <= 4 else ["COL"]))
+            " ".join(f"{option} {name}" for name in (own if len(own) <= 12 else ["COL"]))
             for option in ("--ignore", "--known")
         )
         return (

@@ -22,31 +22,39 @@ _MONTHS = {
 }
 _CYCLE = 53  # a column of no more values may be a cycle, such as the week of the year
 _MOST_ITEMS = 64  # whose features help to find copies
+# A date or a period with its year first, the first number, and the last.
+_IN_A_KEY = (
+    r"((?:19|20)[0-9]{2})[-_/.]?[WQM]?([0-9]{1,2})(?:[-_/.]?([0-9]{1,2}))?",
+    r"([0-9]{1,15})",
+    r"([0-9]{1,15})[^0-9]*$",
+)
 
 Order = tuple[Floats, str]  # a time for each instance, and what a message calls their source
 
 
 def related(
-    grid: Grid, labels: Floats, kinds: dict[str, str], time: str | None, are_costs: bool
-) -> tuple[Dependence, str | None]:
-    """And the source of the times, if there are any. `kinds` has the columns of the features."""
+    grid: Grid, labels: Floats, kinds: dict[str, str], time: str | None, are_costs: bool, split: str
+) -> tuple[Dependence, str | None, bool]:
+    """And the source of any times, and whether it is a guess. `kinds` has the features' columns."""
     given = (labels, None) if are_costs else (None, labels)
     groups = _copies.originals(_copies.signature(_raw_features(grid, kinds), *given))
+    if split == "random":
+        return Dependence(groups), None, False
     if time is not None:
         column = grid.table.find(time)
         stated: Order | None = _earliest(grid, grid.table.moments(column)), repr(column)
     else:
         stated = _of_ids(grid)
     if stated:
-        return Dependence.of(labels, groups, stated[0]), stated[1]
+        return Dependence.of(labels, groups, stated[0]), stated[1], False
     # The order in which neighbours are correlated wins. Without one, a column of times does.
     columns = sorted(_of_other_columns(grid), key=lambda order: -_count(order[0]))
-    for times, source in (*columns, *_guesses(grid)):
+    for place, (times, source) in enumerate((*columns, *_guesses(grid))):
         if (dependence := Dependence.of(labels, groups, times)).gap:
-            return dependence, source
+            return dependence, source, place >= len(columns)
     if columns:
-        return Dependence.of(labels, groups, columns[0][0]), columns[0][1]
-    return Dependence(groups), None
+        return Dependence.of(labels, groups, columns[0][0]), columns[0][1], False
+    return Dependence(groups), None, False
 
 
 def _raw_features(grid: Grid, kinds: dict[str, str]) -> Floats:
@@ -138,8 +146,14 @@ def _of_other_columns(grid: Grid) -> Iterator[Order]:
 
 
 def _guesses(grid: Grid) -> Iterator[Order]:
-    """Orders that count only if the outcomes bear them out: numbered ids, and the file's own."""
+    """Orders that count only if the outcomes bear them out: of the ids, and the file's own."""
     counters = ((_counter(grid.table, x, grid.places[:, 0]), x) for x in grid.instance_columns)
     numbered = [(times, repr(column)) for times, column in counters if times is not None]
     yield from sorted(numbered, key=lambda order: -_count(order[0]))
+    for column in grid.instance_columns:  # keys such as "shop 7|2023-01-31" or "north_17"
+        text = grid.table.text(column).iloc[grid.places[:, 0]]
+        for pattern in _IN_A_KEY:
+            if (parts := text.str.extract(pattern))[0].notna().all():
+                counted = _times.combined(list(parts.fillna("0").to_numpy(float).T))
+                yield counted, f"the numbers in {column!r}"
     yield grid.places.min(axis=1).astype(float), "the order of the rows"
