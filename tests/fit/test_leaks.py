@@ -91,9 +91,9 @@ def test_a_feature_that_follows_from_the_decision_made_is_a_leak():
 
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_function_of_the_order_within_an_instance_is_a_leak(shared):
-    x, ranks = OTHER[..., None], Y.argsort(axis=1).argsort(axis=1)
+    x, ranks = (SIGNAL + NOISE + 0.7 * OTHER)[..., None], Y.argsort(axis=1).argsort(axis=1)
     for feature in (-ranks, ranks == 4, ranks < 2, Y / Y.sum(axis=1, keepdims=True)):
-        both = np.dstack([x, feature]) if shared else np.hstack([OTHER, feature])
+        both = np.dstack([x, feature]) if shared else np.hstack([x[..., 0], feature])
         with pytest.raises(ag.InputError, match=r"known=\[(1|5, 6, 7, 8, 9)\]"):
             DecisionRegressor(TopK(5, 2), **QUICK).fit(both, Y)
 
@@ -108,3 +108,10 @@ def test_one_item_a_day_that_a_flag_lifts_or_closes_is_no_leak():
 def test_the_leaks_of_all_items_are_named_at_once(feature):
     with pytest.raises(ag.InputError, match=r"10, 11, 12, 13, 14\]"):
         fit(feature, shared=False)
+
+
+def test_a_small_wide_table_has_its_leak_named_and_its_forecast_spared():
+    model, y = DecisionRegressor(TopK(5, 2), **QUICK), Y[:20]
+    assert model.fit(y + 0.2 * OTHER[:20], y).score(Y, Y) > -0.1
+    with pytest.raises(ag.InputError, match="target away"):
+        model.fit(np.tanh(y - 3), y)

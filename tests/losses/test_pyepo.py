@@ -34,6 +34,9 @@ class BruteForce(optModel):
         w = cases.best(self.candidates, self.costs, self.sense)
         return w, w @ self.costs
 
+    def addConstr(self, coefs, rhs):
+        return BruteForce(self.candidates[self.candidates @ coefs <= rhs], self.sense)
+
 
 @pytest.fixture(params=["grid", "knapsack"])
 def standard(request):
@@ -239,3 +242,13 @@ def test_on_the_grid_cave_is_pyepos_with_an_exact_projection(standard):
     assert_same_loss(
         lambda p: ours(p, solutions=w), lambda p: theirs(p, normals), pred, tolerance=1e-3
     )
+
+
+def test_the_regret_of_tied_predictions_is_pyepos_unambiguous_regret(standard):
+    dataset, model = standard
+    _, c, _, z = dataset[:32]
+    pred = np.random.default_rng(0).integers(3, size=c.shape).astype(float)
+    loader = [tuple(map(torch.as_tensor, (pred, c, c, z)))]
+    expected = pyepo.metric.unambRegret(torch.nn.Identity(), model, loader)
+    assert ag.metrics.normalized_regret(dataset.problem, pred, c) == pytest.approx(expected, 1e-6)
+    assert ag.metrics.normalized_regret(dataset.problem, pred, c, ties="solver") < 0.99 * expected

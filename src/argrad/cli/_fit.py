@@ -1,6 +1,5 @@
 """`argrad fit` and `argrad decide`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -144,8 +143,7 @@ def fit(
             from argrad.fit.tables.problems import Recipe
 
             lists = (x or () for x in (instance, item, feature, ignore, categorical, known))
-            columns = Columns(target, chosen, sample_weight, time, *lists)
-            columns = replace(columns, split=split)
+            columns = Columns(target, chosen, sample_weight, time, split, *lists)
             limits = tuple(weight or ()), tuple(capacity or ())
             recipe = Recipe(problem, *limits, k, source, sink, sense, keep_other_costs)
             on_progress("Reading the table", 0.0)

@@ -96,20 +96,19 @@ def _monotone(x: Floats, y: Floats) -> Iterator[int]:
     ranks, targets = (_unit(scipy.stats.rankdata(own, axis=0)) for own in (x, y))
     spearman = targets.T @ ranks if x.ndim == 2 else np.einsum("ni,nif->if", targets, ranks)
     found: dict[int, int] = {}
-    for item, own in enumerate(spearman if len(x) >= _FEWEST / 2 else ()):
+    for item, own in enumerate(spearman if len(x) >= _FEWEST / 3 else ()):
         for feature in np.argsort(-abs(own))[:3]:
             values = x[:, feature] if x.ndim == 2 else x[:, item, feature]
+            if len(x) < _FEWEST / 2 and len(np.unique(values)) < 0.8 * len(x):
+                continue
             if abs(own[feature]) > 0.3 and _follows(np.sign(own[feature]) * values, y[:, item]):
                 found[item] = int(feature)
                 if len(x) >= _FEWEST * (1 if len(np.unique(values)) > 4 else 4):
                     yield found[item]
     if len(found) > max(y.shape[1] / 2, 1):
         yield from found.values()
-    if x.ndim == 2:  # each item's likeliest column stands in for a shared feature
-        best = abs(spearman).argmax(axis=1)
-        signs = np.sign(spearman[np.arange(len(best)), best])
-        if len(set(best)) == len(best) and _ranks_the_items(x[:, best] * signs, y):
-            yield from best
+    if x.ndim == 2 and x.shape[1] >= y.shape[1]:
+        yield from _columns_that_rank(x, y, spearman)
     for feature in range(x.shape[2]) if x.ndim == 3 else ():
         values = x[..., feature] * np.sign(spearman[:, feature].sum())
         if (
@@ -118,6 +117,18 @@ def _monotone(x: Floats, y: Floats) -> Iterator[int]:
             and (_follows(values, y) or _ranks_the_items(values, y))
         ):
             yield feature
+
+
+def _columns_that_rank(x: Floats, y: Floats, spearman: Floats) -> Iterator[int]:
+    """A column for each item, of its likeliest three, if together they rank the items."""
+    likely, items = np.argsort(-abs(spearman))[:, :3], np.arange(y.shape[1])
+    signed = x[:, likely] * np.sign(np.take_along_axis(spearman, likely, axis=1))
+    for first in range(likely.shape[1]):
+        is_wrong = (signed - signed[:, :1, [first]]) * (y - y[:, :1])[..., None] < 0
+        own = np.r_[first, is_wrong.sum(axis=0).argmin(axis=1)[1:]]
+        columns = likely[items, own]
+        if len(set(columns)) == len(items) and _ranks_the_items(signed[:, items, own], y):
+            yield from columns
 
 
 def _unit(array: Floats) -> Floats:

@@ -41,13 +41,13 @@ class Columns:
     chosen: str | None = None
     sample_weight: str | None = None
     time: str | None = None
+    split: str = "auto"
     instance: Sequence[str] = ()
     item: Sequence[str] = ()
     feature: Sequence[str] = ()
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     known: Sequence[str] = ()
-    split: str = "auto"
 
 
 class Encoded(NamedTuple):
