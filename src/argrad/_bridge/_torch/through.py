@@ -10,7 +10,13 @@ import torch
 from torch import Tensor
 
 from argrad._bridge._torch.opaque import opaque
-from argrad._bridge._torch.private import break_graph, in_forward_mode, is_eager, is_transformed
+from argrad._bridge._torch.private import (
+    break_graph,
+    disable_dynamo,
+    in_forward_mode,
+    is_eager,
+    is_transformed,
+)
 from argrad._bridge._values import Array, no_rule
 from argrad.errors import DerivativeError
 
@@ -50,8 +56,13 @@ def constant(x: Tensor, name: str, hint: str) -> Tensor:
         message = no_rule(name, f"{name}.detach()", hint)
         if torch.compiler.is_dynamo_compiling():
             break_graph(message)
-        raise DerivativeError(message)
+        _raise(message)
     return _constant_under_transforms(x, name, hint) if is_transformed() else x
+
+
+@disable_dynamo  # that of torch 2.10 fails on an exception of ours
+def _raise(message: str) -> NoReturn:
+    raise DerivativeError(message)
 
 
 @opaque
