@@ -1,8 +1,6 @@
-"""The LP of SCIP's current node as arrays. The matrix is read again only as it changes."""
+"""The LP of SCIP's current node as arrays. The matrix is read again only when it changes."""
 
 from collections.abc import Callable
-from itertools import takewhile
-from operator import eq
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -47,31 +45,23 @@ class NodeLP:
     def read(self, model: Model) -> tuple[Matrix, Point]:
         """The matrix is the same object for as long as the LP has the same rows and columns."""
         columns, rows = model.getLPColsData(), model.getLPRowsData()
-        if columns != self.columns:
-            self.columns, self._rows = columns, []
-            costs, integer = _each(Column.getObjCoeff, columns), _each(Column.isIntegral, columns)
-            index, real = np.zeros(1, np.int64), np.zeros(0)
-            self._matrix = Matrix(index, index[:0], real, real, real, costs, integer > 0)
-        if rows != self._rows:
-            self._update_rows(rows)
+        if columns != self.columns or rows != self._rows:
+            self.columns, self._rows, self._matrix = columns, rows, _matrix_of(columns, rows)
         x, lower, upper = (_each(get, columns) for get in _OF_A_COLUMN)
         return self._matrix, Point(x, lower, upper, _each(Row.getDualsol, rows))
 
-    def _update_rows(self, rows: list[Row]) -> None:
-        """From node to node, SCIP drops rows from the end and adds others there."""
-        kept, old = sum(takewhile(bool, map(eq, rows, self._rows))), self._matrix
-        end = old.starts[kept]
-        new = [_entries(row) for row in rows[kept:]]
-        self._rows, self._matrix = (
-            rows,
-            old._replace(
-                starts=np.append(old.starts[:kept], np.cumsum([end, *(len(x[0]) for x in new)])),
-                columns=np.concatenate([old.columns[:end], *(x[0] for x in new)]),
-                values=np.concatenate([old.values[:end], *(x[1] for x in new)]),
-                row_lower=np.append(old.row_lower[:kept], [x[2] for x in new]),
-                row_upper=np.append(old.row_upper[:kept], [x[3] for x in new]),
-            ),
-        )
+
+def _matrix_of(columns: list[Column], rows: list[Row]) -> Matrix:
+    entries = list(map(_entries, rows))
+    return Matrix(
+        np.cumsum([0, *(len(x[0]) for x in entries)]),
+        np.concatenate([np.zeros(0, np.int64), *(x[0] for x in entries)]),
+        np.concatenate([np.zeros(0), *(x[1] for x in entries)]),
+        np.array([x[2] for x in entries]),
+        np.array([x[3] for x in entries]),
+        _each(Column.getObjCoeff, columns),
+        _each(Column.isIntegral, columns) > 0,
+    )
 
 
 _OF_A_COLUMN = Column.getPrimsol, Column.getLb, Column.getUb
