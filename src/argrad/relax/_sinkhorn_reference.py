@@ -1,9 +1,9 @@
 """Sinkhorn in the log domain, as array operations: the reference form, which also serves devices.
 
 `truncated_plan` takes a fixed number of steps, which the frameworks differentiate. `solve` anneals
-and takes Newton steps as `solvers.transport` does, but has neither the elimination nor the search
-for infeasible sets. An instance that it cannot finish goes to the host, which solves it or words
-the error. Vectors keep both axes of the matrix.
+and takes Newton steps as `solvers.transport` does, but does not search for infeasible sets. An
+instance that it cannot finish goes to the host, which solves it or words the error. Vectors keep
+both axes of the matrix.
 """
 
 import math

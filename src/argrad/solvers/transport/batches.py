@@ -93,7 +93,7 @@ def _run(
     arguments = _bytes(matrices), given, a, b, out.view(np.uint8), x, y, status
     address = c_address(kernel, types.int64)
     records = 0 if upstream is None else iterations * record_words(n, m)
-    words = words_needed(n, m, records if iterations else m * (m + 8))
+    words = words_needed(n, m, records)
 
     def work(start: int, stop: int, deadline_at: int) -> None:
         _loop(address, start, stop, deadline_at, np.empty(words), *arguments, *settings, is_wide)

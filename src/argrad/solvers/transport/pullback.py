@@ -17,7 +17,7 @@ from argrad._runtime.simd import (
     write,
 )
 from argrad.solvers.transport.laplacian import solve_laplacian
-from argrad.solvers.transport.state import SOLVED, Scaling, kernel_row
+from argrad.solvers.transport.state import NOT_CONVERGED, SOLVED, Scaling, kernel_row
 
 
 def pull_back(address: int) -> int:
@@ -45,7 +45,8 @@ def pull_back(address: int) -> int:
     largest = largest if largest > 0 else 1.0
     for j in range(m):
         s.residual[j] /= largest
-    solve_laplacian(s, 1e-14, s.tol)
+    if not solve_laplacian(s, 1e-14, s.tol):
+        return NOT_CONVERGED
     for j in range(m):
         s.y[j] *= largest
     copy(y, s.y, m)

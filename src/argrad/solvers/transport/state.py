@@ -37,7 +37,6 @@ class Scaling(Struct):
     K_is_single: bool
     is_transposed: bool  # then b's total counts, and not a's
     has_forbidden: bool
-    eliminates: bool  # conjugate gradients have proved too slow
     row_sums: Reals  # as they were given
     col_sums: Reals
     upstream: Reals  # the gradient for the plan, or null
@@ -47,7 +46,7 @@ class Scaling(Struct):
     K: Reals  # at first, where the result goes
     wide_K: Reals  # for a K that outgrows float32, or whose rows are aligned
     spare: Reals  # for a cost that has to be changed
-    weights: Reals  # of the graph on the columns; or the records of a truncated iteration
+    records: Reals  # of a truncated iteration
     # One for each row.
     a: Reals
     u: Reals
@@ -83,9 +82,9 @@ _FIRST_OF_ROWS, _FIRST_OF_COLUMNS, _WORDS = _FIELDS.index("a"), _FIELDS.index("b
 
 
 @lru_cache(64)
-def words_needed(n: int, m: int, weights: int) -> int:
+def words_needed(n: int, m: int, records: int) -> int:
     """At most. Few instances touch all three matrices, and the others take no real memory."""
-    return 32 + _WORDS * (max(n, m) + 8) + 3 * n * m + weights
+    return 32 + _WORDS * (max(n, m) + 8) + 3 * n * m + records
 
 
 @step
@@ -98,7 +97,7 @@ def fresh(address: int, n: int, m: int, deadline_at: int) -> Scaling:
         free = free + padded(n if field < _FIRST_OF_COLUMNS else m)
     clear(s.a, (address_of(free) - address_of(s.a)) // 8)
     s.n, s.m, s.stride, s.deadline_at = n, m, m, deadline_at
-    s.wide_K, s.spare, s.weights = free, free + 2 * n * m, free + padded(3 * n * m)
+    s.wide_K, s.spare, s.records = free, free + 2 * n * m, free + padded(3 * n * m)
     return s
 
 

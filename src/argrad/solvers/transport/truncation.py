@@ -27,7 +27,7 @@ def record_words(n: int, m: int) -> int:
 @step
 def _record(s: Scaling, t: int, part: int) -> tuple[Reals, Reals]:
     """A vector for the rows and one for the columns. Part 2 has a flag and g."""
-    left = s.weights + (3 * t + part) * (padded(s.n) + padded(s.m))
+    left = s.records + (3 * t + part) * (padded(s.n) + padded(s.m))
     return left, left + padded(s.n)
 
 
