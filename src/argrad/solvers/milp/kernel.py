@@ -4,7 +4,7 @@ import numpy as np
 
 from argrad._runtime.answers import STALLED, Floats, Integers
 from argrad._runtime.jit import step
-from argrad._runtime.memory import clear, copy
+from argrad._runtime.memory import copy
 from argrad.solvers.milp.job import load_costs, slack_basis, try_incumbent, unload
 from argrad.solvers.milp.node import UNRESOLVED
 from argrad.solvers.milp.search import cut_root, search
@@ -63,9 +63,6 @@ def _solve(job: Job, costs: Floats) -> int:
     if status != OPTIMAL:
         return status
     reload(lp)
-    if model.primal_first[start]:
-        clear(lp.d, lp.stride)
-        lp.shifted = True
     make_dual_feasible(lp)
     if model.root_only:
         solved = cut_root(lp) != UNRESOLVED and leaving_row(lp) < 0

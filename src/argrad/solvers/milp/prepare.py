@@ -53,7 +53,6 @@ class _Start(NamedTuple):
 
     direction: Floats
     lp: int = 0
-    primal_first: bool = False
     memory: Floats | None = None
 
 
@@ -160,7 +159,6 @@ class Preparation:
             start_count=len(starts),
             starts=[start.lp for start in starts],
             directions=[start.direction for start in starts],
-            primal_first=[start.primal_first for start in starts],
         )
 
     def _try(self, model: Packed, costs: Floats, words: int, deadline_at: int = 0) -> _Trial:
@@ -176,7 +174,7 @@ class Preparation:
         return direction * self._rng.uniform(1 - noise, 1 + noise, (count, len(direction)))
 
     def _best_start(self, direction: Floats) -> _Start:
-        """Of the slack basis and an optimal one, by either method, whichever takes least work."""
+        """Of the slack basis and an optimal one, whichever takes less work."""
         unit, limit = direction / (np.linalg.norm(direction) or 1.0), self._fields["base_work"]
 
         def relax(start: _Start, costs: Floats, work: float) -> _Trial:
@@ -186,7 +184,7 @@ class Preparation:
         options = [_Start(unit)]
         centre = relax(options[0], self._near(direction, 1, noise=0.1)[0], limit)
         if centre.status == Status.OPTIMAL:
-            options += [_Start(unit, centre.job.stack, way, centre.memory) for way in (False, True)]
+            options.append(_Start(unit, centre.job.stack, centre.memory))
         samples = self._near(
             direction, int(np.clip(limit / (20 * centre.job.work + 1), 1, _SAMPLES))
         )

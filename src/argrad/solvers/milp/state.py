@@ -65,7 +65,6 @@ class Model(Struct):
     start_count: int  # a solve begins from the stored LP whose direction is nearest to its costs
     starts: Ints  # addresses; 0 for the slack basis, or TOO_SLOW
     directions: Reals
-    primal_first: Ints
     incumbent_count: int
     incumbents: Reals
     root_only: bool
