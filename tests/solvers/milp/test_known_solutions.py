@@ -72,4 +72,4 @@ def test_the_watch_notices_each_kind_of_exclusion(watch):
     watch.solutions = points[(points @ weights.T <= [1100, 230]).all(axis=1)].astype(float)
     MILP((weights, -np.inf, 170), (0, 1), 1, "max").solve(values)
     steps = {"a presolved bound", "a presolved row or a stored cut", "a cut", "a fixing"}
-    assert {fault.split(" excludes")[0] for fault in watch.faults} == steps | {"a closed node"}
+    assert {fault.split(" excludes")[0] for fault in watch.faults} == steps | {"a pruned node"}
