@@ -15,6 +15,7 @@ from scipy import optimize
 import argrad as ag
 from argrad._bridge import _jax, _torch
 from argrad.relax import _sinkhorn_host, entropic_cost, sinkhorn
+from argrad.solvers.transport import batches, state
 
 INF = np.inf
 C = np.array([[1.0, 3], [2, 5]])
@@ -381,6 +382,14 @@ def test_bad_input_is_refused(arguments, error, text, iterations):
     with pytest.raises(ag.ArgradError, match=text) as caught:
         sinkhorn(*arguments, iterations=iterations)
     assert iterations or caught.type is error
+
+
+def test_a_gradient_whose_linear_system_does_not_converge_is_refused():
+    cost, _, _, upstream = instance(0, (1, 6, 6))
+    plan = sinkhorn(cost, 0.1)
+    settings = [batches.Settings(0.1, tol, 0.0, 0) for tol in (1e-13, 0.0)]
+    statuses = [batches.gradients(one, plan, upstream, [])[3] for one in settings]
+    assert statuses == [state.SOLVED, state.NOT_CONVERGED]
 
 
 def test_a_tolerance_that_cannot_be_met_raises():

@@ -35,7 +35,7 @@ def solve_laplacian(s: Scaling, ridge: float, goal: float) -> bool:
     clear(y, m)
     clear(p, m)
     last = 1.0
-    for _ in range(50 + 10 * m):
+    for _ in range(100 * m):  # far more than m, as rounding spoils the conjugacy
         is_done, size = True, 0.0
         for j in range(m):
             is_done &= not abs(r[j]) > goal * mass[j]
