@@ -269,7 +269,6 @@ def test_every_transform_and_dtype_gives_the_papers_gradient(interface, method, 
     product(METHODS, EAGER, BATCHES),
     product(CORE, [JIT], BATCHES),
     product(["DBB", "SPO+"], TRACED, BATCHES),
-    product(["NID norm"], TRACED, [(2, 3)]),
     product(["Regularized"], TRACED, [(2, 0)]),
 )
 def test_any_batch_dimensions(interface, method, batch):

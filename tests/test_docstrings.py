@@ -1,7 +1,11 @@
-"""The `>>>` examples of the docstrings run, with nothing in scope but `ag` and `np`."""
+"""A public docstring lists its parameters, and has an example that runs on `ag` and `np` alone."""
 
 import ast
+import dataclasses
 import doctest
+import enum
+import inspect
+import re
 from pathlib import Path
 
 import jax
@@ -52,3 +56,51 @@ def test_a_wrong_example_is_found_and_docstrings_share_no_names(tmp_path):
     wrong, unknown = failures(path)
     assert "line 9" in wrong
     assert "NameError" in unknown
+
+
+def public():
+    """Every function and class that a namespace exports, by its public name."""
+    spaces = [ag, *(x for name in ag.__all__ if inspect.ismodule(x := getattr(ag, name)))]
+    found = {f"{x.__name__}.{name}": getattr(x, name) for x in spaces for name in x.__all__}
+    return {name: x for name, x in found.items() if callable(x)}
+
+
+def is_a_plain_value(thing):
+    """Errors, enumerations and named tuples are caught or returned: nobody calls them."""
+    return inspect.isclass(thing) and issubclass(thing, BaseException | enum.Enum | tuple)
+
+
+def omissions(thing):
+    if is_a_plain_value(thing):
+        return []
+    text = thing.__doc__ or ""
+    if dataclasses.is_dataclass(thing) and text.startswith(f"{thing.__name__}("):
+        text = ""  # the one that `dataclass` makes up
+    if inspect.isclass(thing) and "__init__" in vars(thing):
+        text += "\n" + (thing.__init__.__doc__ or "")
+    # An entry is "name:", "name (type):", "a, b:" or "**name:", at the start of a line.
+    entries = re.findall(r"^\s+((?:\*{0,2}\w+, )*\*{0,2}\w+)(?: \(.*?\))?:", text, re.MULTILINE)
+    listed = set(re.findall(r"\w+", " ".join(entries)))
+    wanted = [name for name in inspect.signature(thing).parameters if not name.startswith("_")]
+    found = []
+    if missing := [name for name in wanted if name not in listed]:
+        found.append(f"does not list {', '.join(missing)}")
+    if ">>> " not in text:
+        found.append("has no example")
+    return found
+
+
+@pytest.mark.parametrize("name", public())
+def test_a_public_docstring_lists_its_parameters_and_has_an_example(name):
+    assert not omissions(public()[name])
+
+
+def test_an_unlisted_parameter_and_a_missing_example_are_found():
+    def f(a, b, c):
+        """Of c.
+
+        Args:
+            a, b: Numbers.
+        """
+
+    assert omissions(f) == ["does not list c", "has no example"]
