@@ -174,3 +174,21 @@ def test_a_milp_matches_its_own_tables_to_its_names(part):
         build(**arrays | {part: tables[part][COLUMNS[1:]]})
     with pytest.raises(InputError, match="columns in different orders"):
         build(**tables | {part: tables[part][NAMES]}, names=None)
+
+
+def test_costs_must_be_in_the_order_of_a_table_that_built_the_problem():
+    costs = table(0)
+    portfolio = ag.problems.Portfolio(table(1, 50).cov(), 2)
+    for problem in (Knapsack(table(1).iloc[0], 20), SolutionPool(portfolio, 0)):
+        np.testing.assert_array_equal(problem.solve(costs), problem.solve(costs.to_numpy()))
+        with pytest.raises(InputError, match="columns in different orders"):
+            problem.solve(costs[NAMES])
+        with pytest.raises(InputError, match="columns in different orders"):
+            DecisionRegressor(problem).fit(table(2), costs[NAMES])
+
+
+def test_embed_refuses_names_that_it_cannot_match():
+    with pytest.raises(InputError, match="fixed has names"):
+        ag.problems.embed([1.0], table(0).iloc[0], [3])
+    with pytest.raises(InputError, match="pred has names"):
+        ag.problems.embed(table(0)[["x2", "x1"]], WEIGHTS, WEIGHTS < 3)

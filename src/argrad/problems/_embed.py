@@ -9,6 +9,7 @@ from argrad._bridge import Array, Arrays, HostCall, Output, backend_of, namespac
 from argrad._bridge.shapes import Shape, joint_batch
 from argrad._runtime.jit import compiled
 from argrad.errors import InputError
+from argrad.problems.columns import names_of
 
 
 def embed(pred: Array, fixed: Array, index: Array) -> Array:
@@ -28,6 +29,12 @@ def embed(pred: Array, fixed: Array, index: Array) -> Array:
         >>> ag.problems.embed([7.0, 8.0], [1, 2, 3], index=[2, 0])
         array([8., 2., 7.])
     """
+    for name, x in (("pred", pred), ("fixed", fixed), ("index", index)):
+        if names_of(x):
+            raise InputError(
+                f"{name} has names, but embed goes by position. Pass {name}[names].to_numpy(), "
+                "with the names in the order of index for pred, and else of the problem."
+            )
     if isinstance(index, (list, tuple, range)):
         index = np.asarray(index)
     backend, (pred, fixed), (index,) = unify((pred, fixed), (index,))

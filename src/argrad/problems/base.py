@@ -21,6 +21,7 @@ from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Status
 from argrad.errors import InputError, check_count
 from argrad.problems.call import DATA_HINT, prepare
+from argrad.problems.columns import names_of
 from argrad.problems.host_calls import Solve
 from argrad.problems.labels import CheckLabels
 from argrad.problems.request import Purpose, Request
@@ -61,9 +62,11 @@ class Problem(Solvable):
     def __new__(cls, *_args: object, **_kwargs: object) -> Self:
         """A problem keeps copies of its arrays, through which no gradient could pass."""
         names = cls.__init__.__code__.co_varnames[1:] if _args else ()
-        for name, value in (*zip(names, _args, strict=False), *_kwargs.items()):
+        given, self = dict(zip(names, _args, strict=False)) | _kwargs, super().__new__(cls)
+        for name, value in given.items():
             constant(name, value, DATA_HINT)
-        return super().__new__(cls)
+        self.__dict__["_columns"] = {name: own for name, x in given.items() if (own := names_of(x))}
+        return self
 
     def solve(self, costs: Array, *, on_failure: str = "raise", **data: Array) -> Array:
         """Optimal solutions, with no gradient.

@@ -61,7 +61,8 @@ def by_name(
     check_same_rows(frames | data)
     names = _variables(problem)
     if names is None:
-        _check_agree("columns", {name: names_of(x) for name, x in (operands | data).items()})
+        given = {name: names_of(x) for name, x in (operands | data).items()}
+        _check_agree("columns", problem._unwrapped._columns | given)
         return operands, data, None
     tables = operands | {name: data[name] for name in _PER_VARIABLE if name in data}
     orders = {name: _order(name, x, names, "the problem") for name, x in tables.items()}

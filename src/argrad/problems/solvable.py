@@ -25,6 +25,7 @@ class Solvable(HostObject):
     cost_floor: float | None = None
 
     _arguments: tuple[Any, ...]  # of the constructor
+    _columns: dict[str, list[str]]  # the names in those that were tables
     _size: int
     _data_names: ClassVar[tuple[str, ...]] = ()  # attributes that a call may override
     _data_shapes: dict[str, Shape]
