@@ -90,7 +90,7 @@ def with_margin(solve: Minimizer, c: Array, scale: Array, w: Array, change: Arra
     # Noise that needs no rng. The clip is for infinite costs, and is quicker than a `where`.
     dither = xp.sin((c / (scale / _FREQUENCY)).clip(-1e9, 1e9))
     lenient = Minimizer(solve.problem, "nan", solve.data_ranks, solve.data)
-    other = lenient.change(c, w, c + dither * (_DITHER * scale))
+    other = lenient.training(solve.lift(c + dither * (_DITHER * scale))) - w
     gap, lead = solve.dot(c, change), abs(solve.dot(c, other))
     if xp is not np or np.isnan(lead).any():  # dithered costs may be unbounded
         other, lead = (xp.where(xp.isnan(x), 0.0, x) for x in (other, lead))
