@@ -49,6 +49,7 @@ class _Tree(NamedTuple):
     record: Integers  # the cost of `best`; the minimum gain; the highest cost sought in this pass
     meter: Floats  # c over `costs`; the work left; the maximum of items to enumerate
     rooms: Integers  # for the enumeration; last in each row is the cost so far
+    wastes: Floats
     losses: Floats
     choices: Integers
     order: Integers
@@ -83,10 +84,9 @@ def _error(tree: _Tree, multipliers: Floats, count: int, costs: float) -> float:
 
 
 @step
-def _cutoff(tree: _Tree, settled: int) -> float:
-    """The highest bound, on all but the `settled` cost, that the search must not prune."""
-    target = min(tree.record[_BEST] - tree.record[_MIN_GAIN], tree.record[_AIM])
-    return float((target - settled) * tree.meter[_UNIT])
+def _target(tree: _Tree) -> int:
+    """The highest cost that the search must not miss."""
+    return int(min(tree.record[_BEST] - tree.record[_MIN_GAIN], tree.record[_AIM]))
 
 
 @step
@@ -218,29 +218,52 @@ def _fix(tree: _Tree, node: _Node, count: int, place: int, take: bool) -> bool:
 
 
 @step
+def _prepare(tree: _Tree, node: _Node, items: Integers) -> None:
+    """Put first the items that the LP is surest of, and start `rooms` and `wastes`."""
+    for f in range(len(items)):
+        j, place = tree.free[len(node.b) + f], f
+        while place and abs(tree.d[items[place - 1]]) < abs(tree.d[j]):
+            items[place], place = items[place - 1], place - 1
+        items[place] = j
+    for i in range(len(node.room)):
+        tree.rooms[0, i] = node.room[i]
+    for i in range(len(node.b)):
+        least = node.b[i]
+        for j in items:
+            least -= tree.A[j, i]
+        tree.wastes[0, i] = tree.d[i] * (least if tree.d[i] > 0 else node.b[i] - tree.width[i])
+
+
+@step
+def _cutoffs(tree: _Tree, settled: int) -> tuple[float, float]:
+    """For the bound on all but the `settled` cost, without the wastes and with them.
+
+    A waste may pass the aim by one: a solution there ends the passes just as well.
+    """
+    lenient = min(tree.record[_BEST] - tree.record[_MIN_GAIN], tree.record[_AIM] + 1)
+    return (_target(tree) - settled) * tree.meter[_UNIT], (lenient - settled) * tree.meter[_UNIT]
+
+
+@step
 def _enumerate(
     tree: _Tree, node: _Node, count: int, bound: float, settled: int, fixed_cost: int
 ) -> bool:
     """Try the subsets of the free items, adding up what each choice loses against the bound.
 
+    A slack loses too, once the items left cannot bring it to its bound: that is a positive waste.
     `settled` is the fixed cost at the time of the bound. False if it gives up.
     """
-    m, k, d = len(node.b), len(node.room), tree.d
+    m, k, d, wastes = len(node.b), len(node.room), tree.d, tree.wastes
     items, rooms, losses, choices = tree.order[: count - m], tree.rooms, tree.losses, tree.choices
-    for f in range(len(items)):  # first the items that the LP is surest of
-        j, place = tree.free[m + f], f
-        while place and abs(d[items[place - 1]]) < abs(d[j]):
-            items[place], place = items[place - 1], place - 1
-        items[place] = j
-    for i in range(k):
-        rooms[0, i] = node.room[i]
+    _prepare(tree, node, items)
     losses[0], rooms[0, k], choices[0], depth = bound, fixed_cost, 2, 0
-    cutoff, tries = _cutoff(tree, settled), _TRIES if len(items) > _FEW else 4 << _FEW
+    cutoff, lenient = _cutoffs(tree, settled)
+    tries = _TRIES if len(items) > _FEW else 4 << _FEW
     while depth >= 0 and tries:
         if depth == len(items):
             if rooms[depth, k] < tree.record[_BEST]:
                 _set_incumbent(tree, count, items, rooms[depth, k])
-                cutoff = _cutoff(tree, settled)
+                cutoff, lenient = _cutoffs(tree, settled)
             depth -= 1
         elif choices[depth] == 0:
             depth -= 1
@@ -248,9 +271,12 @@ def _enumerate(
             choices[depth] -= 1
             j = items[depth]
             take = choices[depth] ^ (d[j] > 0)  # the LP's choice first
-            loss = losses[depth] + (1 - choices[depth]) * abs(d[j])
+            loss = total = losses[depth] + (1 - choices[depth]) * abs(d[j])
+            for i in range(m):
+                waste = wastes[depth, i] + max(-d[i] if take else d[i], 0.0) * tree.A[j, i]
+                wastes[depth + 1, i], total = waste, total + max(waste, 0.0)
             tree.meter[_WORK], tries = tree.meter[_WORK] - k - m, tries - 1
-            if loss <= cutoff:
+            if loss <= cutoff and total <= lenient:
                 tightest = 0
                 for i in range(k):
                     rooms[depth + 1, i] = room = rooms[depth, i] - take * tree.weights[j, i]
@@ -311,7 +337,7 @@ def _search(tree: _Tree, stack: _Node, node: _Node, pending: Integers, deadline_
     m, count, depth, fixed_cost, alive = len(node.b), len(tree.free), 0, 0, True
     while tree.meter[_WORK] > 0 and not is_past(deadline_at):
         if alive:
-            settled, cutoff = fixed_cost, _cutoff(tree, fixed_cost)
+            settled, cutoff = fixed_cost, _cutoffs(tree, fixed_cost)[0]
             tiny = len(tree.free) - m <= _TINY  # the slack basis gives a bound that will do
             bound = _price(tree, node, count) if tiny else _solve_lp(tree, node, count, cutoff)
             alive = bound <= cutoff
@@ -438,7 +464,7 @@ def _new_tree(profits: Integers, capacity: Integers, weights: Integers, items: I
     record[_MIN_GAIN], meter[_UNIT], meter[_MAX_ENUMERATED] = 1, 1 / largest, _SEVERAL
     return _Tree(
         *(A, given, c, costs, scales, extents, width, x, taken, d, np.arange(m + n), alpha, ratio),
-        *(y, vector, best, record, meter, np.zeros((levels, m), np.int64)),
+        *(y, vector, best, record, meter, np.zeros((levels, m), np.int64), np.zeros((levels, m))),
         *(np.zeros(levels), np.arange(levels), np.arange(_SEVERAL)),
     )
 
