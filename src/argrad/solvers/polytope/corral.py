@@ -12,8 +12,8 @@ import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import compiled
+from argrad._runtime.pacing import INLINE_NS, run_rows
 from argrad._runtime.products import array_dot
-from argrad._runtime.threads import for_each, thread_count
 
 DONE, OPEN, INEXACT = 0, 1, 2
 _NOISE = 1e-9  # a vertex this near to the corral's span, for its size, lies in it
@@ -47,12 +47,12 @@ class Corrals:
     def add_vertices(self, rows: Integers, vertices: Floats) -> None:
         """Take the best vertex for each row's costs. A row is DONE once that gains nothing."""
         advance, own = span_face if self.face else major_cycle, (*self.arrays(), *self.face)
-        if vertices.size * self._Q.shape[1] < INLINE_WORK or thread_count() == 1:
-            advance(rows, vertices, *own)
-        else:
-            width = -(-len(rows) // (2 * thread_count()))
-            spans = [slice(start, start + width) for start in range(0, len(rows), width)]
-            for_each(lambda span: advance(rows[span], vertices[span], *own), spans)
+
+        def work(start: int, stop: int, _deadline_at: int) -> int:
+            advance(rows[start:stop], vertices[start:stop], *own)
+            return stop
+
+        run_rows(work, len(rows), self._Q[0].size * INLINE_NS // INLINE_WORK + 1, 2)
 
     def start_projection(self, rows: Integers, d: Floats) -> None:
         """From here on, vertices leave in `face[0]` the part of d normal to the face that holds w.

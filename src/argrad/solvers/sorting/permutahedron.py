@@ -15,8 +15,8 @@ import numpy as np
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import compiled, step
 from argrad._runtime.memory import Ints, Reals
+from argrad._runtime.pacing import run_rows
 from argrad._runtime.simd import broadcast, if_below, least, list_large, minimum, read, total
-from argrad._runtime.threads import for_each, thread_count
 from argrad.solvers.sorting.bucket_sort import key_of, sort, sort_space, value_of
 from argrad.solvers.sorting.isotonic import pool_entropic, pool_quadratic, pool_soft_minima
 
@@ -26,7 +26,7 @@ LARGEST = 1e280  # of the values to sort: n * n times as much must be finite
 _LAST = -(2**31)
 _HUGE = np.finfo(np.float64).max
 _GROUP = 16  # entries for each of a top-k, below which all are sorted
-_CHUNK = 32_768  # entries that take longer than waking a thread
+_NS_PER_ENTRY = 5
 
 
 class Settings(NamedTuple):
@@ -53,14 +53,14 @@ def _run(driver: Callable[..., bool], settings: Settings, *arrays: Floats | Inte
         return True
     rest = n, settings.task, settings.entropic, min(1 / settings.strength, sys.float_info.max)
     flat = [array.ravel() for array in arrays]
-    if size < 2 * _CHUNK:
-        return driver(*flat, *rest)
-    chunk = n * max(1, max(_CHUNK, min(size // (4 * thread_count()), 64 * _CHUNK)) // n)
     valid: list[bool] = []
-    for_each(
-        lambda at: valid.append(driver(*[array[at : at + chunk] for array in flat], *rest)),
-        range(0, size, chunk),
-    )
+
+    def work(start: int, stop: int, _deadline_at: int) -> int:
+        span = flat if (stop - start) * n == size else [x[start * n : stop * n] for x in flat]
+        valid.append(driver(*span, *rest))
+        return stop
+
+    run_rows(work, size // n, n * _NS_PER_ENTRY, 4)
     return all(valid)
 
 

@@ -13,19 +13,15 @@ from numpy.typing import DTypeLike
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import c_address, call_address, compiled, step
 from argrad._runtime.memory import Reals, address_of
-from argrad._runtime.pacing import PATIENCE_NS
-from argrad._runtime.threads import cancellation, for_each, thread_count
+from argrad._runtime.pacing import PATIENCE_NS, run_rows
 from argrad.solvers.transport.pullback import pull_back
 from argrad.solvers.transport.scaling import transport
 from argrad.solvers.transport.state import fresh, words_needed
 from argrad.solvers.transport.truncation import record_words, truncate
 
-_INLINE_ENTRIES = 20_000  # fewer are not worth waking a thread for
-_POOL_ENTRIES = 100_000  # an instance with more may keep Ctrl-C waiting, so the pool gets it
-_TIMED_ENTRIES = 1_000_000  # but a lone one with fewer is first tried here, against the clock
-_USUAL_ITERATIONS = 32  # the work on an entry that those limits allow for
-_NEVER = ctypes.c_int64(2**63 - 1)
-_NEVER_AT = ctypes.addressof(_NEVER)
+# Guesses at the time of an entry, over the usual iterations. A large matrix misses the cache.
+_NS_PER_ENTRY, _NS_PER_LARGE_ENTRY, _LARGE = 15, 50, 1_000_000
+_USUAL_ITERATIONS = 32
 
 
 class Settings(NamedTuple):
@@ -95,33 +91,15 @@ def _run(
     records = 0 if upstream is None else iterations * record_words(n, m)
     words = words_needed(n, m, records)
 
-    def work(start: int, stop: int, deadline_at: int) -> None:
-        _loop(address, start, stop, deadline_at, np.empty(words), *arguments, *settings, is_wide)
+    def work(start: int, stop: int, deadline_at: int) -> int:
+        patience = ctypes.c_int64(time.perf_counter_ns() + PATIENCE_NS)
+        at = deadline_at or ctypes.addressof(patience)
+        _loop(address, start, stop, at, np.empty(words), *arguments, *settings, is_wide)
+        return stop if deadline_at or time.perf_counter_ns() <= patience.value else start
 
-    _schedule(work, rows, n * m * (1 + iterations // _USUAL_ITERATIONS))
+    size = n * m * (1 + iterations // _USUAL_ITERATIONS)
+    run_rows(work, rows, size * (_NS_PER_ENTRY if size < _LARGE else _NS_PER_LARGE_ENTRY), 4)
     return (out.swapaxes(1, 2), y, x, status) if is_wide else (out, x, y, status)
-
-
-def _schedule(work: Callable[[int, int, int], None], rows: int, size: int) -> None:
-    """Calls work(start, stop, address of the deadline) for all rows, of `size` entries each."""
-    if rows * size < _INLINE_ENTRIES:
-        work(0, rows, _NEVER_AT)
-        return
-    if rows == 1 and _POOL_ENTRIES <= size < _TIMED_ENTRIES and not cancellation():
-        deadline = ctypes.c_int64(time.perf_counter_ns() + PATIENCE_NS)
-        work(0, 1, ctypes.addressof(deadline))
-        if time.perf_counter_ns() <= deadline.value:
-            return
-    fair = max(rows * size // (4 * thread_count()), _INLINE_ENTRIES // 2)
-    chunk = max(1, min(fair, _POOL_ENTRIES) // size)
-
-    def share(start: int) -> None:
-        pooled = cancellation()
-        work(start, min(start + chunk, rows), pooled.deadline_at if pooled else _NEVER_AT)
-        if pooled:
-            pooled.check()
-
-    for_each(share, range(0, rows, chunk), here=size < _POOL_ENTRIES)
 
 
 @step
