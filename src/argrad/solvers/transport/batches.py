@@ -98,7 +98,7 @@ def _run(
         return stop if deadline_at or time.perf_counter_ns() <= patience.value else start
 
     size = n * m * (1 + iterations // _USUAL_ITERATIONS)
-    run_rows(work, rows, size * (_NS_PER_ENTRY if size < _LARGE else _NS_PER_LARGE_ENTRY), 4)
+    run_rows(work, rows, size * (_NS_PER_ENTRY if size < _LARGE else _NS_PER_LARGE_ENTRY), 2)
     return (out.swapaxes(1, 2), y, x, status) if is_wide else (out, x, y, status)
 
 
