@@ -91,9 +91,32 @@ def with_margin(solve: Minimizer, c: Array, scale: Array, w: Array, change: Arra
     dither = xp.sin((c / (scale / _FREQUENCY)).clip(-1e9, 1e9))
     lenient = Minimizer(solve.problem, "nan", solve.data_ranks, solve.data)
     other = lenient.training(solve.lift(c + dither * (_DITHER * scale))) - w
+    if type(c) is np.ndarray:
+        _subtract_share(c.ravel(), change.ravel(), flat := other.ravel(), scale.size)
+        return flat.reshape(other.shape)
+    other = xp.where(xp.isnan(other), 0.0, other)  # dithered costs may be unbounded
     gap, lead = solve.dot(c, change), abs(solve.dot(c, other))
-    if xp is not np or np.isnan(lead).any():  # dithered costs may be unbounded
-        other, lead = (xp.where(xp.isnan(x), 0.0, x) for x in (other, lead))
     gap = xp.where(gap > 0, _MARGIN * gap, 0.0)
     share = gap / xp.where(gap > 0, gap + lead, 1.0)
     return change - share.reshape(scale.shape) * other
+
+
+@reordering
+def _subtract_share(c: Array, change: Array, other: Array, rows: int) -> None:
+    """The last lines of `with_margin` in one pass, with the result in `other`."""
+    n = len(c) // max(rows, 1)
+    for row in range(rows):
+        costs, first, second, gap, lead = (
+            c[row * n :],
+            change[row * n :],
+            other[row * n :],
+            0.0,
+            0.0,
+        )
+        for j in range(n):
+            second[j] = second[j] if second[j] == second[j] else 0
+            gap += np.float64(costs[j]) * first[j] if first[j] != 0 else 0.0
+            lead += np.float64(costs[j]) * second[j] if second[j] != 0 else 0.0
+        share = _MARGIN * gap / (_MARGIN * gap + abs(lead)) if gap > 0 else 0.0
+        for j in range(n):
+            second[j] = first[j] - share * second[j]
