@@ -63,7 +63,9 @@ def synthetic(name, seed, degree=4, with_peer=True):
         theirs, seconds[TUNING] = peer(problem, x, costs, TRAINING, x_test)
         predictions |= theirs
     regret = partial(ag.metrics.normalized_regret, problem, costs=test_costs)
-    return {title: float(regret(pred)) for title, pred in predictions.items()}, seconds
+    regrets = {title: float(regret(pred)) for title, pred in predictions.items()}
+    regrets[FLOOR] = float(regret(predictions[FLOOR], ties="solver"))  # equal means are no fault
+    return regrets, seconds
 
 
 def gurobi_seconds(name):

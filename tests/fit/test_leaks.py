@@ -115,3 +115,11 @@ def test_a_small_wide_table_has_its_leak_named_and_its_forecast_spared():
     assert model.fit(y + 0.2 * OTHER[:20], y).score(Y, Y) > -0.1
     with pytest.raises(ag.InputError, match="target away"):
         model.fit(np.tanh(y - 3), y)
+
+
+def test_a_long_list_of_leaking_columns_shows_each_quantity():
+    cost, profit = np.random.default_rng(0).standard_normal((2, 150, 10))
+    names = [f"{quantity}_{item}" for quantity in ("cost", "revenue") for item in range(10)]
+    x = pd.DataFrame(np.hstack([cost, profit + 3 * cost]), columns=names)
+    with pytest.raises(ag.InputError, match=r"'cost_0'.*'revenue_0'.* and 10 more"):
+        DecisionRegressor(TopK(10, 2), **QUICK).fit(x, profit)

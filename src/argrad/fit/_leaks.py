@@ -75,7 +75,9 @@ class Guard(NamedTuple):
             return
         names = list(dict.fromkeys(self.names[feature] for feature in suspects))
         verb, them = ("gives", "it") if len(names) == 1 else ("give", "them")
-        listed = in_words(names if len(names) <= 12 else [*names[:10], f"{len(names) - 10} more"])
+        if len(names) > 12:  # a sample, since a wide table has each quantity's columns together
+            names = [*(names[i * len(names) // 10] for i in range(10)), f"{len(names) - 10} more"]
+        listed = in_words(names)
         raise InputError(
             f"{listed[0].upper()}{listed[1:]} {verb} the target away: {reason.format(them)}. "
             + self.remedy(suspects)
