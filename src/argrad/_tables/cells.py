@@ -270,8 +270,7 @@ class Table:
                 )
                 self._check(column, whole, is_clear[codes], fault)
             day, month = (second, first) if order == "mdy" else (first, second)
-            year = parts[3].astype(int)
-            year += (year < 100) * np.where(year < 69, 2000, 1900)
+            year = periods.with_century(parts[3].astype(int))
             rest = text[is_short].str.replace(_DAY_AND_MONTH, "", regex=True)
             text[is_short] = year.astype("str") + "-" + month.astype("str") + "-"
             text[is_short] += day.astype("str") + rest

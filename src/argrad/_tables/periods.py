@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from datetime import date
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pandas import Series
 
 Days = NDArray[np.datetime64]
+Year = TypeVar("Year", int, "Series")
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:end]: i for i, name in enumerate(_NAMES.split(), 1) for end in (3, 4, None)}
@@ -65,7 +66,7 @@ def _parsed(text: str) -> _Period | None:
         if is_dated and (unit or "unit" not in own):
             number = _MONTHS[name] if name else int(own.get("number", 1))
             may_be_a_day = bool(name and not sign and 1 <= year <= 31)
-            year += (year < 100) * (2000 if year < 69 else 1900)
+            year = with_century(year)
             return _Period(year, number, unit, may_be_a_day, int(own.get("day", 1)))
     return None
 
@@ -84,6 +85,11 @@ def _unit_of_bare(periods: list[_Period]) -> str:
     if len(periods) > 1 and all(x.number == (x.year + 1) % 100 for x in periods):
         return "season"
     return "week" if len({x.number for x in periods if x.number > 12}) > 1 else "month"
+
+
+def with_century(year: Year) -> Year:
+    """Two digits mean 1969 to 2068, as in POSIX."""
+    return year + (year < 100) * (1900 + 100 * (year < 69))
 
 
 def first_days(distinct: Iterable[str]) -> tuple[Days, str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from argrad._runtime.answers import Floats
-from argrad.routing.io.source import EARTH_RADIUS
+from argrad.routing.io.source import EARTH_RADIUS, unit_vectors
 
 # In radii of the main cluster: where a gap sets stops apart from it, and how far from all others
 # a stop must be if a typing error would explain it, if none would, and if it is the depot.
@@ -59,11 +59,7 @@ def far_stop(points: Floats, is_globe: bool) -> tuple[int, float, str] | None:
 
 
 def _on_globe(points: Floats) -> Floats:
-    """In three dimensions and km, where neither a pole nor the date line is special."""
-    latitude, longitude = np.radians(points).T
-    ring = np.cos(latitude)
-    axes = [ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)]
-    return np.asarray(EARTH_RADIUS * np.stack(axes, axis=-1))
+    return EARTH_RADIUS * unit_vectors(*points.T)
 
 
 def _repairs(given: Floats, is_globe: bool) -> Iterator[tuple[str, Floats]]:

@@ -41,12 +41,17 @@ def from_file(
     return FileInstance(**vars(found), path=path.resolve(), ids=ids, table=table, reading=reading)
 
 
+def unit_vectors(latitude: Floats, longitude: Floats) -> Floats:
+    """Of places in degrees. In three dimensions neither a pole nor the date line is special."""
+    north, east = np.radians(latitude), np.radians(longitude)
+    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], -1)
+
+
 def central_angles(latitude: Floats, longitude: Floats) -> Floats:
     """In radians, between all pairs of places in degrees."""
     from scipy.spatial.distance import cdist
 
-    north, east = np.radians(latitude), np.radians(longitude)
-    ends = np.c_[np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
+    ends = unit_vectors(latitude, longitude)
     # From the chords to a place and to its antipode, which keeps the digits near either.
     return np.asarray(2 * np.arctan2(cdist(ends, ends), cdist(ends, -ends)))
 
