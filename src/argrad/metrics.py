@@ -68,6 +68,8 @@ def regret(
         >>> ag.metrics.regret(problem, [[1, 3, 2], [0, 0, 0]], values).tolist()
         [3.0, 4.0]
     """
+    if hasattr(problem, "_regret"):
+        return problem._regret(pred, costs, data)
     call, (regrets,) = _compare(problem, pred, costs, solutions, ties, on_failure, data, False)
     return call.backend.cast(regrets, call.dtype)
 

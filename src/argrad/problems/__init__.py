@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from argrad.problems.base import Problem, SolveInfo
     from argrad.problems.io.from_model import from_model
     from argrad.problems.io.read import read
+    from argrad.problems.two_stage.plan import TwoStage
     from argrad.problems.wrappers.parallel import Parallel
     from argrad.problems.wrappers.solution_pool import SolutionPool
 else:
@@ -43,6 +44,7 @@ __all__ = [
     "Status",
     "TerrainPath",
     "TopK",
+    "TwoStage",
     "embed",
     "from_model",
     "read",

@@ -1,0 +1,1 @@
+"""Decisions that are made before some numbers of the model are known."""

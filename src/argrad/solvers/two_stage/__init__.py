@@ -1,0 +1,1 @@
+"""Two-stage stochastic programs: a decision now, and a recourse once the outcome is known."""

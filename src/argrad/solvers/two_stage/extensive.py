@@ -1,0 +1,157 @@
+"""The extensive form: one program with a copy of the recourse for each scenario.
+
+Its columns are x and then each scenario's y; its rows are A's and then each scenario's [T W]. CVaR
+adds the columns (t, u) and a row u_s + t >= cost of scenario s (Rockafellar and Uryasev, 2000).
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from argrad._runtime.answers import Answer, Answers, Floats, Integers, Status
+from argrad.solvers.milp.program import Constraints, Program
+from argrad.solvers.milp.scaling import rows_of_entries
+from argrad.solvers.milp.solver import LinearSolver
+from argrad.solvers.two_stage.program import (
+    Fields,
+    Numbers,
+    Recourse,
+    TwoStageProgram,
+    of_rows,
+    placed,
+)
+
+_KEPT_FORMS = 64
+_CHUNK = 2**21  # numbers of extensive forms that are in memory at once
+
+
+class ExtensiveForm:
+    """The layout for `count` scenarios."""
+
+    def __init__(self, program: TwoStageProgram, count: int, cvar: float) -> None:
+        self.program, self.count, self.cvar = program, count, cvar
+        matrix, n1, m1 = program.matrix, program.first_columns, program.first_rows
+        (m, n), scenario = matrix.shape, np.arange(count)[:, None]
+        self._firsts = Fields(n1, n1, n1, m1, m1, int(matrix.indptr[m1]))
+        rows, columns = rows_of_entries(matrix), matrix.indices
+        rows = self._joined(rows + scenario * (m - m1), self._firsts.entries)
+        columns = columns + (columns >= n1) * scenario * (n - n1)
+        columns = self._joined(columns, self._firsts.entries)
+        self.shape = m1 + count * (m - m1), n1 + count * (n - n1)
+        self.integer = self._joined(program.integer, n1)
+        if cvar:
+            own = np.arange(n) + (np.arange(n) >= n1) * scenario * (n - n1)
+            t = np.full((count, 1), self.shape[1])
+            rows = np.append(rows, self.shape[0] + np.repeat(scenario, n + 2))
+            columns = np.append(columns, np.hstack([own, t, t + 1 + scenario]))
+            self.shape = self.shape[0] + count, self.shape[1] + 1 + count
+            self.integer = np.append(self.integer, np.zeros(1 + count, bool))
+        self.rows, self.columns = rows, columns  # of each entry
+
+    def _joined(self, field: Floats, first: int) -> Floats:
+        """From (..., count, size): the first stage's once, and then each scenario's others."""
+        field = np.broadcast_to(field, (*field.shape[:-2], self.count, field.shape[-1]))
+        others = field[..., first:].reshape(*field.shape[:-2], -1)
+        return np.concatenate([field[..., 0, :first], others], axis=-1)
+
+    def numbers(self, each: Numbers, probabilities: Floats) -> Numbers:
+        """From those of each scenario, (..., count, size) or (size,), and weights (..., count)."""
+        n1, weights = self.program.first_columns, probabilities[..., None]
+        _, *others = map(self._joined, each, self._firsts)
+        if not self.cvar:
+            costs = self._joined(weights * each.costs, n1)
+            costs[..., :n1] = (weights * each.costs[..., :n1]).sum(-2)
+            return Fields(costs, *others)
+        zeros, endless = np.zeros(self.count), np.full(self.count, np.inf)
+        costs = _appended(np.zeros(self.shape[1] - self.count - 1), np.ones(1))
+        each_cost = _appended(-each.costs, np.ones(2))
+        tails = (np.append(-np.inf, zeros), np.append(np.inf, endless), zeros, endless)
+        return Fields(
+            _appended(costs, probabilities / (1 - self.cvar)),
+            *map(_appended, others, (*tails, self._joined(each_cost, 0))),
+        )
+
+    def constraints(self, numbers: Numbers) -> Constraints:
+        """Of one instance."""
+        matrix = sparse.csr_array((numbers.entries, (self.rows, self.columns)), self.shape)
+        return Constraints(matrix, *numbers[3:5], *numbers[1:3], self.integer)
+
+
+def _appended(head: Floats, tail: Floats) -> Floats:
+    batch = np.broadcast_shapes(head.shape[:-1], tail.shape[:-1])
+    return np.concatenate([np.broadcast_to(x, (*batch, x.shape[-1])) for x in (head, tail)], -1)
+
+
+class ExtensiveSolver:
+    """Any two-stage program, on flat batches of float64, by the MILP solver."""
+
+    def __init__(self, program: TwoStageProgram) -> None:
+        self.program = program
+        self.form = lru_cache(_KEPT_FORMS)(lambda count, cvar: ExtensiveForm(program, count, cvar))
+        self._shared = lru_cache(_KEPT_FORMS)(self._for_own_numbers)
+
+    def first_stage(self, scenarios: Floats, probabilities: Floats, known: Numbers) -> Answers:
+        """The best x for scenarios (batch, S, k). The probabilities add up to 1; some may be 0."""
+        program, n1 = self.program, self.program.first_columns
+        answers = Answers(np.empty((len(scenarios), n1)))
+        counts = np.count_nonzero(probabilities, axis=1)
+        for count in np.unique(counts).tolist():
+            form, alike = self.form(count, program.cvar), np.flatnonzero(counts == count)
+            step = max(_CHUNK // (sum(form.shape) + len(form.rows)), 1)
+            for rows in np.split(alike, range(step, len(alike), step)):
+                kept = rows[:, None], probabilities[rows].nonzero()[1].reshape(-1, count)
+                each = placed(of_rows(known, rows[:, None]), program.uncertain, scenarios[kept])
+                copy_rows(self.solve(form, form.numbers(each, probabilities[kept])), answers, rows)
+        return answers
+
+    def recourse(
+        self, decision: Floats, outcome: Floats, known: Numbers, with_duals: bool = False
+    ) -> Recourse:
+        """The best y for each x, which is taken to meet A's rows and its own bounds."""
+        numbers = held(self.program, placed(known, self.program.uncertain, outcome), decision)
+        costs = np.broadcast_to(numbers.costs, numbers.lower.shape)
+        return Recourse(self.solve(self.form(1, 0.0), numbers._replace(costs=costs)))
+
+    def solve(self, form: ExtensiveForm, numbers: Numbers) -> Answers:
+        """A flat batch of extensive forms. The costs have a row for each."""
+        costs, solver = numbers.costs, None
+        if numbers.entries.ndim == 1:
+            solver, entries = self._shared(form)
+            solver = solver if np.array_equal(entries, numbers.entries) else None
+        if solver is not None:
+            sides = (*numbers[3:5], *numbers[1:3])
+            each = [np.broadcast_to(x, (len(costs), x.shape[-1])) for x in sides]
+            return solver.solve(costs, solver.program.within(*each))
+        answers = Answers(costs)
+        for row in range(len(costs)):
+            solver = self._linear(form, of_rows(numbers, row))
+            copy_rows(solver.solve(costs[row, None]), answers, np.array([row]))
+        return answers
+
+    def _for_own_numbers(self, form: ExtensiveForm) -> tuple[LinearSolver, Floats]:
+        numbers = form.numbers(self.program.numbers, np.full(form.count, 1 / form.count))
+        return self._linear(form, numbers), numbers.entries
+
+    def _linear(self, form: ExtensiveForm, numbers: Numbers) -> LinearSolver:
+        program = Program.scaled(form.constraints(numbers))
+        return LinearSolver(program, numbers.costs, self.program.time_limit, self.program.gap)
+
+
+def held(program: TwoStageProgram, numbers: Numbers, decision: Floats) -> Numbers:
+    """With x held at `decision`, and A's rows let go."""
+    n1, m1 = program.first_columns, program.first_rows
+    lower, upper = (_appended(decision, x[..., n1:]) for x in (numbers.lower, numbers.upper))
+    row_lower = _appended(np.full(m1, -np.inf), numbers.row_lower[..., m1:])
+    row_upper = _appended(np.full(m1, np.inf), numbers.row_upper[..., m1:])
+    return Fields(numbers.costs, lower, upper, row_lower, row_upper, numbers.entries)
+
+
+def copy_rows(part: Answers, answers: Answers, rows: Integers) -> None:
+    """Record `part` at these rows, with as many of its columns as `answers` has."""
+    width = answers.solutions.shape[1]
+    answers.solutions[rows], answers.status[rows] = part.solutions[:, :width], part.status
+    for at in np.flatnonzero(part.status != Status.OPTIMAL).tolist():
+        status, solution = Status(part.status[at]), part.solutions[at, :width]
+        answer = Answer(status, solution, part.gaps.get(at, 0.0), part.causes.get(at))
+        answers.record(int(rows[at]), answer)
