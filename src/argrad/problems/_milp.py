@@ -43,10 +43,11 @@ class MILP(Problem):
         costs: The model's own objective, of shape (n,). The solver prepares for costs like these.
         offset: The constant of that objective.
         names: A name for each variable. Any Series or DataFrame is matched to these.
+        row_names: A name for each constraint.
 
     Per-instance data: `lower` and `upper`, of shape (..., n); `row_lower` and `row_upper`, of shape
     (..., m); or `rhs`, which moves the upper side of each constraint (the lower, if it has no
-    upper) and keeps its width.
+    upper) and keeps its width. Each may be a mapping from some names to values of shape (...).
 
     Example:
         >>> problem = ag.problems.MILP(([[2, 3, 4]], -np.inf, 6), (0, 1), 1, sense="max")
@@ -68,6 +69,7 @@ class MILP(Problem):
     costs: Floats | None
     offset: float
     names: tuple[str, ...] | None
+    row_names: tuple[str, ...] | None
     _solver: "LinearSolver"
     _data_names = ("rhs", "row_lower", "row_upper", "lower", "upper")
     _is_final = False
@@ -83,6 +85,7 @@ class MILP(Problem):
         costs: ArrayLike | None = None,
         offset: float = 0.0,
         names: Sequence[str] | None = None,
+        row_names: Sequence[str] | None = None,
     ) -> None:
         from argrad.solvers.milp.program import Constraints, Program
         from argrad.solvers.milp.solver import LinearSolver  # SciPy is slow to import
@@ -123,6 +126,11 @@ class MILP(Problem):
         costs = _objective(costs, offset, shape)
         if names is not None and (len(names),) != shape:
             raise InputError(f"There are {len(names)} names for {shape[0]} variables.")
+        row_names = None if row_names is None else tuple(row_names)
+        if row_names is not None and len(row_names) != len(row_lower):
+            raise InputError(
+                f"There are {len(row_names)} row_names for {len(row_lower)} constraints."
+            )
         program = Program.scaled(
             Constraints(matrix, row_lower, row_upper, lower, upper, kinds == 1)
         )
@@ -130,7 +138,7 @@ class MILP(Problem):
         self._define(
             (
                 *([(matrix, row_lower, row_upper)], (lower, upper), kinds, sense, time_limit),
-                *(gap, costs, offset, names),
+                *(gap, costs, offset, names, row_names),
             ),
             *(shape, sense),
             matrix=matrix,
@@ -145,6 +153,7 @@ class MILP(Problem):
             costs=costs,
             offset=float(offset),
             names=names,
+            row_names=row_names,
             _solver=LinearSolver(program, typical, time_limit, gap),
             _is_exact=not gap,
             _integers=program.integer,
@@ -165,7 +174,7 @@ class MILP(Problem):
 
     def _bounds(self, data: dict[str, Any]) -> list[Floats]:
         """Row lower, row upper, lower and upper, with this data, which may be a batch."""
-        given = {name: np.asarray(x, np.float64) for name, x in data.items()}
+        given = {name: _unrounded(x, getattr(self, name, None)) for name, x in data.items()}
         if "rhs" in given:
             program, rhs = self._solver.program, given["rhs"]
             has_lower, has_upper = program.row_lower > -np.inf, program.row_upper < np.inf
@@ -216,6 +225,15 @@ class MILP(Problem):
             f"<MILP: {self.sense} over {self._size} variables{shown and f' ({shown})'}, "
             f"{int(self.integrality.sum())} of them integer, with {len(self.rhs)} constraints>"
         )
+
+
+def _unrounded(given: Array, own: Floats | None) -> Floats:
+    """An entry that is the model's own decimal in a narrower dtype has not been changed."""
+    given = np.asarray(given)
+    if own is None or given.dtype != np.float32:
+        return np.asarray(given, np.float64)
+    with np.errstate(over="ignore"):
+        return np.where((given == own.astype(np.float32)) & (own != np.round(own)), own, given)
 
 
 def _largest(bounds: Floats, integers: NDArray[np.bool_]) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from argrad._bridge import Array, Arrays, Backend, DType, backend_of, constant, namespace, unify
 from argrad._bridge.shapes import Shape, joint_batch
 from argrad.errors import InputError, check_choice
-from argrad.problems.columns import Labels, by_name, is_table
+from argrad.problems.columns import Labels, by_name, is_named
 from argrad.problems.host_calls import CheckHeld
 from argrad.problems.minimizer import Minimizer
 from argrad.problems.precision import FLOAT32_INTEGERS, holds, name_of
@@ -62,7 +62,7 @@ def prepare(problem: Solvable, operands: Data, on_failure: str, data: Data) -> C
         return Call(backend, x.dtype, given, Minimizer(problem))
     check_choice("on_failure", on_failure, ("raise", "nan", "incumbent"))
     labels = None
-    if any(map(is_table, (*given, *data.values()))):
+    if any(map(is_named, (*given, *data.values()))):
         matched, data, labels = by_name(problem, dict(zip(names, given, strict=True)), data)
         given = tuple(matched.values())
     held = tuple([constant(name, value, DATA_HINT) for name, value in data.items()])

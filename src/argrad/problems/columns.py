@@ -1,20 +1,24 @@
 """Tables as arguments: their columns go by name, and a result gets the table's labels back.
 
 A table is a pandas DataFrame or Series, or a polars or PyArrow table. None of these is imported.
+A MILP's data may also be a mapping, from some of its names.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from argrad._bridge import Array, namespace
+from argrad._bridge import Array, namespace, unify
+from argrad._bridge.shapes import Shape, joint_batch
 from argrad.errors import InputError, require
+from argrad.problems.names import Names, some
 from argrad.problems.solvable import Solvable
 
 Table: TypeAlias = Any  # the libraries share no base class
 _PER_VARIABLE = ("lower", "upper")  # the data of a MILP that has an entry for each variable
+_PER_ROW = ("rhs", "row_lower", "row_upper")
 
 
 class Labels(NamedTuple):
@@ -45,6 +49,10 @@ def is_table(x: object) -> bool:
     return type(x) is not np.ndarray and (hasattr(type(x), "columns") or hasattr(type(x), "iloc"))
 
 
+def is_named(x: object) -> bool:
+    return is_table(x) or isinstance(x, Mapping)
+
+
 def names_of(x: object) -> list[str] | None:
     """The names along a table's last axis. None for an array, or for pandas' default labels."""
     return _names(_labels(x)) if is_table(x) else None
@@ -59,6 +67,7 @@ def by_name(
     """
     frames = {name: x for name, x in operands.items() if getattr(x, "ndim", 0) == 2}
     check_same_rows(frames | data)
+    data = {name: _completed(problem._unwrapped, name, x) for name, x in data.items()}
     names = _variables(problem)
     if names is None:
         given = {name: names_of(x) for name, x in (operands | data).items()}
@@ -81,6 +90,47 @@ def by_name(
     first = next(iter(tables))
     order = orders[first]
     return operands, data, Labels(tables[first], np.argsort(order).tolist()) if order else None
+
+
+def named_places(problem: Solvable, name: str, keys: Sequence[Hashable]) -> list[int]:
+    """Where the entries that are called `keys` stand in a MILP's data `name`."""
+    source, kind = ("row_names", "constraint") if name in _PER_ROW else ("names", "variable")
+    if name not in (*_PER_ROW, *_PER_VARIABLE) or getattr(problem, source, None) is None:
+        raise InputError(
+            f"{name} is given by name, which only the sides and bounds of a MILP with {source} "
+            "can be. Pass an array."
+        )
+    names = Names(getattr(problem, source), kind)
+    places = [names.place(key) for key in keys]
+    if len(set(places)) < len(places):
+        twice = [str(key) for key, at in zip(keys, places, strict=True) if places.count(at) > 1]
+        raise InputError(f"{name} names one {kind} twice: {some(twice)}. Keep one.")
+    return places
+
+
+def _completed(problem: Solvable, name: str, x: Any) -> Any:
+    """Data that names some entries, as an array in which the others are the problem's own."""
+    if isinstance(x, Mapping):
+        keys, given = list(x), tuple(x.values())
+    elif name in _PER_ROW and getattr(problem, "row_names", None) and (labels := names_of(x)):
+        keys, given = labels, tuple(np.asarray(x).T)
+    else:
+        return x
+    places, own = named_places(problem, name, keys), getattr(problem, name)
+    if not places:
+        return own
+    backend, columns, _ = unify(given)
+    batch: Shape | None = ()
+    for key, column in zip(keys, columns, strict=True):
+        if (batch := joint_batch(batch or (), tuple(column.shape))) is None:
+            raise InputError(
+                f"{name}[{key!r}] has shape {tuple(column.shape)}, unlike the entries before it. "
+                "Give each a number, or one for each instance."
+            )
+    xp, dtype = backend.xp, backend.widest(columns[0])
+    values = xp.stack([xp.broadcast_to(backend.cast(y, dtype), batch) for y in columns], axis=-1)
+    full = backend.cast(backend.as_array(own, values), dtype)
+    return backend.put(full, backend.as_array(np.array(places, np.int32), values), values)
 
 
 def check_same_rows(tables: dict[str, Any]) -> None:
@@ -163,16 +213,18 @@ def _order(name: str, x: object, wanted: list[str], source: str) -> list[int] | 
 def _places(name: str, given: list[str], wanted: list[str], source: str) -> list[int]:
     if given == wanted:
         return list(range(len(given)))
+    spelled = Names(wanted)
+    given = [wanted[at[0]] if len(at := spelled.find(x)) == 1 else x for x in given]
     places, known = {label: place for place, label in enumerate(given)}, set(wanted)
     faults = {
         "Missing": [label for label in wanted if label not in places],
         "Unknown": [label for label in given if label not in known],
         "Repeated": [x for own in (given, wanted) for x, n in Counter(own).items() if n > 1],
     }
-    if found := "".join(f"{kind}: {_some(own)}. " for kind, own in faults.items() if own):
+    if found := "".join(f"{kind}: {some(own)}. " for kind, own in faults.items() if own):
         raise InputError(
             f"The columns of {name} do not match the names of {source}. {found}Rename or select "
-            f"the columns, or pass .to_numpy() to go by position, in the order {_some(wanted)}."
+            f"the columns, or pass .to_numpy() to go by position, in the order {some(wanted)}."
         )
     return [places[label] for label in wanted]
 
@@ -196,8 +248,3 @@ def _check_agree(axis: str, labels: dict[str, list[str] | None]) -> None:
                         f"{place}, {one} and {other}. Put both in one order, that of the problem "
                         "for columns, or pass .to_numpy() to go by position."
                     )
-
-
-def _some(names: list[str]) -> str:
-    rest = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return ", ".join(names[:8]) + rest

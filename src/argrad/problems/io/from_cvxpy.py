@@ -40,25 +40,27 @@ def of_cvxpy(problem: Problem) -> Parts:
     coefficients = _Coefficients(variables)
     symmetric = [x == x.T for x in variables if x.attributes["symmetric"] and x.ndim == 2]
     blocks, sides = [matrix_of([], len(lower))], [np.empty((2, 0))]
+    row_names: list[str] = []
     for place, constraint in enumerate([*problem.constraints, *symmetric]):
         kind, where = type(constraint).__name__, f"constraint {place}"
         if kind not in _RANGES:
             refuse(f"the {kind} {where}")
         _check_affine(constraint.expr, where)
         matrix, constant = coefficients(constraint.expr, where)
-        blocks.append(matrix)
-        sides.append(np.array([np.where(np.isinf(b), b, -constant) for b in _RANGES[kind]]))
+        side = np.array([np.where(np.isinf(b), b, -constant) for b in _RANGES[kind]])
+        # CVXPY holds x >= 5 as 5 - x <= 0, but whoever sets its side by name means the 5.
+        is_turned = constraint.label and constraint.args[1:] and constraint.args[0].is_constant()
+        blocks.append(-matrix if is_turned else matrix)
+        sides.append(0.0 - side[::-1] if is_turned else side)
+        entries = np.reshape(_entries(constraint.label or "", constraint.shape), constraint.shape)
+        row_names += [name if constraint.label else "" for name in entries.ravel("F").tolist()]
     _check_affine(objective, "the objective")
     costs, offset = None, 0.0
     if all(parameter.value is not None for parameter in objective.parameters()):
         matrix, (offset,) = coefficients(objective, "the objective")
         costs = matrix.toarray()[0]
     return Parts(
-        [
-            f"{x.name()}[{','.join(map(str, index))}]" if index else x.name()
-            for x in variables
-            for index in np.ndindex(x.shape)
-        ],
+        [name for x in variables for name in _entries(x.name(), x.shape)],
         (lower, upper),
         integer,
         sparse.vstack(blocks),
@@ -66,7 +68,12 @@ def of_cvxpy(problem: Problem) -> Parts:
         isinstance(problem.objective, cvxpy.Maximize),
         costs,
         offset,
+        row_names,
     )
+
+
+def _entries(name: str, shape: tuple[int, ...]) -> list[str]:
+    return [f"{name}[{','.join(map(str, at))}]" if at else name for at in np.ndindex(shape)]
 
 
 def _check_affine(expression: Expression, where: str) -> None:

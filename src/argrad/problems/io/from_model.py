@@ -83,6 +83,7 @@ def _of_gurobi(model: Any) -> Parts:
         model.ModelSense < 0,
         costs,
         model.ObjCon,
+        model.getAttr("ConstrName"),
     )
 
 
@@ -122,6 +123,7 @@ def _of_scip(model: Any) -> Parts:
         model.getObjectiveSense() == "maximize",
         [x.getObj() for x in variables],
         model.getObjoffset(original=True),
+        [row.name for row in constraints],
     )
 
 
@@ -147,6 +149,7 @@ def _of_pulp(model: Any) -> Parts:
         model.sense < 0,
         matrix_of([terms(objective)], len(variables)).toarray()[0],
         objective.constant,
+        [row.name for row in rows],
     )
 
 
@@ -206,6 +209,7 @@ def _of_pyomo(model: Any) -> Parts:
         bool(objectives) and not objectives[0].is_minimizing(),
         matrix_of([costs], len(variables)).toarray()[0],
         offset,
+        [row.name for row in constraints],
     )
 
 

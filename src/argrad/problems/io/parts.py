@@ -28,6 +28,7 @@ class Parts(NamedTuple):
     maximize: bool
     costs: Any
     offset: float
+    row_names: Sequence[str | None]  # empty for a constraint that has no name
 
     def problem(self, time_limit: float | None, gap: float) -> MILP:
         if not self.names:
@@ -49,6 +50,7 @@ class Parts(NamedTuple):
             costs=self.costs,
             offset=self.offset,
             names=self.names,
+            row_names=[name or f"r{i}" for i, name in enumerate(self.row_names)],
         )
 
 
@@ -111,4 +113,5 @@ def of_highs(highs: Highs) -> Parts:
         lp.sense_.name == "kMaximize",
         np.array(lp.col_cost_),
         lp.offset_,
+        [name.partition("HiGHS_R")[0] for name in lp.row_names_] or [""] * lp.num_row_,
     )

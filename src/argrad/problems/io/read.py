@@ -96,8 +96,11 @@ def _parts(path: Path) -> Parts:
         parts = text.amend(of_highs(_load(text, kind)))
     except InputError as error:
         raise InputError(text.restore(str(error))) from None
-    names = text.restore("\n".join(parts.names)).split("\n")[: len(parts.names)]
-    parts = parts._replace(names=names)
+    names, row_names = (
+        text.restore("\n".join(map(str, own))).split("\n")[: len(own)]
+        for own in (parts.names, parts.row_names)
+    )
+    parts = parts._replace(names=names, row_names=row_names)
     lower, upper = parts.bounds
     for j in np.flatnonzero((upper < 0) & (lower == 0)).tolist():
         raise InputError(

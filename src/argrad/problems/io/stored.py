@@ -49,7 +49,9 @@ def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]
     if isinstance(problem, Partial):
         (header["whole"], arrays), values = describe(problem.whole), values[1:]
     elif isinstance(problem, MILP):
-        header |= {"sense": problem.sense, "names": problem.names and list(map(str, problem.names))}
+        header["sense"] = problem.sense
+        for key in ("names", "row_names"):
+            header[key] = (names := getattr(problem, key)) and list(map(str, names))
         values = (problem.matrix.data, problem.matrix.indices, problem.matrix.indptr)
         values += tuple(getattr(problem, name) for name in _MILP_PARTS[3:])
     given = zip(_KINDS[kind][1], values, strict=True)
@@ -90,5 +92,5 @@ def _milp(header: Mapping[str, Any], *parts: Any) -> MILP:
     matrix.check_format(full_check=True)  # or a damaged index would be followed out of bounds
     return MILP(
         *([(matrix, row_lower, row_upper)], (lower, upper), kinds, header["sense"], time_limit),
-        *(gap, costs, offset, header["names"]),
+        *(gap, costs, offset, header["names"], header.get("row_names")),
     )
