@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import highspy
 import numpy as np
+from scipy import sparse
 
-from argrad._runtime.answers import STALLED, Answer, Answers, Floats, Status
+from argrad._runtime.answers import STALLED, Answer, Answers, Floats, Integers, Status
 from argrad._runtime.threads import Cancellation, cancellation, for_each
 from argrad.solvers.milp.presolve import presolve
-from argrad.solvers.milp.program import SAMPLE_SEED, TOLERANCE, Program
+from argrad.solvers.milp.program import SAMPLE_SEED, TOLERANCE, Constraints, Program
 from argrad.solvers.milp.scaling import row_factors, rows_of_entries
 
 _COST_EXPONENT = 19  # the largest cost is scaled to just under 2**19
@@ -146,6 +147,34 @@ def minimize(model: Program, costs: Floats, limits: Limits, start: Start = _COLD
     return _refine(model, costs, answer, limits) if answer.status == Status.OPTIMAL else answer
 
 
+def solve_with_basis(
+    model: Constraints, vectors: Floats, tolerance: float
+) -> tuple[Integers, Floats] | None:
+    """For a scaled linear program and the costs vectors[0]: an optimal basis B, or None.
+
+    Returns its nonbasic variables, columns before rows, and v with B'v = g for each vector g.
+    `tolerance` is that of the reduced costs, relative to the largest cost.
+    """
+    (m, n), kinds = model.matrix.shape, highspy.HighsBasisStatus
+    sizes = np.ldexp(1.0, np.frexp(abs(vectors).max(axis=1, keepdims=True))[1])
+    basis, is_free = highspy.HighsBasis(), (model.lower == -np.inf) & (model.upper == np.inf)
+    basis.col_status = [kinds.kBasic if free else kinds.kNonbasic for free in is_free.tolist()]
+    basis.row_status, basis.alien = [kinds.kNonbasic] * m, True  # HiGHS completes it
+    costs = vectors[0] / sizes[0] * (1e-7 / tolerance)
+    scaled = _Scaled(np.ones(n), 1.0, 0, _arguments(model, costs))
+    highs = _run(scaled, Limits(), Start(basis=basis), _TOLERANCES[0])
+    if highs is None or highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        return None
+    if not model.matrix.nnz:  # then HiGHS has no factors
+        return np.arange(n), np.zeros((len(vectors), m))
+    basic = highs.getBasicVariables()[1]
+    basic = np.where(basic < 0, n - 1 - basic, basic)
+    sizes = sizes / 2**_COST_EXPONENT  # it drops what is below 1e-14
+    sides = np.hstack([vectors / sizes, np.zeros((len(vectors), m))])[:, basic]
+    v = np.array([highs.getBasisTransposeSolve(side)[1] for side in sides])
+    return np.delete(np.arange(n + m), basic), v * sizes
+
+
 def _refine(model: Program, costs: Floats, answer: Answer, limits: Limits) -> Answer:
     """Solve again while huge costs, on variables that rest where those want them, hide the others.
 
@@ -256,14 +285,23 @@ def _scaled(model: Program, costs: Floats) -> _Scaled:
         entries *= factor[rows_of_entries(matrix)]
     exponent = _COST_EXPONENT - np.frexp(np.abs(costs * units).max())[1]
     cost_factor = float(np.ldexp(1.0, min(exponent, 1000)))
-    arguments = (
+    given = Constraints(
+        sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape),
+        *(model.row_lower * factor, model.row_upper * factor),
+        *(model.lower / units, model.upper / units),
+        integer=model.integer,
+    )
+    return _Scaled(units, cost_factor, matrix.nnz, _arguments(given, costs * units * cost_factor))
+
+
+def _arguments(model: Constraints, costs: Floats) -> tuple[object, ...]:
+    matrix = model.matrix
+    return (
         *(len(costs), matrix.shape[0], matrix.nnz),
         *(highspy.MatrixFormat.kRowwise, highspy.ObjSense.kMinimize, 0.0),
-        *(costs * units * cost_factor, model.lower / units, model.upper / units),
-        *(model.row_lower * factor, model.row_upper * factor),
-        *(matrix.indptr, matrix.indices, entries, model.integer.astype(np.int32)),
+        *(costs, model.lower, model.upper, model.row_lower, model.row_upper),
+        *(matrix.indptr, matrix.indices, matrix.data, model.integer.astype(np.int32)),
     )
-    return _Scaled(units, cost_factor, matrix.nnz, arguments)
 
 
 def _handle(timed: bool) -> highspy.Highs:
