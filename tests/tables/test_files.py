@@ -2,6 +2,8 @@
 
 import csv
 import datetime as dt
+import gzip
+import zipfile
 from decimal import Decimal
 
 import numpy as np
@@ -227,3 +229,32 @@ def test_text_never_becomes_a_formula(read, tmp_path):
         files.write(pd.DataFrame({"id": ["\a"]}), tmp_path / "t.xlsx")
     assert (tmp_path / "t.xlsx").read_bytes() == before
     assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("blank", ["", " ", "NA", "nan", "NULL", "#N/A", "\\N"])
+def test_a_blank_is_a_missing_number_or_date(read, blank):
+    table = read(f"id;x;due\na;{blank};{blank}\nb;1.234,5;13/02/2024\nc;{blank};{blank}")
+    assert (table.kind("x"), table.kind("due")) == ("number", "date")
+    np.testing.assert_array_equal(table.numbers_or_nan("x"), [np.nan, 1234.5, np.nan])
+    assert table.dates_or_nat("due").tolist() == [None, dt.datetime(2024, 2, 13), None]
+    with pytest.raises(InputError, match="row 2: column 'x'"):
+        table.numbers("x")
+
+
+@pytest.mark.parametrize("cell", ["-", "inf", "#DIV/0!", "1O"])
+def test_what_may_not_be_a_blank_is_named_among_blanks(read, cell):
+    with pytest.raises(InputError, match="row 5: column 'x' holds"):
+        read(f"id,x\na,\nb,1\nc,2\nd,{cell}").numbers_or_nan("x")
+
+
+def test_a_packed_table_is_read_if_it_is_the_only_one(read, tmp_path):
+    assert read(gzip.compress(b"id,x\na,1.5"), "t.csv.gz").numbers("x").tolist() == [1.5]
+    with zipfile.ZipFile(path := tmp_path / "packed.zip", "w") as archive:
+        for name in ("README.txt", "__MACOSX/._t.csv"):
+            archive.writestr(name, "no table")
+        archive.writestr("t.csv", "id,x\na,1.5")
+    assert read(path.read_bytes(), "t.zip").numbers("x").tolist() == [1.5]
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("other.csv", "id,x\na,2")
+    with pytest.raises(InputError, match=r"must hold one.*'other.csv'"):
+        read(path.read_bytes(), "t.zip")

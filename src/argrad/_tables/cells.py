@@ -6,7 +6,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Number
 from typing import TYPE_CHECKING, NoReturn
@@ -35,6 +35,8 @@ _PLAIN = r"-?[0-9]+\.?[0-9]*([eE][-+]?[0-9]+)?"
 _CURRENCY = "[$€£¥₹]"
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _NO_VALUE = "|n/?a|nan|null|none|[-+]?inf(inity)?|[-?.\u2013\u2014]|#.*[a!?]"
+# How R, pandas, SQL, Excel and Stata write a blank. A dash may be an accountant's zero.
+_BLANK = r"|n/?a|<na>|nan|nat|null|none|#n/a|\\n|[?.]"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"((,? |t)\d{1,2}:\d\d.*)?"
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4}|\d\d)\b"
@@ -104,7 +106,9 @@ class Table:
     header_row: int | None
     dialect: Dialect | None  # of a text file
     spelling: Spelling
-    _parsed: dict[str, Floats] = field(default_factory=dict)
+    _parsed: dict[str, Floats] = field(default_factory=dict, init=False)
+    _filled: dict[str, NDArray[np.bool_]] = field(default_factory=dict, init=False)
+    _kinds: dict[str, str] = field(default_factory=dict, init=False)
 
     @property
     def notes(self) -> list[str]:
@@ -154,12 +158,53 @@ class Table:
             place, count = is_good.argmin(), np.count_nonzero(~is_good)
             what = f"holds {text.iloc[place]!r}, {fault}"
             if not text.iloc[place]:
-                what = "is empty. Fill it in, or delete the whole instance."
+                what = "is empty. Fill it in, or delete the row."
             more = f" The column has {count:,} such cells." if count > 1 else ""
             self.refuse(place, f"column {column!r} {what}{more}")
 
+    def is_filled(self, column: str) -> NDArray[np.bool_]:
+        """False for an empty cell, and for a word such as NA that stands for one."""
+        if column not in self._filled:
+            cells = self.cells[column]
+            if cells.dtype.kind in "biufM":
+                is_blank = cells.isna()
+            else:
+                is_blank = as_text(cells).str.strip().str.fullmatch(_BLANK, case=False)
+            self._filled[column] = ~np.asarray(is_blank, bool)
+        return self._filled[column]
+
+    def _without_blanks(self, column: str) -> Table:
+        if (is_filled := self.is_filled(column)).all():
+            return self
+        cells = {column: self.cells[column][is_filled].reset_index(drop=True)}
+        part = replace(self, cells=cells, rows=self.rows[is_filled])
+        part.mark = self.mark
+        return part
+
+    def numbers_or_nan(self, column: str, remedy: str = "Correct it.") -> Floats:
+        if column not in self._parsed:
+            values = np.full(len(self.rows), np.nan)
+            if (is_filled := self.is_filled(column)).any():
+                values[is_filled] = self._without_blanks(column).numbers(column, remedy)
+            self._parsed[column] = values
+        return self._parsed[column]
+
+    def dates_or_nat(self, column: str) -> NDArray[np.datetime64]:
+        values = np.full(len(self.rows), np.datetime64("NaT", "us"))
+        if (is_filled := self.is_filled(column)).any():
+            values[is_filled] = self._without_blanks(column).dates(column)
+        return values
+
     def kind(self, column: str) -> str:
         """What most cells are, "number", "date" or "category", so that a stray one is an error."""
+        if column not in self._kinds:
+            is_empty = not self.is_filled(column).any()
+            self._kinds[column] = (
+                "number" if is_empty else self._without_blanks(column)._kind(column)
+            )
+        return self._kinds[column]
+
+    def _kind(self, column: str) -> str:
         if self._holds_serials(column):
             return "date"
         if self.cells[column].dtype.kind in "biuf":
@@ -183,7 +228,7 @@ class Table:
         )
 
     def numbers(self, column: str, remedy: str = "Correct it.") -> Floats:
-        if column not in self._parsed:
+        if column not in self._parsed or np.isnan(self._parsed[column]).any():
             cells = self.cells[column]
             if cells.dtype.kind in "biuf":
                 values = cells.to_numpy(np.float64, na_value=np.nan)

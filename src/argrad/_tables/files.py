@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import gzip
 import itertools
 import re
 import warnings
@@ -48,7 +49,8 @@ def format_of(path: Path, *, to_write: bool = False) -> str:
 
 def read(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
     """The header is the row near the top that has most of the `wanted` headings or patterns."""
-    reader = {"text": _read_text, "excel": _read_excel, "parquet": _read_parquet}[format_of(path)]
+    kind = "text" if path.suffix.lower() in (".zip", ".gz") else format_of(path)
+    reader = {"text": _read_text, "excel": _read_excel, "parquet": _read_parquet}[kind]
     try:
         _check_size(path, path.stat().st_size, MOST_BYTES, "bytes")
         table = reader(path, wanted, spelling)
@@ -77,9 +79,32 @@ def _check_size(path: Path, size: int, most: int, unit: str) -> None:
         raise InputError(f"{path} is over the limit of {most:,} {unit}. Use a part of it.")
 
 
+def _unpacked(path: Path) -> bytes:
+    if path.suffix.lower() == ".gz":
+        with gzip.open(path) as file:
+            runs, size = [], 0
+            while run := file.read(2**24):
+                _check_size(path, size := size + len(run), MOST_BYTES, "bytes")
+                runs.append(run)
+        return b"".join(runs)
+    if path.suffix.lower() != ".zip":
+        return path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        names = [x for x in archive.namelist() if not Path(x).name.startswith("._")]  # of macOS
+        tables = [x for x in names if FORMATS.get(Path(x).suffix.lower()) == "text"]
+        tables = [x for x in tables if not x.lower().endswith(".txt")] or tables  # as a README is
+        if len(tables) != 1 or (member := archive.getinfo(tables[0])).flag_bits & 1:
+            raise InputError(
+                f"{path} must hold one CSV or TSV file, with no password, and holds "
+                f"{listing(names) or 'nothing'}. Unpack it."
+            )
+        _check_size(path, member.file_size, MOST_BYTES, "bytes")
+        return archive.read(member)
+
+
 def _read_text(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
     encodings = (spelling.encoding,) if spelling.encoding else USUAL
-    text, dialect = decoded(path, path.read_bytes(), encodings, "tables")
+    text, dialect = decoded(path, _unpacked(path), encodings, "tables")
 
     def rows(lines: Iterable[str], separator: str, strict: bool) -> Rows:
         reader, ended = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
@@ -157,7 +182,7 @@ def _read_parquet(path: Path, wanted: Sequence[str], spelling: Spelling) -> Tabl
     cells = {}
     for heading, column in zip(_headings(path, names), columns, strict=True):
         if heading and not heading.startswith("__index_level_"):
-            cells[heading] = column.to_pandas()
+            cells[heading] = column.to_pandas(integer_object_nulls=True)  # floats round ids
             if column.type.num_fields:  # lists and records
                 cells[heading] = cells[heading].map(str)
     return Table(str(path), cells, np.arange(1, count + 1), None, None, spelling)
@@ -317,6 +342,8 @@ def _write_excel(frame: DataFrame, path: Path, unfinished: Path) -> None:
     sheet = book.create_sheet("decisions")
 
     def cell(value: object) -> Any:
+        if pd.isna(value) or value == "":
+            return None
         if _excel_keeps(value):
             return value
         text = excel.cell.WriteOnlyCell(sheet, spell(value))
