@@ -1,0 +1,1 @@
+"""The newsvendor with many products and shared capacities."""
