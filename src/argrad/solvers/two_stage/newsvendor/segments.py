@@ -11,7 +11,7 @@ import numpy as np
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import compiled, step
 from argrad._runtime.memory import Reals
-from argrad._runtime.simd import BLOCK, if_below, load, minimum, store
+from argrad._runtime.simd import BLOCK, broadcast, if_below, load, minimum, read, store
 
 _FLAT = 1e-12  # times the underage: a smaller slope is a tie, which goes to the smaller order
 
@@ -95,6 +95,29 @@ def _split_fractions(demands: Floats, masses: Floats, size: int) -> int:
 
 
 @step
+def _scan(
+    demands: Reals,
+    masses: Reals,
+    size: int,
+    gain: float,
+    fall: float,
+    limit: float,
+    ends: Reals,
+    gains: Reals,
+) -> int:
+    """The slope starts at `gain`, and drops by `fall` times each mass. Equal demands merge."""
+    count, below, last = 0, 0.0, 0.0
+    ends[0] = 0.0
+    for at in range(0, BLOCK * size, BLOCK):
+        slope, end = gain - fall * below, min(demands[at], limit)
+        if slope <= _FLAT * gain:
+            break
+        ends[count + 1], gains[count] = end, slope
+        count, below, last = count + (end > last), below + masses[at], end
+    return count
+
+
+@step
 def list_segments(
     scenarios: Floats,
     probabilities: Floats,
@@ -114,25 +137,16 @@ def list_segments(
         total += probabilities[s]
     for s in range(size):
         is_weighted |= probabilities[kept[s]] != probabilities[kept[0]]
-    for first in range(0, len(limits), BLOCK):
-        lanes = min(BLOCK, len(limits) - first)
+    products, block, odds = len(limits), Reals(demands.ctypes.data), Reals(masses.ctypes.data)
+    matrix, is_single = Reals(scenarios.ctypes.data), scenarios.itemsize == 4
+    for first in range(0, products, BLOCK):
         for s in range(size):
-            row, probability = scenarios[kept[s], first:], probabilities[kept[s]]
-            for lane in range(BLOCK):
-                demands[s, lane] = max(row[min(lane, lanes - 1)], 0.0)
-                masses[s, lane] = probability
+            x = read((matrix, is_single, kept[s] * products, products), first, broadcast(0.0))
+            store(block, BLOCK * s, if_below(0.0, x, x))
+            store(odds, BLOCK * s, broadcast(probabilities[kept[s]]))
         points = _split_fractions(demands, masses, size) if integer else size
-        has_odds = is_weighted or points > size
-        _sort(Reals(demands.ctypes.data), Reals(masses.ctypes.data), points, has_odds)
-        for lane in range(lanes):
-            j = first + lane
-            gain, fall = underage[j] * total, underage[j] + overage[j]
-            flat, limit, below, last, k = _FLAT * gain, limits[j], 0.0, 0.0, 0
-            ends[j, 0] = 0.0
-            for s in range(points):
-                if gain - fall * below <= flat:
-                    break
-                end = min(demands[s, lane], limit)
-                ends[j, k + 1], gains[j, k] = end, gain - fall * below
-                k, last, below = k + (end > last), end, below + masses[s, lane]
-            counts[j] = k
+        _sort(block, odds, points, is_weighted or points > size)
+        for j in range(first, min(first + BLOCK, products)):
+            own = Reals(ends[j].ctypes.data), Reals(gains[j].ctypes.data)
+            gain, fall, lane = underage[j] * total, underage[j] + overage[j], j - first
+            counts[j] = _scan(block + lane, odds + lane, points, gain, fall, limits[j], *own)
