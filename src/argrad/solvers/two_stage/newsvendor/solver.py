@@ -140,7 +140,11 @@ def _solve_rows(
         for i in range(bases.shape[1]):
             bases[row, i] = simplex.basis[i]
         weights, capacity = w[_own(w, row)], c[_own(c, row)]
-        if integer and is_solved and not round_if_whole(weights, capacity, simplex.values, orders[row]):
+        if (
+            integer
+            and is_solved
+            and not round_if_whole(weights, capacity, simplex.values, orders[row])
+        ):
             status[row] = STALLED
 
 
