@@ -1,5 +1,7 @@
 """Broadcasting, on plain tuples, in a form that torch.compile can trace."""
 
+from typing import Any
+
 Shape = tuple[int, ...]
 
 
@@ -26,3 +28,12 @@ def joint_batch(one: Shape, other: Shape) -> Shape | None:
     if one == other or not one or not other:
         return one or other
     return joint(one, other) if len(one) == len(other) else None
+
+
+def sum_to(gradient: Any, shape: Shape) -> Any:
+    """The gradient of an argument of this shape, from that of its broadcast."""
+    if gradient.shape == shape:
+        return gradient
+    whole = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
+    axes = tuple([axis for axis, size in enumerate(whole) if size != gradient.shape[axis]])
+    return (gradient.sum(axes) if axes else gradient).reshape(shape)

@@ -76,12 +76,3 @@ def product(a: Array, b: Array) -> Array:
 def row_times(x: Array, M: Array) -> Array:
     """x @ M for a batch of row vectors, with one matrix for all or one for each."""
     return product(x, M) if M.ndim == 2 and x.ndim > 1 else product(x[..., None, :], M)[..., 0, :]
-
-
-def sum_to(gradient: Array, shape: tuple[int, ...]) -> Array:
-    """The gradient of an argument of this shape, from that of its broadcast."""
-    if gradient.shape == shape:
-        return gradient
-    whole = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
-    axes = tuple([axis for axis, size in enumerate(whole) if size != gradient.shape[axis]])
-    return (gradient.sum(axes) if axes else gradient).reshape(shape)

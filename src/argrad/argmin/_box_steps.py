@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from argrad._bridge import Array, Arrays, ReferenceRule, backend_of, is_fixed
+from argrad._bridge.shapes import sum_to
 from argrad._runtime.answers import Floats
-from argrad.argmin._arguments import row_times, sum_to
+from argrad.argmin._arguments import row_times
 from argrad.solvers.qp.projected_gradient import descend, retrace
 
 _MAX_PRODUCTS = 2e9  # Ctrl-C waits for the compiled loop

@@ -13,9 +13,9 @@ import numpy as np
 from argrad import errors
 from argrad._bridge import Array, Arrays, HostCall, HostObject, Output, Rule, backend_of
 from argrad._bridge.recent import Recent, fingerprint
-from argrad._bridge.shapes import Shape
+from argrad._bridge.shapes import Shape, sum_to
 from argrad._runtime.answers import STALLED, Floats, Integers, Status
-from argrad.argmin._arguments import NO_MOREAU, broadcast_batch, convert, sum_to
+from argrad.argmin._arguments import NO_MOREAU, broadcast_batch, convert
 from argrad.errors import InputError, check_choice
 from argrad.solvers.qp.state import NOT_CONVEX
 

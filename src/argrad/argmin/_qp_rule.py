@@ -15,9 +15,9 @@ import numpy as np
 
 from argrad import errors
 from argrad._bridge import Array, HostCall, HostObject, Output, Rule, backend_of
-from argrad._bridge.shapes import Shape
+from argrad._bridge.shapes import Shape, sum_to
 from argrad._runtime.answers import Floats, Integers, Status
-from argrad.argmin._arguments import product, sum_to
+from argrad.argmin._arguments import product
 from argrad.solvers.qp.gradients import are_singular, pull_back
 from argrad.solvers.qp.plan import LINEAR, LOWER, UPPER
 from argrad.solvers.qp.programs import MATRICES, NAMES, Arrays, Layout, Pattern, Programs

@@ -108,15 +108,25 @@ def named_places(problem: Solvable, name: str, keys: Sequence[Hashable]) -> list
     return places
 
 
+def as_mapping(x: Table) -> dict[str, Array]:
+    """The columns of a table that has names, or the entries of a Series."""
+    names = names_of(x) or []
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"The table has {some(twice)} twice. Keep one.")
+    return dict(zip(names, np.asarray(x).T, strict=True))
+
+
 def _completed(problem: Solvable, name: str, x: Any) -> Any:
-    """Data that names some entries, as an array in which the others are the problem's own."""
-    if isinstance(x, Mapping):
-        keys, given = list(x), tuple(x.values())
-    elif name in _PER_ROW and getattr(problem, "row_names", None) and (labels := names_of(x)):
-        keys, given = labels, tuple(np.asarray(x).T)
-    else:
+    if name in _PER_ROW and getattr(problem, "row_names", None) and names_of(x):
+        x = as_mapping(x)
+    if not isinstance(x, Mapping):
         return x
-    places, own = named_places(problem, name, keys), getattr(problem, name)
+    return completed(name, x, named_places(problem, name, list(x)), getattr(problem, name))
+
+
+def completed(name: str, x: Mapping[Any, Array], places: list[int], own: Array) -> Array:
+    """Data that names the entries at `places`, as an array in which the others are its `own`."""
+    keys, given = list(x), tuple(x.values())
     if not places:
         return own
     backend, columns, _ = unify(given)

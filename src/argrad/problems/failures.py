@@ -1,6 +1,7 @@
 """Turns the status of a row into an error that names the row, the cause and the remedy."""
 
 import traceback
+from collections.abc import Callable
 
 import numpy as np
 
@@ -45,6 +46,23 @@ def settle_failures(
     answers: Answers,
 ) -> None:
     """Raise for the first row whose failure the caller has not asked to see."""
+
+    def explain(status: Status, row: int) -> str:
+        if status == Status.INVALID_COSTS:
+            return _invalid_cost(problem, costs[row])
+        own = {name: array[row] for name, array in (data | {"costs": costs}).items()}
+        return problem._explain(status, own)
+
+    settle(request, batch, answers, explain)
+
+
+def settle(
+    request: Request,
+    batch: tuple[int, ...],
+    answers: Answers,
+    explain: Callable[[Status, int], str],
+) -> None:
+    """`explain` finishes the sentence "row 3 ..." where the cause lies in the row's own numbers."""
     if request.on_failure == "nan":
         answers.solutions[~np.isin(answers.status, _SOLVED)] = np.nan
     failed = will_raise(request, answers)
@@ -54,9 +72,7 @@ def settle_failures(
     index = errors.index_at(row, batch)
     status, cause = Status(answers.status[row]), answers.causes.get(row)
     remedy = errors.NAN_REMEDY
-    if status == Status.INVALID_COSTS:
-        reason = _invalid_cost(problem, costs[row])
-    elif status == Status.FAILED:
+    if status == Status.FAILED:
         why = (
             "the solver ran out of memory" if cause is None else f"{type(cause).__name__}: {cause}"
         )
@@ -66,8 +82,7 @@ def settle_failures(
         if not np.isnan(answers.solutions[row, 0]):
             remedy = 'Or pass on_failure="incumbent" to get the best solution found.'
     else:
-        own = {name: array[row] for name, array in (data | {"costs": costs}).items()}
-        reason = problem._explain(status, own)
+        reason = explain(status, row)
     raise _ERRORS[status](f"{errors.row_name(index)} {reason} {remedy}", index) from cause
 
 

@@ -12,7 +12,8 @@ from argrad.errors import InputError
 from argrad.problems.base import check_shape, frozen_copy
 from argrad.problems.columns import arranged, names_of
 from argrad.problems.request import Data
-from argrad.problems.two_stage.plan import TwoStage, Valued
+from argrad.problems.two_stage.batches import Valued
+from argrad.problems.two_stage.plan import TwoStage
 from argrad.solvers.two_stage.newsvendor.solver import Instances, pull_back, solve
 
 _TOLERANCE = 1e-6  # of a decision that is given to `objective`, which may be float32

@@ -4,58 +4,63 @@ import os
 from collections.abc import Mapping
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from argrad._bridge import Array, as_numpy
-from argrad._runtime.answers import Answers, Floats, Status
-from argrad.errors import InfeasibleError, InputError, index_at, row_name
+from argrad._bridge import Array
+from argrad.errors import InputError
 from argrad.problems._milp import MILP
+from argrad.problems.base import Problem, frozen_copy
+from argrad.problems.columns import as_mapping, completed, names_of
+from argrad.problems.names import some
 from argrad.problems.request import Data
-from argrad.problems.solvable import Solvable
-from argrad.problems.two_stage.selection import Selection, some
-from argrad.problems.two_stage.stages import Splitter, Stages
-from argrad.solvers.two_stage.extensive import ExtensiveSolver
-from argrad.solvers.two_stage.program import Numbers, placed
+from argrad.problems.two_stage.calls import run
+from argrad.problems.two_stage.hooks import Staged
+from argrad.problems.two_stage.selection import KINDS, Selection
 
-Price: TypeAlias = float | Mapping[str | int, float] | None
+Price: TypeAlias = float | Mapping[str, float] | Mapping[int, float] | None
 
 
-class Valued(NamedTuple):
-    """A flat batch of decisions, after the outcome."""
-
-    values: Floats  # in the model's sense, with its offset
-    answers: Answers  # the status, and the recourse: the variables of `later`
-    gradients: Data  # of the values, if asked for: in "decision", "outcome" and each of the data
-
-
-class TwoStage(Solvable):
+class TwoStage(Staged):
     """Fix some variables now, and the rest once the outcome is known.
 
+    Immutable, picklable and safe across threads. It is not a `Problem`: it takes scenarios for any
+    of a model's numbers, where a `Problem` takes costs.
+
     Args:
-        model: A MILP, the path of an LP or MPS file, or a model that `from_model` takes.
+        model: A MILP with its `costs`, the path of an LP or MPS file, or a model for `from_model`.
         now: The variables that are fixed first: names, patterns with * and ?, or indices.
-        uncertain: The numbers of an outcome, in order.
-        shortage: The price of each unit by which a constraint's left side falls short.
-        surplus: The price of each unit by which it is too large.
-        cvar: A level from 0 to below 1.
+        uncertain: The k numbers of an outcome, in order. A constraint's name, pattern or index is
+            its right-hand side, and a variable's name or pattern its cost. The others are tuples:
+            ("costs", variable), ("lower", variable), ("upper", variable) and, for the matrix,
+            (constraint, variable).
+        shortage: The price of each unit by which a constraint's left side falls below its
+            right-hand side. A number is for all constraints that have an uncertain number; a
+            mapping is from names, patterns or indices.
+        surplus: The same, for each unit by which the left side rises above it.
+        cvar: A level from 0 to below 1. With 0.9, `solve` optimises the mean of the worst tenth.
+
+    Attributes:
+        shape: (k,), that of one outcome.
+        now, later, uncertain: The names of a decision's, a recourse's and an outcome's entries.
+
+    Per-instance data, for the numbers that are known: `rhs`, of shape (..., m); `costs`, `lower`
+    and `upper`, (..., n). Each may be a table, or a mapping from some names to values of shape
+    (...). `matrix` is such a mapping from pairs (constraint, variable); as an array, pass
+    `entries`, (..., nnz), in the order of `model.matrix.data`.
 
     Example:
-        >>> model = ag.problems.MILP(([[1]], 0, np.inf), costs=[1])
-        >>> plan = ag.problems.TwoStage(model, now=[0], uncertain=[0], shortage=4)
+        >>> model = ag.problems.MILP(([[1]], 0, np.inf), costs=[1], row_names=["demand"])
+        >>> plan = ag.problems.TwoStage(model, now=[0], uncertain=["demand"], shortage=2)
         >>> plan.solve([[10], [20], [30]])
-        array([30.])
+        array([20.])
     """
 
     model: MILP
-    now: tuple[str, ...]
-    later: tuple[str, ...]
-    uncertain: tuple[str, ...]
     cvar: float | None
-    _stages: Stages
-    _solver: ExtensiveSolver
-    _data_names = ("rhs", "costs", "lower", "upper")
+    _selection: Selection
+    _data_names: tuple[str, ...] = ("rhs", "costs", "lower", "upper", "entries")  # type: ignore[misc]
 
     def __init__(
         self,
@@ -67,92 +72,137 @@ class TwoStage(Solvable):
         surplus: Price = None,
         cvar: float | None = None,
     ) -> None:
-        model = _as_milp(model)
+        from argrad.problems.two_stage.linear import LinearStages  # SciPy is slow to import
+        from argrad.problems.two_stage.prices import Rows
+        from argrad.problems.two_stage.stages import Stages
+
         if cvar is not None and not (isinstance(cvar, Real) and 0 <= cvar < 1):
             raise InputError(
-                f"cvar must be a level from 0 to below 1, such as 0.9 for the mean of the worst "
+                "cvar must be a level from 0 to below 1, such as 0.9 for the mean of the worst "
                 f"tenth, not {cvar!r}."
             )
+        model, cvar = _as_milp(model), None if cvar is None else float(cvar)
         selection = Selection(model)
         first, picks = selection.now(now), selection.uncertain(uncertain)
-        splitter = Splitter(model, selection, first, picks)
-        prices = splitter.prices(shortage, surplus)
-        stages = splitter.stages(*prices, float(cvar or 0))
+        rows = Rows(model, selection, first, picks)
+        prices, kinds = rows.prices(shortage, surplus), {pick.kind for pick in picks}
+        if model.costs is None and "costs" not in kinds and not any(prices):
+            raise InputError("The model has no objective. Give it one: MILP(..., costs=).")
+        stages = Stages(model, selection, first, picks, rows, prices, cvar or 0.0)
+        integer, n1 = stages.program.integer, len(first)
         keys = [(kind, *[at for at in places if at >= 0]) for kind, *places in picks]
+        flat_in = () if cvar else ("costs", "scenarios") if kinds == {"costs"} else ("costs",)
         self._define(
             *((model, first, keys, *prices, cvar), (len(picks),), model.sense),
             model=model,
-            now=stages.columns[: len(first)],
-            later=stages.columns[len(first) :],
+            now=stages.columns[:n1],
+            later=stages.columns[n1:],
             uncertain=tuple(map(selection.label, picks)),
             cvar=cvar,
             rhs=model.rhs,
-            costs=np.zeros(model.shape) if model.costs is None else model.costs,
+            costs=frozen_copy(np.zeros(model.shape)) if model.costs is None else model.costs,
             lower=model.lower,
             upper=model.upper,
-            _stages=stages,
-            _solver=ExtensiveSolver(stages.program),
+            entries=model.matrix.data,
+            _selection=selection,
+            _linear=LinearStages(model, stages),
+            _has_integers=(bool(integer[:n1].any()), bool(integer[n1:].any())),
+            _is_named=(model.names is not None, selection.are_named(picks)),
+            _flat_in=("probabilities", *flat_in),
         )
 
-    def solve(self, scenarios: Array, probabilities: Array = None, **data: Array) -> Array:
-        """The best decision for these scenarios."""
-        scenarios = as_numpy(scenarios).astype(np.float64)
-        batch, (count, k) = scenarios.shape[:-2], scenarios.shape[-2:]
-        weights = np.ones(count) if probabilities is None else as_numpy(probabilities)
-        batch = np.broadcast_shapes(batch, weights.shape[:-1])
-        scenarios = np.broadcast_to(scenarios, (*batch, count, k)).reshape(-1, count, k)
-        weights = np.broadcast_to(weights, (*batch, count)).reshape(-1, count)
-        weights = weights / weights.sum(1, keepdims=True)
-        answers = self._first_stage(scenarios, weights, self._flat(data, batch))
-        return _checked(answers, batch).reshape(*batch, len(self.now))
+    def solve(
+        self,
+        scenarios: Array,
+        probabilities: Array = None,
+        *,
+        on_failure: str = "raise",
+        **data: Array,
+    ) -> Array:
+        """The decision that is best on average over the scenarios, or by CVaR.
 
-    def objective(self, decision: Array, outcome: Array, **data: Array) -> Array:
-        """What the decision came to, after the best recourse."""
-        both = [as_numpy(x).astype(np.float64) for x in (decision, outcome)]
-        batch = np.broadcast_shapes(*[x.shape[:-1] for x in both])
-        both = [np.broadcast_to(x, (*batch, x.shape[-1])).reshape(-1, x.shape[-1]) for x in both]
-        valued = self._recourse(both[0], both[1], self._flat(data, batch))
-        _checked(valued.answers, batch)
-        return valued.values.reshape(batch)
+        With no integers, it is differentiable in the scenarios and the data.
+
+        Args:
+            scenarios: (..., S, k), in NumPy, torch or JAX, or a table with a row for each.
+            probabilities: (..., S), by default equal. They are scaled to add up to 1. A scenario
+                with probability 0 is left out.
+            on_failure: As for `Problem.solve`.
+            **data: The known numbers, for the whole batch or for each instance.
+
+        Returns:
+            (..., len(now)), in float32 or float64 as the arguments are.
+
+        Example:
+            >>> model = ag.problems.MILP(([[1]], 0, np.inf), costs=[1])
+            >>> plan = ag.problems.TwoStage(model, [0], [0], shortage=2)
+            >>> plan.solve([[10], [20], [30]], [[0.6, 0.4, 0], [0.1, 0.1, 0.8]]).tolist()
+            [[10.0], [30.0]]
+        """
+        operands = {"scenarios": scenarios, "probabilities": probabilities}
+        return run(self.sized(scenarios), "solve", operands, on_failure, data)
+
+    def objective(
+        self, decision: Array, outcome: Array, *, on_failure: str = "raise", **data: Array
+    ) -> Array:
+        """What a decision comes to, after the best recourse for the outcome.
+
+        With no integers in the recourse, it is differentiable in all its arguments.
+
+        Args:
+            decision: (..., len(now)). It must meet the constraints of the first stage.
+            outcome: (..., k).
+            on_failure: As for `Problem.solve`.
+            **data: The known numbers, as for `solve`.
+
+        Returns:
+            (...), in the model's sense and with its offset. Prices always count against it.
+
+        Example:
+            >>> model = ag.problems.MILP(([[1]], 0, np.inf), costs=[1])
+            >>> ag.problems.TwoStage(model, [0], [0], shortage=2).objective([20], [[10], [30]])
+            array([20., 40.])
+        """
+        operands = {"decision": decision, "outcome": outcome}
+        return run(self.sized(outcome), "objective", operands, on_failure, data)
+
+    def recourse(
+        self, decision: Array, outcome: Array, *, on_failure: str = "raise", **data: Array
+    ) -> Array:
+        """The best values of the other variables, and then each priced shortage and surplus.
+
+        Args:
+            decision: (..., len(now)).
+            outcome: (..., k).
+            on_failure: As for `Problem.solve`.
+            **data: The known numbers, as for `solve`.
+
+        Returns:
+            (..., len(later)), with no gradient.
+
+        Example:
+            >>> model = ag.problems.MILP(([[1]], 0, np.inf), costs=[1], row_names=["demand"])
+            >>> plan = ag.problems.TwoStage(model, [0], [0], shortage=2)
+            >>> plan.later, plan.recourse([20], [30])
+            (('shortage[demand]',), array([10.]))
+        """
+        operands = {"decision": decision, "outcome": outcome}
+        return run(self.sized(outcome), "recourse", operands, on_failure, data)
 
     def _regret(self, scenarios: Array, outcome: Array, data: Data) -> Array:
-        probabilities, data = data.get("probabilities"), dict(data)
-        data.pop("probabilities", None)
-        got = self.objective(self.solve(scenarios, probabilities, **data), outcome, **data)
-        best = self.objective(self.solve(as_numpy(outcome)[..., None, :], **data), outcome, **data)
-        return np.maximum(got - best if self.sense == "min" else best - got, 0.0)
+        operands = {"scenarios": scenarios, "probabilities": data.pop("probabilities", None)}
+        return run(self.sized(outcome), "regret", operands | {"outcome": outcome}, "raise", data)[
+            ..., 0
+        ]
 
-    def _flat(self, data: Data, batch: tuple[int, ...]) -> Data:
-        shapes = {name: self._data_shape(name, (), batch) for name in data}
-        return {
-            name: np.broadcast_to(as_numpy(x), batch + shapes[name])
-            .astype(np.float64)
-            .reshape(-1, *shapes[name])
-            for name, x in data.items()
-        }
-
-    # The hooks, on flat batches of float64. `data` has a row for each instance.
-
-    def _first_stage(self, scenarios: Floats, probabilities: Floats, data: Data) -> Answers:
-        """For scenarios (batch, S, k), whose probabilities add up to 1. Some may be 0."""
-        return self._solver.first_stage(scenarios, probabilities, self._known(data))
-
-    def _recourse(
-        self, decision: Floats, outcome: Floats, data: Data, with_gradients: bool = False
-    ) -> Valued:
-        program, known = self._stages.program, self._known(data)
-        answers, _ = self._solver.recourse(decision, outcome, known)
-        costs = placed(known, program.uncertain, outcome).costs
-        sign = 1.0 if self.sense == "min" else -1.0
-        values = sign * (costs * answers.solutions).sum(1) + self.model.offset
-        answers.solutions = answers.solutions[:, len(self.now) :]
-        return Valued(values, answers, {})
-
-    def _known(self, data: Data) -> Numbers:
-        numbers = self._stages.program.numbers
-        for name, x in data.items():
-            numbers = placed(numbers, self._stages.data[name], x)
-        return numbers
+    def _by_position(self, name: str, x: Array) -> tuple[str, Array]:
+        selection = self._selection
+        if name in ("rhs", "costs", "lower", "upper") and names_of(x):
+            x = as_mapping(x) if selection.has_names[name != "rhs"] else x
+        if not isinstance(x, Mapping) or name not in KINDS:
+            return name, x
+        places, own = selection.of_data(name, list(x)), "entries" if name == "matrix" else name
+        return own, completed(name, x, places, getattr(self, own))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if type(self).__init__ is not TwoStage.__init__:
@@ -162,16 +212,9 @@ class TwoStage(Solvable):
 
     def __repr__(self) -> str:
         return (
-            f"<{type(self).__name__}: {self.sense}, with {some(self.now)} fixed before "
-            f"{some(self.uncertain)} {'is' if len(self.uncertain) == 1 else 'are'} known>"
+            f"<{type(self).__name__}: {self.sense}; now {some(list(self.now))}; "
+            f"uncertain {some(list(self.uncertain))}>"
         )
-
-
-def _checked(answers: Answers, batch: tuple[int, ...]) -> Floats:
-    for row in np.flatnonzero(~np.isin(answers.status, (Status.OPTIMAL, Status.WITHIN_GAP))):
-        index, status = index_at(row, batch), Status(answers.status[row])
-        raise InfeasibleError(f"{row_name(index)} is {status.name.lower()}.", index)
-    return answers.solutions
 
 
 def _as_milp(model: object) -> MILP:
@@ -180,4 +223,9 @@ def _as_milp(model: object) -> MILP:
 
     if isinstance(model, MILP):
         return model
+    if isinstance(model, Problem | Staged):
+        raise InputError(
+            f"TwoStage needs a model's rows and columns, which {model!r} does not show. State it "
+            "as a MILP."
+        )
     return read(model) if isinstance(model, str | os.PathLike) else from_model(model)

@@ -3,14 +3,15 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from argrad.errors import InputError
 from argrad.problems._milp import MILP
+from argrad.problems.names import Names, some
 
 KINDS = ("rhs", "costs", "lower", "upper", "matrix")
 _LABEL = re.compile(rf"({'|'.join(KINDS)})\[(.+)\]", re.DOTALL)
@@ -24,60 +25,37 @@ class Pick(NamedTuple):
     column: int = -1
 
 
-class Names:
-    """Of the variables, or of the constraints. Unnamed ones are x0, x1, ... and c0, c1, ..."""
+class Axis(Names):
+    """The variables, or the constraints. Unnamed ones are x0, x1, ... and r0, r1, ..."""
 
-    def __init__(self, what: str, names: Sequence[object] | None, prefix: str, size: int) -> None:
-        self.what = what
-        self.all = tuple(map(str, names) if names else [f"{prefix}{i}" for i in range(size)])
-        self._places: dict[str, list[int]] = {}
-        for place, name in enumerate(self.all):
-            self._places.setdefault(name, []).append(place)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._places
-
-    def matches(self, text: str) -> list[int]:
-        """A name, or else a pattern with * and ?. Brackets are plain, as in order[0]."""
-        if text in self or not re.search(r"[*?]", text):
-            return self._places.get(text, [])
-        pieces = [re.escape(piece).replace(r"\?", ".") for piece in text.split("*")]
-        inner = "".join(f"(?>.*?{piece})" for piece in pieces[1:-1])  # atomic: no backtracking
-        pattern = re.compile(pieces[0] + inner + f".*{pieces[-1]}" * (len(pieces) > 1), re.DOTALL)
-        return [place for place, name in enumerate(self.all) if pattern.fullmatch(name)]
-
-    def find(self, argument: str, key: object) -> list[int]:
-        """The places of a name, a pattern, an index, or a list of those."""
+    def places(self, argument: str, key: object) -> list[int]:
+        """Of a name, a pattern, an index, a mask, or a list of those."""
         if isinstance(key, str):
-            return self.matches(key) or _refuse_unknown(argument, key, self)
+            return self.matching(key) or _refuse_unknown(argument, key, self)
         if isinstance(key, Integral) and not isinstance(key, bool):
-            if not -len(self.all) <= int(key) < len(self.all):
+            if not -len(self.names) <= int(key) < len(self.names):
                 raise InputError(
-                    f"{argument} has the index {key}, but the model has {len(self.all)} "
-                    f"{self.what}s."
+                    f"{argument} has the index {key}, but the model has {len(self.names)} "
+                    f"{self.kind}s."
                 )
-            return [int(key) % len(self.all)]
+            return [int(key) % len(self.names)]
         if not isinstance(key, Iterable) or isinstance(key, set | frozenset):
             raise InputError(
-                f"{argument} takes a list of the names, patterns or indices of {self.what}s, not "
+                f"{argument} takes a list of the names, patterns or indices of {self.kind}s, not "
                 f"{key!r}."
             )
         keys = list(key)
-        if len(keys) == len(self.all) and all(isinstance(x, bool | np.bool_) for x in keys):
+        if len(keys) == len(self.names) and all(isinstance(x, bool | np.bool_) for x in keys):
             return np.flatnonzero(keys).tolist()
-        return [place for one in keys for place in self.find(argument, one)]
+        return [place for one in keys for place in self.places(argument, one)]
 
 
-def _refuse_unknown(argument: str, key: str, *among: Names) -> list[int]:
-    names = [name for own in among for name in own.all]
+def _refuse_unknown(argument: str, key: str, *among: Axis) -> NoReturn:
+    names = [name for own in among for name in own.names]
     near = difflib.get_close_matches(key, names[:10_000])
     offer = f"Did you mean {' or '.join(near)}?" if near else f"It has {some(names) or 'none'}."
-    what = " or ".join(own.what for own in among)
+    what = " or ".join(own.kind for own in among)
     raise InputError(f"{argument} has {key!r}, which matches no {what} of the model. {offer}")
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 6 else (*names[:4], "...", names[-1]))
 
 
 class Selection:
@@ -85,11 +63,12 @@ class Selection:
 
     def __init__(self, model: MILP) -> None:
         (m, n), self._matrix = model.matrix.shape, model.matrix
-        self.variables = Names("variable", model.names, "x", n)
-        self.constraints = Names("constraint", getattr(model, "row_names", None), "c", m)
+        self.has_names = model.row_names is not None, model.names is not None
+        self.variables = Axis(model.names or [f"x{j}" for j in range(n)], "variable")
+        self.constraints = Axis(model.row_names or [f"r{i}" for i in range(m)], "constraint")
 
     def now(self, given: object) -> list[int]:
-        found = list(dict.fromkeys(self.variables.find("now", given)))
+        found = list(dict.fromkeys(self.variables.places("now", given)))
         if not found:
             raise InputError("now is empty. Name the variables that are fixed before the outcome.")
         return found
@@ -110,10 +89,39 @@ class Selection:
         """A name which, passed in `uncertain`, picks it again."""
         rows, columns = self.constraints, self.variables
         if pick.kind == "matrix":
-            return f"matrix[{rows.all[pick.row]},{columns.all[pick.column]}]"
-        name = rows.all[pick.row] if pick.kind == "rhs" else columns.all[pick.column]
-        is_plain = pick.kind in ("rhs", "costs") and not (name in rows and name in columns)
+            return f"matrix[{rows.names[pick.row]},{columns.names[pick.column]}]"
+        name = rows.names[pick.row] if pick.kind == "rhs" else columns.names[pick.column]
+        is_plain = pick.kind in ("rhs", "costs") and not (rows.find(name) and columns.find(name))
         return name if is_plain else f"{pick.kind}[{name}]"
+
+    def of_data(self, kind: str, keys: list[Any]) -> list[int]:
+        """Where the entries that a mapping names stand in the model's array of this kind."""
+        axis, matrix = self.constraints if kind == "rhs" else self.variables, self._matrix
+
+        def one(axis: Axis, key: Any) -> int:
+            return axis.places(kind, key)[0] if isinstance(key, Integral) else axis.place(key)
+
+        def entry(key: Any) -> int:
+            if isinstance(key, tuple) and len(key) == 2:
+                row, column = one(self.constraints, key[0]), one(self.variables, key[1])
+                start, stop = matrix.indptr[row : row + 2]
+                for at in np.flatnonzero(matrix.indices[start:stop] == column):
+                    return int(start + at)
+            raise InputError(
+                f"matrix has {key!r}, which is not a pair (constraint, variable) with an entry in "
+                "the model. Give the model a placeholder there that is not 0."
+            )
+
+        places = [entry(key) if kind == "matrix" else one(axis, key) for key in keys]
+        for place, count in Counter(places).items():
+            if count > 1:
+                raise InputError(f"{kind} names {keys[places.index(place)]!r} twice. Keep one.")
+        return places
+
+    def are_named(self, picks: list[Pick]) -> bool:
+        """Whether the model itself has names for all of them."""
+        has_rows, has_columns = self.has_names
+        return all((p.row < 0 or has_rows) and (p.column < 0 or has_columns) for p in picks)
 
     def _is_kind(self, key: object) -> bool:
         return isinstance(key, str) and key in KINDS
@@ -130,11 +138,11 @@ class Selection:
                 '("lower", variable), ("upper", variable) or (constraint, variable).'
             )
         if kind == "rhs":
-            return [Pick(kind, row) for row in self.constraints.find("uncertain", rest[0])]
-        columns = self.variables.find("uncertain", rest[-1])
+            return [Pick(kind, row) for row in self.constraints.places("uncertain", rest[0])]
+        columns = self.variables.places("uncertain", rest[-1])
         if kind != "matrix":
             return [Pick(kind, column=column) for column in columns]
-        rows = self.constraints.find("uncertain", rest[0])
+        rows = self.constraints.places("uncertain", rest[0])
         if len(rows) == len(columns) == 1:
             return [Pick(kind, rows[0], columns[0])]
         found = sorted(zip(*self._matrix[rows][:, columns].nonzero(), strict=True))
@@ -146,12 +154,12 @@ class Selection:
         return [Pick(kind, rows[i], columns[j]) for i, j in found]
 
     def _by_text(self, text: str) -> list[Pick]:
-        rows, columns = self.constraints.matches(text), self.variables.matches(text)
+        rows, columns = self.constraints.matching(text), self.variables.matching(text)
         if rows and columns:
+            row, column = self.constraints.names[rows[0]], self.variables.names[columns[0]]
             raise InputError(
-                f"uncertain has {text!r}, which matches the constraint "
-                f"{self.constraints.all[rows[0]]} and the variable {self.variables.all[columns[0]]}"
-                f'. Say which: ("rhs", {text!r}) or ("costs", {text!r}).'
+                f"uncertain has {text!r}, which matches the constraint {row} and the variable "
+                f'{column}. Say which: ("rhs", {text!r}) or ("costs", {text!r}).'
             )
         if rows or columns:
             return [Pick("rhs", i) for i in rows] + [Pick("costs", column=j) for j in columns]
@@ -161,6 +169,6 @@ class Selection:
                 return self._picks((kind, inner))
             for comma in re.finditer(",", inner):  # names may have commas of their own
                 row, column = inner[: comma.start()].strip(), inner[comma.end() :].strip()
-                if self.constraints.matches(row) and self.variables.matches(column):
+                if self.constraints.matching(row) and self.variables.matching(column):
                     return self._picks((kind, row, column))
-        return self._picks(_refuse_unknown("uncertain", text, self.constraints, self.variables))
+        _refuse_unknown("uncertain", text, self.constraints, self.variables)

@@ -4,6 +4,7 @@ Its columns are x and then each scenario's y; its rows are A's and then each sce
 adds the columns (t, u) and a row u_s + t >= cost of scenario s (Rockafellar and Uryasev, 2000).
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -47,12 +48,14 @@ class ExtensiveForm:
             columns = np.append(columns, np.hstack([own, t, t + 1 + scenario]))
             self.shape = self.shape[0] + count, self.shape[1] + 1 + count
             self.integer = np.append(self.integer, np.zeros(1 + count, bool))
-        self.rows, self.columns = rows, columns  # of each entry
+        self.rows, self.columns = rows, columns  # of each entry, in the order of a CSR matrix
+        self._starts = rows.searchsorted(np.arange(self.shape[0] + 1))
 
     def _joined(self, field: Floats, first: int) -> Floats:
         """From (..., count, size): the first stage's once, and then each scenario's others."""
         field = np.broadcast_to(field, (*field.shape[:-2], self.count, field.shape[-1]))
-        others = field[..., first:].reshape(*field.shape[:-2], -1)
+        width = self.count * (field.shape[-1] - first)
+        others = field[..., first:].reshape(*field.shape[:-2], width)
         return np.concatenate([field[..., 0, :first], others], axis=-1)
 
     def numbers(self, each: Numbers, probabilities: Floats) -> Numbers:
@@ -72,9 +75,42 @@ class ExtensiveForm:
             *map(_appended, others, (*tails, self._joined(each_cost, 0))),
         )
 
+    def pull_back(self, gradients: Numbers) -> Numbers:
+        """From those for the form's numbers, (batch, size), those for each scenario's.
+
+        The solution does not move with the costs, except where they stand in the rows of CVaR.
+        """
+        program, batch = self.program, len(gradients.lower)
+
+        def each(field: Floats, first: int, own: Floats) -> Floats:
+            parts, rest = np.zeros((batch, self.count, len(own))), len(own) - first
+            parts[:, 0, :first] = field[:, :first]
+            others = field[:, first : first + self.count * rest]
+            parts[..., first:] = others.reshape(batch, self.count, rest)
+            return parts
+
+        n = len(program.integer)
+        costs: Floats = np.zeros((batch, self.count, n))
+        if self.cvar:
+            last = gradients.entries[:, -self.count * (n + 2) :]
+            costs = -last.reshape(batch, self.count, n + 2)[..., :n]
+        return Fields(costs, *map(each, gradients[1:], self._firsts[1:], program.numbers[1:]))
+
+    def point(self, solutions: Floats, costs: Floats, probabilities: Floats) -> Floats:
+        """The form's solution, from each scenario's (x, y) and costs, (batch, count, n)."""
+        point = self._joined(solutions, self.program.first_columns)
+        if not self.cvar:
+            return point
+        totals = (costs * solutions).sum(-1)
+        order = totals.argsort(-1)
+        below = np.take_along_axis(probabilities, order, -1).cumsum(-1)[:, :-1] < self.cvar
+        t = np.take_along_axis(np.sort(totals), below.sum(-1, keepdims=True), -1)
+        return np.hstack([point, t, np.maximum(totals - t, 0.0)])
+
     def constraints(self, numbers: Numbers) -> Constraints:
-        """Of one instance."""
-        matrix = sparse.csr_array((numbers.entries, (self.rows, self.columns)), self.shape)
+        """With the entries of the first instance."""
+        entries = numbers.entries.reshape(-1, len(self.rows))[0] if len(self.rows) else np.zeros(0)
+        matrix = sparse.csr_array((entries, self.columns, self._starts), self.shape)
         return Constraints(matrix, *numbers[3:5], *numbers[1:3], self.integer)
 
 
@@ -93,25 +129,43 @@ class ExtensiveSolver:
 
     def first_stage(self, scenarios: Floats, probabilities: Floats, known: Numbers) -> Answers:
         """The best x for scenarios (batch, S, k). The probabilities add up to 1; some may be 0."""
-        program, n1 = self.program, self.program.first_columns
-        answers = Answers(np.empty((len(scenarios), n1)))
+        answers = Answers(np.empty((len(scenarios), self.program.first_columns)))
+        for form, rows, kept in self.groups(probabilities):
+            each = placed(of_rows(known, rows[:, None]), self.program.uncertain, scenarios[kept])
+            copy_rows(self.solve(form, form.numbers(each, probabilities[kept])), answers, rows)
+        return answers
+
+    def groups(
+        self, probabilities: Floats
+    ) -> Iterator[tuple[ExtensiveForm, Integers, tuple[Integers, Integers]]]:
+        """Instances that keep as many scenarios, with an index (rows, count) of those."""
         counts = np.count_nonzero(probabilities, axis=1)
         for count in np.unique(counts).tolist():
-            form, alike = self.form(count, program.cvar), np.flatnonzero(counts == count)
+            form, alike = self.form(count, self.program.cvar), np.flatnonzero(counts == count)
             step = max(_CHUNK // (sum(form.shape) + len(form.rows)), 1)
             for rows in np.split(alike, range(step, len(alike), step)):
-                kept = rows[:, None], probabilities[rows].nonzero()[1].reshape(-1, count)
-                each = placed(of_rows(known, rows[:, None]), program.uncertain, scenarios[kept])
-                copy_rows(self.solve(form, form.numbers(each, probabilities[kept])), answers, rows)
-        return answers
+                scenarios = probabilities[rows].nonzero()[1].reshape(-1, count)
+                yield form, rows, (rows[:, None], scenarios)
 
     def recourse(
         self, decision: Floats, outcome: Floats, known: Numbers, with_duals: bool = False
     ) -> Recourse:
         """The best y for each x, which is taken to meet A's rows and its own bounds."""
-        numbers = held(self.program, placed(known, self.program.uncertain, outcome), decision)
-        costs = np.broadcast_to(numbers.costs, numbers.lower.shape)
-        return Recourse(self.solve(self.form(1, 0.0), numbers._replace(costs=costs)))
+        return self.recourse_within(decision, decision, outcome, known, with_duals)
+
+    def recourse_within(
+        self, lower: Floats, upper: Floats, outcome: Floats, known: Numbers, with_duals: bool
+    ) -> Recourse:
+        """The same, for an x that may lie anywhere between two bounds."""
+        numbers = held(self.program, placed(known, self.program.uncertain, outcome), lower, upper)
+        numbers = numbers._replace(costs=np.broadcast_to(numbers.costs, numbers.lower.shape))
+        answers = self.solve(form := self.form(1, 0.0), numbers)
+        if not with_duals:
+            return Recourse(answers)
+        from argrad.solvers.milp.sensitivity import duals
+
+        found = duals(form.constraints(numbers), numbers.costs, answers.solutions, numbers.entries)
+        return Recourse(answers, found.rhs)
 
     def solve(self, form: ExtensiveForm, numbers: Numbers) -> Answers:
         """A flat batch of extensive forms. The costs have a row for each."""
@@ -138,10 +192,13 @@ class ExtensiveSolver:
         return LinearSolver(program, numbers.costs, self.program.time_limit, self.program.gap)
 
 
-def held(program: TwoStageProgram, numbers: Numbers, decision: Floats) -> Numbers:
-    """With x held at `decision`, and A's rows let go."""
+def held(program: TwoStageProgram, numbers: Numbers, lower: Floats, upper: Floats) -> Numbers:
+    """With these bounds on x, and A's rows let go."""
     n1, m1 = program.first_columns, program.first_rows
-    lower, upper = (_appended(decision, x[..., n1:]) for x in (numbers.lower, numbers.upper))
+    lower, upper = (
+        _appended(lower, numbers.lower[..., n1:]),
+        _appended(upper, numbers.upper[..., n1:]),
+    )
     row_lower = _appended(np.full(m1, -np.inf), numbers.row_lower[..., m1:])
     row_upper = _appended(np.full(m1, np.inf), numbers.row_upper[..., m1:])
     return Fields(numbers.costs, lower, upper, row_lower, row_upper, numbers.entries)
