@@ -155,12 +155,10 @@ def _unless_negative(
         size = size + abs(solve.fixed(v)) + abs(solve.fixed(w))
     rounding = max(precision, _SUMS) * size + _FRACTIONS * inexact
     lost = xp.where((lost < 0) & (lost >= -rounding), 0.0, lost)
-    rank = len(solve.problem.shape)
-    faults = lost < -xp.where(
-        looks_half(c, rank) | looks_half(w, rank), _HALF * size, _LABEL * size
-    )
+    is_coarse = looks_half(c, solve.total) | looks_half(w, solve.total)
+    faults = lost < -xp.where(is_coarse, _HALF * size, _LABEL * size)
     if solve.problem._is_exact and solve.on_failure != "incumbent":
-        return backend.refuse(lost, faults, _NOT_OPTIMAL)
+        return solve.refuse(lost, faults, _NOT_OPTIMAL)
     flags = backend.cast(faults, lost.dtype)
     return lost + backend.call_host(_WarnIfFlagged(), flags)[0]
 

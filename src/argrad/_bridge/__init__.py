@@ -14,6 +14,7 @@ import numpy as np
 from argrad._bridge import _numpy
 from argrad._bridge._backend import Backend
 from argrad._bridge._keys import HostObject
+from argrad._bridge._keys import find as find_object
 from argrad._bridge._values import (
     Array,
     Arrays,
@@ -44,6 +45,7 @@ __all__ = [
     "backend_of",
     "constant",
     "evaluate",
+    "find_object",
     "is_fixed",
     "namespace",
     "register_collate",

@@ -100,6 +100,9 @@ class Backend(Protocol):
     def put(self, x: Array, places: Array, values: Array) -> Array:
         """A copy of x for each row of `values`, which it has at those places."""
 
+    def segment_sum(self, x: Array, ids: Array, count: int) -> Array:
+        """Along the last axis, the sum for each id below `count`. An id of `count` is left out."""
+
     def places(self, x: Array) -> Array:
         """0, 1, ... along the last axis, on the device of x."""
 

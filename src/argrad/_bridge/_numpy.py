@@ -104,6 +104,12 @@ def put(x: Array, places: Array, values: Array) -> Array:
     return full
 
 
+def segment_sum(x: Array, ids: Array, count: int) -> Array:
+    sums = np.zeros((*x.shape[:-1], count + 1), x.dtype)
+    np.add.at(sums, (..., ids), x)
+    return sums[..., :count]
+
+
 moveaxis = np.moveaxis
 
 

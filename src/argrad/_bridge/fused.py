@@ -7,13 +7,20 @@ NumPy it is compiled into a single pass.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import overload, register_jitable
 
-from argrad._bridge import Array, namespace
+from argrad._bridge import Array, backend_of, namespace
 from argrad._runtime.jit import compiled, reordering
+
+
+class Segments(NamedTuple):
+    """Parts of the last dimension. `places` has their offsets; outside NumPy, each entry's id."""
+
+    places: Array
+    length: int
 
 
 def _where(condition: Array, x: Array, otherwise: Array) -> Array:
@@ -51,6 +58,11 @@ def _finite_magnitude(x: Array, _: Array) -> Array:
 
 
 @register_jitable
+def _first(x: Array, _: Array) -> Array:
+    return x
+
+
+@register_jitable
 def _same(total: Array) -> Array:
     return total
 
@@ -62,7 +74,7 @@ def _one_for_zero(total: Array) -> Array:
 
 def _named(loop: Any, *parts: Callable[..., Array]) -> Any:
     """Numba names cache files and symbols after a function, so each closure needs its own name."""
-    loop.__qualname__ = "loop" + "".join(part.__name__ for part in parts)
+    loop.__qualname__ = loop.__name__ + "".join(part.__name__ for part in parts)
     return loop
 
 
@@ -85,7 +97,7 @@ def _elementwise(term: Callable[..., Array]) -> Callable[[Array, Array], Array]:
 
 def _summed(
     term: Callable[..., Array], finish: Callable[..., Array] = _same
-) -> Callable[[Array, Array, int], Array]:
+) -> Callable[[Array, Array, int | Segments], Array]:
     def loop(x: Array, y: Array, sums: Array) -> None:
         size, shared = len(y) // max(len(sums), 1), len(y) // max(len(x), 1)
         for row in range(len(sums)):
@@ -94,9 +106,25 @@ def _summed(
                 total += term(own_x[j], own_y[j])
             sums[row] = finish(total)
 
-    one_pass = reordering(_named(loop, term, finish))
+    def ragged_loop(x: Array, y: Array, offsets: Array, size: int, sums: Array) -> None:
+        count, shared = len(offsets) - 1, max(len(y) // max(len(x), 1), 1)
+        for place in range(len(sums)):
+            row, part = divmod(place, count)
+            start, total = offsets[part], 0.0
+            own_x, own_y = x[row // shared * size + start :], y[row * size + start :]
+            for j in range(offsets[part + 1] - start):
+                total += term(own_x[j], own_y[j])
+            sums[place] = finish(total)
 
-    def apply(x: Array, y: Array, rank: int) -> Array:
+    one_pass, ragged_pass = (reordering(_named(f, term, finish)) for f in (loop, ragged_loop))
+
+    def apply(x: Array, y: Array, rank: int | Segments) -> Array:
+        if not isinstance(rank, int):
+            if type(x) is not np.ndarray:
+                return finish(backend_of(x).segment_sum(term(x, y), *rank))
+            sums = np.empty((*y.shape[:-1], rank.length), x.dtype)
+            ragged_pass(x.ravel(), y.ravel(), rank.places, y.shape[-1], sums.ravel())
+            return sums
         if type(x) is not np.ndarray:
             return finish(term(x, y).sum(tuple(range(-rank, 0))))
         sums = np.empty(y.shape[:-rank], x.dtype)
@@ -106,12 +134,13 @@ def _summed(
     return apply
 
 
-# Each takes two arrays of one shape and dtype. A sum is over the last `rank` dimensions, and
-# its first array may have 1 for the dimension before those.
+# Each takes two arrays of one shape and dtype. A sum is over the last `rank` dimensions, or
+# within `Segments`, and its first array may have 1 for the dimension before those.
 subtract = _elementwise(_difference)  # an infinite cost stays as it is
 forbid = _elementwise(_unless_forbidden)  # x, with the costs that are not finite
 spoil = _elementwise(_unless_invalid)  # x, with the costs that are NaN or -inf
 dot = _summed(_product)  # an unused infinite cost counts for nothing
+total = _summed(_first)
 finite_norm = _summed(_finite_magnitude, _one_for_zero)
 
 

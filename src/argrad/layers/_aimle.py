@@ -101,7 +101,8 @@ class AIMLE(Implicit):
         (alpha,) = call_host(_Exchange(self.step, False), size)
         reach = alpha * solve.norm(c)  # lambd itself may overflow
         changes = self._changes(solve, c, z, w, d / size * reach)
-        counts = solve.total(xp.where(abs(changes) > 0, 1.0, changes)).mean(-1)  # NaN stays NaN
+        counts = solve.total(xp.where(abs(changes) > 0, 1.0, changes))  # NaN stays NaN
+        counts = solve.unless_empty(solve.mean_values(counts))
         # A compiled program makes the call only if it uses the answer.
-        zeros = call_host(_Exchange(self.step, True), counts)[0].reshape(size.shape)
+        zeros = solve.expand(call_host(_Exchange(self.step, True), counts)[0], size)
         return solve.mean(changes) * (size / xp.where(reach > 0, reach, 1.0)) + zeros

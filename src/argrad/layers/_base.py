@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from argrad._bridge import Array, Arrays, Rng, Rule
 from argrad.layers.method import Method
 from argrad.problems.call import Call, prepare
-from argrad.problems.minimizer import Minimizer
+from argrad.problems.minimizer import Minimizer, minimizer_of
 from argrad.problems.request import DataRanks
 
 
@@ -71,7 +71,7 @@ class Layer(Method):
         return call, self._rule(solve), (x, *self._noise(x, rng), *solve.data)
 
     def _rule(self, solve: Minimizer) -> Rule:
-        return LayerRule(self, solve.on_failure, solve.data_ranks)
+        return LayerRule(self._on(solve.problem), solve.on_failure, solve.data_ranks)
 
     def _noise(self, pred: Array, rng: Rng) -> Arrays:
         """Draws that both passes need."""
@@ -104,7 +104,7 @@ class LayerRule(Rule, Generic[Kind]):
     data_ranks: DataRanks
 
     def minimizer(self, data: Arrays) -> Minimizer:
-        return Minimizer(self.layer.problem, self.on_failure, self.data_ranks, data)
+        return minimizer_of(self.layer.problem, None, self.on_failure, self.data_ranks, data)
 
     def forward(self, *inputs: Array) -> Arrays:
         solve = self.minimizer(inputs[1:])

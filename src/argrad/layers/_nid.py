@@ -57,7 +57,7 @@ class NID(Layer):
         ):
             ones = backend.xp.ones_like(pred)
             least, most = solve.total(solve(ones)), solve.total(solve(-ones))
-            pred = backend.refuse(pred, most - least > 1e-6 * (1 + abs(most)), _CHANGES_ARGMIN)
+            pred = solve.refuse(pred, most - least > 1e-6 * (1 + abs(most)), _CHANGES_ARGMIN)
         if self.margin:
             up = backend.cast(backend.uniform(pred, rng) < 0.5, pred.dtype)
             pred = pred + (up - 0.5) * self.margin

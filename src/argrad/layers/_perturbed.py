@@ -5,7 +5,7 @@ from typing import Literal
 
 from argrad._bridge import Array, namespace
 from argrad.errors import check_choice
-from argrad.layers.sampling import Sampling, score_gradient
+from argrad.layers.sampling import Sampling, less_baseline
 from argrad.problems.minimizer import Minimizer, with_axis
 
 
@@ -49,8 +49,8 @@ class Perturbed(Sampling):
     def _estimate(self, solve: Minimizer, c: Array, z: Array, w: Array, d: Array) -> Array:
         xp, rank = namespace(c), len(self.problem.shape)
         moves = c < xp.inf if self.noise == "additive" else (c < xp.inf) & (c != 0)
-        scores = solve.dot(with_axis(d, rank), w)
-        gradient = score_gradient(scores, z, rank, self.variance_reduction) / self.sigma
+        weights = less_baseline(solve, solve.dot(with_axis(d, rank), w), self.variance_reduction)
+        gradient = solve.weighted_sum(weights, z) / self.sigma
         if self.noise == "multiplicative":
             gradient = gradient / xp.where(moves, c, 1.0)
         return xp.where(moves, gradient, 0.0)

@@ -24,7 +24,7 @@ def spread(solve: Minimizer, x: Array) -> Array:
     Most problems ignore a shift of all costs, so the mean counts for little. Beside a fixed term
     it counts in full, which makes this the root mean square.
     """
-    if type(x) is not np.ndarray:
+    if type(x) is not np.ndarray or solve.value_rank:
         return spread_and_slope(solve, x)[0]
     rank = len(solve.problem.shape)
     spreads = np.empty(x.shape[:-rank] + (1,) * rank, x.dtype)
@@ -89,16 +89,15 @@ def with_margin(solve: Minimizer, c: Array, scale: Array, w: Array, change: Arra
     xp = namespace(c)
     # Noise that needs no rng. The clip is for infinite costs, and is quicker than a `where`.
     dither = xp.sin((c / (scale / _FREQUENCY)).clip(-1e9, 1e9))
-    lenient = Minimizer(solve.problem, "nan", solve.data_ranks, solve.data)
-    other = lenient.training(solve.lift(c + dither * (_DITHER * scale))) - w
-    if type(c) is np.ndarray:
+    other = solve.lenient().training(solve.lift(c + dither * (_DITHER * scale))) - w
+    if type(c) is np.ndarray and not solve.value_rank:
         _subtract_share(c.ravel(), change.ravel(), flat := other.ravel(), scale.size)
         return flat.reshape(other.shape)
     other = xp.where(xp.isnan(other), 0.0, other)  # dithered costs may be unbounded
     gap, lead = solve.dot(c, change), abs(solve.dot(c, other))
     gap = xp.where(gap > 0, _MARGIN * gap, 0.0)
     share = gap / xp.where(gap > 0, gap + lead, 1.0)
-    return change - share.reshape(scale.shape) * other
+    return change - solve.expand(share, other) * other
 
 
 @reordering

@@ -15,6 +15,17 @@ def like_samples(x: Array, samples: int, rank: int) -> Array:
     return namespace(x).broadcast_to(with_axis(x, rank), shape)
 
 
+def less_baseline(solve: Minimizer, scores: Array, has_baseline: bool) -> Array:
+    """The weight of each sample's noise: its score less the mean of the others', over the count."""
+    axis = -1 - solve.value_rank
+    count = scores.shape[axis]
+    if has_baseline and count > 1:
+        first = scores[(..., slice(1), *[slice(None)] * solve.value_rank)]
+        scores = scores - first  # so that equal scores give exactly 0
+        scores, count = scores - scores.sum(axis, keepdims=True) / count, count - 1
+    return scores / count
+
+
 def score_gradient(scores: Array, z: Array, rank: int, has_baseline: bool) -> Array:
     """The mean of score times noise, with the mean of the other samples' scores as a baseline."""
     count = scores.shape[-1]
@@ -37,7 +48,7 @@ class Sampling(Layer):
         self._set(samples=check_count("samples", self.samples))
 
     def _rule(self, solve: Minimizer) -> Rule:
-        return _SamplingRule(self, solve.on_failure, solve.data_ranks)
+        return _SamplingRule(self._on(solve.problem), solve.on_failure, solve.data_ranks)
 
     def _noise(self, pred: Array, rng: Rng) -> Arrays:
         return (self._draw(like_samples(pred, self.samples, len(self.problem.shape)), rng),)

@@ -1,6 +1,5 @@
 """What all losses share: frameworks, dtypes, the sense, optimal solutions and the reduction."""
 
-import math
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, TypeAlias
 
@@ -58,7 +57,7 @@ class Loss(Method):
             on_failure, **data: As for `Problem.solve`.
         """
         call, value, gradient = self._evaluate(pred, costs, solutions, rng, on_failure, data)
-        value = call.backend.with_gradient(call.operands[0], value, gradient, self._is_curved)
+        value = call.solve.with_gradient(call.operands[0], value, gradient, self._is_curved)
         return call.backend.cast(value, call.dtype)
 
     def value_and_grad(
@@ -110,14 +109,14 @@ class Loss(Method):
         values, gradient = self._value_and_grad(solve, solve.signed(x), c, w, *noise)
         gradient = solve.signed(gradient)
         if on_failure == "nan":
-            failed = values[(..., *[None] * (x.ndim - values.ndim))]
+            failed = solve.expand(values, x)
             gradient = solve.unless_failed(solve.unless_failed(gradient, failed), gradient)
 
         if self.reduction == "none":
             return call, values, gradient
         if self.reduction == "sum":
             return call, values.sum(), gradient
-        count = max(math.prod(values.shape), 1)  # the mean over no rows is 0
+        count = solve.count(values)
         return call, values.sum() / count, gradient / count
 
     def _prepare(self, operands: Data, on_failure: str, data: Data) -> Call:

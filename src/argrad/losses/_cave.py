@@ -61,7 +61,7 @@ class CaVE(HostLoss):
         if dtype is None or dtype.itemsize != 2:
             return call
         w = call.operands[-1]
-        checked = call.backend.refuse(w, call.solve.total(w % 1) > 0, _TOO_COARSE)
+        checked = call.solve.refuse(w, call.solve.total(w % 1) > 0, _TOO_COARSE)
         return call._replace(operands=(*call.operands[:-1], checked))
 
     def _on_host(self, batch: Batch) -> tuple[Floats, Floats]:

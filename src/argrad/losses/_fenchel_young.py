@@ -58,6 +58,6 @@ class FenchelYoung(Loss):
         else:
             q, each = layer._noisy(solve, lifted, *noise), solve.for_samples()
             v = each.training(q)
-            values = solve.objective(lifted, w) - each.objective(q, v).mean(-1)
+            values = solve.objective(lifted, w) - solve.mean_values(each.objective(q, v))
             v = solve.mean(v if layer.noise == "additive" else v * layer._factor(*noise))
         return values, solve.through_lift(w - v, p)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argrad._bridge import Array, Arrays, Output, backend_of, fused
+from argrad._bridge import Array, Arrays, Output, fused
 from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Answers, Floats
 from argrad._runtime.products import array_dot
@@ -15,6 +15,7 @@ from argrad.problems.failures import settle_failures
 from argrad.problems.host_calls import ProblemCall
 from argrad.problems.minimizer import Minimizer
 from argrad.problems.request import Data, Request
+from argrad.problems.solvable import Solvable
 from argrad.problems.wrappers.wrapper import fill
 
 
@@ -32,13 +33,15 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class HostLoss(Loss):
+    _has_pool = False
+
     def _value_and_grad(
         self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array
     ) -> tuple[Array, Array]:
         q = solve.lift(p)
         q, c = (fused.forbid(q, c), c) if self._needs == "costs" else (q, q)
-        score = _Score(self.problem, solve.request(), self)
-        values, gradient = backend_of(q).call_host(score, q, *solve.data, c, w)
+        score = _Score(solve.problem, solve.request(), self._on(solve.problem))
+        values, gradient = solve.call(score, q, c, w)
         return values, solve.through_lift(gradient, p)
 
     def _first_solve(self, p: Floats, data: Data, request: Request) -> Answers:
@@ -55,6 +58,14 @@ class _Score(ProblemCall):
     """The values and gradients, from the predictions, any data, the costs and the solutions."""
 
     loss: HostLoss
+
+    @property
+    def mixes_rows(self) -> bool:
+        return self.loss._has_pool
+
+    def on(self, problem: Solvable, request: Request) -> "_Score":
+        loss = self.loss._on(problem)
+        return _Score(loss.problem, request, loss)
 
     def outputs(self, shape: Shape) -> tuple[Output, ...]:
         return Output(), Output(shape)

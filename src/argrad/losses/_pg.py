@@ -74,7 +74,7 @@ class PG(Loss):
         quotient = change * (size / ((1 + ahead) * _STEP * scale))
         gap = solve.dot(lifted, quotient)
         values = solve.dot(c, v + change * (ahead / (1 + ahead))) + gap
-        return values, solve.through_lift(quotient - gap.reshape(scale.shape) * slope, p)
+        return values, solve.through_lift(quotient - solve.expand(gap, slope) * slope, p)
 
     def _value_and_grad(
         self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array

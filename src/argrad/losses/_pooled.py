@@ -8,16 +8,18 @@ from argrad.errors import InputError, check_choice, check_positive
 from argrad.losses._on_host import Batch, HostLoss
 from argrad.problems import SolutionPool
 from argrad.problems.request import Data, Request
+from argrad.problems.wrappers.solution_pool import with_pool
 
 
 @dataclass(frozen=True)
 class _Pooled(HostLoss):
     """The true solutions and the predictions' decisions join the pool before it is scored."""
 
+    _has_pool = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.problem, SolutionPool):
-            self._set(problem=SolutionPool(self.problem, 0))
+        self._set(problem=with_pool(self.problem))
 
     @property
     def _pool(self) -> SolutionPool:

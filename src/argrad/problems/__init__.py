@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from argrad.problems._top_k import TopK
     from argrad.problems._tsp import TSP
     from argrad.problems.base import Problem, SolveInfo
+    from argrad.problems.batch.base import Batch
     from argrad.problems.io.from_model import from_model
     from argrad.problems.io.read import read
     from argrad.problems.two_stage.plan import TwoStage
@@ -32,6 +33,7 @@ __all__ = [
     "MILP",
     "TSP",
     "Assignment",
+    "Batch",
     "Knapsack",
     "Oracle",
     "Parallel",

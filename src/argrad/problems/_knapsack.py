@@ -23,7 +23,8 @@ class Knapsack(Problem):
     `weights`, `capacity`.
 
     Args:
-        weights: (items,) or (resources, items), real and not negative.
+        weights: (items,) or (resources, items), real and not negative. Without them this is a
+            template, for `Batch.from_offsets`.
         capacity: A number, or (resources,).
         time_limit: Seconds for each instance.
 
@@ -38,7 +39,16 @@ class Knapsack(Problem):
     _solver: KnapsackSolver
     _data_names = ("weights", "capacity")
 
-    def __init__(self, weights: Array, capacity: Array, time_limit: float | None = None) -> None:
+    def __init__(
+        self, weights: Array = None, capacity: Array = None, time_limit: float | None = None
+    ) -> None:
+        if time_limit is not None:
+            check_positive("time_limit", time_limit)
+        if weights is None:
+            self._define_template(capacity, time_limit)
+            return
+        if capacity is None:
+            raise InputError("A knapsack with weights needs a capacity too.")
         given = as_numpy(weights), as_numpy(capacity)
         weights, capacity = map(frozen_copy, given)
         if weights.ndim not in (1, 2) or not weights.size:
@@ -54,8 +64,6 @@ class Knapsack(Problem):
         capacity = np.broadcast_to(capacity.squeeze(), resources)
         if fault := _fault(weights, capacity) or _rounding_fault(*given):
             raise InputError(f"The knapsack {fault}")
-        if time_limit is not None:
-            check_positive("time_limit", time_limit)
         solver = KnapsackSolver(np.atleast_2d(weights), np.atleast_1d(capacity), time_limit)
         is_listed = solver.kernel.parts()[0] is best_listed
         self._define(
@@ -68,6 +76,16 @@ class Knapsack(Problem):
             _is_final=is_listed,
             _on_gpu=OnGpu() if is_listed else None,
         )
+
+    def _define_template(self, capacity: Array, time_limit: float | None) -> None:
+        if capacity is not None:
+            given, capacity = as_numpy(capacity), frozen_copy(capacity)
+            if capacity.ndim > 1 or not capacity.size:
+                raise InputError(f"capacity must be a number or (resources,), not {given.shape}.")
+            if fault := _fault(np.zeros(0), capacity):
+                raise InputError(f"The knapsack {fault}")
+        own = {"weights": None, "capacity": capacity, "time_limit": time_limit}
+        self._define(tuple(own.values()), (0,), "max", **own, _is_template=True)
 
     def _serve(self, costs: Floats, data: Data, request: Request) -> Answers:
         if not data:
@@ -85,7 +103,12 @@ class Knapsack(Problem):
 
     def _explain(self, status: Status, data: Data) -> str:
         given = data.get("weights", self.weights), data.get("capacity", self.capacity)
-        return _fault(*given) or _rounding_fault(*given)
+        return knapsack_fault(*given)
+
+
+def knapsack_fault(weights: Array, capacity: Array) -> str:
+    """Finishes the sentence "The knapsack ...", or is empty."""
+    return _fault(weights, capacity) or _rounding_fault(weights, capacity)
 
 
 def _fault(weights: Floats, capacity: Floats) -> str:

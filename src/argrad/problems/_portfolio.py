@@ -101,7 +101,7 @@ class Portfolio(Problem):
         )
 
     def _admitted(self, w: Floats, data: Data, is_half: bool) -> Floats:
-        is_half = is_half or looks_half(w.ravel(), 1)
+        is_half = is_half or looks_half(w)
         tolerance = 1e-2 if is_half else 1e-5  # for a label's rounding, or its solver's
         x = np.where(np.isfinite(w), w, np.nan).astype(np.float64)
         variance = (np.einsum("ij,jk->ik", x, self.covariance) * x).sum(1)  # BLAS wakes threads

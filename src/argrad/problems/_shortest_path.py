@@ -14,7 +14,9 @@ from argrad.problems.base import Problem, check_shape, frozen_copy
 from argrad.problems.on_gpu import TRIAL_ROWS, OnGpu, constant
 from argrad.problems.request import Data
 from argrad.solvers.feasibility import is_path
-from argrad.solvers.graph import paths
+from argrad.solvers.graph import paths, tables
+
+SEARCHES = paths.grid_path, paths.acyclic_path, paths.any_path  # in the order of `tables`
 
 
 class ShortestPath(Problem):
@@ -43,7 +45,8 @@ class ShortestPath(Problem):
         arcs = node_pairs("arcs", arcs)
         size = len(arcs)
         labels, dense = np.unique(arcs, return_inverse=True)
-        search, table, numbers, reals, integers = _choose_search(dense, len(labels))
+        search, table, numbers = _choose_search(dense, len(labels))
+        reals, integers = scratch_of(search is paths.any_path, len(labels), size)
         ends = _renumber(labels, numbers, frozen_copy([source, target], dtype=None))
         if ends.min() < 0:
             raise InputError(f"The graph {_unknown_end(source, target)}")
@@ -128,20 +131,20 @@ def _grid_arcs(rows: int, cols: int) -> Integers:
     return np.column_stack([tails, heads])
 
 
-def _choose_search(
-    arcs: Integers, nodes: int
-) -> tuple[Callable[..., int], Array, Integers, int, int]:
-    """The kernel, its table, its number for each node, and its scratch reals and integers."""
-    numbers = np.arange(nodes)
-    cols = max(1, int((arcs[:, 1] - arcs[:, 0]).max()))
-    if np.array_equal(arcs, _grid_arcs(nodes // cols, cols)):
-        return paths.grid_path, [[cols]], numbers, nodes, 0
-    level = paths.levels(arcs, nodes)
-    if level is None:
-        table = paths.graph_table(arcs, nodes)
-        return paths.any_path, table, numbers, nodes + len(arcs) + 1, 4 * nodes + len(arcs)
-    numbers = np.argsort(np.argsort(level, stable=True))
-    return paths.acyclic_path, paths.graph_table(numbers[arcs], nodes), numbers, nodes, nodes
+def scratch_of(is_cyclic: Array, nodes: Array, arcs: Array) -> tuple[Array, Array]:
+    """The reals and the integers that a search needs."""
+    return nodes + is_cyclic * (arcs + 1), nodes + is_cyclic * (3 * nodes + arcs)
+
+
+def _choose_search(arcs: Integers, nodes: int) -> tuple[Callable[..., int], Array, Integers]:
+    """The kernel, its table, and its number for each node."""
+    numbers, cols = np.arange(nodes), max(1, int((arcs[:, 1] - arcs[:, 0]).max()))
+    if np.array_equal(arcs, _grid_arcs(nodes // cols, cols)):  # which spares compiling `tables`
+        return paths.grid_path, [[cols]], numbers
+    table = np.zeros((tables.ROWS, max(len(arcs), nodes + 1)), np.uint32)
+    scratch = np.empty(4 * nodes + 1, np.uint32)
+    search, _ = tables.fill_table(arcs.astype(np.int32), numbers, table, scratch)
+    return SEARCHES[search], table[: tables.SEARCH_ROWS], numbers
 
 
 def _renumber(labels: Array, numbers: Array, given: Array) -> Array:

@@ -21,7 +21,7 @@ class TopK(Problem):
     Values and solutions are (..., n). A value of -inf forbids an item. Data: `k`.
 
     Args:
-        n: The number of items.
+        n: The number of items. Without it this is a template, for `Batch.from_offsets`.
         k: How many to choose, from 0 to n.
 
     Example:
@@ -32,7 +32,11 @@ class TopK(Problem):
     k: int
     _data_names = ("k",)
 
-    def __init__(self, n: int, k: int) -> None:
+    def __init__(self, n: int | None = None, k: int | None = None) -> None:
+        if n is None:
+            k = check_count("k", k, least=0)
+            self._define((n, k), (0,), "max", k=k, _is_template=True)
+            return
         n = check_count("n", n, most=MAX_VARIABLES)
         k = check_count("k", k, least=0, most=n)
         self._define((n, k), (n,), "max", k=k, _kernel=Kernel(least_k, n, data=[k], reals=2 * n))

@@ -1,6 +1,7 @@
 """A problem as users see it: `solve` and its kin, for batches of any framework."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, Self, get_args
 
@@ -116,7 +117,7 @@ class Problem(Solvable):
 
         def info(costs: Array, *data: Array) -> Arrays:
             own = solve.with_data(data)
-            w, status, gap = own.call(Solve(self, own.request("info")), own.signed(costs))
+            w, status, gap = own.call(Solve(own.problem, own.request("info")), own.signed(costs))
             return w, own.reported(costs, w), status, gap
 
         w, objectives, status, gap = evaluate(info, *operands, *solve.data)
@@ -150,6 +151,10 @@ class Problem(Solvable):
         if (info.status == Status.OPTIMAL).all():
             return math.isclose(info.objectives[0], -info.objectives[1], rel_tol=1e-6, abs_tol=1e-6)
         return False if (info.status == Status.UNBOUNDED).any() else None
+
+    def _each_in(self, wrap: "Callable[[Problem], Problem]") -> "Problem":
+        """If it `_is_batch`: with each instance wrapped, where those are at hand."""
+        return self
 
     def _call_as_of_0_6(self, text: str) -> HostCall | None:
         """For a graph that argrad 0.6 saved: lines of a job, on_failure and each "name:rank"."""

@@ -9,7 +9,7 @@ from argrad._bridge.shapes import Shape, joint_batch
 from argrad.errors import InputError, check_choice
 from argrad.problems.columns import Labels, by_name, is_named
 from argrad.problems.host_calls import CheckHeld
-from argrad.problems.minimizer import Minimizer
+from argrad.problems.minimizer import Minimizer, minimizer_of
 from argrad.problems.precision import FLOAT32_INTEGERS, holds, name_of
 from argrad.problems.request import EVERY_ROW, Data
 from argrad.problems.solvable import Solvable
@@ -56,24 +56,30 @@ def prepare(problem: Solvable, operands: Data, on_failure: str, data: Data) -> C
         if type(given[place]) is not np.ndarray:
             given = (*given[:place], constant(names[place], given[place]), *given[place + 1 :])
     is_usual = on_failure == "raise" and not data and problem._largest <= FLOAT32_INTEGERS
-    if is_usual and _are_ready(given, problem.shape):
+    if is_usual and _are_ready(given, problem.shape) and not problem._traced:
         x = given[0]
         given = (backend := backend_of(x)).aligned(given, x.ndim - len(problem.shape))
-        return Call(backend, x.dtype, given, Minimizer(problem))
+        return Call(backend, x.dtype, given, minimizer_of(problem, x))
     check_choice("on_failure", on_failure, ("raise", "nan", "incumbent"))
     labels = None
     if any(map(is_named, (*given, *data.values()))):
         matched, data, labels = by_name(problem, dict(zip(names, given, strict=True)), data)
         given = tuple(matched.values())
     held = tuple([constant(name, value, DATA_HINT) for name, value in data.items()])
-    backend, arrays, data_arrays = unify(given, held)
+    backend, arrays, data_arrays = unify(given, held + problem._traced)
     rank, first = len(problem.shape), tuple(arrays[0].shape)
-    if first[-rank:] != problem.shape:
+    if problem._is_template:
         raise InputError(
-            f"{names[0]} has shape {first}, but an instance of this problem has shape "
-            f"{problem.shape}. Pass that shape, after any batch dimensions."
+            f"{problem!r} is a template. Give it instances with Batch.from_offsets(template, "
+            "offsets), or build it with its items."
         )
-    named = dict(zip(data, data_arrays, strict=True))
+    if first[-rank:] != problem.shape:
+        what = "this Batch" if problem._is_batch else "an instance of this problem"
+        raise InputError(
+            f"{names[0]} has shape {first}, but {what} has shape {problem.shape}. Pass that shape, "
+            "after any batch dimensions."
+        )
+    named = dict(zip(data, data_arrays, strict=False))
     shapes = [problem._data_shape(name, tuple(x.shape), first[:-rank]) for name, x in named.items()]
     of_data = _batch_of_data(named, shapes, first[:-rank])
     batch = joint_batch(first[:-rank], of_data) or ()
@@ -86,9 +92,9 @@ def prepare(problem: Solvable, operands: Data, on_failure: str, data: Data) -> C
             )
     ranks = tuple([(name, len(own)) for name, own in zip(data, shapes, strict=True)])
     batched = tuple(
-        [_broadcast(x, batch + own) for x, own in zip(data_arrays, shapes, strict=True)]
+        [_broadcast(x, batch + own) for x, own in zip(named.values(), shapes, strict=True)]
     )
-    solve = Minimizer(problem, on_failure, ranks, batched)
+    solve = minimizer_of(problem, arrays[0], on_failure, ranks, batched)
     wide = [_widened(*pair, rank) for pair in zip(names, arrays, strict=True)]
     # Predicted and true costs keep their precision; solutions do not add any.
     common = wide[0 if len(wide) == 1 or wide[0].dtype.itemsize == 8 else 1].dtype

@@ -1,7 +1,8 @@
 """What a framework asks of a problem. Each call takes a batch, and then its per-instance data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +25,15 @@ class ProblemCall(HostCall):
     @property
     def rank(self) -> int:
         return len(self.problem.shape)
+
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether a row's result depends on the others, as in a pool."""
+        return False
+
+    def on(self, problem: Solvable, request: Request) -> Self:
+        """The same call for a problem that is part of a batch."""
+        return replace(self, problem=problem, request=request)
 
     def flatten(self, arrays: Arrays) -> tuple[Shape, Floats, Data]:
         """The batch dimensions, and the first array and the data with one dimension for those."""

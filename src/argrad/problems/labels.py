@@ -70,7 +70,7 @@ class LinearCheck:
         size, activity = abs(x), self.matrix @ x.T
         slack, leeway = self.errors @ size.T, np.array(1e-9)
         if not self.integers.all():
-            is_half = is_half or looks_half(given.ravel(), 1)
+            is_half = is_half or looks_half(given)
             error = _HALF * size + _MIN_HALF if is_half else _SOLVER * size
             error = np.where(self.integers, 0.0, error + _SOLVER * self.units)
             slack, leeway = slack + self.sizes @ error.T, np.where(self.integers, leeway, error)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from typing import Self
+
 from argrad._bridge import Array, Arrays, HostCall, backend_of, namespace
-from argrad.problems.host_calls import FixedTerm, Solve
+from argrad.problems.host_calls import FixedTerm, ProblemCall, Solve
 from argrad.problems.labels import CheckLabels
 from argrad.problems.request import INCUMBENT, UNMOVED, DataRanks, Purpose, Request
 from argrad.problems.solvable import Solvable
@@ -16,6 +19,8 @@ def with_axis(x: Array, rank: int) -> Array:
 
 class Minimizer:
     """A problem with the options of one call, as in a `Request`, and its per-instance `data`."""
+
+    value_rank = 0  # the dimensions, after those of the batch, of a number for each instance
 
     def __init__(
         self,
@@ -30,26 +35,30 @@ class Minimizer:
 
     # The same problem with other data.
 
-    def with_data(self, data: Arrays) -> Minimizer:
+    def with_data(self, data: Arrays) -> Self:
         """Arrays enter a transformed function as arguments, and are bound again inside."""
         if not self.data_ranks:
             return self
-        return Minimizer(self.problem, self.on_failure, self.data_ranks, data, self.has_samples)
+        return type(self)(self.problem, self.on_failure, self.data_ranks, data, self.has_samples)
 
-    def replacing(self, name: str, x: Array) -> Minimizer:
+    def replacing(self, name: str, x: Array) -> Self:
         """With x for the data `name`."""
         pairs = zip(self.data_ranks, self.data, strict=True)
         return self.with_data(tuple([x if own == name else y for (own, _), y in pairs]))
 
-    def adding(self, name: str, x: Array) -> Minimizer:
+    def adding(self, name: str, x: Array) -> Self:
         """With x, in the shape of the costs, as further data."""
         ranks = (*self.data_ranks, (name, len(self.problem.shape)))
-        return Minimizer(self.problem, self.on_failure, ranks, (*self.data, x), self.has_samples)
+        return type(self)(self.problem, self.on_failure, ranks, (*self.data, x), self.has_samples)
 
-    def for_samples(self) -> Minimizer:
+    def for_samples(self) -> Self:
         """For costs with one more batch dimension, the last, along which the data is shared."""
         data = tuple(map(with_axis, self.data, [rank for _, rank in self.data_ranks]))
-        return Minimizer(self.problem, self.on_failure, self.data_ranks, data, True)
+        return type(self)(self.problem, self.on_failure, self.data_ranks, data, True)
+
+    def lenient(self) -> Self:
+        """With NaN for a row that fails."""
+        return type(self)(self.problem, "nan", self.data_ranks, self.data)
 
     def largest(self) -> float:
         """Up to which size the dtype of a solution must hold every integer."""
@@ -61,20 +70,24 @@ class Minimizer:
     def request(self, purpose: Purpose = "solve") -> Request:
         return Request(purpose, self.on_failure, self.data_ranks, self.has_samples)
 
-    def call(self, call: HostCall, x: Array) -> Arrays:
-        """On x and the data."""
-        return backend_of(x).call_host(call, x, *self.data)
+    def hosted(self, call: ProblemCall) -> HostCall:
+        """A batch makes the call for each of its instances."""
+        return call
+
+    def call(self, call: ProblemCall, x: Array, *others: Array) -> Arrays:
+        """On x, the data, and any others in the shape of x."""
+        return backend_of(x).call_host(self.hosted(call), x, *self.data, *others)
 
     def __call__(self, costs: Array) -> Array:
         """The exact decisions."""
-        call = Solve(self.problem, self.request())
+        call = self.hosted(Solve(self.problem, self.request()))
         return backend_of(costs).call_host(call, costs, *self.data)[0]
 
     def training(self, costs: Array, incumbent: Array = None) -> Array:
         """A solve that a pool may answer, though with nothing worse than `incumbent`."""
         has_incumbent = self.problem._is_pooled and incumbent is not None
         solve = self.adding(INCUMBENT, incumbent) if has_incumbent else self
-        call = Solve(self.problem, solve.request("training"))
+        call = self.hosted(Solve(self.problem, solve.request("training")))
         return backend_of(costs).call_host(call, costs, *solve.data)[0]
 
     def change(self, costs: Array, w: Array, moved: Array) -> Array:
@@ -93,7 +106,7 @@ class Minimizer:
         With on_failure="nan", a row of NaN passes.
         """
         is_half = hasattr(given, "dtype") and given.dtype.itemsize == 2
-        call = CheckLabels(self.problem._unwrapped, self.request(), is_half)
+        call = self.hosted(CheckLabels(self.problem._unwrapped, self.request(), is_half))
         return backend_of(w).call_host(call, w, *self.data)[0]
 
     def fixed(self, w: Array) -> Array:
@@ -106,19 +119,29 @@ class Minimizer:
         """Turns the user's costs, or a gradient for them, into the minimiser's, and back."""
         return x if self.problem.sense == "min" else -x
 
+    def signed_values(self, values: Array) -> Array:
+        """The same for a number for each instance."""
+        return values if self.problem.sense == "min" else -values
+
+    def floor(self, costs: Array) -> Array:
+        return self.problem.cost_floor
+
     def lift(self, costs: Array) -> Array:
-        floor = self.problem.cost_floor
-        if floor is None:
+        if self.problem.cost_floor is None:
             return costs
-        xp = namespace(costs)
+        xp, floor = namespace(costs), self.floor(costs)
         return xp.where((costs < floor) & (costs > -xp.inf), floor, costs)
 
     def through_lift(self, gradient: Array, costs: Array) -> Array:
         """A cost below the floor may climb back. Sinking would change nothing, and never end."""
-        floor = self.problem.cost_floor
-        if floor is None:
+        if self.problem.cost_floor is None:
             return gradient
-        return namespace(gradient).where((costs < floor) & (gradient > 0), 0.0, gradient)
+        sinks = (costs < self.floor(costs)) & (gradient > 0)
+        return namespace(gradient).where(sinks, 0.0, gradient)
+
+    def expand(self, values: Array, like: Array) -> Array:
+        """A number for each instance, ready to meet each of its entries in `like`."""
+        return values[(..., *[None] * (like.ndim - values.ndim))]
 
     def total(self, x: Array, keepdims: bool = False) -> Array:
         """The sum within each instance."""
@@ -129,6 +152,24 @@ class Minimizer:
         """The mean over samples, which are the last batch dimension."""
         axis = -len(self.problem.shape) - 1
         return x.sum(axis) / x.shape[axis]  # NumPy's `mean` is slow to start
+
+    def mean_values(self, values: Array) -> Array:
+        """The same for a number for each sample of each instance."""
+        return values.mean(-1 - self.value_rank)
+
+    def weighted_sum(self, weights: Array, z: Array) -> Array:
+        """Over the samples of z, with a weight for each sample of each instance."""
+        import argrad._bridge.fused as fused
+
+        return fused.weighted_sum(weights, z, z.ndim - weights.ndim)
+
+    def count(self, values: Array) -> Array:
+        """By what to divide their sum for a mean, which is 0 over no instances."""
+        return max(math.prod(values.shape), 1)
+
+    def unless_empty(self, values: Array) -> Array:
+        """With NaN for the instances that only pad a batch."""
+        return values
 
     def size(self, x: Array) -> Array:
         """A positive scale for each instance: the 1-norm of its finite entries, or 1 for 0."""
@@ -160,7 +201,7 @@ class Minimizer:
     def reported(self, costs: Array, w: Array) -> Array:
         """The same with the costs and the result in the user's sense."""
         linear = self.dot(costs, w)
-        return linear + self.signed(self.fixed(w)) if self.problem._has_fixed else linear
+        return linear + self.signed_values(self.fixed(w)) if self.problem._has_fixed else linear
 
     def with_fixed(self, change: Array, w: Array, v: Array) -> Array:
         """The objective of w less that of v, from the `change` in c'w."""
@@ -172,3 +213,25 @@ class Minimizer:
             return gradient
         xp = namespace(gradient)
         return xp.where(xp.isnan(w), 0.0, gradient)
+
+    def refuse(self, x: Array, faults: Array, message: str) -> Array:
+        """x, or an InputError for the first instance at fault, which is {row}."""
+        return backend_of(x).refuse(x, faults, message)
+
+    def with_gradient(self, x: Array, values: Array, gradient: Array, is_curved: bool) -> Array:
+        """A loss, whole or for each instance, whose gradient at x is known."""
+        return backend_of(x).with_gradient(x, values, gradient, is_curved)
+
+
+def minimizer_of(
+    problem: Solvable,
+    like: Array,
+    on_failure: str = "raise",
+    data_ranks: DataRanks = (),
+    data: Arrays = (),
+) -> Minimizer:
+    """For costs that are `like` these."""
+    if not problem._is_batch:
+        return Minimizer(problem, on_failure, data_ranks, data)
+    solve: Minimizer = problem._minimizer(like, on_failure, data_ranks, data)
+    return solve

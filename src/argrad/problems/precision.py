@@ -1,5 +1,7 @@
 """Keeps the integers of a solution from being rounded to the dtype of its costs."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from argrad._bridge import Array, DType, backend_of, namespace
@@ -20,15 +22,16 @@ def epsilon_of(x: object) -> float:
     return 2.0 ** (2 - _FORMATS.get(name_of(getattr(x, "dtype", None)), (53, 0))[0])
 
 
-def looks_half(x: Array, rank: int) -> Array:
+def looks_half(x: Array, total: Callable[[Array], Array] = np.sum) -> Array:
     """For each instance, whether it has fractions, all with as few digits as half precision keeps.
 
-    That is the only trace left of an array that was stored so, and then widened.
+    That is the only trace left of an array that was stored so, and then widened. `total` sums
+    within an instance.
     """
-    xp, cast, axes = namespace(x), backend_of(x).cast, tuple(range(-rank, 0))
+    xp, cast = namespace(x), backend_of(x).cast
     x = xp.where((abs(x) >= 2.0**-14) & (abs(x) <= _FORMATS["float16"][1]), x, 0.0)
     is_longer = cast(cast(x, xp.float16), x.dtype) != x
-    return (is_longer.sum(axes) == 0) & ((x % 1 != 0).sum(axes) > 0)
+    return (total(cast(is_longer, x.dtype)) == 0) & (total(x % 1) > 0)
 
 
 def holds(dtype: DType, largest: float) -> bool:

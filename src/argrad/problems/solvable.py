@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
-from argrad._bridge import Array, HostObject
+from argrad._bridge import Array, Arrays, HostObject
 from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Answers, Floats, Status
 from argrad.errors import InputError, check_choice
 from argrad.problems.on_gpu import OnGpu
-from argrad.problems.request import Data, Request
+from argrad.problems.request import Data, DataRanks, Request
 
 if TYPE_CHECKING:  # it loads Numba
     from argrad._runtime.batch import Kernel
@@ -29,6 +29,10 @@ class Solvable(HostObject):
     _size: int
     _data_names: ClassVar[tuple[str, ...]] = ()  # attributes that a call may override
     _data_shapes: dict[str, Shape]
+
+    _is_template = False  # whether it waits for a `Batch` to give it items
+    _is_batch = False
+    _traced: tuple[Array, ...] = ()  # the arrays of a batch, while JAX traces them
 
     _has_fixed = False  # whether the objective has a term besides costs'w
     _is_exact = True  # whether OPTIMAL is proved
@@ -79,6 +83,12 @@ class Solvable(HostObject):
         """If it `_has_fixed`: the term of each row's objective that has no cost."""
         raise NotImplementedError
 
+    def _minimizer(
+        self, like: Array, on_failure: str = "raise", ranks: DataRanks = (), data: Arrays = ()
+    ) -> Any:
+        """If it `_is_batch`: its kind of `Minimizer`, for costs that are `like` these."""
+        raise NotImplementedError
+
     # Per-instance data.
 
     def _data_shape(self, name: str, shape: Shape, batch: Shape) -> Shape:
@@ -118,4 +128,5 @@ class Solvable(HostObject):
         return type(self), self._arguments
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.sense} over shape {self.shape}>"
+        over = "any number of items" if self._is_template else f"shape {self.shape}"
+        return f"<{type(self).__name__}: {self.sense} over {over}>"

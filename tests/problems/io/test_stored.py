@@ -68,7 +68,7 @@ def test_a_problem_comes_back_the_same(make, tmp_path):
 def test_every_built_in_kind_is_tried():
     offered = {getattr(P, name) for name in P.__all__}
     kinds = {x for x in offered if isinstance(x, type) and issubclass(x, P.Problem)}
-    rest = {P.Problem, P.Oracle, P.Parallel, P.SolutionPool}
+    rest = {P.Problem, P.Batch, P.Oracle, P.Parallel, P.SolutionPool}
     assert kinds - rest == {type(make()) for make in MAKERS.values()}
 
 

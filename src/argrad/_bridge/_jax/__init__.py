@@ -69,6 +69,12 @@ def put(x: Array, places: Array, values: Array) -> Array:
     return jnp.where(*aligned((is_given, take(values, sources.clip(0)), full), full.ndim - 1))
 
 
+def segment_sum(x: Array, ids: Array, count: int) -> Array:
+    sums = jnp.zeros((*x.shape[:-1], count), x.dtype)
+    whole = sums.at[..., ids].add(sharded_as(x, x, 0), mode="drop")
+    return sharded_as(whole, x, x.ndim - 1)
+
+
 def places(x: Array) -> Array:
     return jnp.arange(x.shape[-1])
 

@@ -77,12 +77,18 @@ def largest(x: Tensor, k: int) -> Tensor:
 
 
 def take(x: Tensor, places: Tensor) -> Tensor:
-    return x.gather(-1, places.to(x.device).expand(*x.shape[:-1], -1))  # quicker than indexing
+    index = places.to(x.device, torch.int64).expand(*x.shape[:-1], -1)
+    return x.gather(-1, index)  # quicker than indexing
 
 
 def put(x: Tensor, places: Tensor, values: Tensor) -> Tensor:
     index = places.to(values.device, torch.int64).expand(values.shape)
     return x.expand(*values.shape[:-1], -1).scatter(-1, index, values)
+
+
+def segment_sum(x: Tensor, ids: Tensor, count: int) -> Tensor:
+    index = ids.to(x.device, torch.int64).expand(x.shape)
+    return x.new_zeros(*x.shape[:-1], count + 1).scatter_add(-1, index, x)[..., :count]
 
 
 def places(x: Tensor) -> Tensor:

@@ -32,6 +32,7 @@ _KINDS: dict[str, tuple[str, tuple[str, ...]]] = {
     "top k": ("TopK", ("n", "k")),
     "tsp": ("TSP", ("n",)),
 }
+_TEMPLATES = {"top k": ("n",), "knapsack": ("weights", "capacity")}  # what those may lack
 
 
 def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
@@ -63,9 +64,9 @@ def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Problem:
     if header["kind"] not in _KINDS:
         raise InputError(f"The stored problem is a {header['kind']!r}. Upgrade argrad to read it.")
     cls, (_, names) = _class_of(header["kind"]), _KINDS[header["kind"]]
+    optional = ("time_limit", "costs", *_TEMPLATES.get(header["kind"], ()))
     values: list[Any] = [
-        arrays.get(_PREFIX + name) if name in ("time_limit", "costs") else arrays[_PREFIX + name]
-        for name in names
+        arrays.get(_PREFIX + name) if name in optional else arrays[_PREFIX + name] for name in names
     ]
     values = [x if x is None or x.ndim else x.item() for x in values]
     if cls is Partial:

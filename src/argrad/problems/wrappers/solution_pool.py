@@ -188,6 +188,13 @@ class SolutionPool(Wrapper):
         self.__dict__["_state"] = state
 
 
+def with_pool(problem: Problem) -> Problem:
+    """In a pool with no share, unless it has one. A batch gets one for each instance."""
+    if problem._is_batch:
+        return problem._each_in(with_pool)
+    return problem if isinstance(problem, SolutionPool) else SolutionPool(problem, 0)
+
+
 def _wide(x: Array) -> Floats:
     """A compiled function is made anew for each dtype and layout, and for a read-only array."""
     return np.array(x, np.float64, order="C", copy=None if x.flags.writeable else True)

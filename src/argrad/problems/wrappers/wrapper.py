@@ -4,10 +4,14 @@ from typing import Any
 
 from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Answers, Floats, Integers, Status
+from argrad.errors import InputError
 from argrad.problems.base import Problem, check_problem
 from argrad.problems.request import Data
 
-_SHARED = ("cost_floor", "_integers", "_largest", "_has_known_bounds", "_has_fixed", "_is_exact")
+_SHARED = (
+    *("cost_floor", "_integers", "_largest", "_has_known_bounds", "_has_fixed", "_is_exact"),
+    "_is_template",
+)
 
 
 class Wrapper(Problem):
@@ -18,6 +22,12 @@ class Wrapper(Problem):
 
     def _wrap(self, problem: Problem, **attributes: object) -> None:
         check_problem(problem)
+        if problem._is_batch:
+            name = type(self).__name__
+            raise InputError(
+                f"A {name} wraps one problem. For a Batch, wrap each of its own: "
+                f"Batch([{name}(problem, ...) for problem in batch])."
+            )
         attributes.update({name: getattr(problem, name) for name in _SHARED}, problem=problem)
         self._define((), problem.shape, problem.sense, **attributes)
 

@@ -1,6 +1,6 @@
 """Shortest paths: one sweep on an acyclic graph, else Dijkstra (1959) or Bellman-Ford-Moore.
 
-`data` is (source, target), with -1 for an unknown node. `graph` is made by `graph_table`.
+`data` is (source, target), with -1 for an unknown node. `graph` is made in `tables`.
 """
 
 import numpy as np
@@ -12,33 +12,6 @@ from argrad.solvers.magnitudes import condition
 
 _ARC, _TAIL, _HEAD, _FIRST_IN = range(4)
 _ONE = np.uint64(1)  # an unsigned index needs no check for counting from the end
-
-
-def levels(arcs: Integers, nodes: int) -> Integers | None:
-    """The arcs on the longest path into each node; None if there is a cycle (Kahn 1962)."""
-    heads: list[list[int]] = [[] for _ in range(nodes)]
-    for tail, head in arcs.tolist():
-        heads[tail].append(head)
-    unseen = np.bincount(arcs[:, 1], minlength=nodes).tolist()
-    level = [0] * nodes
-    ready = [node for node in range(nodes) if not unseen[node]]
-    for tail in ready:
-        for head in heads[tail]:
-            unseen[head] -= 1
-            if not unseen[head]:
-                level[head] = level[tail] + 1
-                ready.append(head)
-    return np.array(level) if len(ready) == nodes else None
-
-
-def graph_table(arcs: Integers, nodes: int) -> list[Integers]:
-    """The arcs sorted by head. The nodes of an acyclic graph must be numbered by level.
-
-    Nodes of one level do not depend on each other, so the processor overlaps their updates.
-    """
-    arc = np.argsort(arcs[:, 1], kind="stable")
-    tail, head = arcs[arc].T
-    return [arc, tail, head, np.searchsorted(head, np.arange(nodes + 1))]
 
 
 def acyclic_path(

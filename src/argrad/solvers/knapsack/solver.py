@@ -27,6 +27,18 @@ _FEW_NODES = 20
 _UNLIMITED = 2**62  # steps, or nanoseconds
 
 
+def _steps(seconds: float, resources: int, time_limit: float | None) -> int:
+    return int(min(seconds, (time_limit or np.inf) / 3) * _STEPS_PER_SECOND[resources > 1])
+
+
+def short_search(
+    resources: int, time_limit: float | None
+) -> tuple[Callable[..., int], list[list[int]]]:
+    """The kernel of the first turn, and its table."""
+    thousands = -(-_steps(_SEARCH_SECONDS[0], resources, time_limit) // 1000)
+    return one_resource if resources == 1 else many_resources, [[thousands]]
+
+
 class KnapsackSolver:
     """Minimises. `weights` is (resources, items) and `capacity` is (resources,)."""
 
@@ -44,12 +56,9 @@ class KnapsackSolver:
     @cached_property
     def _short_search(self) -> Kernel:
         """It is slow to compile, and may not be needed."""
-        search = one_resource if self._resources == 1 else many_resources
-        table, data = [[-(-self._steps(_SEARCH_SECONDS[0]) // 1000)]], self._model.view(np.float64)
+        search, table = short_search(self._resources, self._time_limit)
+        data = self._model.view(np.float64)
         return Kernel(search, self._items, table=table, data=data, integers=self._items)
-
-    def _steps(self, seconds: float) -> int:
-        return int(min(seconds, self._time_limit / 3) * _STEPS_PER_SECOND[self._resources > 1])
 
     def _models(self, weights: Floats, capacity: Floats) -> Integers:
         flat = weights.reshape(len(weights), self._resources * self._items)
@@ -83,7 +92,7 @@ class KnapsackSolver:
         instance = profits, model, integer_profits(costs.copy(), model, profits)
         has_several = self._resources > 1  # with one, HiGHS has nothing that the search lacks
         search = (expand_core, branch_and_bound)[has_several]
-        steps = self._steps(_SEARCH_SECONDS[1])
+        steps = _steps(_SEARCH_SECONDS[1], self._resources, self._time_limit)
         if (
             (has_several and improve(*instance, Limits(began + third, _FEW_NODES), chosen) == 0)
             or _run(search, instance, steps, deadline, chosen)

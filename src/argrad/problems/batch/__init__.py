@@ -1,0 +1,1 @@
+"""Problems of different sizes and structure, with their costs end to end."""
