@@ -116,6 +116,7 @@ VARIANTS = [
     *("DBB 3", "NID", "Perturbed multiplicative", "IMLE two-sided"),
     *("FY multiplicative", "FY regularized", "PG two-sided", "pointwise", "pairwise"),
 ]
+LOSSES = list(METHODS)[list(METHODS).index("SPO+") :]
 DTYPES = ["float64", "float32", "bfloat16", "float16"]
 BATCHES = [(), (0,), (2, 3), (2, 0)]
 
@@ -430,6 +431,26 @@ def test_a_failed_row_on_request_is_nan_and_has_no_gradient(interface, method):
     expected = output * c if isinstance(built, Layer) else output
     np.testing.assert_allclose(interface.call(f, p, c), expected, atol=1e-12)
     np.testing.assert_allclose(interface.gradient(f, p, c), gradient, atol=1e-12)
+
+
+@each(
+    "method, interface",
+    product(LOSSES, [NUMPY]),
+    product(["SPO+", "FY"], [JIT]),
+)
+def test_a_variable_that_the_true_costs_forbid_is_not_on_offer(interface, method):
+    """However good it is predicted to be, the loss is that of a prediction which forbids it."""
+    problem, _ = grid()
+    p, c = draw(problem, (6,))
+    p[:, 3], c[:, 3] = -9, np.inf
+    w, forbidding = problem.solve(c), np.where(c == np.inf, c, p)
+    values, gradient = method.build(problem).value_and_grad(forbidding, c, w)
+    assert np.isfinite(values).all()
+    assert gradient.any()
+    assert not gradient[:, 3].any()
+    np.testing.assert_allclose(interface.call(method.build(problem), p, c, w), values, atol=1e-12)
+    found = interface.loss_gradient(method.build(problem), p, c, w)
+    np.testing.assert_allclose(found, gradient, atol=1e-12, equal_nan=False)
 
 
 # Five samples miss the other paths, and one-sided PG looks only at paths that are worse still.

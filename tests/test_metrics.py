@@ -22,10 +22,10 @@ def test_regret_is_one_number_for_each_instance(interface, solutions):
 
 
 @on(USUAL)
-def test_a_forbidden_decision_has_infinite_regret(interface):
+def test_no_decision_takes_what_the_true_costs_forbid(interface):
     problem = cases.diamond((0, 3))
     pred, costs = [[1, 1, 3, 3, 4], [inf, 1, 3, 3, 4]], [[inf, 1, 2, 3, 6]] * 2
-    assert interface.call(lambda *x: regret(problem, *x), pred, costs).tolist() == [inf, 1]
+    assert interface.call(lambda *x: regret(problem, *x), pred, costs).tolist() == [1, 1]
 
 
 def test_regret_when_maximising_with_data_agrees_with_brute_force():

@@ -60,8 +60,8 @@ def regret(
         **data: Per-instance data, as for `Problem.solve`.
 
     Returns:
-        Shape (...), with no gradient. It is infinite for a decision that the true costs forbid,
-        and for ties that get worse without bound.
+        Shape (...), with no gradient. No decision takes what the true costs forbid. The regret
+        is infinite only for ties that get worse without bound.
 
     Example:
         >>> problem, values = ag.problems.TopK(3, 1), [[5, 2, 1], [5, 2, 1]]
@@ -130,8 +130,9 @@ def _compare(
         solve = call.solve.with_data(rest[len(labels) :])
         c = solve.signed(true)
         best = solve.checked(rest[0], solutions) if labels else solve(c)
-        # A true cost that is NaN fails its row, also when `solutions` spares it a solve of its own.
-        p = fused.spoil(solve.lift(solve.signed(pred)), c)
+        # What the true costs forbid is not on offer. One that is NaN fails its row here, also when
+        # `solutions` spares it a solve of its own.
+        p = fused.forbid(solve.lift(solve.signed(pred)), c)
         decision, is_infinite = worst_decision(solve, p, c) if ties == "worst" else (solve(p), None)
         lost = solve.with_fixed(solve.dot(c, decision - best), decision, best)
         if is_infinite is not None:

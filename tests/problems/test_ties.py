@@ -70,6 +70,7 @@ def brute_force(problem, every, pred, costs, fixed=0.0):
     sign, every, found = (-1) ** (problem.sense == "max"), every.reshape(len(every), -1), []
     for p, c in zip(pred.reshape(len(pred), -1), costs.reshape(len(pred), -1), strict=True):
         p = p if problem.cost_floor is None else np.maximum(p, problem.cost_floor)
+        p = np.where(np.isinf(c), c, p)
         guess, truth = (
             np.where(every[:, np.isinf(x)].any(1), inf, every @ np.where(np.isinf(x), 0, sign * x))
             + fixed
@@ -110,7 +111,7 @@ def test_a_near_tie_is_no_tie_and_hides_none(name):
     ("name", "big"),
     [(x, big) for x in CASES for big in (inf, 1e30) if big == inf or CASES[x][1].min() >= 0],
 )
-def test_a_forbidden_variable_or_a_big_m_counts_only_if_a_tie_uses_it(name, big):
+def test_a_big_m_counts_only_if_a_tie_uses_it_and_a_forbidden_variable_never(name, big):
     (problem, every), (pred, costs, rng) = CASES[name], draws(name, 2)
     rows, sign = np.arange(len(pred)), (-1) ** (problem.sense == "max")
     places = rng.integers(pred[0].size, size=len(pred))

@@ -43,11 +43,6 @@ def _unless_forbidden(x: Array, costs: Array) -> Array:
 
 
 @register_jitable
-def _unless_invalid(x: Array, costs: Array) -> Array:
-    return _where(costs > -math.inf, x, costs)
-
-
-@register_jitable
 def _product(costs: Array, w: Array) -> Array:
     return _where(w != 0, costs, 0.0) * w
 
@@ -138,7 +133,6 @@ def _summed(
 # within `Segments`, and its first array may have 1 for the dimension before those.
 subtract = _elementwise(_difference)  # an infinite cost stays as it is
 forbid = _elementwise(_unless_forbidden)  # x, with the costs that are not finite
-spoil = _elementwise(_unless_invalid)  # x, with the costs that are NaN or -inf
 dot = _summed(_product)  # an unused infinite cost counts for nothing
 total = _summed(_first)
 finite_norm = _summed(_finite_magnitude, _one_for_zero)

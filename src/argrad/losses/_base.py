@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, TypeAlias
 
-from argrad._bridge import Array, Arrays, Rng
+from argrad._bridge import Array, Arrays, Rng, fused
 from argrad.errors import InputError, check_choice
 from argrad.layers.method import Method
 from argrad.problems.call import Call, prepare
@@ -52,6 +52,7 @@ class Loss(Method):
         Args:
             pred: Predicted costs, (*batch, *problem.shape), in NumPy, torch or JAX.
             costs: The true costs, in that shape. A loss that learns from solutions needs none.
+                No decision takes a variable that they forbid.
             solutions: Those of `costs`, in that shape. They save a solve.
             rng: Draws any noise: a NumPy or torch `Generator`, or a JAX key.
             on_failure, **data: As for `Problem.solve`.
@@ -106,7 +107,10 @@ class Loss(Method):
             w = solve.checked(arrays[noise_at - 1], solutions)
         else:
             w = solve(c) if self._wants_optimum else None
-        values, gradient = self._value_and_grad(solve, solve.signed(x), c, w, *noise)
+        p = solve.signed(x)
+        if c is not None and self._needs != "costs":  # the other losses see c themselves
+            p = fused.forbid(p, c)
+        values, gradient = self._value_and_grad(solve, p, c, w, *noise)
         gradient = solve.signed(gradient)
         if on_failure == "nan":
             failed = solve.expand(values, x)

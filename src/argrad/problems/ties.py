@@ -35,7 +35,8 @@ _HINT = ' This solve looked for tied decisions, on perturbed costs. ties="solver
 def worst_decision(solve: Minimizer, p: Array, c: Array) -> tuple[Array, Array]:
     """Among the minimisers of p, the one that maximises c'w and any fixed term.
 
-    Also an integer for each instance, which is 1 if that maximum is infinite.
+    Also an integer for each instance, which is 1 if that maximum is infinite. p must forbid all
+    that c does.
     """
     solve = solve.adding(_TRUTH, c)
     w, is_infinite = solve.call(_WorstDecision(solve.problem, solve.request()), p)
@@ -64,8 +65,6 @@ class _WorstDecision(ProblemCall):
             except ArgradError as error:
                 error.args = (f"{error}{_HINT}",)
                 raise
-        if (is_forbidden := c == np.inf).any():
-            is_infinite |= (is_forbidden & (abs(found.solutions) > 0)).any(1)
         w = self.shaped_like(arrays[0], found.solutions)
         return w, is_infinite.astype(np.int32).reshape(batch)
 
@@ -73,18 +72,13 @@ class _WorstDecision(ProblemCall):
 def _worst_ties(problem: Solvable, p: Floats, c: Floats, w: Floats, data: Data) -> Answers:
     """For flat batches in which w is optimal for p, or NaN. A ray of ties is UNBOUNDED."""
     search = _Search(problem.problem if isinstance(problem, SolutionPool) else problem, p, w, data)
-    rows, is_forbidden = np.flatnonzero(~np.isnan(w[:, 0])), c == np.inf
+    rows = np.flatnonzero(~np.isnan(w[:, 0]))
     if isinstance(problem._unwrapped, TopK | SpanningTree):
         search.by_ranks(rows, c)
         return search.found
     with np.errstate(over="ignore", invalid="ignore"):
-        if is_forbidden.any():
-            weights = is_forbidden * np.sqrt(np.arange(2, 2 + c.shape[1]))  # which do not cancel
-            for sign in (1, -1) if problem._integers is not None else (1,):
-                search.maximize(rows, sign * weights)
-                rows = rows[~(is_forbidden & (search.found.solutions != 0))[rows].any(1)]
         # Among ties p'w + fixed(w) is constant, so c'w + fixed(w) varies as (c - p)'w does.
-        gain = np.where(is_forbidden | (p == np.inf), 0.0, c - p if problem._has_fixed else c)
+        gain = np.where(p == np.inf, 0.0, c - p if problem._has_fixed else c)
         search.maximize(rows, gain)
     return search.found
 
