@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from interfaces import USUAL
+from interfaces import COMPILED, USUAL
 
 import argrad as ag
 from argrad.errors import InputError
@@ -35,10 +35,10 @@ def test_a_table_of_sides_goes_by_name():
     assert SHIP.solve([1, 1], rhs=sides.iloc[0]).tolist() == [5, 3]
 
 
-@pytest.mark.parametrize("interface", USUAL, ids=lambda x: x.name)
+@pytest.mark.parametrize("interface", [*USUAL, COMPILED], ids=lambda x: x.name)
 def test_a_mapping_holds_the_arrays_of_any_framework(interface):
     def solve(costs, south):
-        return SHIP.solve(costs, rhs={"south": south, "north": 4})
+        return SHIP.solve(costs, rhs={"south": south, "c_l_north_": 4})
 
     found = interface.call(solve, np.ones((2, 2), np.float32), np.float32([3, 6]))
     assert found.tolist() == [[4, 3], [4, 6]]

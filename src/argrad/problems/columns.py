@@ -65,13 +65,14 @@ def by_name(
 
     Without `problem.names` nothing says which of two orders is the problem's, so all must agree.
     """
-    frames = {name: x for name, x in operands.items() if getattr(x, "ndim", 0) == 2}
-    check_same_rows(frames | data)
-    data = {name: _completed(problem._unwrapped, name, x) for name, x in data.items()}
+    given, data = data, {name: _completed(problem._unwrapped, name, x) for name, x in data.items()}
+    if not any(is_table(x) for x in (*operands.values(), *given.values())):
+        return operands, data, None
+    check_same_rows({k: x for k, x in operands.items() if getattr(x, "ndim", 0) == 2} | given)
     names = _variables(problem)
     if names is None:
-        given = {name: names_of(x) for name, x in (operands | data).items()}
-        _check_agree("columns", problem._unwrapped._columns | given)
+        labels = {name: names_of(x) for name, x in (operands | data).items()}
+        _check_agree("columns", problem._unwrapped._columns | labels)
         return operands, data, None
     tables = operands | {name: data[name] for name in _PER_VARIABLE if name in data}
     orders = {name: _order(name, x, names, "the problem") for name, x in tables.items()}
@@ -127,8 +128,10 @@ def _completed(problem: Solvable, name: str, x: Any) -> Any:
 def completed(name: str, x: Mapping[Any, Array], places: list[int], own: Array) -> Array:
     """Data that names the entries at `places`, as an array in which the others are its `own`."""
     keys, given = list(x), tuple(x.values())
-    if not places:
-        return own
+    if all(isinstance(y, (int, float)) for y in given):  # torch.compile cannot trace NumPy's dtypes
+        full = own.copy()
+        full[places] = given
+        return full
     backend, columns, _ = unify(given)
     batch: Shape | None = ()
     for key, column in zip(keys, columns, strict=True):

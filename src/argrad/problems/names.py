@@ -26,7 +26,8 @@ class Names:
 
     def __init__(self, names: Iterable[Hashable], kind: str = "variable") -> None:
         self.names, self.kind = [str(name) for name in names], kind
-        self._exact, self._plain = _index(self.names), dict[str, list[int]]()
+        self._exact = _index(self.names)
+        self._plain: dict[str, list[int]] = {}
 
     def find(self, name: Hashable) -> list[int]:
         """The places of this very name, or else of those that it may have been changed to."""
