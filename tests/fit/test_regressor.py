@@ -18,10 +18,10 @@ from argrad.fit import (
     DecisionRegressor,
     _candidates,
     _regression,
-    _rows,
     _sklearn_internals,
     _trees,
 )
+from argrad.fit._reader import Reader
 from argrad.problems import MILP, Assignment, Knapsack, Oracle, TerrainPath, TopK
 
 QUICK = {"epochs": 2, "validation_fraction": 0.6, "known": True}  # one fold; costs without noise
@@ -32,6 +32,10 @@ def linear_data(rows=100, items=6, noise=0.0, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.standard_normal((rows, 3))
     return x, 5 + x @ rng.standard_normal((3, items)) + noise * rng.standard_normal((rows, items))
+
+
+def rows_of(problem, x, costs):
+    return Reader.learn(problem, x, {"y": costs})[1]
 
 
 def least_squares(x, costs, x_test):
@@ -81,12 +85,10 @@ def test_a_root_is_turned_back_into_the_mean_and_not_the_median():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((5000, 2))
     medians, deviations = np.exp(x), np.array([0.1, 0.7])
-    rows = _rows.checked_rows(
-        TopK(2, 1), x, medians * rng.lognormal(0, deviations, x.shape), None, None, {}
-    )
+    rows = rows_of(TopK(2, 1), x, medians * rng.lognormal(0, deviations, x.shape))
     model = next(_regression.transformed(rows))
     assert model.frame.power < 1
-    ratios = model.predict(x).sum(0) / medians.sum(0)
+    ratios = model.predict(rows).sum(0) / medians.sum(0)
     np.testing.assert_allclose(ratios, np.exp(deviations**2 / 2), rtol=0.04)
 
 
@@ -105,11 +107,11 @@ def test_what_no_line_can_fit_is_learned(model, shared):
 
 def test_trees_are_the_same_if_many_rows_have_them_grown_at_once(monkeypatch):
     x = np.random.default_rng(0).uniform(-1, 1, (25, 2, 1))
-    rows, found = _rows.checked_rows(TopK(2, 1), x, abs(x[..., 0]), None, None, {}), []
+    rows, found = rows_of(TopK(2, 1), x, abs(x[..., 0])), []
     for many in (np.inf, 0):
         monkeypatch.setattr(_sklearn_internals, "_MANY", many)
         models = _trees.two_stage_trees(rows, None, np.random.default_rng(0))
-        found.append([next(models).predict(x) for _ in range(2)])
+        found.append([next(models).predict(rows) for _ in range(2)])
     np.testing.assert_allclose(*found, rtol=1e-6)
     assert (found[0][0] != found[0][1]).any()
 
@@ -132,11 +134,11 @@ def test_training_through_the_solver_ignores_errors_that_decide_nothing():
 def test_boosting_on_the_gradient_of_a_method_learns_from_nothing():
     problem, rng = TopK(3, 1), np.random.default_rng(0)
     x = rng.uniform(-1, 1, (600, 3))
-    rows = _rows.checked_rows(problem, x, abs(x), None, None, {})
+    rows = rows_of(problem, x, abs(x))
     start, method = next(_regression.blank(rows[:400])), ag.losses.SPOPlus(problem)
     models = _trees.boosted(lambda _: method, 0.5, rows[:400], start, rng)
     before, after = (
-        rows[400:].losses(model.predict(x[400:])).mean()
+        rows[400:].losses_of(model).mean()
         for model in (start, [next(models) for _ in range(4)][-1])
     )
     assert after < before / 10
@@ -229,14 +231,17 @@ def test_data_of_each_instance_reaches_every_solve_and_cannot_be_forgotten():
     )
 
 
-def test_the_columns_of_a_data_frame_are_checked():
+def test_the_columns_of_a_data_frame_go_by_name():
     x, costs = linear_data()
     frame = pd.DataFrame(x, columns=["a", "b", "c"]).assign(d=True)
     fitted = DecisionRegressor(TopK(6, 2), **TWO_STAGE).fit(frame, pd.DataFrame(costs))
     assert list(fitted.feature_names_in_) == ["a", "b", "c", "d"]
     np.testing.assert_allclose(fitted.predict(frame), costs, atol=1e-4)
-    with pytest.raises(ag.InputError, match=r"columns \['b', 'a'"):
-        fitted.predict(frame[["b", "a", "c", "d"]])
+    np.testing.assert_array_equal(
+        fitted.predict(frame.assign(e="x").iloc[:, ::-1]), fitted.predict(frame)
+    )
+    with pytest.raises(ag.InputError, match="needs one column 'b', but has none"):
+        fitted.predict(frame.drop(columns="b"))
     assert not hasattr(fitted.fit(x, costs), "feature_names_in_")
 
 
@@ -319,8 +324,8 @@ CHOSEN = TopK(6, 2).solve(COSTS)
         ({"random_state": -1}, {}, "random_state must be"),
         ({}, {"X": X[:, 0]}, r"X has shape \(10,\)"),
         ({}, {"X": np.ones((10, 5, 2))}, r"\(instances, 6, features\)"),
-        ({}, {"X": X.astype(str)}, "Encode text"),
-        ({}, {"X": np.where(X[4, 1] == X, np.nan, X)}, r"X has nan at \[4, 1\]"),
+        ({}, {"X": X.astype(str)}, "pass a DataFrame"),
+        ({}, {"X": np.where(X[4, 1] == X, np.inf, X)}, r"X has inf at \[4, 1\]"),
         ({}, {"X": X[:1], "y": COSTS[:1]}, "at least 2 instances"),
         ({}, {"X": X[:0], "y": COSTS[:0]}, "no rows"),
         ({}, {"y": COSTS[:9]}, r"Pass shape \(10, 6\)"),

@@ -55,7 +55,7 @@ def test_damaged_hashes_are_refused(name, tmp_path):
 def test_a_file_holds_no_values_of_the_training_rows(tmp_path):
     problem, x, values = ag.data.shortest_path(173)
     DecisionRegressor(problem, model="linear", **QUICK).fit(x, values).save(tmp_path / "model")
-    with reading_archive(tmp_path / "model", "estimator", 2) as (_, arrays):
+    with reading_archive(tmp_path / "model", "estimator", 3) as (_, arrays):
         by_row = {name: array for name, array in arrays.items() if len(x) in array.shape}
     assert by_row
     for name, array in by_row.items():

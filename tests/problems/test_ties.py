@@ -12,7 +12,7 @@ from scipy.optimize import linprog
 import argrad as ag
 from argrad import problems as P
 from argrad.fit import DecisionRegressor
-from argrad.fit._rows import checked_rows
+from argrad.fit._reader import Reader
 from argrad.metrics import normalized_regret, regret
 
 inf = np.inf
@@ -226,7 +226,7 @@ def test_the_estimator_scores_ties_at_their_worst():
     fitted = DecisionRegressor(problem, **options, verbose=False).fit(x, np.ones((8, 4)))
     assert fitted.score(x, values) == fitted.score(x, values[:, ::-1]) == -4 / 7
     for chosen in problem.solve(values), problem.solve(values[:, ::-1]):
-        rows = checked_rows(problem, x, None, chosen, None, {})
+        rows = Reader.learn(problem, x, {"solutions": chosen})[1]
         assert rows.losses(np.zeros((8, 4))).tolist() == [4] * 8
         assert rows.losses(np.tile([1.0, 0, 0, 1], (8, 1))).tolist() == [2] * 8
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,6 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from argrad._runtime.answers import Floats, Integers
 from argrad._tables import periods
+from argrad._tables.names import fold as fold
+from argrad._tables.names import listing as listing
+from argrad._tables.names import spell as spell
 from argrad._tables.text import Dialect
 from argrad.errors import InputError, require
 
@@ -60,19 +62,8 @@ class Spelling:
     headings: tuple[str, ...] = ()  # for a file that starts with this many numbers, and no header
 
 
-def fold(name: str) -> str:
-    """The same for names that differ only in case, spacing or how a letter is composed."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
 def pattern(name: str, star: str = "(.+)") -> re.Pattern[str]:
     return re.compile(star.join(map(re.escape, name.strip().split("*"))), re.IGNORECASE)
-
-
-def listing(names: Iterable[object], most: int = 12) -> str:
-    every = list(names)
-    more = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return ", ".join(map(repr, every[:most])) + more
 
 
 def unknown(name: str, known: Iterable[str]) -> str:
@@ -88,12 +79,6 @@ def as_text(cells: Series) -> Series:
         return cells.fillna("")
     codes, distinct = pd.factorize(cells)
     return pd.Series(pd.array([*map(spell, distinct), ""], dtype="str")[codes])
-
-
-def spell(value: object) -> str:
-    if isinstance(value, float | np.floating):
-        return str(value).removesuffix(".0")
-    return str(value).removesuffix(" 00:00:00") if hasattr(value, "year") else str(value)
 
 
 @dataclass

@@ -35,12 +35,17 @@ def _fenchel_young(rows: Rows) -> Method:
     return losses.FenchelYoung(layers.Perturbed(rows.problem, sigma, samples=3))
 
 
+def _built(kind: Callable[..., Method], rows: Rows, **settings: Any) -> Method:
+    return kind(rows.problem, **settings)
+
+
+# No lambdas, since a fitted estimator keeps its candidates and can be pickled.
 _METHODS: dict[str, tuple[str, Builder]] = {
-    "spo+": ("SPO+", lambda rows: losses.SPOPlus(rows.problem)),
-    "pg": ("PG", lambda rows: losses.PG(rows.problem, step=0.05, two_sided=True)),
+    "spo+": ("SPO+", partial(_built, losses.SPOPlus)),
+    "pg": ("PG", partial(_built, losses.PG, step=0.05, two_sided=True)),
     "fenchel_young": ("Fenchel-Young", _fenchel_young),
-    "dbb": ("DBB", lambda rows: layers.DBB(rows.problem)),
-    "nid": ("NID", lambda rows: layers.NID(rows.problem)),
+    "dbb": ("DBB", partial(_built, layers.DBB)),
+    "nid": ("NID", partial(_built, layers.NID)),
 }
 
 
@@ -82,13 +87,18 @@ def candidates(model: str, method: Any, rows: Rows) -> list[Candidate]:
     return found
 
 
+def _copied(method: Method, rows: Rows) -> Method:
+    """Each run gets a copy, since a method may have state, as AIMLE does."""
+    own = method.problem
+    return deepcopy(method, {id(own): rows.problem if rows.is_ragged else own})
+
+
 def _methods(method: Any, rows: Rows) -> list[tuple[str, Builder]]:
     if isinstance(method, Method):
         own, ours = method.problem, rows.problem
-        if (own.shape, own.sense) != (ours.shape, ours.sense):
+        if own.sense != ours.sense or (own.shape != ours.shape and not rows.is_ragged):
             raise InputError(f"method is for {own}, but the problem is {ours}. Build it for that.")
-        # Each run gets a copy, since a method may have state, as AIMLE does.
-        found = [(method.__name__, lambda _: deepcopy(method, {id(own): own}))]
+        found: list[tuple[str, Builder]] = [(method.__name__, partial(_copied, method))]
     else:
         names = ("auto", SQUARED_ERROR, *_METHODS)
         check_choice("method, unless a layer or a loss,", method, names)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from argrad._runtime.answers import Floats
+from argrad._runtime.answers import Floats, Integers
 from argrad.fit._model import Frame
 
 
@@ -15,14 +15,16 @@ def reach(frame: Frame, samples: int) -> Floats:
     return np.asarray(np.divide(np.sqrt(samples - 1), frame.scale, unknown, where=frame.scale > 0))
 
 
-def warn_if_far(frame: Frame, instances: int, x: Floats, names: Sequence[str] | None) -> None:
-    """For the first feature of x at over twice its reach, in a training on so many `instances`."""
-    limits = reach(frame, instances * (x.shape[1] if x.ndim == 3 else 1))
-    for index in np.argwhere(abs(x - frame.mean) > 2 * limits)[:1]:
-        mean, limit = frame.mean[place := index[-1]], limits[place]
+def warn_if_far(
+    frame: Frame, samples: int, x: Floats, rows: Integers, names: Sequence[str]
+) -> None:
+    """For the first feature of x at over twice its reach. The caller knows x's rows as `rows`."""
+    limits = reach(frame, samples)
+    for row, place in np.argwhere(abs(x - frame.mean) > 2 * limits)[:1]:
+        mean, limit = frame.mean[place], limits[place]
         warnings.warn(
-            f"Feature {repr(names[place]) if names else place} is {x[tuple(index)]:g} in row "
-            f"{index[0]}, but fit saw nothing outside {mean - limit:g} to {mean + limit:g}. Check "
-            "the value and its unit: the decision is an extrapolation.",
+            f"{names[place][0].upper()}{names[place][1:]} is {x[row, place]:g} in row {rows[row]}, "
+            f"but fit saw nothing outside {mean - limit:g} to {mean + limit:g}. Check the value "
+            "and its unit: the decision is an extrapolation.",
             stacklevel=3,
         )

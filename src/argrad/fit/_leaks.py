@@ -5,6 +5,7 @@ outcome if that is closer. So yesterday's price is no leak, however well it fits
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -14,7 +15,9 @@ import scipy
 from argrad._console import in_words
 from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InputError
+from argrad.fit._reader import Reader
 from argrad.fit._rows import Rows
+from argrad.fit._views import complete_tables
 
 _PERFECT = 0.015  # an error, as a share of that with no features; an R squared of 0.9998
 # Outcomes, for their order to be evidence: half as many if most items agree, and more for a flag.
@@ -24,64 +27,97 @@ _MOST_FACTORS = 32  # features, for their products to be tried
 _MOST_TERMS = 3  # of a combination, where there are too few rows to regress on all the features
 
 
+class LeakError(InputError):
+    """`columns` has the names or positions of the features that give the target away."""
+
+    columns: list[str | int]
+
+
 class Guard(NamedTuple):
     """Refuses a leak, unless all its features are `known` before the decision."""
 
-    names: Sequence[str]  # what a message calls each feature
+    keys: Sequence[str | int]  # for each feature, the name or position of its column
     known: Collection[int]
-    remedy: Callable[[list[int]], str]
+
+    @classmethod
+    def of(cls, known: bool | Sequence[str | int], reader: Reader) -> "Guard":
+        """From the estimator's setting. The calendar is known beforehand."""
+        columns = reader.columns or range(reader.shape[-1])
+        if isinstance(known, bool | np.bool_):
+            known = columns if known else []
+        by_key: dict[Any, Any] = dict(enumerate(columns)) | {name: name for name in columns}
+        if np.ndim(known) != 1 or not all(key in by_key for key in known):
+            raise InputError(
+                "known must be True, False, or a list of the names or positions of some of the "
+                f"{len(columns)} features, not {known!r}."
+            )
+        names: set[str | int] = {by_key[key] for key in known}
+        if reader.encoding:
+            names |= {name for name, kind in reader.encoding.kinds.items() if kind == "date"}
+        keys = reader.encoding.names if reader.encoding else columns
+        return cls(keys, {place for place, key in enumerate(keys) if key in names})
 
     def check_features(self, rows: Rows, distinct: Integers) -> None:
-        """`distinct` has the rows that are no copies, in order of time if they have one."""
-        unknown = np.setdiff1d(np.arange(len(self.names)), list(self.known))
-        if not len(unknown):
+        """`distinct` has the instances that are no copies, in order of time if they have one."""
+        if len(self.known) == len(self.keys):
             return
-        sample = distinct[-max(min(_MOST_ROWS, _MOST_NUMBERS // rows.x[0].size), 100) :]
-        x, y = rows.x[sample], rows.target[sample]
-        found = unknown[list(_monotone(x[..., unknown], y))].tolist()
-        self._refuse(found, "the target rises or falls with {}, all but exactly")
-        if rows.costs is None:
-            return
-        order = np.r_[list(self.known), unknown].astype(int)
-        fits = _combinations(x[..., order], y, len(self.known))
-        leaks = (own for own in fits if max(own) >= len(self.known))
-        # Without a shared model, each item may have a leak of its own.
-        found = order[list(chain(*islice(leaks, _MOST_ITEMS if x.ndim == 2 else 1)))].tolist()
-        self._refuse(found, "a regression on {} is all but perfect")
+        each = rows.x.size // len(rows)
+        sample = rows[distinct[-max(min(_MOST_ROWS, _MOST_NUMBERS // each), 100) :]]
+        for x, y, features in complete_tables(sample):
+            is_known = np.isin(features, list(self.known))
+            if is_known.all():
+                continue
+            found = features[~is_known][list(_monotone(x[..., ~is_known], y))].tolist()
+            self._refuse(found, "the target rises or falls with {}, all but exactly")
+            if rows.costs is None:
+                continue
+            order, known = np.argsort(~is_known, stable=True), int(is_known.sum())
+            leaks = (own for own in _combinations(x[..., order], y, known) if max(own) >= known)
+            # Without a shared model, each item may have a leak of its own.
+            places = list(chain(*islice(leaks, _MOST_ITEMS if x.ndim == 2 else 1)))
+            self._refuse(features[order[places]].tolist(), "a regression on {} is all but perfect")
 
-    def check_model(self, predict: Callable[[Floats], Floats], rows: Rows) -> None:
+    def check_model(self, predict: Callable[[Rows], Floats], rows: Rows) -> None:
         """On distinct instances that the model was not trained on."""
-        x, y = rows.x[-200:], rows.target[-200:]
-        if (
-            rows.costs is None
-            or len(self.known) == len(self.names)
-            or len(x) < 10
-            or y.size < _FEWEST
-        ):
+        y = rows.target
+        is_known = np.broadcast_to(True if rows.known is None else rows.known, y.shape)
+        is_few = len(rows) < 10 or is_known.sum() < _FEWEST
+        if rows.costs is None or len(self.known) == len(self.keys) or is_few:
             return
-        limit = _PERFECT * _naive_error(y).mean()
-        if not abs(predict(x) - y).mean() < limit:
+        limit = _PERFECT * _naive_error(y if rows.is_ragged else rows.wide(y)).mean()
+
+        def error(own: Rows) -> float:
+            return float(abs(predict(own) - y).mean(where=is_known))
+
+        if not error(rows) < limit:
             return
         needed = []
-        for feature in range(x.shape[-1]):
-            changed = x.copy()
-            changed[..., feature] = np.roll(x[..., feature], len(x) // 2, axis=0)
-            if abs(predict(changed) - y).mean() > 3 * limit:
+        for feature in range(rows.x.shape[-1]):
+            changed = rows.x.copy()
+            changed[:, feature] = np.roll(rows.x[:, feature], rows.offsets[len(rows) // 2])
+            if error(replace(rows, x=changed)) > 3 * limit:
                 needed.append(feature)
         self._refuse(needed, "a model that uses {} is all but perfect")
 
     def _refuse(self, features: list[int], reason: str) -> None:
         if not (suspects := sorted(set(features) - set(self.known))):
             return
-        names = list(dict.fromkeys(self.names[feature] for feature in suspects))
+        columns, wanted = (
+            list(dict.fromkeys(self.keys[place] for place in own))
+            for own in (suspects, sorted({*suspects, *self.known}))
+        )
+        names = [f"feature {key!r}" for key in columns]
         verb, them = ("gives", "it") if len(names) == 1 else ("give", "them")
         if len(names) > 12:  # a sample, since a wide table has each quantity's columns together
             names = [*(names[i * len(names) // 10] for i in range(10)), f"{len(names) - 10} more"]
         listed = in_words(names)
-        raise InputError(
-            f"{listed[0].upper()}{listed[1:]} {verb} the target away: {reason.format(them)}. "
-            + self.remedy(suspects)
+        error = LeakError(
+            f"{listed[0].upper()}{listed[1:]} {verb} the target away: {reason.format(them)}. Drop "
+            "from X what is not known before the decision, or confirm that it is: "
+            f"known={wanted if len(wanted) <= 12 else True}."
         )
+        error.columns = columns
+        raise error
 
 
 def _naive_error(y: Floats) -> Floats:

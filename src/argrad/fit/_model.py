@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argrad._runtime.answers import Floats
+from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.network import Weights, forward
 from argrad.fit._forest import Forest
+from argrad.fit._rows import Instances
 
 # An estimator's models: its own, and those that it is compared with.
 CHOSEN = "this model"
@@ -41,45 +42,64 @@ class Frame(NamedTuple):
     power: float = 1.0
     multiplier: int = -1  # the place of a feature, or -1 for none
     relative: bool = False  # whether an item also sees its features less their mean in the instance
+    flagged: Integers = np.zeros(0, np.int64)  # the features with an input that tells a blank
 
     @property
     def width(self) -> int:
-        return len(self.mean) * (1 + self.relative)
+        return len(self.mean) * (1 + self.relative) + len(self.flagged)
 
-    def inputs(self, x: Floats) -> Floats:
-        """As `x`, but float32 and of our `width`."""
-        inputs = np.empty((*x.shape[:-1], self.width), np.float32)
-        for rows in blocks(x):
-            inputs[rows, ..., : len(self.mean)] = own = (x[rows] - self.mean) * self.scale
-            if self.relative:
-                inputs[rows, :, len(self.mean) :] = own - own.mean(axis=1, keepdims=True)
+    def inputs(self, rows: Instances) -> Floats:
+        """(rows, width) in float32. A blank feature counts as its mean."""
+        inputs = np.empty((len(rows.x), self.width), np.float32)
+        for places, offsets in _whole_blocks(rows):
+            inputs[places] = self.inputs_of(rows.x[places], offsets)
         return inputs
+
+    def inputs_of(self, x: Floats, offsets: Integers) -> Floats:
+        own = (x - self.mean) * self.scale
+        is_blank = np.isnan(own)
+        own[is_blank] = 0
+        parts = [own, is_blank[:, self.flagged]]
+        if self.relative:
+            sizes = np.diff(offsets)
+            means = np.add.reduceat(own, offsets[:-1]) / sizes[:, None]
+            parts.insert(1, own - means.repeat(sizes, axis=0))
+        return np.hstack(parts, dtype=np.float32)
 
     def transformed(self, x: Floats, costs: Floats) -> Floats:
         return signed_power(costs / self._factor(x), self.power)
 
     def outputs(self, x: Floats, costs: Floats) -> Floats:
-        """The z to aim for, with a row for each row of `flat(inputs)`."""
-        z = (self.transformed(x, costs) - self.center) / self.spread
-        return np.reshape(z, (-1, len(self.center)))
+        """The z to aim for."""
+        return np.asarray((self.transformed(x, costs) - self.center) / self.spread)
 
     def costs(self, x: Floats, z: Floats) -> Floats:
-        costs = signed_power(self._inner(x, z), 1 / self.power)
+        costs = signed_power(self._inner(z), 1 / self.power)
         return np.asarray(costs * (self.gain * self._factor(x)))
 
     def pull_back(self, x: Floats, z: Floats, d: Floats) -> Floats:
         """From a gradient for the costs to one for z, but for a constant factor."""
-        d = d.reshape(len(x), -1) * (self.gain * self._factor(x))
+        d = d * (self.gain * self._factor(x))
         if self.power != 1:
-            d *= abs(self._inner(x, z)) ** (1 / self.power - 1)
-        return np.reshape(d, z.shape)
+            d *= abs(self._inner(z)) ** (1 / self.power - 1)
+        return d
 
-    def _inner(self, x: Floats, z: Floats) -> Floats:
-        inner = self.center + self.spread * z.astype(np.float64, copy=False)
-        return inner.reshape(x.shape[:2]) if x.ndim == 3 else inner
+    def _inner(self, z: Floats) -> Floats:
+        return self.center + self.spread * z.astype(np.float64, copy=False)
 
     def _factor(self, x: Floats) -> Floats | float:
-        return 1.0 if self.multiplier < 0 else x[..., self.multiplier]
+        if self.multiplier < 0:
+            return 1.0
+        factor = x[:, self.multiplier, None]
+        return np.where(np.isnan(factor), self.mean[self.multiplier], factor)
+
+
+def _whole_blocks(rows: Instances) -> Iterator[tuple[slice, Integers]]:
+    """As `blocks`, of whole instances, each with its own offsets."""
+    step = max(1, 2**18 * len(rows) // max(rows.x.size, 1))
+    for first in range(0, len(rows), step):
+        offsets = rows.offsets[first : first + step + 1]
+        yield slice(offsets[0], offsets[-1]), offsets - offsets[0]
 
 
 class Model(NamedTuple):
@@ -89,7 +109,7 @@ class Model(NamedTuple):
     forest: Forest | None = None
 
     def output(self, inputs: Floats) -> Floats:
-        """z, for flat inputs."""
+        """z."""
         z = np.empty((len(inputs), len(self.frame.center)))
         for rows in blocks(inputs):
             z[rows] = forward(self.linear, inputs[rows])[-1]
@@ -99,16 +119,13 @@ class Model(NamedTuple):
             self.forest.add_to(z, inputs)
         return z
 
-    def predict(self, x: Floats) -> Floats:
-        """The costs, flat."""
+    def predict(self, rows: Instances) -> Floats:
+        """The costs, (rows, outputs)."""
         frame = self.frame
-        if not frame.width:
-            return np.tile(frame.center, (len(x), 1))
-        return np.concatenate(
-            [frame.costs(x[rows], self.output(flat(frame.inputs(x[rows])))) for rows in blocks(x)]
-        )
-
-
-def flat(inputs: Floats) -> Floats:
-    """A row for each instance, or for each item of each if the items share the model."""
-    return inputs.reshape(int(np.prod(inputs.shape[:-1])), inputs.shape[-1])
+        if not frame.width:  # a mean for each item, or one for all
+            return np.resize(frame.center, (len(rows.x), rows.outputs))
+        costs = np.empty((len(rows.x), len(frame.center)))
+        for places, offsets in _whole_blocks(rows):
+            x = rows.x[places]
+            costs[places] = frame.costs(x, self.output(frame.inputs_of(x, offsets)))
+        return costs

@@ -11,7 +11,7 @@ import numpy as np
 
 from argrad._runtime.answers import Floats
 from argrad._runtime.network import Weights
-from argrad.fit._model import Frame, Model, blocks, flat
+from argrad.fit._model import Frame, Model, blocks
 from argrad.fit._rows import Rows
 
 _POWERS = (1.0, 0.5, 0.25, 0.125)
@@ -21,8 +21,11 @@ _SAMPLE = 50_000  # costs that choose a transform
 
 def mean_costs(rows: Rows, *_: object) -> Iterator[Model]:
     """Each item's own mean, also where the items would share a model: a frame with no inputs."""
-    size, none = rows.target.shape[1], np.zeros(0)
-    center = np.average(rows.target, 0, rows.weights)
+    target, weights = np.broadcast_arrays(rows.target, rows.cell_weights + 1e-300)
+    if not rows.is_ragged:
+        target, weights = rows.wide(target), rows.wide(weights)
+    size, none = target.shape[1], np.zeros(0)
+    center = np.average(target, 0, weights)
     yield Model(Frame(none, none, center, np.ones(size)), _zeros(0, size), [])
 
 
@@ -44,7 +47,7 @@ def ridge(rows: Rows, *_: object) -> Iterator[Model]:
 
 def transformed(rows: Rows, *_: object) -> Iterator[Model]:
     """Costs often grow as a product, and so does their noise. A root makes both nearer a sum."""
-    frame = _standardised(rows)._replace(relative=rows.x.ndim == 3)
+    frame = _standardised(rows)._replace(relative=rows.is_shared)
     model = _fitter(frame, rows)(*_best_transform(frame, rows))
     yield min(model, _reweighted(model, rows), key=partial(_error, rows))
 
@@ -55,8 +58,7 @@ def calibrated(model: Model, rows: Rows) -> Model:
     if frame.power == 1:
         return model
     true, fitted = (
-        (rows.weights @ abs(costs)).reshape(-1, len(frame.gain)).sum(axis=0)
-        for costs in (rows.target, model.predict(rows.x))
+        (rows.cell_weights * abs(costs)).sum(axis=0) for costs in (rows.target, model.predict(rows))
     )
     factor = np.divide(true, fitted, out=np.ones_like(true), where=fitted > 0)
     return model._replace(frame=frame._replace(gain=frame.gain * factor))
@@ -68,11 +70,10 @@ def levelled(model: Model, rows: Rows) -> Model:
     Taking only the surest items would agree with them more often, and leave a knapsack half empty.
     """
     sample, frame, problem = rows[:: max(1, len(rows) // 200)], model.frame, rows.problem
-    pred = model.predict(sample.x).reshape(sample.solutions.shape)
+    pred = model.predict(sample)
     step, shift = float(abs(pred).max()), 0.0
     for _ in range(0 if problem.cost_floor is not None else 8):
-        decisions = problem.solve(pred + shift, on_failure="nan", **sample.data)
-        surplus = (decisions - sample.solutions).sum()
+        surplus = (sample.decide(pred + shift, "nan") - sample.solutions).sum()
         if abs(surplus) <= 0.01 * abs(sample.solutions).sum():
             break
         is_short = surplus < 0  # an unbounded decision is NaN, and too large
@@ -81,14 +82,9 @@ def levelled(model: Model, rows: Rows) -> Model:
     return model._replace(frame=frame._replace(center=frame.center + shift))
 
 
-def row_weights(rows: Rows) -> Floats:
-    """For each row of the flat inputs."""
-    return np.repeat(rows.weights, rows.x.shape[1] if rows.x.ndim == 3 else 1)
-
-
 def _error(rows: Rows, model: Model) -> float:
     """The absolute error, which tells transforms apart with far less noise than regret does."""
-    return float((rows.weights @ abs(model.predict(rows.x) - rows.target)).sum())
+    return float((rows.cell_weights * abs(model.predict(rows) - rows.target)).sum())
 
 
 def _reweighted(model: Model, rows: Rows) -> Model:
@@ -97,10 +93,10 @@ def _reweighted(model: Model, rows: Rows) -> Model:
     Each output needs its own factorisation, with no penalty, so this is for few features only.
     """
     frame = model.frame
-    if frame.power >= 0.5 or rows.x.ndim == 3 or frame.width > min(len(rows) / 20, 50):
+    if frame.power >= 0.5 or rows.is_shared or frame.width > min(len(rows) / 20, 50):
         return model
-    x = np.column_stack([frame.inputs(rows.x), np.ones(len(rows))])
-    weights = abs(model.predict(rows.x)) ** (1 - 2 * frame.power) * rows.weights[:, None]
+    x = np.column_stack([frame.inputs(rows), np.ones(len(rows))])
+    weights = abs(model.predict(rows)) ** (1 - 2 * frame.power) * rows.cell_weights
     pairs = zip(weights.T, frame.outputs(rows.x, rows.target).T, strict=True)
     fits = np.array([np.linalg.lstsq((x.T * w) @ x, (w * z) @ x, 1e-10)[0] for w, z in pairs])
     return calibrated(model._replace(linear=[fits[:, :-1].T, fits[:, -1]]), rows)
@@ -112,8 +108,9 @@ def _best_transform(frame: Frame, rows: Rows) -> tuple[float, int]:
         return 1.0, -1
     multipliers = []
     if frame.relative:  # a feature that is above 0, and differs between the items of an instance
-        varies = np.ptp(rows.x, axis=1).any(axis=0)
-        multipliers = np.flatnonzero(varies & (rows.x.min(axis=(0, 1)) > 0)).tolist()
+        varies = (rows.x != rows.x[rows.offsets[:-1].repeat(rows.sizes)]).any(axis=0)
+        present = rows.x if rows.known is None else rows.x[~np.isinf(rows.costs[:, 0])]
+        multipliers = np.flatnonzero(varies & (present.min(axis=0, initial=np.inf) > 0)).tolist()
     sample = rows[:: max(1, min(rows.costs.size // _SAMPLE, len(rows) // 500))]
     fit = _fitter(frame, sample)
 
@@ -125,18 +122,22 @@ def _best_transform(frame: Frame, rows: Rows) -> tuple[float, int]:
 
 
 def _standardised(rows: Rows) -> Frame:
-    x = flat(rows.x)
-    mean = x.mean(axis=0, dtype=np.float64)
-    deviation = np.sqrt(sum(((x[own] - mean) ** 2).sum(axis=0) for own in blocks(x)) / len(x))
-    varies = deviation > 1e-13 * abs(mean)
-    scale = np.divide(1, deviation, out=np.zeros_like(mean), where=varies & (np.ptp(x, 0) > 0))
-    outputs = 1 if rows.x.ndim == 3 else rows.problem._size
-    return Frame(mean, scale, np.zeros(outputs), np.ones(outputs))
+    """By the cells that are filled. Features that are always blank together share one flag."""
+    x = rows.x
+    counts = np.maximum(len(x) - (is_blank := np.isnan(x)).sum(axis=0), 1)
+    mean = sum(np.nansum(x[own], axis=0, dtype=np.float64) for own in blocks(x)) / counts
+    deviation = np.sqrt(sum(np.nansum((x[own] - mean) ** 2, axis=0) for own in blocks(x)) / counts)
+    varies = (deviation > 1e-13 * abs(mean)) & (np.fmax.reduce(x) > np.fmin.reduce(x))
+    scale = np.divide(1, deviation, out=np.zeros_like(mean), where=varies)
+    partly = np.flatnonzero(is_blank.any(axis=0) & ~is_blank.all(axis=0))
+    patterns = {np.packbits(is_blank[:, place]).tobytes(): place for place in partly}
+    flagged = np.array(sorted(patterns.values()), np.int64)
+    return Frame(mean, scale, np.zeros(rows.outputs), np.ones(rows.outputs), flagged=flagged)
 
 
 def _aimed(frame: Frame, rows: Rows) -> Frame:
     """With the mean and standard deviation that standardise the target."""
-    target = frame.transformed(rows.x, rows.target).reshape(-1, len(frame.center))
+    target = frame.transformed(rows.x, rows.target)
     center = target.mean(axis=0)
     deviation = float(np.sqrt(np.mean((target - center) ** 2)))
     return frame._replace(center=center, spread=deviation or float(abs(center).max()) or 1.0)
@@ -147,18 +148,31 @@ def _zeros(width: int, outputs: int) -> Weights:
 
 
 def _fitter(frame: Frame, rows: Rows) -> Callable[..., Model]:
-    """Ridge regression for any power and multiplier, from one factorisation.
+    """Ridge regression for any power and multiplier. Outputs with gaps are each on their own."""
+    x = frame.inputs(rows)
+    solvers = [_ridge(x, own if own.any() else own + 1) for own in rows.cell_weights.T]
+
+    def fit(power: float, multiplier: int, penalty: float | None = None) -> Model:
+        own = _aimed(frame._replace(power=power, multiplier=multiplier), rows)
+        parts = np.hsplit(own.outputs(rows.x, rows.target), len(solvers))
+        fits = (solve(z, penalty) for solve, z in zip(solvers, parts, strict=True))
+        return calibrated(Model(own, list(map(np.hstack, zip(*fits, strict=True))), []), rows)
+
+    return fit
+
+
+def _ridge(x: Floats, weights: Floats) -> Callable[[Floats, float | None], Weights]:
+    """For any outputs and penalty, from one factorisation.
 
     Generalised cross-validation (Golub, Heath and Wahba 1979) picks the penalty.
     """
-    x, shares = flat(frame.inputs(rows.x)), row_weights(rows)
-    shares = shares / shares.sum()
+    shares = weights / weights.sum()
     mean, roots = sum(shares[own] @ x[own] for own in blocks(x)), np.sqrt(shares)[:, None]
 
     def scaled() -> Iterator[tuple[slice, Floats]]:
         return ((own, (x[own] - mean) * roots[own]) for own in blocks(x))
 
-    if frame.width > len(x):
+    if x.shape[1] > len(x):
         singular, axes = np.linalg.svd((x - mean) * roots, full_matrices=False)[1:]
         variances, axes = singular**2, axes.T
     else:
@@ -168,9 +182,7 @@ def _fitter(frame: Frame, rows: Rows) -> Callable[..., Model]:
     # A factor of 1.4 guards against too small a penalty when rows are few (Kim and Gu 2004).
     freedom = np.maximum(1 - (1.4 * kept.sum(axis=1) + 1) * (shares @ shares), 1e-9)
 
-    def fit(power: float, multiplier: int, penalty: float | None = None) -> Model:
-        own = _aimed(frame._replace(power=power, multiplier=multiplier), rows)
-        z = own.outputs(rows.x, rows.target)
+    def solve(z: Floats, penalty: float | None) -> Weights:
         level = shares @ z
         z = (z - level) * roots
         moments = axes.T @ sum(part.T @ z[place] for place, part in scaled())
@@ -179,6 +191,6 @@ def _fitter(frame: Frame, rows: Rows) -> Callable[..., Model]:
             errors = np.maximum((z**2).sum() - explained, 1e-14)
             penalty = _PENALTIES[np.argmin(errors / freedom**2)]
         matrix = axes @ (moments / (variances + penalty)[:, None])
-        return calibrated(Model(own, [matrix, level - mean @ matrix], []), rows)
+        return [matrix, level - mean @ matrix]
 
-    return fit
+    return solve

@@ -1,12 +1,12 @@
 """The estimator: its scikit-learn face."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,23 +20,39 @@ from argrad._console import OnProgress, progress
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.files import PathLike
 from argrad.errors import ArgradError, InputError, check_choice, check_count
-from argrad.fit import _copies, _report, _splits, _stored, _times
+from argrad.fit import _copies, _report, _splits, _stored, _times, _views
 from argrad.fit._candidates import candidates
 from argrad.fit._executor import on_executor
 from argrad.fit._extrapolation import warn_if_far
+from argrad.fit._fitted import Fitted
+from argrad.fit._groups import Layout
 from argrad.fit._leaks import Guard
-from argrad.fit._model import CHOSEN, LEAST_SQUARES, Model
+from argrad.fit._model import CHOSEN, LEAST_SQUARES, TWO_STAGE_TREES
+from argrad.fit._reader import Arguments, Reader, is_template
 from argrad.fit._report import Comparison, Series
-from argrad.fit._rows import Rows, checked_features, checked_rows
+from argrad.fit._rows import Rows
 from argrad.fit._search import Choice, Trial, search
 from argrad.fit._splits import Dependence
+from argrad.fit._unobserved import Estimated
 from argrad.fit.descent import Method
 from argrad.problems import Problem
 from argrad.problems.base import check_problem
-from argrad.problems.columns import as_fitted, check_same_rows, like_fitted, names_of
 from argrad.problems.wrappers.wrapper import innermost
 
 __all__ = ["Comparison", "DecisionRegressor", "Trial", "load"]
+
+
+Ids = ArrayLike | str | None  # one for each row of X, or the name of a column of X
+
+
+class _Past(NamedTuple):
+    """The training instances that have some weight."""
+
+    reader: Reader
+    rows: Rows
+    seen: _copies.Signature
+    dependence: Dependence
+    times: Floats | None
 
 
 class _NotFitted(ArgradError, NotFittedError):  # type: ignore[misc]
@@ -99,6 +115,8 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         *,
+        groups: Ids = None,
+        items: Ids = None,
         solutions: ArrayLike | None = None,
         executor: Executor | None = None,
         checkpoint: PathLike | None = None,
@@ -107,48 +125,82 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Learn from the costs `y`, or if those are unknown from the `solutions` that were chosen.
 
         Args:
-            X: (instances, features), or (instances, items, features) for one model shared by all
-                items.
-            y: the true costs, (instances, *problem.shape) or flat.
-            sample_weight: (instances,), each 0 or more.
+            X: (instances, features); or for one model shared by all items, (instances, items,
+                features) or with `groups` (rows, features). NaN is a blank. A DataFrame may hold
+                text, categories and dates.
+            y: the true costs, (instances, *problem.shape) or flat; with `groups`, (rows,). NaN
+                was not observed, and the worst infinity marks an item that was not on offer.
+            sample_weight: for each instance, 0 or more.
+            groups: for each row of X, the id of its instance; or the name of that column.
+            items: likewise the id of its item, for a problem of a fixed size.
             solutions: in place of `y`, and of its shape.
             executor: where slow solves run.
             checkpoint: a folder in which the instances' optima are kept, and found again.
-            **data: the problem's, for each instance.
+            **data: the problem's, for each instance. With `groups`, for each row or by id.
 
         Raises:
             InputError: if features that are not `known` give the target away.
         """
-        check_problem(self.problem)
-        check_choice("split", self.split, ("auto", "random", "time"))
-        self._check_settings()
-        x, problem = checked_features(self.problem, X), on_executor(self.problem, executor)
-        names, labels = _column_names(X), solutions if y is None else y
-        check_same_rows(
-            {"X": X, "y": y, "solutions": solutions, "sample_weight": sample_weight} | data
-        )
-        guard = _guard(self.known, names, x.shape[-1])
+        given = {"y": y, "solutions": solutions, "sample_weight": sample_weight}
+        given |= {"groups": groups, "items": items} | data
         with self._working() as on_progress:
             on_progress("Solving each instance", 0.0)
-            rows = checked_rows(problem, x, y, solutions, sample_weight, data, checkpoint)
-            times = None if self.split == "random" else _times.of_index(X, labels)
-            used = weighted(rows)
-            rows, times = rows[used], None if times is None else times[used]
-            seen = _copies.signature(rows.x, rows.costs, rows.solutions)
-            groups, order = _copies.originals(seen), _times.unshuffled(X)
-            if self.split == "auto" and times is None and order is not None:
-                is_series = Dependence.of(rows.target, groups, order[used]).gap
-                times = order[used] if is_series else None
-            dependence = self._dependence(rows, groups, times)
-            choice = self._search(rows, dependence, guard, on_progress)
-            models = choice.fitted(rows)
-        facts = {"shape": x.shape[1:], "columns": names, "data": sorted(data)}
-        series = None if dependence.times is None else Series.of(dependence.memory, times)
-        return self._adopt(
-            choice, models, seen, facts | {"targets": names_of(labels), "series": series}
+            reader, rows, _, dependence, _ = past = self._past(X, given, executor, checkpoint)
+            guard = Guard.of(self.known, reader)
+            return self._adopt(self._search(rows, dependence, guard, on_progress), past)
+
+    def _search(
+        self, rows: Rows, dependence: Dependence, guard: Guard, on_progress: OnProgress
+    ) -> Choice:
+        plan, seed = candidates(self.model, self.method, rows), _seed(self.random_state)
+        guard.check_features(rows, dependence.distinct)
+        fraction, rng = float(self.validation_fraction), np.random.default_rng(seed)
+        folds = _splits.folds(dependence, rows.items, fraction, rng)
+        return search(plan, rows, folds, guard, int(self.epochs), seed, on_progress)
+
+    def _refit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        executor: Executor | None = None,
+        checkpoint: PathLike | None = None,
+        **given: Any,
+    ) -> Self:
+        """As `fit`, with no search: what that chose is learned again, from these rows."""
+        given |= {"y": y, "sample_weight": sample_weight}
+        with self._working() as on_progress:
+            on_progress("Fitting on all instances", 0.0)
+            return self._adopt(self._choice, self._past(X, given, executor, checkpoint))
+
+    def _past(
+        self, X: Any, given: Arguments, executor: Executor | None, checkpoint: PathLike | None
+    ) -> _Past:
+        self._check_settings()
+        if is_template(self.problem) and (executor or checkpoint):
+            raise InputError(f"{self.problem!r} is solved here. Leave out executor and checkpoint.")
+        reader, rows, layout = Reader.learn(
+            on_executor(self.problem, executor), X, given, checkpoint
         )
+        times, used = self._times(X, given, layout), _weighted(rows)
+        rows, times = rows[used], None if times is None else times[used]
+        seen = _copies.signature(*_fingerprints(reader, rows))
+        originals, order = _copies.originals(seen), None if layout.groups else _times.unshuffled(X)
+        if self.split == "auto" and times is None and order is not None:
+            is_series = Dependence.of(_views.outcomes(rows), originals, order[used]).gap
+            times = order[used] if is_series else None
+        dependence = self._dependence(rows, originals, times)
+        return _Past(replace(reader, problem=self.problem), rows, seen, dependence, times)
+
+    def _times(self, X: Any, given: Arguments, layout: Layout) -> Floats | None:
+        if self.split == "random":
+            return None
+        return layout.times(_times.of_index(X, given.get("y"), given.get("solutions")))
 
     def _check_settings(self) -> None:
+        check_problem(self.problem)
+        check_choice("split", self.split, ("auto", "random", "time"))
         check_count("epochs", self.epochs)
         fraction = self.validation_fraction
         if not isinstance(fraction, Real) or not 0 < float(fraction) < 1:
@@ -167,74 +219,75 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if self.split == "random":
             return Dependence(groups)
         found = Dependence.of(
-            rows.target, groups, np.arange(0.0, len(rows)) if times is None else times
+            _views.outcomes(rows), groups, np.arange(0.0, len(rows)) if times is None else times
         )
         is_series = is_series or self.split == "time" or times is not None or found.gap > 0
         return found if is_series else Dependence(groups)
 
-    def _search(
-        self, rows: Rows, dependence: Dependence, guard: Guard, on_progress: OnProgress
-    ) -> Choice:
-        plan, seed = candidates(self.model, self.method, rows), _seed(self.random_state)
-        guard.check_features(rows, dependence.distinct)
-        fraction, rng = float(self.validation_fraction), np.random.default_rng(seed)
-        folds = _splits.folds(dependence, self.problem._size, fraction, rng)
-        return search(plan, rows, folds, guard, int(self.epochs), seed, on_progress)
+    def _adopt(self, choice: Choice, past: _Past) -> Self:
+        reader, rows, seen, dependence, times = past
+        self._choice, models = choice, choice.fitted(rows)
+        facts: dict[str, Any] = {
+            "summary": choice.summary(models[CHOSEN], reader.features),
+            "trials": choice.trials,
+            "metadata": {},
+            "series": None if dependence.times is None else Series.of(dependence.memory, times),
+            "rows": len(rows.x),
+        }
+        return self._settle(Fitted(**vars(reader), models=models, seen=seen, facts=facts))
 
-    def _adopt(
-        self,
-        choice: Choice,
-        models: dict[str, Model],
-        seen: _copies.Signature,
-        facts: Mapping[str, object],
-    ) -> Self:
-        own = {"summary": choice.summary(models[CHOSEN]), "trials": choice.trials, "metadata": {}}
-        return self._settle(models, seen, {**facts, **own})
-
-    def _settle(
-        self, models: dict[str, Model], seen: _copies.Signature, facts: Mapping[str, Any]
-    ) -> Self:
-        self._models, self._seen, self._shape = models, seen, tuple(facts["shape"])
-        self._data_names, self._targets = list(facts["data"]), facts.get("targets")
+    def _settle(self, fitted: Fitted) -> Self:
+        self._fitted, facts = fitted, fitted.facts
         series = facts.get("series")
         self._series = (
             Series(int(series[0]), *(x and float(x) for x in series[1:])) if series else None
         )
-        self.n_features_in_: int = self._shape[-1]
+        self.n_features_in_: int = len(fitted.columns or ()) or fitted.shape[-1]
         self.summary_: str = str(facts["summary"])
         self.trials_: list[Trial] = [Trial(*trial) for trial in facts["trials"]]
         self.metadata_: dict[str, Any] = dict(facts["metadata"])
         self.__dict__.pop("feature_names_in_", None)
-        if facts["columns"] is not None:
-            self.feature_names_in_ = np.array(facts["columns"], object)
+        if fitted.columns is not None:
+            self.feature_names_in_ = np.array(fitted.columns, object)
         return self
 
-    def predict(self, X: ArrayLike) -> Any:
+    def predict(self, X: ArrayLike, *, groups: Ids = None, items: Ids = None) -> Any:
         """The costs to decide on. A model trained through the solver may bend them for that.
 
         Args:
-            X: the features, shaped as in `fit`.
+            X: the features, shaped as in `fit`. The columns of a DataFrame go by name.
+            groups, items: as for `fit`. By default, the columns of X that they were there.
 
         Returns:
             An array (instances, *problem.shape), or a DataFrame if `fit` matched columns to names.
+            With `groups`, an entry for each row of X.
         """
-        x = self._features(X)
-        pred = self._models[CHOSEN].predict(x).reshape(len(x), *self.problem.shape)
-        return like_fitted(self.problem, pred, self._targets, X)
+        return self._current().predict(X, groups=groups, items=items)
 
-    def decide(self, X: ArrayLike, **data: ArrayLike) -> Any:
+    def decide(
+        self,
+        X: ArrayLike,
+        *,
+        groups: Ids = None,
+        items: Ids = None,
+        offered: ArrayLike | None = None,
+        **data: ArrayLike,
+    ) -> Any:
         """The best decision for each instance's predicted costs.
 
         Args:
-            X: the features, shaped as in `fit`.
+            X, groups, items: as for `predict`.
+            offered: in the shape of the result, False for an item that cannot be chosen.
             **data: the problem's, for each instance. All that `fit` was given is needed.
 
         Returns:
             The decisions, of the kind and shape that `predict` gives.
         """
-        pred, frame = self.predict(X), self._models[LEAST_SQUARES].frame
-        warn_if_far(frame, len(self._seen["solutions"]), self._features(X), self._columns)
-        return self.problem.decide(pred, **self._data(data))
+        fitted, given = self._current(), {"groups": groups, "items": items, "offered": offered}
+        rows, layout = fitted.read(X, given | data)
+        frame, samples = fitted.models[LEAST_SQUARES].frame, fitted.facts["rows"]
+        warn_if_far(frame, samples, rows.x, layout.rows, fitted.features)
+        return fitted.decided(X, rows, layout, given)
 
     def score(
         self,
@@ -242,21 +295,33 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         *,
+        groups: Ids = None,
+        items: Ids = None,
         solutions: ArrayLike | None = None,
         **data: ArrayLike,
     ) -> float:
         """Minus the normalized regret, or distance from `solutions`: higher is better.
 
-        The arguments are as for `fit`.
+        The arguments are as for `fit`. If some of `y` is NaN there is no regret, and the score is
+        the estimated objective that `report` gives, with the sign that makes higher better.
         """
-        rows = self._rows(X, y, solutions, sample_weight, data)
-        return 0.0 - float(rows.losses(self._models[CHOSEN].predict(rows.x)).mean()) / rows.unit
+        fitted, given = self._current(), {"y": y, "solutions": solutions, "groups": groups}
+        rows, layout = fitted.rows(
+            X, given | {"items": items, "sample_weight": sample_weight} | data
+        )
+        unit = 1.0 if rows.is_partial else rows.unit
+        if rows.is_partial:
+            rows = Estimated.of(rows, fitted.models[TWO_STAGE_TREES].predict(rows), 0)
+        with layout.naming():
+            return 0.0 - float(rows.losses(fitted.models[CHOSEN].predict(rows)).mean()) / unit
 
     def report(
         self,
         X: ArrayLike,
         y: ArrayLike | None = None,
         *,
+        groups: Ids = None,
+        items: Ids = None,
         solutions: ArrayLike | None = None,
         **data: ArrayLike,
     ) -> Comparison:
@@ -268,19 +333,20 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             InputError: for rows that `fit` has seen, near copies of those, or rows whose time is
                 before the end of training.
         """
-        rows = self._rows(X, y, solutions, None, data)
-        times = None if self.split == "random" else _times.of_index(X, y, solutions)
-        if times is None and self._series and self._series.last is not None:
+        fitted, given = self._current(), {"y": y, "solutions": solutions, "groups": groups}
+        rows, layout = fitted.rows(X, given | {"items": items} | data)
+        times = self._times(X, given, layout)
+        if times is None and self._series and self._series.last is not None and not layout.groups:
             times = _times.unshuffled(X)
-        used, notes = _report.unseen(rows, times, self._seen, self._series)
+        used, notes = _report.unseen(_fingerprints(fitted, rows), times, fitted.seen, self._series)
         dependence = Dependence(used)
         if len(used) > 1:
             rows, times = rows[used], None if times is None else times[used]
-            groups = _copies.originals(_copies.signature(rows.x, rows.costs, rows.solutions))
-            dependence = self._dependence(rows, groups, times, self._series is not None)
+            originals = _copies.originals(_copies.signature(*_fingerprints(fitted, rows)))
+            dependence = self._dependence(rows, originals, times, self._series is not None)
         if self._series:
             dependence = replace(dependence, memory=max(dependence.memory, self._series.memory))
-        return _report.compare(self._models, rows, dependence, self.summary_, notes)
+        return _report.compare(fitted.models, rows, dependence, self.summary_, notes)
 
     def save(self, path: PathLike) -> None:
         """Write data only. A problem that is code, such as an Oracle, must be given to `load`.
@@ -288,23 +354,20 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         Args:
             path: the file, which is written whole or not at all.
         """
-        self._check_fitted()
+        fitted = self._current()
         try:
             json.dumps(self.metadata_)
         except (TypeError, ValueError) as error:
             raise InputError(f"metadata_ must hold only what JSON can ({error}).") from error
         settings = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
         settings = {name: value for name, value in settings.items() if value is not None}
-        facts: dict[str, Any] = {"metadata": self.metadata_, "settings": settings}
-        facts |= {"summary": self.summary_, "trials": self.trials_, "shape": self._shape}
-        facts |= {"columns": self._columns, "data": self._data_names, "targets": self._targets}
-        facts["series"] = self._series
-        _stored.write(path, _stored.Stored(self.problem, self._models, self._seen, facts))
+        facts = fitted.facts | {"metadata": self.metadata_, "settings": settings}
+        _stored.write(path, replace(fitted, facts=facts))
 
     def get_metadata_routing(self) -> MetadataRequest:
-        """Asks for the problem's data, which `**data` hides from `set_fit_request`."""
+        """Asks for the ids and the problem's data, which `**data` hides from `set_fit_request`."""
         request = super().get_metadata_routing()
-        for name in innermost(self.problem)._data_names:
+        for name in ("groups", "items", *innermost(self.problem)._data_names):
             request.fit.add_request(param=name, alias=True)
             request.score.add_request(param=name, alias=True)
         return request
@@ -312,53 +375,14 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.target_tags.multi_output = True
-        tags.target_tags.single_output = False
+        tags.input_tags.allow_nan, tags.target_tags.single_output = True, False
         return tags
 
-    @property
-    def _columns(self) -> list[str] | None:
-        return list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "_models"):
+    def _current(self) -> Fitted:
+        """With the problem as it is now set."""
+        if not hasattr(self, "_fitted"):
             raise _NotFitted("This DecisionRegressor is not fitted yet. Call fit first.")
-
-    def _features(self, X: ArrayLike) -> Floats:
-        self._check_fitted()
-        names = _column_names(X)
-        if names and self._columns and names != self._columns:
-            raise InputError(
-                f"X has the columns {names}, but fit had {self._columns}. Pass those, in order."
-            )
-        x = checked_features(self.problem, X)
-        if x.shape[1:] != self._shape:
-            raise InputError(
-                f"An instance in X has features of shape {x.shape[1:]}, but in fit {self._shape}."
-            )
-        return x
-
-    def _data(self, data: dict[str, ArrayLike]) -> dict[str, Any]:
-        """The problem's own arrays must not silently stand in for those that fit was given."""
-        if missing := [name for name in self._data_names if name not in data]:
-            raise InputError(
-                f"fit was given {missing[0]}=, so pass that here too. Under scikit-learn's model "
-                "selection, call sklearn.set_config(enable_metadata_routing=True)."
-            )
-        return {name: x if names_of(x) else np.asarray(x) for name, x in data.items()}
-
-    def _rows(
-        self,
-        X: ArrayLike,
-        y: ArrayLike | None,
-        solutions: ArrayLike | None,
-        weights: ArrayLike | None,
-        data: dict[str, ArrayLike],
-    ) -> Rows:
-        x = self._features(X)
-        check_same_rows({"X": X, "y": y, "solutions": solutions, "sample_weight": weights} | data)
-        y = as_fitted(self.problem, "y", y, self._targets)
-        solutions = as_fitted(self.problem, "solutions", solutions, self._targets)
-        return checked_rows(self.problem, x, y, solutions, weights, self._data(data))
+        return replace(self._fitted, problem=self.problem)
 
 
 def load(path: PathLike, problem: Problem | None = None) -> DecisionRegressor:
@@ -377,8 +401,8 @@ def load(path: PathLike, problem: Problem | None = None) -> DecisionRegressor:
         ...     ag.fit.load(path).decide(x).shape
         (40, 10)
     """
-    with _stored.reading(path, problem) as (own, models, seen, facts):
-        return DecisionRegressor(own, **facts["settings"])._settle(models, seen, facts)
+    with _stored.reading(path, problem) as fitted:
+        return DecisionRegressor(fitted.problem, **fitted.facts["settings"])._settle(fitted)
 
 
 def _seed(random_state: int | np.random.RandomState | None) -> int:
@@ -391,35 +415,23 @@ def _seed(random_state: int | np.random.RandomState | None) -> int:
         ) from error
 
 
-def weighted(rows: Rows) -> Integers | slice:
+def _weighted(rows: Rows) -> Integers | slice:
     """The rows that have some weight."""
     if (count := np.count_nonzero(rows.weights)) < 2 or not rows.x.shape[-1]:
         raise InputError(
             "fit needs at least 2 instances of some weight, and 1 feature, but has "
             f"{count} and {rows.x.shape[-1]}."
         )
+    if rows.known is not None and not rows.known.any():
+        raise InputError("y has no finite number. Pass at least some observed outcomes.")
     return slice(None) if count == len(rows) else np.flatnonzero(rows.weights)
 
 
-def _guard(known: bool | Sequence[str | int], names: list[str] | None, count: int) -> Guard:
-    keys: Sequence[str | int] = names or range(count)
-    if isinstance(known, bool | np.bool_):
-        known = range(count * bool(known))
-    places = {key: place for own in (range(count), keys) for place, key in enumerate(own)}
-    if np.ndim(known) != 1 or not all(key in places for key in known):
-        raise InputError(
-            "known must be True, False, or a list of the names or positions of some of the "
-            f"{count} features, not {known!r}."
-        )
-
-    def remedy(features: list[int]) -> str:
-        wanted = [keys[place] for place in sorted({*features, *(places[key] for key in known)})]
-        return (
-            "Drop from X what is not known before the decision, or confirm that it is: "
-            f"known={wanted if len(wanted) <= 12 else True}."
-        )
-
-    return Guard([f"feature {key!r}" for key in keys], {places[key] for key in known}, remedy)
+def _fingerprints(reader: Reader, rows: Rows) -> tuple[Floats, Floats | None, Floats]:
+    """Without a category's mean target, which is another in training."""
+    has_means = ["means" in one for one in reader.encoding.origins] if reader.encoding else []
+    is_plain = np.logical_not(has_means)
+    return _views.fingerprints(rows, np.flatnonzero(is_plain) if any(has_means) else slice(None))
 
 
 def _plain(setting: object) -> object:
@@ -431,8 +443,3 @@ def _plain(setting: object) -> object:
     if isinstance(setting, Real):
         return int(setting) if isinstance(setting, Integral) else float(setting)
     return None
-
-
-def _column_names(X: ArrayLike) -> list[str] | None:
-    columns = list(getattr(X, "columns", ()))
-    return [str(name) for name in columns] if any(isinstance(x, str) for x in columns) else None

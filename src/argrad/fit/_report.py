@@ -11,15 +11,19 @@ from argrad._console import Interval, Report, in_words, judged
 from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InputError
 from argrad.fit import _copies
-from argrad.fit._model import CHOSEN, MEAN_COSTS, Model
+from argrad.fit._model import CHOSEN, MEAN_COSTS, TWO_STAGE_TREES, Model
 from argrad.fit._rows import Rows
 from argrad.fit._splits import Dependence
+from argrad.fit._unobserved import Estimated
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FEW = 0.05  # a share of the rows: so many may resemble a training instance by coincidence
 _CORRELATED = ("of the instances at one moment", "of neighbouring moments")
+_UNKNOWN = "not measurable"
+
+Line = tuple[str, float | None, Interval | None, float | None, str | None]  # of a report's table
 
 
 class Comparison(Report):
@@ -33,6 +37,8 @@ class Comparison(Report):
     @property
     def regrets(self) -> dict[str, float]:
         """The normalized regret of "this model" and of each baseline."""
+        if not {"regret", "distance"} & set(self.columns):
+            raise InputError("Regret needs every outcome. The report's rows have the estimates.")
         return {str(row[0]): float(row[1] or 0) for row in self.rows}
 
 
@@ -53,24 +59,30 @@ class Series(NamedTuple):
 
 
 def unseen(
-    rows: Rows, times: Floats | None, seen: _copies.Signature, series: Series | None
+    rows: tuple[Floats, Floats | None, Floats],
+    times: Floats | None,
+    seen: _copies.Signature,
+    series: Series | None,
 ) -> tuple[Integers, list[str]]:
-    """The rows that a report may use, and notes on the others. It refuses what would flatter."""
-    is_copy, is_certain = _copies.recognised(seen, rows.x, rows.costs, rows.solutions)
+    """The instances that a report may use, and notes on the others. It refuses what would flatter.
+
+    `rows` has their fingerprints.
+    """
+    is_copy, is_certain = _copies.recognised(seen, *rows)
     if is_certain.any() or is_copy.mean() > _FEW:
         row = int(is_copy.argmax())
         raise InputError(
-            f"fit has seen {is_copy.sum()} of these {len(rows)} rows, first row {row}, or near "
+            f"fit has seen {is_copy.sum()} of these {len(is_copy)} rows, first row {row}, or near "
             "copies of them, and a report on them would flatter the model. Pass rows that were "
             "held out of fit.",
             (row,),
         )
-    is_near = np.zeros(len(rows), bool)
+    is_near = np.zeros(len(is_copy), bool)
     if series and series.last is not None and times is not None:
         if (is_early := times < series.last).any():
             row = int(is_early.argmax())
             raise InputError(
-                f"{is_early.sum()} of these {len(rows)} rows, first row {row}, are earlier than "
+                f"{is_early.sum()} of these {len(is_copy)} rows, first row {row}, are earlier than "
                 "the last that fit saw, and a report on them would flatter the model. Hold out "
                 'the latest rows, or if the index is no time, fit with split="random".',
                 (row,),
@@ -92,13 +104,16 @@ def compare(
     if len(distinct) < len(rows):
         notes.append(f"Left out: {len(rows) - len(distinct):,} that repeat another of them.")
     rows, dependence = rows[distinct], dependence[distinct]
+    preds = {name: own.predict(rows) for name, own in models.items()}
+    if rows.is_partial:
+        rows = Estimated.of(rows, preds[TWO_STAGE_TREES], 0)
     losses = {
         name: rows.losses(
-            own.predict(rows.x),
+            pred,
             "raise" if name in (CHOSEN, MEAN_COSTS) else "nan",
             "worst" if name == CHOSEN else "solver",
         )
-        for name, own in models.items()
+        for name, pred in preds.items()
     }
     # Where a baseline's costs leave the problem unbounded, its user would fall back on the means.
     filled = [np.where(np.isnan(own), losses[MEAN_COSTS], own) for own in losses.values()]
@@ -107,7 +122,7 @@ def compare(
     p_values, mean = [change.p_value for change in changes], list(models).index(MEAN_COSTS) - 1
     own_p = p_values[mean]
     if has_placebo := dependence.gap and judged(changes[mean].difference, own_p) == "better":
-        placebo = _placebo(models[CHOSEN], rows, dependence, others[mean])
+        placebo = _placebo(preds[CHOSEN], rows, dependence, others[mean])
         gain = _test(ours, placebo, dependence)
         # The claim needs both tests, so one of them can bear the correction.
         p_values[mean] = gain.p_value / 2 if gain.difference < 0 else 1.0
@@ -120,15 +135,12 @@ def compare(
             "The gain over the mean costs may come from a drift alone: the model does about as "
             "well with the features of other moments."
         )
-    table: list[tuple[str, float, Interval | None, float | None, str | None]] = [
-        (CHOSEN, float(ours.mean()), None, None, None)
-    ]
-    links = {"better": "than", "worse": "than", "no evidence": "of a difference from"}
-    groups: dict[str, list[str]] = {word: [] for word in links}
+    table: list[Line] = [(CHOSEN, float(ours.mean()), None, None, None)]
     for name, own, change, p_value in zip(list(models)[1:], others, changes, p_values, strict=True):
-        groups[word := judged(change.difference, p_value)].append(name)
+        word = judged(change.difference, p_value)
         table.append((name, float(own.mean()), Interval.of(change, 100), p_value, word))
-    verdict = "; ".join(f"{x} {links[x]} {in_words(own)}" for x, own in groups.items() if own)
+    if isinstance(rows, Estimated):
+        return _estimated(rows, preds, table, summary, notes)
     measure, meaning = "regret", "what the decisions lose, as a share of the best objective"
     if rows.costs is None:
         measure, meaning = "distance", "how far the decisions are from those made, over their size"
@@ -139,8 +151,52 @@ def compare(
         + " ".join(notes),
         columns | {"this model is": ""},
         table,
-        f"{verdict[0].upper()}{verdict[1:]}.",
-        partial(_draw, measure, {row[0]: row[1] for row in table}, changes),
+        _verdict(table),
+        partial(
+            _draw, measure, "%", "percentage points (below 0: this model is better)", table, 100
+        ),
+    )
+
+
+def _verdict(table: list[Line]) -> str:
+    links = {"better": "than", "worse": "than", "no evidence": "of a difference from"}
+    links |= {_UNKNOWN: "against"}
+    groups = {word: [line[0] for line in table if line[4] == word] for word in links}
+    verdict = "; ".join(f"{x} {links[x]} {in_words(own)}" for x, own in groups.items() if own)
+    return f"{verdict[0].upper()}{verdict[1:]}."
+
+
+def _estimated(
+    rows: Estimated, preds: dict[str, Floats], table: list[Line], summary: str, notes: list[str]
+) -> Comparison:
+    """In the objective's own units, and with nothing that would rest on guesses alone."""
+    w = {name: rows.decide(rows.on_offer(pred), "nan") for name, pred in preds.items()}
+    measure, scale = ("cost", rows.unit) if rows.problem.sense == "min" else ("value", -rows.unit)
+    lines: list[Line] = []
+    for name, mean, change, p_value, word in table:
+        level = mean and mean * scale if rows.unsupported(w[name]) <= _FEW else None
+        if change and rows.unsupported(w[name] - w[CHOSEN]) > _FEW:
+            change, p_value, word = None, None, _UNKNOWN
+        if change:
+            value, *ends = (own * scale / 100 for own in change)
+            change = Interval(value, min(ends), max(ends))
+        lines.append((name, level, change, p_value, word))
+    if any(line[1] is None or line[4] == _UNKNOWN for line in lines):
+        notes.append(
+            "A figure is left out where it rests on items of a kind all but never observed."
+        )
+    costs = np.asarray(rows.costs)
+    return Comparison(
+        f"This model: {summary}.\nOnly {np.isfinite(costs).sum() / (~np.isinf(costs)).sum():.0%} "
+        f"of the outcomes of the {len(rows)} held-out instances were observed, so the regret is "
+        f"unknown. The {measure} of an instance's decision is a doubly robust estimate. It assumes "
+        "that whether an outcome was observed depends on the features alone. The change is that of "
+        "this model against each other. " + " ".join(notes),
+        {"model": "", f"estimated {measure}": ".4g", "change [95% interval]": "+.3g"}
+        | {"Holm p": ".2g", "this model is": ""},
+        list(lines),
+        _verdict(lines),
+        partial(_draw, f"estimated {measure}", "for each instance", "for each instance", lines, 1),
     )
 
 
@@ -158,7 +214,7 @@ def _test(ours: Floats, theirs: Floats, dependence: Dependence) -> stats.PairedD
     return stats.paired_difference(units, np.zeros(len(units)), serial=dependence.gap > 0)
 
 
-def _placebo(model: Model, rows: Rows, dependence: Dependence, fallback: Floats) -> Floats:
+def _placebo(pred: Floats, rows: Rows, dependence: Dependence, fallback: Floats) -> Floats:
     """The losses if moments that are a quarter of the period apart swap their features.
 
     Features that only trend along with drifting outcomes tell the time. That beats the mean of the
@@ -167,25 +223,25 @@ def _placebo(model: Model, rows: Rows, dependence: Dependence, fallback: Floats)
     moments, places = len(np.unique(np.asarray(dependence.times))), np.arange(len(rows))
     lag = max(moments // 4, 1) * (len(rows) // moments)
     partners = np.where((places // lag % 2 == 0) & (places + lag < len(rows)), lag, -lag) + places
-    losses = rows.losses(model.predict(rows.x)[partners], "nan", "solver")
+    partners = partners.repeat(rows.sizes)
+    within = np.arange(len(rows.x)) - rows.offsets[:-1].repeat(rows.sizes)
+    swapped = pred[rows.offsets[partners] + within % rows.sizes[partners]]
+    losses = rows.losses(swapped, "nan", "solver")
     return np.where(np.isnan(losses), fallback, losses / rows.unit)
 
 
 def _draw(
-    measure: str, means: dict[str, float], changes: list[stats.PairedDifference], figure: "Figure"
+    measure: str, unit: str, of_change: str, table: list[Line], scale: float, figure: "Figure"
 ) -> None:
     levels, intervals = figure.subplots(1, 2, sharey=True)
-    colours = ["C0"] + ["C7"] * len(changes)
-    bars = levels.barh(list(means), [100 * mean for mean in means.values()], color=colours)
+    names, colours = [line[0] for line in table], ["C0"] + ["C7"] * (len(table) - 1)
+    bars = levels.barh(names, scale * np.array([line[1] for line in table], float), color=colours)
     levels.bar_label(bars, fmt="%.2f", padding=3)
     levels.margins(x=0.15)
     levels.invert_yaxis()
-    levels.set(title=f"Held-out {measure}", xlabel="%")
-    change, low, high, _ = 100 * np.array(changes).T
-    places = np.arange(1, len(means))
+    levels.set(title=f"Held-out {measure}", xlabel=unit)
+    change, low, high = np.array([line[2] or [np.nan] * 3 for line in table[1:]]).T
+    places = np.arange(1, len(table))
     intervals.errorbar(change, places, xerr=[change - low, high - change], fmt="o", capsize=4)
     intervals.axvline(0, color="grey", linewidth=0.8)
-    intervals.set(
-        title="This model minus each baseline, with 95% intervals",
-        xlabel="percentage points (below 0: this model is better)",
-    )
+    intervals.set(title="This model minus each baseline, with 95% intervals", xlabel=of_change)

@@ -1,137 +1,248 @@
-"""Checked instances: features, labels, weights and data, and how good a prediction is on them."""
+"""Instances end to end: features, labels, weights and data, and the loss of a prediction."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from argrad import metrics
-from argrad._runtime.answers import Floats
+from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.files import PathLike
 from argrad.errors import InputError, index_at
-from argrad.problems import Problem
+from argrad.problems import Batch, Problem
 from argrad.problems.call import for_rows, prepare
-from argrad.problems.columns import by_name
 from argrad.problems.ties import worst_decision
 from argrad.problems.wrappers.checkpointed import resumable
 
 
-@dataclass(frozen=True)
-class Rows:
-    """`x` is (instances, features) or (instances, items, features). Weights have a mean near 1."""
+class Predictor(Protocol):
+    def predict(self, rows: "Instances") -> Floats: ...
 
-    problem: Problem
+
+@dataclass(frozen=True, kw_only=True)
+class Instances:
+    """Instance i has the rows of `x` from offsets[i] to offsets[i + 1]. A blank feature is NaN.
+
+    If the items share the model, each is a row with one output. Else an instance is one row, with
+    an output for each item. Predictions and labels are (rows, outputs).
+    """
+
+    problem: Problem  # a Batch of just these instances, if they may differ in size
     x: Floats
-    costs: Floats | None  # None if `solutions` were observed
-    solutions: Floats
-    weights: Floats
+    offsets: Integers
+    is_shared: bool
     data: dict[str, Any]
+    given: tuple[Any, Integers] | None = None  # the caller's X, and our rows' places in it
 
     def __len__(self) -> int:
-        return len(self.x)
+        return len(self.offsets) - 1
 
-    def __getitem__(self, index: Any) -> "Rows":
-        costs = None if self.costs is None else self.costs[index]
-        data = {name: array[index] for name, array in self.data.items()}
-        labels = costs, self.solutions[index], self.weights[index]
-        return Rows(self.problem, self.x[index], *labels, data)
+    def __getitem__(self, index: Integers | slice) -> Self:
+        """Some of the instances."""
+        offsets = np.concatenate([[0], self.sizes[index].cumsum()])
+        return replace(self, offsets=offsets, **self._taken(index, self.places(index)))
+
+    def places(self, index: Integers | slice) -> Integers | slice:
+        """The rows of some instances."""
+        starts, sizes = self.offsets[:-1][index], self.sizes[index]
+        if isinstance(index, slice) and index.step is None and len(starts):
+            return slice(starts[0], starts[-1] + sizes[-1])  # which copies nothing
+        ends = sizes.cumsum()
+        return np.asarray(np.arange(sizes.sum()) + np.repeat(starts + sizes - ends, sizes))
+
+    def _taken(self, index: Integers | slice, places: Integers | slice) -> dict[str, Any]:
+        return {
+            "problem": self.problem[index] if isinstance(self.problem, Batch) else self.problem,
+            "x": self.x[places],
+            "data": {name: array[index] for name, array in self.data.items()},
+            "given": self.given and (self.given[0], self.given[1][places]),
+        }
+
+    @property
+    def is_ragged(self) -> bool:
+        """If so, an item's place in its instance means nothing."""
+        return isinstance(self.problem, Batch)
+
+    @cached_property
+    def sizes(self) -> Integers:
+        return np.diff(self.offsets)
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.is_shared else math.prod(self.problem.shape)
+
+    @property
+    def items(self) -> int:
+        """In an instance, on average."""
+        return max(len(self.x) * self.outputs // max(len(self), 1), 1)
+
+    def shaped(self, array: Floats) -> Floats:
+        """From (rows, outputs) to what the problem takes."""
+        return array.reshape(-1 if self.is_ragged else (len(self), *self.problem.shape))
+
+    def wide(self, array: NDArray[Any]) -> NDArray[Any]:
+        """To a row for each instance, if they have one size."""
+        return array.reshape(len(self), -1)
+
+    def flat(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Back to (rows, outputs)."""
+        return array.reshape(len(self.x), self.outputs)
+
+    def totals(self, array: NDArray[Any]) -> NDArray[Any]:
+        """The sum within each instance."""
+        return np.add.reduceat(self.flat(array).sum(axis=1), self.offsets[:-1])
+
+    def decide(self, pred: Floats, on_failure: str = "raise") -> Floats:
+        return self.flat(self.problem.decide(self.shaped(pred), on_failure=on_failure, **self.data))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rows(Instances):
+    """With labels. A cost that was not observed is NaN, and that of an item not on offer infinite.
+
+    Each instance has one of the `weights`, whose mean is near 1.
+    """
+
+    costs: Floats | None  # None if `solutions` were observed
+    solutions: Floats  # where a cost is NaN, for `target` in its place
+    weights: Floats
+
+    def _taken(self, index: Integers | slice, places: Integers | slice) -> dict[str, Any]:
+        return super()._taken(index, places) | {
+            "costs": None if self.costs is None else self.costs[places],
+            "solutions": self.solutions[places],
+            "weights": self.weights[index],
+        }
+
+    @cached_property
+    def known(self) -> NDArray[np.bool_] | None:
+        """Which costs a regression can fit. None for all."""
+        return None if self.costs is None or (own := np.isfinite(self.costs)).all() else own
+
+    @property
+    def is_partial(self) -> bool:
+        return self.known is not None and bool(np.isnan(np.asarray(self.costs)).any())
+
+    @cached_property
+    def cell_weights(self) -> Floats:
+        """For a regression on `target`, against which they broadcast."""
+        weights = np.repeat(self.weights, self.sizes)[:, None]
+        return weights if self.known is None else weights * self.known
 
     @cached_property
     def target(self) -> Floats:
-        """What a regression fits, flat: the costs, or else costs that favour the decision made."""
+        """What a regression fits: the costs, or else costs that favour the decision made.
+
+        A cost that is not `known` has its column's mean, and no weight.
+        """
         if self.costs is not None:
-            return self.costs.reshape(len(self), -1)
-        chosen = self.solutions.reshape(len(self), -1)
+            return self.costs if self.known is None else filled(self.costs)
+        chosen = self.solutions
         if self.problem.cost_floor is not None:
             return np.asarray(chosen.max() - chosen)
         middle = (chosen.max() + chosen.min()) / 2
         return np.asarray(middle - chosen if self.problem.sense == "min" else chosen - middle)
 
+    def on_offer(self, pred: Floats) -> Floats:
+        """What was not on offer was known not to be, so no prediction can choose it."""
+        if self.known is None or self.costs is None:
+            return pred
+        return np.where(np.isinf(self.costs), self.costs, pred)
+
+    def completed(self, guess: Floats, on_failure: str = "nan") -> Self:
+        """With `guess` for the costs that were not observed, and the optima for that."""
+        if self.problem.cost_floor is not None:
+            guess = np.maximum(guess, self.problem.cost_floor)
+        costs = np.where(np.isnan(np.asarray(self.costs)), guess, np.asarray(self.costs))
+        solutions = self.problem.solve(self.shaped(costs), on_failure=on_failure, **self.data)
+        return replace(self, costs=costs, solutions=self.flat(solutions))
+
+    def losses_of(self, model: Predictor) -> Floats:
+        return self.losses(model.predict(self), "nan")
+
     def losses(
         self, pred: Floats, on_failure: str = "raise", ties: metrics.Ties = "worst"
     ) -> Floats:
-        """The weighted regret of each row; without costs, the distance from the decision made.
+        """The weighted regret of each instance; without costs, the distance from the decision made.
 
         A baseline needs ties="solver": at its worst, it would lose to any model without ties.
         """
-        pred = pred.reshape(self.solutions.shape)
-        options = self.data | {"on_failure": on_failure}
+        pred = self.on_offer(self.flat(pred))
         if self.costs is not None:
-            labels = self.costs, self.solutions
-            return self._totals(metrics.regret(self.problem, pred, *labels, ties=ties, **options))
-        distances = self._totals(abs(self.problem.decide(pred, **options) - self.solutions))
-        if ties == "solver":
-            return distances
-        call = prepare(self.problem, {"pred": pred}, on_failure, self.data)
-        solve, p = call.solve, call.solve.lift(call.solve.signed(call.operands[0]))
-        # The distance is linear in a 0-1 decision. For others, this finds a far tie.
-        away = np.where(self.solutions > 0, -1.0, 1.0)
-        w, is_infinite = worst_decision(solve, p, away + p if self.problem._has_fixed else away)
-        worst = np.where(is_infinite, np.inf, self._totals(abs(w - self.solutions)))
-        return np.maximum(distances, worst)
+            assert not self.is_partial, "regret needs every cost: see _unobserved"
+            p, c, w = map(self.shaped, (pred, self.costs, self.solutions))
+            options = self.data | {"on_failure": on_failure}
+            regrets = metrics.regret(self.problem, p, c, w, ties=ties, **options)
+            return np.asarray(regrets * self.weights)
+        distances = self.totals(abs(self.decide(pred, on_failure) - self.solutions))
+        if ties == "worst":
+            # The distance is linear in a 0-1 decision. For others, this finds a far tie.
+            away = np.where(self.solutions > 0, -1.0, 1.0)
+            sign = 1 if self.problem.sense == "min" else -1
+            against = away + sign * pred if self.problem._has_fixed else away
+            w, is_infinite = self.worst(pred, against, on_failure)
+            worst = np.where(is_infinite, np.inf, self.totals(abs(w - self.solutions)))
+            distances = np.maximum(distances, worst)
+        return np.asarray(distances * self.weights)
+
+    def worst(self, pred: Floats, costs: Floats, on_failure: str) -> tuple[Floats, Integers]:
+        """The optimum for `pred` with the most `costs`, and whether that most is infinite."""
+        call = prepare(self.problem, {"pred": self.shaped(pred)}, on_failure, self.data)
+        p = call.solve.lift(call.solve.signed(call.operands[0]))
+        w, is_infinite = worst_decision(call.solve, p, self.shaped(costs))
+        return self.flat(w), is_infinite
+
+    def objectives(self, costs: Floats, w: Floats) -> Floats:
+        """Of each instance, in the problem's sense."""
+        costs, w = self.shaped(costs), self.shaped(w)
+        return np.asarray(for_rows(self.problem, "y", costs, self.data).reported(costs, w))
 
     @cached_property
     def unit(self) -> float:
         """What a mean loss is a share of: the mean |optimum|, or else size of a decision."""
-        parts = abs(self.solutions)
-        if self.costs is not None:
-            solve = for_rows(self.problem, "y", self.costs, self.data)
-            parts = solve.reported(self.costs, self.solutions)
-        return float(abs(self._totals(parts)).mean()) or 1.0
-
-    def _totals(self, parts: Floats) -> Floats:
-        return np.asarray(parts.reshape(len(self), -1).sum(axis=1) * self.weights)
+        if self.costs is None:
+            sizes = self.totals(abs(self.solutions))
+        else:
+            sizes = abs(self.objectives(self.on_offer(self.target), self.solutions))
+        return float((sizes * self.weights).mean()) or 1.0
 
 
-def checked_features(problem: Problem, given: Any) -> Floats:
-    x = _numbers("X", given)
-    if x.ndim > 2 and x.shape[1:-1] in (problem.shape, (problem._size,)):
-        x = x.reshape(len(x), problem._size, x.shape[-1])
-    elif x.ndim != 2:
-        raise InputError(
-            f"X has shape {x.shape}. Pass (instances, features), or for one model shared by all "
-            f"items (instances, {problem._size}, features)."
-        )
-    return x
+def filled(array: Floats) -> Floats:
+    """With the mean of its column, or else of all, for each entry that is not finite."""
+    is_known = np.isfinite(array)
+    sums, counts = array.sum(axis=0, where=is_known, dtype=float), is_known.sum(axis=0)
+    means = np.where(counts, sums / np.maximum(counts, 1), sums.sum() / max(counts.sum(), 1))
+    return np.where(is_known, array, means)
 
 
-def checked_rows(
-    problem: Problem,
-    x: Floats,
-    costs: Any,
-    solutions: Any,
+def labelled(
+    instances: Instances,
+    name: str,
+    labels: Floats,
     weights: Any,
-    data: dict[str, Any],
     checkpoint: PathLike | None = None,
 ) -> Rows:
-    if (costs is None) == (solutions is None):
-        raise InputError(
-            "Pass either the costs as y, or solutions= if only the decisions are known, but not "
-            "both."
-        )
-    if not len(x):
+    """`labels` are the costs if their `name` is "y", and else the solutions."""
+    if not len(instances):
         raise InputError("X has no rows. Pass at least one instance.")
-    name = "solutions" if costs is None else "y"
-    given, data, _ = by_name(problem, {name: solutions if costs is None else costs}, data)
-    labels = _numbers(name, given[name]).astype(np.float64, copy=False)
-    if labels.shape not in ((len(x), *problem.shape), (len(x), problem._size)):
-        raise InputError(
-            f"{name} has shape {labels.shape}, but X has {len(x)} instances of a problem of shape "
-            f"{problem.shape}. Pass shape {(len(x), *problem.shape)}."
-        )
-    labels, weights = labels.reshape(-1, *problem.shape), _weights(weights, len(x))
-    data = {key: np.asarray(value) for key, value in data.items()}
-    solve = for_rows(resumable(problem, checkpoint), name, labels, data)
-    data = dict(zip(data, solve.data, strict=True))
-    if costs is not None:
-        return Rows(problem, x, labels, solve(solve.signed(labels)), weights, data)
-    labels = solve.checked(labels, solutions)
-    return Rows(problem, x, None, labels, weights, data)
+    problem, labels = resumable(instances.problem, checkpoint), instances.flat(labels)
+    solve = for_rows(problem, name, instances.shaped(labels), instances.data)
+    parts = {field: getattr(instances, field) for field in Instances.__dataclass_fields__}
+    parts["data"] = dict(zip(instances.data, solve.data, strict=True))
+    parts["weights"] = _weights(weights, len(instances))
+    if name != "y":
+        w = solve.checked(instances.shaped(labels), labels)
+        return Rows(**parts, costs=None, solutions=instances.flat(w))
+    rows = Rows(**parts, costs=labels, solutions=labels)
+    w = solve(solve.signed(rows.shaped(rows.on_offer(rows.target))))
+    return replace(rows, solutions=rows.flat(w))
 
 
 def _weights(given: Any, rows: int) -> Floats:
-    weights = np.ones(rows) if given is None else _numbers("sample_weight", given).astype(float)
+    weights = np.ones(rows) if given is None else numbers("sample_weight", given).astype(float)
     if weights.shape != (rows,) or weights.min() < 0 or not weights.any():
         raise InputError(
             f"sample_weight needs a number of 0 or more for each of the {rows} instances, not all "
@@ -140,21 +251,27 @@ def _weights(given: Any, rows: int) -> Floats:
     return np.asarray(weights / weights[weights > 0].mean())
 
 
-def _numbers(name: str, given: Any) -> Floats:
+def numbers(name: str, given: Any, *allowed: float) -> Floats:
+    """An array of finite numbers, or of the `allowed` others: NaN, or an infinity."""
     try:
+        if hasattr(given, "iloc") and np.asarray(given).dtype == object:
+            given = given.astype("Float64").to_numpy(float, na_value=np.nan)
         array = np.asarray(given)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"its type is {array.dtype}")
         array = np.atleast_1d(array if array.dtype == np.float32 else np.asarray(array, float))
     except (TypeError, ValueError) as error:
+        hint = " For text and dates, pass a DataFrame with named columns." * (name == "X")
+        raise InputError(f"{name} must be a dense array of numbers ({error}).{hint}") from error
+    is_good = np.isfinite(array)
+    for value in allowed if not is_good.all() else ():
+        is_good |= np.isnan(array) if np.isnan(value) else array == value
+    if not is_good.all():
+        index = index_at(is_good.argmin(), array.shape)
+        others = "".join(f", or {value}" for value in allowed)
         raise InputError(
-            f"{name} must be a dense array of numbers ({error}). Encode text and dates first."
-        ) from error
-    if not (finite := np.isfinite(array)).all():
-        index = index_at(finite.argmin(), array.shape)
-        raise InputError(
-            f"{name} has {array[index]} at {list(index)}, but learning needs finite numbers. Fill "
-            "it in, or drop the row.",
+            f"{name} has {array[index]} at {list(index)}, but learning needs finite numbers"
+            f"{others}. Correct it, or drop the row.",
             index[:1],
         )
     return array

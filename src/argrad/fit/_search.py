@@ -18,6 +18,7 @@ from argrad.fit._model import BASELINES, CHOSEN, Model
 from argrad.fit._regression import levelled
 from argrad.fit._rows import Rows
 from argrad.fit._splits import Fold
+from argrad.fit._unobserved import for_validation
 
 
 class Trial(NamedTuple):
@@ -40,42 +41,46 @@ class _Outcome:
     seconds: float = 0.0
 
     @property
-    def name(self) -> str:
-        own = self.candidate.name
-        return own if self.start is None else f"{own} after {self.start.name}"
+    def recipe(self) -> "Recipe":
+        return [*(self.start.recipe if self.start else ()), (self.candidate, self.stop)]
+
+
+Recipe = list[tuple[Candidate, int]]  # each goes on from the one before, up to its stop
 
 
 class Choice(NamedTuple):
-    """What a search tried, and the outcomes that it keeps: CHOSEN, then the baselines."""
+    """What a search tried, and how to make what it keeps: CHOSEN, then the baselines."""
 
     trials: list[Trial]
-    kept: dict[str, _Outcome]
+    kept: dict[str, Recipe]
     seed: int
 
     def fitted(self, rows: Rows) -> dict[str, Model]:
         """Each is trained on `rows` for as long as validation said."""
         done: dict[str, Model] = {}
 
-        def refit(outcome: _Outcome) -> Model:
-            if outcome.name not in done:
-                start = refit(outcome.start) if outcome.start else None
-                stops = range(outcome.stop, outcome.stop + 1)
-                done[outcome.name] = next(
-                    _run(outcome.candidate, rows, start, [self.seed, 0], stops)
-                )
-            return done[outcome.name]
+        def refit(recipe: Recipe) -> Model:
+            *before, (candidate, stop) = recipe
+            if (name := candidate.name) not in done:
+                start, stops = refit(before) if before else None, range(stop, stop + 1)
+                done[name] = next(_run(candidate, rows, start, [self.seed, 0], stops))
+            return done[name]
 
-        return {name: refit(outcome) for name, outcome in self.kept.items()}
+        return {name: refit(recipe) for name, recipe in self.kept.items()}
 
-    def summary(self, model: Model) -> str:
+    def summary(self, model: Model, features: list[str]) -> str:
         """One line on the chosen candidate, as it was fitted."""
         frame, target = model.frame, "cost"
         if frame.multiplier >= 0:
-            target = f"(cost / feature {frame.multiplier})"
+            target = f"(cost / {features[frame.multiplier]})"
         if frame.power != 1:
             target += f" ** {frame.power:g}"
-        words = self.kept[CHOSEN].name + ("" if target == "cost" else f", on {target}")
+        words = _called(self.kept[CHOSEN]) + ("" if target == "cost" else f", on {target}")
         return words + (", with features relative to their instance" if frame.relative else "")
+
+
+def _called(recipe: Recipe) -> str:
+    return " after ".join(candidate.name for candidate, _ in reversed(recipe))
 
 
 def search(
@@ -90,6 +95,8 @@ def search(
     """`guard` refuses a candidate that is all but perfect on its validation rows."""
     pairs = [(rows[training], rows[validation]) for training, validation in parts]
     unit = rows[np.concatenate([validation for _, validation in parts])].unit
+    if rows.is_partial:
+        pairs = [(training, for_validation(training, own, seed)) for training, own in pairs]
     outcomes: dict[str, _Outcome] = {}
     for done, candidate in enumerate(candidates):
         on_progress(f"Trying {candidate.name}", done / (len(candidates) + 1))
@@ -97,7 +104,7 @@ def search(
         began = time.perf_counter()
         outcomes[candidate.name] = _validate(candidate, start, pairs, epochs, seed)
         outcomes[candidate.name].seconds = time.perf_counter() - began
-        guard.check_model(outcomes[candidate.name].models[0].predict, pairs[0][1])
+        guard.check_model(outcomes[candidate.name].models[0].predict, rows[parts[0][1][-200:]])
     best = _choose([own for own in outcomes.values() if own.candidate.may_win])
     if np.isinf(best.losses).any():
         raise SolverError(
@@ -105,11 +112,15 @@ def search(
             'fails. Give the variables bounds, or use model="auto" and method="auto".'
         )
     on_progress("Fitting on all rows", len(candidates) / (len(candidates) + 1))
+    # Without all the costs there is no optimum, so the best candidate stands in for it.
+    zero = min(own.losses.mean() for own in outcomes.values()) if rows.is_partial else 0.0
     trials = [
-        Trial(own.name, float(own.losses.mean() / unit), own.stop, own.seconds, own is best)
+        Trial(_called(own.recipe), float(regret), own.stop, own.seconds, own is best)
         for own in outcomes.values()
+        for regret in [(own.losses.mean() - zero) / unit]
     ]
-    return Choice(trials, {CHOSEN: best} | {name: outcomes[name] for name in BASELINES}, seed)
+    kept = {CHOSEN: best} | {name: outcomes[name] for name in BASELINES}
+    return Choice(trials, {name: own.recipe for name, own in kept.items()}, seed)
 
 
 def _validate(
@@ -128,7 +139,7 @@ def _validate(
     curve, best = [], None
     for stop, *models in zip(stops, *runs, strict=False):
         parts = zip(models, (validation for _, validation in pairs), strict=True)
-        losses = np.concatenate([own.losses(model.predict(own.x), "nan") for model, own in parts])
+        losses = np.concatenate([own.losses_of(model) for model, own in parts])
         curve.append(losses := np.where(np.isnan(losses), np.inf, losses))  # such as unbounded
         if best is None or losses.mean() < best.losses.mean():
             best = _Outcome(candidate, start, models, losses, stop)

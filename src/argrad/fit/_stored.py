@@ -1,36 +1,32 @@
 """An estimator's file. Reading needs no scikit-learn, and checks all before anything runs on it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from argrad._runtime.answers import Floats
 from argrad._runtime.files import PathLike, reading_archive, write_archive
 from argrad.errors import InputError
 from argrad.fit import _copies
+from argrad.fit._encoding import Encoding
+from argrad.fit._fitted import Fitted
 from argrad.fit._forest import Forest
 from argrad.fit._model import BASELINES, CHOSEN, Frame, Model
+from argrad.fit._rows import Instances
 from argrad.problems import Problem
 from argrad.problems.base import check_problem
 from argrad.problems.io.stored import describe, rebuild
 
-_KIND, _VERSION = "estimator", 2
+_KIND, _VERSION = "estimator", 3
 _PREFIXES = dict(zip((CHOSEN, *BASELINES), ("model", "linear", "mean", "trees"), strict=True))
 
-
-class Stored(NamedTuple):
-    """`seen` is of the training rows, and `facts` has whatever JSON can hold."""
-
-    problem: Problem
-    models: dict[str, Model]
-    seen: _copies.Signature
-    facts: dict[str, Any]
+_PLAIN = ("shape", "columns", "sources", "items", "data", "targets")  # fields, as in the header
 
 
-def write(path: PathLike, stored: Stored) -> None:
+def write(path: PathLike, stored: Fitted) -> None:
     try:
         described, arrays = describe(stored.problem)
     except InputError:
@@ -39,15 +35,16 @@ def write(path: PathLike, stored: Stored) -> None:
         "problem": described,
         "sense": stored.problem.sense,
         "variables": stored.problem.shape,
-    }
+        "features": stored.encoding and stored.encoding.features,
+    } | {name: getattr(stored, name) for name in _PLAIN}
     arrays |= {f"seen.{name}": own for name, own in _copies.hashes_of(stored.seen).items()}
     for name, model in stored.models.items():
         arrays |= _to_arrays(_PREFIXES[name], model)
-    write_archive(path, _KIND, _VERSION, header | stored.facts, arrays)
+    write_archive(path, _KIND, _VERSION, stored.facts | header, arrays)
 
 
 @contextmanager
-def reading(path: PathLike, problem: Problem | None = None) -> Iterator[Stored]:
+def reading(path: PathLike, problem: Problem | None = None) -> Iterator[Fitted]:
     """A given `problem` replaces the stored one. A block that trips on the facts is damage."""
     with reading_archive(path, _KIND, _VERSION) as (header, arrays):
         if problem is None and header["problem"] is None:
@@ -62,14 +59,28 @@ def reading(path: PathLike, problem: Problem | None = None) -> Iterator[Stored]:
                 f"{path} needs a problem of sense {header['sense']} over shape "
                 f"{tuple(header['variables'])}, not {problem}."
             )
-        if header["shape"] not in ([width := len(arrays["linear.mean"])], [problem._size, width]):
+        shape, size = tuple(header["shape"]), math.prod(problem.shape)
+        if shape not in ((width := len(arrays["linear.mean"]),), (size, width)):
             raise ValueError("its features do not fit its problem")
-        example = np.ones((1, *header["shape"]))
-        models = {
-            name: _from_arrays(prefix, arrays, example, problem._size)
-            for name, prefix in _PREFIXES.items()
-        }
-        yield Stored(problem, models, _copies.hashes_of(_under("seen", arrays)), header)
+        x = np.ones((max(size, 1) if len(shape) > 1 else 1, width))
+        offsets = np.array([0, len(x)])
+        one = Instances(problem=problem, x=x, offsets=offsets, is_shared=len(shape) > 1, data={})
+        features = header.get("features")
+        if features is None and header["columns"] is not None:  # before version 3, only numbers
+            features = [{"column": name, "kind": "number"} for name in header["columns"]]
+        encoding = None if features is None else Encoding(features)
+        if encoding and len(encoding.names) != width:
+            raise ValueError("its columns do not fit its model")
+        plain: dict[str, Any] = {name: header.get(name) for name in _PLAIN}
+        plain |= {"shape": shape, "sources": dict(plain["sources"] or {})}
+        yield Fitted(
+            **plain,
+            problem=problem,
+            encoding=encoding,
+            models={name: _from_arrays(prefix, arrays, one) for name, prefix in _PREFIXES.items()},
+            seen=_copies.hashes_of(_under("seen", arrays)),
+            facts={"rows": len(arrays["seen.solutions"]) * len(x)} | header,
+        )
 
 
 def _under(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
@@ -83,14 +94,14 @@ def _to_arrays(prefix: str, model: Model) -> dict[str, NDArray[Any]]:
     return {f"{prefix}.{name}": np.asarray(array) for name, array in arrays.items()}
 
 
-def _from_arrays(
-    prefix: str, arrays: Mapping[str, NDArray[Any]], example: Floats, size: int
-) -> Model:
-    """The model must turn the features `example` of one instance into `size` costs."""
-    own = _under(prefix, arrays)
+def _from_arrays(prefix: str, arrays: Mapping[str, NDArray[Any]], example: Instances) -> Model:
+    """The model must give the costs of the `example`."""
+    own: dict[str, Any] = _under(prefix, arrays)
     if not all(a.dtype.kind in "biuf" and np.isfinite(a).all() for a in own.values()):
         raise ValueError(f"the {prefix} holds something other than finite numbers")
-    frame = Frame._make(own[name] if own[name].ndim else own[name].item() for name in Frame._fields)
+    frame = Frame(
+        **{x: own[x] if own[x].ndim else own[x].item() for x in Frame._fields if x in own}
+    )
     weights = [own[f"weights{i}"] for i in range(sum(x.startswith("weights") for x in own))]
     forest = None
     if "roots" in own:
@@ -98,6 +109,8 @@ def _from_arrays(
         forest = forest.checked(frame.width, len(frame.center))
     model = Model(frame, weights[:2], weights[2:], forest)
     with np.errstate(all="ignore"):  # the forest has had its own check
-        if not frame.power > 0 or model._replace(forest=None).predict(example).shape != (1, size):
-            raise ValueError(f"the {prefix} does not fit its problem")
+        shape = model._replace(forest=None).predict(example).shape if frame.power > 0 else ()
+    is_whole = frame.width or len(frame.center) == math.prod(shape)
+    if shape != (len(example.x), example.outputs) or not is_whole:
+        raise ValueError(f"the {prefix} does not fit its problem")
     return model

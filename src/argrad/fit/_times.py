@@ -1,7 +1,8 @@
 """When instances took place, and over how many moments their outcomes are correlated."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import scipy
@@ -9,9 +10,7 @@ from numpy.typing import NDArray
 
 from argrad._runtime.answers import Floats
 from argrad.errors import InputError
-
-if TYPE_CHECKING:
-    from pandas import Index
+from argrad.fit._columns import Column, dates
 
 # From the longest unit to the shortest, which is the order in which several ids count.
 _UNITS = (
@@ -55,20 +54,31 @@ def of_index(*frames: object) -> Floats | None:
         index: Any = getattr(frame, "index", None)
         if not hasattr(index, "nlevels"):
             continue
-        levels = [index.get_level_values(i) for i in range(index.nlevels)]
-        for level in levels:
-            if (moments := _dates(level)) is not None:
-                if np.isnat(moments).any():
-                    raise InputError(
-                        f"The index has no time in row {np.isnat(moments).argmax()}. Fill it in, "
-                        'drop the row, or pass split="random".'
-                    )
-                return seconds(moments)
-        counters = [x for x in levels if x.dtype.kind in "iu" and unit_of(x.name) is not None]
-        if counters:
-            counters.sort(key=lambda level: unit_of(level.name) or 0)
-            return combined([np.asarray(level, float) for level in counters])
+        if (times := of_ids(list(map(index.get_level_values, range(index.nlevels))))) is not None:
+            return times
     return None
+
+
+def of_ids(columns: Sequence[Column]) -> Floats | None:
+    """From the first column of dates, or else those of integers that are named as units of time."""
+    for column in columns:
+        is_duration = getattr(getattr(column, "dtype", None), "kind", "") == "m"
+        moments = np.asarray(column) if is_duration else dates(column, local=False)
+        if moments is not None and len(moments):
+            if np.isnat(moments).any():
+                raise InputError(
+                    f"The index has no time in row {np.isnat(moments).argmax()}. Fill it in, "
+                    'drop the row, or pass split="random".'
+                )
+            return seconds(moments)
+    counters = [
+        column
+        for column in columns
+        if unit_of(getattr(column, "name", "")) is not None
+        and np.asarray(column).dtype.kind in "iu"
+    ]
+    counters.sort(key=lambda column: unit_of(column.name) or 0)
+    return combined([np.asarray(column, float) for column in counters]) if counters else None
 
 
 def unshuffled(frame: object) -> Floats | None:
@@ -85,27 +95,6 @@ def combined(counters: list[Floats]) -> Floats:
     for counter in counters[1:]:
         times = times * max(1000, 10 ** len(str(int(counter.max())))) + counter
     return times
-
-
-def _dates(level: "Index") -> NDArray[Any] | None:
-    kind = level.inferred_type
-    if kind == "period":
-        level = level.to_timestamp()
-    if getattr(level, "tz", None) is not None:
-        level = level.tz_convert(None)
-    if level.dtype.kind in "mM":
-        return np.asarray(level)
-    if kind == "string" and level.str.fullmatch(r"\d\d?[-/.]\d\d?[-/.]\d{4}").all():
-        first, second, year = (level.str.split("[-/.]", regex=True).str[i] for i in range(3))
-        is_day = [own.astype(int).max() > 12 for own in (first, second)]
-        if is_day[0] != is_day[1]:
-            day, month = (first, second) if is_day[0] else (second, first)
-            level = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2)
-    is_iso = kind == "string" and level.str.fullmatch(r"\d{4}-\d\d(-\d\d([ T][\d:.]+)?)?").all()
-    try:
-        return np.array(list(level), "M8[us]") if is_iso or kind == "date" else None
-    except ValueError:  # codes that only look like dates
-        return None
 
 
 def memory(outcomes: Floats, times: Floats) -> int:

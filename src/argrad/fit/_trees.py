@@ -8,11 +8,11 @@ from sklearn.ensemble import RandomForestRegressor
 from argrad._runtime.threads import thread_count
 from argrad.errors import require
 from argrad.fit._forest import joined, of_lightgbm, of_sklearn_trees
-from argrad.fit._model import Model, flat
-from argrad.fit._regression import blank, calibrated, row_weights
+from argrad.fit._model import Model
+from argrad.fit._regression import blank, calibrated
 from argrad.fit._rows import Rows
 from argrad.fit._sklearn_internals import boosted_forests
-from argrad.fit._training import Builder, gradient_for
+from argrad.fit._training import Builder, for_method, gradient_for
 
 _ROUNDS = 10  # of LightGBM, between two looks at the validation rows
 _FEW = 10_000  # costs, whose forest is grown before threads have started
@@ -24,8 +24,14 @@ def two_stage_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -
     For one output they are boosted. For many, a random forest serves them all with each tree.
     """
     start = start or next(blank(rows))
-    inputs, weights = flat(start.frame.inputs(rows.x)), row_weights(rows)
+    inputs, weights = start.frame.inputs(rows), rows.cell_weights.max(axis=1)
     residuals = start.frame.outputs(rows.x, rows.target) - start.output(inputs)
+    if rows.known is not None and (is_used := weights > 0).any():
+        # A tree has one set of rows for all its outputs, so a gap has 0, and the others more.
+        is_known = rows.known[is_used]
+        residuals = residuals[is_used] * is_known / np.maximum(is_known.mean(axis=0), 1e-9)
+        inputs, weights = inputs[is_used], weights[is_used]
+    weights = weights if weights.any() else weights + 1
     given = None if np.ptp(weights) == 0 else weights  # which is quicker
     seed = int(rng.integers(2**31))
     if residuals.shape[1] > 1:
@@ -50,9 +56,9 @@ def boosted(
 ) -> Iterator[Model]:
     """LightGBM, whose trees follow the gradient of a method, or with None of the squared error."""
     lightgbm = require("lightgbm", "trees")
-    model, inputs = start, flat(start.frame.inputs(rows.x))
+    model, inputs, rows = start, start.frame.inputs(rows), for_method(builder, rows, start)
     first, gradient = start.output(inputs), gradient_for(builder, start.frame, rows, rng)
-    curvature = np.broadcast_to(row_weights(rows)[:, None], first.shape)
+    curvature = np.broadcast_to(rows.cell_weights, first.shape)
     settings = {"objective": "none", "num_class": first.shape[1], "learning_rate": step / _ROUNDS}
     settings |= {"num_leaves": 31 if len(inputs) > 10_000 else 7, "feature_pre_filter": False}
     settings |= {"deterministic": True, "force_col_wise": True, "seed": int(rng.integers(2**31))}

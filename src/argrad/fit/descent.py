@@ -10,6 +10,7 @@ from argrad._runtime.answers import Floats
 from argrad._runtime.network import Adam, Weights
 from argrad.layers import Layer
 from argrad.losses import Loss
+from argrad.problems import Batch
 
 Method = Layer | Loss
 
@@ -50,11 +51,15 @@ def decision_gradient(
         return np.asarray(method.value_and_grad(pred, costs, solutions, rng=rng, **options)[1])
     decision, pullback = method.vjp(pred, rng=rng, **options)
     miss = np.where(np.isnan(decision), 0, decision - solutions)  # a row that was allowed to fail
+    problem = method.problem
     if costs is None:
-        return np.asarray(pullback(miss / len(pred)))
+        return np.asarray(pullback(miss / len(problem if isinstance(problem, Batch) else pred)))
+    if isinstance(problem, Batch):
+        lost = np.bincount(problem.segment_ids, miss * costs)[problem.segment_ids]
+        return np.asarray(pullback(np.sign(lost) * costs / len(problem)))
     axes = tuple(range(1, costs.ndim))
-    if method.problem._has_fixed:  # whose slope is -pred, at the decision that is best for pred
-        sign = (miss != 0).any(axes, keepdims=True) * (1 if method.problem.sense == "min" else -1)
+    if problem._has_fixed:  # whose slope is -pred, at the decision that is best for pred
+        sign = (miss != 0).any(axes, keepdims=True) * (1 if problem.sense == "min" else -1)
         return np.asarray(pullback(sign * (costs - pred) / len(costs)))
     lost = (miss * costs).sum(axes, keepdims=True)
     return np.asarray(pullback(np.sign(lost) * costs / len(costs)))

@@ -224,12 +224,12 @@ def test_nothing_leaks_from_ids_targets_or_held_out_rows():
     past.to_csv("past.csv", index=False)
     after = prepared(time="day", sample_weight="w")
     assert after.layout == before.layout
-    np.testing.assert_array_equal(after.rows.x[:30], before.rows.x[:30])
+    np.testing.assert_array_equal(after.rows[:30].x, before.rows[:30].x)
 
     past.loc[past.day == 7, "profit"] = 1e6
     past.to_csv("past.csv", index=False)
     np.testing.assert_array_equal(
-        prepared(time="day", sample_weight="w").rows.x[7], before.rows.x[7]
+        prepared(time="day", sample_weight="w").rows[7:8].x, before.rows[7:8].x
     )
 
 

@@ -10,7 +10,7 @@ from argrad._tables import files
 from argrad._tables.cells import Spelling, as_text, pd
 from argrad.errors import ArgradError, InputError
 from argrad.fit import _stored
-from argrad.fit._model import CHOSEN, LEAST_SQUARES
+from argrad.fit._model import LEAST_SQUARES
 from argrad.fit.tables import problems
 from argrad.fit.tables.features import LAYOUT, VERSION, encode, with_others
 from argrad.fit.tables.grid import Grid, long, wide
@@ -26,7 +26,8 @@ def decide(
     model: Path, path: Path, output: Path, spelling: Spelling
 ) -> tuple[list[str], list[Outlier]]:
     """Returns what the user should be told, and the features that are far out of range."""
-    with _stored.reading(model) as (problem, models, seen, facts):  # scikit-learn is slow to import
+    with _stored.reading(model) as fitted:  # scikit-learn is slow to import
+        problem, models, seen, facts = fitted.problem, fitted.models, fitted.seen, fitted.facts
         if (layout := facts["metadata"].get(LAYOUT)) is None:
             raise InputError(f"{model} was not made by `argrad fit`. Use argrad.fit.load.")
         if layout["version"] > VERSION:
@@ -43,7 +44,7 @@ def decide(
     samples = len(seen["solutions"]) * (problem._size if layout["shared"] else 1)
     far, warnings = outliers(grid, features, models[LEAST_SQUARES].frame, samples)
     data = problems.own_data(recipe, grid, problem)
-    pred = models[CHOSEN].predict(with_others(x, layout["others"]))
+    pred = fitted.predict(with_others(x, layout["others"]))
     pred, others = pred.reshape(len(x), *problem.shape), []
     try:
         if isinstance(problem, Partial):

@@ -15,13 +15,15 @@ from argrad._runtime.answers import Floats, Integers
 from argrad._tables import files
 from argrad._tables.cells import Spelling, Table, listing
 from argrad.errors import ArgradError, InputError
-from argrad.fit import _copies
+from argrad.fit import _copies, _views
 from argrad.fit._executor import on_executor
-from argrad.fit._leaks import Guard
+from argrad.fit._leaks import Guard, LeakError
 from argrad.fit._model import CHOSEN
-from argrad.fit._regressor import DecisionRegressor, weighted
-from argrad.fit._report import Series, compare
-from argrad.fit._rows import Rows, checked_rows
+from argrad.fit._reader import Reader
+from argrad.fit._regressor import DecisionRegressor, _Past
+from argrad.fit._regressor import _weighted as weighted
+from argrad.fit._report import compare
+from argrad.fit._rows import Rows
 from argrad.fit._search import Choice
 from argrad.fit._splits import Dependence, holdout, most_instances
 from argrad.fit.tables import features, problems
@@ -68,6 +70,7 @@ class Prepared(NamedTuple):
     encode: Callable[[int], Encoded]  # by what so many instances teach
     known: set[str]  # the columns that are known before the decision
     notes: list[str]
+    reader: Reader
 
 
 class Trained(NamedTuple):
@@ -165,13 +168,14 @@ def prepare(
     costs, solutions = (signed, None) if columns.target else (None, signed)
     try:
         problem = on_executor(problem, executor)
-        rows = checked_rows(problem, x, costs, solutions, weights, data, checkpoint)
+        data = {**data, "y": costs, "solutions": solutions, "sample_weight": weights}
+        reader, rows, _ = Reader.learn(problem, x, data, checkpoint)
     except ArgradError as error:
         if columns.chosen and error.index:
             fault = "that are no decision of this problem. Costs go in --target."
             grid.refuse(error.index[0], f"has values in {label!r} {fault}")
         raise problems.reworded(error, recipe, grid) from error
-    return Prepared(rows, dependence, training, held, layout, encode, known, notes)
+    return Prepared(rows, dependence, training, held, layout, encode, known, notes, reader)
 
 
 def train(ready: Prepared, **settings: Any) -> Trained:
@@ -182,7 +186,15 @@ def train(ready: Prepared, **settings: Any) -> Trained:
     used = weighted(rows)
     dependence = ready.dependence[: ready.training][used]
     with estimator._working() as on_progress:
-        choice = estimator._search(rows[used], dependence, _guard(ready), on_progress)
+        guard, remedy = _guard(ready)
+        estimator._check_settings()
+        try:
+            choice = estimator._search(rows[used], dependence, guard, on_progress)
+        except LeakError as error:
+            fault = str(error).partition(" Drop from X")[0]
+            raise InputError(
+                f"{re.sub('[Ff]eature ', '', fault)} {remedy(error.columns)}"
+            ) from error
     return Trained(estimator, choice)
 
 
@@ -193,17 +205,12 @@ def on_all(ready: Prepared, trained: Trained) -> DecisionRegressor:
         on_progress("Fitting on all instances", 0.0)
         if ready.training < len(rows):
             x, layout = ready.encode(len(rows))
-            rows = replace(rows, x=x)
+            rows = replace(rows, x=x.reshape(-1, x.shape[-1]))
         rows = rows[weighted(rows)]
-        models, seen = choice.fitted(rows), _copies.signature(rows.x, rows.costs, rows.solutions)
-    series = None if ready.dependence.times is None else Series(ready.dependence.memory)
-    facts = {
-        "shape": rows.x.shape[1:],
-        "columns": None,
-        "data": sorted(rows.data),
-        "series": series,
-    }
-    estimator._adopt(choice, models, seen, facts).metadata_[features.LAYOUT] = layout
+        seen = _copies.signature(*_views.fingerprints(rows, slice(None)))
+        shape = (rows.items, rows.x.shape[-1])[not rows.is_shared :]
+        past = _Past(replace(ready.reader, shape=shape), rows, seen, ready.dependence, None)
+        estimator._adopt(choice, past).metadata_[features.LAYOUT] = layout
     return estimator
 
 
@@ -218,8 +225,7 @@ def report(ready: Prepared, trained: Trained) -> tuple[Report | None, list[str]]
         past = past[weighted(past)][-most_instances(past.problem._size) :]
         models = trained.choice.fitted(past)
     names = features.names(ready.layout["features"])
-    summary = trained.choice.summary(models[CHOSEN])
-    summary = re.sub(r"feature (\d+)", lambda place: names[int(place[1])], summary)
+    summary = trained.choice.summary(models[CHOSEN], names)
     note = (
         f"The report measures the same method on the held-out instances, fitted on "
         f"{len(past):,} training instances alone."
@@ -228,18 +234,15 @@ def report(ready: Prepared, trained: Trained) -> tuple[Report | None, list[str]]
     return compare(models, held, dependence, summary, []), [note]
 
 
-def _guard(ready: Prepared) -> Guard:
+def _guard(ready: Prepared) -> tuple[Guard, Callable[[list[Any]], str]]:
     """The calendar is known beforehand, and so is what is no column, such as an item's mean."""
-    learned, names = ready.layout["features"], features.names(ready.layout["features"])
-    names += ["the other variables"] * (ready.rows.x.shape[-1] - len(names))
-    columns = {
-        repr(one["column"]): one["column"]
-        for one in learned
-        if one["kind"] in ("number", "category") and one["column"] not in ready.known
-    }
+    origins = [one for one in ready.layout["features"] for _ in range(features.width(one))]
+    names = [one["column"] or "" for one in origins]
+    names += [""] * (ready.rows.x.shape[-1] - len(names))
+    unknown = {one["column"] for one in origins if one["kind"] in ("number", "category")}
 
-    def remedy(places: list[int]) -> str:
-        own = [shlex.quote(columns[name]) for name in dict.fromkeys(names[i] for i in places)]
+    def remedy(columns: list[Any]) -> str:
+        own = list(map(shlex.quote, columns))
         ignore, known = (
             " ".join(f"{option} {name}" for name in (own if len(own) <= 12 else ["COL"]))
             for option in ("--ignore", "--known")
@@ -249,7 +252,8 @@ def _guard(ready: Prepared) -> Guard:
             f"or confirm that it is ({known})."
         )
 
-    return Guard(names, {i for i, name in enumerate(names) if name not in columns}, remedy)
+    known = {i for i, name in enumerate(names) if name not in unknown - ready.known}
+    return Guard(names, known), remedy
 
 
 def _grid(table: Table, columns: Columns, label: str, variables: Sequence[str]) -> Grid:

@@ -1,0 +1,102 @@
+"""Instances as rectangles without gaps, for the checks on time, copies and leaks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from argrad._runtime.answers import Floats, Integers
+from argrad.fit._rows import Rows
+
+_ITEMS = 12  # that stand for an instance of any size
+_MOST_ROWS = 5000  # in a table of pooled items
+_FEWEST = 17  # rows, below which no check can find anything
+_MOST_TABLES = 400
+
+View = tuple[Floats, Floats, Integers]  # features, targets, and which features they are
+
+
+def outcomes(rows: Rows) -> Floats:
+    """A row for each instance, in which a column means the same for all."""
+    if not rows.is_ragged:
+        return rows.wide(rows.target)
+    means = rows.totals(rows.target) / rows.sizes
+    squares = rows.totals((rows.target - means.repeat(rows.sizes)[:, None]) ** 2)
+    return np.column_stack([means, squares / np.maximum(rows.sizes - 1, 1)])
+
+
+def fingerprints(rows: Rows, features: Integers | slice) -> tuple[Floats, Floats | None, Floats]:
+    """The features, costs and solutions by which to know each instance again, with 0 for a gap.
+
+    Where items have no order, they are those at evenly spaced ranks of the known targets.
+    """
+    places: Integers | slice = slice(None)
+    if rows.is_ragged:
+        counts = rows.sizes if rows.known is None else rows.totals(rows.known).clip(1)
+        ranks = np.linspace(0, counts - 1, _ITEMS, axis=1).round().astype(np.int64)
+        places = _best_first(rows)[rows.offsets[:-1, None] + ranks].ravel()
+
+    def taken(array: Floats) -> Floats:
+        array = rows.wide(array[places])
+        return array if np.isfinite(array).all() else np.nan_to_num(array, posinf=0, neginf=0)
+
+    costs = None if rows.costs is None else taken(rows.costs)
+    return taken(rows.x[:, features]), costs, taken(rows.solutions)
+
+
+def complete_tables(rows: Rows) -> Iterator[View]:
+    """Parts of the data that have no gap, which between them show each feature beside the target.
+
+    The features are (instances, features) or (instances, items, features), and the targets
+    (instances, items). Pooled items count as instances of one item.
+    """
+    x, y, is_known = rows.x, rows.target, rows.known
+    if not rows.is_shared:
+        if is_known is None:
+            yield from _without_blanks(x, y, _MOST_TABLES)
+            return
+        items = np.unique(np.linspace(0, y.shape[1] - 1, 64).astype(int))
+        for item in items:
+            own = is_known[:, item]
+            yield from _without_blanks(x[own], y[own][:, [item]], _MOST_TABLES // len(items))
+        return
+    counts = rows.sizes if is_known is None else rows.totals(is_known)
+    if is_whole := is_known is None and not rows.is_ragged:
+        places = rows.wide(np.arange(len(x)))
+    else:  # the best few of each instance, which show a rank, a share or a flag on the best
+        size = int(np.clip(np.quantile(counts, 0.25), 1, 16))
+        places = _best_first(rows)[rows.offsets[:-1, None][counts >= size] + np.arange(size)]
+        places = np.random.default_rng(0).permuted(places, axis=1)
+    is_filled = ~np.isnan(x[places]).any(axis=(0, 1))
+    if len(places):
+        yield x[places][..., is_filled], y[places, 0], np.flatnonzero(is_filled)
+    if not (is_whole and is_filled.all()):
+        order = np.arange(len(x))[-_MOST_ROWS:]
+        if not rows.is_ragged:  # each item's outcomes in turn, so that the last is at hand
+            order = order[np.argsort(order % rows.items, stable=True)]
+        order = order if is_known is None else order[is_known[order, 0]]
+        yield from _without_blanks(x[order], y[order], _MOST_TABLES)
+
+
+def _without_blanks(x: Floats, y: Floats, most: int) -> Iterator[View]:
+    """The features that have none; then with each of the others, and all, where that is filled."""
+    is_blank = np.isnan(x)
+    has_blanks = is_blank.any(axis=0)
+
+    def view(is_kept: NDArray[np.bool_], features: Integers) -> Iterator[View]:
+        if is_kept.all() or is_kept.sum() >= _FEWEST:
+            yield x[is_kept][:, features], y[is_kept], features
+
+    if len(x):
+        yield from view(np.ones(len(x), bool), np.flatnonzero(~has_blanks))
+    for feature in np.flatnonzero(has_blanks)[:most]:
+        yield from view(~is_blank[:, feature], np.array([feature]))
+    if has_blanks.any():
+        yield from view(np.asarray(~is_blank.any(axis=1)), np.arange(x.shape[1]))
+
+
+def _best_first(rows: Rows) -> Integers:
+    """The items of each instance by their targets, with the unknown ones last."""
+    keys = rows.target[:, 0] * (1 if rows.problem.sense == "min" else -1)
+    keys = keys if rows.known is None else np.where(rows.known[:, 0], keys, np.inf)
+    return np.lexsort((keys, np.arange(len(rows)).repeat(rows.sizes)))
