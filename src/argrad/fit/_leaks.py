@@ -7,7 +7,7 @@ outcome if that is closer. So yesterday's price is no leak, however well it fits
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
