@@ -68,7 +68,7 @@ class PG(Loss):
         move = c / size * (_STEP * scale)  # the step itself may overflow
         low = solve.lift(fused.subtract(lifted, move))
         ahead = _STEPS_FORWARD if self.two_sided else 0
-        high = lifted + ahead * move if ahead else fused.forbid(lifted, c)
+        high = lifted + ahead * move if ahead else lifted
         v = solve.training(low)
         change = solve.change(low, v, high)
         quotient = change * (size / ((1 + ahead) * _STEP * scale))
@@ -79,12 +79,13 @@ class PG(Loss):
     def _value_and_grad(
         self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array
     ) -> tuple[Array, Array]:
+        p = fused.forbid(p, c)
         if self.step == "auto":
             return self._automatic(solve, p, c)
         lifted, move = solve.lift(p), self.step * c
         width = 2 * self.step if self.two_sided else self.step
         low = solve.lift(fused.subtract(lifted, move))
-        high = solve.lift(lifted + move if self.two_sided else fused.forbid(lifted, c))
+        high = solve.lift(lifted + move if self.two_sided else lifted)
         if self.problem._has_fixed:  # its weight of 1 moves too, which the solver needs undone
             below, above = 1 - self.step, 1 - self.step + width
             low, high = solve.lift(low / below), solve.lift(high / above)
