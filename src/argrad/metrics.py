@@ -6,15 +6,17 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from argrad._bridge import Array, Arrays, HostCall, backend_of, evaluate, fused, namespace
+from argrad._bridge import Array, Arrays, DType, HostCall, backend_of, evaluate, fused, namespace
 from argrad.errors import check_choice
 from argrad.problems import Problem
 from argrad.problems.base import check_problem
-from argrad.problems.call import Call, prepare
+from argrad.problems.call import prepare
 from argrad.problems.minimizer import Minimizer
 from argrad.problems.precision import epsilon_of, looks_half
 from argrad.problems.request import Data
 from argrad.problems.ties import worst_decision
+from argrad.problems.two_stage import calls as two_stage
+from argrad.problems.two_stage.hooks import Staged
 
 __all__ = ["normalized_regret", "regret"]
 
@@ -35,7 +37,7 @@ _INEXACT = (
 
 
 def regret(
-    problem: Problem,
+    problem: Problem | Staged,
     pred: Array,
     costs: Array,
     solutions: Array | None = None,
@@ -48,6 +50,10 @@ def regret(
 
     A decision that beats the supposed optimum is an error, or with a solver that may be inexact a
     warning and a regret below 0.
+
+    For a `TwoStage`, `pred` is the scenarios, (..., S, k), and `costs` the outcome, (..., k). The
+    data may hold `probabilities`, and the model's other costs are `known_costs`. The decision is
+    that of `solve`, whatever `ties` says. With no integers, this regret has a gradient.
 
     Args:
         problem: The problem to decide.
@@ -68,14 +74,12 @@ def regret(
         >>> ag.metrics.regret(problem, [[1, 3, 2], [0, 0, 0]], values).tolist()
         [3.0, 4.0]
     """
-    if hasattr(problem, "_regret"):
-        return problem._regret(pred, costs, data)
-    call, (regrets,) = _compare(problem, pred, costs, solutions, ties, on_failure, data, False)
-    return call.backend.cast(regrets, call.dtype)
+    dtype, found = _compare(problem, pred, costs, solutions, ties, on_failure, data, False)
+    return backend_of(found[0]).cast(found[0], dtype)
 
 
 def normalized_regret(
-    problem: Problem,
+    problem: Problem | Staged,
     pred: Array,
     costs: Array,
     solutions: Array | None = None,
@@ -85,6 +89,8 @@ def normalized_regret(
     **data: Array,
 ) -> Array:
     """The sum of the regrets over the sum of the absolute optima.
+
+    It takes a `TwoStage` as `regret` does, and then has a gradient.
 
     Args:
         problem: The problem to decide.
@@ -103,16 +109,16 @@ def normalized_regret(
         >>> float(ag.metrics.normalized_regret(problem, [[3, 2, 1], [3, 2, 1]], values))
         0.25
     """
-    call, (regrets, optima) = _compare(
+    dtype, (regrets, optima) = _compare(
         problem, pred, costs, solutions, ties, on_failure, data, True
     )
-    xp, lost, scale = call.backend.xp, regrets.sum(), abs(optima).sum()
+    xp, lost, scale = namespace(regrets), regrets.sum(), abs(optima).sum()
     ratio = xp.where((scale == 0) & (lost > 0), xp.inf, lost) / xp.where(scale == 0, 1.0, scale)
-    return call.backend.cast(ratio, call.dtype)
+    return backend_of(regrets).cast(ratio, dtype)
 
 
 def _compare(
-    problem: Problem,
+    problem: Problem | Staged,
     pred: Array,
     costs: Array,
     solutions: Array | None,
@@ -120,10 +126,13 @@ def _compare(
     on_failure: str,
     data: Data,
     with_optima: bool,
-) -> tuple[Call, Arrays]:
-    check_problem(problem)
+) -> tuple[DType, Arrays]:
     check_choice("ties", ties, ("worst", "solver"))
     labels = {} if solutions is None else {"solutions": solutions}
+    if isinstance(problem, Staged):
+        both = two_stage.regrets(problem, pred, costs, on_failure, data | labels)
+        return both[0].dtype, both
+    check_problem(problem)
     call = prepare(problem, {"pred": pred, "costs": costs} | labels, on_failure, data)
 
     def compare(pred: Array, true: Array, *rest: Array) -> Arrays:
@@ -142,7 +151,7 @@ def _compare(
             lost = _unless_negative(solve, lost, c, decision, best, precision)
         return (lost, solve.objective(c, best)) if with_optima else (lost,)
 
-    return call, evaluate(compare, *call.operands, *call.solve.data)
+    return call.dtype, evaluate(compare, *call.operands, *call.solve.data)
 
 
 def _unless_negative(

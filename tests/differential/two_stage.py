@@ -216,9 +216,10 @@ def faults(seed):
             value = optimum(own, outcome[None], one, known, x)
             pairs["objective"] = _attempt(plan.objective, x, outcome, **known), value
             ideal = optimum(own, outcome[None], one, known)
-            if not isinstance(value, str) and not isinstance(ideal, str) and "costs" not in known:
+            if not isinstance(value, str) and not isinstance(ideal, str):
+                data = {name.replace("costs", "known_costs"): x for name, x in known.items()}
                 regret = ag.metrics.regret(
-                    plan, sample[0], outcome, probabilities=sample[1], **known
+                    plan, sample[0], outcome, probabilities=sample[1], **data
                 )
                 pairs["regret"] = regret + abs(value), abs(value - ideal) + abs(value)
         found += [f"row {row}, {name}: {pair}" for name, pair in pairs.items() if _differ(*pair)]

@@ -34,6 +34,15 @@ def looks_half(x: Array, total: Callable[[Array], Array] = np.sum) -> Array:
     return (total(cast(is_longer, x.dtype)) == 0) & (total(x % 1) > 0)
 
 
+def unrounded(given: Array, own: Floats) -> Floats:
+    """In float64. An entry that is the model's own decimal in float32 has not been changed."""
+    given = np.asarray(given)
+    if given.dtype != np.float32:
+        return np.asarray(given, np.float64)
+    with np.errstate(over="ignore"):
+        return np.where((given == own.astype(np.float32)) & (own != np.round(own)), own, given)
+
+
 def holds(dtype: DType, largest: float) -> bool:
     """Whether a float dtype has every integer up to `largest`."""
     return bool(largest <= 2 ** _FORMATS.get(name_of(dtype), (53, 0))[0])

@@ -98,6 +98,26 @@ def test_a_partial_problem_keeps_the_other_costs_at_any_scale(sense, tmp_path):
     np.testing.assert_allclose(ag.metrics.regret(part, 1e-9 * pred, costs), lost, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda model: P.TwoStage(model, "y", ["b", ("a", "z")], shortage={"b": 3}, cvar=0.25),
+        lambda model: P.TwoStage(model, ["z", "y"], ["é", ("upper", "y")], surplus=2),
+        lambda _: P.Newsvendor([9, 4], 1, [[1, 2]], [5], integer=True, names=["é", "b"]),
+        lambda _: P.Newsvendor(9, 1),
+    ],
+)
+def test_a_two_stage_plan_comes_back_the_same(make, tmp_path):
+    (tmp_path / "m.lp").write_text(MODEL, encoding="utf-8")
+    plan = make(P.read(tmp_path / "m.lp"))
+    again, scenarios = through_a_file(plan, tmp_path), np.random.default_rng(0).random((4, 3, 2))
+    assert type(again) is type(plan)
+    np.testing.assert_equal(public(again) | {"model": 0}, public(plan) | {"model": 0})
+    np.testing.assert_equal(
+        *[ag.metrics.regret(x, scenarios, [0.3, 0.6], on_failure="nan") for x in (again, plan)]
+    )
+
+
 def test_a_wrapper_is_stored_as_its_inner_problem(tmp_path):
     with ThreadPoolExecutor(1) as executor:
         wrapped = P.SolutionPool(P.Parallel(P.TopK(4, 3), executor), 0.5)

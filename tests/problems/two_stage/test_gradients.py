@@ -47,14 +47,15 @@ def test_gradients_of_any_linear_model_equal_finite_differences(seed):
     plan, sample = case.plan(), {"scenarios": case.scenarios, "probabilities": case.probabilities}
     decision = plan.solve(**sample, **case.data)
 
-    def regret(scenarios, outcome, **data):
-        return ag.metrics.regret(plan, scenarios, outcome, **data)
+    def regret(scenarios, outcome, costs=None, **data):
+        data |= {} if costs is None else {"known_costs": costs}
+        metric = ag.metrics.normalized_regret if seed % 2 else ag.metrics.regret
+        return metric(plan, scenarios, outcome, **data)
 
     if {"scenarios", *case.data} - set(plan._flat_in):
         check_directions(plan.solve, sample | case.data, plan._flat_in)
     flat = set(plan._flat_in) - {"costs"}
-    if "costs" not in case.data:
-        check_directions(regret, sample | {"outcome": case.outcomes} | case.data, flat)
+    check_directions(regret, sample | {"outcome": case.outcomes} | case.data, flat)
     known = {name: x for name, x in case.data.items() if name == "costs"}
     held = {name: x for name, x in case.data.items() if name != "costs"}
     given = {"decision": decision, "outcome": case.outcomes} | known | held

@@ -11,6 +11,7 @@ from argrad.errors import InputError
 from argrad.problems._milp import MILP
 from argrad.problems.base import Problem, check_problem
 from argrad.problems.partial import Partial
+from argrad.problems.two_stage.hooks import Staged
 from argrad.problems.wrappers.wrapper import innermost
 
 _PREFIX = "problem."  # of the arrays' names, which share an archive with others
@@ -24,6 +25,7 @@ _KINDS: dict[str, tuple[str, tuple[str, ...]]] = {
     "cvrp": ("CVRP", ("demands", "capacity", "vehicles")),
     "knapsack": ("Knapsack", ("weights", "capacity", "time_limit")),
     "milp": ("MILP", _MILP_PARTS),
+    "newsvendor": ("Newsvendor", ("underage", "overage", "weights", "capacity", "integer")),
     "partial": ("Partial", ("index", "unit")),  # after the parts of its MILP
     "portfolio": ("Portfolio", ("covariance", "risk")),
     "shortest path": ("ShortestPath", ("arcs", "source", "target")),
@@ -31,14 +33,16 @@ _KINDS: dict[str, tuple[str, tuple[str, ...]]] = {
     "terrain path": ("TerrainPath", ("shape",)),
     "top k": ("TopK", ("n", "k")),
     "tsp": ("TSP", ("n",)),
+    "two stage": ("TwoStage", ()),  # the parts of its MILP, and the rest in the header
 }
 _TEMPLATES = {"top k": ("n",), "knapsack": ("weights", "capacity")}  # what those may lack
 
 
-def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+def describe(problem: Problem | Staged) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     """A header for JSON, and arrays named "problem.*". A wrapper is stored as what it wraps."""
-    check_problem(problem)
-    problem = innermost(problem)
+    if not isinstance(problem, Staged):
+        check_problem(problem)
+        problem = innermost(problem)
     kind = next((kind for kind, (name, _) in _KINDS.items() if name == type(problem).__name__), "")
     if not kind or type(problem) is not _class_of(kind):
         raise InputError(
@@ -49,6 +53,13 @@ def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]
     values, arrays = problem._arguments, dict[str, Any]()
     if isinstance(problem, Partial):
         (header["whole"], arrays), values = describe(problem.whole), values[1:]
+    elif kind == "newsvendor":
+        values, header["names"] = values[:-1], values[-1] and list(values[-1])
+    elif kind == "two stage":
+        model, now, uncertain, shortage, surplus, cvar = values
+        (header["model"], arrays), values = describe(model), ()
+        header |= {"now": now, "uncertain": uncertain, "cvar": cvar}
+        header |= {"shortage": list(shortage.items()), "surplus": list(surplus.items())}
     elif isinstance(problem, MILP):
         header["sense"] = problem.sense
         for key in ("names", "row_names"):
@@ -59,8 +70,8 @@ def describe(problem: Problem) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]
     return header, arrays | {_PREFIX + name: _plain(x) for name, x in given if x is not None}
 
 
-def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Problem:
-    """The problem that `describe` took apart. Other arrays are ignored."""
+def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Any:
+    """The problem or plan that `describe` took apart. Other arrays are ignored."""
     if header["kind"] not in _KINDS:
         raise InputError(f"The stored problem is a {header['kind']!r}. Upgrade argrad to read it.")
     cls, (_, names) = _class_of(header["kind"]), _KINDS[header["kind"]]
@@ -71,10 +82,16 @@ def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Problem:
     values = [x if x is None or x.ndim else x.item() for x in values]
     if cls is Partial:
         values.insert(0, rebuild(header["whole"], arrays))
+    elif header["kind"] == "newsvendor":
+        values.append(header["names"])
+    elif header["kind"] == "two stage":
+        values = [rebuild(header["model"], arrays), header["now"], map(tuple, header["uncertain"])]
+        prices = {name: dict(header[name]) for name in ("shortage", "surplus")}
+        return cls(*values, cvar=header["cvar"], **prices)
     return _milp(header, *values) if cls is MILP else cls(*values)
 
 
-def _class_of(kind: str) -> type[Problem]:
+def _class_of(kind: str) -> Any:
     """By name, so that no other kind is imported."""
     return Partial if kind == "partial" else getattr(problems, _KINDS[kind][0])
 

@@ -9,7 +9,7 @@ from argrad._bridge import Array, Arrays, HostCall, Output, Rule, backend_of, co
 from argrad._bridge.shapes import Shape, joint_batch, sum_to
 from argrad.errors import InputError, check_choice, require
 from argrad.problems.columns import arranged, check_same_rows, is_named, is_table, names_of
-from argrad.problems.precision import check_held
+from argrad.problems.precision import check_held, unrounded
 from argrad.problems.request import Data
 from argrad.problems.two_stage.hooks import Staged
 from argrad.problems.two_stage.jobs import Instances
@@ -42,12 +42,24 @@ def run(plan: Staged, job: str, operands: Data, on_failure: str, data: Data) -> 
     return result
 
 
+def regrets(plan: Staged, scenarios: Array, outcome: Array, on_failure: str, data: Data) -> Arrays:
+    """For each instance the regret, and the best objective with the outcome known."""
+    if "solutions" in data:
+        raise InputError("The regret of a two-stage problem takes no solutions. Leave them out.")
+    probabilities = data.pop("probabilities", None)
+    operands = {"scenarios": scenarios, "probabilities": probabilities, "outcome": outcome}
+    both = run(plan.sized(outcome), "regret", operands, on_failure, data)
+    return both[..., 0], both[..., 1]
+
+
 def prepared(plan: Staged, operands: Data, data: Data) -> tuple[Array, Data, tuple[int, ...]]:
     """Zeros with the batch's shape and the result's dtype; the arrays; and their instances' ranks.
 
     Each array has as many batch dimensions as the batch. None is broadcast, as JAX would copy it.
     """
     operands = {name: x for name, x in operands.items() if x is not None or name != "probabilities"}
+    # For callers, such as `regret`, in which `costs` is the outcome.
+    data = {"costs" if name == "known_costs" else name: x for name, x in data.items()}
     if any(map(is_named, (*operands.values(), *data.values()))):
         operands, data = _by_position(plan, operands, data)
     for name in [name for name in data if name not in plan._data_names]:
@@ -155,6 +167,8 @@ def _instances(job: Job, anchor: Array, arrays: Arrays) -> Instances:
     flat, batch = {}, anchor.shape
     for name, rank, x in zip(job.names, job.ranks, arrays, strict=True):
         own = x.shape[x.ndim - rank :]
+        if name in job.plan._data_names and x.dtype == np.float32:
+            x = unrounded(x, getattr(job.plan, name))
         x = x if x.shape == batch + own else np.broadcast_to(x, batch + own)
         flat[name] = x.reshape(anchor.size, *own)
     return Instances(job.plan, job.on_failure, batch, flat)

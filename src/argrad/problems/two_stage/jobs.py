@@ -48,7 +48,7 @@ class Instances:
             return self._of_decision(upstream, decision, *sample)
         parts = [self._of_both(self._sign * upstream[:, 0], decision, sample, wanted, "scenarios")]
         if wanted - {"scenarios"}:
-            sample, weight = self._hindsight(), -self._sign * upstream[:, 0]
+            sample, weight = self._hindsight(), upstream[:, 1] - self._sign * upstream[:, 0]
             if self.on_failure == "nan":
                 weight = np.where(np.isnan(self.value(job)[:, 0]), 0.0, weight)
             parts.append(self._of_both(weight, self._decide(*sample), sample, wanted, "outcome"))

@@ -1,6 +1,7 @@
 """A decision under uncertainty, with recourse."""
 
 import os
+import sys
 from collections.abc import Mapping
 from functools import partial
 from numbers import Real
@@ -14,7 +15,6 @@ from argrad.problems._milp import MILP
 from argrad.problems.base import Problem, frozen_copy
 from argrad.problems.columns import as_mapping, completed, names_of
 from argrad.problems.names import some
-from argrad.problems.request import Data
 from argrad.problems.two_stage.calls import run
 from argrad.problems.two_stage.hooks import Staged
 from argrad.problems.two_stage.selection import KINDS, Selection
@@ -90,7 +90,8 @@ class TwoStage(Staged):
             raise InputError("The model has no objective. Give it one: MILP(..., costs=).")
         stages = Stages(model, selection, first, picks, rows, prices, cvar or 0.0)
         integer, n1 = stages.program.integer, len(first)
-        keys = [(kind, *[at for at in places if at >= 0]) for kind, *places in picks]
+        # Equal plans get one key only if their equal strings are one object to pickle.
+        keys = [(sys.intern(kind), *[at for at in places if at >= 0]) for kind, *places in picks]
         flat_in = () if cvar else ("costs", "scenarios") if kinds == {"costs"} else ("costs",)
         self._define(
             *((model, first, keys, *prices, cvar), (len(picks),), model.sense),
@@ -188,12 +189,6 @@ class TwoStage(Staged):
         """
         operands = {"decision": decision, "outcome": outcome}
         return run(self.sized(outcome), "recourse", operands, on_failure, data)
-
-    def _regret(self, scenarios: Array, outcome: Array, data: Data) -> Array:
-        operands = {"scenarios": scenarios, "probabilities": data.pop("probabilities", None)}
-        return run(self.sized(outcome), "regret", operands | {"outcome": outcome}, "raise", data)[
-            ..., 0
-        ]
 
     def _by_position(self, name: str, x: Array) -> tuple[str, Array]:
         selection = self._selection
