@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from argrad.problems.batch.base import Batch
     from argrad.problems.io.from_model import from_model
     from argrad.problems.io.read import read
+    from argrad.problems.two_stage.newsvendor import Newsvendor
     from argrad.problems.two_stage.plan import TwoStage
     from argrad.problems.wrappers.parallel import Parallel
     from argrad.problems.wrappers.solution_pool import SolutionPool
@@ -35,6 +36,7 @@ __all__ = [
     "Assignment",
     "Batch",
     "Knapsack",
+    "Newsvendor",
     "Oracle",
     "Parallel",
     "Portfolio",

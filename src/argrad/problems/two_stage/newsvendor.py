@@ -1,8 +1,8 @@
 """Ordering many products before their demand is known."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from argrad._bridge import Array
 from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.errors import InputError
 from argrad.problems.base import check_shape, frozen_copy
-from argrad.problems.columns import arranged, names_of
+from argrad.problems.columns import arranged, completed, names_of
+from argrad.problems.names import Names
 from argrad.problems.request import Data
 from argrad.problems.two_stage.batches import Valued
 from argrad.problems.two_stage.plan import TwoStage
@@ -51,6 +52,7 @@ class Newsvendor(TwoStage):
     integer: bool
     names: tuple[str, ...] | None
     _data_names = ("underage", "overage", "weights", "capacity")
+    _flat_in = ("probabilities", "underage", "overage")
 
     def __init__(
         self,
@@ -97,6 +99,7 @@ class Newsvendor(TwoStage):
             integer=bool(integer),
             names=names,
             _has_integers=(bool(integer), False),
+            _is_named=(names is not None,) * 2,
             **data,
         )
 
@@ -126,7 +129,7 @@ class Newsvendor(TwoStage):
             data = {name: np.where(invalid, 1, x.T).T for name, x in data.items()}
         instances = Instances(scenarios, probabilities, *self._all(data))
         answers, bases = solve(instances, len(scenarios), self.integer)
-        return instances, _failed(answers, invalid, Status.INVALID_DATA), bases
+        return instances, _refuse(answers, invalid), bases
 
     def _first_stage(self, scenarios: Floats, probabilities: Floats, data: Data) -> Answers:
         return self._solved(scenarios, probabilities, data)[1]
@@ -140,9 +143,9 @@ class Newsvendor(TwoStage):
         data: Data,
     ) -> Data:
         instances, answers, bases = self._solved(scenarios, probabilities, data)
-        d = pull_back(upstream, instances, answers.solutions, bases)._asdict()
-        own = {name: d[name].reshape(x.shape) for name, x in data.items()}
-        return own | {name: d[name] for name in ("scenarios", "probabilities")}
+        d = pull_back(upstream, instances, answers.solutions, bases)
+        given = data | {"scenarios": scenarios}
+        return {name: d[name].reshape(x.shape) for name, x in given.items() if name in d}
 
     def _recourse(
         self, decision: Floats, outcome: Floats, data: Data, with_gradients: bool = False
@@ -153,14 +156,14 @@ class Newsvendor(TwoStage):
         values = (underage * short + overage * left).sum(1)
         answers = Answers(np.empty((len(values), 0)))
         answers.solutions, answers.status[:] = np.hstack([short, left]), Status.OPTIMAL
-        _failed(answers, self._faults(decision, weights, capacity).any(1), Status.INFEASIBLE)
-        _failed(answers, _invalid(data, len(values)), Status.INVALID_DATA)
+        invalid = self._faults(decision, weights, capacity).any(1) | _invalid(data, len(values))
+        values[invalid] = np.nan
+        _refuse(answers, invalid)
         if not with_gradients:
             return Valued(values, answers, {})
         slope = overage * (excess > 0) - underage * (excess < 0)
-        own = {"underage": short, "overage": left}
-        own = {name: own.get(name, np.zeros(x.shape)) for name, x in data.items()}
-        return Valued(values, answers, own | {"decision": slope, "outcome": -slope})
+        slopes = {"decision": slope, "outcome": -slope, "underage": short, "overage": left}
+        return Valued(values, answers, slopes)
 
     def _faults(self, decision: Floats, weights: Floats, capacity: Floats) -> Array:
         """Which orders are negative or not whole, and then which capacities they exceed."""
@@ -170,8 +173,39 @@ class Newsvendor(TwoStage):
         loads = (weights * decision[:, None]).sum(2)
         return np.hstack([is_bad, loads > capacity * (1 + _TOLERANCE)])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+    def _explain_solve(
+        self, status: Status, scenarios: Floats, probabilities: Floats, data: Data
+    ) -> str:
+        return _fault(data) or self._explain(status, data)
+
+    def _explain_objective(
+        self, status: Status, decision: Floats, outcome: Floats, data: Data
+    ) -> str:
+        if fault := _fault(data):
+            return fault
+        weights, capacity = self._all({name: x[None] for name, x in data.items()})[2:]
+        at = int(self._faults(decision[None], weights, capacity).argmax())
+        if (row := at - len(decision)) < 0:
+            kind = "an integer, " * self.integer
+            fault = f"{self.now[at]} = {decision[at]:.9g}, which must be {kind}0 or more"
+        else:
+            load, name = weights[0, row] @ decision, "capacity" + f"[{row}]" * self.capacity.ndim
+            fault = f"a load of {load:.9g}, where {name} is {capacity[0, row]:.9g}"
+        return (
+            f"has a decision with {fault}. Pass a feasible decision, as solve gives for the same "
+            "data."
+        )
+
+    def _by_position(self, name: str, x: Array) -> tuple[str, Array]:
+        if name not in self._data_names:
+            return name, x
+        if isinstance(x, Mapping):
+            if name == "capacity" or getattr(self, name).ndim > 1:
+                raise InputError(f"{name} has an entry for each capacity. Pass it as an array.")
+            products = Names(self.names or self.uncertain, "product")
+            return name, completed(name, x, [*map(products.place, x)], getattr(self, name))
+        # A Series of weights or prices is by product; one of capacities is by instance.
+        return name, x if name == "capacity" else arranged(self.names, {name: x})[name]
 
     def __repr__(self) -> str:
         count = f"{len(self.now) or 'any number of'} product{'s' * (len(self.now) != 1)}"
@@ -229,7 +263,8 @@ def _fault(data: Data) -> str:
     return ""
 
 
-def _failed(answers: Answers, rows: Array, status: Status) -> Answers:
+def _refuse(answers: Answers, rows: Array) -> Answers:
     if rows.any():
-        answers.status[rows], answers.solutions[rows], answers.all_optimal = status, np.nan, False
+        answers.status[rows], answers.solutions[rows] = Status.INVALID_DATA, np.nan
+        answers.all_optimal = False
     return answers

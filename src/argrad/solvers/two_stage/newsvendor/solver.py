@@ -61,7 +61,9 @@ def solve(instances: Instances, rows: int, integer: bool) -> tuple[Answers, Inte
     return answers, bases
 
 
-def pull_back(upstream: Floats, instances: Instances, orders: Floats, bases: Integers) -> Instances:
+def pull_back(
+    upstream: Floats, instances: Instances, orders: Floats, bases: Integers
+) -> dict[str, Floats]:
     """The gradients of `upstream @ orders`, with a row for each instance.
 
     A nonbasic order follows the scenario that it equals, or several in equal shares, and the basic
@@ -78,13 +80,11 @@ def pull_back(upstream: Floats, instances: Instances, orders: Floats, bases: Int
     is_followed = instances.scenarios == orders[:, None]
     is_followed &= instances.probabilities[..., None] > 0
     shares = padded[:, :products] * (orders > 0) / np.maximum(is_followed.sum(1), 1)
-    return Instances(
-        np.multiply(is_followed, shares[:, None], dtype=instances.scenarios.dtype),
-        np.zeros(is_followed.shape[:2]),
-        *np.zeros((2, *orders.shape)),
-        -duals * orders[:, None],
-        duals[..., 0],
-    )
+    return {
+        "scenarios": np.multiply(is_followed, shares[:, None], dtype=instances.scenarios.dtype),
+        "weights": -duals * orders[:, None],
+        "capacity": duals[..., 0],
+    }
 
 
 def _for_kernel(x: Floats, dtype: type) -> Floats:
