@@ -59,6 +59,7 @@ nav:
           - Built-in problems: problems.md
           - Tours and vehicle routes: tours.md
           - MILP and model files: models.md
+          - Two-stage problems: two-stage.md
           - Oracles and slow solvers: oracles.md
       - Training through a solver:
           - Layers: layers.md
