@@ -44,7 +44,7 @@ def test_with_no_capacity_each_order_is_the_critical_quantile(dtype):
     for weights in None, odds:
         orders = Newsvendor(6, 1).solve(scenarios, weights)
         best = np.quantile(scenarios, 6 / 7, 1, method="inverted_cdf", weights=weights)
-        assert orders.dtype == (dtype if weights is None else np.float64)
+        assert orders.dtype == dtype
         np.testing.assert_array_equal(orders, best)
 
 

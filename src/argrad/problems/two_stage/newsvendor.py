@@ -40,7 +40,7 @@ class Newsvendor(TwoStage):
         >>> demand = [[10, 4], [20, 6], [30, 8]]
         >>> ag.problems.Newsvendor(underage=9, overage=1).solve(demand)
         array([30.,  8.])
-        >>> plan = ag.problems.Newsvendor([9, 4], 1, capacity=25)
+        >>> plan = ag.problems.Newsvendor([9, 5], 1, capacity=25)
         >>> plan.solve(demand), plan.objective([20, 5], [22, 4])
         (array([20.,  5.]), array(19.))
     """
