@@ -76,6 +76,21 @@ def test_batches_cover_each_row_once(dataset):
     assert sorted(seen) == sorted(dataset.features[:, 0])
 
 
+def test_decisions_with_no_costs_are_checked_and_not_solved(dataset):
+    problem, data = dataset.problem, dataset.data
+    empty = np.zeros((10, 6))  # feasible, and optimal for no costs here
+    x, w, *rest = next(
+        iter(DataLoader(DecisionDataset(problem, FEATURES, solutions=empty, **data)))
+    )
+    assert (x.shape, w.tolist(), len(rest)) == ((1, 3), [[0] * 6], len(data))
+    assert not DecisionDataset(problem, FEATURES, VALUES, solutions=empty, **data).objectives.any()
+    empty[1] = 1
+    with pytest.raises(ag.InputError, match="row 1 is not a solution"):
+        DecisionDataset(problem, FEATURES, solutions=empty, **data)
+    with pytest.raises(ag.InputError, match="needs costs, or past decisions"):
+        DecisionDataset(problem, FEATURES)
+
+
 @pytest.mark.parametrize(
     ("features", "values", "message"),
     [

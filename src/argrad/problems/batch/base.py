@@ -1,6 +1,5 @@
 """`Batch`, as users see it."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, Self, overload
@@ -19,7 +18,7 @@ from argrad.problems._tsp import TSP
 from argrad.problems.base import MAX_VARIABLES, Problem, check_problem
 from argrad.problems.batch.calls import FLOORS, IDS, OFFSETS, OWN, SIGNS, Form
 from argrad.problems.batch.graphs import Graphs
-from argrad.problems.batch.instances import Instances, offsets_of, ranges
+from argrad.problems.batch.instances import Instances, offsets_of, ranges, rounded_up
 from argrad.problems.batch.listed import Listed, recently_traced
 from argrad.problems.batch.minimizer import BatchMinimizer, Outline, outline_of
 from argrad.problems.batch.selections import Knapsacks, TopKs
@@ -197,9 +196,8 @@ class Batch(Outline):
             size: The number of costs. By default the next power of 2, or 1.5 times one.
             instances: Their number, by default as it is.
         """
-        power = 2 ** math.ceil(math.log2(max(self._size, 4)))
-        rounded = power * 3 // 4 if self._size <= power * 3 // 4 else power
-        size = check_count("size", rounded if size is None else size, self._size, 2 * MAX_VARIABLES)
+        size = rounded_up(self._size) if size is None else size
+        size = check_count("size", size, self._size, 2 * MAX_VARIABLES)
         least = max(len(self), 1)
         count = check_count("instances", least if instances is None else instances, least)
         return self._of(self._instances.padded(size, count))

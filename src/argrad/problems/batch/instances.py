@@ -109,8 +109,8 @@ class Instances:
         return type(self)(self.traits, offsets, int(offsets[-1]), own)
 
     def padded(self, size: int, count: int) -> Self:
-        own = {n: _longer(x, size if n in self.per_item else count) for n, x in self.arrays.items()}
-        offsets = offsets_of(_longer(self.sizes, count))
+        own = {n: longer(x, size if n in self.per_item else count) for n, x in self.arrays.items()}
+        offsets = offsets_of(longer(self.sizes, count))
         return type(self)(self.traits, offsets, size, own)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -129,7 +129,14 @@ def ranges(starts: Integers, sizes: Integers) -> Integers:
     return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(sizes)
 
 
-def _longer(x: Array, length: int) -> Array:
-    longer = np.zeros((length, *x.shape[1:]), x.dtype)
-    longer[: len(x)] = x
-    return longer
+def longer(x: Array, length: int) -> Array:
+    """With rows of zeros at the end."""
+    y = np.zeros((length, *x.shape[1:]), x.dtype)
+    y[: len(x)] = x
+    return y
+
+
+def rounded_up(size: int) -> int:
+    """To a power of 2, or 1.5 times one: few shapes, and at most a third of padding."""
+    power = 1 << (max(size, 4) - 1).bit_length()
+    return power * 3 // 4 if size <= power * 3 // 4 else power

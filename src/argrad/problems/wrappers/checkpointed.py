@@ -4,6 +4,7 @@ import hashlib
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ def resumable(problem: Problem, checkpoint: PathLike | None) -> Problem:
     if checkpoint is None:
         return problem
     check_problem(problem)
+    if problem._is_batch:  # instances that share a problem share its files
+        return problem._each_in(cache(partial(resumable, checkpoint=checkpoint)))
     folder, inner = checked_folder(checkpoint, "checkpoint"), innermost(problem)
     if not (is_data(inner) or (isinstance(inner, Oracle) and inner.version is not None)):
         warnings.warn(
