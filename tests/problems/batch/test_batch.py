@@ -1,8 +1,11 @@
 """Building a batch, taking parts of it, its solves and regrets, and its errors."""
 
 import pickle
+import runpy
 from itertools import product
+from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -233,3 +236,26 @@ def test_a_template_is_stored_and_refuses_to_solve(template):
 def test_bad_input_is_an_error_that_names_the_cause(build, message):
     with pytest.raises(ag.InputError, match=message):
         build()
+
+
+def test_under_jit_each_new_batch_gets_its_own_answers_from_one_compilation():
+    whole, traces = family("paths")[0], []
+
+    @jax.jit
+    def solve(batch, c):
+        traces.append(None)
+        return batch.solve(c)
+
+    for places in ([0, 1, 2], [2, 1, 0], [2, 1, 0], [5, 9]):
+        batch = whole[places].padded(96, 3)
+        assert np.array_equal(solve(batch, draw(batch)), batch.solve(draw(batch)))
+    assert len(traces) == 1
+
+
+@pytest.mark.slow
+def test_a_graph_network_learns_from_paths_and_routes_larger_graphs(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["graph_network.py", "--quick"])
+    with torch.random.fork_rng():
+        scope = runpy.run_path(str(Path(__file__).parents[3] / "examples/graph_network.py"))
+    trained, *others = map(np.array, reversed(scope["results"].values()))
+    assert all((trained < other / 4).all() for other in others)

@@ -1,5 +1,6 @@
 """Makes any host call of a problem for each instance of a batch."""
 
+from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -31,17 +32,28 @@ class Form(NamedTuple):
     leaves: tuple[tuple[str, int, bool], ...]
 
     def instances(self, leaves: Arrays) -> Instances:
+        """The host calls of one compiled step bring the same leaves, and share their tables."""
+        for form, seen, found in tuple(_latest):
+            if form == self and all(map(np.array_equal, seen, leaves)):
+                return found
+        copies = tuple([np.array(x, order="C") for x in leaves])  # the framework reuses its memory
+        _latest.append((self, copies, found := self._built(copies)))
+        return found
+
+    def _built(self, leaves: Arrays) -> Instances:
         own = {}
-        for (name, rank, is_real), leaf in zip(self.leaves, leaves, strict=True):
-            if leaf.ndim != rank:
+        for (name, rank, is_real), x in zip(self.leaves, leaves, strict=True):
+            if x.ndim != rank:
                 raise InputError("These batches are stacked. Take one, or map over them.")
-            x = np.array(leaf, order="C")  # the framework may reuse its memory
             own[name] = x.view(np.float64) if is_real else x
         offsets, size = own.pop(OFFSETS).astype(np.int64), len(own.pop(IDS))
         if offsets[0] or offsets[-1] > size or (offsets[1:] < offsets[:-1]).any():
             raise InputError("The arrays of this Batch were changed, and no longer fit together.")
         arrays = {name.removeprefix(OWN): x for name, x in own.items() if name.startswith(OWN)}
         return self.kind.from_plain(self.traits, offsets, size, arrays)
+
+
+_latest: deque[tuple[Form, Arrays, Instances]] = deque(maxlen=1)
 
 
 class Batched(Problem):
