@@ -9,7 +9,7 @@ from benchmarks import harness
 SUITES = (
     *("training", "methods", "solves", "models", "tours", "structures", "oracles"),
     *("transport", "sorting", "sampling", "qp", "convex", "sparse_qp"),
-    *("routing", "threads", "startup"),
+    *("newsvendor", "routing", "threads", "startup"),
 )
 PACKAGES = (
     *("argrad", "numpy", "numba", "scipy", "highspy", "torch", "jax", "pyepo", "gurobipy"),

@@ -51,15 +51,27 @@ def gurobi(plan, demand, settings):
     return lambda: np.array([solve(scenarios) for scenarios in demand])
 
 
+def one_by_one(plan, demand):
+    return np.array([plan.solve(scenarios) for scenarios in demand])
+
+
+def race(name, case, call=Newsvendor.solve):
+    plan, demand = build(PRODUCTS, *case)
+    settings = INTEGER if plan.integer else LINEAR
+    peers = {"Gurobi": {key: gurobi(plan, demand, x) for key, x in settings.items()}}
+    return Race(name, partial(call, plan, demand), peers, None, 1e-6, len(demand))
+
+
 def races():
     ag.set_threads(1)
-    for integer, rows in (False, 128), (True, 16):
-        for resources in 1, 3:
-            for count in 10, 30, 100:
-                plan, demand = build(PRODUCTS, count, resources, integer, rows * 10 // count * 2)
-                settings = INTEGER if integer else LINEAR
-                peers = {"Gurobi": {key: gurobi(plan, demand, x) for key, x in settings.items()}}
-                limits = "1 capacity" if resources == 1 else f"{resources} capacities"
-                name = f"{'whole units, ' * integer}{limits}, {count} scenarios"
-                yield Race(name, partial(plan.solve, demand), peers, None, 1e-6, len(demand))
+    for resources, limits in (1, "1 capacity"), (3, "3 capacities"):
+        for count, rows in (10, 256), (30, 64), (100, 16):
+            yield race(f"a batch, {limits}, {count} scenarios", (count, resources, False, rows))
+        yield race(f"whole units, {limits}, 10 scenarios", (10, resources, True, 32))
+    yield race("a call for each, 1 capacity, 10 scenarios", (10, 1, False, 64), one_by_one)
+    plan, demand = Newsvendor(6, 1), build(105, 900, 1, False, 16)[1]
+    peers = {"np.quantile": {"": partial(np.quantile, demand, 6 / 7, 1, method="inverted_cdf")}}
+    yield Race(
+        "105 products, no capacity, 900 scenarios", partial(plan.solve, demand), peers, units=16
+    )
     ag.set_threads(None)
