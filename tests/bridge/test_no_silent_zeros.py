@@ -12,6 +12,7 @@ import argrad as ag
 from argrad import problems as P
 
 LP, COSTS = P.MILP(([[1, 1]], 2, np.inf), (0, 10)), np.array([1, 1.5])
+WHOLE = P.MILP(([[1, 1]], 2, np.inf), (0, 10), integrality=[1, 0])
 NEEDS_RULE = "requires a gradient, but has no gradient rule"
 
 
@@ -19,19 +20,30 @@ def priced(decisions, values, capacity):
     return -(decisions * values).sum(1)
 
 
+def key(x):
+    return jax.random.key(0) if isinstance(x, jax.Array) else None
+
+
 def predicting(x, **given):
     loss = ag.losses.ScoreFunction(P.Knapsack([1, 2], 2), cost=priced, predicts="capacity")
-    rng = jax.random.key(0) if isinstance(x, jax.Array) else None
-    return loss(x[0], **{"costs": COSTS, "capacity": 2.0} | given, rng=rng)
+    return loss(x[0], **{"costs": COSTS, "capacity": 2.0} | given, rng=key(x))
 
 
 # The name of an argument, and a use of a vector of two numbers as that.
 USES = [
-    ("rhs", lambda x: ag.layers.Regularized(LP)(COSTS, rhs=x[:1])),
+    ("rhs", lambda x: ag.layers.Regularized(WHOLE)(COSTS, rhs=x[:1])),
+    ("rhs", lambda x: ag.layers.Regularized(LP).vjp(COSTS, rhs=x[:1])[0]),
+    ("entries", lambda x: ag.layers.Perturbed(LP)(COSTS, matrix={(0, 0): x[0]}, rng=key(x))),
+    (
+        "rhs",
+        lambda x: ag.losses.FenchelYoung(ag.layers.Regularized(LP))(
+            COSTS, COSTS, [2, 0], rhs=x[:1]
+        ),
+    ),
     ("rhs", lambda x: ag.layers.DBB(LP).vjp(COSTS, rhs=x[:1])[0]),
     ("rhs", lambda x: LP.solve(COSTS, rhs=[x[0]])),
-    ("upper", lambda x: LP.decide(COSTS, upper=x)),
-    ("row_lower", lambda x: LP.solve_info(COSTS, row_lower=x[:1]).objectives),
+    ("upper", lambda x: WHOLE.decide(COSTS, upper=x)),
+    ("row_lower", lambda x: WHOLE.solve_info(COSTS, row_lower=x[:1]).objectives),
     ("risk", lambda x: P.Portfolio(np.eye(2), 1).solve(COSTS, risk=x[0])),
     ("size", lambda x: P.Oracle(lambda c, size: size, 2).solve(COSTS, size=x)),
     ("costs", lambda x: ag.metrics.regret(LP, COSTS, x)),
@@ -67,9 +79,11 @@ def test_it_is_a_constant_where_nothing_is_recorded(name, use):
 
 @on(ALL[1:])
 def test_data_raises_under_every_transform(interface):
-    layer, costs = ag.layers.Regularized(LP), np.tile(COSTS, (3, 1))
+    layer, costs = ag.layers.Regularized(WHOLE), np.tile(COSTS, (3, 1))
     is_compiled = "compile" in interface.name  # torch then words the error as its own
-    with pytest.raises(Exception if is_compiled else ag.DerivativeError, match=f"rhs {NEEDS_RULE}"):
+    with pytest.raises(
+        Exception if is_compiled else ag.DerivativeError, match=f"rhs {NEEDS_RULE}.*ScoreFunction"
+    ):
         interface.gradient(lambda d, c: layer(c, rhs=d), np.full((3, 1), 2.0), costs)
 
 

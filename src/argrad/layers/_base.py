@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from argrad._bridge import Array, Arrays, Rng, Rule
+from argrad._bridge import Array, Arrays, Rng, Rule, backend_of
 from argrad.layers.method import Method
 from argrad.problems.call import Call, prepare
 from argrad.problems.minimizer import Minimizer, minimizer_of
-from argrad.problems.request import DataRanks
+from argrad.problems.request import Data, DataRanks
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,9 @@ class Layer(Method):
             rng: Draws any noise: a NumPy or torch `Generator`, or a JAX key.
             on_failure, **data: As for `Problem.solve`.
         """
-        call, rule, inputs = self._start(pred, rng, on_failure, data)
-        return call.decision(call.backend.with_vjp(rule, *inputs)[0])
+        call, rule, inputs = self._start(pred, rng, on_failure, data, self._learns)
+        (w, *_) = call.backend.with_vjp(rule, *inputs)
+        return call.decision(self._with_data_gradient(call.solve, inputs[0], w))
 
     def vjp(
         self, pred: Array, *, rng: Rng = None, on_failure: str = "raise", **data: Array
@@ -64,11 +65,20 @@ class Layer(Method):
         return call.decision(outputs[0]), pullback
 
     def _start(
-        self, pred: Array, rng: Rng, on_failure: str, data: dict[str, Array]
+        self, pred: Array, rng: Rng, on_failure: str, data: Data, learns: tuple[str, ...] = ()
     ) -> tuple[Call, Rule, Arrays]:
-        _, _, (x,), solve, _ = call = prepare(self.problem, {"pred": pred}, on_failure, data)
-        x = self._before(solve, x, rng)
-        return call, self._rule(solve), (x, *self._noise(x, rng), *solve.data)
+        call = prepare(self.problem, {"pred": pred}, on_failure, data, learns)
+        x, solve = self._before(call.solve, call.operands[0], rng), call.solve
+        held = [backend_of(y).stop_gradient(y) for y in solve.data] if learns else solve.data
+        return call, self._rule(solve), (x, *self._noise(x, rng), *held)
+
+    @property
+    def _learns(self) -> tuple[str, ...]:
+        """The data to which `_with_data_gradient` passes a gradient. For any other, one raises."""
+        return ()
+
+    def _with_data_gradient(self, solve: Minimizer, pred: Array, w: Array) -> Array:
+        return w
 
     def _rule(self, solve: Minimizer) -> Rule:
         return LayerRule(self._on(solve.problem), solve.on_failure, solve.data_ranks)

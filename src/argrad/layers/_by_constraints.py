@@ -10,7 +10,7 @@ from argrad.errors import SolverError
 from argrad.problems import Problem
 from argrad.problems.request import Request
 from argrad.problems.wrappers.wrapper import fill, innermost
-from argrad.solvers.qp.plan import A_EQ, B_EQ, HESSIAN, LINEAR, LOWER, UPPER
+from argrad.solvers.qp.plan import A_EQ, A_UB, B_EQ, B_UB, HESSIAN, LINEAR, LOWER, UPPER
 from argrad.solvers.qp.programs import MATRICES, Mask, Pattern
 
 _MAX_SEARCHES = 200
@@ -31,6 +31,7 @@ class ByConstraints:
         forbidden = costs == np.inf
         with np.errstate(over="ignore"):
             y = np.where(forbidden, 0.0, costs / strength)
+        self._problem, self._data, self._forbidden = plain, data, forbidden
         self._solved = solved = self._solve(plain, y, forbidden, data)
         self.answers, self.nbytes = Answers(costs), solved.nbytes
         self.answers.solutions[:], self.answers.status[:] = solved.x, Status.OPTIMAL
@@ -46,10 +47,29 @@ class ByConstraints:
     def along_face(self, d: Floats) -> Floats:
         return np.asarray(-self._solved.pull(d)[LINEAR])
 
+    def data_gradients(self, d: Floats) -> dict[str, Floats]:
+        """From the gradient for the solutions."""
+        pulled, x = self._solved.pull(d), np.nan_to_num(self._solved.x)
+        (tops, bottoms, equal), m = self._kept, len(self._problem.rhs)
+        y, below, above = np.zeros((3, len(d), m))
+        y_ub, y_eq = pulled[A_UB][0][0], pulled[A_EQ][0][0]
+        y[:, tops], above[:, tops] = y_ub[:, : len(tops)], pulled[B_UB][:, : len(tops)]
+        y[:, bottoms] -= y_ub[:, len(tops) :]
+        below[:, bottoms], y[:, equal] = -pulled[B_UB][:, len(tops) :], y_eq
+        above[:, equal], below[:, equal] = pulled[B_EQ] * (y_eq > 0), pulled[B_EQ] * (y_eq <= 0)
+        bounds = (np.where(self._forbidden, 0.0, pulled[side]) for side in (LOWER, UPPER))
+
+        def entries(i: Integers, j: Integers) -> Floats:
+            return np.asarray(y[:, i] * pulled[LINEAR][:, j] - (below + above)[:, i] * x[:, j])
+
+        return dict(self._problem._for_data(self._data, (below, above, *bounds), entries))
+
     def _solve(self, problem: Any, y: Floats, forbidden: Mask, data: dict[str, Floats]) -> Solved:
         from scipy import sparse
 
-        A, (below, above, lower, upper) = problem.matrix, problem._bounds(data)
+        below, above, lower, upper = problem._bounds(data)
+        A = problem.matrix
+        entries = problem._entries(data) if "entries" in data else problem.entries
         if forbidden.any():
             lower = np.where(forbidden, np.maximum(lower, 0), lower)
             upper = np.where(forbidden, np.minimum(upper, 0), upper)
@@ -58,14 +78,22 @@ class ByConstraints:
         tops = np.flatnonzero(~is_equal & (np.atleast_2d(above) != np.inf).any(0))
         bottoms = np.flatnonzero(~is_equal & (np.atleast_2d(below) != -np.inf).any(0))
         (rows, n), equal = y.shape, np.flatnonzero(is_equal)
+        self._kept = tops, bottoms, equal
         b_ub = np.hstack([_rows(above, rows)[:, tops], -_rows(below, rows)[:, bottoms]])
+        # Each entry stands for its place in `entries`, counted from 1, and has its sign.
+        A = sparse.csr_array((np.arange(1, A.nnz + 1), A.indices, A.indptr), A.shape)
         arguments: list[Any] = [sparse.eye_array(n), y, sparse.vstack([A[tops], -A[bottoms]]), b_ub]
         arguments += [A[equal], above[..., equal], lower, upper]
         patterns, is_dense = {}, fits_kernel(n, A.shape[0], A.nnz)
         for which in MATRICES:
             listed = arguments[which].tocoo()
-            arguments[which] = listed.toarray() if is_dense else listed.data
-            if not is_dense:
+            source = np.ones(1) if which == HESSIAN else entries
+            own = source[..., abs(listed.data).astype(int) - 1] * np.sign(listed.data)
+            if is_dense:
+                arguments[which] = np.zeros((*own.shape[:-1], *listed.shape))
+                arguments[which][..., listed.row, listed.col] = own
+            else:
+                arguments[which] = own
                 patterns[which] = Pattern(listed.row, listed.col, listed.shape)
         return Solved(dict(enumerate(arguments)), rows, patterns)
 
@@ -84,7 +112,7 @@ class WithinRisk(ByConstraints):
         from scipy.optimize.elementwise import find_root
 
         rows, n = y.shape
-        unit = problem.covariance.diagonal().max() or 1.0
+        self._unit = unit = problem.covariance.diagonal().max() or 1.0
         C = (problem.covariance + problem.covariance.T) / (2 * unit)
         risk = problem._per_row("risk", data, rows) / unit
         upper, scale = np.where(forbidden, 0.0, np.inf), np.maximum(abs(y).max(1), 1.0)
@@ -112,10 +140,18 @@ class WithinRisk(ByConstraints):
         self._share, self._normal = (1 - t) / scale, (t > 0)[:, None] * (solved.x @ C)
         return solved
 
-    def along_face(self, d: Floats) -> Floats:
-        """As for a fixed t, less the move of t that keeps the variance."""
+    def _moves(self, d: Floats) -> tuple[Floats, Floats, Floats]:
+        """d and the limit's normal, each along the face for a fixed t; and how much of the second
+        keeps the variance."""
         normal = np.nan_to_num(self._normal)
         free, across = super().along_face(d), super().along_face(normal)
         slope = (normal * across).sum(1)
         move = np.divide((normal * free).sum(1), slope, np.zeros(len(d)), where=slope > 0)
+        return free, across, move
+
+    def along_face(self, d: Floats) -> Floats:
+        free, across, move = self._moves(d)
         return np.asarray(self._share[:, None] * (free - move[:, None] * across))
+
+    def data_gradients(self, d: Floats) -> dict[str, Floats]:
+        return {"risk": self._moves(d)[2] / (2 * self._unit)}

@@ -1,8 +1,8 @@
 """The convex hull of a problem's solutions, and the host call of `Regularized`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from argrad._runtime.answers import Answers, Floats
 from argrad.layers._by_constraints import ByConstraints, WithinRisk
 from argrad.layers.by_solver import BySolver
 from argrad.problems import MILP, Portfolio
+from argrad.problems.data_gradient import PullData
 from argrad.problems.failures import settle_failures
 from argrad.problems.host_calls import ProblemCall
 from argrad.problems.minimizer import Minimizer
+from argrad.problems.request import Data
 from argrad.problems.solvable import Solvable
 
 _UPSTREAM = "the gradient"
@@ -47,9 +49,8 @@ class _Project(ProblemCall):
         batch, costs, data = self.flatten(arrays)
         if not costs.size:
             return (np.zeros_like(c),)
-        d, own = data.pop(_UPSTREAM, None), vars(problem)
-        recent = own.get("_recent") or own.setdefault("_recent", Recent())
-        key = (strength, request.on_failure, *data, *fingerprint(costs, *data.values()))
+        d = data.pop(_UPSTREAM, None)
+        recent, key = _recent(self, strength, costs, data)
         found = None if d is None else recent.take(key)
         if found is None:
             found = _method(problem)(problem, costs.astype(np.float64), strength, data, request)
@@ -57,9 +58,8 @@ class _Project(ProblemCall):
         if d is not None:
             d = d.reshape(costs.shape).astype(np.float64)
             d[costs == np.inf] = 0.0
-            size = abs(d).max(axis=1, keepdims=True)
-            unit = np.divide(d, size, np.zeros_like(d), where=(size > 0) & (size < np.inf))
-            result = found.along_face(unit) * np.where(size < np.inf, size / -strength, np.nan)
+            unit, size = _unit(d)
+            result = found.along_face(unit) * (size / -strength)
         if not found.answers.all_optimal:
             settle_failures(problem, request, batch, costs, data, found.answers)
             result[np.isnan(found.answers.solutions)] = np.nan
@@ -68,6 +68,36 @@ class _Project(ProblemCall):
             return (np.array(self.shaped_like(c, result)),)
         with np.errstate(over="ignore"):  # loss scaling expects an infinity
             return (result.astype(c.dtype).reshape(c.shape),)
+
+
+@dataclass(frozen=True)
+class PullNearest(PullData):
+    strength: float
+
+    def _gradients(self, costs: Floats, data: Data, w: Floats, d: Floats) -> Data:
+        recent, key = _recent(self, self.strength, costs, data)
+        found = recent.take(key) or _method(self.problem)(
+            self.problem, costs.astype(np.float64), self.strength, data, self.request
+        )
+        unit, size = _unit(np.where(costs == np.inf, 0.0, d))
+        gradients = cast(ByConstraints, found).data_gradients(unit)
+        recent.keep(key, found, found.nbytes + 8 * costs.nbytes)  # the costs' gradient comes next
+        return {name: (x.T * size[:, 0]).T for name, x in gradients.items()}
+
+
+def _recent(
+    call: ProblemCall, strength: float, costs: Floats, data: Data
+) -> tuple[Recent, Hashable]:
+    own = vars(call.problem)
+    key = (strength, call.request.on_failure, *data, *fingerprint(costs, *data.values()))
+    return own.get("_recent") or own.setdefault("_recent", Recent()), key
+
+
+def _unit(d: Floats) -> tuple[Floats, Floats]:
+    """Each row over its largest entry, and that entry. One that is not finite has 0 and NaN."""
+    size = abs(d).max(axis=1, keepdims=True)
+    unit = np.divide(d, size, np.zeros_like(d), where=(size > 0) & (size < np.inf))
+    return unit, np.where(size < np.inf, size, np.nan)
 
 
 def _method(problem: Solvable) -> Callable[..., Nearest]:

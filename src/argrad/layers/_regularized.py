@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from argrad._bridge import Array
 from argrad.errors import check_positive
 from argrad.layers._base import Layer
-from argrad.layers._hull import nearest
+from argrad.layers._hull import PullNearest, nearest
+from argrad.problems import Portfolio
+from argrad.problems.data_gradient import with_data_gradient
 from argrad.problems.minimizer import Minimizer
 
 
@@ -17,7 +19,8 @@ class Regularized(Layer):
     gradient = -P d / strength, where P projects onto the face of the hull that holds w.
 
     w is a convex combination of solutions, and so in general not one itself: at test time, call
-    `problem.decide`.
+    `problem.decide`. For a `MILP` without integers or a `Portfolio`, the per-instance data gets its
+    exact gradient too.
 
     Args:
         problem: Any `Problem` whose solutions span a polytope, or a `Portfolio`.
@@ -34,6 +37,17 @@ class Regularized(Layer):
         super().__post_init__()
         self._set(strength=check_positive("strength", self.strength))
         self._refuse_fixed("it has no value between solutions", "Use Perturbed.")
+
+    @property
+    def _learns(self) -> tuple[str, ...]:
+        plain = self.problem._unwrapped
+        return ("risk",) if isinstance(plain, Portfolio) else plain._differentiable
+
+    def _with_data_gradient(self, solve: Minimizer, pred: Array, w: Array) -> Array:
+        if not (solve.data and self._learns):
+            return w
+        pull = PullNearest(solve.problem, solve.request(), self.strength)
+        return with_data_gradient(pull, solve.signed(pred), w, solve.data)
 
     def _decide(self, solve: Minimizer, c: Array) -> Array:
         return nearest(solve, c, self.strength)

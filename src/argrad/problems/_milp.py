@@ -10,20 +10,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from argrad._bridge import Array, as_numpy, backend_of
-from argrad._runtime.answers import Answers, Floats, Status
+from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.errors import InputError, check_positive
 from argrad.problems.base import Problem, check_shape, frozen_copy
 from argrad.problems.columns import arranged
 from argrad.problems.labels import LinearCheck
-from argrad.problems.precision import FLOAT32_INTEGERS
-from argrad.problems.request import Request
+from argrad.problems.matrices import stacked
+from argrad.problems.precision import FLOAT32_INTEGERS, unrounded
+from argrad.problems.request import Data, Request
 from argrad.solvers.milp import NO_LIMIT
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from argrad.solvers.milp.program import Program
+    from argrad.solvers.milp.program import Constraints
     from argrad.solvers.milp.solver import LinearSolver
+
+_BOUNDS = ("row_lower", "row_upper", "lower", "upper")
 
 
 class MILP(Problem):
@@ -48,6 +51,8 @@ class MILP(Problem):
     Per-instance data: `lower` and `upper`, of shape (..., n); `row_lower` and `row_upper`, of shape
     (..., m); or `rhs`, which moves the upper side of each constraint (the lower, if it has no
     upper) and keeps its width. Each may be a mapping from some names to values of shape (...).
+    `matrix` is such a mapping from pairs (constraint, variable); as an array, pass `entries`,
+    (..., nnz), in the order of `matrix.data`. With no integers, the solution has a gradient in all.
 
     Example:
         >>> problem = ag.problems.MILP(([[2, 3, 4]], -np.inf, 6), (0, 1), 1, sense="max")
@@ -58,6 +63,7 @@ class MILP(Problem):
     """
 
     matrix: "csr_array"
+    entries: Floats
     row_lower: Floats
     row_upper: Floats
     rhs: Floats
@@ -71,7 +77,7 @@ class MILP(Problem):
     names: tuple[str, ...] | None
     row_names: tuple[str, ...] | None
     _solver: "LinearSolver"
-    _data_names = ("rhs", "row_lower", "row_upper", "lower", "upper")
+    _data_names = ("rhs", *_BOUNDS, "entries")
     _is_final = False
 
     def __init__(
@@ -104,7 +110,7 @@ class MILP(Problem):
         given |= {"integrality": 0 if integrality is None else integrality, "costs": costs}
         *others, costs = arranged(names, given).values()
         columns = [frozen_copy(x) for x in others]
-        matrix, row_lower, row_upper = _stack(
+        matrix, row_lower, row_upper = stacked(
             constraints,
             max(x.size for x in columns),
             lambda a: arranged(names, given | {"A": a})["A"],
@@ -142,6 +148,7 @@ class MILP(Problem):
             ),
             *(shape, sense),
             matrix=matrix,
+            entries=matrix.data,
             row_lower=row_lower,
             row_upper=row_upper,
             rhs=frozen_copy(np.where(program.row_upper < np.inf, row_upper, row_lower)),
@@ -156,6 +163,7 @@ class MILP(Problem):
             row_names=row_names,
             _solver=LinearSolver(program, typical, time_limit, gap),
             _is_exact=not gap,
+            _differentiable=() if program.integer.any() else self._data_names,
             _integers=program.integer,
             _largest=_largest(np.array([lower, upper]), program.integer),
         )
@@ -174,7 +182,8 @@ class MILP(Problem):
 
     def _bounds(self, data: dict[str, Any]) -> list[Floats]:
         """Row lower, row upper, lower and upper, with this data, which may be a batch."""
-        given = {name: _unrounded(x, getattr(self, name, None)) for name, x in data.items()}
+        names = data.keys() & {"rhs", *_BOUNDS}
+        given = {name: unrounded(data[name], getattr(self, name)) for name in names}
         if "rhs" in given:
             program, rhs = self._solver.program, given["rhs"]
             has_lower, has_upper = program.row_lower > -np.inf, program.row_upper < np.inf
@@ -182,37 +191,79 @@ class MILP(Problem):
             is_below = has_lower | ~has_upper  # a row with no side has an rhs of -inf
             given.setdefault("row_lower", np.where(is_below, rhs - width, -np.inf))
             given.setdefault("row_upper", np.where(has_upper, rhs, np.inf))
-        return [given.get(name, getattr(self, name)) for name in self._data_names[1:]]
+        return [given.get(name, getattr(self, name)) for name in _BOUNDS]
 
-    def _program(self, data: dict[str, Any], rows: int) -> tuple["Program", NDArray[np.bool_]]:
-        """With bounds for each instance; and a mask of the invalid ones, which get the model's."""
-        bounds, invalid = self._bounds(data), np.zeros(rows, bool)
-        for lower, upper in (bounds[:2], bounds[2:]):
-            invalid |= _is_invalid(lower, upper).any(axis=-1)
-        pairs = zip(self._bounds({}), bounds, strict=True)
-        return self._solver.program.within(
-            *(np.where(invalid[:, None], *p) for p in pairs)
-        ), invalid
+    def _entries(self, data: Data) -> Floats | None:
+        """Each instance's, if the data has any."""
+        return unrounded(data["entries"], self.entries) if "entries" in data else None
+
+    def _within(self, bounds: Sequence[Floats]) -> "Constraints":
+        from argrad.solvers.milp.program import Constraints
+
+        row_lower, row_upper, lower, upper = bounds
+        return Constraints(self.matrix, row_lower, row_upper, lower, upper, self._integers)
 
     def _serve(self, costs: Floats, data: dict[str, Any], request: Request) -> Answers:
-        if not data:
+        if not data or not len(costs):
             return self._solver.solve(costs)
-        own, invalid = self._program(data, len(costs))
-        answers = self._solver.solve(np.where(invalid[:, None], np.nan, costs), own)
+        entries, bounds = self._entries(data), self._bounds(data)
+        invalid = np.zeros(len(costs), bool)
+        if entries is not None:
+            invalid |= ~np.isfinite(entries).all(1)
+        for lower, upper in (bounds[:2], bounds[2:]):
+            invalid |= _is_invalid(lower, upper).any(axis=-1)
+        costs = np.where(invalid[:, None], np.nan, costs)
+        pairs = zip(self._bounds({}), bounds, strict=True)
+        bounds = [np.where(invalid[:, None], *pair) for pair in pairs]
+        if entries is None or not entries.size:
+            answers = self._solver.solve(costs, self._solver.program.within(*bounds))
+        else:
+            entries = np.where(invalid[:, None], self.entries, entries)
+            answers = self._solver.solve_each(costs, self._within(bounds), entries)
         answers.status[invalid] = Status.INVALID_DATA
         return answers
+
+    def _pull_back(self, costs: Floats, data: Data, w: Floats, d: Floats) -> Data:
+        from argrad.solvers.milp.sensitivity import pull_back
+
+        found = pull_back(self._within(self._bounds(data)), costs, w, d, self._entries(data))
+        return self._for_data(data, found[:4], found.entries)
+
+    def _for_data(
+        self, data: Data, bounds: Sequence[Floats], entries: Callable[[Integers, Integers], Floats]
+    ) -> Data:
+        """Gradients for the data, from those for its `_bounds` and for places in the matrix."""
+        found = dict(zip(_BOUNDS, bounds, strict=True))
+        found["rhs"] = found["row_lower"] * ("row_lower" not in data)
+        found["rhs"] += found["row_upper"] * ("row_upper" not in data)
+        if "entries" in data:
+            found["entries"] = entries(*self.matrix.tocoo().coords)
+        return found
 
     def _explain(self, status: Status, data: dict[str, Any]) -> str:
         if status == Status.INVALID_DATA:
             bounds = self._bounds(data)
-            return _fault("constraints", *bounds[:2]) or _fault("bounds", *bounds[2:])
+            fault = _fault("constraints", *bounds[:2]) or _fault("bounds", *bounds[2:])
+            return fault or "has NaN or an infinity in its matrix, which must be finite."
         if status == Status.UNBOUNDED:
             return "is unbounded: its objective improves without end. Bound the variables."
         return "is infeasible: no point meets the constraints, with any forbidden variables at 0."
 
     def _admitted(self, w: Floats, data: dict[str, Any], is_half: bool) -> Floats:
         is_coarse = any(x.dtype.kind == "f" and x.itemsize < 8 for x in data.values())
-        return self._label_check.admitted(w, self._bounds(data), is_half, is_coarse)
+        if (entries := self._entries(data)) is None or not entries.size:
+            return self._label_check.admitted(w, self._bounds(data), is_half, is_coarse)
+        own, units = self._within(self._bounds(data)), self._solver.program.units
+
+        def admitted(rows: slice) -> Floats:
+            whole, count = own.joined(entries, rows), len(w[rows])
+            check = LinearCheck(whole.matrix, whole.integer, np.tile(units, count))
+            bounds = [getattr(whole, name) for name in _BOUNDS]
+            return check.admitted(w[rows].reshape(1, -1), bounds, is_half, is_coarse)
+
+        if not np.isnan(together := admitted(slice(None))).any():
+            return together.reshape(w.shape)
+        return np.vstack([admitted(slice(row, row + 1)) for row in range(len(w))])
 
     @cached_property
     def _label_check(self) -> LinearCheck:
@@ -225,15 +276,6 @@ class MILP(Problem):
             f"<MILP: {self.sense} over {self._size} variables{shown and f' ({shown})'}, "
             f"{int(self.integrality.sum())} of them integer, with {len(self.rhs)} constraints>"
         )
-
-
-def _unrounded(given: Array, own: Floats | None) -> Floats:
-    """An entry that is the model's own decimal in a narrower dtype has not been changed."""
-    given = np.asarray(given)
-    if own is None or given.dtype != np.float32:
-        return np.asarray(given, np.float64)
-    with np.errstate(over="ignore"):
-        return np.where((given == own.astype(np.float32)) & (own != np.round(own)), own, given)
 
 
 def _largest(bounds: Floats, integers: NDArray[np.bool_]) -> float:
@@ -254,55 +296,6 @@ def _objective(costs: ArrayLike | None, offset: object, shape: tuple[int, ...]) 
             f"costs must be {shape[0]} finite numbers, not {own} of shape {own.shape}."
         )
     return own
-
-
-def _stack(
-    constraints: Any, variables: int, in_order: Callable[[Array], Array]
-) -> tuple["csr_array", Floats, Floats]:
-    from scipy import sparse
-
-    def block(a: Any, lower: Any = -np.inf, upper: Any = np.inf, _keep_feasible: Any = 0) -> Any:
-        """What a LinearConstraint makes of these; scipy.optimize is slow to import."""
-        if (a := a if sparse.issparse(a) else np.atleast_2d(in_order(a)).astype(float)).ndim != 2:
-            raise ValueError(f"A has shape {a.shape}")
-        sides = [np.atleast_1d(side).astype(float) for side in (lower, upper)]
-        if any(side.shape not in ((1,), a.shape[:1]) for side in sides):
-            raise ValueError(f"A has {a.shape[0]} rows, but its sides {[x.shape for x in sides]}")
-        return sparse.csr_array(a), [np.broadcast_to(side, a.shape[:1]) for side in sides]
-
-    def convert(one: Any) -> Any:
-        return block(one.A, one.lb, one.ub) if hasattr(one, "lb") else block(*one)
-
-    def readings() -> Any:
-        """Three things are one (A, lower, upper) if they can be, as in SciPy."""
-        if hasattr(constraints, "lb"):
-            return [convert(constraints)]
-        if constraints is not None and len(constraints) == 3:
-            try:
-                return [convert(constraints)]
-            except InputError:
-                raise
-            except (TypeError, ValueError):
-                pass
-        return [convert(one) for one in constraints or ()]
-
-    try:
-        matrices, sides = zip(*readings() or [block(np.empty((0, variables)))], strict=True)
-        matrix = sparse.vstack(matrices, format="csr") if matrices[1:] else matrices[0]
-    except InputError:
-        raise
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(
-            "constraints must be a LinearConstraint, a tuple (A, lower, upper) or a list of those, "
-            f"all over the same variables: {error}"
-        ) from error
-    if not np.isfinite(matrix.data).all():
-        raise InputError("The constraint matrix must be finite, but holds NaN or an infinity.")
-    lower, upper = np.concatenate(sides, axis=1)
-    matrix = matrix.astype(np.float64)
-    matrix.sum_duplicates()
-    matrix.data.setflags(write=False)
-    return matrix, frozen_copy(lower), frozen_copy(upper)
 
 
 def _is_invalid(lower: Floats, upper: Floats) -> NDArray[np.bool_]:

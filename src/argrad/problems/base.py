@@ -21,11 +21,13 @@ from argrad._bridge import (
 from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Status
 from argrad.errors import InputError, check_count
-from argrad.problems.call import DATA_HINT, prepare
+from argrad.problems.call import DATA_HINT, Call, prepare
 from argrad.problems.columns import names_of
+from argrad.problems.data_gradient import PullData, with_data_gradient
 from argrad.problems.host_calls import Solve
 from argrad.problems.labels import CheckLabels
-from argrad.problems.request import Purpose, Request
+from argrad.problems.minimizer import Minimizer
+from argrad.problems.request import Data, Purpose, Request
 from argrad.problems.solvable import Solvable
 
 MAX_VARIABLES = 100_000_000
@@ -70,7 +72,7 @@ class Problem(Solvable):
         return self
 
     def solve(self, costs: Array, *, on_failure: str = "raise", **data: Array) -> Array:
-        """Optimal solutions, with no gradient.
+        """Optimal solutions. Their only gradient is that in the data of a linear program.
 
         Args:
             costs: (*batch, *shape), in NumPy, torch or JAX.
@@ -89,8 +91,9 @@ class Problem(Solvable):
         """
         if on_failure == "raise" and not data and (w := self._directly(costs)) is not None:
             return w
-        call = prepare(self, {"costs": costs}, on_failure, data)
-        return call.decision(call.solve(call.solve.signed(call.operands[0])))
+        _, _, (costs,), solve, _ = call = self._prepare("costs", costs, on_failure, data)
+        c = solve.signed(costs)
+        return call.decision(self._with_data_gradient(solve, c, solve(c)))
 
     def decide(self, pred: Array, *, on_failure: str = "raise", **data: Array) -> Array:
         """The decisions for predicted costs: `solve`, after lifting them to `cost_floor`.
@@ -102,8 +105,9 @@ class Problem(Solvable):
         is_usual = on_failure == "raise" and not data and self.cost_floor is None
         if is_usual and (w := self._directly(pred)) is not None:
             return w
-        _, _, (pred,), solve, _ = call = prepare(self, {"pred": pred}, on_failure, data)
-        return call.decision(solve(solve.lift(solve.signed(pred))))
+        _, _, (pred,), solve, _ = call = self._prepare("pred", pred, on_failure, data)
+        c = solve.lift(solve.signed(pred))
+        return call.decision(self._with_data_gradient(solve, c, solve(c)))
 
     def solve_info(self, costs: Array, **data: Array) -> SolveInfo:
         """Like `solve`, with the objective, status and gap of each row. Never raises for a row.
@@ -113,7 +117,7 @@ class Problem(Solvable):
             >>> float(info.objectives), ag.problems.Status(info.status).name
             (5.0, 'OPTIMAL')
         """
-        backend, _, operands, solve, _ = call = prepare(self, {"costs": costs}, "raise", data)
+        backend, _, operands, solve, _ = call = self._prepare("costs", costs, "raise", data)
 
         def info(costs: Array, *data: Array) -> Arrays:
             own = solve.with_data(data)
@@ -121,11 +125,21 @@ class Problem(Solvable):
             return w, own.reported(costs, w), status, gap
 
         w, objectives, status, gap = evaluate(info, *operands, *solve.data)
-        if not is_fixed(operands[0]):  # the optimum's gradient is the solution (Danskin)
-            slope = backend.xp.where(backend.xp.isnan(w), 0.0, w)
-            objectives = backend.through(objectives, solve.dot(operands[0], slope))
+        (costs,), xp, held = operands, backend.xp, w
+        w = self._with_data_gradient(solve, solve.signed(costs), held)
+        if w is not held or not is_fixed(costs):  # the optimum's gradient is the solution (Danskin)
+            terms = xp.where(xp.isfinite(costs), costs, 0.0) * xp.where(xp.isnan(w), 0.0, w)
+            objectives = backend.through(objectives, solve.total(terms))
         w, cast = call._replace(labels=None).decision(w), backend.cast
         return SolveInfo(call.labelled(w), cast(objectives, w.dtype), status, cast(gap, w.dtype))
+
+    def _prepare(self, name: str, x: Array, on_failure: str, data: Data) -> Call:
+        return prepare(self, {name: x}, on_failure, data, self._unwrapped._differentiable)
+
+    def _with_data_gradient(self, solve: Minimizer, c: Array, w: Array) -> Array:
+        if not self._unwrapped._differentiable:
+            return w
+        return with_data_gradient(PullData(self, solve.request()), c, w, solve.data)
 
     def _directly(self, costs: Array) -> Array:
         """Solutions for plain arrays, with no copy for the sense. None unless all goes well."""
@@ -191,6 +205,12 @@ def check_sides(shape: Any, what: str) -> Shape:
 
 
 def check_problem(problem: object) -> None:
+    if isinstance(problem, Solvable) and not isinstance(problem, Problem):
+        raise InputError(
+            f"A {type(problem).__name__} takes scenarios, and this needs a problem that takes "
+            "costs. Train on metrics.regret(plan, scenarios, outcome), which has a gradient, or "
+            "with integers on losses.ScoreFunction(plan). Or use fit.DecisionRegressor(plan)."
+        )
     if not isinstance(problem, Problem):
         raise InputError(
             f"Expected a problem from argrad.problems, not {type(problem).__name__}. Wrap a solver "

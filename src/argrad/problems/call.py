@@ -8,13 +8,18 @@ from argrad._bridge import Array, Arrays, Backend, DType, backend_of, constant, 
 from argrad._bridge.shapes import Shape, joint_batch
 from argrad.errors import InputError, check_choice
 from argrad.problems.columns import Labels, by_name, is_named
+from argrad.problems.entries import with_entries
 from argrad.problems.host_calls import CheckHeld
 from argrad.problems.minimizer import Minimizer, minimizer_of
 from argrad.problems.precision import FLOAT32_INTEGERS, holds, name_of
 from argrad.problems.request import EVERY_ROW, Data
 from argrad.problems.solvable import Solvable
 
-DATA_HINT = " To learn a problem's data, use losses.ScoreFunction(predicts=...) or argmin.qp."
+DATA_HINT = (
+    " Per-instance data has an exact gradient through solve, decide and layers.Regularized of a "
+    "MILP without integers. Elsewhere, learn it with losses.ScoreFunction(predicts=...)."
+)
+_STACK_HINT = " To get one, pass a single array, and not a list of them."
 
 
 class Call(NamedTuple):
@@ -49,8 +54,13 @@ class Call(NamedTuple):
         return self.labelled(self.backend.cast(d, self.dtype))
 
 
-def prepare(problem: Solvable, operands: Data, on_failure: str, data: Data) -> Call:
-    """Each of `operands` is a batch of the problem's shape. Only the first may need a gradient."""
+def prepare(
+    problem: Solvable, operands: Data, on_failure: str, data: Data, learns: tuple[str, ...] = ()
+) -> Call:
+    """Each of `operands` is a batch of the problem's shape.
+
+    Only the first may need a gradient, and the data that the caller `learns`.
+    """
     names, given = tuple(operands), tuple(operands.values())
     for place in range(1, len(given)):
         if type(given[place]) is not np.ndarray:
@@ -61,11 +71,11 @@ def prepare(problem: Solvable, operands: Data, on_failure: str, data: Data) -> C
         given = (backend := backend_of(x)).aligned(given, x.ndim - len(problem.shape))
         return Call(backend, x.dtype, given, minimizer_of(problem, x))
     check_choice("on_failure", on_failure, ("raise", "nan", "incumbent"))
-    labels = None
+    labels, data = None, with_entries(problem._unwrapped, data)
     if any(map(is_named, (*given, *data.values()))):
         matched, data, labels = by_name(problem, dict(zip(names, given, strict=True)), data)
         given = tuple(matched.values())
-    held = tuple([constant(name, value, DATA_HINT) for name, value in data.items()])
+    held = tuple([_held(name, value, learns) for name, value in data.items()])
     backend, arrays, data_arrays = unify(given, held + problem._traced)
     rank, first = len(problem.shape), tuple(arrays[0].shape)
     if problem._is_template:
@@ -103,6 +113,12 @@ def prepare(problem: Solvable, operands: Data, on_failure: str, data: Data) -> C
     full = [_broadcast(backend.cast(x, common), batch + problem.shape) for x in wide]
     ready = backend.aligned((*full, *batched), len(batch))[: len(full)]
     return Call(backend, backend.float_dtype(arrays[0]), ready, solve, labels)
+
+
+def _held(name: str, value: Array, learns: tuple[str, ...]) -> Array:
+    if name in learns and backend_of(value).xp is not np:
+        return value
+    return constant(name, value, _STACK_HINT if name in learns else DATA_HINT)
 
 
 def for_rows(problem: Solvable, name: str, x: Array, data: Data) -> Minimizer:

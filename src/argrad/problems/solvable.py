@@ -29,6 +29,7 @@ class Solvable(HostObject):
     _size: int
     _data_names: ClassVar[tuple[str, ...]] = ()  # attributes that a call may override
     _data_shapes: dict[str, Shape]
+    _differentiable: tuple[str, ...] = ()  # the data in which a solution has a gradient
 
     _is_template = False  # whether it waits for a `Batch` to give it items
     _is_batch = False
@@ -97,6 +98,10 @@ class Solvable(HostObject):
             offer = " or ".join(self._data_names) or "none"
             raise InputError(f"{type(self).__name__} has no data {name!r}: it takes {offer}.")
         return self._data_shapes[name]
+
+    def _pull_back(self, costs: Floats, data: Data, w: Floats, d: Floats) -> Data:
+        """The gradients of d'w in the `_differentiable` data. A row of w that is NaN gets 0."""
+        raise NotImplementedError
 
     def _largest_with(self, data: Data) -> float:
         """`_largest`, with any bounds in the call's data."""

@@ -1,16 +1,20 @@
 """The kernel for any linear program: see `_runtime.batch` for the arguments."""
 
 import numpy as np
+from numba import carray
 
 from argrad._runtime.answers import STALLED, Floats, Integers
-from argrad._runtime.jit import step
-from argrad._runtime.memory import copy
+from argrad._runtime.jit import call_address, pointer, step
+from argrad._runtime.memory import Ints, address_of, copy
 from argrad.solvers.milp.job import load_costs, slack_basis, try_incumbent, unload
 from argrad.solvers.milp.node import UNRESOLVED
 from argrad.solvers.milp.search import cut_root, search
 from argrad.solvers.milp.simplex import INFEASIBLE, OPTIMAL, leaving_row, make_dual_feasible
-from argrad.solvers.milp.state import LP, TOO_SLOW, Job, Model, clone, new_job
+from argrad.solvers.milp.state import LP, TOO_SLOW, Job, Model, Rows, clone, new_job
 from argrad.solvers.milp.tableau import drop_slack_rows, reload
+
+_MODEL, _ROWS = Model.words(), Rows.words()
+BLOCK_WORDS = 1 + _MODEL + _ROWS
 
 
 @step
@@ -80,3 +84,25 @@ def branch_and_cut(
     status = _solve(job, costs)
     unload(job, x)
     return status
+
+
+def on_block(
+    costs: Floats, data: Floats, table: Integers, x: Floats, reals: Floats, integers: Integers
+) -> int:
+    """`branch_and_cut` on one block of a block diagonal program, whose number ends `data`.
+
+    `table` holds the halves of the first block's Model, and then those of that function's address.
+    """
+    first, block = Model(int(table[0, 0]) + (int(table[0, 1]) << 32)), int(data[-1])
+    at = integers.ctypes.data
+    model, rows = Model(at + 8), Rows(at + 8 * (1 + _MODEL))
+    copy(Ints(address_of(model)), Ints(address_of(first)), _MODEL)
+    copy(Ints(address_of(rows)), Ints(address_of(first.rows)), _ROWS)
+    columns, checked, stored = block * model.n, block * model.checked, block * rows.count
+    model.scale, model.units = first.scale + columns, first.units + columns
+    model.floor, model.exact_below = first.floor + checked, first.exact_below + checked
+    model.rows, rows.start, rows.spacing = rows, rows.start + stored, rows.spacing + stored
+    halves = carray(pointer(at), (1, 2), np.uint32)
+    halves[0, 0], halves[0, 1] = address_of(model) % 2**32, address_of(model) >> 32
+    search = int(table[1, 0]) + (int(table[1, 1]) << 32)
+    return int(call_address(search, (costs, data, halves, x, reals, integers)))

@@ -14,12 +14,12 @@ from numba import types
 from scipy import sparse
 
 from argrad._runtime.answers import Floats, Status
-from argrad._runtime.batch import Kernel, call_once
+from argrad._runtime.batch import _KERNEL_TYPES, Kernel, call_once
 from argrad._runtime.jit import c_address
 from argrad._runtime.memory import Packed, read_array
 from argrad.solvers.milp import flow_paths, presolve
 from argrad.solvers.milp.branching import pseudocosts
-from argrad.solvers.milp.kernel import branch_and_cut
+from argrad.solvers.milp.kernel import BLOCK_WORDS, branch_and_cut, on_block
 from argrad.solvers.milp.node import process_node
 from argrad.solvers.milp.program import SAMPLE_SEED, Program
 from argrad.solvers.milp.scaling import by_row, rows_of_entries
@@ -33,10 +33,9 @@ _MAX_CUT_POOL = 2000  # entries of cuts, which each solve looks through
 _KEPT_BY_MALLOC = 3_500_000  # words; more would be paged in anew for each call from XLA
 
 
-def _max_rows(rows: int, program: Program) -> int:
+def _max_rows(rows: int, n: int, is_mixed: bool) -> int:
     """Room for the rows that bind, for some that are violated, and for cuts."""
-    n = len(program.lower)
-    for_cuts = min(n // 2, 2 * rows) + 60 if program.integer.any() else 0
+    for_cuts = min(n // 2, 2 * rows) + 60 if is_mixed else 0
     return min(min(rows * 8 // 7 + 2, 2 * n + 20) + for_cuts, _MAX_TABLEAU // n)
 
 
@@ -64,7 +63,10 @@ class _Trial(NamedTuple):
 
 
 class Preparation:
-    """With `varying`, bounds differ by instance, so only the scaling and the bases are shared."""
+    """With `varying`, bounds differ by instance, so only the scaling and the bases are shared.
+
+    With `blocks`, the matrix differs too, and `program` has each instance's along its diagonal.
+    """
 
     def __init__(
         self,
@@ -73,10 +75,11 @@ class Preparation:
         varying: bool,
         work: Floats,
         rule: Callable[[int], int] | None = None,
+        blocks: int = 0,
     ) -> None:
         """`directions` are costs to prepare for. `work` is a solve's sure and earned budget."""
         reduced = program if varying else presolve.presolve(program)
-        self.scale = reduced.units
+        self.scale, self._blocks = reduced.units, blocks or 1
         entries = abs(reduced.matrix.data) * self.scale[reduced.matrix.indices]
         row_scale = np.ldexp(1.0, 1 - np.frexp(by_row(np.maximum, entries, reduced.matrix, 1))[1])
         (m, n), checked = reduced.matrix.shape, len(program.row_lower)
@@ -87,11 +90,14 @@ class Preparation:
         self._bounds = np.stack([reduced.lower, reduced.upper]) / self.scale
         sides = np.hstack([(p.row_lower, p.row_upper) for p in (program, reduced)])
         self._sides = sides * self._row_scale
+        if blocks:
+            m, n, checked = m // blocks, n // blocks, checked // blocks
+            self._by_block(blocks, m, n)
         is_mixed = bool(program.integer.any())
         max_cuts = 1000 * is_mixed
         self._sizes = {
             "n": n,
-            "max_rows": _max_rows(m, program),
+            "max_rows": _max_rows(m, n, is_mixed),
             "max_cuts": max_cuts,
             "max_entries": min(max_cuts * n, 100_000 + 2 * n),
         }
@@ -109,7 +115,7 @@ class Preparation:
             "rule": c_address(rule or pseudocosts, types.int64),
             "cut_rounds": _CUT_ROUNDS,
         }
-        if (network := flow_paths.find_network(reduced)) is not None:
+        if not blocks and (network := flow_paths.find_network(reduced)) is not None:
             separator = c_address(flow_paths.add_path_cuts, types.int64)
             self._fields |= {"network": network, "separator": separator}
         job_words, lp_words = words_needed(**self._sizes)
@@ -122,6 +128,14 @@ class Preparation:
         self._starts = [self._best_start(way) for way in directions] or [_Start(np.zeros(n))]
         if is_mixed and directions and not varying:
             self._learn(directions)
+        if blocks:
+            model = self._model(earned_work=work[1])
+            address = c_address(branch_and_cut, *_KERNEL_TYPES)
+            table = [model.halves, (address % 2**32, address >> 32)]
+            self.kernel = Kernel(
+                on_block, n, table=table, reals=self._words, integers=BLOCK_WORDS, keep=model
+            )
+            return
         model = self._model(earned_work=work[1])
         self.kernel = Kernel(
             branch_and_cut,
@@ -137,6 +151,15 @@ class Preparation:
         sides = [np.hstack([x, x]) * self._row_scale for x in (own.row_lower, own.row_upper)]
         return np.hstack([own.lower / self.scale, own.upper / self.scale, *sides])
 
+    def _by_block(self, blocks: int, m: int, n: int) -> None:
+        """Bring each instance's rows together. `block_data` is the kernel's."""
+        order = np.arange(2 * blocks * m).reshape(2, blocks, m).swapaxes(0, 1).ravel()
+        self._matrix, self._spacing = self._matrix[order], self._spacing[order]
+        self._matrix.indices %= n
+        sides = self._sides[:, order].reshape(2, blocks, 2 * m)
+        bounds = self._bounds.reshape(2, blocks, n)
+        self.block_data = np.column_stack([*bounds, *sides, np.arange(blocks)])
+
     def search_once(self, costs: Floats, deadline_at: int = 0, **changes: Any) -> _Trial:
         """With these fields of the `Model` changed. The trial's `job` has the counts."""
         return self._try(self._model(**changes), costs, self._words, deadline_at)
@@ -150,7 +173,7 @@ class Preparation:
             **self._sizes,
             **self._fields | changes,
             rows=Rows.pack(
-                count=matrix.shape[0],
+                count=matrix.shape[0] // self._blocks,
                 start=matrix.indptr,
                 index=matrix.indices,
                 entry=matrix.data,

@@ -53,6 +53,19 @@ class Constraints:
     upper: Floats
     integer: NDArray[np.bool_]
 
+    def joined(self, entries: Floats, rows: slice) -> "Constraints":
+        """Some instances along one diagonal. `entries` has a row for each, and the bounds may."""
+        (m, n), matrix, (total, width) = self.matrix.shape, self.matrix, entries.shape
+        blocks = np.arange(len(entries[rows]))[:, None]
+        starts = np.append(0, matrix.indptr[1:] + width * blocks)
+        parts = entries[rows].ravel(), (matrix.indices + n * blocks).ravel(), starts
+        row_lower, row_upper, lower, upper, integer = (
+            np.broadcast_to(x, (total, x.shape[-1]))[rows].ravel()
+            for x in (self.row_lower, self.row_upper, self.lower, self.upper, self.integer)
+        )
+        whole = sparse.csr_array(parts, (m * len(blocks), n * len(blocks)))
+        return Constraints(whole, row_lower, row_upper, lower, upper, integer)
+
 
 @dataclass(frozen=True, eq=False)
 class Program(Constraints):

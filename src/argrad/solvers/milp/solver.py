@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from argrad._runtime.answers import STALLED, Answer, Answers, Floats, Status, are_valid
-from argrad.solvers.milp.program import Program
+from argrad.solvers.milp.program import Constraints, Program
 
 if TYPE_CHECKING:  # a program that goes to another solver needs no Numba
     from argrad._runtime.batch import Kernel
@@ -51,18 +51,19 @@ class LinearSolver:
     def _work(self, seconds: Sequence[float] | Floats) -> Floats:
         return np.asarray(np.minimum(seconds, self._time_limit / 10) * _WORK_PER_SECOND)
 
+    def _budget(self) -> Floats:
+        # The search is exact, so it is of little use to those who ask for a gap.
+        work = self._work(_SECONDS[:1] * 2 if self._gap else _SECONDS)
+        # With many integers, a closed share of the tree promises less.
+        return work * (1, _MANY_INTEGERS / max(int(self.program.integer.sum()), _MANY_INTEGERS))
+
     def _prepared(self, varying: bool) -> Preparation | None:
         def prepare() -> Preparation | None:
             from argrad.solvers.milp.prepare import Preparation, is_small
 
             if not is_small(self.program):
                 return None
-            # The search is exact, so it is of little use to those who ask for a gap.
-            work = self._work(_SECONDS[:1] * 2 if self._gap else _SECONDS)
-            # With many integers, a closed share of the tree promises less.
-            promise = _MANY_INTEGERS / max(int(self.program.integer.sum()), _MANY_INTEGERS)
-            work *= (1, promise)
-            return Preparation(self.program, self._directions, varying, work, self._rule)
+            return Preparation(self.program, self._directions, varying, self._budget(), self._rule)
 
         return self._once(("search", varying), prepare)
 
@@ -74,21 +75,39 @@ class LinearSolver:
     def solve(self, costs: Floats, own: Program | None = None) -> Answers:
         """`own` is the program with a row of bounds for each instance."""
         prepared = self._prepared(varying=own is not None)
-        if prepared is None:
-            answers = Answers(costs)
+        answers = prepared.kernel.solve(costs, own and prepared.data(own)) if prepared else None
+        return self._completed(costs, answers, own.instance if own else lambda _: self.program)
+
+    def solve_each(self, costs: Floats, own: Constraints, entries: Floats) -> Answers:
+        """`own`, in the user's units, has a row of bounds, and of `entries`, for each instance."""
+        from argrad.solvers.milp.prepare import Preparation, is_small
+
+        answers = None
+        if is_small(self.program):
+            whole = Program.scaled(own.joined(entries, slice(None)))
+            prepared = Preparation(whole, [], True, self._budget(), self._rule, len(costs))
+            answers = prepared.kernel.solve(costs, prepared.block_data)
+        return self._completed(
+            costs, answers, lambda row: Program.scaled(own.joined(entries, slice(row, row + 1)))
+        )
+
+    def _completed(
+        self, costs: Floats, searched: Answers | None, instance: Callable[[int], Program]
+    ) -> Answers:
+        """With the rows that the search has left, or with all if there was none."""
+        answers = searched or Answers(costs)
+        if searched is None:
             answers.status[:], answers.solutions[:] = STALLED, np.nan
-        else:
-            answers = prepared.kernel.solve(costs, prepared.data(own) if own else None)
-            if answers.all_optimal or not np.isin(answers.status, (STALLED, Status.FAILED)).any():
-                return answers
+        elif answers.all_optimal or not np.isin(answers.status, (STALLED, Status.FAILED)).any():
+            return answers
         from argrad.solvers.milp import highs
 
         def finish(row: int) -> Answer:
-            program = self.program if own is None else own.instance(row)
             incumbent, row_costs = (x[row].astype(np.float64) for x in (answers.solutions, costs))
             if not are_valid(row_costs):
                 return Answer(Status.INVALID_COSTS)
-            if prepared is None:
+            program = instance(row)
+            if searched is None:
                 return self._on_highs(program, row_costs, incumbent)
             return self._finish(program, row_costs, incumbent, answers.status[row] == Status.FAILED)
 
