@@ -79,7 +79,7 @@ def test_a_cost_of_predicted_costs_gets_the_users_sign():
         (None, CAPACITY, {}, "cost must be a function"),
         (after_unpacking, CAPACITY, {}, "Pass the true capacity"),
         (after_unpacking, VALUES, {"capacity": CAPACITY}, r"\(2, 1\).*\(2,\).*nothing is broad"),
-        (lambda w, *_, **__: w, CAPACITY, {"capacity": CAPACITY}, r"20 rows.*shape \(20, 1\)"),
+        (lambda w, *_, **__: w, CAPACITY, {"capacity": CAPACITY}, r"2 rows.*shape \(2, 1\)"),
         (
             lambda w, c, capacity: np.where(capacity > 2, np.inf, 0),
             *(CAPACITY, {"capacity": CAPACITY}, "inf for a decision of row 1:"),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from argrad._bridge import Array, Arrays, Rng, Rule, backend_of, fused, namespace
+from argrad._bridge import Array, Arrays, Rng, Rule, backend_of, namespace
 from argrad.errors import check_count, check_positive
 from argrad.layers._base import Layer, LayerRule
 from argrad.problems.minimizer import Minimizer, with_axis
@@ -24,15 +24,6 @@ def less_baseline(solve: Minimizer, scores: Array, has_baseline: bool) -> Array:
         scores = scores - first  # so that equal scores give exactly 0
         scores, count = scores - scores.sum(axis, keepdims=True) / count, count - 1
     return scores / count
-
-
-def score_gradient(scores: Array, z: Array, rank: int, has_baseline: bool) -> Array:
-    """The mean of score times noise, with the mean of the other samples' scores as a baseline."""
-    count = scores.shape[-1]
-    if has_baseline and count > 1:
-        scores = scores - scores[..., :1]  # so that equal scores give exactly 0
-        scores, count = scores - scores.sum(-1)[..., None] / count, count - 1
-    return fused.weighted_sum(scores / count, z, rank)
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ class Loss(Method):
         call, value, gradient = self._evaluate(pred, costs, solutions, rng, on_failure, data)
         backend, x = call.backend, call.operands[0]
         value, gradient = backend.from_numpy(value, x), backend.from_numpy(gradient, x)
-        return backend.cast(value, call.dtype), call.gradient(gradient, pred)
+        return backend.cast(value, call.dtype), self._gradient_for(pred, call, gradient)
 
     def _evaluate(
         self, pred: Array, costs: Array, solutions: Array, rng: Rng, on_failure: str, data: Data
@@ -125,6 +125,10 @@ class Loss(Method):
 
     def _prepare(self, operands: Data, on_failure: str, data: Data) -> Call:
         return prepare(self.problem, operands, on_failure, data)
+
+    def _gradient_for(self, pred: Array, call: Call, gradient: Array) -> Array:
+        """In the form in which `pred` was given."""
+        return call.gradient(gradient, pred)
 
     def _noise(self, operands: Arrays, rng: Rng) -> Arrays:
         """Draws for the predictions, which are the first of the operands."""
