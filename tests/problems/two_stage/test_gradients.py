@@ -119,6 +119,15 @@ def test_with_integers_a_gradient_raises_and_names_the_estimator(interface):
     assert slope == pytest.approx([1 - 4, 1.3 - 4])
 
 
+def test_equal_scenarios_share_the_gradient_of_one():
+    def regret(scenarios):
+        return ag.metrics.regret(shops(), scenarios, [9.0, 14.0])
+
+    one = np.array([[3.0, 2.0]])
+    shared = TORCH.gradient(regret, one.repeat(8, 0)).sum(0, keepdims=True)
+    assert shared == pytest.approx(differences(regret, one))
+
+
 def test_a_gradient_that_is_zero_everywhere_raises():
     plan = shops()
     by_costs = ag.problems.TwoStage(plan.model, [0, 1], ["x2"])

@@ -173,6 +173,16 @@ def test_any_batch_shape_gives_each_instance_its_own_answer():
         assert np.array_equal(list(pool.map(PLAN.solve, scenarios)), each)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize("cvar", [None, 0.75])
+def test_the_decision_does_not_depend_on_the_unit_of_cost(cvar, unit):
+    def decision(unit):
+        model = MILP((MODEL.matrix, MODEL.row_lower, MODEL.row_upper), costs=unit * MODEL.costs)
+        return TwoStage(model, [0, 1], [0, 1], shortage=4 * unit, cvar=cvar).solve(DEMAND)
+
+    assert decision(unit) == pytest.approx(decision(1))
+
+
 def test_a_plan_is_immutable_and_picklable():
     plan = TwoStage(MODEL, [1, 0], ["demand_*", ("upper", 0)], shortage={"d*": 4}, cvar=0.5)
     copy, scenarios = pickle.loads(pickle.dumps(plan)), np.column_stack([DEMAND, [9, 8, 9, 9]])
@@ -199,6 +209,8 @@ def test_a_plan_is_immutable_and_picklable():
         (lambda: PLAN.solve([[1, 1], [1, np.nan]]), InputError, "demand_south in scenario 1"),
         (lambda: PLAN.solve(DEMAND, [1, -1, 1, 1]), InputError, "probabilities that are negative"),
         (lambda: PLAN.solve(DEMAND, costs={"move": np.nan}), InputError, r"nan at costs\[2\]"),
+        (lambda: PLAN.solve([[1e25, 1]]), InputError, "1e.25 for demand_north"),
+        (lambda: PLAN.solve(DEMAND, rhs={0: 5}), InputError, "0, which is uncertain"),
         (lambda: PLAN.solve([1, 2]), InputError, r"forecast\[..., None, :\]"),
         (lambda: PLAN.solve(DEMAND, [1, 1]), InputError, r"probabilities has shape \(2,\)"),
         (lambda: PLAN.solve(DEMAND, capacity=3), InputError, "no data 'capacity'"),

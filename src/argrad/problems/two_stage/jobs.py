@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Answers, Floats, Integers, Status
@@ -11,6 +12,7 @@ from argrad.problems.failures import settle
 from argrad.problems.request import Data, Request
 from argrad.problems.two_stage.batches import Valued, among_invalid, once, scattered, taken
 from argrad.problems.two_stage.hooks import Staged
+from argrad.solvers.milp import NO_LIMIT
 
 _ROUNDING = 1e-7  # of a regret, relative to the two objectives
 
@@ -88,7 +90,7 @@ class Instances:
 
     def _decide(self, scenarios: Floats, probabilities: Floats, given: str = "") -> Floats:
         plan, count = self.plan, self._count
-        is_missing = ~np.isfinite(once(scenarios)).all(2) & (once(probabilities) != 0)
+        is_missing = ~_are_finite(once(scenarios)) & (once(probabilities) != 0)
         is_valid = ~is_missing.any(1) & ~np.isnan(once(probabilities)[:, 0])
         data = self._data(np.arange(count))
         if all(len(once(x)) == 1 for x in (scenarios, probabilities, *data.values())):
@@ -118,7 +120,7 @@ class Instances:
 
     def _evaluate(self, decision: Floats, with_gradients: bool = False) -> Valued:
         plan, count, outcome = self.plan, self._count, self.arrays["outcome"]
-        (rows,) = np.nonzero(np.isfinite(decision).all(1) & np.isfinite(outcome).all(1))
+        (rows,) = np.nonzero(_are_finite(decision) & _are_finite(outcome))
         values, found, slopes = Valued(np.empty(0), Answers(np.empty((0, len(plan.later)))), {})
         if len(rows):
             own = taken(decision, rows), taken(outcome, rows), self._data(rows)
@@ -178,7 +180,14 @@ def _added(parts: list[Data]) -> Data:
     return {name: sum(part[name] for part in parts if name in part) for name in names}
 
 
+def _are_finite(x: Floats) -> NDArray[np.bool_]:
+    """Along the last axis, and to a solver too."""
+    if x.min() > -NO_LIMIT and x.max() < NO_LIMIT:
+        return np.ones(x.shape[:-1], bool)
+    return np.all(abs(x) < NO_LIMIT, axis=-1)
+
+
 def _not_finite(what: str, x: Floats, names: tuple[str, ...]) -> str:
-    for at in np.flatnonzero(~np.isfinite(x)):
-        return f"has {x[at]} for {names[at]} in {what}. Pass a finite number."
+    for at in np.flatnonzero(~(abs(x) < NO_LIMIT)):
+        return f"has {x[at]} for {names[at]} in {what}. Pass a finite number below {NO_LIMIT:g}."
     return ""

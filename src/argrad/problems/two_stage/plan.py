@@ -60,6 +60,7 @@ class TwoStage(Staged):
     model: MILP
     cvar: float | None
     _selection: Selection
+    _picked: set[tuple[Any, ...]]
     _data_names: tuple[str, ...] = ("rhs", "costs", "lower", "upper", "entries")  # type: ignore[misc]
 
     def __init__(
@@ -106,6 +107,7 @@ class TwoStage(Staged):
             upper=model.upper,
             entries=model.matrix.data,
             _selection=selection,
+            _picked=set(keys),
             _linear=LinearStages(model, stages),
             _has_integers=(bool(integer[:n1].any()), bool(integer[n1:].any())),
             _is_named=(model.names is not None, selection.are_named(picks)),
@@ -196,7 +198,8 @@ class TwoStage(Staged):
             x = as_mapping(x) if selection.has_names[name != "rhs"] else x
         if not isinstance(x, Mapping) or name not in KINDS:
             return name, x
-        places, own = selection.of_data(name, list(x)), "entries" if name == "matrix" else name
+        places = selection.of_data(name, list(x), self._picked)
+        own = "entries" if name == "matrix" else name
         return own, completed(name, x, places, getattr(self, own))
 
     def __reduce__(self) -> tuple[Any, ...]:

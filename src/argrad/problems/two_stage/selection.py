@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from numbers import Integral
 from typing import Any, NamedTuple, NoReturn
 
@@ -94,16 +94,31 @@ class Selection:
         is_plain = pick.kind in ("rhs", "costs") and not (rows.find(name) and columns.find(name))
         return name if is_plain else f"{pick.kind}[{name}]"
 
-    def of_data(self, kind: str, keys: list[Any]) -> list[int]:
-        """Where the entries that a mapping names stand in the model's array of this kind."""
+    def of_data(self, kind: str, keys: list[Any], uncertain: Container[object]) -> list[int]:
+        """Where the entries that a mapping names stand in the model's array of this kind.
+
+        `uncertain` has tuples of a kind and its indices. Only a full table may name one of those.
+        """
         axis, matrix = self.constraints if kind == "rhs" else self.variables, self._matrix
 
         def one(axis: Axis, key: Any) -> int:
             return axis.places(kind, key)[0] if isinstance(key, Integral) else axis.place(key)
 
+        def check_known(key: Any, *indices: int) -> None:
+            if (kind, *indices) in uncertain and (kind == "matrix" or len(keys) < len(axis.names)):
+                raise InputError(
+                    f"{kind} has {key!r}, which is uncertain: each scenario or outcome gives it. "
+                    "Leave it out here."
+                )
+
+        def place(key: Any) -> int:
+            check_known(key, at := one(axis, key))
+            return at
+
         def entry(key: Any) -> int:
             if isinstance(key, tuple) and len(key) == 2:
                 row, column = one(self.constraints, key[0]), one(self.variables, key[1])
+                check_known(key, row, column)
                 start, stop = matrix.indptr[row : row + 2]
                 for at in np.flatnonzero(matrix.indices[start:stop] == column):
                     return int(start + at)
@@ -112,10 +127,10 @@ class Selection:
                 "the model. Give the model a placeholder there that is not 0."
             )
 
-        places = [entry(key) if kind == "matrix" else one(axis, key) for key in keys]
-        for place, count in Counter(places).items():
+        places = [entry(key) if kind == "matrix" else place(key) for key in keys]
+        for at, count in Counter(places).items():
             if count > 1:
-                raise InputError(f"{kind} names {keys[places.index(place)]!r} twice. Keep one.")
+                raise InputError(f"{kind} names {keys[places.index(at)]!r} twice. Keep one.")
         return places
 
     def are_named(self, picks: list[Pick]) -> bool:
