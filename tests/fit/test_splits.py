@@ -8,8 +8,9 @@ import argrad as ag
 from argrad._tables.cells import Spelling
 from argrad.fit import DecisionRegressor, _copies, _splits, _times, load
 from argrad.fit._splits import Dependence
-from argrad.fit.tables.fit import Columns, prepare
+from argrad.fit.tables.past import Columns
 from argrad.fit.tables.problems import Recipe
+from argrad.fit.tables.read import read
 from argrad.problems import TopK
 
 QUICK = {"model": "linear", "method": "squared_error", "validation_fraction": 0.6}
@@ -92,27 +93,29 @@ def test_a_shock_that_the_instances_of_a_moment_share_is_found():
     ],
 )
 def test_the_latest_are_held_out_with_no_option_and_in_any_order(ids, others, source, tmp_path):
-    ready = prepared(ids, others, np.random.default_rng(0).random((COUNT, 6)), tmp_path)
-    assert f"the latest by {source}" in ready.notes[0]
-    assert sorted(ready.rows.x[ready.held :, -1]) == list(range(90, COUNT))
+    _, held, said = prepared(ids, others, np.random.default_rng(0).random((COUNT, 6)), tmp_path)
+    assert f"the latest by {source}" in said
+    assert sorted(held) == list(range(90, COUNT))
 
 
 def prepared(ids, others, y, folder, order=None):
-    """The last feature is the place in time."""
+    """The places in time of the instances to train on and of those held out, and the first note."""
     frame = pd.DataFrame(ids | others | {"z": STEPS} | {f"y_{j}": x for j, x in enumerate(y.T)})
     order = np.random.default_rng(0).permutation(COUNT) if order is None else order
     frame.iloc[order].to_csv(folder / "t.csv", index=False)
-    columns = Columns("y_*", instance=list(ids), ignore=list(others))
-    return prepare(folder / "t.csv", columns, Recipe("top-k", k="2"), Spelling(), 0.25, 0)
+    columns = Columns(["y_*"], instance=list(ids), ignore=list(others))
+    past = read(folder / "t.csv", columns, Recipe("top-k", k="2"), Spelling())
+    (training, held, notes), z = past.held_out(0.25, 0), past.inputs.frame.z.to_numpy()
+    return z[training].tolist(), z[held].tolist(), notes[0]
 
 
 @pytest.mark.parametrize(("ids", "order"), [({"key": KEYS}, STEPS), ({"case": STEPS}, None)])
 def test_an_order_with_no_name_counts_if_the_outcomes_bear_it_out(ids, order, tmp_path):
     rng = np.random.default_rng(0)
-    ready = prepared(ids, {}, windows(rng, COUNT, 8), tmp_path, order)
-    assert ready.rows.x[:, -1].tolist() == STEPS.tolist()
-    assert 4 <= ready.held - ready.training <= 10
-    assert "at random" in prepared(ids, {}, windows(rng, COUNT, 1), tmp_path, order).notes[0]
+    training, held, _ = prepared(ids, {}, windows(rng, COUNT, 8), tmp_path, order)
+    assert (training, held) == (list(range(len(training))), list(range(90, COUNT)))
+    assert 4 <= 90 - len(training) <= 10
+    assert "at random" in prepared(ids, {}, windows(rng, COUNT, 1), tmp_path, order)[2]
 
 
 @pytest.mark.slow

@@ -11,8 +11,9 @@ import pytest
 from argrad import InputError
 from argrad._tables import files
 from argrad._tables.cells import Spelling
-from argrad.fit.tables.fit import Columns, prepare
+from argrad.fit.tables.past import Columns
 from argrad.fit.tables.problems import Recipe
+from argrad.fit.tables.read import read
 
 MONTHS = [dt.date(2019 + i // 12, 1 + i % 12, 1) for i in range(6, 30)]
 QUARTERS = [dt.date(1997 + i // 4, 1 + i % 4 * 3, 1) for i in range(2, 26)]
@@ -95,13 +96,14 @@ def test_the_latest_periods_are_held_out_as_their_dates_would_be(days, form, tmp
     def prepared(names):
         table = pd.DataFrame({"when": names, "u": np.arange(24) % 5, "y_a": range(24), "y_b": 0.5})
         table.sample(frac=1, random_state=0).to_csv(tmp_path / "t.csv", index=False)
-        columns = Columns("y_*", instance=["when"])
-        return prepare(tmp_path / "t.csv", columns, Recipe("top-k", k="1"), Spelling(), 0.25, 0)
+        columns = Columns(["y_*"], instance=["when"])
+        return read(tmp_path / "t.csv", columns, Recipe("top-k", k="1"), Spelling())
 
-    ready = prepared(spelled(days, form))
-    assert (ready.held, ready.rows.costs[:, 0].tolist()) == (18, list(range(24)))
-    np.testing.assert_array_equal(ready.rows.x, prepared(days).rows.x)
-    assert min(ready.layout["features"][1]["parts"]) >= 7  # no weekday
+    past = prepared(spelled(days, form))
+    training, held, _ = past.held_out(0.25, 0)
+    assert past.labels[::2][training].tolist() == list(range(len(training)))
+    assert past.labels[::2][held].tolist() == list(range(18, 24))
+    assert past.inputs.frame.equals(prepared(days).inputs.frame)
 
 
 @pytest.mark.slow

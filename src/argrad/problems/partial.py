@@ -16,23 +16,28 @@ class Partial(Problem):
     Methods rescale costs, and regret must count the others too. So if those cost anything, one last
     variable stands for them all: its true cost is `unit`, and its value is what they cost, in
     units. The size of its predicted cost sets the scale of the other predictions.
+
+    Per-instance data: `rhs`, and `other_costs`, which stands in for `whole.costs`.
     """
 
     whole: MILP
     index: Integers
     unit: float
-    _kept: Floats
+    rhs: Floats
+    other_costs: Floats
+    _data_names = ("rhs", "other_costs")
     _has_constant_sum = False
 
     def __init__(self, whole: MILP, index: Array, unit: float) -> None:
-        index, kept = frozen_copy(index, np.int64), np.array(whole.costs, np.float64) / unit
+        index, kept = frozen_copy(index, np.int64), np.array(whole.costs, np.float64)
         kept[index] = 0.0
         self._define(
             *((whole, index, unit), (len(index) + bool(kept.any()),), whole.sense),
             whole=whole,
             index=index,
             unit=unit,
-            _kept=kept,
+            rhs=whole.rhs,
+            other_costs=frozen_copy(kept),
             _is_exact=whole._is_exact,
             _integers=np.append(whole._integers[index], [False] * bool(kept.any())) == 1,
             _largest=max(whole._largest, FLOAT32_INTEGERS),
@@ -43,19 +48,30 @@ class Partial(Problem):
         names = self.whole.names
         return names and (*[names[place] for place in self.index], "other costs")[: self._size]
 
-    def whole_costs(self, costs: Floats, sign: float = 1.0) -> Floats:
+    def _kept(self, data: Data) -> Floats:
+        kept = np.array(data.get("other_costs", self.other_costs), np.float64) / self.unit
+        kept[..., self.index] = 0.0
+        return kept
+
+    def whole_costs(self, costs: Floats, data: Data, sign: float = 1.0) -> Floats:
         """A cost for each variable of `whole`, from a flat batch."""
-        full: Floats = sign * abs(costs[:, -1:]) * self._kept
+        scale = abs(costs[:, -1:]) if self._size > len(self.index) else np.zeros((len(costs), 1))
+        full: Floats = sign * scale * self._kept(data)
         full[:, self.index] = costs[:, : len(self.index)]
         return full
 
     def _serve(self, costs: Floats, data: Data, request: Request) -> Answers:
-        full = self.whole_costs(costs, (-1) ** (self.sense == "max"))
-        answers = self.whole._serve(full, {}, request)
+        full = self.whole_costs(costs, data, (-1) ** (self.sense == "max"))
+        answers = self.whole._serve(full, sides(data), request)
         w = answers.solutions
-        both = np.column_stack([w[:, self.index], w @ self._kept])
+        both = np.column_stack([w[:, self.index], np.vecdot(w, self._kept(data))])
         answers.solutions = both[:, : self._size].astype(costs.dtype)
         return answers
 
     def _explain(self, status: Status, data: Data) -> str:
-        return self.whole._explain(status, {})
+        return self.whole._explain(status, sides(data))
+
+
+def sides(data: Data) -> Data:
+    """What the whole MILP takes of a Partial's data."""
+    return {"rhs": data["rhs"]} if "rhs" in data else {}

@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -12,13 +11,14 @@ import cases
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+from commands import QUICK, run
 
 import argrad as ag
 from argrad._tables.cells import Spelling
-from argrad.cli import app
-from argrad.fit.tables.fit import Columns, prepare
+from argrad.fit.tables.fit import Fitting
+from argrad.fit.tables.past import Columns
 from argrad.fit.tables.problems import Recipe
+from argrad.fit.tables.read import read
 
 JOBS, HOURS, DAYS = ["007", "012", "a", "b"], np.array([3, 5, 4, 2]), 40
 LONG = "past.csv --instance day --item job --target profit"
@@ -34,12 +34,10 @@ Binary
  a b extra
 End
 """
-QUICK = "--model linear --method squared_error --known '*'"
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def files(in_a_folder_with_one_thread):
     rng = np.random.default_rng(0)
     days = pd.date_range("2024-03-01", periods=DAYS).strftime("%Y-%m-%d")
     past = pd.DataFrame(itertools.product(days, JOBS), columns=["day", "job"])
@@ -57,15 +55,6 @@ def files(tmp_path, monkeypatch):
     roads["jam"], roads["destination"] = rng.random(len(roads)), np.where(roads.trip % 3, "z", "n")
     roads.assign(minutes=1 + 9 * roads.jam).to_csv("roads.csv", index=False)
     Path("plant.lp").write_text(PLANT)
-    ag.set_threads(1)  # the trees' threads spin when tests share the cores
-    yield
-    ag.set_threads(None)
-
-
-def run(line):
-    result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return " ".join(result.output.split())
 
 
 def load(name):
@@ -79,8 +68,8 @@ def decisions(line):
 
 
 def prepared(name="past.csv", **columns):
-    columns = {"target": "profit", "instance": ["day"], "item": ["job"]} | columns
-    return prepare(Path(name), Columns(**columns), Recipe("top-k", k="2"), Spelling(), 0.25, 0)
+    columns = {"target": ["profit"], "instance": ["day"], "item": ["job"]} | columns
+    return read(Path(name), Columns(**columns), Recipe("top-k", k="2"), Spelling())
 
 
 @pytest.mark.slow
@@ -98,7 +87,7 @@ def test_the_commands_in_the_docs_run(monkeypatch):
     page = (Path(__file__).parents[3] / "docs/tables.md").read_text()
     blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
     said = [run(x.removeprefix("argrad")) for x in blocks.replace("\\\n", "").splitlines()]
-    assert len(said) == 8
+    assert len(said) == 9
     assert re.search("8 instances are held out, the latest.*least squares.*mean costs", said[0])
     assert Path("report.png").read_bytes().startswith(b"\x89PNG")
     plan = pd.read_excel("plan.xlsx", dtype=str)
@@ -183,8 +172,8 @@ def test_format_order_and_spelling_change_nothing():
     past = past.rename(columns=str.title).iloc[:, ::-1]
     past.to_csv("local.csv", sep=";", decimal=",", date_format="%d/%m/%Y")
     for name in ("past.parquet", "local.csv"):
-        np.testing.assert_array_equal(prepared(name).rows.x, clean.rows.x)
-        np.testing.assert_array_equal(prepared(name).rows.costs, clean.rows.costs)
+        np.testing.assert_array_equal(prepared(name).inputs.frame, clean.inputs.frame)
+        np.testing.assert_array_equal(prepared(name).labels, clean.labels)
 
 
 @pytest.mark.slow
@@ -202,10 +191,11 @@ def test_both_commands_take_a_table_from_excel_and_answer_in_kind(encoding):
 
 def test_an_accent_may_be_stored_with_its_letter_or_apart():
     past = load("past.csv").replace("b", "b\u00e9")
+    past.to_csv("past.csv", index=False)
     past.loc[3, "job"] = "be\u0301"
     clean = prepared()
     past.to_csv("past.csv", index=False)
-    np.testing.assert_allclose(prepared().rows.x, clean.rows.x)
+    assert prepared().inputs.frame.equals(clean.inputs.frame)
 
 
 def test_nothing_leaks_from_ids_targets_or_held_out_rows():
@@ -213,29 +203,29 @@ def test_nothing_leaks_from_ids_targets_or_held_out_rows():
     past["day"], past["w"] = np.repeat(np.arange(DAYS), 4), np.repeat(1 + np.arange(DAYS), 4)
     past["shop"], past["remark"] = [f"s{i % 30}" for i in past.index], "r" + past.day.astype(str)
     past.to_csv("past.csv", index=False)
-    before = prepared(time="day", sample_weight="w")
-    used = [one["column"] for one in before.layout["features"]]
-    assert used == ["demand", "hours", "shop", "weather", None]
-    assert before.training == 30
-    np.testing.assert_array_equal(before.rows.costs.ravel(), past.profit)
-    np.testing.assert_allclose(before.rows.weights * 20.5, 1 + np.arange(DAYS))
 
-    past.loc[past.day >= 30, ["profit", "weather"]] = [1e6, "snow"]
-    past.to_csv("past.csv", index=False)
-    after = prepared(time="day", sample_weight="w")
-    assert after.layout == before.layout
-    np.testing.assert_array_equal(after.rows[:30].x, before.rows[:30].x)
+    def trained():
+        past = prepared(time="day", sample_weight="w", known=["*"])
+        training, held, _ = past.held_out(0.25, 0)
+        assert held.tolist() == list(range(30, 40))
+        fitting = Fitting(past, model="linear", method="squared_error").train(training)
+        return past, fitting.estimator
 
-    past.loc[past.day == 7, "profit"] = 1e6
-    past.to_csv("past.csv", index=False)
-    np.testing.assert_array_equal(
-        prepared(time="day", sample_weight="w").rows[7:8].x, before.rows[7:8].x
-    )
+    before, model = trained()
+    assert list(model.feature_names_in_) == ["demand", "hours", "shop", "weather", "job"]
+    np.testing.assert_array_equal(before.labels, past.profit)
+    np.testing.assert_array_equal(before.weights, 1 + np.arange(DAYS))
+
+    changed = past.copy()
+    changed.loc[past.day >= 30, ["profit", "weather"]] = [1e6, "snow"]
+    changed.to_csv("past.csv", index=False)
+    ids = {"groups": past.day, "items": past.job}
+    np.testing.assert_array_equal(trained()[1].predict(past, **ids), model.predict(past, **ids))
 
 
 def test_one_moment_is_never_on_both_sides_of_the_split():
     load("past.csv").assign(week=np.arange(4 * DAYS) // 28).to_csv("past.csv", index=False)
-    assert prepared(time="week").training == 28
+    assert prepared(time="week").held_out(0.25, 0)[1].tolist() == list(range(28, 40))
 
 
 @pytest.mark.slow
@@ -245,7 +235,7 @@ def test_the_report_names_columns_and_leaves_out_copies():
     past["profit"] = past.hours * (past.demand - 0.5)
     past.to_csv("past.csv", index=False)
     said = run(f"fit {LONG} --problem top-k --k 2 -o m --method squared_error --known '*'")
-    assert "cost / 'hours'" in said
+    assert "cost / feature 'hours'" in said
     pd.concat([load("wide.csv")[:3]] * 10).drop(columns="day").to_csv("wide.csv", index=False)
     said = run(f"fit wide.csv --target profit_* --problem top-k --k 1 -o m {QUICK}")
     assert "27 instances repeat another" in said
@@ -259,8 +249,6 @@ def test_a_new_table_is_checked_against_the_model():
     new.assign(weather="snow").to_csv("new.csv", index=False)
     assert "first in row 2: 'snow'" in run("decide m new.csv -o out.csv")
     for changed, message in [
-        (new[:3], "row 2: day '2024-03-01' has no row for the item 'b'"),
-        (new.replace("012", "12"), "row 3: the model has no item '12'. Did you mean '012'"),
         (new.drop(columns="demand"), "no column 'demand'"),
         (new.assign(hours=[1, 1, -1, 1]), "row 4: column 'hours' holds -1"),
     ]:
@@ -275,10 +263,10 @@ def test_a_new_table_is_checked_against_the_model():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda t: t.drop(5), "row 6: day '2024-03-02' has no row for job '012'"),
         (lambda t: pd.concat([t, t[2:3]]), "row 162: day '2024-03-01', job 'a' is in row 4 too"),
-        (lambda t: t.assign(job=t.job.mask(t.index == 9, "c")), "row 11: job 'c' is in only 1 of"),
-        (lambda t: t.assign(demand=t.demand.drop(7)), "row 9: column 'demand' is empty"),
+        (lambda t: t.assign(job=t.job.drop(9)), "row 11: column 'job' is empty"),
+        (lambda t: t.assign(hours=t.hours.drop(7)), "row 9: column 'hours' is empty"),
+        (lambda t: t.assign(profit=None), "'profit' has no number"),
         (lambda t: t.assign(again=t.profit), "'again' gives the target away"),
         (lambda t: t.drop(columns=["demand", "weather"]).replace("2024-", "d", regex=True), "no f"),
         (lambda t: t[:16], "leaves 3 to train on"),
@@ -296,7 +284,7 @@ def test_a_fault_of_the_table_is_named(change, message):
     [
         (f"{LONG} --problem knapsak", "Did you mean 'knapsack'"),
         (f"{LONG} --problem top-k", "needs --k"),
-        (f"{LONG} --problem top-k --k 5", "k = 5"),
+        (f"{LONG} --problem top-k --k 1.5", "k = 1.5"),
         (f"{LONG} {PACK} --sense min", "takes no --sense"),
         (f"{LONG} {PACK} --weight 1 --capacity hours", r"row \d+: .* must be the same throughout"),
         (f"{LONG} {PACK} --feature profit", "would leak"),
@@ -306,13 +294,13 @@ def test_a_fault_of_the_table_is_named(change, message):
         (f"{LONG} {PACK} --figure m.docx", "ending of m.docx"),
         (f"{LONG} {PACK} -o past.csv", "would overwrite"),
         (f"{LONG} {PACK} -o nowhere/m", "cannot be written"),
-        (f"{LONG} --problem plant.lp", "row 2: plant.lp has no item '007'"),
+        (f"{LONG} --problem plant.lp", "row 2: plant.lp has no variable or constraint '007'"),
         (f"{LONG} --problem assignment", "items are pairs"),
         (f"{LONG.replace('target', 'chosen')} {PACK}", "no decision"),
         (f"past.csv --instance day --target profit {PACK}", "--item"),
         (f"{WIDE} --problem plant.lp", "'extra'.*--keep-other-costs"),
         (f"{WIDE} --problem knapsack --weight kg_* --capacity 1", "no column 'kg_"),
-        (f"{ROADS} --problem assignment", r"lacks the pair \('depot', 'z'\)"),
+        (f"{LONG} {PACK} --known-after 1 --split random", "Pass one"),
         (f"{ROADS} --problem shortest-path --source z --sink m", r"trip '\d+' .* from 'z' to 'm'"),
         (f"{ROADS} --problem shortest-path --source deport --sink m", "Did you mean 'depot'"),
     ],

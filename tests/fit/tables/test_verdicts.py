@@ -16,14 +16,6 @@ pytestmark = pytest.mark.slow
 QUICK = ["--method", "squared_error", "--model", "linear"]
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder_with_one_thread(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    ag.set_threads(1)
-    yield
-    ag.set_threads(None)
-
-
 def fit(days, target, options="", **features):
     """What the command says of a long table."""
     index = pd.MultiIndex.from_product([days, range(target.shape[1])], names=["day", "item"])
@@ -87,7 +79,7 @@ def test_the_saved_model_has_learned_from_the_newest_instances():
     assert "all 50 instances" in said
     assert "fitted on 40 training instances alone" in said
     assert layouts[0] == layouts[1]
-    x = np.random.default_rng(1).random((3, 4, model.n_features_in_))
+    x = pd.read_csv("past.csv")
     np.testing.assert_array_equal(models[0].predict(x), models[1].predict(x))
 
 

@@ -1,199 +1,113 @@
-"""Columns as numbers for a model. What is learned comes from the training instances alone."""
+"""Which of a table's columns are features, and their cells as the estimator takes them."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from argrad._runtime.answers import Floats, Integers
-from argrad._tables.cells import fold, listing, pd
-from argrad.errors import InputError
+from argrad._tables.cells import Table, as_text, fold, listing, pd
+from argrad.fit._encoding import Encoding
 from argrad.fit.tables.grid import Grid
 
-LAYOUT, VERSION = "argrad table", 2  # in the estimator's metadata; 2 adds each number's "range"
-MOST_NUMBERS = 200_000_000
-_MOST_INDICATORS = 24  # a column of more categories becomes their mean target
-_FOLDS = 5
+if TYPE_CHECKING:
+    from pandas import Series
 
-# For JSON: "column" (None for the item itself), "kind", and what was learned for that kind.
-Feature = dict[str, Any]
+Cells = dict[str, "Series"]  # for each column: numbers, dates or categories, with blanks
 
 
-def learn(
-    grid: Grid, kinds: dict[str, str], with_item: bool, target: Floats, notes: list[str]
-) -> tuple[list[Feature], bool]:
-    """From the first len(target) instances. Also says whether the items are to share a model."""
-    places, found, idle = grid.places[: len(target)], [], []
-    for column, kind in sorted(kinds.items(), key=lambda pair: fold(pair[0])):
-        feature: Feature = {"column": column, "kind": kind}
-        every, levels = _values(grid, feature)
-        values = every[places]
-        if kind == "category":
-            is_new = np.diff(np.sort(values, axis=1), axis=1, prepend=-1) > 0
-            counts = np.bincount(np.sort(values, axis=1)[is_new], minlength=len(levels))
-            known = np.flatnonzero(counts > 1)  # a name that never recurs is an id or a remark
-            if not len(known):
+class Features(NamedTuple):
+    """`cells` has a value for each row of the table."""
+
+    cells: Cells
+    by_instance: set[str]  # those in which some item's value differs between instances
+    by_item: set[str]  # and those that differ within some instance
+
+    @classmethod
+    def of(cls, grid: Grid, kinds: Mapping[str, str], notes: list[str]) -> "Features":
+        """Those that can tell a model anything, in an order that the table's does not affect."""
+        found, idle = cls({}, set(), set()), []
+        for column in sorted(kinds, key=fold):
+            cells = typed(grid.table, column, kinds[column], "pass --categorical or --ignore")
+            codes = pd.factorize(cells, use_na_sentinel=False)[0]
+            # A name that never recurs in another instance is an id or a remark.
+            is_remark = kinds[column] == "category" and not _recurs(grid, cells)
+            if is_remark or not codes.any():
                 idle.append(column)
                 continue
-            feature["levels"] = list(levels[known])
-            if len(known) > _MOST_INDICATORS:
-                feature["means"] = _means(values, target, len(levels))[known].tolist()
-                feature["usual"] = float(target.mean())
-        elif kind == "number":
-            feature["range"] = [float(values.min()), float(values.max())]
-        elif kind == "date":
-            # The weekday on which a month or a quarter starts is noise.
-            first = 7 * (values == values.astype("datetime64[M]")).all()
-            parts = enumerate(_calendar(values))
-            feature["parts"] = [i for i, part in parts if i >= first and np.ptp(part)]
-        by_instance, by_item = (values != values[:1]).any(), (values != values[:, :1]).any()
-        if by_instance or by_item:
-            found.append((feature, by_instance, by_item))
-        else:
-            idle.append(column)
-    if idle:
-        notes.append(f"Not used, as they never vary or never recur: {listing(idle)}.")
-    is_shared = any(by_instance and by_item for _, by_instance, by_item in found)
-    # With a model for each item, what is the same in all instances has nothing to add.
-    features = [feature for feature, by_instance, _ in found if is_shared or by_instance]
-    if not features:
-        raise InputError(
-            f"{grid.table.name} has no feature: a column, other than the ids and the target, that "
-            "differs between instances and is known before the decision. Add one."
-        )
-    if is_shared and with_item:
-        features.append({"column": None, "kind": "item", "means": target.mean(axis=0).tolist()})
-    return features, is_shared
+            found.cells[column] = cells
+            # Blanks alone may make it vary, as with a flag that is "x" or empty.
+            by_instance, by_item = grid.varies(cells if cells.nunique() > 1 else pd.Series(codes))
+            found.by_instance.update([column] * by_instance)
+            found.by_item.update([column] * by_item)
+        if idle:
+            notes.append(f"Not used, as they never vary or never recur: {listing(idle)}.")
+        return found
 
 
-def encode(
-    grid: Grid,
-    features: Sequence[Feature],
-    is_shared: bool,
+def _recurs(grid: Grid, cells: "Series") -> bool:
+    which = pd.Series(grid.which).groupby(cells.array, observed=True)
+    return bool((which.min() < which.max()).any())
+
+
+def is_a_row_number(column: str) -> bool:
+    """Pandas gives such a heading to the index of a table that it saved earlier."""
+    return bool(re.fullmatch(r"Unnamed: \d+(\.\d+)?", column))
+
+
+def typed(table: Table, name: str, kind: str, otherwise: str) -> "Series":
+    """`otherwise` is the remedy for a stray cell, other than to correct it."""
+    column = table.find(name)
+    if kind == "number":
+        return pd.Series(table.numbers_or_nan(column, f"Correct it, or {otherwise}."), copy=False)
+    if kind == "date":
+        return pd.Series(table.dates_or_nat(column))
+    text = as_text(table.cells[column]).str.strip().where(table.is_filled(column))
+    # A blank among a column's codes makes pandas save 3 as 3.0.
+    return categories(text.str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True))
+
+
+def again(
+    table: Table,
+    kinds: Mapping[str, str],
+    encoding: Encoding,
     notes: list[str],
-    target: Floats | None = None,
-) -> Floats:
-    """`target` is that of the first instances, if they are for training."""
-    shape = grid.places.shape if is_shared else grid.places.shape[:1]
-    count = sum(map(width, features))
-    if (size := int(np.prod(shape)) * count) > MOST_NUMBERS:
-        raise InputError(
-            f"The features come to {size:,} numbers, over the limit of {MOST_NUMBERS:,}. Leave "
-            "columns out with --ignore, or use fewer rows."
-        )
-    x = np.empty((*shape, count))
-    parts = (part for one in features for part in _parts(grid, one, is_shared, notes, target))
-    for place, part in enumerate(parts):
-        x[..., place] = part
-    return x
-
-
-def with_others(x: Floats, usual: list[float] | None) -> Floats:
-    """For a shared model of a Partial: its last item has the usual features, and a flag."""
-    if usual is None:
-        return x
-    padded = np.pad(x, ((0, 0), (0, 1), (0, 1)))
-    padded[:, -1] = [*usual, 1.0]
-    return padded
-
-
-def summary(features: Sequence[Feature]) -> list[str]:
-    titles = {"number": "Numbers", "date": "Dates, as calendar features", "category": "Categories"}
-    lines = [
-        f"{name}: {listing(columns, 30)}."
-        for kind, name in titles.items()
-        if (columns := [one["column"] for one in features if one["kind"] == kind])
-    ]
-    if features[-1]["kind"] == "item":
-        lines.append("Each item's mean in training is a feature too.")
-    return ["The features:", *(f"  {line}" for line in lines)]
-
-
-def names(features: Sequence[Feature]) -> list[str]:
-    """For each number that `encode` gives."""
-    own = ("the item's mean" if one["kind"] == "item" else repr(one["column"]) for one in features)
-    return [name for name, one in zip(own, features, strict=True) for _ in range(width(one))]
-
-
-def width(feature: Feature) -> int:
-    """How many numbers `encode` gives for it."""
-    if "means" in feature or feature["kind"] == "number":
-        return 1
-    return len(feature["parts" if feature["kind"] == "date" else "levels"])
-
-
-def _values(grid: Grid, feature: Feature) -> tuple[Any, Any]:
-    """One for each row of the table: a number, a moment, or a place among the levels."""
-    table = grid.table
-    column = table.find(feature["column"])
-    if feature["kind"] == "number":
-        return table.numbers(column, "Correct it, or fit with --categorical or --ignore."), None
-    if feature["kind"] == "date":
-        return table.dates(column), None
-    codes, spellings = pd.factorize(table.text(column))
-    merged, levels = pd.factorize(spellings.map(fold), sort=True)
-    return merged[codes], levels
-
-
-def _parts(
-    grid: Grid, feature: Feature, is_shared: bool, notes: list[str], target: Floats | None
-) -> Iterator[Floats]:
-    if feature["kind"] == "item":
-        codes = np.broadcast_to(np.arange(len(grid.items)), grid.places.shape)
-        yield _mean_of(codes, np.array(feature["means"]), target)
-        return
-    every, levels = _values(grid, feature)
-    column = grid.table.find(feature["column"])
-    values = every[grid.places] if is_shared else grid.per_instance(column, every)
-    if feature["kind"] == "number":
-        yield values
-    elif feature["kind"] == "date":
-        yield from (part for i, part in enumerate(_calendar(values)) if i in feature["parts"])
-    else:
-        known = pd.Index(feature["levels"]).get_indexer(levels)
-        if (is_new := known[every] < 0).any():
-            names = listing(grid.table.text(column)[is_new].unique(), 5)
+    *,
+    is_literal: bool = False,
+) -> Cells:
+    """Of a new table. To a model that `is_literal`, a word such as NA is a category like others."""
+    cells = {
+        x: typed(table, x, kind, "fit with --categorical or --ignore") for x, kind in kinds.items()
+    }
+    for name in (x for x, kind in kinds.items() if kind == "category" and is_literal):
+        cells[name] = categories(as_text(table.cells[table.find(name)]))
+    own = Encoding([one for one in encoding.features if one["column"] in cells])
+    for name, is_new in own.unseen(pd.DataFrame(cells)).items():
+        if (is_new := is_new & cells[name].notna().to_numpy()).any():
+            names = listing(as_text(table.cells[table.find(name)])[is_new].unique(), 5)
             notes.append(
-                f"Column {column!r} has categories that training did not learn, first in row "
-                f"{grid.table.rows[is_new.argmax()]}: {names}. They count as an average one."
+                f"Column {name!r} has categories that training did not learn, first in row "
+                f"{table.rows[is_new.argmax()]}: {names}. They count as an average one."
             )
-        codes = known[values]
-        if "means" in feature:
-            yield _mean_of(codes, np.array([*feature["means"], feature["usual"]]), target)
-            return
-        if target is not None:
-            seen = codes[: len(target)]
-            counts = np.bincount(seen[seen >= 0], minlength=len(feature["levels"]))
-            feature["shares"] = (counts / counts.sum()).tolist()
-        for level, share in enumerate(feature["shares"]):
-            yield np.where(codes < 0, share, codes == level)
+    notes += blanks(cells)
+    return cells
 
 
-def _calendar(moments: NDArray[np.datetime64]) -> Iterator[Floats]:
-    """Cycles only: a trend would not last past the end of the table."""
-    days = moments.astype("datetime64[D]")
-    weekday = (days.astype(np.int64) + 3) % 7
-    yield from (1.0 * (weekday == day) for day in range(7))
-    for unit, now, length in (("Y", days, 365.25), ("M", days, 30.44), ("D", moments, 1.0)):
-        turns = (now - now.astype(f"datetime64[{unit}]")) / np.timedelta64(1, "D") / length
-        yield from (np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns))
+def categories(text: "Series") -> "Series":
+    codes, spellings = pd.factorize(text)
+    merged, levels = pd.factorize(spellings.map(fold), sort=True)
+    return pd.Series(pd.Categorical.from_codes(np.append(merged, -1)[codes], levels))
 
 
-def _means(codes: Integers, target: Floats, levels: int) -> Floats:
-    """Of the target for each level, with one more row of the overall mean."""
-    if codes.size < target.size:
-        target = target.mean(axis=1)
-    totals = np.bincount(codes.ravel(), target.ravel(), levels) + target.mean()
-    return np.asarray(totals / (np.bincount(codes.ravel(), minlength=levels) + 1))
+def summary(kinds: Mapping[str, str]) -> list[str]:
+    titles = {"number": "Numbers", "date": "Dates, as calendar features", "category": "Categories"}
+    own = {name: [x for x in kinds if kinds[x] == kind] for kind, name in titles.items()}
+    return [f"  {name}: {listing(columns, 30)}." for name, columns in own.items() if columns]
 
 
-def _mean_of(codes: Integers, means: Floats, target: Floats | None) -> Floats:
-    """A training instance gets the means of the other folds, so it never sees its own target."""
-    values = means[codes]
-    if target is not None:
-        own, folds = codes[: len(target)] % len(means), np.arange(len(target)) % _FOLDS
-        for fold_ in range(min(_FOLDS, len(target))):
-            rest = _means(own[folds != fold_], target[folds != fold_], len(means))
-            values[: len(target)][folds == fold_] = rest[own[folds == fold_]]
-    return values
+def blanks(cells: Cells) -> list[str]:
+    shares = {column: own.isna().mean() for column, own in cells.items()}
+    most = sorted(filter(shares.__getitem__, shares), key=shares.__getitem__, reverse=True)
+    own = ", ".join(f"{x!r} ({100 * shares[x]:.3g}%)" for x in most[:8])
+    more = f" and {len(most) - 8:,} more" * (len(most) > 8)
+    return [f"Blank cells, which count as missing values: {own}{more}."] * bool(most)

@@ -1,6 +1,8 @@
 """The problem that a table's columns and the command's options describe."""
 
+import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,11 +11,11 @@ import numpy as np
 
 from argrad import problems
 from argrad._runtime.answers import Floats, Integers
-from argrad._tables.cells import fold, listing, pd, unknown
+from argrad._tables.cells import Table, fold, listing, pd, unknown
+from argrad._tables.files import MOST_CELLS
 from argrad.errors import ArgradError, InfeasibleError, InputError, UnboundedError
 from argrad.fit.tables.grid import Grid, called, match, ranked
-from argrad.problems import MILP, Problem
-from argrad.problems.partial import Partial
+from argrad.problems import MILP, Problem, TwoStage
 
 if TYPE_CHECKING:
     from pandas import Series
@@ -21,12 +23,18 @@ if TYPE_CHECKING:
 # The options that each problem needs, and those that it may have.
 _OPTIONS = {
     "knapsack": (("weight", "capacity"), ()),
+    "newsvendor": (("underage", "overage"), ("weight", "capacity", "integer")),
     "top-k": (("k",), ("sense",)),
     "shortest-path": (("source", "sink"), ()),
     "spanning-tree": ((), ("sense",)),
     "assignment": ((), ("sense",)),
 }
-_FILE_OPTIONS: tuple[tuple[str, ...], ...] = ((), ("keep_other_costs",))
+_FILE_OPTIONS: tuple[tuple[str, ...], ...] = (
+    (),
+    ("keep_other_costs", "now", "shortage", "surplus", "cvar"),
+)
+
+AnyProblem = Problem | TwoStage
 
 
 @dataclass(frozen=True)
@@ -41,10 +49,29 @@ class Recipe:
     sink: str | None = None
     sense: str | None = None
     keep_other_costs: bool = False
+    underage: str | None = None
+    overage: str | None = None
+    integer: bool = False
+    now: tuple[str, ...] = ()
+    shortage: tuple[str, ...] = ()
+    surplus: tuple[str, ...] = ()
+    cvar: float | None = None
+
+    @property
+    def has_stages(self) -> bool:
+        return self.problem == "newsvendor" or bool(self.now)
+
+    @property
+    def takes_any_items(self) -> bool:
+        return self.problem in ("knapsack", "top-k", "newsvendor")
+
+    @property
+    def is_a_file(self) -> bool:
+        return self.problem not in _OPTIONS
 
     def model_file(self) -> MILP | None:
         """Checks the options too."""
-        if self.problem not in _OPTIONS and not Path(self.problem).suffix:
+        if self.is_a_file and not Path(self.problem).suffix:
             hint = unknown(self.problem, _OPTIONS)
             raise InputError(f"--problem {self.problem!r} is no built-in or MPS or LP file. {hint}")
         needed, allowed = _OPTIONS.get(self.problem, _FILE_OPTIONS)
@@ -52,60 +79,61 @@ class Recipe:
             if (name in needed) != bool(value) and name not in allowed:
                 verb = "takes no" if value else "needs"
                 raise InputError(f"--problem {self.problem} {verb} --{name.replace('_', '-')}.")
-        if len(self.weight) != len(self.capacity):
+        if len(self.weight) != len(self.capacity) and (self.weight or len(self.capacity) > 1):
             raise InputError("Give one --capacity for each --weight, in the same order.")
-        return None if self.problem in _OPTIONS else problems.read(self.problem)
+        if (self.shortage or self.surplus or self.cvar) and not self.now:
+            raise InputError("--shortage, --surplus and --cvar need --now: what is fixed first.")
+        return problems.read(self.problem) if self.is_a_file else None
 
-    def sign(self, problem: Problem) -> int:
+    def sign(self, problem: AnyProblem) -> int:
         """What turns the table's target into the problem's costs."""
         return 1 if self.sense in (None, problem.sense) else -1
 
 
-def arranged(recipe: Recipe, grid: Grid, model: MILP | None) -> Grid:
-    """With the items in the problem's order."""
-    if model is None:
-        keys = [ranked(pd.Series(part).str.lower()) for part in zip(*grid.items, strict=True)]
-        order = np.lexsort((ranked(pd.Series(map(repr, grid.items))), *keys[::-1]))
-        return grid.arranged([grid.items[place] for place in order], "the table")
-    if len(grid.items[0]) != 1:
-        raise InputError("With a model file, one --item column, or one *, names the variables.")
-    names = [(name,) for name in model.names or ()]
-    grid = grid.arranged(names, recipe.problem, every=False)
-    if len(grid.items) < len(names) and not recipe.keep_other_costs:
-        others = [name for (name,) in sorted(set(names) - set(grid.items))]
-        raise InputError(
-            f"{grid.table.name} has no item for these variables of {recipe.problem}: "
-            f"{listing(others)}. Add them, or pass --keep-other-costs to use the file's costs."
-        )
-    return grid
+def arranged(recipe: Recipe, grid: Grid, *, is_any: bool) -> Grid:
+    """With all the items, in an order that the table's does not affect; or with any of them."""
+    if is_any and recipe.takes_any_items:
+        return grid
+    grid = _all_pairs(grid) if recipe.problem == "assignment" else grid
+    items = grid.squared().items
+    keys = [ranked(pd.Series(part).str.lower()) for part in zip(*items, strict=True)]
+    order = np.lexsort((ranked(pd.Series(map(repr, items))), *keys[::-1]))
+    return grid.picked(order)
 
 
-def with_listed_weights(recipe: Recipe, given: Grid, grid: Grid) -> Recipe:
-    """A list of weights follows a wide table's columns, which `arranged` has put in order."""
-    weights = list(recipe.weight)
-    for place, text in enumerate(weights):
-        if len(numbers := _numbers(text)) > 1:
-            if given.item_columns or len(numbers) != len(grid.items):
-                raise InputError(
-                    f"--weight lists {len(numbers)} numbers. A wide table takes one for each of "
-                    f"its {len(grid.items)} items, and a long table takes a column."
-                )
-            weights[place] = ",".join(repr(numbers[i]) for i in match(grid.items, given.items))
-    return replace(recipe, weight=tuple(weights))
+def with_lists_in_order(recipe: Recipe, given: Grid, grid: Grid) -> Recipe:
+    """A list of numbers follows a wide table's columns, as they were `given`."""
+
+    def ordered(option: str, text: str) -> str:
+        if len(numbers := _numbers(text)) < 2:
+            return text
+        if given.item_columns or len(numbers) != len(grid.items):
+            raise InputError(
+                f"--{option} lists {len(numbers)} numbers. A wide table takes one for each of its "
+                "items, and a long table takes a column."
+            )
+        return ",".join(repr(numbers[i]) for i in match(grid.items, given.items))
+
+    return replace(
+        recipe,
+        weight=tuple(ordered("weight", text) for text in recipe.weight),
+        underage=recipe.underage and ordered("underage", recipe.underage),
+        overage=recipe.overage and ordered("overage", recipe.overage),
+    )
 
 
-def build(recipe: Recipe, grid: Grid, model: MILP | None, target: Floats) -> Problem:
-    """With the data of the first instance."""
-    if model is not None:
-        index = match(grid.items, [(name,) for name in model.names or ()])
-        if len(index) == model.shape[0]:
-            return model
-        return Partial(model, index, float(abs(target).mean()) or 1.0)
-    first = {name: array[0] for name, array in _data(recipe, grid).items()}
+def build(recipe: Recipe, grid: Grid) -> AnyProblem:
+    """A built-in one, with the data of the first instance. Without `items`, it is of any size."""
+    first = {name: array[0] for name, array in data(recipe, grid).items()}
+    if recipe.problem == "newsvendor":
+        if not grid.items:  # numbers, which are for any products
+            first["weights"] = None
+        names = list(map(", ".join, grid.items)) or None
+        return problems.Newsvendor(**first, integer=recipe.integer, names=names)
     if recipe.problem == "knapsack":
-        return problems.Knapsack(**first)
+        return problems.Knapsack(first["weights"] if grid.items else None, first["capacity"])
     if recipe.problem == "top-k":
-        return problems.TopK(len(grid.items), int(first["k"]))
+        return problems.TopK(len(grid.items) or None, int(first["k"]))
     if recipe.problem == "assignment":
         return _assignment(grid)
     nodes, ends = _graph(grid)
@@ -117,38 +145,64 @@ def build(recipe: Recipe, grid: Grid, model: MILP | None, target: Floats) -> Pro
         raise InputError(_with_names(str(error), nodes)) from error
 
 
-def own_data(recipe: Recipe, grid: Grid, problem: Problem) -> dict[str, Any]:
-    """That which differs from the problem's in some instance."""
-    data = _data(recipe, grid)
-    return {name: x for name, x in data.items() if (x != getattr(problem, name)).any()}
-
-
-def reworded(error: ArgradError, recipe: Recipe, grid: Grid) -> ArgradError:
-    """An error about an instance of the grid, in the table's own terms."""
-    if not error.index or not (found := re.match(r"row \d+ (.*?) Pass on_failure", str(error))):
+def reworded(error: ArgradError, recipe: Recipe, grid: Grid, index: int) -> ArgradError:
+    """An error about the grid's instance `index`, in the table's own terms."""
+    if not (found := re.match(r"(?:row|instance) \S+ (.*)", str(error))):
         return error
-    fault = found[1]
+    fault = re.split(r" Pass on_failure| Number \d+ is the instance", found[1])[0]
+    fault = re.sub(r"\b(shortage|surplus)=", r"--\1", fault)
     if recipe.problem == "shortest-path" and isinstance(error, InfeasibleError | UnboundedError):
         fault = _with_names(fault, _graph(grid)[0]).partition(" `decide`")[0]
-    row = grid.table.rows[grid.places[error.index[0]].min()]
-    return type(error)(f"{grid.table.name}, row {row}: {grid.instance(error.index[0])} {fault}")
+    row = grid.table.rows[grid.firsts[index]]
+    return type(error)(f"{grid.table.name}, row {row}: {grid.instance(index)} {fault}")
 
 
-def _data(recipe: Recipe, grid: Grid) -> dict[str, Any]:
-    """The problem's arrays, with a row for each instance."""
-    if recipe.problem == "knapsack":
-        weights = [_amounts(grid, "weight", text, by_item=True) for text in recipe.weight]
-        capacity = [_amounts(grid, "capacity", text) for text in recipe.capacity]
-        return {"weights": np.stack(weights, axis=1), "capacity": np.stack(capacity, axis=1)}
+def data(recipe: Recipe, grid: Grid) -> dict[str, Any]:
+    """A built-in problem's arrays. Without `items`, those of the items are flat."""
+    found: dict[str, Any] = {}
+    if recipe.capacity:
+        found["weights"] = _stacked([_of_items(grid, "weight", x) for x in recipe.weight or ["1"]])
+        found["capacity"] = _stacked([of_instances(grid, "capacity", x) for x in recipe.capacity])
+    if recipe.underage and recipe.overage:
+        found["underage"] = _of_items(grid, "underage", recipe.underage)
+        found["overage"] = _of_items(grid, "overage", recipe.overage)
     if recipe.k is not None:
-        k = _amounts(grid, "k", recipe.k)
-        if (bad := (k % 1 > 0) | (k > len(grid.items))).any():
-            rule = f"must be a whole number, at most the {len(grid.items)} items"
-            grid.refuse(bad.argmax(), f"has k = {k[bad][0]:g}, which {rule}.")
-        return {"k": k.astype(np.int64)}
+        k = of_instances(grid, "k", recipe.k)
+        most = grid.sizes if grid.is_wide else np.bincount(grid.which)
+        if (bad := k % 1 > 0).any():
+            grid.refuse(bad.argmax(), f"has k = {k[bad][0]:g}, which must be a whole number.")
+        found["k"] = np.minimum(k, most).astype(np.int64)
     if recipe.source is not None and recipe.sink is not None:
-        return {"source": _node(grid, recipe.source), "target": _node(grid, recipe.sink)}
-    return {}
+        found |= {"source": _node(grid, recipe.source), "target": _node(grid, recipe.sink)}
+    return found
+
+
+def sources(recipe: Recipe, grid: Grid) -> dict[str, list[str]]:
+    """The data that is read from columns alone, with those."""
+    given = {"weights": recipe.weight, "capacity": recipe.capacity}
+    given |= {x: (own,) for x in ("k", "underage", "overage") if (own := getattr(recipe, x))}
+    return {
+        name: list(map(grid.table.find, own))
+        for name, own in given.items()
+        if own and all(grid.table.has(text) and not _numbers(text) for text in own)
+    }
+
+
+def goal(recipe: Recipe, problem: AnyProblem, targets: Sequence[str]) -> str:
+    """A sentence for the user."""
+    most = "most" if (recipe.sense or problem.sense) == "max" else "least"
+    if isinstance(problem, TwoStage) and recipe.now:
+        mean = (
+            f"over the worst {1 - recipe.cvar:.3g} of the outcomes" if recipe.cvar else "on average"
+        )
+        return f"The goal is the {most} objective {mean}. Fixed now: {listing(problem.now, 8)}."
+    if recipe.has_stages:
+        return f"The goal is the least cost of ordering more or less than {listing(targets)}."
+    return f"The goal is the {most} total of {listing(targets)}." * bool(targets)
+
+
+def _stacked(resources: list[Floats]) -> Floats:
+    return np.stack(resources, axis=1) if len(resources) > 1 else resources[0]
 
 
 def _numbers(text: str) -> list[float]:
@@ -158,26 +212,38 @@ def _numbers(text: str) -> list[float]:
         return []
 
 
-def amounts(grid: Grid, column: str) -> Floats:
-    """A number of 0 or more for each row of the table."""
-    values = grid.table.numbers(column)
+def _stated(option: str, text: str, most: float) -> list[float]:
+    """Empty if `text` names columns."""
+    numbers = _numbers(text)
+    if not all(0 <= x < np.inf for x in numbers) or len(numbers) > most:
+        raise InputError(f"--{option} {text} must be a column, or a number such as 12.5.")
+    return numbers
+
+
+def check_not_negative(table: Table, column: str, values: Floats) -> Floats:
     if (values < 0).any():
         place = (values < 0).argmax()
-        grid.table.refuse(place, f"column {column!r} holds {values[place]:g}, but needs 0 or more.")
+        table.refuse(place, f"column {column!r} holds {values[place]:g}, but needs 0 or more.")
     return values
 
 
-def _amounts(grid: Grid, option: str, text: str, *, by_item: bool = False) -> Floats:
-    """From numbers, or from the columns that `text` names."""
-    count = len(grid.places)
-    if numbers := _numbers(text):
-        if not all(0 <= x < np.inf for x in numbers) or (len(numbers) > 1 and not by_item):
-            raise InputError(f"--{option} {text} must be a column, or a number such as 12.5.")
-        return np.broadcast_to(numbers, (count, len(grid.items)) if by_item else count)
-    if by_item:
-        return np.hstack([amounts(grid, column)[grid.places] for column in grid.columns_of(text)])
+def of_instances(grid: Grid, option: str, text: str) -> Floats:
+    """From a number, or from the column that `text` names."""
+    if numbers := _stated(option, text, 1):
+        return np.full(len(grid), numbers[0])
     column = grid.table.find(text)
-    return np.asarray(grid.per_instance(column, amounts(grid, column)))
+    check_not_negative(grid.table, column, grid.table.numbers_or_nan(column))
+    return grid.numbers(column)
+
+
+def _of_items(grid: Grid, option: str, text: str) -> Floats:
+    if numbers := _stated(option, text, np.inf):
+        values = np.resize(numbers, len(grid.places))
+    else:
+        table = grid.table
+        columns = [check_not_negative(table, x, table.numbers(x)) for x in grid.columns_of(text)]
+        values = grid.per_item(columns, 0.0)
+    return values.reshape(len(grid), -1) if grid.items else values
 
 
 def _ends(grid: Grid, *, exactly: bool = False) -> list["Series"]:
@@ -207,7 +273,7 @@ def _node(grid: Grid, text: str) -> Integers:
     if (place := match([(text,)], known)[0]) >= 0:
         if table.has(text):
             raise InputError(f"{text!r} is both a node and a column. Rename the column.")
-        return np.full(len(grid.places), place)
+        return np.full(len(grid), place)
     if not table.has(text):
         hint = unknown(text, [*nodes, *table.cells])
         raise InputError(f"{table.name} has no node or column {text!r}. {hint}")
@@ -216,11 +282,19 @@ def _node(grid: Grid, text: str) -> Integers:
     if places.min() < 0:
         name = names[codes[places.argmin()]]
         table.refuse(places.argmin(), f"{name!r} is not a node. {unknown(name, nodes)}")
-    return grid.per_instance(column, places)
+    return np.asarray(grid.per_instance(column, places))
 
 
 def _with_names(message: str, nodes: list[str]) -> str:
     return re.sub(r"node (\d+)", lambda found: repr(nodes[int(found[1])]), message)
+
+
+def _all_pairs(grid: Grid) -> Grid:
+    """For an assignment. In a long table, a pair with no row is not on offer."""
+    sides = [side[~side.str.lower().duplicated()] for side in _ends(grid.squared(), exactly=True)]
+    if len(sides[0]) * len(sides[1]) * len(grid) > MOST_CELLS or not grid.item_columns:
+        return grid
+    return grid.arranged(list(itertools.product(*sides)), "the assignment")
 
 
 def _assignment(grid: Grid) -> Problem:
