@@ -11,7 +11,7 @@ import numpy as np
 from argrad import layers, losses
 from argrad.errors import InputError, check_choice, require
 from argrad.fit import _regression, _training, _trees
-from argrad.fit._model import LEAST_SQUARES, MEAN_COSTS, TWO_STAGE_TREES, Model
+from argrad.fit._model import LEAST_SQUARES, MEAN_COSTS, TWO_STAGE_TREES
 from argrad.fit._rows import Rows
 from argrad.fit._training import Builder
 from argrad.fit.descent import Method
@@ -23,11 +23,12 @@ class Candidate(NamedTuple):
     """A stage, which goes on from the best of the earlier candidates named in `starts`."""
 
     name: str
-    stage: Callable[[Rows, Any, np.random.Generator], Iterator[Model]]
+    stage: Callable[[Any, Any, np.random.Generator], Iterator[Any]]
     may_win: bool = True
     starts: tuple[str, ...] = ()
     patience: int = 4  # epochs that may pass without a gain
     every: int = 1  # epochs between two looks at the validation rows
+    rank: int = 0  # of several that validate about as well, the first of the lowest rank wins
 
 
 def _fenchel_young(rows: Rows) -> Method:

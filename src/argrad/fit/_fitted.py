@@ -8,7 +8,7 @@ import numpy as np
 from argrad._runtime.answers import Floats
 from argrad.fit._copies import Signature
 from argrad.fit._groups import Layout
-from argrad.fit._model import CHOSEN, Model
+from argrad.fit._model import CHOSEN, LEAST_SQUARES, Frame, Model
 from argrad.fit._reader import Arguments, Reader, forbidding, is_template
 from argrad.fit._rows import Instances
 from argrad.problems.columns import like_fitted
@@ -21,6 +21,11 @@ class Fitted(Reader):
     models: dict[str, Model]
     seen: Signature
     facts: dict[str, Any]
+
+    @property
+    def frame(self) -> Frame:
+        """With the means and deviations of the training features."""
+        return self.models[LEAST_SQUARES].frame
 
     def predict(self, X: Any, **given: Any) -> Any:
         """As `DecisionRegressor.predict`."""

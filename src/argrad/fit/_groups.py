@@ -197,13 +197,17 @@ def item_names(columns: Sequence[Column], rows: int) -> tuple[Integers, list[str
     return np.argsort(np.argsort(firsts))[codes.ravel()], names
 
 
-def slots_of(columns: Sequence[Column], rows: int, known: Sequence[str]) -> Integers:
-    """Each row's place in `known`. Case and spacing count only where they tell two apart."""
-    codes, names = item_names(columns, rows)
+def places_of(names: Sequence[str], known: Sequence[str]) -> Integers:
+    """In `known`, or -1. Case and spacing count only where they tell two apart."""
     places = {fold(name): place for place, name in enumerate(known)}
     places |= {name: place for place, name in enumerate(known)}
-    slots = np.array([places.get(name, places.get(fold(name), -1)) for name in names], np.int64)
-    if (slots < 0).any():
+    return np.array([places.get(name, places.get(fold(name), -1)) for name in names], np.int64)
+
+
+def slots_of(columns: Sequence[Column], rows: int, known: Sequence[str]) -> Integers:
+    """Each row's place in `known`."""
+    codes, names = item_names(columns, rows)
+    if ((slots := places_of(names, known)) < 0).any():
         raise InputError(
             f"Row {(slots[codes] < 0).argmax()} is the item {names[slots.argmin()]!r}, which the "
             f"problem does not have. It has {listing(known)}."

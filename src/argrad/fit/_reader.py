@@ -54,7 +54,7 @@ class Reader:
         given = {name: value for name, value in given.items() if value is not None}
         sources = {name: own for name, value in given.items() if (own := _source(X, name, value))}
         named = {name: sources[name] for name, value in given.items() if _is_heading(X, value)}
-        given = _looked_up(X, given)
+        given = looked_up(X, given)
         name, labels = _labels(problem, given)
         groups, columns, encoding = _groups(X, given), _columns.headings(X), None
         if columns is None:
@@ -65,12 +65,9 @@ class Reader:
             training = Training(_row_means(labels), instances)
             encoding = Encoding.learn(X, _kinds(X, columns, named), training)
             x = numbers("X", encoding.encode(X, training), np.nan)
-        items = None
-        if "items" in given and not is_template(problem):
-            items = list(map(str, getattr(problem, "names", None) or ()))
-            items = items or item_names(_parts(given["items"]), len(x))[1]
-            if len(items) != (size := math.prod(problem.shape)):
-                raise InputError(f"items names {len(items)} items, but the problem has {size}.")
+        items = (
+            cls._items(problem, id_columns(given["items"]), len(x)) if "items" in given else None
+        )
         is_shared = x.ndim > 2 or groups is not None
         reader = cls(
             problem=problem,
@@ -83,6 +80,15 @@ class Reader:
             targets=names_of(given[name]) if groups is None else None,
         )
         return reader, *reader._rows(X, x, groups, given, checkpoint)
+
+    @classmethod
+    def _items(cls, problem: Problem, ids: list[Column], rows: int) -> list[str] | None:
+        if is_template(problem):
+            return None
+        items = list(map(str, getattr(problem, "names", None) or ())) or item_names(ids, rows)[1]
+        if len(items) != (size := math.prod(problem.shape)):
+            raise InputError(f"items names {len(items)} items, but the problem has {size}.")
+        return items
 
     @property
     def features(self) -> list[str]:
@@ -123,7 +129,7 @@ class Reader:
                 f"fit was given {missing[0]}=, so pass that here too. Under scikit-learn's model "
                 "selection, call sklearn.set_config(enable_metadata_routing=True)."
             )
-        return _looked_up(X, given)
+        return looked_up(X, given)
 
     def _numbers(self, X: Any) -> Floats:
         if self.encoding is not None and (
@@ -227,7 +233,7 @@ class Reader:
         if "items" in given:
             if (known := self.items or getattr(problem, "names", None)) is None:
                 raise InputError("Neither fit nor the problem names the items. Leave items= out.")
-            slots = slots_of(_parts(given["items"]), len(x), list(map(str, known)))
+            slots = slots_of(id_columns(given["items"]), len(x), list(map(str, known)))
         return Layout.fixed(groups, size, slots)
 
     def _data(self, name: str, value: Any, layout: Layout) -> Any:
@@ -249,7 +255,7 @@ class Reader:
 
 def is_template(problem: Problem) -> bool:
     """Whether it takes any number of items."""
-    return bool(getattr(problem, "_is_template", False))
+    return bool(getattr(problem, "_is_template", False)) or problem.shape == (-1,)
 
 
 def forbidding(problem: Problem) -> float:
@@ -297,7 +303,7 @@ def _source(X: Any, name: str, value: Any) -> list[str] | None:
     return None if is_changed else [own]
 
 
-def _looked_up(X: Any, given: Arguments) -> Arguments:
+def looked_up(X: Any, given: Arguments) -> Arguments:
     """An argument that names columns of X becomes those."""
     found = dict(given)
     for name, value in given.items():
@@ -315,7 +321,7 @@ class _Several(list[Column]):
     """Columns of ids, as against a list of ids."""
 
 
-def _parts(ids: Any) -> list[Column]:
+def id_columns(ids: Any) -> list[Column]:
     if names := _columns.headings(ids):
         return _columns.find(ids, names)
     if getattr(ids, "nlevels", 1) > 1:
@@ -324,7 +330,7 @@ def _parts(ids: Any) -> list[Column]:
 
 
 def _groups(X: Any, given: Arguments) -> Groups | None:
-    return Groups.of(_parts(given["groups"]), len(X)) if "groups" in given else None
+    return Groups.of(id_columns(given["groups"]), len(X)) if "groups" in given else None
 
 
 def _kinds(X: Any, columns: list[str], named: Mapping[str, list[str]]) -> dict[str, str]:

@@ -31,23 +31,23 @@ def mean_costs(rows: Rows, *_: object) -> Iterator[Model]:
 
 def blank(rows: Rows, *_: object) -> Iterator[Model]:
     """Standardised, and with nothing learned."""
-    frame = _aimed(_standardised(rows), rows)
+    frame = _aimed(standardised(rows), rows)
     yield Model(frame, _zeros(frame.width, len(frame.center)), [])
 
 
 def least_squares(rows: Rows, *_: object) -> Iterator[Model]:
-    yield _fitter(_standardised(rows), rows)(1.0, -1)
+    yield _fitter(standardised(rows), rows)(1.0, -1)
 
 
 def ridge(rows: Rows, *_: object) -> Iterator[Model]:
     """Stronger penalties than the error asks for, as when the features drift."""
-    fit = _fitter(_standardised(rows), rows)
+    fit = _fitter(standardised(rows), rows)
     return (fit(1.0, -1, penalty) for penalty in (0.1, 1.0, 10.0))
 
 
 def transformed(rows: Rows, *_: object) -> Iterator[Model]:
     """Costs often grow as a product, and so does their noise. A root makes both nearer a sum."""
-    frame = _standardised(rows)._replace(relative=rows.is_shared)
+    frame = standardised(rows)._replace(relative=rows.is_shared)
     model = _fitter(frame, rows)(*_best_transform(frame, rows))
     yield min(model, _reweighted(model, rows), key=partial(_error, rows))
 
@@ -121,7 +121,7 @@ def _best_transform(frame: Frame, rows: Rows) -> tuple[float, int]:
     return min(((power, own) for own in (-1, *likely) for power in _POWERS), key=error)
 
 
-def _standardised(rows: Rows) -> Frame:
+def standardised(rows: Rows) -> Frame:
     """By the cells that are filled. Features that are always blank together share one flag."""
     x = rows.x
     counts = np.maximum(len(x) - (is_blank := np.isnan(x)).sum(axis=0), 1)

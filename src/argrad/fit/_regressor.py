@@ -27,15 +27,22 @@ from argrad.fit._extrapolation import warn_if_far
 from argrad.fit._fitted import Fitted
 from argrad.fit._groups import Layout
 from argrad.fit._leaks import Guard
-from argrad.fit._model import CHOSEN, LEAST_SQUARES, TWO_STAGE_TREES
+from argrad.fit._model import BASELINES, CHOSEN, TWO_STAGE_TREES
 from argrad.fit._reader import Arguments, Reader, is_template
+from argrad.fit._regression import standardised
 from argrad.fit._report import Comparison, Series
 from argrad.fit._rows import Rows
 from argrad.fit._search import Choice, Trial, search
 from argrad.fit._splits import Dependence
 from argrad.fit._unobserved import Estimated
 from argrad.fit.descent import Method
-from argrad.problems import Problem
+from argrad.fit.scenarios import candidates as for_scenarios
+from argrad.fit.scenarios import model as scenario_model
+from argrad.fit.scenarios import report as scenario_report
+from argrad.fit.scenarios.fitted import FittedScenarios
+from argrad.fit.scenarios.outcomes import Outcomes
+from argrad.fit.scenarios.reader import OutcomeReader
+from argrad.problems import Problem, TwoStage
 from argrad.problems.base import check_problem
 from argrad.problems.wrappers.wrapper import innermost
 
@@ -66,6 +73,10 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     solver. It keeps the simplest whose validation regret is as good as any, and fits that on all
     rows. `summary_` says which, and `trials_` lists them all.
 
+    For a `TwoStage` or a `Newsvendor` it predicts scenarios of the outcome: from a regression's
+    residuals, forests, quantile boosting and training through the solver. It chooses by the
+    realised objective.
+
     Args:
         problem: what is solved for each instance.
         model: "auto", "linear", "network", or "trees" (LightGBM).
@@ -76,6 +87,8 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             they give the target away. True stands for all.
         validation_fraction: the share of the rows in a validation fold.
         epochs: the most for each candidate.
+        n_scenarios: for a two-stage problem. By default 200 for a newsvendor, and else from 5 to
+            50, by the time that a solve takes.
         verbose: whether to show a progress bar, on a terminal or in a notebook.
         random_state: an integer, a RandomState or None.
 
@@ -88,7 +101,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        problem: Problem,
+        problem: Problem | TwoStage,
         *,
         model: str = "auto",
         method: str | Method = "auto",
@@ -96,16 +109,18 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         known: bool | Sequence[str | int] = False,
         validation_fraction: float = 0.2,
         epochs: int = 30,
+        n_scenarios: int | None = None,
         verbose: bool = True,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
-        self.problem = problem
+        self.problem: Any = problem
         self.model = model
         self.method = method
         self.split = split
         self.known = known
         self.validation_fraction = validation_fraction
         self.epochs = epochs
+        self.n_scenarios = n_scenarios
         self.verbose = verbose
         self.random_state = random_state
 
@@ -129,7 +144,8 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 features) or with `groups` (rows, features). NaN is a blank. A DataFrame may hold
                 text, categories and dates.
             y: the true costs, (instances, *problem.shape) or flat; with `groups`, (rows,). NaN
-                was not observed, and the worst infinity marks an item that was not on offer.
+                was not observed, and the worst infinity marks an item that was not on offer. For a
+                two-stage problem, the outcomes.
             sample_weight: for each instance, 0 or more.
             groups: for each row of X, the id of its instance; or the name of that column.
             items: likewise the id of its item, for a problem of a fixed size.
@@ -152,11 +168,21 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _search(
         self, rows: Rows, dependence: Dependence, guard: Guard, on_progress: OnProgress
     ) -> Choice:
-        plan, seed = candidates(self.model, self.method, rows), _seed(self.random_state)
-        guard.check_features(rows, dependence.distinct)
+        seed = _seed(self.random_state)
         fraction, rng = float(self.validation_fraction), np.random.default_rng(seed)
         folds = _splits.folds(dependence, rows.items, fraction, rng)
-        return search(plan, rows, folds, guard, int(self.epochs), seed, on_progress)
+        baselines: tuple[str, ...] = BASELINES
+        if isinstance(rows, Outcomes):
+            effort, baselines = (
+                for_scenarios.Effort.of(rows, self.n_scenarios),
+                scenario_model.BASELINES,
+            )
+            plan = for_scenarios.candidates(self.model, self.method, rows, effort)
+            folds = effort.folds(rows, folds)
+        else:
+            plan = candidates(self.model, self.method, rows)
+        guard.check_features(rows, dependence.distinct)
+        return search(plan, baselines, rows, folds, guard, int(self.epochs), seed, on_progress)
 
     def _refit(
         self,
@@ -178,9 +204,10 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self, X: Any, given: Arguments, executor: Executor | None, checkpoint: PathLike | None
     ) -> _Past:
         self._check_settings()
-        if is_template(self.problem) and (executor or checkpoint):
+        is_staged = isinstance(self.problem, TwoStage)
+        if (is_staged or is_template(self.problem)) and (executor or checkpoint):
             raise InputError(f"{self.problem!r} is solved here. Leave out executor and checkpoint.")
-        reader, rows, layout = Reader.learn(
+        reader, rows, layout = (OutcomeReader if is_staged else Reader).learn(
             on_executor(self.problem, executor), X, given, checkpoint
         )
         times, used = self._times(X, given, layout), _weighted(rows)
@@ -199,7 +226,10 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return layout.times(_times.of_index(X, given.get("y"), given.get("solutions")))
 
     def _check_settings(self) -> None:
-        check_problem(self.problem)
+        if not isinstance(self.problem, TwoStage):
+            check_problem(self.problem)
+        if self.n_scenarios is not None:
+            check_count("n_scenarios", self.n_scenarios)
         check_choice("split", self.split, ("auto", "random", "time"))
         check_count("epochs", self.epochs)
         fraction = self.validation_fraction
@@ -228,13 +258,17 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         reader, rows, seen, dependence, times = past
         self._choice, models = choice, choice.fitted(rows)
         facts: dict[str, Any] = {
-            "summary": choice.summary(models[CHOSEN], reader.features),
             "trials": choice.trials,
             "metadata": {},
             "series": None if dependence.times is None else Series.of(dependence.memory, times),
             "rows": len(rows.x),
         }
-        return self._settle(Fitted(**vars(reader), models=models, seen=seen, facts=facts))
+        parts: dict[str, Any] = {**vars(reader), "models": models, "seen": seen, "facts": facts}
+        if isinstance(rows, Outcomes):
+            facts["summary"] = f"{choice.name}, with {parts['models'][CHOSEN].size} scenarios"
+            return self._settle(FittedScenarios(**parts, standardisation=standardised(rows)))
+        facts["summary"] = choice.summary(models[CHOSEN], reader.features)
+        return self._settle(Fitted(**parts))
 
     def _settle(self, fitted: Fitted) -> Self:
         self._fitted, facts = fitted, fitted.facts
@@ -260,9 +294,30 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         Returns:
             An array (instances, *problem.shape), or a DataFrame if `fit` matched columns to names.
-            With `groups`, an entry for each row of X.
+            With `groups`, an entry for each row of X. For a two-stage problem, the mean scenario.
         """
         return self._current().predict(X, groups=groups, items=items)
+
+    def scenarios(self, X: ArrayLike, *, groups: Ids = None, items: Ids = None) -> Floats:
+        """For a two-stage problem, the equally likely outcomes that `decide` solves for.
+
+        Args:
+            X, groups, items: as for `predict`.
+
+        Returns:
+            (instances, S, k), as `problem.solve` takes them. With `groups`, (rows, S).
+
+        Example:
+            >>> x = np.arange(60.0)[:, None] % 2
+            >>> demand = np.random.default_rng(0).poisson(5 + 4 * x, (60, 3))
+            >>> plan = ag.problems.Newsvendor(underage=9, overage=1)
+            >>> model = ag.fit.DecisionRegressor(plan, model="linear", n_scenarios=20)
+            >>> model.fit(x, demand).scenarios(x[:2]).shape
+            (2, 20, 3)
+        """
+        if not isinstance(fitted := self._current(), FittedScenarios):
+            raise InputError(f"Only a TwoStage has scenarios. For {self.problem!r}, use predict.")
+        return fitted.scenarios(X, groups=groups, items=items)
 
     def decide(
         self,
@@ -281,12 +336,12 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             **data: the problem's, for each instance. All that `fit` was given is needed.
 
         Returns:
-            The decisions, of the kind and shape that `predict` gives.
+            The decisions, of the kind and shape that `predict` gives. For a `TwoStage` that is no
+            `Newsvendor`, (instances, len(problem.now)), with any `groups` in sorted order.
         """
         fitted, given = self._current(), {"groups": groups, "items": items, "offered": offered}
         rows, layout = fitted.read(X, given | data)
-        frame, samples = fitted.models[LEAST_SQUARES].frame, fitted.facts["rows"]
-        warn_if_far(frame, samples, rows.x, layout.rows, fitted.features)
+        warn_if_far(fitted.frame, fitted.facts["rows"], rows.x, layout.rows, fitted.features)
         return fitted.decided(X, rows, layout, given)
 
     def score(
@@ -304,11 +359,16 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         The arguments are as for `fit`. If some of `y` is NaN there is no regret, and the score is
         the estimated objective that `report` gives, with the sign that makes higher better.
+        For a two-stage problem it is the realised objective, with that sign.
         """
         fitted, given = self._current(), {"y": y, "solutions": solutions, "groups": groups}
         rows, layout = fitted.rows(
             X, given | {"items": items, "sample_weight": sample_weight} | data
         )
+        if isinstance(rows, Outcomes):
+            return -float(
+                rows[np.flatnonzero(rows.is_scored)].losses_of(fitted.models[CHOSEN]).mean()
+            )
         unit = 1.0 if rows.is_partial else rows.unit
         if rows.is_partial:
             rows = Estimated.of(rows, fitted.models[TWO_STAGE_TREES].predict(rows), 0)
@@ -327,7 +387,8 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Comparison:
         """The regret beside that of simple baselines, on rows that `fit` has not seen.
 
-        The arguments are as for `fit`. Copies of an instance count once.
+        The arguments are as for `fit`. Copies of an instance count once. For a two-stage problem
+        the report has the realised objective.
 
         Raises:
             InputError: for rows that `fit` has seen, near copies of those, or rows whose time is
@@ -346,7 +407,9 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             dependence = self._dependence(rows, originals, times, self._series is not None)
         if self._series:
             dependence = replace(dependence, memory=max(dependence.memory, self._series.memory))
-        return _report.compare(fitted.models, rows, dependence, self.summary_, notes)
+        compare: Any = (scenario_report if isinstance(rows, Outcomes) else _report).compare
+        report: Comparison = compare(fitted.models, rows, dependence, self.summary_, notes)
+        return report
 
     def save(self, path: PathLike) -> None:
         """Write data only. A problem that is code, such as an Oracle, must be given to `load`.
@@ -385,7 +448,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return replace(self._fitted, problem=self.problem)
 
 
-def load(path: PathLike, problem: Problem | None = None) -> DecisionRegressor:
+def load(path: PathLike, problem: Problem | TwoStage | None = None) -> DecisionRegressor:
     """Read what `DecisionRegressor.save` wrote. No code in the file can run.
 
     Args:

@@ -1,6 +1,7 @@
 """The chosen model beside the baselines, on rows that took no part in fitting or choosing."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,9 +38,18 @@ class Comparison(Report):
     @property
     def regrets(self) -> dict[str, float]:
         """The normalized regret of "this model" and of each baseline."""
+        if {"cost", "value"} & set(self.columns):
+            raise InputError("The report on a two-stage problem has no regret. Use objectives.")
         if not {"regret", "distance"} & set(self.columns):
             raise InputError("Regret needs every outcome. The report's rows have the estimates.")
         return {str(row[0]): float(row[1] or 0) for row in self.rows}
+
+    @property
+    def objectives(self) -> dict[str, float]:
+        """For a two-stage problem, the mean objective of "this model" and of each baseline."""
+        if not {"cost", "value"} & set(self.columns):
+            raise InputError("Only the report on a two-stage problem has objectives. Use regrets.")
+        return {str(row[0]): float(row[1]) for row in self.rows}
 
 
 class Series(NamedTuple):
@@ -97,13 +107,8 @@ def compare(
     models: dict[str, Model], rows: Rows, dependence: Dependence, summary: str, notes: list[str]
 ) -> Comparison:
     """`models` has CHOSEN first."""
-    distinct, notes = dependence.distinct, notes.copy()
-    if len(distinct) < 2:
-        fault = f"A report needs at least 2 distinct held-out instances, not {len(distinct)}."
-        raise InputError(" ".join([fault, *notes, "Pass more."]))
-    if len(distinct) < len(rows):
-        notes.append(f"Left out: {len(rows) - len(distinct):,} that repeat another of them.")
-    rows, dependence = rows[distinct], dependence[distinct]
+    used = distinct(dependence, notes := notes.copy())
+    rows, dependence = rows[used], dependence[used]
     preds = {name: own.predict(rows) for name, own in models.items()}
     if rows.is_partial:
         rows = Estimated.of(rows, preds[TWO_STAGE_TREES], 0)
@@ -115,30 +120,16 @@ def compare(
         )
         for name, pred in preds.items()
     }
+
     # Where a baseline's costs leave the problem unbounded, its user would fall back on the means.
-    filled = [np.where(np.isnan(own), losses[MEAN_COSTS], own) for own in losses.values()]
-    ours, *others = (own / rows.unit for own in filled)
-    changes = [_test(ours, own, dependence) for own in others]
-    p_values, mean = [change.p_value for change in changes], list(models).index(MEAN_COSTS) - 1
-    own_p = p_values[mean]
-    if has_placebo := dependence.gap and judged(changes[mean].difference, own_p) == "better":
-        placebo = _placebo(preds[CHOSEN], rows, dependence, others[mean])
-        gain = _test(ours, placebo, dependence)
-        # The claim needs both tests, so one of them can bear the correction.
-        p_values[mean] = gain.p_value / 2 if gain.difference < 0 else 1.0
-    p_values = stats.holm(p_values).tolist()
-    p_values[mean] = max(p_values[mean], own_p)
-    if dependence.memory:
-        notes.append(f"The tests allow for the correlation {_CORRELATED[dependence.gap > 0]}.")
-    if has_placebo and p_values[mean] >= 0.05:
-        notes.append(
-            "The gain over the mean costs may come from a drift alone: the model does about as "
-            "well with the features of other moments."
-        )
-    table: list[Line] = [(CHOSEN, float(ours.mean()), None, None, None)]
-    for name, own, change, p_value in zip(list(models)[1:], others, changes, p_values, strict=True):
-        word = judged(change.difference, p_value)
-        table.append((name, float(own.mean()), Interval.of(change, 100), p_value, word))
+    def filled(own: Floats) -> Floats:
+        return np.asarray(np.where(np.isnan(own), losses[MEAN_COSTS], own) / rows.unit)
+
+    def placebo(places: Integers) -> Floats:
+        return filled(rows.losses(preds[CHOSEN][places], "nan", "solver"))
+
+    shares = {name: filled(own) for name, own in losses.items()}
+    table = tested(shares, MEAN_COSTS, placebo, rows, dependence, (1, 100), notes)
     if isinstance(rows, Estimated):
         return _estimated(rows, preds, table, summary, notes)
     measure, meaning = "regret", "what the decisions lose, as a share of the best objective"
@@ -151,19 +142,72 @@ def compare(
         + " ".join(notes),
         columns | {"this model is": ""},
         table,
-        _verdict(table),
+        verdict(table),
         partial(
-            _draw, measure, "%", "percentage points (below 0: this model is better)", table, 100
+            draw, measure, "%", "percentage points (below 0: this model is better)", table, 100
         ),
     )
 
 
-def _verdict(table: list[Line]) -> str:
+def distinct(dependence: Dependence, notes: list[str]) -> Integers:
+    """The instances that repeat no other, of which it adds a note."""
+    used, count = dependence.distinct, len(dependence.groups)
+    if len(used) < 2:
+        fault = f"A report needs at least 2 distinct held-out instances, not {len(used)}."
+        raise InputError(" ".join([fault, *notes, "Pass more."]))
+    if len(used) < count:
+        notes.append(f"Left out: {count - len(used):,} that repeat another of them.")
+    return used
+
+
+def tested(
+    losses: dict[str, Floats],
+    featureless: str,
+    placebo: Callable[[Integers], Floats],
+    rows: Rows,
+    dependence: Dependence,
+    units: tuple[float, float],
+    notes: list[str],
+) -> list[Line]:
+    """CHOSEN against each baseline, with the means and the changes times their `units`.
+
+    `placebo` gives the losses of CHOSEN with other rows' features. It adds to the `notes`.
+    """
+    ours, *others = losses.values()
+    changes = [_test(ours, own, dependence) for own in others]
+    p_values, mean = [change.p_value for change in changes], list(losses).index(featureless) - 1
+    own_p = p_values[mean]
+    if has_placebo := dependence.gap and judged(changes[mean].difference, own_p) == "better":
+        gain = _test(ours, placebo(_swapped(rows, dependence)), dependence)
+        # The claim needs both tests, so one of them can bear the correction.
+        p_values[mean] = gain.p_value / 2 if gain.difference < 0 else 1.0
+    p_values = stats.holm(p_values).tolist()
+    p_values[mean] = max(p_values[mean], own_p)
+    if dependence.memory:
+        notes.append(f"The tests allow for the correlation {_CORRELATED[dependence.gap > 0]}.")
+    if has_placebo and p_values[mean] >= 0.05:
+        notes.append(
+            f"The gain over the {featureless} may come from a drift alone: the model does about as "
+            "well with the features of other moments."
+        )
+    table: list[Line] = [(CHOSEN, float(ours.mean()) * units[0], None, None, None)]
+    for name, own, change, p_value in zip(list(losses)[1:], others, changes, p_values, strict=True):
+        word, interval = judged(change.difference, p_value), _scaled(change[:3], units[1])
+        table.append((name, float(own.mean()) * units[0], interval, p_value, word))
+    return table
+
+
+def _scaled(change: tuple[float, ...], factor: float) -> Interval:
+    value, *ends = (own * factor for own in change)
+    return Interval(value, min(ends), max(ends))
+
+
+def verdict(table: list[Line]) -> str:
     links = {"better": "than", "worse": "than", "no evidence": "of a difference from"}
     links |= {_UNKNOWN: "against"}
     groups = {word: [line[0] for line in table if line[4] == word] for word in links}
-    verdict = "; ".join(f"{x} {links[x]} {in_words(own)}" for x, own in groups.items() if own)
-    return f"{verdict[0].upper()}{verdict[1:]}."
+    words = "; ".join(f"{x} {links[x]} {in_words(own)}" for x, own in groups.items() if own)
+    return f"{words[0].upper()}{words[1:]}."
 
 
 def _estimated(
@@ -177,10 +221,7 @@ def _estimated(
         level = mean and mean * scale if rows.unsupported(w[name]) <= _FEW else None
         if change and rows.unsupported(w[name] - w[CHOSEN]) > _FEW:
             change, p_value, word = None, None, _UNKNOWN
-        if change:
-            value, *ends = (own * scale / 100 for own in change)
-            change = Interval(value, min(ends), max(ends))
-        lines.append((name, level, change, p_value, word))
+        lines.append((name, level, change and _scaled(change, scale / 100), p_value, word))
     if any(line[1] is None or line[4] == _UNKNOWN for line in lines):
         notes.append(
             "A figure is left out where it rests on items of a kind all but never observed."
@@ -195,8 +236,8 @@ def _estimated(
         {"model": "", f"estimated {measure}": ".4g", "change [95% interval]": "+.3g"}
         | {"Holm p": ".2g", "this model is": ""},
         list(lines),
-        _verdict(lines),
-        partial(_draw, f"estimated {measure}", "for each instance", "for each instance", lines, 1),
+        verdict(lines),
+        partial(draw, f"estimated {measure}", "for each instance", "for each instance", lines, 1),
     )
 
 
@@ -214,8 +255,8 @@ def _test(ours: Floats, theirs: Floats, dependence: Dependence) -> stats.PairedD
     return stats.paired_difference(units, np.zeros(len(units)), serial=dependence.gap > 0)
 
 
-def _placebo(pred: Floats, rows: Rows, dependence: Dependence, fallback: Floats) -> Floats:
-    """The losses if moments that are a quarter of the period apart swap their features.
+def _swapped(rows: Rows, dependence: Dependence) -> Integers:
+    """The rows of features if moments that are a quarter of the period apart swap theirs.
 
     Features that only trend along with drifting outcomes tell the time. That beats the mean of the
     past, but a swap takes little away from it.
@@ -225,12 +266,10 @@ def _placebo(pred: Floats, rows: Rows, dependence: Dependence, fallback: Floats)
     partners = np.where((places // lag % 2 == 0) & (places + lag < len(rows)), lag, -lag) + places
     partners = partners.repeat(rows.sizes)
     within = np.arange(len(rows.x)) - rows.offsets[:-1].repeat(rows.sizes)
-    swapped = pred[rows.offsets[partners] + within % rows.sizes[partners]]
-    losses = rows.losses(swapped, "nan", "solver")
-    return np.where(np.isnan(losses), fallback, losses / rows.unit)
+    return np.asarray(rows.offsets[partners] + within % rows.sizes[partners])
 
 
-def _draw(
+def draw(
     measure: str, unit: str, of_change: str, table: list[Line], scale: float, figure: "Figure"
 ) -> None:
     levels, intervals = figure.subplots(1, 2, sharey=True)

@@ -160,6 +160,9 @@ class Rows(Instances):
         solutions = self.problem.solve(self.shaped(costs), on_failure=on_failure, **self.data)
         return replace(self, costs=costs, solutions=self.flat(solutions))
 
+    def predicted(self, model: Predictor) -> Floats:
+        return model.predict(self)
+
     def losses_of(self, model: Predictor) -> Floats:
         return self.losses(model.predict(self), "nan")
 
@@ -232,7 +235,7 @@ def labelled(
     solve = for_rows(problem, name, instances.shaped(labels), instances.data)
     parts = {field: getattr(instances, field) for field in Instances.__dataclass_fields__}
     parts["data"] = dict(zip(instances.data, solve.data, strict=True))
-    parts["weights"] = _weights(weights, len(instances))
+    parts["weights"] = checked_weights(weights, len(instances))
     if name != "y":
         w = solve.checked(instances.shaped(labels), labels)
         return Rows(**parts, costs=None, solutions=instances.flat(w))
@@ -241,7 +244,7 @@ def labelled(
     return replace(rows, solutions=rows.flat(w))
 
 
-def _weights(given: Any, rows: int) -> Floats:
+def checked_weights(given: Any, rows: int) -> Floats:
     weights = np.ones(rows) if given is None else numbers("sample_weight", given).astype(float)
     if weights.shape != (rows,) or weights.min() < 0 or not weights.any():
         raise InputError(

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from argrad._runtime.answers import Floats
 from argrad.errors import SolverError
 from argrad.fit._candidates import Candidate
 from argrad.fit._leaks import Guard
-from argrad.fit._model import BASELINES, CHOSEN, Model
+from argrad.fit._model import CHOSEN, Model
 from argrad.fit._regression import levelled
 from argrad.fit._rows import Rows
 from argrad.fit._splits import Fold
@@ -22,7 +23,10 @@ from argrad.fit._unobserved import for_validation
 
 
 class Trial(NamedTuple):
-    """A candidate's validation regret, after `stop` epochs or steps of its training."""
+    """A candidate's validation regret, after `stop` epochs or steps of its training.
+
+    For a two-stage problem, `regret` is the realised objective.
+    """
 
     name: str
     regret: float
@@ -68,6 +72,10 @@ class Choice(NamedTuple):
 
         return {name: refit(recipe) for name, recipe in self.kept.items()}
 
+    @property
+    def name(self) -> str:
+        return _called(self.kept[CHOSEN])
+
     def summary(self, model: Model, features: list[str]) -> str:
         """One line on the chosen candidate, as it was fitted."""
         frame, target = model.frame, "cost"
@@ -75,7 +83,7 @@ class Choice(NamedTuple):
             target = f"(cost / {features[frame.multiplier]})"
         if frame.power != 1:
             target += f" ** {frame.power:g}"
-        words = _called(self.kept[CHOSEN]) + ("" if target == "cost" else f", on {target}")
+        words = self.name + ("" if target == "cost" else f", on {target}")
         return words + (", with features relative to their instance" if frame.relative else "")
 
 
@@ -85,6 +93,7 @@ def _called(recipe: Recipe) -> str:
 
 def search(
     candidates: list[Candidate],
+    baselines: tuple[str, ...],
     rows: Rows,
     parts: list[Fold],
     guard: Guard,
@@ -104,8 +113,10 @@ def search(
         began = time.perf_counter()
         outcomes[candidate.name] = _validate(candidate, start, pairs, epochs, seed)
         outcomes[candidate.name].seconds = time.perf_counter() - began
-        guard.check_model(outcomes[candidate.name].models[0].predict, rows[parts[0][1][-200:]])
-    best = _choose([own for own in outcomes.values() if own.candidate.may_win])
+        predict = partial(type(rows).predicted, model=outcomes[candidate.name].models[0])
+        guard.check_model(predict, rows[parts[0][1][-200:]])
+    ranked = sorted(outcomes.values(), key=lambda own: own.candidate.rank)
+    best = _choose([own for own in ranked if own.candidate.may_win])
     if np.isinf(best.losses).any():
         raise SolverError(
             "Every candidate predicted costs for which a validation instance is unbounded or "
@@ -119,7 +130,7 @@ def search(
         for own in outcomes.values()
         for regret in [(own.losses.mean() - zero) / unit]
     ]
-    kept = {CHOSEN: best} | {name: outcomes[name] for name in BASELINES}
+    kept = {CHOSEN: best} | {name: outcomes[name] for name in baselines}
     return Choice(trials, {name: own.recipe for name, own in kept.items()}, seed)
 
 

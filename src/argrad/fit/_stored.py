@@ -38,13 +38,19 @@ def write(path: PathLike, stored: Fitted) -> None:
         "features": stored.encoding and stored.encoding.features,
     } | {name: getattr(stored, name) for name in _PLAIN}
     arrays |= {f"seen.{name}": own for name, own in _copies.hashes_of(stored.seen).items()}
-    for name, model in stored.models.items():
-        arrays |= _to_arrays(_PREFIXES[name], model)
+    if isinstance(stored.problem, Problem):
+        for name, model in stored.models.items():
+            arrays |= _to_arrays(_PREFIXES[name], model)
+    else:
+        from argrad.fit.scenarios.stored import to_arrays  # which loads the two-stage solvers
+
+        header["scenarios"], own = to_arrays(stored)
+        arrays |= own
     write_archive(path, _KIND, _VERSION, stored.facts | header, arrays)
 
 
 @contextmanager
-def reading(path: PathLike, problem: Problem | None = None) -> Iterator[Fitted]:
+def reading(path: PathLike, problem: Any = None) -> Iterator[Fitted]:
     """A given `problem` replaces the stored one. A block that trips on the facts is damage."""
     with reading_archive(path, _KIND, _VERSION) as (header, arrays):
         if problem is None and header["problem"] is None:
@@ -53,14 +59,20 @@ def reading(path: PathLike, problem: Problem | None = None) -> Iterator[Fitted]:
                 "cannot hold. Pass it: load(path, problem=...)."
             )
         problem = rebuild(header["problem"], arrays) if problem is None else problem
-        check_problem(problem)
+        if is_staged := "scenarios" in header:
+            from argrad.fit.scenarios import stored
+
+            problem = stored.checked_plan(problem, header)
+        else:
+            check_problem(problem)
         if (problem.sense, list(problem.shape)) != (header["sense"], header["variables"]):
             raise InputError(
                 f"{path} needs a problem of sense {header['sense']} over shape "
                 f"{tuple(header['variables'])}, not {problem}."
             )
         shape, size = tuple(header["shape"]), math.prod(problem.shape)
-        if shape not in ((width := len(arrays["linear.mean"]),), (size, width)):
+        width = len(arrays["features.mean" if is_staged else "linear.mean"])
+        if shape not in ((width,), (size, width)):
             raise ValueError("its features do not fit its problem")
         x = np.ones((max(size, 1) if len(shape) > 1 else 1, width))
         offsets = np.array([0, len(x)])
@@ -73,14 +85,14 @@ def reading(path: PathLike, problem: Problem | None = None) -> Iterator[Fitted]:
             raise ValueError("its columns do not fit its model")
         plain: dict[str, Any] = {name: header.get(name) for name in _PLAIN}
         plain |= {"shape": shape, "sources": dict(plain["sources"] or {})}
-        yield Fitted(
-            **plain,
-            problem=problem,
-            encoding=encoding,
-            models={name: _from_arrays(prefix, arrays, one) for name, prefix in _PREFIXES.items()},
-            seen=_copies.hashes_of(_under("seen", arrays)),
-            facts={"rows": len(arrays["seen.solutions"]) * len(x)} | header,
-        )
+        plain |= {"problem": problem, "encoding": encoding}
+        plain["seen"] = _copies.hashes_of(_under("seen", arrays))
+        plain["facts"] = {"rows": len(arrays["seen.solutions"]) * len(x)} | header
+        if is_staged:
+            yield stored.from_arrays(plain, arrays, one)
+        else:
+            models = {name: _from_arrays(prefix, arrays, one) for name, prefix in _PREFIXES.items()}
+            yield Fitted(**plain, models=models)
 
 
 def _under(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

@@ -1,0 +1,153 @@
+"""What the estimator tries on a two-stage problem, and how many solves it can afford."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argrad.errors import InputError, check_choice
+from argrad.fit._candidates import SQUARED_ERROR, Candidate
+from argrad.fit._splits import Fold
+from argrad.fit.scenarios import training
+from argrad.fit.scenarios.learning import Learner
+from argrad.fit.scenarios.model import (
+    OUTCOMES,
+    POINT,
+    RESIDUAL,
+    RESIDUALS,
+    SAMPLE,
+    SCALED,
+    ScenarioModel,
+)
+from argrad.fit.scenarios.outcomes import Outcomes
+from argrad.problems import Newsvendor
+
+_COUNTS = (5, 10, 20, 50)  # of scenarios, for a general model
+_QUICK, _SLOW = 0.015, 0.25  # processor seconds to decide and score one instance
+_ALL, _SOME, _NONE = 300, 60, 2  # instances to validate on: up to those times, and beyond
+
+
+class Effort(NamedTuple):
+    scenarios: int
+    instances: int | None = None  # the most to validate on
+
+    @classmethod
+    def of(cls, rows: Outcomes, wanted: int | None) -> "Effort":
+        """Nothing but a solve tells how hard a MILP is, so this times a few."""
+        if isinstance(rows.plan, Newsvendor):
+            return cls(wanted or 200)
+        usual = _COUNTS[:-1] if any(rows.plan._has_integers) else _COUNTS
+        (count, *more), seconds = (wanted,) if wanted else usual, partial(_seconds, rows)
+        seconds(1)  # which may compile
+        taken = seconds(count)
+        for larger in more:
+            if 2 * taken > _SLOW or (longer := seconds(larger)) > _SLOW:
+                break
+            count, taken = larger, longer
+        return cls(count, _ALL if taken <= _QUICK else _SOME if taken <= _SLOW else _NONE)
+
+    @property
+    def is_cut(self) -> bool:
+        return self.instances in (_SOME, _NONE)
+
+    def folds(self, rows: Outcomes, folds: list[Fold]) -> list[Fold]:
+        """With the validation instances that have a cost, and no more than is affordable."""
+        is_scored, room, found = rows.is_scored, self.instances or len(rows), []
+        for earlier, later in folds:
+            later = later[is_scored[later]]
+            later = later[np.linspace(0, len(later) - 1, min(room, len(later))).astype(int)]
+            if len(later) and np.isfinite(rows[earlier].solutions).any():
+                found.append((earlier, later))
+                room -= len(later)
+        if not found:
+            raise InputError(
+                "fit has no instance to validate on: a cost needs an outcome with no blank, and "
+                "some others to learn from. Pass more instances whose outcome is known."
+            )
+        return found
+
+
+def _seconds(rows: Outcomes, count: int) -> float:
+    """The median over a few instances, with past outcomes for scenarios."""
+    rng, places, times = np.random.default_rng(0), np.flatnonzero(rows.is_scored), [0.0]
+    while len(places) and len(times) <= 3 and sum(times) < 8 * _SLOW:
+        drawn, began = rng.choice(places, count), time.process_time()
+        own = rows[drawn[:1]]
+        with own.naming():
+            own.realised(rows.wide(rows.solutions)[drawn].T)
+        times.append(time.process_time() - began)
+    return float(np.median(times[1:] or times))
+
+
+def candidates(model: str, method: Any, rows: Outcomes, effort: Effort) -> list[Candidate]:
+    """A mixture is the steadiest, so it gives way only to clear evidence, or to the sample."""
+    check_choice("model, for a two-stage problem,", model, ("auto", "linear", "trees"))
+    check_choice("method, for a two-stage problem,", method, ("auto", SQUARED_ERROR))
+    count, may_choose = effort.scenarios, effort.instances != _NONE
+    is_open, has_trees = may_choose and model != "trees", model != "linear"
+    found = [
+        Candidate(POINT, _point, False),
+        Candidate(SAMPLE, partial(_table, OUTCOMES, count), is_open, rank=-2),
+        Candidate(RESIDUAL, partial(_table, RESIDUALS, count), is_open),
+    ]
+    if is_open or not has_trees:
+        found.append(Candidate("scaled residuals", partial(_table, SCALED, count)))
+    forests = ("pooled",) if rows.is_ragged else ("joint", "pooled")
+    mixed, starts = partial(_mixed, count), tuple[str, ...]()
+    if has_trees and not effort.is_cut:
+        names = {"joint": "forest weights", "pooled": "forest weights pooled over the items"}
+        found += [Candidate(names[own], partial(mixed, (own,))) for own in forests]
+        found.append(Candidate("quantile boosting", partial(_boosted, count), patience=1))
+        starts = (found[-1].name,)
+    if has_trees:
+        both = partial(mixed, (*forests, "scaled"))
+        found.append(Candidate("a mixture of forests and residuals", both, rank=-1))
+        if starts:
+            found.append(Candidate("a mixture with forests", partial(mixed, forests), True, starts))
+    if method == "auto" and is_open:
+        stage = partial(training.trained, min(count, 3), effort.instances)
+        found.append(Candidate("scenarios trained through the solver", stage, patience=2))
+    return found
+
+
+def _point(rows: Outcomes, *_: object) -> Iterator[ScenarioModel]:
+    yield Learner.of(rows).point()
+
+
+def _table(kind: int, count: int, rows: Outcomes, *_: object) -> Iterator[ScenarioModel]:
+    learner = Learner.of(rows)
+    yield learner.model(count, learner.table(kind, count))
+
+
+def _boosted(
+    count: int, rows: Outcomes, start: None, rng: np.random.Generator
+) -> Iterator[ScenarioModel]:
+    learner = Learner.of(rows)
+    return (learner.model(count, part) for part in learner.boosted(_focus(rows), rng))
+
+
+def _mixed(
+    count: int,
+    names: tuple[str, ...],
+    rows: Outcomes,
+    start: ScenarioModel | None,
+    rng: np.random.Generator,
+) -> Iterator[ScenarioModel]:
+    learner = Learner.of(rows)
+    parts = [
+        learner.table(SCALED, count) if x == "scaled" else learner.forest(x, rng) for x in names
+    ]
+    yield learner.model(count, *parts, *(start.parts if start else ()))
+
+
+def _focus(rows: Outcomes) -> np.ndarray:
+    """The quantile levels that matter: a newsvendor's critical ratios, and else any."""
+    plan = rows.plan
+    if not isinstance(plan, Newsvendor):
+        return np.zeros(0)
+    given = rows.data | rows.per_cell
+    short, left = (np.mean(given.get(x, getattr(plan, x))) for x in ("underage", "overage"))
+    is_limited = np.isfinite(given.get("capacity", plan.capacity)).any()
+    return np.zeros(0) if is_limited or not short + left else np.array([short / (short + left)])

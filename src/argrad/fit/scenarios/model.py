@@ -1,0 +1,156 @@
+"""A fitted model of scenarios: a forecast, and parts whose quantiles are averaged.
+
+Scenarios are equally likely, and (cells, count). A column is one scenario of the instance: each
+item has quantiles of its own, which stand at the ranks that the items had together in some
+instances of training (Iman and Conover 1982).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from argrad._runtime.answers import Floats, Integers
+from argrad.fit._forest import Forest
+from argrad.fit.scenarios.forecast import Cells, Forecast, Located
+
+POINT, SAMPLE, RESIDUAL = "point forecast", "sample average", "residual scenarios"
+BASELINES = POINT, SAMPLE, RESIDUAL
+
+# What a part's numbers are: outcomes; or those less the forecast; or that over the scale; or the
+# outcomes relative to their level.
+OUTCOMES, RESIDUALS, SCALED, RATIOS = range(4)
+SCORES = np.linspace(-3, 3, 19)  # the normal scores of the levels that boosting learns
+
+
+def frame(at: Located, kind: int) -> tuple[Floats, Floats]:
+    """The shift and factor that turn numbers of that kind into outcomes."""
+    zeros, ones = np.zeros(len(at.mean)), np.ones(len(at.mean))
+    return [(zeros, ones), (at.mean, ones), (at.mean, at.scale), (at.center, at.level)][kind]
+
+
+def midpoints(count: int) -> Floats:
+    return (np.arange(count) + 0.5) / count
+
+
+def ranks_of(rows: Floats) -> Integers:
+    """Along the last axis, whose items are before it. Ties break differently for each item."""
+    ties = np.random.default_rng(0).random(rows.shape[-2:])
+    return np.argsort(np.lexsort((np.broadcast_to(ties, rows.shape), rows)))
+
+
+class Table(NamedTuple):
+    """An item's numbers, which any `slopes` on the inputs move together."""
+
+    kind: int
+    values: Floats  # (items, count)
+    slopes: Floats = np.zeros(0)
+
+    def quantiles(self, at: Located, count: int) -> Floats:
+        shift = at.inputs[:, : len(self.slopes)] @ self.slopes
+        return np.asarray(self.values[at.cells.item] + shift[:, None])
+
+
+class Boosted(NamedTuple):
+    """Trees that add up to the quantiles at SCORES."""
+
+    kind: int
+    forest: Forest
+
+    def quantiles(self, at: Located, count: int) -> Floats:
+        known = np.zeros((len(at.inputs), len(SCORES)))
+        self.forest.add_to(known, at.inputs)
+        scores = scipy.special.ndtri(midpoints(count))
+        shares = np.array([np.interp(scores, SCORES, own) for own in np.eye(len(SCORES))])
+        return np.asarray(np.sort(known) @ shares)
+
+
+class Leaves(NamedTuple):
+    """Forest weights (Bertsimas and Kallus 2020): a row is like those that share its leaves."""
+
+    forest: Forest  # whose output t is the number of the leaf in tree t
+    shares: Floats  # these three are a CSR matrix: of each leaf, the share of each column
+    columns: Integers
+    starts: Integers
+
+    def weights(self, inputs: Floats, width: int) -> Floats:
+        leaves, sparse = np.zeros((len(inputs), len(self.forest.roots))), scipy.sparse.csr_array
+        self.forest.add_to(leaves, inputs)
+        shape, starts = (len(inputs), len(self.starts) - 1), np.arange(len(inputs) + 1)
+        mean = np.full(leaves.size, 1 / leaves.shape[1])
+        reached = sparse((mean, leaves.astype(int).ravel(), starts * leaves.shape[1]), shape)
+        members = sparse((self.shares, self.columns, self.starts), (shape[1], width))
+        for matrix in reached, members:  # SciPy would follow a damaged index out of bounds
+            matrix.check_format(full_check=True)
+        return np.asarray((reached @ members).toarray())
+
+
+class Pooled(NamedTuple):
+    """Weights on the cells of all items, in bins (Meinshausen 2006)."""
+
+    kind: int
+    leaves: Leaves
+    edges: Floats
+
+    def quantiles(self, at: Located, count: int) -> Floats:
+        weights, levels = self.leaves.weights(at.inputs, len(self.edges) - 1), midpoints(count)
+        sums = np.column_stack([np.zeros(len(weights)), weights.cumsum(axis=1)])
+        return np.reshape([np.interp(levels, own, self.edges) for own in sums], (-1, count))
+
+
+class Joint(NamedTuple):
+    """Weights on whole instances, so that the items' dependence follows the features too."""
+
+    kind: int
+    leaves: Leaves
+    rows: Floats  # (instances, items)
+
+    def quantiles(self, at: Located, count: int) -> Floats:
+        order, starts = np.argsort(self.rows, axis=0).T, np.arange(self.rows.shape[1])[:, None]
+        ordered, levels = np.take_along_axis(self.rows.T, order, 1), midpoints(count) + starts
+        places = [
+            np.searchsorted((own[order].cumsum(axis=1) + starts).ravel(), levels)
+            for own in self._weights(at)
+        ]
+        return ordered.ravel()[np.reshape(places, (-1, count))]
+
+    def ranks(self, at: Located, count: int) -> Integers:
+        drawn = [np.searchsorted(own.cumsum(), midpoints(count)) for own in self._weights(at)]
+        return ranks_of(self.rows[np.array(drawn)].mT).reshape(-1, count)
+
+    def _weights(self, at: Located) -> Floats:
+        weights = self.leaves.weights(instance_inputs(at), len(self.rows))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def instance_inputs(at: Located) -> Floats:
+    """The mean over an instance's items of each feature, and of the forecast."""
+    x = np.column_stack([at.x, (at.mean - at.center) / at.level])
+    means = x.reshape(at.cells.instances, -1, x.shape[1]).mean(axis=1)
+    return np.asarray(np.clip(means, -1e38, 1e38), np.float32)
+
+
+Part = Table | Boosted | Pooled | Joint
+
+
+class ScenarioModel(NamedTuple):
+    forecast: Forecast
+    ranks: Integers  # (items, count)
+    parts: tuple[Part, ...]
+
+    @property
+    def size(self) -> int:
+        """The number of scenarios."""
+        return int(self.ranks.shape[1])
+
+    def scenarios(self, cells: Cells) -> Floats:
+        at, first = self.forecast.locate(cells), self.parts[0]
+        ranks = first.ranks(at, self.size) if isinstance(first, Joint) else self.ranks[cells.item]
+        return np.take_along_axis(self.quantiles(at), ranks, 1)
+
+    def quantiles(self, at: Located) -> Floats:
+        total = np.zeros((len(at.mean), self.size))
+        for part in self.parts:
+            shift, factor = frame(at, part.kind)
+            total += shift[:, None] + factor[:, None] * part.quantiles(at, self.size)
+        return self.forecast.support.nearest(total / len(self.parts), at.cells.item)
