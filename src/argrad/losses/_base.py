@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, TypeAlias
 
-from argrad._bridge import Array, Arrays, Rng, fused
+from argrad._bridge import Array, Arrays, Rng, fused, namespace
 from argrad.errors import InputError, check_choice
 from argrad.layers.method import Method
 from argrad.problems.call import Call, prepare
@@ -43,6 +43,7 @@ class Loss(Method):
         costs: Array = None,
         solutions: Array = None,
         *,
+        mask: Array = None,
         rng: Rng = None,
         on_failure: str = "raise",
         **data: Array,
@@ -54,10 +55,13 @@ class Loss(Method):
             costs: The true costs, in that shape. A loss that learns from solutions needs none.
                 No decision takes a variable that they forbid.
             solutions: Those of `costs`, in that shape. They save a solve.
+            mask: In that shape, true where a cost was observed. Any other cost, which may be NaN,
+                counts as its prediction, and that prediction gets no gradient.
             rng: Draws any noise: a NumPy or torch `Generator`, or a JAX key.
             on_failure, **data: As for `Problem.solve`.
         """
-        call, value, gradient = self._evaluate(pred, costs, solutions, rng, on_failure, data)
+        given = self._given(pred, costs, solutions, mask)
+        call, value, gradient = self._evaluate(given, rng, on_failure, data)
         value = call.solve.with_gradient(call.operands[0], value, gradient, self._is_curved)
         return call.backend.cast(value, call.dtype)
 
@@ -67,6 +71,7 @@ class Loss(Method):
         costs: Array = None,
         solutions: Array = None,
         *,
+        mask: Array = None,
         rng: Rng = None,
         on_failure: str = "raise",
         **data: Array,
@@ -76,18 +81,23 @@ class Loss(Method):
         The arguments are those of a call. This form needs no automatic differentiation, so it
         serves NumPy arrays.
         """
-        call, value, gradient = self._evaluate(pred, costs, solutions, rng, on_failure, data)
+        given = self._given(pred, costs, solutions, mask)
+        call, value, gradient = self._evaluate(given, rng, on_failure, data)
         backend, x = call.backend, call.operands[0]
         value, gradient = backend.from_numpy(value, x), backend.from_numpy(gradient, x)
         return backend.cast(value, call.dtype), self._gradient_for(pred, call, gradient)
 
-    def _evaluate(
-        self, pred: Array, costs: Array, solutions: Array, rng: Rng, on_failure: str, data: Data
-    ) -> tuple[Call, Array, Array]:
-        """The value and the gradient, on NumPy views where that is possible."""
+    def _given(self, pred: Array, costs: Array, solutions: Array, mask: Array) -> Data:
         operands = {"pred": pred}
         if costs is not None:
             operands["costs"] = costs
+        if mask is not None:
+            if costs is None or solutions is not None:
+                raise InputError(
+                    "mask says which costs were observed, and the loss solves the completed costs "
+                    "itself. Call it as loss(pred, costs, mask=...), with no solutions."
+                )
+            return operands | {"mask": mask}
         if solutions is not None:
             operands["solutions"] = solutions
         if self._needs not in operands:
@@ -96,22 +106,32 @@ class Loss(Method):
                 f"{self.__name__} learns from {self._needs}, and got none. Call it as "
                 f"loss(pred, {self._needs}=...) or loss(pred, costs, solutions)."
             )
+        return operands
+
+    def _evaluate(
+        self, operands: Data, rng: Rng, on_failure: str, data: Data
+    ) -> tuple[Call, Array, Array]:
+        """The value and the gradient, on NumPy views where that is possible."""
         call = self._prepare(operands, on_failure, data)
         noise = self._noise(call.operands, rng)
         arrays = call.backend.detach(call.operands + noise + call.solve.data)
         x, noise_at, data_at = arrays[0], len(operands), len(operands) + len(noise)
         solve, noise = call.solve.with_data(arrays[data_at:]), arrays[noise_at:data_at]
 
-        c = None if costs is None else solve.signed(arrays[1])
-        if solutions is not None:
-            w = solve.checked(arrays[noise_at - 1], solutions)
+        p, c = solve.signed(x), solve.signed(arrays[1]) if "costs" in operands else None
+        observed = arrays[2] != 0 if "mask" in operands else None
+        if observed is not None:
+            c = namespace(c).where(observed, c, solve.lift(p))
+        if "solutions" in operands:
+            w = solve.checked(arrays[noise_at - 1], operands["solutions"])
         else:
             w = solve(c) if self._wants_optimum else None
-        p = solve.signed(x)
         if c is not None and self._needs != "costs":  # the other losses see c themselves
             p = fused.forbid(p, c)
         values, gradient = self._value_and_grad(solve, p, c, w, *noise)
         gradient = solve.signed(gradient)
+        if observed is not None:  # a guess that is its own label would only confirm itself
+            gradient = namespace(gradient).where(observed, gradient, 0.0)
         if on_failure == "nan":
             failed = solve.expand(values, x)
             gradient = solve.unless_failed(solve.unless_failed(gradient, failed), gradient)

@@ -57,7 +57,7 @@ class CaVE(HostLoss):
 
     def _prepare(self, operands: Data, on_failure: str, data: Data) -> Call:
         call = super()._prepare(operands, on_failure, data)
-        dtype = getattr(operands["solutions"], "dtype", None)
+        dtype = getattr(operands.get("solutions"), "dtype", None)
         if dtype is None or dtype.itemsize != 2:
             return call
         w = call.operands[-1]

@@ -105,7 +105,9 @@ def _invalid_cost(problem: Solvable, costs: Floats) -> str:
     place = int(np.argmin(costs > -np.inf))
     position = list(errors.index_at(place, problem.shape))
     forbidding, meaningless = ("+inf", "-inf") if problem.sense == "min" else ("-inf", "+inf")
+    is_nan = np.isnan(costs[place])
+    hint = " In a loss, mark the true costs that were observed with mask=." if is_nan else ""
     return (
-        f"has a cost of {'NaN' if np.isnan(costs[place]) else meaningless} at {position}: "
-        f"costs must be finite, or {forbidding} to forbid a variable."
+        f"has a cost of {'NaN' if is_nan else meaningless} at {position}: "
+        f"costs must be finite, or {forbidding} to forbid a variable.{hint}"
     )
