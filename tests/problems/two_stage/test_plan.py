@@ -2,7 +2,9 @@
 
 import itertools
 import pickle
+import runpy
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -231,3 +233,18 @@ def test_a_plan_is_immutable_and_picklable():
 def test_an_error_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "make", [ag.layers.DBB, ag.losses.SPOPlus, lambda x: ag.problems.SolutionPool(x, 0.5)]
+)
+def test_what_takes_costs_says_what_to_use_instead(make):
+    with pytest.raises(InputError, match=r"metrics.regret.*ScoreFunction"):
+        make(PLAN)
+
+
+@pytest.mark.slow
+def test_in_the_example_scenarios_earn_more_than_a_point_forecast():
+    profits = runpy.run_path(str(Path(__file__).parents[3] / "examples/knapsack_repair.py"))
+    point, scenarios, hindsight = profits["profits"].values()
+    assert point < scenarios < hindsight

@@ -138,7 +138,7 @@ class Diagnosis:
         model, stages, n1 = self._model, self._stages, self._stages.program.first_columns
         sides = [np.where(np.isfinite(x), 0.0, x) for x in (model.row_lower, model.row_upper)]
         box = [np.where(np.isfinite(x), 0.0, np.sign(x)) for x in (model.lower, model.upper)]
-        cone = Constraints(model.matrix, *sides, *box, np.zeros_like(model.integer))  # type: ignore[call-arg, arg-type]
+        cone = Constraints(model.matrix, *sides, *box, np.zeros_like(model.integer))  # type: ignore[call-arg]
         ray, size = _minimum(cone, self._costs), n1 + self._form.count * (len(stages.columns) - n1)
         if ray is None:
             return "is unbounded: its objective improves without end. Bound the variables."

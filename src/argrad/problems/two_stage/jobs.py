@@ -184,7 +184,7 @@ def _are_finite(x: Floats) -> NDArray[np.bool_]:
     """Along the last axis, and to a solver too."""
     if x.min() > -NO_LIMIT and x.max() < NO_LIMIT:
         return np.ones(x.shape[:-1], bool)
-    return np.all(abs(x) < NO_LIMIT, axis=-1)
+    return np.asarray((abs(x) < NO_LIMIT).all(-1))
 
 
 def _not_finite(what: str, x: Floats, names: tuple[str, ...]) -> str:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from functools import partial
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -60,8 +60,8 @@ class TwoStage(Staged):
     model: MILP
     cvar: float | None
     _selection: Selection
-    _picked: set[tuple[Any, ...]]
-    _data_names: tuple[str, ...] = ("rhs", "costs", "lower", "upper", "entries")  # type: ignore[misc]
+    _unread: dict[str, set[int]]
+    _data_names: ClassVar[tuple[str, ...]] = ("rhs", "costs", "lower", "upper", "entries")
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class TwoStage(Staged):
             upper=model.upper,
             entries=model.matrix.data,
             _selection=selection,
-            _picked=set(keys),
+            _unread=stages.unread,
             _linear=LinearStages(model, stages),
             _has_integers=(bool(integer[:n1].any()), bool(integer[n1:].any())),
             _is_named=(model.names is not None, selection.are_named(picks)),
@@ -198,8 +198,13 @@ class TwoStage(Staged):
             x = as_mapping(x) if selection.has_names[name != "rhs"] else x
         if not isinstance(x, Mapping) or name not in KINDS:
             return name, x
-        places = selection.of_data(name, list(x), self._picked)
-        own = "entries" if name == "matrix" else name
+        places, own = selection.of_data(name, list(x)), "entries" if name == "matrix" else name
+        for key, place in zip(x, places, strict=True):
+            if place in self._unread[own] and len(places) < self._data_shapes[own][0]:
+                raise InputError(
+                    f"{name} has {key!r}, which is uncertain, or a constraint with no finite "
+                    "side. Leave it out: this number would have no effect."
+                )
         return own, completed(name, x, places, getattr(self, own))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from argrad.errors import InputError
 from argrad.problems._milp import MILP
+from argrad.problems.entries import entry_places
 from argrad.problems.names import Names, some
 
 KINDS = ("rhs", "costs", "lower", "upper", "matrix")
@@ -62,7 +63,7 @@ class Selection:
     """Reads arguments against one model."""
 
     def __init__(self, model: MILP) -> None:
-        (m, n), self._matrix = model.matrix.shape, model.matrix
+        (m, n), self._model = model.matrix.shape, model
         self.has_names = model.row_names is not None, model.names is not None
         self.variables = Axis(model.names or [f"x{j}" for j in range(n)], "variable")
         self.constraints = Axis(model.row_names or [f"r{i}" for i in range(m)], "constraint")
@@ -94,43 +95,18 @@ class Selection:
         is_plain = pick.kind in ("rhs", "costs") and not (rows.find(name) and columns.find(name))
         return name if is_plain else f"{pick.kind}[{name}]"
 
-    def of_data(self, kind: str, keys: list[Any], uncertain: Container[object]) -> list[int]:
-        """Where the entries that a mapping names stand in the model's array of this kind.
-
-        `uncertain` has tuples of a kind and its indices. Only a full table may name one of those.
-        """
-        axis, matrix = self.constraints if kind == "rhs" else self.variables, self._matrix
-
-        def one(axis: Axis, key: Any) -> int:
-            return axis.places(kind, key)[0] if isinstance(key, Integral) else axis.place(key)
-
-        def check_known(key: Any, *indices: int) -> None:
-            if (kind, *indices) in uncertain and (kind == "matrix" or len(keys) < len(axis.names)):
-                raise InputError(
-                    f"{kind} has {key!r}, which is uncertain: each scenario or outcome gives it. "
-                    "Leave it out here."
-                )
-
-        def place(key: Any) -> int:
-            check_known(key, at := one(axis, key))
-            return at
-
-        def entry(key: Any) -> int:
-            if isinstance(key, tuple) and len(key) == 2:
-                row, column = one(self.constraints, key[0]), one(self.variables, key[1])
-                check_known(key, row, column)
-                start, stop = matrix.indptr[row : row + 2]
-                for at in np.flatnonzero(matrix.indices[start:stop] == column):
-                    return int(start + at)
-            raise InputError(
-                f"matrix has {key!r}, which is not a pair (constraint, variable) with an entry in "
-                "the model. Give the model a placeholder there that is not 0."
-            )
-
-        places = [entry(key) if kind == "matrix" else place(key) for key in keys]
-        for at, count in Counter(places).items():
+    def of_data(self, kind: str, keys: list[Any]) -> list[int]:
+        """Where the entries that a mapping names stand in the model's array of this kind."""
+        if kind == "matrix":
+            return entry_places(self._model, keys)
+        axis = self.constraints if kind == "rhs" else self.variables
+        places = [
+            axis.places(kind, key)[0] if isinstance(key, Integral) else axis.place(key)
+            for key in keys
+        ]
+        for place, count in Counter(places).items():
             if count > 1:
-                raise InputError(f"{kind} names {keys[places.index(at)]!r} twice. Keep one.")
+                raise InputError(f"{kind} names {keys[places.index(place)]!r} twice. Keep one.")
         return places
 
     def are_named(self, picks: list[Pick]) -> bool:
@@ -160,7 +136,7 @@ class Selection:
         rows = self.constraints.places("uncertain", rest[0])
         if len(rows) == len(columns) == 1:
             return [Pick(kind, rows[0], columns[0])]
-        found = sorted(zip(*self._matrix[rows][:, columns].nonzero(), strict=True))
+        found = sorted(zip(*self._model.matrix[rows][:, columns].nonzero(), strict=True))
         if not found:
             raise InputError(
                 f"uncertain has {key!r}, where the matrix has only zeros. Patterns and lists pick "

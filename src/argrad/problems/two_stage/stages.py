@@ -1,5 +1,7 @@
 """Splits a model into its stages, and gives priced constraints their slack variables."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -19,6 +21,7 @@ class Stages:
         columns, rows: The names of the program's.
         touched: Its rows that have an uncertain number.
         data: Where each array of per-instance data goes.
+        unread: The indices in each of those that go nowhere.
     """
 
     def __init__(
@@ -53,7 +56,8 @@ class Stages:
             np.append(costs, [*shortage.values(), *surplus.values()])[column_order],
             np.append(lower, np.zeros(slacks))[column_order],
             np.append(upper, np.full(slacks, np.inf))[column_order],
-            *[side[row_order] for side in self._sides],
+            self._sides[0][row_order],
+            self._sides[1][row_order],
             self._matrix.data,
         )
         integer = np.append(model.integrality == 1, np.zeros(slacks, bool))[column_order]
@@ -78,10 +82,13 @@ class Stages:
             name: Fields(*map(_without, self._placements(kind, *places), uncertain))
             for (name, places), kind in zip(every.items(), KINDS, strict=True)
         }
+        self.unread = {
+            name: _others(np.broadcast(*every[name]).size, own) for name, own in self.data.items()
+        }
 
-    def _placements(self, kind: object, row: object, column: object) -> Placements:
+    def _placements(self, kind: Any, row: Any, column: Any) -> Placements:
         """Of a vector with these numbers of the model. The arguments are those of a `Pick`."""
-        kinds, rows, columns = map(np.array, np.broadcast_arrays(kind, row, column))  # type: ignore[call-overload]
+        kinds, rows, columns = map(np.array, np.broadcast_arrays(kind, row, column))
         for name in ("lower", "upper"):
             moved = np.full(len(self._column_at), -1)
             own = {p.column: at for p, at in self._bound_rows.items() if p.kind == name}
@@ -104,7 +111,7 @@ class Stages:
         wanted = self._row_at[rows[of]] * matrix.shape[1] + self._column_at[columns[of]]
         return Fields(
             *(of_columns("costs", self._sign), of_columns("lower"), of_columns("upper")),
-            *map(of_side, self._sides),
+            *(of_side(self._sides[0]), of_side(self._sides[1])),
             Placement(stored.searchsorted(wanted), of, np.zeros(len(of))),
         )
 
@@ -130,3 +137,7 @@ def _extended(
 def _without(place: Placement, uncertain: Placement) -> Placement:
     is_known = ~np.isin(place.at, uncertain.at)
     return Placement(place.at[is_known], place.of[is_known], place.shift[is_known], place.factor)
+
+
+def _others(size: int, places: Placements) -> set[int]:
+    return set(np.setdiff1d(np.arange(size), np.concatenate([p.of for p in places])).tolist())

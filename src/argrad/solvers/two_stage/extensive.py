@@ -6,8 +6,10 @@ adds the columns (t, u) and a row u_s + t >= cost of scenario s (Rockafellar and
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from argrad._runtime.answers import Answer, Answers, Floats, Integers, Status
@@ -51,7 +53,7 @@ class ExtensiveForm:
         self.rows, self.columns = rows, columns  # of each entry, in the order of a CSR matrix
         self._starts = rows.searchsorted(np.arange(self.shape[0] + 1))
 
-    def _joined(self, field: Floats, first: int) -> Floats:
+    def _joined(self, field: NDArray[Any], first: int) -> NDArray[Any]:
         """From (..., count, size): the first stage's once, and then each scenario's others."""
         field = np.broadcast_to(field, (*field.shape[:-2], self.count, field.shape[-1]))
         width = self.count * (field.shape[-1] - first)
@@ -169,27 +171,21 @@ class ExtensiveSolver:
 
     def solve(self, form: ExtensiveForm, numbers: Numbers) -> Answers:
         """A flat batch of extensive forms. The costs have a row for each."""
-        costs, solver = numbers.costs, None
-        if numbers.entries.ndim == 1:
-            solver, entries = self._shared(form)
-            solver = solver if np.array_equal(entries, numbers.entries) else None
-        if solver is not None:
-            sides = (*numbers[3:5], *numbers[1:3])
-            each = [np.broadcast_to(x, (len(costs), x.shape[-1])) for x in sides]
-            return solver.solve(costs, solver.program.within(*each))
-        answers = Answers(costs)
-        for row in range(len(costs)):
-            solver = self._linear(form, of_rows(numbers, row))
-            copy_rows(solver.solve(costs[row, None]), answers, np.array([row]))
-        return answers
+        costs, (solver, own) = numbers.costs, self._shared(form)
+        lower, upper, row_lower, row_upper, entries = (
+            np.broadcast_to(x, (len(costs), x.shape[-1])) for x in numbers[1:]
+        )
+        if not len(costs):
+            return Answers(costs)
+        if not own.size or np.array_equal(own, numbers.entries):
+            return solver.solve(costs, solver.program.within(row_lower, row_upper, lower, upper))
+        return solver.solve_each(costs, form.constraints(numbers), entries)
 
     def _for_own_numbers(self, form: ExtensiveForm) -> tuple[LinearSolver, Floats]:
-        numbers = form.numbers(self.program.numbers, np.full(form.count, 1 / form.count))
-        return self._linear(form, numbers), numbers.entries
-
-    def _linear(self, form: ExtensiveForm, numbers: Numbers) -> LinearSolver:
-        program = Program.scaled(form.constraints(numbers))
-        return LinearSolver(program, numbers.costs, self.program.time_limit, self.program.gap)
+        program = self.program
+        numbers = form.numbers(program.numbers, np.full(form.count, 1 / form.count))
+        scaled = Program.scaled(form.constraints(numbers))
+        return LinearSolver(scaled, numbers.costs, program.time_limit, program.gap), numbers.entries
 
 
 def held(program: TwoStageProgram, numbers: Numbers, lower: Floats, upper: Floats) -> Numbers:
@@ -206,7 +202,7 @@ def held(program: TwoStageProgram, numbers: Numbers, lower: Floats, upper: Float
 
 def copy_rows(part: Answers, answers: Answers, rows: Integers) -> None:
     """Record `part` at these rows, with as many of its columns as `answers` has."""
-    width = answers.solutions.shape[1]
+    width = answers.solutions.shape[-1]
     answers.solutions[rows], answers.status[rows] = part.solutions[:, :width], part.status
     for at in np.flatnonzero(part.status != Status.OPTIMAL).tolist():
         status, solution = Status(part.status[at]), part.solutions[at, :width]

@@ -37,7 +37,7 @@ def of_least_cost(program: TwoStageProgram, numbers: Numbers, recourse: Recourse
     )
     reduced = numbers.costs - (each * numbers.entries) @ by_column
     sides = [bound(x, 0.0) for x in (reduced, duals) for bound in (np.maximum, np.minimum)]
-    return Fields(w, *sides, -each * w[:, matrix.indices])
+    return Fields(*[w, *sides, -each * w[:, matrix.indices]])
 
 
 def of_decision(
