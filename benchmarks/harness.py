@@ -27,7 +27,7 @@ class Race:
 
     A peer maps the names of its settings to runs, and is judged by its quickest. Every peer's
     answer must be within `tolerance` of ours, unless that is infinite.
-    `units` divides the times, to give them per solve.
+    `units` divides the times, to give them per solve. `answer` makes a run's result comparable.
     """
 
     name: str
@@ -36,6 +36,7 @@ class Race:
     floor: Run | None = None
     tolerance: float = 1e-9
     units: int = 1
+    answer: Callable[[object], object] = lambda result: result
 
 
 @dataclass
@@ -69,7 +70,7 @@ def run(race: Race, rounds: int) -> Iterator[Line]:
     runs = {("", ""): race.ours}
     runs |= {(name, key): one for name, group in others.items() for key, one in group.items()}
 
-    answers = {key: one() for key, one in runs.items()}
+    answers = {key: race.answer(one()) for key, one in runs.items()}
     for key, answer in answers.items():
         if key[0] in race.peers and race.tolerance < np.inf:
             message = f"{race.name}: {' '.join(key)} gives another answer"

@@ -54,7 +54,7 @@ class Network(nn.Module):
         state = self.update(torch.cat([nodes, received / heads.bincount()[:, None]], 1))
         length, quality = x["items"].split(1, 1)
         log_pace = self.pace(torch.cat([state[tails], state[heads], quality], 1))
-        return (length * (log_pace - log_pace.mean()).exp())[:, 0]  # a path ignores the scale
+        return (length * log_pace.exp())[:, 0]
 
 
 def regrets(predict):
@@ -66,7 +66,7 @@ def regrets(predict):
         ]
 
 
-batch, features, times = towns(300 if is_quick else 2000, 10, 100)
+batch, features, times = towns(200 if is_quick else 2000, 10, 100)
 training = ag.data.DecisionDataset(batch, features, solutions=batch.solve(times))
 tests = {}
 for fewest, most in (10, 100), (200, 400), (1000, 2000):
@@ -76,7 +76,7 @@ for fewest, most in (10, 100), (200, 400), (1000, 2000):
     (tests[f"{fewest}-{most}"],) = DataLoader(held_out, len(held_out))
 
 torch.manual_seed(0)
-model, epochs = Network(), 5
+model, epochs = Network(), 4
 results = {
     "shortest distance": regrets(lambda x, _: x["items"][:, 0]),
     "untrained network": regrets(model),
@@ -85,8 +85,10 @@ optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
 schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
 for _epoch in range(epochs):
     for x, best, batch in DataLoader(training, batch_size=16, shuffle=True):
-        path = ag.layers.DBB(batch)(model(x, batch))
-        loss = (path * (1 - best) + (1 - path) * best).sum() / len(batch)
+        layer = ag.layers.Perturbed(batch, sigma=0.1, samples=2, noise="multiplicative")
+        pred = model(x, batch)
+        pred = pred * len(batch) / (pred @ best)  # or shrinking all times would shrink the loss
+        loss = ag.losses.FenchelYoung(layer)(pred, solutions=best)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

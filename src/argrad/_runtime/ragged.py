@@ -92,7 +92,8 @@ def _solve_instances(
         costs = carray(pointer(costs_at + at), (1, shape), dtype)
         solution = carray(pointer(solutions.ctypes.data + at), (1, shape), dtype)
         data = carray(pointer(plan[DATA]), (1, plan[DATA_SIZE]), np.float64)
-        code, first = status[row][instance : instance + 1], np.int64(0)
+        first: int = np.int64(0)  # type: ignore[assignment]
+        code = status[row][instance : instance + 1]
         arrays = plan, costs, 1.0, data, solution, code, memory
         if is_past(deadline_at) or not _solve_rows(*arrays, first, first + 1, deadline_at)[1]:
             stop = task

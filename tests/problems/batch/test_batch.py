@@ -258,4 +258,4 @@ def test_a_graph_network_learns_from_paths_and_routes_larger_graphs(monkeypatch)
     with torch.random.fork_rng():
         scope = runpy.run_path(str(Path(__file__).parents[3] / "examples/graph_network.py"))
     trained, *others = map(np.array, reversed(scope["results"].values()))
-    assert all((trained < other / 4).all() for other in others)
+    assert all((trained < other / 10).all() for other in others)

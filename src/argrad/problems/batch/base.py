@@ -1,8 +1,8 @@
 """`Batch`, as users see it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property, lru_cache
-from typing import Any, Self, overload
+from typing import Any, Self, cast, overload
 
 import numpy as np
 
@@ -125,7 +125,8 @@ class Batch(Outline):
                 f"sizes of shape {sizes.shape}."
             )
         distinct, which = np.unique(sizes, return_inverse=True, axis=0 if sizes.ndim > 1 else None)
-        own = [_sized(kind, tuple(n) if sizes.ndim > 1 else n) for n in distinct.tolist()]
+        shapes = map(tuple, distinct.tolist()) if sizes.ndim > 1 else distinct.tolist()
+        own = [_sized(cast(Hashable, kind), shape) for shape in shapes]
         return cls._of(Listed.of(own, which.ravel()))
 
     # Where the instances lie.
@@ -228,7 +229,7 @@ class Batch(Outline):
         places = places.astype(np.int64, copy=False)
         if len(places) and not -len(self) <= places.min() <= places.max() < len(self):
             raise IndexError(f"An index is out of range for {len(self)} instances.")
-        return places % max(len(self), 1)
+        return cast(Integers, places % max(len(self), 1))
 
     def _public(self, name: str) -> Array:
         x = self._leaves[name]
@@ -309,7 +310,7 @@ class Batch(Outline):
             return self
         own, filled = self._instances, np.flatnonzero(self._instances.sizes)
         problems = np.zeros(len(self), object)
-        problems[filled] = [wrap(own.problem(place)) for place in filled]
+        problems[filled] = [wrap(own.problem(place)) for place in filled.tolist()]
         return self._of(Listed(own.traits, own.offsets, own.size, {"problems": problems}))
 
     def _data_shape(self, name: str, shape: Shape, batch: Shape) -> Shape:

@@ -126,7 +126,8 @@ def offsets_of(sizes: Array) -> Integers:
 def ranges(starts: Integers, sizes: Integers) -> Integers:
     """start, start + 1, ... for each start and size in turn."""
     offsets = offsets_of(sizes)
-    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(sizes)
+    places: Integers = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(sizes)
+    return places
 
 
 def longer(x: Array, length: int) -> Array:

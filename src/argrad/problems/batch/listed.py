@@ -14,6 +14,7 @@ from argrad.errors import InputError
 from argrad.problems.base import Problem
 from argrad.problems.batch.instances import Instances, Traits, offsets_of
 from argrad.problems.request import Data
+from argrad.problems.solvable import Solvable
 
 # A compiled graph knows problems by key, and may run after its caller has let go of them.
 recently_traced: deque[object] = deque(maxlen=32)
@@ -88,7 +89,7 @@ def _traits(problems: Sequence[Problem]) -> Traits:
     )
 
 
-def _shared_data(problems: Sequence[Problem]) -> tuple[tuple[str, Shape], ...]:
+def _shared_data(problems: Sequence[Solvable]) -> tuple[tuple[str, Shape], ...]:
     """The data that all take, in one shape but for the number of weights."""
     shared = []
     for name in problems[0]._data_names if problems else ():

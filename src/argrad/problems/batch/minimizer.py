@@ -1,6 +1,7 @@
 """A batch as methods see it: a number for each instance is an array (..., instances)."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Self
 
@@ -140,7 +141,7 @@ class Outline(Batched):
 
     def __init__(self, form: Form) -> None:
         traits, has_floors = form.traits, any(leaf[0] == FLOORS for leaf in form.leaves)
-        attributes = {
+        attributes: dict[str, object] = {
             "sense": traits.sense,
             "cost_floor": 0.0 if has_floors else None,
             "_form": form,
@@ -162,4 +163,4 @@ class Outline(Batched):
         return BatchMinimizer(self, on_failure, ranks, data)
 
 
-outline_of = lru_cache(maxsize=256)(Outline)
+outline_of: Callable[[Form], Outline] = lru_cache(maxsize=256)(Outline)

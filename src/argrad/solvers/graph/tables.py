@@ -33,7 +33,7 @@ def _grid_width(tails: Integers, heads: Integers, nodes: int) -> int:
     """Its columns, if each row of nodes lists its east arcs and then its south arcs; else 0."""
     width = 1
     for a in range(len(tails)):
-        width = max(width, np.int64(heads[a]) - np.int64(tails[a]))  # type: ignore[call-overload]
+        width = max(width, np.int64(heads[a]) - np.int64(tails[a]))  # type: ignore[assignment]
     if nodes % width or len(tails) != nodes // width * (2 * width - 1) - width:
         return 0
     for a in range(len(tails)):
