@@ -60,6 +60,7 @@ nav:
           - Tours and vehicle routes: tours.md
           - MILP and model files: models.md
           - Two-stage problems: two-stage.md
+          - Instances that differ: batch.md
           - Oracles and slow solvers: oracles.md
       - Training through a solver:
           - Layers: layers.md

@@ -9,7 +9,7 @@ from benchmarks import harness
 SUITES = (
     *("training", "methods", "solves", "models", "tours", "structures", "oracles"),
     *("transport", "sorting", "sampling", "qp", "convex", "sparse_qp"),
-    *("newsvendor", "routing", "threads", "startup"),
+    *("newsvendor", "batch", "routing", "threads", "startup"),
 )
 PACKAGES = (
     *("argrad", "numpy", "numba", "scipy", "highspy", "torch", "jax", "pyepo", "gurobipy"),
