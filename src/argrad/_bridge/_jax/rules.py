@@ -46,7 +46,7 @@ def with_vjp(rule: Rule, *inputs: Array) -> Arrays:
         inputs = constants.join(map(as_array, operands))
         found = constants.operands(_run(pull_back, (as_array(upstream[0]), *inputs, *outputs)))
         pairs = zip(found, operands, strict=True)
-        return tuple([d if d is None else sharded_as(d, x, x.ndim) for d, x in pairs])
+        return tuple([d if d is None else sharded_as(d, x, d.ndim) for d, x in pairs])
 
     function = jax.custom_vjp(primal)
     function.defvjp(forward, backward, symbolic_zeros=True)
