@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -43,6 +43,7 @@ __all__ = [
     "Rule",
     "as_numpy",
     "backend_of",
+    "build_untraced",
     "constant",
     "evaluate",
     "find_object",
@@ -119,6 +120,15 @@ def evaluate(function: Callable[..., Arrays], *arrays: Array) -> Arrays:
     if backend is _NUMPY:
         return function(*arrays)
     return tuple([backend.from_numpy(y, arrays[0]) for y in function(*backend.detach(arrays))])
+
+
+def build_untraced(build: Callable[..., T], *arguments: object) -> T:
+    """Make a problem, which torch.compile cannot trace: there, between two graphs."""
+    if "torch._dynamo" in sys.modules:  # it may run this frame eagerly, and still trace the next
+        from argrad._bridge._torch.dynamo import build_eagerly
+
+        return cast(T, build_eagerly(build, *arguments))
+    return build(*arguments)
 
 
 @cache

@@ -1,6 +1,7 @@
 import itertools
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,6 +92,14 @@ def test_numbers_serve_any_count_of_products():
     assert plan.solve(np.ones((0, 3, 2))).shape == (0, 2)
 
 
+@pytest.mark.slow
+def test_a_plan_of_any_size_works_under_torch_compile():
+    solve = torch.compile(Newsvendor(9, 1).solve, backend="eager")
+    for products in 2, 3:
+        scenarios = torch.tensor(demand(4, products))
+        assert solve(scenarios).equal(scenarios.amax(0))
+
+
 @on(USUAL)
 def test_every_interface_agrees_with_the_general_solver(interface):
     plan, scenarios, outcome = shop(), demand(4, 6, 3), demand(4, 3, seed=1)
@@ -130,6 +139,11 @@ def test_gradients_in_the_data_equal_finite_differences(resources):
         )
 
 
+def test_jax_differentiates_in_a_capacity_that_is_a_python_number():
+    plan = Newsvendor(9, 1, [2, 4], 5)
+    assert jax.grad(lambda room: plan.solve([[3, 4]], capacity=room).sum())(1.0) == 0.5
+
+
 def test_equal_scenarios_share_the_gradient():
     scenarios = torch.full((4, 2), 3.0, requires_grad=True)
     Newsvendor(9, 1).solve(scenarios).sum().backward()
@@ -160,6 +174,16 @@ def test_tables_go_by_name():
     for prices in {"cake": 20}, pd.Series({"cake": 20, "buns": 9}):
         assert plan.solve(sales, underage=prices).to_dict() == {"buns": 7, "cake": 5}
     assert Newsvendor(9, 1).solve(sales).to_dict() == {"cake": 5, "buns": 10}
+
+
+def test_named_capacities_are_matched_to_the_weights_or_refused():
+    weights = pd.DataFrame({"buns": [1, 2], "cake": [3, 1]}, index=["litres", "kilos"])
+    capacity = pd.Series({"kilos": 4, "litres": 100})
+    plan = Newsvendor(9, 1, weights, capacity)
+    assert plan.solve([[10, 10]]).tolist() == [0, 4]
+    for data in {"capacity": capacity}, {"capacity": dict(capacity)}, {"weights": weights[::-1]}:
+        with pytest.raises(InputError, match=r"in the order of plan\.capacity"):
+            plan.solve([[10, 10]], **data)
 
 
 def test_a_plan_with_no_names_takes_them_from_the_demand():

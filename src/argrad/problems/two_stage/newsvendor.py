@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from argrad._bridge import Array
+from argrad._bridge import Array, build_untraced
 from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.errors import InputError
 from argrad.problems.base import check_shape, frozen_copy
@@ -75,6 +75,8 @@ class Newsvendor(TwoStage):
         names = next(filter(None, map(names_of, given.values())), None) if names is None else names
         names = None if names is None else tuple(map(str, names))
         data = {name: frozen_copy(x) for name, x in arranged(names, given).items()}
+        if np.ndim(weights) == 2 and (rows := names_of(getattr(weights, "T", None))):
+            capacity = arranged(rows, {"capacity": capacity})["capacity"]
         data["capacity"] = frozen_copy(np.inf if capacity is None else capacity)
         shape = _products(data, names)
         resources = data["weights"].shape[:-1]
@@ -104,13 +106,21 @@ class Newsvendor(TwoStage):
         )
 
     def sized(self, outcome: Array) -> Self:
-        """This plan for outcomes like these, if it has no number of products yet."""
+        """This plan for outcomes like these, if it has no number of products yet.
+
+        Args:
+            outcome: Demand or scenarios, (..., products). A table gives the products their names.
+
+        Example:
+            >>> ag.problems.Newsvendor(9, 1).sized([4, 7]).now
+            ('order_0', 'order_1')
+        """
         if self.now:
             return self
         names, shape = names_of(outcome), np.shape(outcome)
         if not shape:
             raise InputError(f"Demand needs an axis of products: pass [{outcome}] for one.")
-        return _sized(self, check_shape(shape[-1]), names and tuple(names))  # type: ignore[return-value]
+        return build_untraced(_sized, self, shape[-1], names and tuple(names))  # type: ignore[return-value]
 
     def _all(self, data: Data) -> list[Floats]:
         """The prices, weights and capacity, with an axis of rows, and one of resources."""
@@ -199,9 +209,15 @@ class Newsvendor(TwoStage):
     def _by_position(self, name: str, x: Array) -> tuple[str, Array]:
         if name not in self._data_names:
             return name, x
+        rows = getattr(x, "T", None) if name == "weights" else x if name == "capacity" else None
+        if (self.capacity.size > 1 and names_of(rows)) or (
+            isinstance(x, Mapping) and (name == "capacity" or getattr(self, name).ndim > 1)
+        ):
+            raise InputError(
+                f"{name} is given by name, but a plan's capacities have no names. Pass an array, "
+                "in the order of plan.capacity."
+            )
         if isinstance(x, Mapping):
-            if name == "capacity" or getattr(self, name).ndim > 1:
-                raise InputError(f"{name} has an entry for each capacity. Pass it as an array.")
             products = Names(self.names or self.uncertain, "product")
             return name, completed(name, x, [*map(products.place, x)], getattr(self, name))
         # A Series of weights or prices is by product; one of capacities is by instance.
@@ -217,8 +233,8 @@ class Newsvendor(TwoStage):
 
 
 @lru_cache(maxsize=256)  # which also keeps a plan alive for the graphs that call it
-def _sized(plan: Newsvendor, shape: tuple[int, ...], names: tuple[str, ...] | None) -> Newsvendor:
-    return type(plan)(np.full(shape, plan.underage), *plan._arguments[1:-1], names)
+def _sized(plan: Newsvendor, size: int, names: tuple[str, ...] | None) -> Newsvendor:
+    return type(plan)(np.full(check_shape(size), plan.underage), *plan._arguments[1:-1], names)
 
 
 def _products(data: Data, names: tuple[str, ...] | None) -> tuple[int, ...]:
