@@ -11,6 +11,8 @@ import argrad as ag
 
 pytestmark = pytest.mark.slow
 
+QUICK = {"model": "linear", "method": "squared_error", "n_scenarios": 10}
+
 
 def example(name):
     return runpy.run_path(str(Path(__file__).parents[3] / f"examples/{name}.py"))
@@ -38,3 +40,24 @@ def test_on_pjm_load_training_end_to_end_beats_gaussian_errors():
     public_data.folder("pjm_load")
     *baselines, ours = example("generator_schedule")["compare"](epochs=4).values()
     assert all(ag.stats.paired_difference(ours, theirs).high < 0 for theirs in baselines)
+
+
+def test_the_restaurants_orders_fit_the_fridge_and_beat_scaled_ones():
+    public_data.folder("yaz")
+    own = example("restaurant_fridge")
+    model, days = own["fit"](**QUICK), own["features"][573:]
+    orders = model.decide(days)
+    assert not (orders % 1).any(axis=None)
+    assert (orders @ own["LITRES"]).max() == pytest.approx(48)
+    assert ag.stats.paired_difference(*own["costs"](model)).high < 0
+
+
+def test_staffing_on_scenarios_costs_less_than_on_a_point_forecast():
+    own = example("staffing")
+    model, days, workload = own["fit"](**QUICK), own["days"][-50:], own["workload"][-50:]
+    staff = model.decide(days).to_numpy()
+    missing = np.maximum(workload.to_numpy() - staff @ own["on_duty"].T, 0)
+    cost = 20 * staff @ [8, 8, 8, 4, 4] + (120 * missing + 480 * np.maximum(missing - 1, 0)).sum(1)
+    objectives = model.report(days, workload).objectives
+    assert objectives["this model"] == pytest.approx(cost.mean())
+    assert cost.mean() < min(objectives["point forecast"], objectives["sample average"])
