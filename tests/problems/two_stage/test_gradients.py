@@ -41,6 +41,7 @@ def check_directions(f, arrays, fixed=()):
         assert (tensors[name].grad.numpy() * d).sum() == pytest.approx(expected, 1e-4, 1e-5), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 def test_gradients_of_any_linear_model_equal_finite_differences(seed):
     case = two_stage.case(seed, (False, False), is_generic=True)

@@ -42,6 +42,7 @@ def one_row(lower, upper, cost=0.0, sense="min", **options):
     return TwoStage(MILP(([[1]], lower, upper), (0, 99), 0, sense, costs=[cost]), 0, 0, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_answers_equal_an_extensive_form_in_highs(seed):
     assert not two_stage.faults(seed)

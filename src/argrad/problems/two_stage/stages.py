@@ -73,7 +73,7 @@ class Stages:
         self.columns = tuple(names[j] for j in column_order)
         self.rows = tuple(rows.axis.names[i] for i in row_order)
         self.touched = self._row_at[rows.touched]
-        every = {
+        every: dict[str, tuple[Any, Any]] = {
             "rhs": (np.arange(len(model.rhs)), -1),
             **dict.fromkeys(("costs", "lower", "upper"), (-1, np.arange(n))),
             "entries": (rows_of_entries(model.matrix), model.matrix.indices),

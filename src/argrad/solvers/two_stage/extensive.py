@@ -202,7 +202,7 @@ def held(program: TwoStageProgram, numbers: Numbers, lower: Floats, upper: Float
 
 def copy_rows(part: Answers, answers: Answers, rows: Integers) -> None:
     """Record `part` at these rows, with as many of its columns as `answers` has."""
-    width = answers.solutions.shape[-1]
+    width = np.size(answers.solutions, 1)
     answers.solutions[rows], answers.status[rows] = part.solutions[:, :width], part.status
     for at in np.flatnonzero(part.status != Status.OPTIMAL).tolist():
         status, solution = Status(part.status[at]), part.solutions[at, :width]
