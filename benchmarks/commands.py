@@ -2,7 +2,8 @@
 
 Run as `python -m benchmarks.commands [COMMAND ...]`, and again if that run had to compile. The
 inputs are tiny, usual and ten times that: a workbook with text columns for an assignment, knapsacks
-in LP format, and clustered stops. `--long ROWS ...` times a long CSV table for a knapsack instead.
+in LP format, and clustered stops. `--long ROWS ...` times a long CSV table for a knapsack instead;
+with `--ragged` it has new ids each day, blank cells and unknown outcomes.
 """
 
 import argparse
@@ -93,12 +94,13 @@ def long_rows(sizes):
         yield Row("decide", given, f"{n}.model {n}.csv -o out.csv", "pandas' copy", copy)
 
 
-def write_inputs(long_sizes):
+def write_inputs(long_sizes, is_ragged):
     import numpy as np
 
     rng = np.random.default_rng(0)
     for n in long_sizes:
-        long_table(rng, n).to_csv(f"{n}.csv", index=False)
+        table = long_table(rng, n)
+        (ragged(rng, table) if is_ragged else table).to_csv(f"{n}.csv", index=False)
     for days, items, stops in () if long_sizes else zip(DAYS, ITEMS, STOPS, strict=True):
         wide_table(rng, days).to_excel(f"{days}.xlsx", index=False)
         texts = {f"past-{items}/{i}.lp": knapsack(rng, items) for i in range(FILES)}
@@ -120,6 +122,17 @@ def long_table(rng, rows, items=48):
     table = pd.DataFrame(x, columns=[f"x{i}" for i in range(8)])
     table = table.assign(day=day, slot=slot, weight=weight, value=weight * np.exp(0.3 * level))
     return table.assign(region=np.array(["north", "east", "south", "west"])[region])
+
+
+def ragged(rng, table):
+    """20 to 200 new items a day. 30% of the features are blank, and 40% of the outcomes."""
+    import numpy as np
+
+    days = rng.integers(20, 201, len(table)).cumsum().searchsorted(np.arange(len(table)), "right")
+    shares = dict.fromkeys([*table.filter(like="x"), "region"], 0.3) | {"value": 0.4}
+    blanked = {x: table[x].mask(rng.random(len(table)) < share) for x, share in shares.items()}
+    day = rng.permutation(np.datetime64("2000-01-01") + days)
+    return table.assign(**blanked, day=day, slot=[f"J{i}" for i in range(len(table))])
 
 
 def wide_table(rng, days):
@@ -170,12 +183,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commands", nargs="*", default=[""], help="as in demo, fit, guide or route")
     parser.add_argument("--long", nargs="+", type=int, default=[], metavar="ROWS")
+    parser.add_argument("--ragged", action="store_true")
     arguments, others = parser.parse_args(), {}
     wanted = [*arguments.commands, *["decide"] * ("fit" in arguments.commands)]
     print(HEADER)
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         # Elsewhere, since a child's peak starts from the size of its parent.
-        (writer := multiprocessing.Process(target=write_inputs, args=(arguments.long,))).start()
+        inputs = arguments.long, arguments.ragged
+        (writer := multiprocessing.Process(target=write_inputs, args=inputs)).start()
         writer.join()
         for row in long_rows(arguments.long) if arguments.long else rows():
             if not row.command.startswith(tuple(wanted)):

@@ -86,7 +86,7 @@ def test_a_closed_road_is_avoided():
     for _, trip in roads.merge(decided(roads)[0]).groupby("trip"):
         every = cases.simple_paths(list(zip(trip["from"], trip.to, strict=True)), "s", "t")
         assert trip.decision.tolist() == cases.best(every, trip.profit.to_numpy()).tolist()
-    with pytest.raises(ag.ArgradError, match="trip '0' .* no path from 's' to 't'"):
+    with pytest.raises(ag.ArgradError, match=r"trip '0' .* no path from 's' to 't'"):
         decided(roads[roads["from"] != "s"])
 
 

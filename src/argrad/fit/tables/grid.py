@@ -228,7 +228,7 @@ def starred(table: Table, name: str) -> dict[Item, str]:
 
 def wide(table: Table, instance: Sequence[str], items: list[Item]) -> Grid:
     columns = list(map(table.find, instance))
-    which = np.arange(len(table.rows))
+    which: Integers = np.arange(len(table.rows))
     if columns:
         which = ranks(table, columns, loose=True)
         if which.max() + 1 < len(which):
