@@ -34,6 +34,15 @@ Binary
  a b extra
 End
 """
+KITCHEN = """Maximize
+ obj: 10 sold_fish + 10 sold_lamb - 3 order_fish - 3 order_lamb
+Subject To
+ fish: sold_fish <= 20
+ lamb: sold_lamb <= 20
+ stock_fish: sold_fish - order_fish <= 0
+ stock_lamb: sold_lamb - order_lamb <= 0
+End
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +83,8 @@ def prepared(name="past.csv", **columns):
 
 @pytest.mark.slow
 def test_the_commands_in_the_docs_run(monkeypatch):
-    for name, value in {"epochs": 2, "validation_fraction": 0.6}.items():  # one short fold
+    quick = {"epochs": 2, "validation_fraction": 0.6, "n_scenarios": 5}  # one short fold
+    for name, value in quick.items():
         monkeypatch.setitem(ag.fit.DecisionRegressor.__init__.__kwdefaults__, name, value)
     rng = np.random.default_rng(0)
     for name, target in {"past": "profit", "wide": "profit_", "roads": "minutes"}.items():
@@ -83,11 +93,15 @@ def test_the_commands_in_the_docs_run(monkeypatch):
             0.8, 1.2, table.filter(like=target).shape
         )
         table.to_csv(f"{name}.csv", index=False)
+    sales = load("past.csv").query("job > '1'").replace({"a": "fish", "b": "lamb"})
+    sales = sales.assign(date=sales.day, product=sales.job, demand=(10 * sales.profit).round())
+    sales[["date", "product", "weather", "demand"]].to_csv("sales.csv", index=False)
+    Path("kitchen.lp").write_text(KITCHEN)
     load("wide.csv").to_excel("wide.xlsx", index=False)
     page = (Path(__file__).parents[3] / "docs/tables.md").read_text()
     blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
     said = [run(x.removeprefix("argrad")) for x in blocks.replace("\\\n", "").splitlines()]
-    assert len(said) == 9
+    assert len(said) == 13
     assert re.search("8 instances are held out, the latest.*least squares.*mean costs", said[0])
     assert Path("report.png").read_bytes().startswith(b"\x89PNG")
     plan = pd.read_excel("plan.xlsx", dtype=str)

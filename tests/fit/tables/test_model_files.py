@@ -79,3 +79,43 @@ def test_a_target_named_as_a_constraint_is_never_taken_for_a_cost():
     kitchen().to_csv("past.csv", index=False)
     with pytest.raises(ag.InputError, match=r"are constraints of kitchen.*--now fish --now lamb$"):
         run("fit past.csv -o m --target 'demand_*' --problem kitchen.lp --keep-other-costs")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "quantile"),
+    [
+        ("", 0.7),  # a unit costs 3 and sells for 10
+        ("--cvar 0.01", 0.7),
+        ("--surplus 'demand_*=9'", 0.775),  # past the demand a unit still brings 1
+    ],
+)
+def test_with_now_the_targets_are_the_sides_of_their_constraints(options, quantile):
+    past = kitchen()
+    past.to_csv("past.csv", index=False)
+    line = "fit past.csv -o m --instance day --target '*' --problem kitchen.lp"
+    said = run(f"{line} --now fish --now lamb {options} {QUICK} --test-fraction 0")
+    assert "The predicted right-hand sides are 'demand_fish', 'demand_lamb'" in said
+    pd.DataFrame({"day": [1, 2, 3], "sunny": [0, 1, 1], "fridge": [200, 200, 30]}).to_csv("new.csv")
+    run("decide m new.csv -o out.csv")
+    got = pd.read_csv("out.csv", index_col="day")
+    assert list(got) == ["decision_fish", "decision_lamb"]
+    wanted = np.array([[20, 20], [40, 40]]) + 10 * quantile
+    np.testing.assert_allclose(got[:2], wanted, atol=2.5)
+    assert ag.fit.load("m").problem.cvar == (0.01 if "cvar" in options else None)
+    assert got.sum(axis=1)[3] == pytest.approx(30)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--now fsh", "--now.*'fsh'"),
+        ("--now fish --shortage much", "--shortage takes one number"),
+        ("--now fish --cvar 2", "--cvar must be a level"),
+        ("--cvar 0.5", "need --now"),
+    ],
+)
+def test_a_fault_of_the_stages_names_its_option(options, message):
+    kitchen().to_csv("past.csv", index=False)
+    with pytest.raises(ag.InputError, match=message):
+        run(f"fit past.csv -o m --target 'demand_*' --problem kitchen.lp {options}")

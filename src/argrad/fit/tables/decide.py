@@ -130,7 +130,7 @@ def plan(fitted: Fitted, inputs: Inputs, instances: Integers | None = None) -> P
             pred = np.reshape(fitted.predict(X, **ids), (len(instances), -1))
             pred = np.where(is_offered.reshape(pred.shape), pred, forbidding(problem))
             return _whole(problem, pred, inputs, instances)
-        if not is_offered.all() and not layout.recipe.has_stages:
+        if not is_offered.all() and not layout.recipe.now:
             shape = (len(X), *problem.shape) if "groups" not in given else -1
             given["offered"] = is_offered.reshape(shape)
         w = np.asarray(fitted.decide(X, **given))
@@ -139,7 +139,7 @@ def plan(fitted: Fitted, inputs: Inputs, instances: Integers | None = None) -> P
             raise
         raise problems.reworded(error, layout.recipe, grid, instances[error.index[0]]) from error
     if layout.recipe.now:
-        return Plan(grid, None, list(problem.now), w.reshape(len(instances), -1))
+        return Plan(grid, None, list(getattr(problem, "now", ())), w.reshape(len(instances), -1))
     return Plan(grid, w.ravel(), [], np.zeros((len(instances), 0)))
 
 

@@ -91,7 +91,7 @@ class Fitting:
             sources |= {"groups": layout.instance, "items": layout.item}
         else:
             sources = {x: sources[x] for x in ("capacity", "k") if x in sources}
-        data = sorted({*estimator._fitted.data, *sources} - {"groups", "items"})
+        data = sorted(({*estimator._fitted.data} - {"k"} | {*sources}) - {"groups", "items"})
         estimator._settle(replace(estimator._fitted, sources=sources, data=data))
         estimator.metadata_[KEY] = layout.stored()
         return estimator
@@ -106,7 +106,7 @@ class Fitting:
         name, labels = "solutions" if past.columns.chosen else "y", past.labels
         if past.columns.chosen:
             labels = np.where(grid.offered, labels, 0.0)
-        elif isinstance(problem, Problem):
+        elif not recipe.now:  # whose absent variables have bounds of 0
             labels = np.where(grid.offered, recipe.sign(problem) * labels, forbidding(problem))
         labels = inputs.padded(labels, getattr(problem, "unit", 0.0))
         X, given = inputs.arguments(instances, inputs.own_data, **{name: labels})

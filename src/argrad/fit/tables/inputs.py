@@ -56,7 +56,7 @@ class Inputs:
         return [
             name
             for name, own in self.data.items()
-            if not self.grid.items or (own != getattr(self.problem, name)).any()
+            if (own != getattr(self.problem, name)).any()
         ]
 
     @cached_property
@@ -109,6 +109,7 @@ class Inputs:
                 given[name] = dict(zip(instances.tolist(), own[instances], strict=True))
         given |= {name: own[rows] for name, own in (by_item | {"groups": which}).items()}
         if grid.items or self.layout.recipe.has_stages:
-            names = (grid.items and getattr(self.problem, "names", None)) or self._names
+            own = getattr(self.problem, "uncertain" if self.layout.recipe.now else "names", None)
+            names = own if own and grid.items else self._names
             given["items"] = pd.Categorical.from_codes(self._items[rows], names)
         return self.frame.iloc[rows], given

@@ -9,7 +9,6 @@ from argrad._runtime.answers import Floats
 from argrad.fit._encoding import Encoding, width
 from argrad.fit._extrapolation import reach
 from argrad.fit._fitted import Fitted
-from argrad.fit._model import LEAST_SQUARES
 from argrad.fit.tables.grid import Grid
 
 _WIDTHS = 4  # of the training range: a gap that neither a trend nor a heavy tail leaves
@@ -42,7 +41,7 @@ def outliers(
             low, high = feature["range"]
             margin, saw = _WIDTHS * (high - low), "saw"
         else:  # version 1
-            frame = fitted.models[LEAST_SQUARES].frame
+            frame = fitted.frame
             margin = reach(frame, fitted.facts["rows"])[start]
             low, high = float(frame.mean[start] - margin), float(frame.mean[start] + margin)
             saw = "saw nothing outside"

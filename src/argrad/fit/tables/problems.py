@@ -63,7 +63,8 @@ class Recipe:
 
     @property
     def takes_any_items(self) -> bool:
-        return self.problem in ("knapsack", "top-k", "newsvendor")
+        is_simple = self.problem == "newsvendor" and len(self.capacity) < 2
+        return is_simple or self.problem in ("knapsack", "top-k")
 
     @property
     def is_a_file(self) -> bool:
@@ -124,7 +125,8 @@ def with_lists_in_order(recipe: Recipe, given: Grid, grid: Grid) -> Recipe:
 
 def build(recipe: Recipe, grid: Grid) -> AnyProblem:
     """A built-in one, with the data of the first instance. Without `items`, it is of any size."""
-    first = {name: array[0] for name, array in data(recipe, grid).items()}
+    every = data(recipe, grid)
+    first = {name: array[0] for name, array in every.items()}
     if recipe.problem == "newsvendor":
         if not grid.items:  # numbers, which are for any products
             first["weights"] = None
@@ -133,7 +135,7 @@ def build(recipe: Recipe, grid: Grid) -> AnyProblem:
     if recipe.problem == "knapsack":
         return problems.Knapsack(first["weights"] if grid.items else None, first["capacity"])
     if recipe.problem == "top-k":
-        return problems.TopK(len(grid.items) or None, int(first["k"]))
+        return problems.TopK(len(grid.items) or None, int(every["k"].max()))
     if recipe.problem == "assignment":
         return _assignment(grid)
     nodes, ends = _graph(grid)
