@@ -1,22 +1,25 @@
 """What the estimator tries, from the simplest on."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 
 from argrad import layers, losses
 from argrad.errors import InputError, check_choice, require
-from argrad.fit import _regression, _training, _trees
+from argrad.fit import _own, _regression, _training, _trees
 from argrad.fit._model import LEAST_SQUARES, MEAN_COSTS, TWO_STAGE_TREES
 from argrad.fit._rows import Rows
 from argrad.fit._training import Builder
 from argrad.fit.descent import Method
 
 SQUARED_ERROR = "squared_error"
+_MODELS = ("auto", "linear", "network", "trees")
 
 
 class Candidate(NamedTuple):
@@ -29,6 +32,7 @@ class Candidate(NamedTuple):
     patience: int = 4  # epochs that may pass without a gain
     every: int = 1  # epochs between two looks at the validation rows
     rank: int = 0  # of several that validate about as well, the first of the lowest rank wins
+    is_two_stage: bool = True  # or else it trains through the solver
 
 
 def _fenchel_young(rows: Rows) -> Method:
@@ -50,9 +54,31 @@ _METHODS: dict[str, tuple[str, Builder]] = {
 }
 
 
-def candidates(model: str, method: Any, rows: Rows) -> list[Candidate]:
+def candidates(model: Any, method: Any, rows: Rows) -> list[Candidate]:
     """The baselines are always among them, but win only where `model` and `method` allow it."""
-    check_choice("model", model, ("auto", "linear", "network", "trees"))
+    models = list(model) if isinstance(model, list | tuple) else [model]
+    names, own = ([x for x in models if isinstance(x, str) == is_name] for is_name in (True, False))
+    is_known = len(names) < 2 and {*names} <= {*_MODELS} and all(map(_own.is_regressor, own))
+    if not (models and is_known):
+        raise InputError(
+            f"model must be one of {', '.join(map(repr, _MODELS))}, or a scikit-learn regressor, "
+            f"or a list of regressors with at most one of those names, not {model!r}."
+        )
+    if own and method not in ("auto", SQUARED_ERROR):
+        raise InputError(
+            f"{type(own[0]).__name__} cannot be trained through the solver. Leave method out."
+        )
+    found = _built_in(names[0], method, rows) if names else _built_in("linear", SQUARED_ERROR, rows)
+    found = [candidate._replace(may_win=candidate.may_win and bool(names)) for candidate in found]
+    counts = Counter[str]()
+    for regressor in own:
+        counts[name := type(regressor).__name__] += 1
+        stage = partial(_own.fitted, clone(regressor))
+        found.append(Candidate(f"{name} {counts[name]}".removesuffix(" 1"), stage))
+    return found
+
+
+def _built_in(model: str, method: Any, rows: Rows) -> list[Candidate]:
     methods, is_blind = _methods(method, rows), method in ("auto", SQUARED_ERROR)
     is_open = is_blind and model == "auto"
     regressions = {LEAST_SQUARES: _regression.least_squares, "ridge": _regression.ridge}
@@ -74,17 +100,23 @@ def candidates(model: str, method: Any, rows: Rows) -> list[Candidate]:
         starts = ("LightGBM",)
     elif model != "linear":
         found.append(Candidate("network", _training.network, is_blind, starts))
+        if is_open and rows.is_shared and rows.has_noisy_regret:
+            found.append(Candidate("averaging with trees", _trees.averaged, True, ("network",), 1))
         starts = (*starts, "network") if model == "auto" else ("network",)
     elif method == "auto" and rows.costs is not None:
         stage = partial(_training.smoothed, _METHODS["spo+"][1], 0.1)
-        found.append(Candidate("SPO+ on smoothed costs", stage, starts=starts, every=30))
+        found.append(
+            Candidate("SPO+ on smoothed costs", stage, starts=starts, every=30, is_two_stage=False)
+        )
     # Observed decisions give no scale to start from, so there is further to go.
     steps = (0.1, 0.5) if rows.costs is None else (0.02, 0.1)
     for (name, builder), step in itertools.product(methods, steps):
         # PG's gradient is sparse, so its regret wanders for some epochs before it falls.
         own = (20, 10) if name == "PG" and model != "trees" else pace
         stage = partial(train, builder, step)
-        found.append(Candidate(f"{name} at step {step}", stage, True, starts, *own))
+        found.append(
+            Candidate(f"{name} at step {step}", stage, True, starts, *own, is_two_stage=False)
+        )
     return found
 
 

@@ -38,8 +38,20 @@ def headings(table: object) -> list[str] | None:
 
 
 def find(table: Table, names: Sequence[str]) -> list[Column]:
-    """Case and spacing count only where they tell two columns apart."""
     own = headings(table) or []
+    is_pandas = hasattr(table, "iloc")
+    return [table.iloc[:, i] if is_pandas else table[own[i]] for i in _places(own, names)]
+
+
+def select(table: Table, names: Sequence[str]) -> Table:
+    """A table of the same kind, with those columns alone."""
+    places = _places(own := headings(table) or [], names)
+    is_pandas = hasattr(table, "iloc")
+    return table.iloc[:, places] if is_pandas else table.select([own[i] for i in places])
+
+
+def _places(own: list[str], names: Sequence[str]) -> list[int]:
+    """Case and spacing count only where they tell two columns apart."""
     exact, loose = dict[str, list[int]](), dict[str, list[int]]()
     for place, name in enumerate(own):
         exact.setdefault(name, []).append(place)
@@ -51,7 +63,7 @@ def find(table: Table, names: Sequence[str]) -> list[Column]:
                 f"X needs one column {name!r}, but has {len(places) or 'none'}. Pass a DataFrame "
                 f"with that column{f', beside {listing(own)}' if own else ''}."
             )
-        found.append(table.iloc[:, places[0]] if hasattr(table, "iloc") else table[own[places[0]]])
+        found += places
     return found
 
 
@@ -114,7 +126,20 @@ def numbers(name: str, column: Column) -> Floats:
     return found[codes]
 
 
-def dates(column: Column, *, local: bool) -> NDArray[np.datetime64] | None:
+def day_first(column: Column) -> bool | None:
+    """Of text such as 31/12/2024. None if there is none, or if it can be read in both ways."""
+    values = distinct(column).values if _dtype_kind(column) in "OUT" else []
+    return _day_first([own for x in values if (own := _YEAR_LAST.fullmatch(str(x).strip()))])
+
+
+def _day_first(texts: list[re.Match[str]]) -> bool | None:
+    first, second = (any(int(own[i]) > 12 for own in texts) for i in (1, 2))
+    return None if first == second else first
+
+
+def dates(
+    column: Column, *, local: bool, day_first: bool | None = None
+) -> NDArray[np.datetime64] | None:
     """The time on the wall, or else the instant; NaT for a blank. None if they are no dates."""
     kind = _dtype_kind(column)
     if kind == "M" and getattr(getattr(column, "dtype", None), "tz", None) is not None:
@@ -125,7 +150,7 @@ def dates(column: Column, *, local: bool) -> NDArray[np.datetime64] | None:
     if kind in "biu":
         return None
     codes, values = distinct(column)
-    moments = _moments(values, local=local)
+    moments = _moments(values, local=local, day_first=day_first)
     return None if moments is None else np.append(moments, np.datetime64("NaT", "us"))[codes]
 
 
@@ -134,7 +159,9 @@ def _dtype_kind(column: Column) -> str:
     return str(kind or np.asarray(column).dtype.kind)
 
 
-def _moments(values: list[Any], *, local: bool) -> NDArray[np.datetime64] | None:
+def _moments(
+    values: list[Any], *, local: bool, day_first: bool | None = None
+) -> NDArray[np.datetime64] | None:
     found: list[Any] = []
     for value in values:
         value = getattr(value, "start_time", value)  # of a period
@@ -147,10 +174,9 @@ def _moments(values: list[Any], *, local: bool) -> NDArray[np.datetime64] | None
             return None
         found.append(value)
     if short := [own for own in found if isinstance(own, re.Match)]:
-        is_day = [max(int(own[i]) for own in short) > 12 for i in (1, 2)]
-        if is_day[0] == is_day[1]:
+        if (is_day_first := _day_first(short) if day_first is None else day_first) is None:
             return None
-        form = "{2}-{1:0>2}-{0:0>2}" if is_day[0] else "{2}-{0:0>2}-{1:0>2}"
+        form = "{2}-{1:0>2}-{0:0>2}" if is_day_first else "{2}-{0:0>2}-{1:0>2}"
         found = [form.format(*x.groups()) if isinstance(x, re.Match) else x for x in found]
     with suppress(ValueError):  # codes that only look like dates
         return np.array(found, "M8[us]")

@@ -41,7 +41,8 @@ class Encoding(NamedTuple):
             if kind == "category":
                 feature |= _learned_levels(column, training)
             elif kind == "date":
-                moments = _dates(name, column)
+                feature["day_first"] = _columns.day_first(column)
+                moments = _dates(feature, column)
                 moments = np.unique(moments[~np.isnat(moments)])
                 # The weekday on which a month or a quarter starts is noise.
                 first = 7 * (moments == moments.astype("M8[M]")).all()
@@ -145,7 +146,7 @@ def _parts(feature: Feature, column: Column, training: Training | None) -> Itera
     elif feature["kind"] == "number":
         yield _columns.numbers(feature["column"], column)
     elif feature["kind"] == "date":
-        moments, which = np.unique(_dates(feature["column"], column), return_inverse=True)
+        moments, which = np.unique(_dates(feature, column), return_inverse=True)
         parts = (part for i, part in enumerate(_calendar(moments)) if i in feature["parts"])
         yield from (np.where(np.isnat(moments), np.nan, part)[which] for part in parts)
     elif "means" in feature:
@@ -157,8 +158,9 @@ def _parts(feature: Feature, column: Column, training: Training | None) -> Itera
             yield np.where(codes < 0, share, codes == level)
 
 
-def _dates(name: str, column: Column) -> NDArray[np.datetime64]:
-    if (moments := _columns.dates(column, local=True)) is None:
+def _dates(feature: Feature, column: Column) -> NDArray[np.datetime64]:
+    name, day_first = feature["column"], feature.get("day_first")
+    if (moments := _columns.dates(column, local=True, day_first=day_first)) is None:
         raise InputError(
             f"The column {name!r} of X held dates in fit, but not now. Convert it with "
             "pandas.to_datetime, or write each as 2024-12-31."

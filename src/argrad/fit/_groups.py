@@ -1,5 +1,6 @@
 """From a row for each item, in the caller's order, to instances end to end, and back."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -191,10 +192,18 @@ class Layout:
 def item_names(columns: Sequence[Column], rows: int) -> tuple[Integers, list[str]]:
     """Each row's place among the names of the items, which are in the order of first appearance."""
     parts = [_ids("items", column, rows) for column in columns]
-    codes = np.column_stack([own for own, _ in parts])
-    _, firsts, codes = np.unique(codes, return_index=True, return_inverse=True, axis=0)
+    codes = np.zeros(rows, np.int64)
+    for own, values in parts:
+        _, firsts, codes = np.unique(codes * len(values) + own, True, True)
     names = [", ".join(spell(values[own[row]]) for own, values in parts) for row in np.sort(firsts)]
-    return np.argsort(np.argsort(firsts))[codes.ravel()], names
+    return np.argsort(np.argsort(firsts))[codes], names
+
+
+def item_keys(columns: Sequence[Column], rows: int) -> Integers:
+    """For each row a hash of its item's name, which is the same in any table."""
+    codes, names = item_names(columns, rows)
+    hashes = (hashlib.blake2b(fold(name).encode(), digest_size=8).digest() for name in names)
+    return np.frombuffer(b"".join(hashes), "<i8")[codes]
 
 
 def places_of(names: Sequence[str], known: Sequence[str]) -> Integers:

@@ -17,7 +17,7 @@ from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InputError
 from argrad.fit._reader import Reader
 from argrad.fit._rows import Rows
-from argrad.fit._views import complete_tables
+from argrad.fit._views import complete_tables, neighbours
 
 _PERFECT = 0.015  # an error, as a share of that with no features; an R squared of 0.9998
 # Outcomes, for their order to be evidence: half as many if most items agree, and more for a flag.
@@ -76,6 +76,8 @@ class Guard(NamedTuple):
             # Without a shared model, each item may have a leak of its own.
             places = list(chain(*islice(leaks, _MOST_ITEMS if x.ndim == 2 else 1)))
             self._refuse(features[order[places]].tolist(), "a regression on {} is all but perfect")
+        found = [feature for feature, *steps in neighbours(sample) if _orders_instances(*steps)]
+        self._refuse(found, "within each instance, the target rises or falls with {}")
 
     def check_model(self, predict: Callable[[Rows], Floats], rows: Rows) -> None:
         """On distinct instances that the model was not trained on."""
@@ -226,6 +228,17 @@ def _ranks_the_items(values: Floats, y: Floats) -> bool:
     changes = np.minimum((true > 0).sum(axis=0), (true < 0).sum(axis=0)).sum()
     agreement = (said * true)[true != 0]
     return bool(changes >= 250 and agreement.min() >= 0 and agreement.mean() > 0.9)
+
+
+def _orders_instances(steps: Floats, margins: Floats) -> bool:
+    """As a rank, a share or a flag on the best does, in instances of any sizes."""
+    is_step = steps != 0
+    if is_step.sum() < _FEWEST or abs(np.sign(steps).sum()) < is_step.sum():
+        return False
+    if is_step.mean() > 0.9:
+        return len(steps) >= 5 * _FEWEST
+    # A category with a large effect leaves a void between its levels.
+    return bool(np.quantile(margins[is_step], 0.2) < np.median(margins[~is_step]))
 
 
 def _flags_the_best(values: Floats, y: Floats) -> bool:

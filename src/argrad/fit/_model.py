@@ -7,6 +7,8 @@ import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.network import Weights, forward
+from argrad.errors import InputError
+from argrad.fit._blanks import impute
 from argrad.fit._forest import Forest
 from argrad.fit._rows import Instances
 
@@ -20,6 +22,12 @@ def blocks(x: Floats) -> Iterator[slice]:
     """Runs of rows that are small enough to copy. No rows give one empty run."""
     rows = max(1, 2**18 // max(int(np.prod(x.shape[1:])), 1))
     return (slice(start, start + rows) for start in range(0, max(len(x), 1), rows))
+
+
+def places_in(known: Integers, keys: Integers) -> Integers:
+    """Of the keys in some that are sorted, or -1."""
+    places = known.searchsorted(keys).clip(max=len(known) - 1)
+    return np.where(known[places] == keys, places, -1)
 
 
 def signed_power(x: Floats, power: float) -> Floats:
@@ -43,22 +51,26 @@ class Frame(NamedTuple):
     multiplier: int = -1  # the place of a feature, or -1 for none
     relative: bool = False  # whether an item also sees its features less their mean in the instance
     flagged: Integers = np.zeros(0, np.int64)  # the features with an input that tells a blank
+    imputation: Floats = np.zeros((0, 0))  # see _blanks; with none, a blank counts as the mean
+    keys: Integers = np.zeros(0, np.int64)  # sorted, of the items with a mean of their own
 
     @property
     def width(self) -> int:
         return len(self.mean) * (1 + self.relative) + len(self.flagged)
 
     def inputs(self, rows: Instances) -> Floats:
-        """(rows, width) in float32. A blank feature counts as its mean."""
+        """(rows, width) in float32."""
         inputs = np.empty((len(rows.x), self.width), np.float32)
         for places, offsets in _whole_blocks(rows):
             inputs[places] = self.inputs_of(rows.x[places], offsets)
         return inputs
 
     def inputs_of(self, x: Floats, offsets: Integers) -> Floats:
-        own = (x - self.mean) * self.scale
+        own = np.ascontiguousarray((x - self.mean) * self.scale)
         is_blank = np.isnan(own)
         own[is_blank] = 0
+        if self.imputation.size and is_blank.any():
+            impute(own, is_blank, self.imputation)
         parts = [own, is_blank[:, self.flagged]]
         if self.relative:
             sizes = np.diff(offsets)
@@ -122,6 +134,10 @@ class Model(NamedTuple):
     def predict(self, rows: Instances) -> Floats:
         """The costs, (rows, outputs)."""
         frame = self.frame
+        if len(frame.keys):
+            if rows.keys is None:
+                raise InputError("fit was given items=, so pass that here too.")
+            return frame.center[places_in(frame.keys, rows.keys), None]  # the last is for a new one
         if not frame.width:  # a mean for each item, or one for all
             return np.resize(frame.center, (len(rows.x), rows.outputs))
         costs = np.empty((len(rows.x), len(frame.center)))

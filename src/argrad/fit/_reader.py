@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from argrad.errors import InputError
 from argrad.fit import _columns
 from argrad.fit._columns import Column
 from argrad.fit._encoding import Encoding, Training
-from argrad.fit._groups import Groups, Layout, item_names, slots_of
+from argrad.fit._groups import Groups, Layout, item_keys, item_names, slots_of
 from argrad.fit._rows import Instances, Rows, labelled, numbers
-from argrad.problems import Batch, Problem
+from argrad.problems import Problem
 from argrad.problems.columns import (
     as_fitted,
     by_name,
@@ -29,7 +30,8 @@ from argrad.problems.columns import (
 
 Arguments = dict[str, Any]  # of a call, by name: "groups", "items", "y", the problem's data, ...
 
-_OWN = ("y", "solutions", "sample_weight", "groups", "items", "offered")  # the others are data
+_LABELS = ("y", "solutions", "sample_weight")
+_OWN = (*_LABELS, "groups", "items", "offered")  # the others are data
 _PER_ITEM = ("weights", "lower", "upper", "costs", "underage", "overage")
 
 
@@ -53,7 +55,9 @@ class Reader:
         """With the training rows."""
         given = {name: value for name, value in given.items() if value is not None}
         sources = {name: own for name, value in given.items() if (own := _source(X, name, value))}
-        named = {name: sources[name] for name, value in given.items() if _is_heading(X, value)}
+        named = {
+            x: own for x, own in sources.items() if x not in _LABELS or _is_heading(X, given[x])
+        }
         given = looked_up(X, given)
         name, labels = _labels(problem, given)
         groups, columns, encoding = _groups(X, given), _columns.headings(X), None
@@ -183,8 +187,16 @@ class Reader:
             if name not in _OWN
         }
         if is_template(problem) and solves and len(layout.offsets) > 1:
+            from argrad.problems import Batch  # which loads several solvers
+
             with layout.naming():
                 problem, data = Batch.from_offsets(problem, layout.offsets, **data), {}
+        keys = table = None
+        if is_template(self.problem) and "items" in given:
+            keys = layout.gathered(item_keys(id_columns(given["items"]), len(x)))
+        if self.columns and _columns.headings(X):
+            labels = {fold(x) for name in _LABELS for x in self.sources.get(name, ())}
+            table = partial(_columns.select, X, [x for x in self.columns if fold(x) not in labels])
         x = layout.gathered(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]))
         instances = Instances(
             problem=problem,
@@ -192,7 +204,8 @@ class Reader:
             offsets=layout.offsets,
             is_shared=len(self.shape) > 1,
             data=data,
-            given=(X, layout.rows),
+            given=(table, layout.rows),
+            keys=keys,
         )
         return instances, layout
 
@@ -270,7 +283,10 @@ def _labels(problem: Problem, given: Arguments) -> tuple[str, Floats]:
             "both."
         )
     if "y" in given:
-        return "y", numbers("y", given["y"], np.nan, forbidding(problem))
+        y = numbers("y", given["y"], np.nan, forbidding(problem))
+        if y.size and not np.isfinite(y).any():
+            raise InputError("y has no finite number. Pass at least some observed outcomes.")
+        return "y", y
     return "solutions", numbers("solutions", given["solutions"])
 
 
@@ -311,6 +327,8 @@ def looked_up(X: Any, given: Arguments) -> Arguments:
             columns = _columns.find(X, names := [value] if isinstance(value, str) else value)
             if name in ("groups", "items"):
                 found[name] = _Several(columns)
+            elif name in _LABELS and len(names) > 1:  # which go by the problem's names
+                found[name] = _columns.select(X, names)
             else:
                 arrays = list(map(_columns.numbers, names, columns))
                 found[name] = arrays[0] if len(arrays) == 1 else np.column_stack(arrays)
@@ -340,7 +358,7 @@ def _kinds(X: Any, columns: list[str], named: Mapping[str, list[str]]) -> dict[s
         own = [name for argument in arguments for name in named.get(argument, ())]
         return [name for name in columns if fold(name) in map(fold, own)]
 
-    labels, ids = among("y", "solutions", "sample_weight"), among("groups", "items")
+    labels, ids = among(*_LABELS), among("groups", "items")
     used = [name for name in columns if name not in labels]
     kinds = dict(zip(used, map(_columns.kind_of, used, _columns.find(X, used)), strict=True))
     return kinds | {name: "category" for name in ids if kinds.get(name) == "number"}

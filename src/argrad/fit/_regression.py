@@ -11,12 +11,13 @@ import numpy as np
 
 from argrad._runtime.answers import Floats
 from argrad._runtime.network import Weights
+from argrad.fit import _blanks
 from argrad.fit._model import Frame, Model, blocks
 from argrad.fit._rows import Rows
 
 _POWERS = (1.0, 0.5, 0.25, 0.125)
 _PENALTIES = np.logspace(-8, 3, 34)  # for standardised inputs, over the number of rows
-_SAMPLE = 50_000  # costs that choose a transform
+_SAMPLE = 50_000  # costs that choose a transform, or rows that give correlations
 
 
 def mean_costs(rows: Rows, *_: object) -> Iterator[Model]:
@@ -24,9 +25,15 @@ def mean_costs(rows: Rows, *_: object) -> Iterator[Model]:
     target, weights = np.broadcast_arrays(rows.target, rows.cell_weights + 1e-300)
     if not rows.is_ragged:
         target, weights = rows.wide(target), rows.wide(weights)
-    size, none = target.shape[1], np.zeros(0)
-    center = np.average(target, 0, weights)
-    yield Model(Frame(none, none, center, np.ones(size)), _zeros(0, size), [])
+    center, keys, none = np.average(target, 0, weights), np.zeros(0, np.int64), np.zeros(0)
+    if rows.keys is not None:
+        keys, which, counts = np.unique(rows.keys, return_inverse=True, return_counts=True)
+        totals, sizes = (np.bincount(which, own[:, 0]) for own in (weights * target, weights))
+        recurs = (counts > 1) & (sizes > 1e-100)
+        center, keys = np.r_[totals[recurs] / sizes[recurs], center], keys[recurs]
+    yield Model(
+        Frame(none, none, center, np.ones(len(center)), keys=keys), _zeros(0, len(center)), []
+    )
 
 
 def blank(rows: Rows, *_: object) -> Iterator[Model]:
@@ -48,8 +55,10 @@ def ridge(rows: Rows, *_: object) -> Iterator[Model]:
 def transformed(rows: Rows, *_: object) -> Iterator[Model]:
     """Costs often grow as a product, and so does their noise. A root makes both nearer a sum."""
     frame = standardised(rows)._replace(relative=rows.is_shared)
-    model = _fitter(frame, rows)(*_best_transform(frame, rows))
+    model = _fitter(frame, rows)(*(transform := _best_transform(frame, rows)))
     yield min(model, _reweighted(model, rows), key=partial(_error, rows))
+    if rows.is_shared and rows.has_noisy_regret:
+        yield _fitter(frame._replace(relative=False), rows)(*transform)
 
 
 def calibrated(model: Model, rows: Rows) -> Model:
@@ -132,7 +141,11 @@ def standardised(rows: Rows) -> Frame:
     partly = np.flatnonzero(is_blank.any(axis=0) & ~is_blank.all(axis=0))
     patterns = {np.packbits(is_blank[:, place]).tobytes(): place for place in partly}
     flagged = np.array(sorted(patterns.values()), np.int64)
-    return Frame(mean, scale, np.zeros(rows.outputs), np.ones(rows.outputs), flagged=flagged)
+    frame = Frame(mean, scale, np.zeros(rows.outputs), np.ones(rows.outputs), flagged=flagged)
+    if len(flagged) and len(mean) <= _blanks.MOST_FEATURES:
+        sample = (x[:: 1 + len(x) // _SAMPLE] - mean) * scale
+        return frame._replace(imputation=_blanks.imputation(sample))
+    return frame
 
 
 def _aimed(frame: Frame, rows: Rows) -> Frame:

@@ -79,7 +79,8 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     Args:
         problem: what is solved for each instance.
-        model: "auto", "linear", "network", or "trees" (LightGBM).
+        model: "auto", "linear", "network", or "trees" (LightGBM); or a scikit-learn regressor;
+            or a list of regressors and one of the names, which then compete.
         method: "auto", "squared_error", the name of a method such as "spo+", or a layer or loss.
         split: "time" validates on later rows only, and "random" on any. "auto" goes by time if
             the index of X or y has times, or if the outcomes of successive rows are correlated.
@@ -103,7 +104,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self,
         problem: Problem | TwoStage,
         *,
-        model: str = "auto",
+        model: Any = "auto",
         method: str | Method = "auto",
         split: str = "auto",
         known: bool | Sequence[str | int] = False,
@@ -170,7 +171,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Choice:
         seed = _seed(self.random_state)
         fraction, rng = float(self.validation_fraction), np.random.default_rng(seed)
-        folds = _splits.folds(dependence, rows.items, fraction, rng)
+        folds = _splits.folds(dependence, rows.items, fraction, rng, rows.has_noisy_regret)
         baselines: tuple[str, ...] = BASELINES
         if isinstance(rows, Outcomes):
             effort, baselines = (
@@ -228,6 +229,11 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _check_settings(self) -> None:
         if not isinstance(self.problem, TwoStage):
             check_problem(self.problem)
+            if self.problem._is_batch:
+                raise InputError(
+                    "A Batch holds its own instances. Pass TopK(k=...) or Knapsack(capacity=...), "
+                    "with a row of X for each item, and groups=."
+                )
         if self.n_scenarios is not None:
             check_count("n_scenarios", self.n_scenarios)
         check_choice("split", self.split, ("auto", "random", "time"))
@@ -369,11 +375,13 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             return -float(
                 rows[np.flatnonzero(rows.is_scored)].losses_of(fitted.models[CHOSEN]).mean()
             )
-        unit = 1.0 if rows.is_partial else rows.unit
-        if rows.is_partial:
-            rows = Estimated.of(rows, fitted.models[TWO_STAGE_TREES].predict(rows), 0)
+        pred = fitted.models[CHOSEN].predict(rows)
         with layout.naming():
-            return 0.0 - float(rows.losses(fitted.models[CHOSEN].predict(rows)).mean()) / unit
+            if rows.is_partial:
+                return Estimated.of(rows, fitted.models[TWO_STAGE_TREES].predict(rows), 0).score(
+                    pred
+                )
+            return 0.0 - float(rows.losses(pred).mean()) / rows.unit
 
     def report(
         self,
@@ -500,7 +508,7 @@ def _fingerprints(reader: Reader, rows: Rows) -> tuple[Floats, Floats | None, Fl
 def _plain(setting: object) -> object:
     """What JSON can hold of a setting: None for an object."""
     if isinstance(setting, list | tuple | range | np.ndarray):
-        return list(map(_plain, setting))
+        return None if None in (own := list(map(_plain, setting))) else own
     if isinstance(setting, str | bool):
         return setting
     if isinstance(setting, Real):

@@ -12,10 +12,10 @@ from argrad._console import Interval, Report, in_words, judged
 from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InputError
 from argrad.fit import _copies
-from argrad.fit._model import CHOSEN, MEAN_COSTS, TWO_STAGE_TREES, Model
+from argrad.fit._model import CHOSEN, MEAN_COSTS, TWO_STAGE_TREES, Model, places_in
 from argrad.fit._rows import Rows
 from argrad.fit._splits import Dependence
-from argrad.fit._unobserved import Estimated
+from argrad.fit._unobserved import MOST_UNSUPPORTED, Estimated
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -218,8 +218,8 @@ def _estimated(
     measure, scale = ("cost", rows.unit) if rows.problem.sense == "min" else ("value", -rows.unit)
     lines: list[Line] = []
     for name, mean, change, p_value, word in table:
-        level = mean and mean * scale if rows.unsupported(w[name]) <= _FEW else None
-        if change and rows.unsupported(w[name] - w[CHOSEN]) > _FEW:
+        level = mean and mean * scale if rows.unsupported(w[name]) <= MOST_UNSUPPORTED else None
+        if change and rows.unsupported(w[name] - w[CHOSEN]) > MOST_UNSUPPORTED:
             change, p_value, word = None, None, _UNKNOWN
         lines.append((name, level, change and _scaled(change, scale / 100), p_value, word))
     if any(line[1] is None or line[4] == _UNKNOWN for line in lines):
@@ -266,7 +266,15 @@ def _swapped(rows: Rows, dependence: Dependence) -> Integers:
     partners = np.where((places // lag % 2 == 0) & (places + lag < len(rows)), lag, -lag) + places
     partners = partners.repeat(rows.sizes)
     within = np.arange(len(rows.x)) - rows.offsets[:-1].repeat(rows.sizes)
-    return np.asarray(rows.offsets[partners] + within % rows.sizes[partners])
+    anywhere = np.asarray(rows.offsets[partners] + within % rows.sizes[partners])
+    if rows.keys is None:
+        return anywhere
+    _, items, counts = np.unique(rows.keys, return_inverse=True, return_counts=True)
+    order = (cells := items * len(rows) + places.repeat(rows.sizes)).argsort()
+    same = places_in(cells[order], items * len(rows) + partners)
+    # An item that recurs, but not at the other moment, keeps its own.
+    others = np.where(counts[items] > 1, np.arange(len(cells)), anywhere)
+    return np.where(same >= 0, order[same], others)
 
 
 def draw(

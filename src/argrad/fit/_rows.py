@@ -1,6 +1,7 @@
 """Instances end to end: features, labels, weights and data, and the loss of a prediction."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -12,7 +13,6 @@ from argrad import metrics
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.files import PathLike
 from argrad.errors import InputError, index_at
-from argrad.problems import Batch, Problem
 from argrad.problems.call import for_rows, prepare
 from argrad.problems.ties import worst_decision
 from argrad.problems.wrappers.checkpointed import resumable
@@ -30,12 +30,14 @@ class Instances:
     an output for each item. Predictions and labels are (rows, outputs).
     """
 
-    problem: Problem  # a Batch of just these instances, if they may differ in size
+    problem: Any  # a Batch of just these instances, if they may differ in size
     x: Floats
     offsets: Integers
     is_shared: bool
     data: dict[str, Any]
-    given: tuple[Any, Integers] | None = None  # the caller's X, and our rows' places in it
+    # What makes the caller's table of features, if X was one; and our rows' places in X.
+    given: tuple[Callable[[], Any] | None, Integers] | None = None
+    keys: Integers | None = None  # of each row's item, if ragged instances have `items`
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -55,16 +57,21 @@ class Instances:
 
     def _taken(self, index: Integers | slice, places: Integers | slice) -> dict[str, Any]:
         return {
-            "problem": self.problem[index] if isinstance(self.problem, Batch) else self.problem,
+            "problem": self.problem[index] if self.is_batch else self.problem,
             "x": self.x[places],
             "data": {name: array[index] for name, array in self.data.items()},
             "given": self.given and (self.given[0], self.given[1][places]),
+            "keys": None if self.keys is None else self.keys[places],
         }
+
+    @property
+    def is_batch(self) -> bool:
+        return bool(getattr(self.problem, "_is_batch", False))
 
     @property
     def is_ragged(self) -> bool:
         """If so, an item's place in its instance means nothing."""
-        return isinstance(self.problem, Batch)
+        return self.is_batch
 
     @cached_property
     def sizes(self) -> Integers:
@@ -125,6 +132,15 @@ class Rows(Instances):
     @property
     def is_partial(self) -> bool:
         return self.known is not None and bool(np.isnan(np.asarray(self.costs)).any())
+
+    @property
+    def has_noisy_regret(self) -> bool:
+        """Whether errors tell models apart far better: with gaps, or many items to an instance."""
+        return self.costs is not None and (self.is_batch or self.is_partial)
+
+    def errors_of(self, model: Predictor) -> Floats:
+        """The weighted squared error of each instance, on the costs that are known."""
+        return self.totals(self.cell_weights * (model.predict(self) - self.target) ** 2)
 
     @cached_property
     def cell_weights(self) -> Floats:

@@ -43,6 +43,7 @@ class _Outcome:
     losses: Floats  # one for each validation row
     stop: int
     seconds: float = 0.0
+    errors: Floats | None = None  # the squared errors, where the regret is noisy
 
     @property
     def recipe(self) -> "Recipe":
@@ -141,7 +142,18 @@ def _validate(
     epochs: int,
     seed: int,
 ) -> _Outcome:
-    """The folds advance together, and stop together when their regret no longer falls."""
+    """The folds advance together, and stop together when their regret no longer falls.
+
+    Where that is noisy, a stage that learns by the squared error also stops by it.
+    """
+    is_noisy = pairs[0][0].has_noisy_regret
+    by_error = is_noisy and candidate.is_two_stage
+
+    def measured(models: list[Model], by_error: bool) -> Floats:
+        parts = zip(models, (validation for _, validation in pairs), strict=True)
+        losses = np.concatenate([(x.errors_of if by_error else x.losses_of)(m) for m, x in parts])
+        return np.where(np.isnan(losses), np.inf, losses)  # such as unbounded
+
     stops = range(min(candidate.every, epochs), epochs + 1, candidate.every)
     runs = [
         _run(candidate, training, start.models[fold] if start else None, [seed, fold + 1], stops)
@@ -149,9 +161,7 @@ def _validate(
     ]
     curve, best = [], None
     for stop, *models in zip(stops, *runs, strict=False):
-        parts = zip(models, (validation for _, validation in pairs), strict=True)
-        losses = np.concatenate([own.losses_of(model) for model, own in parts])
-        curve.append(losses := np.where(np.isnan(losses), np.inf, losses))  # such as unbounded
+        curve.append(losses := measured(models, by_error))
         if best is None or losses.mean() < best.losses.mean():
             best = _Outcome(candidate, start, models, losses, stop)
         elif stop - best.stop >= candidate.patience:
@@ -159,6 +169,10 @@ def _validate(
     assert best is not None
     if np.isfinite(fair := _without_luck(np.array(curve))).all():
         best.losses = fair
+    if by_error:
+        best.errors, best.losses = best.losses, measured(best.models, False)
+    elif is_noisy:
+        best.errors = measured(best.models, True)
     return best
 
 
@@ -172,14 +186,26 @@ def _without_luck(curve: Floats) -> Floats:
 
 
 def _choose(outcomes: list[_Outcome]) -> _Outcome:
-    """The first that is within a standard error of the best, row for row: less may be noise."""
+    """The first that is within a standard error of the best, row for row: less may be noise.
+
+    A noisy regret only rules out those beyond two, and the squared error chooses among the others.
+    """
     outcomes = [own for own in outcomes if np.isfinite(own.losses).all()] or outcomes[:1]
     if len(outcomes) == 1:
         return outcomes[0]
-    least = min(outcomes, key=lambda own: own.losses.mean()).losses
-    excesses = (own.losses - least for own in outcomes)
-    near = (excess.mean() <= excess.std() / math.sqrt(len(excess)) for excess in excesses)
-    return next(itertools.compress(outcomes, near))
+    losses = [own.losses for own in outcomes]
+    if outcomes[0].errors is not None:
+        outcomes = list(itertools.compress(outcomes, _is_near(losses, 2)))
+        losses = [np.asarray(own.errors) for own in outcomes]
+    return next(itertools.compress(outcomes, _is_near(losses, 1)), outcomes[0])
+
+
+def _is_near(losses: list[Floats], errors: int) -> list[bool]:
+    """Whether each is within so many standard errors of the least."""
+    least = min(losses, key=np.mean)
+    return [
+        bool((x := own - least).mean() <= errors * x.std() / math.sqrt(len(x))) for own in losses
+    ]
 
 
 def _run(

@@ -14,11 +14,19 @@ _ROUNDS = (25, 50, 100, 200)
 _MANY = 50_000  # rows, which cost as much to bin as to boost, and each `fit` bins them again
 
 
-def boosted_forests(x: Floats, y: Floats, weights: Floats | None, seed: int) -> Iterator[Forest]:
+def boosted_forests(
+    x: Floats, y: Floats, weights: Floats | None, seed: int, leaves: int = 31
+) -> Iterator[Forest]:
     """The forest after each of successively more rounds, for one output `y`."""
-    quick = HistGradientBoostingRegressor(early_stopping=False, warm_start=True, random_state=seed)
+    quick = HistGradientBoostingRegressor(
+        max_leaf_nodes=leaves, early_stopping=False, warm_start=True, random_state=seed
+    )
     exact = GradientBoostingRegressor(
-        max_depth=None, max_leaf_nodes=31, min_samples_leaf=20, warm_start=True, random_state=seed
+        max_depth=None,
+        max_leaf_nodes=leaves,
+        min_samples_leaf=20,
+        warm_start=True,
+        random_state=seed,
     )
     for rounds in _ROUNDS:
         if rounds > getattr(quick, "n_iter_", 0):

@@ -10,6 +10,7 @@ from argrad.fit import _times
 
 _ENOUGH = 1000  # instances to validate on; with fewer in a fold, there are more folds
 _MOST_COSTS = 250_000  # that the search looks at, unless in fewer than _ENOUGH instances
+_BY_ERROR = 100_000  # costs, in all folds together
 
 Fold = tuple[Integers, Integers]  # the rows to train on, and those to validate on
 
@@ -80,17 +81,25 @@ def holdout(
 
 
 def folds(
-    dependence: Dependence, size: int, fraction: float, rng: np.random.Generator
+    dependence: Dependence,
+    size: int,
+    fraction: float,
+    rng: np.random.Generator,
+    by_error: bool = False,
 ) -> list[Fold]:
-    """For instances of `size` costs. By time, a fold trains on earlier moments, up to a gap."""
-    order, blocks = (own[-most_instances(size) :] for own in dependence.blocks(rng))
+    """For instances of `size` costs. By time, a fold trains on earlier moments, up to a gap.
+
+    A search that goes `by_error` learns from each cost, and so needs fewer instances.
+    """
+    most = max(_BY_ERROR // size, _ENOUGH // 10) if by_error else most_instances(size)
+    order, blocks = (own[-most:] for own in dependence.blocks(rng))
     by_time, count = dependence.times is not None, len(order)
     if blocks[0] == blocks[-1]:  # one moment, or copies of one instance
         groups = dependence.groups if by_time else np.arange(len(dependence.groups))
-        return folds(Dependence(groups), size, fraction, rng)
+        return folds(Dependence(groups), size, fraction, rng, by_error)
     held = min(max(round(fraction * count), 1), count - 1)
     room = (0.6 if by_time else 1.0) / fraction  # by time, 40% are only trained on
-    affordable = 4 * _MOST_COSTS // (count * size)
+    affordable = (_BY_ERROR if by_error else 4 * _MOST_COSTS) // (count * size)
     wanted = min(math.ceil(_ENOUGH / held), int(room + 1e-9), (count - 1) // held + 1, affordable)
     is_distinct = np.zeros(len(dependence.groups), bool)
     is_distinct[dependence.distinct] = True

@@ -40,6 +40,12 @@ def write(path: PathLike, stored: Fitted) -> None:
     arrays |= {f"seen.{name}": own for name, own in _copies.hashes_of(stored.seen).items()}
     if isinstance(stored.problem, Problem):
         for name, model in stored.models.items():
+            if not isinstance(model, Model):
+                raise InputError(
+                    f"{stored.facts['summary']} is code, which a file does not hold. Fit one that "
+                    "can be saved, which is a linear model, a tree, a forest or gradient boosting "
+                    "outside any Pipeline; or keep this estimator with pickle."
+                )
             arrays |= _to_arrays(_PREFIXES[name], model)
     else:
         from argrad.fit.scenarios.stored import to_arrays  # which loads the two-stage solvers
@@ -76,7 +82,14 @@ def reading(path: PathLike, problem: Any = None) -> Iterator[Fitted]:
             raise ValueError("its features do not fit its problem")
         x = np.ones((max(size, 1) if len(shape) > 1 else 1, width))
         offsets = np.array([0, len(x)])
-        one = Instances(problem=problem, x=x, offsets=offsets, is_shared=len(shape) > 1, data={})
+        one = Instances(
+            problem=problem,
+            x=x,
+            offsets=offsets,
+            is_shared=len(shape) > 1,
+            data={},
+            keys=np.zeros(len(x), np.int64),
+        )
         features = header.get("features")
         if features is None and header["columns"] is not None:  # before version 3, only numbers
             features = [{"column": name, "kind": "number"} for name in header["columns"]]
@@ -114,6 +127,8 @@ def _from_arrays(prefix: str, arrays: Mapping[str, NDArray[Any]], example: Insta
     frame = Frame(
         **{x: own[x] if own[x].ndim else own[x].item() for x in Frame._fields if x in own}
     )
+    if frame.imputation.shape not in ((0, 0), 2 * frame.mean.shape):
+        raise ValueError(f"the {prefix} imputes other features than it has")
     weights = [own[f"weights{i}"] for i in range(sum(x.startswith("weights") for x in own))]
     forest = None
     if "roots" in own:
@@ -122,7 +137,7 @@ def _from_arrays(prefix: str, arrays: Mapping[str, NDArray[Any]], example: Insta
     model = Model(frame, weights[:2], weights[2:], forest)
     with np.errstate(all="ignore"):  # the forest has had its own check
         shape = model._replace(forest=None).predict(example).shape if frame.power > 0 else ()
-    is_whole = frame.width or len(frame.center) == math.prod(shape)
+    is_whole = frame.width or len(frame.center) == math.prod(shape) + len(frame.keys)
     if shape != (len(example.x), example.outputs) or not is_whole:
         raise ValueError(f"the {prefix} does not fit its problem")
     return model

@@ -60,7 +60,8 @@ def network(rows: Rows, start: Model, rng: np.random.Generator) -> Iterator[Mode
     frame = start.frame
     layers = new_network([frame.width, _HIDDEN, _HIDDEN, len(frame.center)], rng, np.float32)
     layers[-2][:] = 0
-    models = trained(None, 0.01, rows, start._replace(network=layers), rng)
+    step = 0.04 if rows.is_batch else 0.01  # a mean over many items is less noisy
+    models = trained(None, step, rows, start._replace(network=layers), rng)
     return (calibrated(model, rows) for model in itertools.islice(models, 1, None, 2))
 
 

@@ -23,6 +23,7 @@ def two_stage_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -
 
     For one output they are boosted. For many, a random forest serves them all with each tree.
     """
+    is_small = start is not None and rows.has_noisy_regret  # what a start leaves is mostly noise
     start = start or next(blank(rows))
     inputs, weights = start.frame.inputs(rows), rows.cell_weights.max(axis=1)
     residuals = start.frame.outputs(rows.x, rows.target) - start.output(inputs)
@@ -47,8 +48,18 @@ def two_stage_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -
         grown = of_sklearn_trees(forest.fit(inputs, residuals, given), 1 / forest.n_estimators)
         yield calibrated(start._replace(forest=grown), rows)
         return
-    for grown in boosted_forests(inputs, residuals[:, 0], given, seed):
+    leaves = int(np.clip(len(inputs) // 2000, 8, 31)) if is_small else 31
+    for grown in boosted_forests(inputs, residuals[:, 0], given, seed, leaves):
         yield calibrated(start._replace(forest=grown), rows)
+
+
+def averaged(rows: Rows, start: Model, rng: np.random.Generator) -> Iterator[Model]:
+    """The mean of a network and of trees in its place, whose errors differ."""
+    half = [*start.network[:-2], *(own / 2 for own in start.network[-2:])]
+    for model in two_stage_trees(rows, start._replace(network=[]), rng):
+        assert model.forest is not None
+        forest = model.forest._replace(values=model.forest.values / 2)
+        yield calibrated(start._replace(network=half, forest=forest), rows)
 
 
 def boosted(

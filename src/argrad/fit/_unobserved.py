@@ -16,11 +16,13 @@ from sklearn.ensemble import RandomForestRegressor
 
 from argrad import metrics
 from argrad._runtime.answers import Floats, Integers
+from argrad.errors import InputError
 from argrad.fit._regression import transformed
 from argrad.fit._rows import Rows
 from argrad.fit._trees import two_stage_trees
 
 RARE = 0.05  # a propensity below which the data says nothing of a cost
+MOST_UNSUPPORTED = 0.05  # the share of a decision that may fall on such items
 _MOST_ROWS = 5000  # for one tree of the propensity
 
 
@@ -54,6 +56,15 @@ class Estimated(Rows):
         else:
             w, is_infinite = self.decide(pred, on_failure), np.zeros(len(self), np.int64)
         return np.where(is_infinite, np.inf, sign * self.objectives(self.scores, w)) * self.weights
+
+    def score(self, pred: Floats) -> float:
+        if (share := self.unsupported(self.decide(self.on_offer(pred)))) > MOST_UNSUPPORTED:
+            raise InputError(
+                f"{share:.0%} of these decisions fall on items of a kind that is all but never "
+                "observed, so a score would be a guess. Observe some such outcomes, or see which "
+                "comparisons report can make."
+            )
+        return -float(self.losses(pred).mean())
 
     def unsupported(self, amounts: Floats) -> float:
         """The share of these amounts that falls on items which are all but never observed."""

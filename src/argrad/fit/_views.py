@@ -60,22 +60,40 @@ def complete_tables(rows: Rows) -> Iterator[View]:
             own = is_known[:, item]
             yield from _without_blanks(x[own], y[own][:, [item]], _MOST_TABLES // len(items))
         return
-    counts = rows.sizes if is_known is None else rows.totals(is_known)
     if is_whole := is_known is None and not rows.is_ragged:
-        places = rows.wide(np.arange(len(x)))
-    else:  # the best few of each instance, which show a rank, a share or a flag on the best
-        size = int(np.clip(np.quantile(counts, 0.25), 1, 16))
-        places = _best_first(rows)[rows.offsets[:-1, None][counts >= size] + np.arange(size)]
-        places = np.random.default_rng(0).permuted(places, axis=1)
-    is_filled = ~np.isnan(x[places]).any(axis=(0, 1))
-    if len(places):
-        yield x[places][..., is_filled], y[places, 0], np.flatnonzero(is_filled)
+        is_filled = ~np.isnan(x).any(axis=0)
+        yield (
+            x.reshape(len(rows), rows.items, -1)[..., is_filled],
+            rows.wide(y),
+            np.flatnonzero(is_filled),
+        )
     if not (is_whole and is_filled.all()):
         order = np.arange(len(x))[-_MOST_ROWS:]
         if not rows.is_ragged:  # each item's outcomes in turn, so that the last is at hand
             order = order[np.argsort(order % rows.items, stable=True)]
         order = order if is_known is None else order[is_known[order, 0]]
         yield from _without_blanks(x[order], y[order], _MOST_TABLES)
+
+
+def neighbours(rows: Rows) -> Iterator[tuple[int, Floats, Floats]]:
+    """Of a shared model, for each feature that `complete_tables` shows only pooled.
+
+    For the items that follow one another by their targets in an instance, it gives the steps of the
+    feature and of the target. Items with a value that many share, as 0 for closed, are left out.
+    """
+    order, instances = _best_first(rows), np.arange(len(rows)).repeat(rows.sizes)
+    y, is_known = rows.target[order, 0], True if rows.known is None else rows.known[order, 0]
+    for feature, x in enumerate(rows.x.T if rows.is_shared else ()):
+        is_filled = ~np.isnan(x)
+        if not rows.is_ragged:
+            is_static = np.array_equal(np.fmin.reduce(rows.wide(x)), np.fmax.reduce(rows.wide(x)))
+            if is_static or (rows.known is None and is_filled.all()):
+                continue
+        used = np.flatnonzero(is_filled[order] & is_known)
+        _, which, counts = np.unique(y[used], return_inverse=True, return_counts=True)
+        used = used[counts[which] <= max(0.05 * len(used), 1)]
+        is_pair = (np.diff(instances[used]) == 0) & (np.diff(y[used]) != 0)
+        yield feature, np.diff(x[order[used]])[is_pair], abs(np.diff(y[used]))[is_pair]
 
 
 def _without_blanks(x: Floats, y: Floats, most: int) -> Iterator[View]:

@@ -10,7 +10,6 @@ from argrad._runtime.answers import Floats
 from argrad._runtime.network import Adam, Weights
 from argrad.layers import Layer
 from argrad.losses import Loss
-from argrad.problems import Batch
 
 Method = Layer | Loss
 
@@ -51,10 +50,10 @@ def decision_gradient(
         return np.asarray(method.value_and_grad(pred, costs, solutions, rng=rng, **options)[1])
     decision, pullback = method.vjp(pred, rng=rng, **options)
     miss = np.where(np.isnan(decision), 0, decision - solutions)  # a row that was allowed to fail
-    problem = method.problem
+    problem: Any = method.problem
     if costs is None:
-        return np.asarray(pullback(miss / len(problem if isinstance(problem, Batch) else pred)))
-    if isinstance(problem, Batch):
+        return np.asarray(pullback(miss / len(problem if problem._is_batch else pred)))
+    if problem._is_batch:
         lost = np.bincount(problem.segment_ids, miss * costs)[problem.segment_ids]
         return np.asarray(pullback(np.sign(lost) * costs / len(problem)))
     axes = tuple(range(1, costs.ndim))
