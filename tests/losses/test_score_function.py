@@ -227,3 +227,29 @@ def test_by_default_a_sample_with_no_solution_counts_as_the_worst():
 def test_a_wrong_choice_of_predictions_is_named(options, pred, message):
     with pytest.raises(ag.InputError, match=message):
         ScoreFunction(SHOP, cost=with_shortage, **options)(pred, [1, 1], rhs=SIDES[0])
+
+
+@pytest.mark.slow
+def test_the_default_trains_a_fresh_network_past_squared_error():
+    """Take items; once their weights are known, keep those that fit and pay for the others."""
+    rng, n, unit = np.random.default_rng(0), 5, 1e3
+    values, X = rng.uniform(1, 5, n), rng.normal(size=(800, 3))
+    weights = unit * (3 + np.tanh(X @ rng.normal(size=(3, n)))) * rng.lognormal(0, 0.3, (800, n))
+    A = np.block([[np.zeros(n), np.ones(n)], [-np.eye(n), np.eye(n)]])
+    rows, costs = (A, -np.inf, np.r_[9 * unit, np.zeros(n)]), np.r_[-5 * values, 6 * values]
+    model = ag.problems.MILP(rows, (0, 1), 1, "max", costs=costs)
+    plan = ag.problems.TwoStage(model, range(n), [(0, range(n, 2 * n))])
+    X, weights = torch.tensor(X).float(), torch.tensor(weights).float()
+
+    def regret_after(loss):
+        torch.manual_seed(0)
+        network = torch.nn.Linear(3, n)
+        optimizer = torch.optim.Adam(network.parameters(), 0.1)
+        for batch in torch.arange(320).repeat(8).split(32):
+            optimizer.zero_grad()
+            loss(unit * network(X[batch]), weights[batch]).backward()
+            optimizer.step()
+        pred = unit * network(X[320:]).detach()
+        return ag.metrics.regret(plan, pred[:, None], weights[320:]).mean()
+
+    assert regret_after(ScoreFunction(plan)) < 0.8 * regret_after(torch.nn.MSELoss())

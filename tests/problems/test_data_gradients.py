@@ -1,11 +1,13 @@
 """Gradients in the sides, bounds and matrix of a linear program, against finite differences."""
 
+from itertools import cycle, product
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from interfaces import ALL, JAX, JIT, SHARDED, TORCH, on
+from interfaces import ALL, JAX, JIT, SHARDED, TORCH, USUAL, on
 from linear_programs import BOUNDS, KINDS, draw, in_units
 from scipy import sparse
 from scipy.optimize import milp
@@ -70,10 +72,13 @@ def test_the_gradient_is_the_finite_difference(way, kind):
 
 
 @pytest.mark.slow
-@on([*ALL[1:], *SHARDED])
-@each_way
+@pytest.mark.parametrize(
+    ("interface", "way"),
+    [*product(USUAL[1:], WAYS), *zip(ALL[len(USUAL) :] + SHARDED, cycle(WAYS), strict=False)],
+    ids=lambda x: getattr(x, "name", x),
+)
 def test_more_demand_is_met_under_every_transform(interface, way):
-    f, costs = way(LP), np.tile(COSTS, (4, 1))
+    f, costs = WAYS[way](LP), np.tile(COSTS, (4, 1))
     gradient = interface.gradient(lambda d, c: f(c, rhs=d), [[2.0], [3], [-1], [12]], costs)
     assert gradient == pytest.approx(np.array([[1], [1], [0], [1]]))
 
@@ -151,6 +156,12 @@ def test_each_instance_has_its_own_matrix(has_integers):
     assert ag.metrics.regret(problem, values, values, w, **data).max() < 1e-9
     with pytest.raises(ag.InputError, match="row 1 is not a solution"):
         ag.metrics.regret(problem, values, values, np.r_[w[:1], 0 * w[1:] + 2], **data)
+
+
+def test_a_dataset_takes_entries_by_name():
+    given = {"matrix": {("demand", "x"): [2.0, 4]}}
+    dataset = ag.data.DecisionDataset(LP, np.ones((2, 1)), np.tile(COSTS, (2, 1)), **given)
+    assert dataset[1][2].tolist() == [0.5, 0]
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ import numpy as np
 
 from argrad._runtime.answers import Floats
 
-# Chosen on knapsacks, coverings and two-stage programs, from random networks.
-_NOISE = 0.5  # the scale, as a share of the error
+# Chosen on knapsacks and newsvendors, from random networks. More noise makes a model too cautious.
+_NOISE = 0.25  # the scale, as a share of the error
 _LEAST_ERROR = 0.02  # relative
-_NEAR, _FAR = 0.6, 0.9  # relative errors between which the secant takes over: factors of 4 and 19
+_NEAR, _FAR = 0.4, 0.6  # relative errors between which the secant takes over: factors of 2.3 and 4
 
 
 class Predictions(NamedTuple):

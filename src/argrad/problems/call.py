@@ -8,7 +8,6 @@ from argrad._bridge import Array, Arrays, Backend, DType, backend_of, constant, 
 from argrad._bridge.shapes import Shape, joint_batch
 from argrad.errors import InputError, check_choice
 from argrad.problems.columns import Labels, by_name, is_named
-from argrad.problems.entries import with_entries
 from argrad.problems.host_calls import CheckHeld
 from argrad.problems.minimizer import Minimizer, minimizer_of
 from argrad.problems.precision import FLOAT32_INTEGERS, holds, name_of
@@ -71,8 +70,8 @@ def prepare(
         given = (backend := backend_of(x)).aligned(given, x.ndim - len(problem.shape))
         return Call(backend, x.dtype, given, minimizer_of(problem, x))
     check_choice("on_failure", on_failure, ("raise", "nan", "incumbent"))
-    labels, data = None, with_entries(problem._unwrapped, data)
-    if any(map(is_named, (*given, *data.values()))):
+    labels = None
+    if "matrix" in data or any(map(is_named, (*given, *data.values()))):
         matched, data, labels = by_name(problem, dict(zip(names, given, strict=True)), data)
         given = tuple(matched.values())
     held = tuple([_held(name, value, learns) for name, value in data.items()])

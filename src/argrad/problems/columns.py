@@ -13,6 +13,7 @@ import numpy as np
 from argrad._bridge import Array, namespace, unify
 from argrad._bridge.shapes import Shape, joint_batch
 from argrad.errors import InputError, require
+from argrad.problems.entries import entry_places
 from argrad.problems.names import Names, some
 from argrad.problems.solvable import Solvable
 
@@ -65,6 +66,7 @@ def by_name(
 
     Without `problem.names` nothing says which of two orders is the problem's, so all must agree.
     """
+    data = _with_entries(problem._unwrapped, data)
     given, data = data, {name: _completed(problem._unwrapped, name, x) for name, x in data.items()}
     if not any(is_table(x) for x in (*operands.values(), *given.values())):
         return operands, data, None
@@ -115,6 +117,21 @@ def as_mapping(x: Table) -> dict[str, Array]:
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"The table has {some(twice)} twice. Keep one.")
     return dict(zip(names, np.asarray(x).T, strict=True))
+
+
+def _with_entries(problem: Any, data: dict[str, Any]) -> dict[str, Any]:
+    """With `entries` in place of a `matrix`, if the problem has such data."""
+    if "matrix" not in data or "entries" not in problem._data_names:
+        return data
+    if "entries" in data:
+        raise InputError("Pass matrix or entries, not both.")
+    if not isinstance(matrix := data["matrix"], Mapping):
+        raise InputError(
+            "matrix must be a mapping from pairs (constraint, variable). For arrays A of the whole "
+            "matrix, pass entries=A[..., *problem.matrix.tocoo().coords]."
+        )
+    entries = completed("matrix", matrix, entry_places(problem, matrix), problem.entries)
+    return {name: x for name, x in data.items() if name != "matrix"} | {"entries": entries}
 
 
 def _completed(problem: Solvable, name: str, x: Any) -> Any:

@@ -1,30 +1,13 @@
 """A MILP's per-instance `matrix`, which names some of the `entries` that the model stores."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from argrad.errors import InputError
-from argrad.problems.columns import completed
 from argrad.problems.names import Names
-from argrad.problems.request import Data
-
-
-def with_entries(problem: Any, data: Data) -> Data:
-    """With `entries` in place of a `matrix`, if the problem has such data."""
-    if "matrix" not in data or "entries" not in problem._data_names:
-        return data
-    if "entries" in data:
-        raise InputError("Pass matrix or entries, not both.")
-    if not isinstance(matrix := data["matrix"], Mapping):
-        raise InputError(
-            "matrix must be a mapping from pairs (constraint, variable). For arrays A of the whole "
-            "matrix, pass entries=A[..., *problem.matrix.tocoo().coords]."
-        )
-    entries = completed("matrix", matrix, entry_places(problem, matrix), problem.entries)
-    return {name: x for name, x in data.items() if name != "matrix"} | {"entries": entries}
 
 
 def entry_places(model: Any, keys: Iterable[Any]) -> list[int]:
