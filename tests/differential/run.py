@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 import argrad as ag
 
 SEEDS = {"integer_programs": 40_000, "mixed_programs": 10_000, "qps": 20_000, "knapsacks": 20_000}
-SEEDS |= {"two_stage": 2_000, "newsvendors": 10_000}
+SEEDS |= {"two_stage": 2_000, "recourse_programs": 2_000, "newsvendors": 10_000}
 
 
 def _faults(name, seed):

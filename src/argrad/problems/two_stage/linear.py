@@ -1,5 +1,8 @@
 """The hooks of a two-stage problem whose model is a MILP."""
 
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +17,9 @@ from argrad.solvers.two_stage import gradients
 from argrad.solvers.two_stage.extensive import ExtensiveSolver, copy_rows, held
 from argrad.solvers.two_stage.program import Fields, Numbers, Recourse, of_rows, placed
 
+if TYPE_CHECKING:
+    from argrad.solvers.two_stage.solver import CompiledSolver
+
 MAX_SIZE = 50_000_000  # rows, columns and entries of one instance's extensive form
 _FLOAT32 = 2.0**-23
 
@@ -23,7 +29,14 @@ class LinearStages:
         self.stages, self.program = stages, stages.program
         self._sign, self._offset = 1.0 if model.sense == "min" else -1.0, model.offset
         self._extensive = ExtensiveSolver(self.program)
-        self._solver = self._extensive
+
+    @cached_property
+    def _solver(self) -> "ExtensiveSolver | CompiledSolver":
+        if self.program.integer[self.program.first_columns :].any():
+            return self._extensive
+        from argrad.solvers.two_stage.solver import CompiledSolver  # Numba is slow to import
+
+        return CompiledSolver(self._extensive)
 
     def _known(self, data: Data) -> Numbers:
         numbers = self.program.numbers

@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # a program that goes to another solver needs no Numba
 
 # A search counts its work rather than its seconds, so that answers repeat. It is sure of the first
 # budget, and earns the second as it closes a share of its tree.
-_WORK_PER_SECOND = 7e8
+WORK_PER_SECOND = 7e8
 _SECONDS = (0.04, 1.5)
 _EXACT_SECONDS = (0.1, 0.3)
 _LAST_RESORT = 20  # times those, where HiGHS is not to be trusted or has failed
@@ -49,7 +49,7 @@ class LinearSolver:
         return made
 
     def _work(self, seconds: Sequence[float] | Floats) -> Floats:
-        return np.asarray(np.minimum(seconds, self._time_limit / 10) * _WORK_PER_SECOND)
+        return np.asarray(np.minimum(seconds, self._time_limit / 10) * WORK_PER_SECOND)
 
     def _budget(self) -> Floats:
         # The search is exact, so it is of little use to those who ask for a gap.

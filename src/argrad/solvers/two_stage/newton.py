@@ -1,0 +1,142 @@
+"""Newton steps on the optimality conditions of the extensive form.
+
+With Theta the sum of a node's theta, the matrix is [Theta + rho, A'; A, -1 / Theta]. It is
+quasidefinite, so it needs no pivoting (Vanderbei 1995). Eliminating the scenarios leaves the Schur
+complement of the first stage, and the work is linear in their number.
+"""
+
+from argrad._runtime.jit import is_past, nonliteral, step
+from argrad._runtime.memory import clear
+from argrad._runtime.simd import BLOCK, broadcast, fma, minimum
+from argrad._runtime.vectors import maximum
+from argrad.solvers.two_stage.lanes import Form, average_lanes, shifted
+
+_NO_BOUND = 1e-30  # the Theta of a row that nothing holds
+_ZERO = nonliteral(0)
+
+
+@step
+def set_residuals(form: Form) -> None:
+    """And the activities of the rows, and y."""
+    x, y, residual, heads, tails, entry = (
+        form.x,
+        form.y,
+        form.residual,
+        form.heads,
+        form.tails,
+        form.entry,
+    )
+    clear(y, BLOCK * form.nodes)
+    for b in range(-form.equalities, form.inequalities):
+        y[form.node[b]] += form.sign[b] * form.z[b]
+    for i in range(form.nodes):
+        if form.is_row[i]:
+            x[i] = broadcast(0.0)
+        else:
+            residual[i] = form.cost[i] - y[i]
+    for e in range(form.edges):
+        i, j, a = heads[e], tails[e], entry[e]
+        x[i], residual[j] = fma(a, x[j], x[i]), residual[j] - a * y[i]
+    average_lanes(residual, form.pattern.first)
+
+
+@step
+def _update_by_panel(form: Form, k: int, p: int, shift: int) -> int:
+    """With columns k to k + 3, which end alike. p counts the targets, and is returned."""
+    L, starts, targets = form.L, form.starts, form.pattern.targets
+    shared, count = starts[form.pattern.first], starts[k + 1] - starts[k] - 1
+    A, B = L + (starts[k + 1] - count), L + (starts[k + 2] - count)
+    C, D = L + (starts[k + 3] - count), L + (starts[k + 4] - count)
+    for i in range(count):
+        a, b = 0.0 - A[i] * L[starts[k]], 0.0 - B[i] * L[starts[k + 1]]
+        c, d = 0.0 - C[i] * L[starts[k + 2]], 0.0 - D[i] * L[starts[k + 3]]
+        for j in range(i, count):
+            target, p = shifted(targets[p], shared, shift), p + 1
+            L[target] = fma(a, A[j], fma(b, B[j], fma(c, C[j], fma(d, D[j], L[target]))))
+        A[i], B[i], C[i], D[i] = a, b, c, d
+    return p
+
+
+@step
+def _eliminate(form: Form, start: int, stop: int, p: int, rho: float) -> None:
+    """Factor one group's columns, or the first stage's. p is where their targets begin."""
+    L, starts, targets = form.L, form.starts, form.pattern.targets
+    shared = starts[form.pattern.first]
+    shift, panel = starts[start] - shared, form.pattern.panel + min(form.pattern.first - start, 0)
+    for k in range(stop - 1, start - 1, -1):
+        pivot, least = L[starts[k]], rho * form.weight[k]
+        if form.is_row[k]:  # rounding must not change a pivot's sign
+            L[starts[k]] = inverse = 1.0 / minimum(pivot, -0.5 * form.diagonal[k])
+        else:
+            L[starts[k]] = inverse = 1.0 / maximum(pivot, least)
+        end, width = starts[k + 1], panel[k]
+        for a in range(starts[k] + 1, starts[k] + width if width else end):
+            multiple = 0.0 - L[a] * inverse
+            for b in range(a, end):
+                target, p = shifted(targets[p], shared, shift), p + 1
+                L[target] = fma(multiple, L[b], L[target])
+            L[a] = multiple
+        if width == 1:
+            p = _update_by_panel(form, k, p, shift)
+
+
+@step
+def factor(form: Form, rho: float) -> bool:
+    """For the form's theta, with a proximal term of rho. False if the deadline has passed."""
+    pattern, L, diagonal = form.pattern, form.L, form.diagonal
+    clear(diagonal, BLOCK * form.nodes)
+    for b in range(-form.equalities, form.inequalities):
+        diagonal[form.node[b]] += form.theta[b]
+    clear(L, BLOCK * form.starts[form.nodes])
+    for i in range(form.nodes):
+        if form.is_row[i]:
+            diagonal[i] = 1.0 / fma(_NO_BOUND, form.weight[i], diagonal[i])
+            L[form.starts[i]] = 0.0 - diagonal[i]
+        else:
+            L[form.starts[i]] = fma(rho, form.weight[i], diagonal[i])
+    for e in range(form.edges):
+        L[form.slots[e]] = form.entry[e]
+    size = pattern.size - pattern.first
+    for group in range(form.groups):
+        if group % 16 == 0 and is_past(form.deadline_at):
+            return False
+        start = pattern.first + group * size
+        _eliminate(form, start, start + size, _ZERO, rho)
+    average_lanes(L, form.starts[pattern.first])
+    _eliminate(form, _ZERO, pattern.first, pattern.first_products, rho)
+    return True
+
+
+@step
+def _substitute(form: Form) -> None:
+    """Solve for the right-hand side in dx. L has the inverse pivots, and is negated below them."""
+    L, starts, below, dx, first = form.L, form.starts, form.below, form.dx, form.pattern.first
+    for k in range(form.nodes - 1, -1, -1):
+        if k == first - 1:
+            average_lanes(dx, first)
+        value = dx[k]
+        for a in range(starts[k] + 1, starts[k + 1]):
+            dx[below[a]] = fma(L[a], value, dx[below[a]])
+    for k in range(form.nodes):
+        value = dx[k] * L[starts[k]]
+        for a in range(starts[k] + 1, starts[k + 1]):
+            value = fma(L[a], dx[below[a]], value)
+        dx[k] = value
+
+
+@step
+def newton_step(form: Form) -> None:
+    """Set dx and dz, from the factors, the residuals and h."""
+    node, sign, theta, h, q, dx = form.node, form.sign, form.theta, form.h, form.scratch, form.dx
+    is_row, diagonal, dz = form.is_row, form.diagonal, form.dz
+    clear(q, BLOCK * form.nodes)
+    for b in range(-form.equalities, form.inequalities):
+        q[node[b]] += sign[b] * theta[b] * h[b]
+    for i in range(form.nodes):
+        dx[i] = q[i] * diagonal[i] if is_row[i] else q[i] - form.residual[i]
+    _substitute(form)
+    for i in range(form.nodes):
+        if is_row[i]:
+            dx[i] = (q[i] + dx[i]) * diagonal[i]
+    for b in range(-form.equalities, form.inequalities):
+        dz[b] = theta[b] * (h[b] - sign[b] * dx[node[b]])
