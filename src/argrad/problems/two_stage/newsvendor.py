@@ -234,7 +234,8 @@ class Newsvendor(TwoStage):
 
 @lru_cache(maxsize=256)  # which also keeps a plan alive for the graphs that call it
 def _sized(plan: Newsvendor, size: int, names: tuple[str, ...] | None) -> Newsvendor:
-    return type(plan)(np.full(check_shape(size), plan.underage), *plan._arguments[1:-1], names)
+    underage = np.full(check_shape(size), plan.underage)
+    return type(plan)(*(underage, *plan._arguments[1:-1], names))
 
 
 def _products(data: Data, names: tuple[str, ...] | None) -> tuple[int, ...]:
