@@ -97,4 +97,4 @@ results["trained network"] = regrets(model)
 
 print(f"{'regret, by junctions':<20}", *[f"{sizes:>10}" for sizes in tests])
 for name, row in results.items():
-    print(f"{name:<20}", *[f"{regret:>10.1%}" for regret in row])
+    print(f"{name:<20}", *[f"{regret:>10.2%}" for regret in row])

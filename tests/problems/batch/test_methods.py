@@ -72,7 +72,11 @@ def assert_same(observed, expected, tolerance=1e-9):
 
 
 @pytest.mark.slow
-@each("method, name", product(METHODS, ["paths", "mixed"]), product(DISTINCT, FAMILIES))
+@each(
+    "method, name",
+    product(METHODS, ["paths", "mixed"]),
+    product(DISTINCT if IS_THOROUGH else ["DBB", "SPO+", "FY"], FAMILIES),
+)
 def test_64_instances_get_the_answers_and_gradients_of_a_loop(monkeypatch, method, name):
     batch, (p, c, *expected) = family(name)[0], by_loop(method, name)
     fix_batch_noise(monkeypatch, batch)

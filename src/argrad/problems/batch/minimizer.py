@@ -163,4 +163,4 @@ class Outline(Batched):
         return BatchMinimizer(self, on_failure, ranks, data)
 
 
-outline_of: Callable[[Form], Outline] = lru_cache(maxsize=256)(Outline)
+outline_of: Callable[[Form], Outline] = lru_cache(maxsize=256)(Outline)  # type: ignore[assignment]
