@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InputError, check_count
 from argrad.fit import _times
+from argrad.fit._rows import numbers
 
 _DAY = 86_400  # seconds
 _CYCLES = {"day": 1.0, "week": 7.0, "year": 365.25}  # in days
@@ -25,6 +26,21 @@ class PastFeatures(NamedTuple):
     names: list[str]
     spacing: float  # days between instances
     reach: int  # no feature looks back over more instances
+
+    def beside(self, features: ArrayLike) -> Floats:
+        """Other features and then these, as the X of a model that the items share.
+
+        Args:
+            features: numbers, (instances, features) or (instances, items, features).
+        """
+        x, shape = numbers("features", features, np.nan), self.values.shape[:2]
+        if x.ndim not in (2, 3) or x.shape[:-1] != shape[: x.ndim - 1]:
+            raise InputError(
+                f"features has shape {x.shape}. Pass ({shape[0]}, features), or for each item "
+                f"({shape[0]}, {shape[1]}, features)."
+            )
+        x = np.broadcast_to(x[:, None], (*shape, x.shape[1])) if x.ndim == 2 else x
+        return np.concatenate([x, self.values], axis=2)
 
 
 def past_features(

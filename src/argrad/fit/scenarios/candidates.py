@@ -15,6 +15,7 @@ from argrad.fit.scenarios.learning import Learner
 from argrad.fit.scenarios.model import (
     OUTCOMES,
     POINT,
+    RATIOS,
     RESIDUAL,
     RESIDUALS,
     SAMPLE,
@@ -27,6 +28,14 @@ from argrad.problems import Newsvendor
 _COUNTS = (5, 10, 20, 50)  # of scenarios, for a general model
 _QUICK, _SLOW = 0.015, 0.25  # processor seconds to decide and score one instance
 _ALL, _SOME, _NONE = 300, 60, 2  # instances to validate on: up to those times, and beyond
+_USUAL = "a mixture of two pooled forests"
+_FORESTS = {
+    "a mixture of three forests": (OUTCOMES, RATIOS, SCALED),
+    _USUAL: (RATIOS, SCALED),
+    "forest weights on instances": (OUTCOMES,),
+    "a pooled forest on outcomes": (RATIOS,),
+    "a pooled forest on residuals": (SCALED,),
+}
 
 
 class Effort(NamedTuple):
@@ -87,26 +96,22 @@ def candidates(model: str, method: Any, rows: Outcomes, effort: Effort) -> list[
     check_choice("method, for a two-stage problem,", method, ("auto", SQUARED_ERROR))
     count, may_choose = effort.scenarios, effort.instances != _NONE
     is_open, has_trees = may_choose and model != "trees", model != "linear"
+    table, mixed = partial(_table, count), partial(_mixed, count)
     found = [
         Candidate(POINT, _point, False),
-        Candidate(SAMPLE, partial(_table, OUTCOMES, count), is_open, rank=-2),
-        Candidate(RESIDUAL, partial(_table, RESIDUALS, count), is_open),
+        Candidate(SAMPLE, partial(table, OUTCOMES), is_open, rank=-2),
+        Candidate(RESIDUAL, partial(table, RESIDUALS), is_open, rank=1),
     ]
     if is_open or not has_trees:
-        found.append(Candidate("scaled residuals", partial(_table, SCALED, count)))
-    forests = ("pooled",) if rows.is_ragged else ("joint", "pooled")
-    mixed, starts = partial(_mixed, count), tuple[str, ...]()
+        found.append(Candidate("scaled residuals", partial(table, SCALED)))
+    for name, kinds in _FORESTS.items() if has_trees else ():
+        if (name == _USUAL or not effort.is_cut) and not (rows.is_ragged and OUTCOMES in kinds):
+            found.append(Candidate(name, partial(mixed, kinds), rank=-(len(kinds) > 1)))
     if has_trees and not effort.is_cut:
-        names = {"joint": "forest weights", "pooled": "forest weights pooled over the items"}
-        found += [Candidate(names[own], partial(mixed, (own,))) for own in forests]
         found.append(Candidate("quantile boosting", partial(_boosted, count), patience=1))
-        starts = (found[-1].name,)
-    if has_trees:
-        both = partial(mixed, (*forests, "scaled"))
-        found.append(Candidate("a mixture of forests and residuals", both, rank=-1))
-        if starts:
-            found.append(Candidate("a mixture with forests", partial(mixed, forests), True, starts))
-    if method == "auto" and is_open:
+        stage, starts = partial(mixed, (RATIOS,)), (found[-1].name,)
+        found.append(Candidate("a mixture with a forest", stage, starts=starts, rank=-1))
+    if method == "auto" and is_open and not rows.plan.cvar:
         stage = partial(training.trained, min(count, 3), effort.instances)
         found.append(Candidate("scenarios trained through the solver", stage, patience=2))
     return found
@@ -116,7 +121,7 @@ def _point(rows: Outcomes, *_: object) -> Iterator[ScenarioModel]:
     yield Learner.of(rows).point()
 
 
-def _table(kind: int, count: int, rows: Outcomes, *_: object) -> Iterator[ScenarioModel]:
+def _table(count: int, kind: int, rows: Outcomes, *_: object) -> Iterator[ScenarioModel]:
     learner = Learner.of(rows)
     yield learner.model(count, learner.table(kind, count))
 
@@ -125,29 +130,25 @@ def _boosted(
     count: int, rows: Outcomes, start: None, rng: np.random.Generator
 ) -> Iterator[ScenarioModel]:
     learner = Learner.of(rows)
-    return (learner.model(count, part) for part in learner.boosted(_focus(rows), rng))
+    return (learner.model(count, part) for part in learner.boosted(_critical_ratio(rows), rng))
 
 
 def _mixed(
     count: int,
-    names: tuple[str, ...],
+    kinds: tuple[int, ...],
     rows: Outcomes,
     start: ScenarioModel | None,
     rng: np.random.Generator,
 ) -> Iterator[ScenarioModel]:
     learner = Learner.of(rows)
-    parts = [
-        learner.table(SCALED, count) if x == "scaled" else learner.forest(x, rng) for x in names
-    ]
+    parts = [learner.forest(kind, rng) for kind in kinds]
     yield learner.model(count, *parts, *(start.parts if start else ()))
 
 
-def _focus(rows: Outcomes) -> np.ndarray:
-    """The quantile levels that matter: a newsvendor's critical ratios, and else any."""
-    plan = rows.plan
-    if not isinstance(plan, Newsvendor):
-        return np.zeros(0)
-    given = rows.data | rows.per_cell
+def _critical_ratio(rows: Outcomes) -> float | None:
+    """The quantile that a newsvendor with no capacity orders, on average over its products."""
+    plan, given = rows.plan, rows.data | rows.per_cell
+    if not isinstance(plan, Newsvendor) or np.isfinite(given.get("capacity", plan.capacity)).any():
+        return None
     short, left = (np.mean(given.get(x, getattr(plan, x))) for x in ("underage", "overage"))
-    is_limited = np.isfinite(given.get("capacity", plan.capacity)).any()
-    return np.zeros(0) if is_limited or not short + left else np.array([short / (short + left)])
+    return float(short / (short + left)) if 0 < short + left < np.inf else None

@@ -17,6 +17,7 @@ from argrad.fit.scenarios.model import (
     Boosted,
     Joint,
     Leaves,
+    Newcomers,
     Part,
     Pooled,
     ScenarioModel,
@@ -34,16 +35,20 @@ LEVELS = scipy.special.ndtr(SCORES)
 _BINS = scipy.special.ndtr(np.linspace(-3.5, 3.5, 101))
 _MOST_INSTANCES = 2000  # that forest weights on whole instances draw from
 _COMPONENTS = 8  # of the outcomes, which that forest's splits explain
-_ROUNDS = (30, 100, 200)  # of boosting, at which validation looks
+_ROUNDS = (25, 75, 150)  # of boosting, at which validation looks
 _STEP = 0.08
 
 
 class Learner:
     """What the parts share: the forecast, and its residuals out of sample."""
 
-    def __init__(self, history: History) -> None:
-        self.history, self._forests = history, dict[str, Part]()
+    def __init__(self, history: History, has_newcomers: bool = False) -> None:
+        self.history, self._forests = history, dict[int, Part]()
         self.forecast, self.at = regression.fitted(history)
+        self._nameless = None
+        if has_newcomers:
+            cells = history.cells._replace(item=0 * history.cells.item)
+            self._nameless = Learner(history._replace(cells=cells, items=1))
 
     @classmethod
     def of(cls, rows: Outcomes) -> "Learner":
@@ -52,17 +57,22 @@ class Learner:
             is_known = np.isfinite(y := rows.solutions.ravel())
             weights = rows.weights.repeat(rows.sizes * rows.outputs) * is_known
             known = rows.cells, np.where(is_known, y, 0), weights, rows.catalogue
-            rows.cache["learner"] = cls(History(*known, isinstance(rows.plan, Newsvendor)))
+            history = History(*known, isinstance(rows.plan, Newsvendor))
+            rows.cache["learner"] = cls(history, rows.is_ragged and rows.catalogue > 1)
         learner: Learner = rows.cache["learner"]
         return learner
 
     def model(self, count: int, *parts: Part) -> ScenarioModel:
         kind = parts[0].kind if isinstance(parts[0], Table) else SCALED
-        return ScenarioModel(self.forecast, self._ranks(self.numbers(kind)[0], count), parts)
+        ranks, other = self._ranks(self.numbers(kind)[0], count), self._nameless
+        newcomers = other and Newcomers(other.forecast, other.table(kind, count))
+        return ScenarioModel(self.forecast, ranks, parts, newcomers)
 
     def point(self) -> ScenarioModel:
-        zeros = np.zeros((self.history.items + 1, 1), int)
-        return ScenarioModel(self.forecast.unrounded(), zeros, (Table(RESIDUALS, 0.0 * zeros),))
+        zeros, other = np.zeros((self.history.items + 1, 1), int), self._nameless
+        table = Table(RESIDUALS, 0.0 * zeros)
+        newcomers = other and Newcomers(other.forecast.unrounded(), table)
+        return ScenarioModel(self.forecast.unrounded(), zeros, (table,), newcomers)
 
     def numbers(self, kind: int) -> tuple[Floats, Floats]:
         """The training outcomes as numbers of that kind, and their weights."""
@@ -80,11 +90,11 @@ class Learner:
                 table[item] = trust * found + (1 - trust) * table[item]
         return Table(kind, table)
 
-    def forest(self, name: str, rng: np.random.Generator) -> Part:
-        """The "joint" or the "pooled" one, which is grown once."""
-        if name not in self._forests:
-            self._forests[name] = self._joint(rng) if name == "joint" else self._pooled(SCALED, rng)
-        return self._forests[name]
+    def forest(self, kind: int, rng: np.random.Generator) -> Part:
+        """Each is grown once. That for OUTCOMES weighs whole instances, and the others cells."""
+        if kind not in self._forests:
+            self._forests[kind] = self._joint(rng) if kind == OUTCOMES else self._pooled(kind, rng)
+        return self._forests[kind]
 
     def _pooled(self, kind: int, rng: np.random.Generator) -> Pooled:
         """Extremely randomised trees, whose leaves count all cells."""
@@ -92,10 +102,9 @@ class Learner:
         edges = _quantiles(values, weights, _BINS)
         bins = np.clip(np.searchsorted(edges, values) - 1, 0, len(edges) - 2)
         target, count = np.clip(values, edges[0], edges[-1]), min(len(values) * 2 // 3 + 1, 30_000)
-        share = 0.33 if len(values) < 20_000 else 0.6
         trees = []
-        for _ in range(int(np.clip(800_000 // count, 30, 100))):
-            tree = ExtraTreeRegressor(min_samples_leaf=8, max_features=share)
+        for _ in range(int(np.clip(600_000 // count, 24, 80))):
+            tree = ExtraTreeRegressor(min_samples_leaf=6, max_features=0.65)
             drawn = _drawn(weights, count, rng)
             trees.append(_grown(tree, inputs[drawn], target[drawn], rng))
         return Pooled(kind, _leaves(trees, inputs, bins, weights), edges)
@@ -117,16 +126,15 @@ class Learner:
             trees.append(_grown(tree, inputs[drawn], target[drawn], rng))
         return Joint(OUTCOMES, _leaves(trees, inputs, np.arange(len(y)), weights), y)
 
-    def boosted(self, ratios: Floats, rng: np.random.Generator) -> Iterator[Boosted]:
+    def boosted(self, ratio: float | None, rng: np.random.Generator) -> Iterator[Boosted]:
         """Gradient boosting of the pinball loss (Friedman 2001), with each tree for all LEVELS.
 
-        A tree splits on the gradients near any critical `ratios`, and on their slope across those.
-        Its leaves then step toward the quantiles of their own residuals.
+        A tree splits on the gradients near any critical `ratio`, and on their slope across the
+        levels. Its leaves then step toward the quantiles of their own residuals.
         """
-        kind = SCALED
-        (values, weights), inputs = self.numbers(kind), self.at.inputs
-        middle = scipy.special.ndtri(np.clip(ratios, 0.01, 0.99)).sum()
-        focus = np.exp(-(((SCORES - middle) / (0.7 if len(ratios) else 1.5)) ** 2) / 2)
+        (values, weights), inputs = self.numbers(SCALED), self.at.inputs
+        middle = 0.0 if ratio is None else scipy.special.ndtri(np.clip(ratio, 0.01, 0.99))
+        focus = np.exp(-(((SCORES - middle) / (1.5 if ratio is None else 0.7)) ** 2) / 2)
         focus /= focus.sum()
         count = min(len(values) // 2 + 1, 8000)
         tilt = SCORES - focus @ SCORES
@@ -137,8 +145,8 @@ class Learner:
             drawn = _drawn(weights, count, rng)
             residuals, x = values[drawn, None] - current[drawn], inputs[drawn]
             tree = ExtraTreeRegressor(
-                max_leaf_nodes=max(count // 160, 6),
-                min_samples_leaf=20,
+                max_leaf_nodes=max(count // 300, 6),
+                min_samples_leaf=50,
                 max_features=0.5,
             )
             forest = _grown(tree, x, (residuals > 0) @ contrasts, rng)
@@ -148,7 +156,7 @@ class Learner:
             trees[-1].add_to(current, inputs)
             trees[0].values[:] += start * (done == 1)
             if done in _ROUNDS:
-                yield Boosted(kind, joined(trees))
+                yield Boosted(SCALED, joined(trees))
 
     def _ranks(self, values: Floats, count: int) -> Integers:
         """In `count` instances. Where an item has no outcome, another cell's number stands in."""

@@ -133,10 +133,18 @@ def instance_inputs(at: Located) -> Floats:
 Part = Table | Boosted | Pooled | Joint
 
 
+class Newcomers(NamedTuple):
+    """For items that training did not see: a model that told none apart but by their features."""
+
+    forecast: Forecast
+    table: Table
+
+
 class ScenarioModel(NamedTuple):
     forecast: Forecast
     ranks: Integers  # (items, count)
     parts: tuple[Part, ...]
+    newcomers: Newcomers | None = None
 
     @property
     def size(self) -> int:
@@ -146,7 +154,14 @@ class ScenarioModel(NamedTuple):
     def scenarios(self, cells: Cells) -> Floats:
         at, first = self.forecast.locate(cells), self.parts[0]
         ranks = first.ranks(at, self.size) if isinstance(first, Joint) else self.ranks[cells.item]
-        return np.take_along_axis(self.quantiles(at), ranks, 1)
+        found = self.quantiles(at)
+        if self.newcomers and (is_new := cells.item < 0).any():
+            forecast, table = self.newcomers
+            at = forecast.locate(
+                Cells(cells.x[is_new], cells.instance[is_new], cells.item[is_new], True)
+            )
+            found[is_new] = ScenarioModel(forecast, self.ranks, (table,)).quantiles(at)
+        return np.take_along_axis(found, ranks, 1)
 
     def quantiles(self, at: Located) -> Floats:
         total = np.zeros((len(at.mean), self.size))

@@ -103,18 +103,39 @@ class Outcomes(Rows):
 
     def realised(self, scenarios: Floats) -> Floats:
         """The objective of each instance, with the sign that makes less better."""
-        decision, outcome = self.solve(scenarios), self.padded(self.solutions.ravel())
+        return self._costs(self.solve(scenarios))
+
+    def results(self, model: Any) -> Floats:
+        return self._by_blocks(model, Outcomes.realised)
+
+    def measured(self, results: Floats) -> Floats:
+        """Their mean is that of the `results`, or their CVaR across the instances."""
+        if level := self.plan.cvar:
+            edge = np.quantile(results, level, method="inverted_cdf", weights=self.weights)
+            results = _tail(results, edge, level)
+        return np.asarray(results * self.weights)
+
+    def losses_of(self, model: Any) -> Floats:
+        """With CVaR, each instance has a tail of its own, which starts where its scenarios say.
+
+        Across the instances, the worst would all be hard ones, and the others would not count.
+        """
+
+        def losses(own: Outcomes, scenarios: Floats) -> Floats:
+            costs = own._costs(decision := own.solve(scenarios))
+            if not (level := own.plan.cvar):
+                return costs
+            data: dict[str, Any] = {name: x[:, None] for name, x in own.data.items()}
+            each = own.plan.objective(decision[:, None], own.padded(scenarios).mT, **data)
+            return _tail(costs, np.quantile(own.unit * each, level, axis=1), level)
+
+        return np.asarray(self._by_blocks(model, losses) * self.weights)
+
+    def _costs(self, decision: Floats) -> Floats:
+        outcome = self.padded(self.solutions.ravel())
         if isinstance(self.plan, Newsvendor):
             outcome = np.where(np.isnan(outcome), decision, outcome)
         return np.asarray(self.unit * self.plan.objective(decision, outcome, **self.known_data))
-
-    def losses_of(self, model: Any) -> Floats:
-        """Their mean is the mean of `realised`, or its CVaR (Rockafellar and Uryasev 2000)."""
-        losses = self._by_blocks(model, Outcomes.realised)
-        if level := self.plan.cvar:
-            edge = np.quantile(losses, level, method="inverted_cdf", weights=self.weights)
-            losses = edge + np.maximum(losses - edge, 0) / (1 - level)
-        return np.asarray(losses * self.weights)
 
     def _by_blocks(
         self, model: ScenarioModel, work: Callable[["Outcomes", Floats], Floats]
@@ -138,3 +159,8 @@ class Outcomes(Rows):
                 if row != place:
                     error.args = (f"{error} Number {place} is row {row} of X.",)
             raise
+
+
+def _tail(costs: Floats, edge: Any, level: float) -> Floats:
+    """At the best `edge`, the mean of this is the CVaR (Rockafellar and Uryasev 2000)."""
+    return np.asarray(edge + np.maximum(costs - edge, 0) / (1 - level))

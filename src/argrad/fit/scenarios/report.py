@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from argrad._console import in_words
 from argrad._runtime.answers import Floats, Integers
 from argrad.fit import _report
 from argrad.fit._model import CHOSEN
@@ -31,9 +32,13 @@ def compare(
         notes.append(f"A demand that is blank, as {blanks:,} are, adds nothing to the cost.")
 
     def placebo(places: Integers) -> Floats:
-        return replace(rows, x=rows.x[places]).losses_of(models[CHOSEN])
+        return rows.measured(replace(rows, x=rows.x[places]).results(models[CHOSEN]))
 
-    losses = {name: rows.losses_of(model) for name, model in models.items()}
+    results = {name: rows.results(model) for name, model in models.items()}
+    losses = {name: rows.measured(own) for name, own in results.items()}
+    if rows.plan.cvar:
+        means = [f"{rows.unit * own.mean():.5g}" for own in results.values()]
+        notes.append(f"Over all of them, the means are {in_words(means)}.")
     table = _report.tested(losses, SAMPLE, placebo, rows, dependence, (rows.unit, rows.unit), notes)
     measure, level = "cost" if rows.unit > 0 else "value", rows.plan.cvar
     among = f"the worst {100 * (1 - level):.4g}% of " if level else ""

@@ -18,6 +18,7 @@ from argrad.fit.scenarios.model import (
     SCORES,
     Boosted,
     Joint,
+    Newcomers,
     Pooled,
     ScenarioModel,
     Table,
@@ -43,6 +44,8 @@ def to_arrays(fitted: FittedScenarios) -> tuple[dict[str, Any], Arrays]:
     arrays = dict(_leaves("forecast", models[CHOSEN].forecast)) | dict(_leaves("features", frame))
     for name, prefix in _PREFIXES.items():
         arrays[f"{prefix}.ranks"] = models[name].ranks
+        if models[name].newcomers:
+            arrays |= _leaves(f"{prefix}.newcomers", models[name].newcomers)
         for place, part in enumerate(models[name].parts):
             arrays |= _leaves(f"{prefix}.{place}", part)
     kinds = {
@@ -68,8 +71,12 @@ def from_arrays(fields: dict[str, Any], arrays: Arrays, one: Instances) -> Fitte
                 inputs = instance_inputs(at) if kind == "joint" else at.inputs
                 parts.append(_built(_PARTS[kind], f"{prefix}.{place}", arrays, inputs.shape[1]))
             own = forecast.unrounded() if name == POINT else forecast
-            models[name] = ScenarioModel(own, arrays[f"{prefix}.ranks"], tuple(parts))
-            models[name].scenarios(example)
+            newcomers = None
+            if f"{prefix}.newcomers.table.kind" in arrays:
+                newcomers = _built(Newcomers, f"{prefix}.newcomers", arrays)
+            models[name] = ScenarioModel(own, arrays[f"{prefix}.ranks"], tuple(parts), newcomers)
+            for cells in example, example._replace(item=item - (newcomers is not None)):
+                models[name].scenarios(cells)
     return FittedScenarios(**fields, models=models, standardisation=frame)
 
 

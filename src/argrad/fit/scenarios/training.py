@@ -46,7 +46,7 @@ def trained(
     length = min(len(scored), most or len(scored), max(_MOST_CELLS // rows.items, 4 * _BATCH))
     epochs = descend(weights, gradient_of, length, _BATCH, lambda _: 0.05, rng)
     for means in itertools.islice(epochs, _EPOCHS if len(scored) else 0):
-        yield ScenarioModel(learner.forecast, ranks, (table(means),))
+        yield first._replace(ranks=ranks, parts=(table(means),))
 
 
 def _gradient(

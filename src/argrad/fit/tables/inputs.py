@@ -54,9 +54,7 @@ class Inputs:
     def own_data(self) -> list[str]:
         """The names of that which differs from the problem's in some instance."""
         return [
-            name
-            for name, own in self.data.items()
-            if (own != getattr(self.problem, name)).any()
+            name for name, own in self.data.items() if (own != getattr(self.problem, name)).any()
         ]
 
     @cached_property
