@@ -41,7 +41,8 @@ def checked_plan(problem: object, header: Mapping[str, Any]) -> TwoStage:
 def to_arrays(fitted: FittedScenarios) -> tuple[dict[str, Any], Arrays]:
     """With the kinds of each model's parts, for the header. All share one forecast."""
     models, frame = fitted.models, fitted.frame
-    arrays = dict(_leaves("forecast", models[CHOSEN].forecast)) | dict(_leaves("features", frame))
+    arrays = dict(_leaves("forecast", models[CHOSEN].forecast))
+    arrays |= {"features.mean": frame.mean, "features.scale": frame.scale}
     for name, prefix in _PREFIXES.items():
         arrays[f"{prefix}.ranks"] = models[name].ranks
         if models[name].newcomers:
@@ -59,7 +60,8 @@ def from_arrays(fields: dict[str, Any], arrays: Arrays, one: Instances) -> Fitte
     """With its other `fields`. Each model must give scenarios for `one` instance."""
     kinds, item = fields["facts"]["scenarios"], np.arange(len(one.x) * one.outputs)
     example = Cells(one.x, 0 * item, item, one.is_shared)
-    forecast, frame = _built(Forecast, "forecast", arrays), _built(Frame, "features", arrays)
+    mean, scale = (_built(np.ndarray, f"features.{x}", arrays) for x in ("mean", "scale"))
+    forecast, frame = _built(Forecast, "forecast", arrays), Frame(mean, scale, *np.ones((2, 1)))
     if not frame.mean.shape == frame.scale.shape == example.x.shape[1:]:
         raise ValueError("its columns do not fit its model")
     models = {}
