@@ -19,9 +19,9 @@ from argrad.argmin._arguments import NO_MOREAU
 from argrad.argmin._as_qp import AsQP, Pullback, Solution
 from argrad.argmin._canonical import Canonical
 from argrad.argmin._cone_scaling import best_scaling, spans
-from argrad.argmin.on_host import OnFlat
 from argrad.errors import ArgradError
 from argrad.solvers.qp.conditions import FAR_OUT, NEAR
+from argrad.solvers.qp.on_host import OnFlat
 from argrad.solvers.qp.plan import A_EQ, B_EQ, HESSIAN, LINEAR
 from argrad.solvers.qp.programs import Layout, Mask, Pattern, Programs, Scaling
 from argrad.solvers.qp.rewriting import rescaled

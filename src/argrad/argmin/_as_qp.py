@@ -15,7 +15,7 @@ from argrad._runtime.answers import Floats, Integers
 from argrad.argmin._affine import Affine, Gradients, Selection, Terms
 from argrad.argmin._canonical import Canonical
 from argrad.argmin._cone_scaling import SolvedCones, split_rotated
-from argrad.argmin.on_host import OnFlat, Solved, fits_kernel
+from argrad.solvers.qp.on_host import OnFlat, Solved, fits_kernel
 from argrad.solvers.qp.plan import HESSIAN, LINEAR
 from argrad.solvers.qp.programs import MATRICES, Mask
 

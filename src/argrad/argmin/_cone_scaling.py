@@ -12,7 +12,7 @@ from scipy import sparse
 
 from argrad._runtime.answers import Floats, Integers, Status
 from argrad.argmin._affine import Terms
-from argrad.argmin.on_host import ArgumentGradient, OnFlat, Solved, layout_of
+from argrad.solvers.qp.on_host import ArgumentGradient, OnFlat, Solved, layout_of
 from argrad.solvers.qp.plan import A_EQ, B_EQ, LOWER, UPPER
 from argrad.solvers.qp.programs import MATRICES, Arrays, Mask, Pattern, Programs, Scaling
 from argrad.solvers.qp.rewriting import rescaled

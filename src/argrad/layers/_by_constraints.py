@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from argrad._runtime.answers import Answer, Answers, Floats, Integers, Status
-from argrad.argmin.on_host import Solved, fits_kernel
 from argrad.errors import SolverError
 from argrad.problems import Problem
 from argrad.problems.request import Request
 from argrad.problems.wrappers.wrapper import fill, innermost
+from argrad.solvers.qp.on_host import Solved, fits_kernel
 from argrad.solvers.qp.plan import A_EQ, A_UB, B_EQ, B_UB, HESSIAN, LINEAR, LOWER, UPPER
 from argrad.solvers.qp.programs import MATRICES, Mask, Pattern
 

@@ -9,8 +9,8 @@ import numpy as np
 from argrad._console import Report
 from argrad._runtime.answers import Floats
 from argrad.argmin import qp
-from argrad.argmin.on_host import Solved
 from argrad.argmin.unrolled import lipschitz_bound
+from argrad.solvers.qp.on_host import Solved
 from argrad.solvers.qp.plan import HESSIAN, LINEAR, LOWER, UPPER
 from argrad.studies._timing import timed
 
