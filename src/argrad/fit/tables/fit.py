@@ -88,7 +88,8 @@ class Fitting:
         self._trained, sources = instances, problems.sources(layout.recipe, self.past.inputs.grid)
         # So that in Python, too, `decide` finds the ids and the data in the user's own table.
         if layout.shared and layout.item:
-            sources |= {"groups": layout.instance, "items": layout.item}
+            sources["groups"] = layout.instance
+            sources |= {"items": layout.item} if layout.recurs else {}
         else:
             sources = {x: sources[x] for x in ("capacity", "k") if x in sources}
         data = sorted(({*estimator._fitted.data} - {"k"} | {*sources}) - {"groups", "items"})

@@ -106,7 +106,7 @@ class Inputs:
             else:  # by id, which no count of rows can be mistaken for
                 given[name] = dict(zip(instances.tolist(), own[instances], strict=True))
         given |= {name: own[rows] for name, own in (by_item | {"groups": which}).items()}
-        if grid.items or self.layout.recipe.has_stages:
+        if self.layout.recurs:
             own = getattr(self.problem, "uncertain" if self.layout.recipe.now else "names", None)
             names = own if own and grid.items else self._names
             given["items"] = pd.Categorical.from_codes(self._items[rows], names)

@@ -26,6 +26,7 @@ class Layout:
     identity: str | None = None  # the feature that names the item
     made: list[str] = field(default_factory=list)  # the features that are read from no column
     history: History | None = None
+    recurs: bool = True  # whether any item was in two instances, so that its id matters
     # Before version 3 the command encoded the features, and the estimator saw an array.
     features: list[Feature] | None = None
     others: list[float] | None = None  # the features of the last item of a `Partial`

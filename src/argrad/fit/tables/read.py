@@ -51,6 +51,8 @@ def read(path: Path, columns: Columns, recipe: Recipe, spelling: Spelling) -> Pa
         names = [name for (name,) in grid.items] if grid.item_columns else sources
         notes += model_files.describe("predicted", dict(zip(names, predicted, strict=True)))
         notes += model_files.describe("known", known)
+        if all(kind != model_files.RHS for kind, _ in (*predicted, *known.values())):
+            notes.append("No column is named as a constraint, so all sides are the file's.")
     notes.append(problems.goal(recipe, problem, columns.target))
 
     past, history = dict[str, Floats](), None
@@ -65,10 +67,11 @@ def read(path: Path, columns: Columns, recipe: Recipe, spelling: Spelling) -> Pa
             "differs between instances and is known before the decision. Add one, or learn from "
             "earlier outcomes with --known-after."
         )
-    identity = _identity(grid, columns) if is_shared else None
+    recurs = bool(grid.items or np.bincount(grid.what).max() > 1)
+    identity = _identity(grid, columns) if is_shared and recurs else None
     layout = Layout(
         *(recipe, grid.instance_columns, grid.item_columns, grid.items, is_shared, sources),
-        *(list(known), identity, [*past, *filter(None, [identity]), OTHERS], history),
+        *(list(known), identity, [*past, *filter(None, [identity]), OTHERS], history, recurs),
     )
     inputs = Inputs(grid, layout, problem, cells, past)
     if inputs.has_others and columns.chosen:
@@ -200,7 +203,7 @@ def _kinds(
 def _identity(grid: Grid, columns: Columns) -> str | None:
     """A name for the item's id as a feature, if it is to be one."""
     is_ignored = set(grid.item_columns) & set(grid.table.matching(columns.ignore))
-    if columns.feature or is_ignored or (not grid.items and np.bincount(grid.what).max() < 2):
+    if columns.feature or is_ignored:
         return None
     if len(grid.item_columns) == 1 and grid.table.kind(grid.item_columns[0]) != "date":
         return grid.item_columns[0]
