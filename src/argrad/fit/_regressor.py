@@ -32,6 +32,7 @@ from argrad.fit._reader import Arguments, Reader, is_template
 from argrad.fit._regression import standardised
 from argrad.fit._report import Comparison, Series
 from argrad.fit._rows import Rows
+from argrad.fit._scores import Scores
 from argrad.fit._search import Choice, Trial, search
 from argrad.fit._splits import Dependence
 from argrad.fit._unobserved import Estimated
@@ -402,8 +403,12 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             InputError: for rows that `fit` has seen, near copies of those, or rows whose time is
                 before the end of training.
         """
-        fitted, given = self._current(), {"y": y, "solutions": solutions, "groups": groups}
-        rows, layout = fitted.rows(X, given | {"items": items} | data)
+        given = {"y": y, "solutions": solutions, "groups": groups, "items": items} | data
+        return _report.compare(self._scores(X, given), self.summary_)
+
+    def _scores(self, X: Any, given: Arguments) -> Scores:
+        fitted = self._current()
+        rows, layout = fitted.rows(X, {"y": None, "solutions": None} | given)
         times = self._times(X, given, layout)
         if times is None and self._series and self._series.last is not None and not layout.groups:
             times = _times.unshuffled(X)
@@ -415,9 +420,9 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             dependence = self._dependence(rows, originals, times, self._series is not None)
         if self._series:
             dependence = replace(dependence, memory=max(dependence.memory, self._series.memory))
-        compare: Any = (scenario_report if isinstance(rows, Outcomes) else _report).compare
-        report: Comparison = compare(fitted.models, rows, dependence, self.summary_, notes)
-        return report
+        if isinstance(rows, Outcomes):
+            return scenario_report.scored(fitted.models, rows, dependence, notes)  # type: ignore[arg-type]
+        return _report.scored(fitted.models, rows, dependence, notes)
 
     def save(self, path: PathLike) -> None:
         """Write data only. A problem that is code, such as an Oracle, must be given to `load`.

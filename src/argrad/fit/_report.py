@@ -1,7 +1,7 @@
 """The chosen model beside the baselines, on rows that took no part in fitting or choosing."""
 
 import math
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,6 +14,7 @@ from argrad.errors import InputError
 from argrad.fit import _copies
 from argrad.fit._model import CHOSEN, MEAN_COSTS, TWO_STAGE_TREES, Model, places_in
 from argrad.fit._rows import Rows
+from argrad.fit._scores import Scores
 from argrad.fit._splits import Dependence
 from argrad.fit._unobserved import MOST_UNSUPPORTED, Estimated
 
@@ -103,9 +104,9 @@ def unseen(
     return np.flatnonzero(~is_copy & ~is_near), notes
 
 
-def compare(
-    models: dict[str, Model], rows: Rows, dependence: Dependence, summary: str, notes: list[str]
-) -> Comparison:
+def scored(
+    models: dict[str, Model], rows: Rows, dependence: Dependence, notes: list[str]
+) -> Scores:
     """`models` has CHOSEN first."""
     used = distinct(dependence, notes := notes.copy())
     rows, dependence = rows[used], dependence[used]
@@ -123,29 +124,65 @@ def compare(
 
     # Where a baseline's costs leave the problem unbounded, its user would fall back on the means.
     def filled(own: Floats) -> Floats:
-        return np.asarray(np.where(np.isnan(own), losses[MEAN_COSTS], own) / rows.unit)
+        return np.where(np.isnan(own), losses[MEAN_COSTS], own)
 
-    def placebo(places: Integers) -> Floats:
-        return filled(rows.losses(preds[CHOSEN][places], "nan", "solver"))
+    def placebo() -> Floats:
+        return filled(rows.losses(preds[CHOSEN][swapped(rows, dependence)], "nan", "solver"))
 
-    shares = {name: filled(own) for name, own in losses.items()}
-    table = tested(shares, MEAN_COSTS, placebo, rows, dependence, (1, 100), notes)
-    if isinstance(rows, Estimated):
-        return _estimated(rows, preds, table, summary, notes)
-    measure, meaning = "regret", "what the decisions lose, as a share of the best objective"
+    sign, losses = 1 if rows.problem.sense == "min" else -1, {x: filled(losses[x]) for x in losses}
+    scores = Scores("distance", sign, losses, MEAN_COSTS, placebo, dependence, notes)
     if rows.costs is None:
-        measure, meaning = "distance", "how far the decisions are from those made, over their size"
-    columns = {"model": "", measure: ".2%", "change [95% interval]": "+.2f", "Holm p": ".2g"}
-    notes.insert(0, "The change is that of this model against each other, in percentage points.")
+        return replace(scores, optima=rows.totals(abs(rows.solutions)))
+    cells = np.column_stack(
+        [rows.totals(x) for x in (np.isfinite(rows.costs), ~np.isinf(rows.costs))]
+    )
+    if not isinstance(rows, Estimated):
+        optima = rows.objectives(rows.on_offer(rows.target), rows.solutions)
+        return replace(scores, measure="regret", optima=optima, cells=cells)
+    w = {name: rows.decide(rows.on_offer(pred), "nan") for name, pred in preds.items()}
+    rare = {x: np.array([rows.unsupported(w[x]), rows.unsupported(w[x] - w[CHOSEN])]) for x in w}
+    return replace(scores, measure="estimate", cells=cells, unsupported=rare)
+
+
+def compare(scores: Scores, summary: str) -> Comparison:
+    """The table, its words and its figure."""
+    measure, notes, count = scores.measure, scores.notes.copy(), len(scores.losses[CHOSEN])
+    if scores.optima is not None:
+        unit = float(abs(scores.optima).mean()) or 1.0
+        table = tested(scores, (1 / unit, 100 / unit), notes)
+        meaning = "what the decisions lose, as a share of the best objective"
+        if measure == "distance":
+            meaning = "how far the decisions are from those made, over their size"
+        words = (
+            f"The {measure} is {meaning}, on {count} held-out instances. The change is that of "
+            "this model against each other, in percentage points."
+        )
+        styles, axes = (".2%", "+.2f"), ("%", "percentage points (below 0: this model is better)")
+    else:
+        table, axes = tested(scores, (scores.sign, scores.sign), notes), ("for each instance",) * 2
+        measure, styles = "cost" if scores.sign > 0 else "value", (".5g", "+.4g")
+        among = f"the worst {100 * (1 - scores.cvar):.4g}% of " if scores.cvar else ""
+        words = (
+            f"The {measure} is what a decision came to after its recourse, as the mean over "
+            f"{among}{count} held-out instances."
+        )
+        if scores.cells is not None:
+            words = (
+                f"Only {np.divide(*scores.cells.sum(axis=0)):.0%} of the outcomes of the {count} "
+                f"held-out instances were observed, so the regret is unknown. The {measure} of an "
+                "instance's decision is a doubly robust estimate. It assumes that whether an "
+                "outcome was observed depends on the features alone."
+            )
+            measure, styles = f"estimated {measure}", (".4g", "+.3g")
+            table = _supported(table, scores, notes)
+        words += " The change is that of this model against each other."
     return Comparison(
-        f"This model: {summary}.\nThe {measure} is {meaning}, on {len(rows)} held-out instances. "
-        + " ".join(notes),
-        columns | {"this model is": ""},
-        table,
+        f"This model: {summary}.\n" + " ".join([words, *notes]),
+        {"model": "", measure: styles[0], "change [95% interval]": styles[1]}
+        | {"Holm p": ".2g", "this model is": ""},
+        list(table),
         verdict(table),
-        partial(
-            draw, measure, "%", "percentage points (below 0: this model is better)", table, 100
-        ),
+        partial(draw, measure, *axes, table, 1 if scores.optima is None else 100),
     )
 
 
@@ -160,25 +197,18 @@ def distinct(dependence: Dependence, notes: list[str]) -> Integers:
     return used
 
 
-def tested(
-    losses: dict[str, Floats],
-    featureless: str,
-    placebo: Callable[[Integers], Floats],
-    rows: Rows,
-    dependence: Dependence,
-    units: tuple[float, float],
-    notes: list[str],
-) -> list[Line]:
+def tested(scores: Scores, units: tuple[float, float], notes: list[str]) -> list[Line]:
     """CHOSEN against each baseline, with the means and the changes times their `units`.
 
-    `placebo` gives the losses of CHOSEN with other rows' features. It adds to the `notes`.
+    It adds to the `notes`.
     """
+    losses, featureless, dependence = scores.losses, scores.featureless, scores.dependence
     ours, *others = losses.values()
     changes = [_test(ours, own, dependence) for own in others]
     p_values, mean = [change.p_value for change in changes], list(losses).index(featureless) - 1
     own_p = p_values[mean]
     if has_placebo := dependence.gap and judged(changes[mean].difference, own_p) == "better":
-        gain = _test(ours, placebo(_swapped(rows, dependence)), dependence)
+        gain = _test(ours, scores.placebo(), dependence)
         # The claim needs both tests, so one of them can bear the correction.
         p_values[mean] = gain.p_value / 2 if gain.difference < 0 else 1.0
     p_values = stats.holm(p_values).tolist()
@@ -210,35 +240,19 @@ def verdict(table: list[Line]) -> str:
     return f"{words[0].upper()}{words[1:]}."
 
 
-def _estimated(
-    rows: Estimated, preds: dict[str, Floats], table: list[Line], summary: str, notes: list[str]
-) -> Comparison:
-    """In the objective's own units, and with nothing that would rest on guesses alone."""
-    w = {name: rows.decide(rows.on_offer(pred), "nan") for name, pred in preds.items()}
-    measure, scale = ("cost", rows.unit) if rows.problem.sense == "min" else ("value", -rows.unit)
+def _supported(table: list[Line], scores: Scores, notes: list[str]) -> list[Line]:
+    """With nothing that would rest on guesses alone."""
     lines: list[Line] = []
     for name, mean, change, p_value, word in table:
-        level = mean and mean * scale if rows.unsupported(w[name]) <= MOST_UNSUPPORTED else None
-        if change and rows.unsupported(w[name] - w[CHOSEN]) > MOST_UNSUPPORTED:
+        of_level, of_change = scores.unsupported[name] > MOST_UNSUPPORTED
+        if change and of_change:
             change, p_value, word = None, None, _UNKNOWN
-        lines.append((name, level, change and _scaled(change, scale / 100), p_value, word))
-    if any(line[1] is None or line[4] == _UNKNOWN for line in lines):
+        lines.append((name, None if of_level else mean, change, p_value, word))
+    if lines != table:
         notes.append(
             "A figure is left out where it rests on items of a kind all but never observed."
         )
-    costs = np.asarray(rows.costs)
-    return Comparison(
-        f"This model: {summary}.\nOnly {np.isfinite(costs).sum() / (~np.isinf(costs)).sum():.0%} "
-        f"of the outcomes of the {len(rows)} held-out instances were observed, so the regret is "
-        f"unknown. The {measure} of an instance's decision is a doubly robust estimate. It assumes "
-        "that whether an outcome was observed depends on the features alone. The change is that of "
-        "this model against each other. " + " ".join(notes),
-        {"model": "", f"estimated {measure}": ".4g", "change [95% interval]": "+.3g"}
-        | {"Holm p": ".2g", "this model is": ""},
-        list(lines),
-        verdict(lines),
-        partial(draw, f"estimated {measure}", "for each instance", "for each instance", lines, 1),
-    )
+    return lines
 
 
 def _test(ours: Floats, theirs: Floats, dependence: Dependence) -> stats.PairedDifference:
@@ -255,7 +269,7 @@ def _test(ours: Floats, theirs: Floats, dependence: Dependence) -> stats.PairedD
     return stats.paired_difference(units, np.zeros(len(units)), serial=dependence.gap > 0)
 
 
-def _swapped(rows: Rows, dependence: Dependence) -> Integers:
+def swapped(rows: Rows, dependence: Dependence) -> Integers:
     """The rows of features if moments that are a quarter of the period apart swap theirs.
 
     Features that only trend along with drifting outcomes tell the time. That beats the mean of the
