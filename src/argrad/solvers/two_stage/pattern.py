@@ -7,10 +7,8 @@ of the first stage come first, so scenarios meet only there.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from argrad._runtime.answers import Integers
@@ -18,7 +16,7 @@ from argrad._runtime.memory import Ints, Struct
 from argrad.solvers.milp.scaling import rows_of_entries
 
 PANEL = 4
-_MAX_PRODUCTS = 20_000_000  # in one scenario's factorisation
+_MAX_TARGETS = 10_000_000
 
 
 class Pattern(Struct):
@@ -35,36 +33,45 @@ class Pattern(Struct):
     first_products: int  # where those of the first stage begin
 
 
-def _minimum_degree(ends: Integers, is_first: NDArray[np.bool_]) -> dict[int, set[int]] | None:
-    """Each node in the order of elimination, with its neighbours then. None if it is too dense."""
-    neighbours: list[set[int]] = [set() for _ in is_first]
+def _supernode(node: int, neighbours: list[set[int]], stage: list[bool]) -> list[int]:
+    """The node, and if there are enough of them, others that have nearly the same neighbours."""
+    clique = neighbours[node]
+    if len(clique) < 2 * PANEL:
+        return [node]
+    members, union = [node], clique | {node}
+    nearby = clique | min((neighbours[other] for other in clique), key=len)
+    for other in sorted(nearby - {node}, key=lambda other: (len(neighbours[other]), other)):
+        if stage[other] == stage[node] and len(union | neighbours[other]) <= 1.15 * len(clique) + 3:
+            members.append(other)
+            union |= neighbours[other] | {other}
+            if len(members) == PANEL:
+                return members
+    return [node]
+
+
+def _minimum_degree(ends: Integers, stage: list[bool]) -> dict[int, tuple[set[int], int]] | None:
+    """Each node in the order of elimination, with its neighbours then, and its `panel`."""
+    neighbours: list[set[int]] = [set() for _ in stage]
     for head, tail in ends.T.tolist():
         neighbours[head].add(tail)
         neighbours[tail].add(head)
-    stage = is_first.tolist()
     queue = sorted((stage[node], len(own), node) for node, own in enumerate(neighbours))
-    eliminated: dict[int, set[int]] = {}
-    products = 0
-    while queue and products <= _MAX_PRODUCTS:
+    eliminated: dict[int, tuple[set[int], int]] = {}
+    targets = 0
+    while queue and targets <= _MAX_TARGETS:
         _, degree, node = heapq.heappop(queue)
-        if node not in eliminated and degree == len(clique := neighbours[node]):
-            eliminated[node], products = clique, products + degree * (degree + 1) // 2
-            for other in clique:
-                neighbours[other] |= clique
-                neighbours[other] -= {node, other}
-                heapq.heappush(queue, (stage[other], len(neighbours[other]), other))
-    return eliminated if products <= _MAX_PRODUCTS else None
-
-
-def _panels(columns: Sequence[Integers], first: int) -> Integers:
-    """Supernodes of a fixed width, each within one stage."""
-    panel, run = np.zeros(len(columns), int), 1
-    for k in reversed(range(len(columns) - 1)):
-        is_nested = k + 1 != first and np.array_equal(columns[k + 1][1:], columns[k])
-        run = run % PANEL + 1 if is_nested else 1
-        if run == PANEL:
-            panel[k : k + PANEL] = range(1, PANEL + 1)
-    return panel
+        if node in eliminated or degree != len(neighbours[node]):
+            continue
+        members = _supernode(node, neighbours, stage)
+        clique = set().union(*[neighbours[member] for member in members]) - set(members)
+        for at, member in enumerate(members):
+            eliminated[member] = clique | set(members[at + 1 :]), (PANEL - at) * (len(members) > 1)
+        targets += len(clique) ** 2 // 2
+        for other in clique:
+            neighbours[other] |= clique
+            neighbours[other] -= {other, *members}
+            heapq.heappush(queue, (stage[other], len(neighbours[other]), other))
+    return eliminated if targets <= _MAX_TARGETS else None
 
 
 def analyse(
@@ -74,15 +81,15 @@ def analyse(
     (m, n), first = matrix.shape, first_columns + first_rows
     ends = np.array([n + rows_of_entries(matrix), matrix.indices])
     is_first = np.append(np.arange(n) < first_columns, np.arange(m) < first_rows)
-    if (eliminated := _minimum_degree(ends, is_first)) is None:
+    if (eliminated := _minimum_degree(ends, is_first.tolist())) is None:
         return None
     items = np.array(list(eliminated))[::-1]
     node_of, size = np.argsort(items), m + n
-    columns = [np.sort(node_of[[item, *eliminated[item]]])[::-1] for item in items.tolist()]
+    columns = [np.sort(node_of[[item, *eliminated[item][0]]])[::-1] for item in items.tolist()]
     counts, below = np.array(list(map(len, columns))), np.concatenate(columns)
     keys = np.repeat(np.arange(size), counts) * size - below
 
-    panel = _panels(columns, first)
+    panel = np.array([eliminated[item][1] for item in items.tolist()])
 
     def products(k: int) -> Integers:
         right = columns[k][1:]
