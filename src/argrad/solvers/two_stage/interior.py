@@ -12,7 +12,7 @@ from argrad._runtime.simd import BLOCK, broadcast, first, least, minimum, total
 from argrad._runtime.vectors import absolute, maximum
 from argrad.solvers.two_stage.instance import new_instance
 from argrad.solvers.two_stage.lanes import Form, new_form, slack
-from argrad.solvers.two_stage.newton import factor, newton_step, set_residuals
+from argrad.solvers.two_stage.newton import dual_step, factor, newton_step
 from argrad.solvers.two_stage.vertex import find_vertex
 
 OPTIMAL = Status.OPTIMAL.value
@@ -24,30 +24,31 @@ _OVERSHOOT = 0.5
 
 @step
 def _linearise(form: Form) -> float:
-    """Set up the predictor, and return the mean of t z."""
-    t, z, products, weights = form.t, form.z, broadcast(0.0), broadcast(1e-300)
-    set_residuals(form)
+    """Set up the predictor, and return the mean of t z. With z in q, it needs no residual."""
+    t, z, diagonal, q = form.t, form.z, form.diagonal, form.q
+    products, weights = broadcast(0.0), broadcast(1e-300)
+    clear(diagonal, BLOCK * form.nodes)
+    clear(q, BLOCK * form.nodes)
     for b in range(-form.equalities, form.inequalities):
-        weight, form.h[b], form.dt[b] = (
-            form.weight[form.node[b]],
-            0.0 - slack(form, b),
-            broadcast(0.0),
-        )
+        i, h = form.node[b], 0.0 - slack(form, b)
+        weight = form.weight[i]
         if b < 0:
-            form.theta[b] = weight * (1 / _PROXIMAL)
+            theta = weight * (1 / _PROXIMAL)
         else:
-            form.theta[b] = weight * z[b] / (weight * t[b] + _PROXIMAL * z[b])
+            theta = weight * z[b] / (weight * t[b] + _PROXIMAL * z[b])
             products, weights = products + t[b] * z[b], weights + weight
+        form.theta[b], form.h[b], form.dt[b] = theta, h, broadcast(0.0)
+        diagonal[i], q[i] = diagonal[i] + theta, q[i] + form.sign[b] * (theta * h + z[b])
     return float(total(products) / total(weights))
 
 
 @step
 def _direction(form: Form) -> tuple[float, float]:
     """For t z to reach dt times itself. Returns the longest primal and dual steps, up to 1."""
-    newton_step(form)
+    newton_step(form, form.cost)
     z, dt, dz, primal, dual = form.z, form.dt, form.dz, broadcast(-1.0), broadcast(-1.0)
     for b in range(form.inequalities):
-        dz[b] = change = dz[b] / z[b]
+        dz[b] = change = dual_step(form, b) / z[b]
         dt[b] = other = dt[b] - change - 1.0
         primal, dual = minimum(primal, other), minimum(dual, change)
     return -1 / least(primal), -1 / least(dual)
@@ -67,10 +68,11 @@ def _predict(form: Form, primal: float, dual: float) -> tuple[float, float]:
 @step
 def _correct(form: Form, target: float) -> None:
     """Aim at t z = target, with the predictor's term of second order."""
-    t, dt = form.t, form.dt
     for b in range(form.inequalities):
-        dt[b] = share = target * form.weight[form.node[b]] / (t[b] * form.z[b]) - dt[b] * form.dz[b]
-        form.h[b] += share * t[b]
+        i, t = form.node[b], form.t[b]
+        form.dt[b] = share = target * form.weight[i] / (t * form.z[b]) - form.dt[b] * form.dz[b]
+        form.h[b] += share * t
+        form.q[i] += form.sign[b] * form.theta[b] * share * t
 
 
 @step
@@ -80,7 +82,7 @@ def _advance(form: Form, primal: float, dual: float, floor: float) -> None:
     for i in range(form.nodes):
         x[i] += primal * form.dx[i]
     for b in range(-form.equalities, 0):
-        z[b] += dual * dz[b]
+        z[b] += dual * dual_step(form, b)
     for b in range(form.inequalities):
         t[b] *= maximum(1.0 + primal * dt[b], floor)
         z[b] *= maximum(1.0 + dual * dz[b], floor)

@@ -29,10 +29,10 @@ class Form(Struct):
     cost: Vectors  # with the weight
     x: Vectors  # a variable's value, or a row's activity
     dx: Vectors
-    y: Vectors  # the sum of sign * z over its bounds
+    diagonal: Vectors  # Theta, the sum of its bounds' theta; for a row, inverted once factored
+    q: Vectors  # the sum of sign * theta * h
+    y: Vectors  # the sum of sign * z
     residual: Vectors  # of a variable's dual constraint
-    diagonal: Vectors
-    scratch: Vectors
     kept_x: Vectors
     edges: int  # the entries of the matrix
     heads: Ints
@@ -88,7 +88,7 @@ def _allocate(instance: Instance, pattern: Pattern, first_edges: int, edges: int
     instance.free += -instance.free % (8 * BLOCK)
     at = _vectors(instance, 30 * n + edges + fill)
     form.weight, form.cost, form.x, form.dx, form.y = at, at + n, at + 2 * n, at + 3 * n, at + 4 * n
-    form.residual, form.diagonal, form.scratch = at + 5 * n, at + 6 * n, at + 7 * n
+    form.residual, form.diagonal, form.q = at + 5 * n, at + 6 * n, at + 7 * n
     form.kept_x, form.bound, form.t, form.z = at + 8 * n, at + 10 * n, at + 13 * n, at + 16 * n
     form.dt, form.dz, form.theta, form.h = at + 19 * n, at + 22 * n, at + 25 * n, at + 28 * n
     form.entry, form.L = at + 30 * n, at + (30 * n + edges)

@@ -7,37 +7,12 @@ complement of the first stage, and the work is linear in their number.
 
 from argrad._runtime.jit import is_past, nonliteral, step
 from argrad._runtime.memory import clear
-from argrad._runtime.simd import BLOCK, broadcast, fma, minimum
-from argrad._runtime.vectors import maximum
+from argrad._runtime.simd import BLOCK, fma, minimum
+from argrad._runtime.vectors import Vectors, maximum
 from argrad.solvers.two_stage.lanes import Form, average_lanes, shifted
 
 _NO_BOUND = 1e-30  # the Theta of a row that nothing holds
 _ZERO = nonliteral(0)
-
-
-@step
-def set_residuals(form: Form) -> None:
-    """And the activities of the rows, and y."""
-    x, y, residual, heads, tails, entry = (
-        form.x,
-        form.y,
-        form.residual,
-        form.heads,
-        form.tails,
-        form.entry,
-    )
-    clear(y, BLOCK * form.nodes)
-    for b in range(-form.equalities, form.inequalities):
-        y[form.node[b]] += form.sign[b] * form.z[b]
-    for i in range(form.nodes):
-        if form.is_row[i]:
-            x[i] = broadcast(0.0)
-        else:
-            residual[i] = form.cost[i] - y[i]
-    for e in range(form.edges):
-        i, j, a = heads[e], tails[e], entry[e]
-        x[i], residual[j] = fma(a, x[j], x[i]), residual[j] - a * y[i]
-    average_lanes(residual, form.pattern.first)
 
 
 @step
@@ -82,11 +57,8 @@ def _eliminate(form: Form, start: int, stop: int, p: int, rho: float) -> None:
 
 @step
 def factor(form: Form, rho: float) -> bool:
-    """For the form's theta, with a proximal term of rho. False if the deadline has passed."""
+    """For the Theta in `diagonal`, with a proximal term rho. False if the deadline has passed."""
     pattern, L, diagonal = form.pattern, form.L, form.diagonal
-    clear(diagonal, BLOCK * form.nodes)
-    for b in range(-form.equalities, form.inequalities):
-        diagonal[form.node[b]] += form.theta[b]
     clear(L, BLOCK * form.starts[form.nodes])
     for i in range(form.nodes):
         if form.is_row[i]:
@@ -125,18 +97,17 @@ def _substitute(form: Form) -> None:
 
 
 @step
-def newton_step(form: Form) -> None:
-    """Set dx and dz, from the factors, the residuals and h."""
-    node, sign, theta, h, q, dx = form.node, form.sign, form.theta, form.h, form.scratch, form.dx
-    is_row, diagonal, dz = form.is_row, form.diagonal, form.dz
-    clear(q, BLOCK * form.nodes)
-    for b in range(-form.equalities, form.inequalities):
-        q[node[b]] += sign[b] * theta[b] * h[b]
+def newton_step(form: Form, gradient: Vectors) -> None:
+    """Set dx from the factors, and the right-hand side (q - gradient, q / Theta)."""
+    q, dx, is_row, diagonal = form.q, form.dx, form.is_row, form.diagonal
     for i in range(form.nodes):
-        dx[i] = q[i] * diagonal[i] if is_row[i] else q[i] - form.residual[i]
+        dx[i] = q[i] * diagonal[i] if is_row[i] else q[i] - gradient[i]
     _substitute(form)
     for i in range(form.nodes):
         if is_row[i]:
             dx[i] = (q[i] + dx[i]) * diagonal[i]
-    for b in range(-form.equalities, form.inequalities):
-        dz[b] = theta[b] * (h[b] - sign[b] * dx[node[b]])
+
+
+@step
+def dual_step(form: Form, b: int) -> float:
+    return form.theta[b] * (form.h[b] - form.sign[b] * form.dx[form.node[b]])

@@ -10,9 +10,9 @@ import numpy as np
 from argrad._runtime.jit import step
 from argrad._runtime.memory import clear, copy
 from argrad._runtime.simd import BLOCK, broadcast, if_below, least, minimum, total
-from argrad._runtime.vectors import absolute, maximum
+from argrad._runtime.vectors import Vectors, absolute, maximum
 from argrad.solvers.two_stage.lanes import Form, average_lanes, slack
-from argrad.solvers.two_stage.newton import factor, newton_step, set_residuals
+from argrad.solvers.two_stage.newton import dual_step, factor, newton_step
 
 _PROXIMAL = 1e-6
 _TOLERANCE, _ROUNDING = 1e-11, 1e-14  # of a condition, beside the size of its terms
@@ -21,33 +21,59 @@ _FIXED = 1e-9  # a smaller share of a direction is no move
 
 
 @step
-def _error(form: Form) -> float:
-    """The largest relative violation of a bound, of an active bound, or of a dual constraint."""
-    set_residuals(form)
-    x, y, terms, worst = form.x, form.y, form.scratch, broadcast(0.0)
+def _set_residuals(form: Form, terms: Vectors) -> None:
+    """And y and the rows' activities, with the size of the terms of each activity and residual."""
+    x, y, residual = form.x, form.y, form.residual
+    clear(y, BLOCK * form.nodes)
+    for b in range(-form.equalities, form.inequalities):
+        y[form.node[b]] += form.sign[b] * form.z[b]
     for i in range(form.nodes):
-        terms[i] = absolute(form.cost[i])
+        residual[i], terms[i] = form.cost[i] - y[i], absolute(form.cost[i])
+        if form.is_row[i]:
+            x[i] = broadcast(0.0)
     for e in range(form.edges):
-        i, j, a = form.heads[e], form.tails[e], form.entry[e]
-        terms[i], terms[j] = terms[i] + absolute(a * x[j]), terms[j] + absolute(a * y[i])
+        i, j = form.heads[e], form.tails[e]
+        primal, dual = form.entry[e] * x[j], form.entry[e] * y[i]
+        x[i], terms[i] = x[i] + primal, terms[i] + absolute(primal)
+        residual[j], terms[j] = residual[j] - dual, terms[j] + absolute(dual)
+    average_lanes(residual, form.pattern.first)
     average_lanes(terms, form.pattern.first)
+
+
+@step
+def _error(form: Form) -> float:
+    """The largest relative violation of a bound, of an active bound, or of a dual constraint.
+
+    It sets up the step that would mend those.
+    """
+    terms, worst = form.dx, broadcast(0.0)
+    _set_residuals(form, terms)
     checksum = broadcast(0.0)  # a maximum would hide NaN
     for i in range(form.nodes):
         if not form.is_row[i]:
-            size = _capped(terms[i] / form.weight[i]) * form.weight[i]
-            worst, terms[i] = maximum(worst, absolute(form.residual[i]) / size), absolute(x[i])
-        checksum += x[i] + y[i]
+            error = absolute(form.residual[i]) / _capped(terms[i], form.weight[i])
+            worst, terms[i] = maximum(worst, error), absolute(form.x[i])
+        checksum, form.q[i] = checksum + form.x[i] + form.y[i], broadcast(0.0)
     for b in range(-form.equalities, form.inequalities):
-        form.h[b] = excess = 0.0 - slack(form, b)
-        excess = maximum(excess, if_below(0.0, form.theta[b], 0.0 - excess))
-        worst = maximum(worst, excess / _capped(terms[form.node[b]]))
+        i, h = form.node[b], 0.0 - slack(form, b)
+        form.h[b], form.q[i] = h, form.q[i] + form.sign[b] * form.theta[b] * h
+        excess = maximum(h, if_below(0.0, form.theta[b], 0.0 - h))
+        worst = maximum(worst, excess / _capped(terms[i], broadcast(1.0)))
     return -least(0.0 - worst) if abs(total(checksum)) < np.inf else np.inf
 
 
 @step
-def _capped(terms: float) -> float:
+def _factor_active(form: Form) -> bool:
+    clear(form.diagonal, BLOCK * form.nodes)
+    for b in range(-form.equalities, form.inequalities):
+        form.diagonal[form.node[b]] += form.theta[b]
+    return factor(form, _PROXIMAL)
+
+
+@step
+def _capped(terms: float, unit: float) -> float:
     """Huge terms that cancel must not excuse an error."""
-    return minimum(terms, 1e3 + 1e-3 * terms) + _FLOOR  # type: ignore[no-any-return]
+    return minimum(terms, 1e3 * unit + 1e-3 * terms) + _FLOOR * unit  # type: ignore[no-any-return]
 
 
 @step
@@ -57,11 +83,11 @@ def _project(form: Form) -> bool:
     for count in range(12):
         if error < _ROUNDING or (count > 1 and not error < 0.2 * before):
             break
-        newton_step(form)
+        newton_step(form, form.residual)
         for i in range(form.nodes):
             form.x[i] += form.dx[i]
         for b in range(-form.equalities, form.inequalities):
-            form.z[b] = maximum(-np.inf if b < 0 else 0.0, form.z[b] + form.dz[b])
+            form.z[b] = maximum(-np.inf if b < 0 else 0.0, form.z[b] + dual_step(form, b))
         error, before = _error(form), error
     return error < _TOLERANCE
 
@@ -70,14 +96,14 @@ def _project(form: Form) -> bool:
 def _find_tie(form: Form) -> bool:
     """A direction dx that moves the decision and keeps the active bounds, by inverse iteration."""
     first, size = form.pattern.first, 1.0
-    clear(form.h + -form.equalities, BLOCK * (form.equalities + form.inequalities))
+    clear(form.q, BLOCK * form.nodes)
     clear(form.dx, BLOCK * form.nodes)
     for i in range(first):
         form.dx[i] = broadcast(-1 - form.pattern.items[i] * 0.6180339887 % 1)
     for least_share in (_FIXED, 1e-3):
         for i in range(form.nodes):
             form.residual[i] = (-_PROXIMAL / size) * form.weight[i] * form.dx[i]
-        newton_step(form)
+        newton_step(form, form.residual)
         size = 0.0
         for i in range(first):
             size = max(size, 0.0 if form.is_row[i] else least(absolute(form.dx[i])))
@@ -133,7 +159,7 @@ def find_vertex(form: Form) -> bool:
         form.theta[b] = is_active * form.weight[form.node[b]] * (1 / _PROXIMAL)
         kept_z[b], z[b] = z[b], is_active * z[b]
     for _ in range(100 + 4 * form.pattern.first):
-        if not (factor(form, _PROXIMAL) and _project(form)):
+        if not (_factor_active(form) and _project(form)):
             break
         if not _find_tie(form):
             _snap(form)
