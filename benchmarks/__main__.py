@@ -9,7 +9,7 @@ from benchmarks import harness
 SUITES = (
     *("training", "methods", "solves", "models", "tours", "structures", "oracles"),
     *("transport", "sorting", "sampling", "qp", "convex", "sparse_qp"),
-    *("newsvendor", "batch", "routing", "threads", "startup"),
+    *("two_stage", "newsvendor", "batch", "routing", "threads", "startup"),
 )
 PACKAGES = (
     *("argrad", "numpy", "numba", "scipy", "highspy", "torch", "jax", "pyepo", "gurobipy"),
