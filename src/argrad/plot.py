@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,10 +34,28 @@ def save(draw: Callable[[Figure], None], path: PathLike) -> None:
     Example:
         >>> ag.plot.save(lambda figure: figure.subplots().plot([1, 4, 9]), "squares.svg")
     """
-    figure = require("matplotlib.figure", "plot").Figure((10, 4), dpi=120, layout="constrained")
-    draw(figure)
+    figure = _drawn(draw, 10)
     with replacing(path) as unfinished:
         try:
             figure.savefig(unfinished, format=unfinished.suffix[1:] or "png")
         except ValueError as error:
             raise InputError(f"{path} cannot be written: {error}.") from error
+
+
+def svg(draw: Callable[[Figure], None], inches: float) -> str:
+    """For a page; empty if nothing is drawn. Its text is no formula, and the browser sets it."""
+    plain = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
+    settings = plain | {"svg.fonttype": "none", "svg.hashsalt": "argrad"}
+    with require("matplotlib", "plot").rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not sup")
+        if not (figure := _drawn(draw, inches)).axes:
+            return ""
+        figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
+    return text.getvalue()
+
+
+def _drawn(draw: Callable[[Figure], None], inches: float) -> Figure:
+    made = require("matplotlib.figure", "plot").Figure
+    figure: Figure = made((inches, 4), dpi=120, layout="constrained")
+    draw(figure)
+    return figure

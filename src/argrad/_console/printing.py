@@ -7,38 +7,39 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from numbers import Integral, Real
-from typing import Any, Protocol
+from typing import Any
 
 from argrad._console.report import Report
 from argrad._console.text import UNLIMITED, printable, rendered
 from argrad.errors import ArgradError
 
 
-class Show(Protocol):
-    def __call__(self, *parts: str | Report, name: str = ..., **values: object) -> None:
-        """Print notes and tables. A table's `name`, and the `values`, are for JSON alone."""
+class Show:
+    """Prints, and keeps in `found` what it has printed."""
+
+    def __init__(self) -> None:
+        self.found: dict[str, Any] = {"tables": {}, "notes": []}
+
+    def __call__(self, *parts: str | Report, name: str = "report", **values: object) -> None:
+        """Notes and tables. A table's `name`, and the `values`, are for JSON alone."""
+        self.found.update(values)
+        for part in parts:
+            if isinstance(part, Report):
+                self.found["tables"][name] = part.as_dict()
+            elif part:
+                self.found["notes"].append(part)
+            own = part.parts() if isinstance(part, Report) else (printable(part),)
+            # A pipe gets whole lines, so that no path or number is broken.
+            _write(rendered(own, sys.stdout, None if sys.stdout.isatty() else UNLIMITED))
 
 
 @contextmanager
 def output(as_json: bool) -> Iterator[Show]:
     """All that a command says. With `as_json` that goes to stderr, and then as JSON to stdout."""
-    found: dict[str, Any] = {"tables": {}, "notes": []}
-
-    def show(*parts: str | Report, name: str = "report", **values: object) -> None:
-        found.update(values)
-        for part in parts:
-            if isinstance(part, Report):
-                found["tables"][name] = part.as_dict()
-            elif part:
-                found["notes"].append(part)
-            own = part.parts() if isinstance(part, Report) else (printable(part),)
-            # A pipe gets whole lines, so that no path or number is broken.
-            _write(rendered(own, sys.stdout, None if sys.stdout.isatty() else UNLIMITED))
-
     with _all_to_stderr() if as_json else nullcontext():
-        yield show
+        yield (show := Show())
     if as_json:
-        _write(json.dumps(_for_json(found), indent=1, allow_nan=False) + "\n")
+        _write(json.dumps(_for_json(show.found), indent=1, allow_nan=False) + "\n")
 
 
 @contextmanager

@@ -158,13 +158,17 @@ class Table:
             self._filled[column] = ~np.asarray(is_blank, bool)
         return self._filled[column]
 
-    def _without_blanks(self, column: str) -> Table:
-        if (is_filled := self.is_filled(column)).all():
-            return self
-        cells = {column: self.cells[column][is_filled].reset_index(drop=True)}
-        part = replace(self, cells=cells, rows=self.rows[is_filled])
-        part.mark = self.mark
+    def only(self, is_kept: NDArray[np.bool_], columns: Iterable[str]) -> Table:
+        """Some rows and columns, whose cells mean what they do in the whole."""
+        cells = {column: self.cells[column][is_kept].reset_index(drop=True) for column in columns}
+        part = replace(self, cells=cells, rows=self.rows[is_kept])
+        part.mark, part._kinds = self.mark, self._kinds.copy()
         return part
+
+    def _without_blanks(self, column: str) -> Table:
+        return (
+            self if (is_filled := self.is_filled(column)).all() else self.only(is_filled, [column])
+        )
 
     def numbers_or_nan(self, column: str, remedy: str = "Correct it.") -> Floats:
         if column not in self._parsed:

@@ -1,12 +1,12 @@
-"""`argrad fit` and `argrad decide`."""
+"""`argrad fit`, `argrad backtest` and `argrad decide`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from argrad import plot
-from argrad._console import output, progress
+from argrad._console import Report, output, progress
 from argrad._runtime.files import check_writable
 from argrad._tables.suffixes import check_suffix
 from argrad.cli._fit_options import FitOptions, Texts, spelling, with_fit_options
@@ -14,18 +14,25 @@ from argrad.cli._options import (
     Dates,
     Decimal,
     Encoding,
+    Html,
     Json,
     Sheet,
     check_extras,
+    check_page,
     figure_of,
     options_of,
     save_figure,
+    save_page,
 )
 from argrad.errors import InputError
 
+if TYPE_CHECKING:
+    from argrad.fit import Comparison
+
 app = typer.Typer()
 
-_training, _file = map(options_of, ("Training", "Options"))
+_training, _origins, _file = map(options_of, ("Training", "Origins", "Options"))
+Count = int | None
 
 
 @app.command()
@@ -37,6 +44,7 @@ def fit(
         float, _training("SHARE", "Held out for the report; 0 gives no report.", min=0, max=0.9)
     ] = 0.2,
     figure: Annotated[Path | None, figure_of("the report")] = None,
+    page: Html = None,
     as_json: Json = False,
 ) -> None:
     """Learn to decide from a table of the past, and compare with simple baselines.
@@ -63,11 +71,10 @@ def fit(
     """
     check_writable(path, *options.inputs)
     check_suffix(path, "a model, for argrad decide", ".model", ".zip")
-    check_extras(plot=figure, cluster=options.scheduler, tables=True)
-    if figure:
-        plot.check(figure, *options.inputs, path)
-        if not test_fraction:
-            raise InputError("--figure draws the report, and --test-fraction 0 gives none.")
+    _check_outputs(options, figure, page, path)
+    if (figure or page) and not test_fraction:
+        option = "--figure draws" if figure else "--report holds"
+        raise InputError(f"{option} the report, and --test-fraction 0 gives none.")
     with output(as_json) as show, options.fitting() as fitting:
         past = fitting.past
         training, held, notes = past.held_out(test_fraction, options.seed)
@@ -80,6 +87,67 @@ def fit(
         if comparison:
             show(comparison)
             save_figure(comparison.draw, figure, show)
+        lead, sections = _verdict(comparison) if comparison else (notes, {})
+        save_page(page, show, f"Learning from {options.table.name}", lead, sections)
+
+
+@app.command()
+@with_fit_options
+def backtest(
+    options: FitOptions,
+    initial: Annotated[
+        Count, _origins("N", "Moments before the first origin. By default, half.", min=1)
+    ] = None,
+    origins: Annotated[Count, _origins("N", "How many times to fit. By default 5.", min=1)] = None,
+    every: Annotated[
+        Count, _origins("N", "In place of --origins: fit again after N moments.", min=2)
+    ] = None,
+    window: Annotated[
+        Count, _origins("N", "Learn from the latest N moments, and not from all.", min=1)
+    ] = None,
+    figure: Annotated[Path | None, figure_of("the gain over time")] = None,
+    page: Html = None,
+    as_json: Json = False,
+) -> None:
+    """Replay the past: fit at each of several origins, and decide until the next.
+
+    It takes the options of argrad fit, and gives the gain in each period and one verdict:
+      argrad backtest past.csv --instance day --item job --target profit
+        --problem knapsack --weight hours --capacity 40 --report past.html
+
+    A moment is one of the table's distinct times. Each origin takes as long as a fit.
+    No model is saved. Needs the extra: tables.
+    """
+    _check_outputs(options, figure, page)
+    with output(as_json) as show, options.fitting() as fitting:
+        from argrad.fit.tables.backtest import Schedule, periods, reports
+
+        show(*fitting.past.notes, "")
+        done = []
+        for period in periods(fitting, Schedule(initial, origins, every, window)):
+            show(str(period))
+            done.append(period)
+        by_period, comparison = reports(done)
+        show("", by_period, "", name="periods")
+        show(comparison)
+        save_figure(by_period.draw, figure, show)
+        lead, sections = _verdict(comparison)
+        sections = {"The gain over time": by_period} | sections
+        save_page(page, show, f"A backtest on {options.table.name}", lead, sections)
+
+
+def _check_outputs(
+    options: FitOptions, figure: Path | None, page: Path | None, *more: Path
+) -> None:
+    check_extras(plot=figure or page, cluster=options.scheduler, tables=True)
+    if figure:
+        plot.check(figure, *options.inputs, *more)
+    check_page(page, *options.inputs, *more)
+
+
+def _verdict(comparison: "Comparison") -> tuple[list[str], dict[str, Report]]:
+    """The lead of a page, and its sections."""
+    return [comparison.verdict], {"The tests": comparison}
 
 
 @app.command("decide")

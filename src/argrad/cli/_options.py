@@ -1,6 +1,6 @@
 """Options that several commands have, and what is done with them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -9,8 +9,9 @@ from typer import Option
 from typer.models import OptionInfo
 
 from argrad import plot
-from argrad._console import Show
-from argrad.errors import require
+from argrad._console import Report, Show
+from argrad._runtime.files import check_writable
+from argrad.errors import InputError, require
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +41,10 @@ Decimal = Annotated[str | None, _reading(".|,", "The decimal mark, for numbers s
 Dates = Annotated[str | None, _reading("dmy|mdy", "The order in dates such as 01/02/2024.")]
 
 Json = Annotated[bool, Option("--json", help="Give the result as JSON; the text goes to stderr.")]
+Html = Annotated[
+    Path | None,
+    Option("--report", metavar="FILE.html", help="Write all of it as one page. Needs: plot."),
+]
 Scheduler = Annotated[
     str | None,
     Option(
@@ -69,3 +74,23 @@ def save_figure(draw: Callable[["Figure"], None], path: Path | None, show: Show)
     if path:
         plot.save(draw, path)
         show(f"The figure is in {path}.", figure=path)
+
+
+def check_page(path: Path | None, *others: Path | str | None) -> None:
+    """Refuse before a long job a page that could not be written, or would replace the `others`."""
+    if path:
+        check_writable(path, *filter(None, others))
+        if path.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"--report writes a web page, so {path} must end in .html.")
+        require("matplotlib", "plot")
+
+
+def save_page(
+    path: Path | None, show: Show, title: str, lead: Sequence[str], sections: Mapping[str, Report]
+) -> None:
+    """If `--report` asked for one. It ends with the notes that were shown."""
+    if path:
+        from argrad._page import Page
+
+        Page(title, lead, sections, show.found["notes"]).save(path)
+        show(f"The page is in {path}.", page=path)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +18,8 @@ from argrad.fit._executor import on_executor
 from argrad.fit._leaks import LeakError
 from argrad.fit._reader import forbidding
 from argrad.fit._regressor import DecisionRegressor
-from argrad.fit._report import Comparison
+from argrad.fit._report import Comparison, compare
+from argrad.fit._scores import Scores
 from argrad.fit._splits import most_instances
 from argrad.fit.tables import order, problems
 from argrad.fit.tables.layout import KEY
@@ -51,41 +53,47 @@ class Fitting:
         known = [x for x in inputs.frame if x in given or x not in inputs.cells]
         split = "random" if past.dependence.times is None else "time"
         self.estimator = DecisionRegressor(problem, split=split, known=known, **settings)
-        self._trained: Integers = np.zeros(0, np.int64)
+        self.trained: Integers = np.zeros(0, np.int64)
+        self.of = partial(Fitting, executor=executor, checkpoint=checkpoint, **settings)  # a past
 
     def train(self, instances: Integers) -> Self:
         """Chooses a candidate on the latest of these, as many as a search looks at."""
         grid = self.past.inputs.grid
-        self._trained = instances[-most_instances(int(grid.sizes.mean())) :]
-        with self.arguments(self._trained, is_weighted=True) as (X, given):
+        self.trained = instances[-most_instances(int(grid.sizes.mean())) :]
+        with self.arguments(self.trained, is_weighted=True) as (X, given):
             self.estimator.fit(X, **given, **self._options)
         return self
 
-    def report(self, instances: Integers) -> tuple[Comparison | None, list[str]]:
+    def scores(self, instances: Integers) -> tuple[Scores | None, list[str]]:
         """On instances that are later than those of training, or else unrelated."""
         if len(self.past.dependence[instances].distinct) < 2:
             return None, ["There is no report: it needs 2 distinct held-out instances or more."]
         try:
             with self.arguments(instances) as (X, given):
-                comparison = self.estimator.report(X, **given)
+                return self.estimator._scores(X, given), []
         except InputError as error:
             if not (found := re.match("fit has seen|A report needs", str(error))):
                 raise
             few = "too few are distinct" if found[0][0] == "A" else "some resemble training's"
             return None, [f"There is no report on the held-out instances: {few}."]
+
+    def report(self, instances: Integers) -> tuple[Comparison | None, list[str]]:
+        scores, notes = self.scores(instances)
+        if scores is None:
+            return None, notes
         note = (
             f"The report measures the same method on the held-out instances, fitted on "
-            f"{len(self._trained):,} training instances alone."
+            f"{len(self.trained):,} training instances alone."
         )
-        return comparison, [note]
+        return compare(scores, self.estimator.summary_), [note]
 
     def refit(self, instances: Integers) -> DecisionRegressor:
         """The chosen candidate, with its encodings and its weights learned from these."""
         estimator, layout = self.estimator, self.past.inputs.layout
-        if set(instances) != set(self._trained):
+        if set(instances) != set(self.trained):
             with self.arguments(instances, is_weighted=True) as (X, given):
                 estimator._refit(X, **given, **self._options)
-        self._trained, sources = instances, problems.sources(layout.recipe, self.past.inputs.grid)
+        self.trained, sources = instances, problems.sources(layout.recipe, self.past.inputs.grid)
         # So that in Python, too, `decide` finds the ids and the data in the user's own table.
         if layout.shared and layout.item:
             sources["groups"] = layout.instance

@@ -156,6 +156,12 @@ class Grid:
             return np.column_stack(columns)[self.firsts].ravel()
         return np.where(self.offered, columns[0][self.places], absent)
 
+    def only(self, is_kept: NDArray[np.bool_]) -> "Grid":
+        """As if the table had the rows of these instances alone. For a grid as it was read."""
+        rows = is_kept[self.which]
+        which, what = (pd.factorize(own[rows], sort=True)[0] for own in (self.which, self.what))
+        return replace(self, table=self.table.only(rows, self.table.cells), which=which, what=what)
+
     def squared(self) -> "Grid":
         """With all the items that the table has."""
         if self.items:

@@ -1,6 +1,6 @@
 """A table's past instances with their outcomes, and which of them to hold out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -50,11 +50,20 @@ class Past:
     dependence: Dependence
     order: Order | None
     notes: list[str]
+    until: Callable[[float], "Past"]  # reads it again, as if the table ended at that time
 
     @cached_property
     def usable(self) -> Integers:
         """The instances with some outcome."""
         return np.unique(self.inputs.grid.instance_of_places[np.isfinite(self.labels)])
+
+    def check_enough(self, count: int) -> None:
+        if count < _FEWEST:
+            raise InputError(
+                f"{self.inputs.grid.table.name} has {len(self.usable)} instances with outcomes, "
+                f"which leaves {count} to train on{' before those held out' * bool(self.order)}. "
+                f"Give it {_FEWEST} or more."
+            )
 
     def held_out(self, fraction: float, seed: int) -> tuple[Integers, Integers, list[str]]:
         """The instances to train on and those to report on, each in order of time; and notes."""
@@ -65,12 +74,7 @@ class Past:
             own = memory(grid, self.labels, self.dependence, usable[ranked[:start]])
             dependence = replace(dependence, memory=own)
         ranked, end, start = holdout(dependence, fraction, np.random.default_rng(seed))
-        if end < _FEWEST:
-            raise InputError(
-                f"{grid.table.name} has {len(usable)} instances with outcomes, which leaves {end} "
-                f"to train on{' before those held out' if clock else ''}. Give it {_FEWEST} or "
-                "more."
-            )
+        self.check_enough(end)
         least, most = grid.sizes.min(), grid.sizes.max()
         span = f"{least:,} to {most:,}" if least < most else f"{most:,}"
         notes = [

@@ -25,12 +25,24 @@ def read(path: Path, columns: Columns, recipe: Recipe, spelling: Spelling) -> Pa
     _check(columns, recipe)
     model, notes = recipe.model_file(), list[str]()
     given, sources = _grid(path, columns, recipe, model, spelling, notes)
-    table, predicted = given.table, list[model_files.Entry]()
     ids = given.instance_columns + given.item_columns
     if clash := set(ids) & set(sources):
         raise InputError(f"The column {listing(clash)} cannot be both an id and the target.")
     clock = None if columns.split == "random" else order.stated(given, columns.time)
     clock = clock or (order.likeliest(given) if columns.known_after else None)
+    return _past(given, sources, columns, recipe, model, clock, notes)
+
+
+def _past(
+    given: Grid,
+    sources: list[str],
+    columns: Columns,
+    recipe: Recipe,
+    model: MILP | None,
+    clock: order.Order | None,
+    notes: list[str],
+) -> Past:
+    table, predicted, options = given.table, list[model_files.Entry](), (sources, columns, recipe)
     found = Features.of(given, _kinds(given, columns, sources, clock), notes)
 
     if model is None:
@@ -85,7 +97,14 @@ def read(path: Path, columns: Columns, recipe: Recipe, spelling: Spelling) -> Pa
         are_costs=not columns.chosen,
         is_random=columns.split == "random",
     )
-    return Past(inputs, columns, labels, weights, dependence, clock, [*table.notes, *notes])
+
+    def until(time: float) -> Past:
+        assert clock
+        is_kept = clock.times <= time
+        own = clock._replace(times=clock.times[is_kept])
+        return _past(given.only(is_kept), *options, model, own, [])
+
+    return Past(inputs, columns, labels, weights, dependence, clock, [*table.notes, *notes], until)
 
 
 def _check(columns: Columns, recipe: Recipe) -> None:

@@ -1,0 +1,183 @@
+"""Evaluation on a rolling origin: fit on the table as it stood, decide the next period, move on."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from argrad._console import Report, in_words, printable
+from argrad._runtime.answers import Floats
+from argrad.errors import ArgradError, InputError
+from argrad.fit import _report
+from argrad.fit._model import CHOSEN
+from argrad.fit._scores import Scores
+from argrad.fit._unobserved import MOST_UNSUPPORTED
+from argrad.fit.tables.fit import Fitting
+from argrad.fit.tables.order import Order
+from argrad.fit.tables.past import Past
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ORIGINS = 5
+_SHORTEST = 2  # moments in a period
+_MOST_LABELS = 8  # on the axis of time
+
+
+class Schedule(NamedTuple):
+    """Each field is the option of `argrad backtest` with that name, and counts moments."""
+
+    initial: int | None = None
+    origins: int | None = None
+    every: int | None = None
+    window: int | None = None
+
+    def edges(self, moments: int) -> list[int]:
+        """The first moment of each period, and the end of the last."""
+        if self.origins and self.every:
+            raise InputError("--origins and --every both set the periods. Pass one.")
+        first = self.initial or moments // 2
+        most = (moments - first) // _SHORTEST
+        if most < (self.origins or 1):
+            raise InputError(
+                f"The table has {moments:,} moments with outcomes. After the first {first:,}, that "
+                f"leaves {max(most, 0):,} periods of {_SHORTEST} or more. Lower --initial or "
+                "--origins, or give it a longer past."
+            )
+        if self.every:
+            return [*range(first, moments - _SHORTEST + 1, self.every), moments]
+        count = self.origins or min(_ORIGINS, most)
+        return [first + (moments - first) * i // count for i in range(count + 1)]
+
+
+class Period(NamedTuple):
+    """One fit, and the instances from its origin to the next."""
+
+    first: str
+    last: str
+    trained: int  # instances
+    gap: int  # instances before the origin that training left out
+    summary: str
+    scores: Scores | None  # None if no report can be made
+    notes: list[str]
+
+    def __str__(self) -> str:
+        gap = f", with a gap of {self.gap:,}" * bool(self.gap)
+        fitted = f"From {self.first}: {self.summary}, fitted on {self.trained:,} instances{gap}."
+        return " ".join([fitted, *self.notes])
+
+
+def periods(fitting: Fitting, schedule: Schedule) -> Iterator[Period]:
+    """Each reads the table anew without the rows after its end, which so can change nothing."""
+    past, clock = fitting.past, fitting.past.order
+    if clock is None:
+        remedy = "Leave out --split random" if past.columns.split == "random" else "Pass --time"
+        raise InputError(
+            f"A backtest needs the instances' order in time, and {past.inputs.grid.table.name} "
+            f"shows none. {remedy}."
+        )
+    moments = np.unique(clock.times[past.usable])
+    for start, end in itertools.pairwise(schedule.edges(len(moments))):
+        first, last = (_called(past, clock, moments[place]) for place in (start, end - 1))
+        try:
+            own = fitting.of(past.until(moments[end - 1]))
+            yield _period(own, moments[start], schedule.window, first, last)
+        except ArgradError as error:
+            raise type(error)(f"At the origin {first}: {error}") from error
+
+
+def _period(fitting: Fitting, origin: float, window: int | None, first: str, last: str) -> Period:
+    past = fitting.past
+    assert past.order
+    times, is_held = past.order.times, np.asarray(past.dependence.times)[past.usable] >= origin
+    training, held, _ = past.held_out(float(is_held.mean()), 0)
+    # An outcome that is known N instances later is still out for the last N - 1 before the origin.
+    earlier = np.unique(times[times < origin])[::-1][(past.columns.known_after or 1) - 1 :]
+    training = training[np.isin(times[training], earlier)]
+    gap = np.count_nonzero(times[past.usable] < origin) - len(training)
+    if window:
+        training = training[np.isin(times[training], np.unique(times[training])[-window:])]
+    past.check_enough(len(training))
+    scores, notes = fitting.train(training).scores(held)
+    notes = scores.notes if scores else notes
+    return Period(first, last, len(fitting.trained), gap, fitting.estimator.summary_, scores, notes)
+
+
+def _called(past: Past, clock: Order, time: float) -> str:
+    """A moment, as the table spells it."""
+    grid = past.inputs.grid
+    row = grid.firsts[np.argmax(clock.times == time)]
+    words = [grid.table.text(column).iloc[row] for column in clock.columns]
+    return " ".join(words) or f"row {grid.table.rows[row]}"
+
+
+def reports(every: Sequence[Period]) -> tuple[Report, _report.Comparison]:
+    """The gain in each period, and one verdict on them all."""
+    done = [(period, period.scores) for period in every if period.scores]
+    if not done:
+        raise InputError("No period has 2 instances unlike the earlier ones. Raise --every.")
+    pooled = Scores.joined([scores for _, scores in done])
+    ours, (_, *names) = pooled.losses[CHOSEN], pooled.losses
+    gains = {x: pooled.losses[x] - ours for x in names if _is_measured(pooled, x)}
+    rows = [
+        (period.first, period.last, period.trained, len(own.losses[CHOSEN]), *_gains(own, names))
+        for period, own in done
+    ]
+    means = {x: np.array([row[4 + names.index(x)] for row in rows], float) for x in gains}
+    ahead = [f"{x} in {np.sum(own > 0)}" for x, own in means.items()]
+    unit = "fewer differences from the decision made" if pooled.measure == "distance" else ""
+    unit = unit or ("cost saved" if pooled.sign > 0 else "value gained")
+    unit = "estimated " * (pooled.measure == "estimate") + unit
+    tail = " That is in the worst outcomes of each period." * bool(pooled.cvar)
+    starts = np.cumsum([0, *(row[3] for row in rows)])[:-1]
+    moments = np.asarray(pooled.dependence.times)
+    table = Report(
+        f"The gain of this model over each baseline: {unit}, for an instance on average.{tail}",
+        {"from": "", "to": "", "fitted on": ",", "tested on": ","} | dict.fromkeys(names, "+.4g"),
+        rows,
+        f"Of {len(rows)} periods, it is ahead of {in_words(ahead)}. That alone is no evidence: the "
+        "verdict tests them together." if ahead else "No gain is measurable.",
+        partial(_draw, unit, gains, moments, moments[starts], [row[0] for row in rows], means),
+    )  # fmt: skip
+    return table, _report.compare(pooled, f"chosen and fitted anew at {len(rows)} origins")
+
+
+def _is_measured(scores: Scores, name: str) -> bool:
+    return not scores.unsupported or bool(scores.unsupported[name][1] <= MOST_UNSUPPORTED)
+
+
+def _gains(scores: Scores, names: list[str]) -> list[float | None]:
+    ours = scores.losses[CHOSEN]
+    return [
+        float(np.mean(scores.losses[x] - ours)) if _is_measured(scores, x) else None for x in names
+    ]
+
+
+def _draw(
+    unit: str,
+    gains: dict[str, Floats],
+    moments: Floats,
+    origins: Floats,
+    labels: list[str],
+    means: dict[str, Floats],
+    figure: "Figure",
+) -> None:
+    figure.set_figheight(6)
+    total, each = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+    widths = np.diff(origins, append=moments[-1] + 1) / (len(gains) + 1)
+    for place, (name, own) in enumerate(gains.items()):
+        total.plot(np.r_[0, np.bincount(moments.astype(int), own).cumsum()], label=f"over {name}")
+        each.bar(origins + (place + 1) * widths, means[name], widths)
+    for axes in (total, each):
+        axes.axhline(0, color="grey", linewidth=0.8)
+        axes.grid(axis="x", linestyle=":")
+        axes.margins(x=0)
+    step = -(-len(origins) // _MOST_LABELS)
+    shown = [printable(x if len(x) <= 20 else f"{x[:19]}…") for x in labels[::step]]
+    each.set_xticks(origins[::step], shown, parse_math=False, rotation=20, ha="right")
+    each.set(title="For an instance, in each period", xlabel="origins", xlim=(0, moments[-1] + 1))
+    total.set(title=f"{unit.capitalize()}, added up over time")
+    if gains:
+        total.legend(frameon=False)
