@@ -253,3 +253,10 @@ def test_the_default_trains_a_fresh_network_past_squared_error():
         return ag.metrics.regret(plan, pred[:, None], weights[320:]).mean()
 
     assert regret_after(ScoreFunction(plan)) < 0.8 * regret_after(torch.nn.MSELoss())
+
+
+def test_a_sample_with_no_recourse_is_named_by_its_row():
+    model = ag.problems.MILP(([[1, 1]], 0, np.inf), (0, [99, 1]), costs=[1, 3])
+    loss = ScoreFunction(ag.problems.TwoStage(model, [0], [0]), sigma=0.1)
+    with pytest.raises(ag.InfeasibleError, match=r"^row 1 has no feasible recourse"):
+        loss([[19.0], [1]], [[9.0], [9]], rng=seeded("numpy"))

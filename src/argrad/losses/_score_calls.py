@@ -9,12 +9,12 @@ import numpy as np
 from argrad._bridge import Array, Arrays, HostObject, Output
 from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Floats, Status
-from argrad.errors import NAN_REMEDY, InputError, index_at, row_name
+from argrad.errors import NAN_REMEDY, ArgradError, InputError, index_at, row_name
 from argrad.layers.sampling import like_samples
 from argrad.losses._predicted import Part, Scale, split
 from argrad.losses._score_estimate import Predictions, estimate
 from argrad.problems import CVRP, Knapsack, Portfolio, TwoStage
-from argrad.problems.host_calls import ProblemCall, Solve
+from argrad.problems.host_calls import ProblemCall, Solve, drop_sample
 from argrad.problems.minimizer import Minimizer, with_axis
 from argrad.problems.request import Data
 
@@ -199,8 +199,12 @@ class OnScenarios(Estimate):
         true = {name: with_axis(x, ranks[name]) for name, x in true.items()}
         on_failure = self.request.on_failure if spare is None else "nan"
         options: Data = {"on_failure": on_failure, **self._known(true)}
-        v = plan.solve(samples[0], true.get(KNOWN + "probabilities"), **options)
-        return self._signed(plan.objective(v, true["costs"], **options))
+        try:
+            v = plan.solve(samples[0], true.get(KNOWN + "probabilities"), **options)
+            return self._signed(plan.objective(v, true["costs"], **options))
+        except ArgradError as error:
+            drop_sample(error)
+            raise
 
     def _signed(self, values: Floats) -> Floats:
         return values if self.problem.sense == "min" else -values

@@ -56,6 +56,13 @@ class ProblemCall(HostCall):
         return solutions.astype(x.dtype)
 
 
+def drop_sample(error: ArgradError) -> None:
+    """The last batch dimension was of samples, which the caller knows nothing of."""
+    if error.index:
+        name, error.index = row_name(error.index), error.index[:-1]
+        error.args = (str(error).replace(name, row_name(error.index), 1),)
+
+
 @dataclass(frozen=True)
 class Solve(ProblemCall):
     """Minimisers of the costs. For the purpose "info", the status and gap of each row too."""
@@ -77,9 +84,8 @@ class Solve(ProblemCall):
                 settle_failures(problem, request, batch, costs, data, answers)
             return (self.shaped_like(arrays[0], answers.solutions),)
         except ArgradError as error:
-            if request.has_samples and error.index:
-                name, error.index = row_name(error.index), error.index[:-1]
-                error.args = (str(error).replace(name, row_name(error.index), 1),)
+            if request.has_samples:
+                drop_sample(error)
             raise
 
     def _with_info(self, x: Floats, batch: Shape, answers: Answers) -> Arrays:

@@ -43,7 +43,7 @@ def one_row(lower, upper, cost=0.0, sense="min", **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(18), 985, 1083])  # these two tie
 def test_answers_equal_an_extensive_form_in_highs(seed):
     assert not two_stage.faults(seed)
 

@@ -59,12 +59,10 @@ class Constraints:
         blocks = np.arange(len(entries[rows]))[:, None]
         starts = np.append(0, matrix.indptr[1:] + width * blocks)
         parts = entries[rows].ravel(), (matrix.indices + n * blocks).ravel(), starts
-        row_lower, row_upper, lower, upper, integer = (
-            np.broadcast_to(x, (total, x.shape[-1]))[rows].ravel()
-            for x in (self.row_lower, self.row_upper, self.lower, self.upper, self.integer)
-        )
+        own: list[Any] = [self.row_lower, self.row_upper, self.lower, self.upper, self.integer]
+        own = [np.broadcast_to(x, (total, x.shape[-1]))[rows].ravel() for x in own]
         whole = sparse.csr_array(parts, (m * len(blocks), n * len(blocks)))
-        return Constraints(whole, row_lower, row_upper, lower, upper, integer)
+        return Constraints(whole, *own)
 
 
 @dataclass(frozen=True, eq=False)

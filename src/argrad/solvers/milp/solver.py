@@ -75,7 +75,8 @@ class LinearSolver:
     def solve(self, costs: Floats, own: Program | None = None) -> Answers:
         """`own` is the program with a row of bounds for each instance."""
         prepared = self._prepared(varying=own is not None)
-        answers = prepared.kernel.solve(costs, own and prepared.data(own)) if prepared else None
+        data = prepared.data(own) if prepared and own else None
+        answers = prepared.kernel.solve(costs, data) if prepared else None
         return self._completed(costs, answers, own.instance if own else lambda _: self.program)
 
     def solve_each(self, costs: Floats, own: Constraints, entries: Floats) -> Answers:

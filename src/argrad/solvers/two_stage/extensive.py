@@ -172,14 +172,20 @@ class ExtensiveSolver:
     def solve(self, form: ExtensiveForm, numbers: Numbers) -> Answers:
         """A flat batch of extensive forms. The costs have a row for each."""
         costs, (solver, own) = numbers.costs, self._shared(form)
-        lower, upper, row_lower, row_upper, entries = (
-            np.broadcast_to(x, (len(costs), x.shape[-1])) for x in numbers[1:]
-        )
+        # Row by row, so that ties fall the same way in any batch.
+        is_own = np.broadcast_to((numbers.entries == own).all(-1), len(costs))
         if not len(costs):
             return Answers(costs)
-        if not own.size or np.array_equal(own, numbers.entries):
-            return solver.solve(costs, solver.program.within(row_lower, row_upper, lower, upper))
-        return solver.solve_each(costs, form.constraints(numbers), entries)
+        if is_own.all():
+            sides = [np.broadcast_to(x, (len(costs), x.shape[-1])) for x in numbers[1:5]]
+            return solver.solve(costs, solver.program.within(*sides[2:], *sides[:2]))
+        if not is_own.any():
+            entries = np.broadcast_to(numbers.entries, (len(costs), len(own)))
+            return solver.solve_each(costs, form.constraints(numbers), entries)
+        answers = Answers(costs)
+        for rows in (np.flatnonzero(is_own), np.flatnonzero(~is_own)):
+            copy_rows(self.solve(form, of_rows(numbers, rows)), answers, rows)
+        return answers
 
     def _for_own_numbers(self, form: ExtensiveForm) -> tuple[LinearSolver, Floats]:
         program = self.program
