@@ -151,3 +151,9 @@ def test_the_entries_of_a_cvxpy_constraint_are_named_by_their_index():
     x = cp.Variable((2, 3))
     problem = from_model(cp.Problem(cp.Minimize(0), [(x >= np.ones((2, 3))).set_label("need")]))
     assert problem.solve(np.ones(6), rhs={"need[0,1]": 4}).tolist() == [1, 4, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("spelt", ["area[{}]", "area({})", "area_({},)", "c_l_area({})_"])
+def test_an_indexed_name_stands_for_its_elements(spelt):
+    names = Names([spelt.format(1), "area_total", "subarea[1]", spelt.format(2)])
+    assert names.matching("area") == [0, 3]

@@ -12,6 +12,7 @@ from argrad.errors import InputError
 
 _PYOMO_ROW = re.compile(r"\A[cr]_[elu]_(.+)_\Z")
 _PYOMO_QUOTED = re.compile(r"(?<=[(_])_(\d+)_(?=[_)])")  # an index such as "10115"
+_INDEX = re.compile(r"(_?\(|\[).*[\])]\Z")
 # One underscore for each, so that x[-1] and x[1] differ. Pyomo replaces the letters of Latin-1.
 _SEPARATOR = re.compile(r"_\(|,[_ ]|[\])][\[(]|[^\w*?]|[\x80-\xff]")
 
@@ -51,9 +52,13 @@ class Names:
         return places[0]
 
     def matching(self, pattern: str) -> list[int]:
-        """In the model's order. `*` is any text and `?` any character; brackets are themselves."""
+        """In the model's order. `*` is any text and `?` any character; brackets are themselves.
+
+        The name of an indexed variable or constraint stands for all its elements.
+        """
         if "*" not in pattern and "?" not in pattern:
-            return self.find(pattern)
+            stems = (_INDEX.sub("", _PYOMO_ROW.sub(r"\1", name)) for name in self.names)
+            return self.find(pattern) or [i for i, stem in enumerate(stems) if stem == pattern]
         as_given, as_plain = _expression(pattern), _expression(plain(pattern))
         found = [place for place, name in enumerate(self.names) if as_given.fullmatch(name)]
         return found or [i for i, name in enumerate(self.names) if as_plain.fullmatch(plain(name))]
