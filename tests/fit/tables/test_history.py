@@ -12,6 +12,7 @@ from argrad._tables import files
 from argrad._tables.cells import Spelling
 from argrad.fit import _stored
 from argrad.fit.tables import decide
+from argrad.fit.tables.grid import long
 from argrad.fit.tables.layout import KEY, Layout
 from argrad.fit.tables.past import Columns
 from argrad.fit.tables.problems import Recipe
@@ -35,10 +36,14 @@ def by_row(inputs):
     return rows[rows.index >= 0].sort_index()
 
 
-def features(table, known_after):
+def past_of(table, known_after):
     table.to_csv("past.csv", index=False)
     columns = Columns(["sold"], ["date", "shop"], ["product"], known_after=known_after)
-    return by_row(read(Path("past.csv"), columns, Recipe("top-k", k="1"), Spelling()).inputs)
+    return read(Path("past.csv"), columns, Recipe("top-k", k="1"), Spelling())
+
+
+def features(table, known_after):
+    return by_row(past_of(table, known_after).inputs)
 
 
 @pytest.mark.parametrize("known_after", [1, 3])
@@ -53,6 +58,20 @@ def test_a_lag_is_the_outcome_of_the_same_series_and_no_later_one_counts(known_a
     changed = features(table.assign(sold=table.sold + (table.date >= DAYS[60])), known_after)
     is_same = (changed.fillna(0) == found.fillna(0)).all(axis=1)
     assert table.date[~is_same].min() == DAYS[60 + known_after]
+
+
+@pytest.mark.parametrize("known_after", [1, 3])
+def test_the_next_decision_has_the_features_of_training_also_for_a_new_product(known_after):
+    """The model ends with the last outcome that is known, which is the new product's first."""
+    table, last = sales(), DAYS[-1 - known_after]
+    table = table[(table["product"] != "c") | (table.date >= last)]
+    whole = features(table, known_after)[(table.date == DAYS[-1]).to_numpy()]
+    history = past_of(table[table.date <= last], known_after).inputs.layout.history
+    table[table.date == DAYS[-1]].to_csv("new.csv", index=False)
+    new = long(files.read(Path("new.csv"), ["date"], Spelling()), ["date", "shop"], ["product"])
+    found, _ = history.features(new, np.full(len(new.places), np.nan), notes := [])
+    np.testing.assert_array_equal(pd.DataFrame(found, new.places).sort_index(), whole)
+    assert not notes
 
 
 @pytest.mark.slow

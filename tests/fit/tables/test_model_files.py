@@ -49,7 +49,7 @@ def test_a_column_named_as_a_constraint_is_its_known_side(demand, layout):
         table, line = pd.concat(parts), "--item what --target cost"
     table.to_csv("past.csv", index=False)
     line = f"fit past.csv -o m --instance day {line} --problem plants.lp --keep-other-costs {QUICK}"
-    assert f"The known right-hand sides are {demand!r}" in run(line)
+    assert "The known right-hand sides are those of 'c_l_demand(North_Side)_'" in run(line)
     run("decide m past.csv -o out.csv")
     got = pd.read_csv("out.csv")
     if layout == "long":
@@ -75,10 +75,38 @@ def kitchen():
     return pd.DataFrame(table)
 
 
-def test_a_target_named_as_a_constraint_is_never_taken_for_a_cost():
-    kitchen().to_csv("past.csv", index=False)
+def by_product(table):
+    return pd.wide_to_long(table, "demand", "day", "product", "_", r"\w+").reset_index()
+
+
+@pytest.mark.parametrize("target", ["'demand_*'", "demand --item product"])
+def test_a_target_named_as_a_constraint_is_never_taken_for_a_cost(target):
+    (kitchen() if "*" in target else by_product(kitchen())).to_csv("past.csv", index=False)
+    line = f"fit past.csv -o m --instance day --target {target} --problem kitchen.lp"
     with pytest.raises(ag.InputError, match=r"are constraints of kitchen.*--now fish --now lamb$"):
-        run("fit past.csv -o m --target 'demand_*' --problem kitchen.lp --keep-other-costs")
+        run(f"{line} --keep-other-costs")
+
+
+@pytest.mark.slow
+def test_a_long_tables_column_holds_the_side_of_each_items_constraint():
+    past = by_product(kitchen())
+    rows = "most(fish): fish <= 99\nmost(lamb): lamb <= 99\nEnd"
+    Path("kitchen.lp").write_text(KITCHEN.replace("End", rows))
+    past.assign(most=np.arange(len(past)) % 7 + 1).to_csv("past.csv", index=False)
+    line = "--instance day --item product --target demand --problem kitchen.lp"
+    run(f"fit past.csv -o m {line} --now fish --now lamb {QUICK} --test-fraction 0")
+    run("decide m past.csv -o out.csv")
+    got = pd.read_csv("out.csv").merge(pd.read_csv("past.csv"))
+    assert len(got) == len(past)
+    np.testing.assert_allclose(got.decision, got.most, atol=1e-6)  # demand is always above it
+
+
+def test_a_column_that_names_both_rows_of_a_range_is_refused():
+    kitchen().assign(fridge=50).to_csv("past.csv", index=False)
+    rows = "r_l_fridge_: fish + lamb >= 1\nr_u_fridge_:"
+    Path("kitchen.lp").write_text(KITCHEN.replace("fridge:", rows))
+    with pytest.raises(ag.InputError, match="'fridge' may mean any of 'r_l_fridge_', 'r_u_"):
+        run("fit past.csv -o m --target 'demand_*' --problem kitchen.lp --now fish")
 
 
 @pytest.mark.slow
@@ -95,7 +123,7 @@ def test_with_now_the_targets_are_the_sides_of_their_constraints(options, quanti
     past.to_csv("past.csv", index=False)
     line = "fit past.csv -o m --instance day --target '*' --problem kitchen.lp"
     said = run(f"{line} --now fish --now lamb {options} {QUICK} --test-fraction 0")
-    assert "The predicted right-hand sides are 'demand_fish', 'demand_lamb'" in said
+    assert "The predicted right-hand sides are those of 'demand_fish', 'demand_lamb'" in said
     pd.DataFrame({"day": [1, 2, 3], "sunny": [0, 1, 1], "fridge": [200, 200, 30]}).to_csv("new.csv")
     run("decide m new.csv -o out.csv")
     got = pd.read_csv("out.csv", index_col="day")

@@ -15,6 +15,7 @@ from argrad.fit.tables.grid import Grid
 MOST_CELLS = 20_000_000  # moments by series
 _BLOCK = 500_000  # cells whose features are held at one time
 _DAY = 86_400
+_RECENT = 7  # moments, in which a new series may have begun
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class History:
         return cls(known_after, clock.columns, keys, clock.is_dated)
 
     def features(
-        self, grid: Grid, outcomes: Floats, notes: list[str]
+        self, grid: Grid, outcomes: Floats, notes: list[str], *, keeps_all: bool = False
     ) -> tuple[dict[str, Floats], "History"]:
         """For each place of the grid, whose `outcomes` may be NaN; and the history after it."""
         clock = order.by_columns(grid, self.clock)
@@ -51,14 +52,14 @@ class History:
                 f"{grid.table.name}: {listing(self.clock)} must hold {kind}, as in fit."
             )
         own, names = self._series(grid, clock.times)
-        times, moment = np.unique(np.r_[self.times, clock.times], return_inverse=True)
+        times = np.unique(np.r_[self.times, clock.times, self._pending(grid, clock.times, notes)])
         if len(times) * len(names) > MOST_CELLS:
             raise InputError(
                 f"{grid.table.name} has {len(names):,} series over {len(times):,} moments, over "
                 f"the limit of {MOST_CELLS:,} pairs for --known-after. Use fewer rows."
             )
         past = np.full((len(times), len(names)), np.nan)
-        earlier, moment = np.split(moment, [len(self.times)])
+        earlier, moment = times.searchsorted(self.times), times.searchsorted(clock.times)
         for place, name in enumerate(names):
             past[earlier, place] = np.array(self.outcomes.get(name), float)
         at, is_known = moment.repeat(grid.sizes), np.isfinite(outcomes) & (own >= 0)
@@ -76,9 +77,9 @@ class History:
                 found.setdefault(f"({name})", np.full(len(own), np.nan))[places] = values
 
         has_any = np.isfinite(past).any(axis=1)
-        notes += self._staleness(grid, times, moment, has_any)
+        notes += self._staleness(grid, moment, has_any)
         end = int(np.flatnonzero(has_any).max(initial=-1)) + 1
-        kept = slice(max(end - part.reach, 0), end)
+        kept = slice(0 if keeps_all else max(end - part.reach, 0), end + self.known_after - 1)
         last = {
             name: [None if math.isnan(x) else x for x in values.tolist()]
             for name, values in zip(names, past[kept].T, strict=True)
@@ -87,7 +88,7 @@ class History:
         return found, replace(self, spacing=part.spacing, times=times[kept].tolist(), outcomes=last)
 
     def _series(self, grid: Grid, times: Floats) -> tuple[Integers, list[str]]:
-        """The series of each place, and their names. An id that never recurs has -1."""
+        """The series of each place, and their names. An old id that never recurs has -1."""
         keys = pd.Series("", range(len(grid)), "str")
         for column in self.keys:
             keys += (
@@ -108,29 +109,33 @@ class History:
                 f"--known-after looks at an item's earlier outcomes, but in {grid.table.name} no "
                 f"{listing(self.keys + grid.item_columns)} recurs. Leave it out."
             )
+        is_used[own[(times >= np.unique(times)[-_RECENT:][0]).repeat(grid.sizes)]] = True
         return np.where(is_used, np.cumsum(is_used) - 1, -1)[own], list(names[is_used])
 
-    def _staleness(
-        self, grid: Grid, times: Floats, moment: Integers, has_any: Integers
-    ) -> list[str]:
-        """Of a table to decide for, if it lacks the outcomes that training had to go by."""
-        if not self.times:
-            return []
-        notes, last = [], self.times[-1]
+    def _pending(self, grid: Grid, times: Floats, notes: list[str]) -> Floats:
+        """The moments between the model's and the table's whose outcomes cannot be known yet."""
+        if not self.times or len(self.clock) > 1 or times.max() <= (last := self.times[-1]):
+            return np.zeros(0)
         usual = np.diff(self.times).max(initial=0) or _DAY * (self.spacing or 1)
-        following = times[times > last].min(initial=np.inf)
-        if len(self.clock) == 1 and 1.5 * usual < following - last < np.inf:
+        following = times[times > last].min()
+        skipped = round((following - last) / usual) - 1
+        if skipped >= self.known_after:
             end = np.datetime64(int(last), "s") if self.is_dated else f"{last:g}"
             notes.append(
                 f"The model's past outcomes end at {str(end).removesuffix('T00:00:00')}, and there "
-                f"is a gap before {grid.instance((times[moment] == following).argmax())}. Put the "
-                "rows between, with their outcomes, in the table."
+                f"is a gap before {grid.instance((times == following).argmax())}. Put the rows "
+                "between, with their outcomes, in the table or in --outcomes."
             )
+        return last + usual * np.arange(1, min(skipped + 1, self.known_after))
+
+    def _staleness(self, grid: Grid, moment: Integers, has_any: Integers) -> list[str]:
+        """Of a table to decide for, if it lacks the outcomes that training had to go by."""
         latest = moment - self.known_after
-        if (is_stale := (latest < 0) | ~has_any[np.maximum(latest, 0)]).any():
-            notes.append(
-                f"For {is_stale.sum():,} instances, first {grid.instance(is_stale.argmax())}, the "
-                f"outcomes {self.known_after} before are not in the table or the model, so older "
-                "ones stand in. Fill them in, or fit with a larger --known-after."
-            )
-        return notes
+        is_stale = (latest < 0) | ~has_any[np.maximum(latest, 0)]
+        if not self.times or not is_stale.any():
+            return []
+        return [
+            f"For {is_stale.sum():,} instances, first {grid.instance(is_stale.argmax())}, the "
+            f"outcomes {self.known_after} before are not in the table or the model, so older "
+            "ones stand in. Fill them in, or fit with a larger --known-after."
+        ]

@@ -1,5 +1,6 @@
 """A table's columns as the numbers of a model file: variables' costs, and constraints' sides."""
 
+import functools
 import re
 import shlex
 from collections.abc import Collection, Sequence
@@ -26,6 +27,13 @@ class Entry(NamedTuple):
     place: int
 
 
+class Source(NamedTuple):
+    """A column, which in a long table may hold a number for each `item`."""
+
+    column: str
+    item: int | None = None
+
+
 class Entries:
     """Finds those of a model by name. Case counts only where it tells two apart."""
 
@@ -40,6 +48,12 @@ class Entries:
             for kind in kinds:
                 if len(places := names[kind].find(key)) == 1:
                     return Entry(kind, places[0])
+                if places:  # such as the two rows that Pyomo writes for a range
+                    own = listing(self.names[kind][place] for place in places)
+                    raise InputError(
+                        f"{name!r} may mean any of {own} in the model. Spell it as one of these, "
+                        "or rename it if it means none."
+                    )
         return None
 
     def name(self, entry: Entry) -> str:
@@ -55,13 +69,16 @@ def arranged(
         raise InputError("With a model file, one --item column, or one *, names the variables.")
     entries, found = Entries(model), list[Entry]()
     for place, (name,) in enumerate(grid.items):
-        column = name if grid.item_columns else columns[place]
-        # So demand_fish is that constraint, although its * stands for the variable fish.
-        entry = entries.find(column, RHS) if column != name else None
-        entry = entry or entries.find(name, COSTS) or entries.find(column, COSTS, RHS)
+        whole = f"{columns[0]}[{name}]" if grid.item_columns else columns[place]
+        # So demand_fish is that constraint, although its item is named as the variable fish.
+        entry = entries.find(whole, RHS) if whole != name else None
+        entry = entry or entries.find(name, COSTS) or entries.find(whole, COSTS)
         if (entry := entry or entries.find(name, RHS)) is None:
             hint = unknown(name, [*entries.names[COSTS], *entries.names[RHS]])
-            fault = f"{path} has no variable or constraint {name!r}. {hint}"
+            if all(re.fullmatch(r"[xX]_?\d+", x) for x in entries.names[COSTS]):
+                hint += " Pyomo writes your names only with symbolic_solver_labels=True."
+            both = " or ".join(map(repr, dict.fromkeys([name, whole])))
+            fault = f"{path} has no variable or constraint {both}. {hint}"
             if grid.item_columns:
                 grid.table.refuse((grid.what == place).argmax(), fault)
             raise InputError(f"{grid.table.name}, in the header: {fault}")
@@ -73,11 +90,18 @@ def arranged(
 
 def known(
     model: MILP, grid: Grid, taken: Collection[str], predicted: Collection[Entry]
-) -> dict[str, Entry]:
-    """The columns, but for those `taken`, that are named as an entry which is not `predicted`."""
+) -> dict[Source, Entry]:
+    """The columns, but for those `taken`, that are named as an entry which is not `predicted`.
+
+    In a long table, the column supply also holds the side of each constraint supply[item].
+    """
     entries, skipped = Entries(model), {*grid.instance_columns, *grid.item_columns, *taken}
-    named = ((x, entries.find(x, RHS, COSTS)) for x in grid.table.cells if x not in skipped)
-    found = {column: entry for column, entry in named if entry and entry not in predicted}
+    named: dict[Source, Entry | None] = {}
+    for column in (x for x in grid.table.cells if x not in skipped):
+        named[Source(column)] = entry = entries.find(column, RHS, COSTS)
+        for item, (name,) in enumerate(grid.items if grid.item_columns and not entry else ()):
+            named[Source(column, item)] = entries.find(f"{column}[{name}]", RHS)
+    found = {source: x for source, x in named.items() if x and x not in predicted}
     _refuse_twins(grid, entries, list(found.values()))
     return found
 
@@ -88,12 +112,17 @@ def _refuse_twins(grid: Grid, entries: Entries, found: list[Entry]) -> None:
         raise InputError(f"{grid.table.name} spells {twice!r} in two ways. Use one.")
 
 
-def numbers(model: MILP, grid: Grid, columns: dict[str, Entry]) -> dict[str, Floats]:
+def numbers(model: MILP, grid: Grid, columns: dict[Source, Entry]) -> dict[str, Floats]:
     """Each instance's costs and right-hand sides, if `columns` give some."""
     own = {RHS: model.rhs, COSTS: np.zeros(model.shape) if model.costs is None else model.costs}
     found = {kind: np.tile(own[kind], (len(grid), 1)) for kind, _ in columns.values()}
-    for column, (kind, place) in columns.items():
-        found[kind][:, place] = grid.numbers(column)
+    of_rows = functools.cache(grid.table.numbers)
+    for (column, item), (kind, place) in columns.items():
+        if item is None:
+            found[kind][:, place] = grid.numbers(column)
+        else:  # an item with no row keeps the file's side
+            rows = grid.places[item :: len(grid.items)]
+            found[kind][rows >= 0, place] = of_rows(column)[rows[rows >= 0]]
     return found
 
 
@@ -102,7 +131,7 @@ def build(
     model: MILP,
     grid: Grid,
     predicted: list[Entry],
-    given: dict[str, Entry],
+    given: dict[Source, Entry],
     unit: float,
 ) -> AnyProblem:
     """`given` are the columns of known numbers, and `unit` is the size of a predicted cost."""
@@ -139,7 +168,7 @@ def data(problem: AnyProblem, grid: Grid, taken: Collection[str]) -> dict[str, F
         found["other_costs"] = found.pop(COSTS)
         found["other_costs"][:, problem.index] = 0.0
         if found["other_costs"].any() and not problem.other_costs.any():
-            columns = listing(x for x in given if given[x].kind == COSTS)
+            columns = listing(x.column for x in given if given[x].kind == COSTS)
             raise InputError(
                 f"{grid.table.name} has the costs {columns}, but the model learned with no costs "
                 "beside its targets, and so on no fixed scale. Fit with them, or drop them."
@@ -186,11 +215,18 @@ def _with_costs(model: MILP, costs: Floats) -> MILP:
     return MILP(rows, bounds, costs=costs, **{name: getattr(model, name) for name in same})
 
 
-def describe(role: str, names: dict[str, Entry]) -> list[str]:
-    """Which columns or items are which numbers of the model."""
-    titles = {COSTS: "costs", RHS: "right-hand sides"}
-    own = {kind: [name for name, x in names.items() if x.kind == kind] for kind in titles}
-    return [f"The {role} {titles[kind]} are {listing(x, 8)}." for kind, x in own.items() if x]
+def describe(model: MILP, predicted: Sequence[Entry], given: Collection[Entry]) -> list[str]:
+    """Which numbers of the model come from the table."""
+    entries, titles = Entries(model), {COSTS: "costs", RHS: "right-hand sides"}
+    notes = [
+        f"The {role} {title} are those of {listing(names, 8)}."
+        for role, own in (("predicted", predicted), ("known", given))
+        for kind, title in titles.items()
+        if (names := [entries.name(x) for x in own if x.kind == kind])
+    ]
+    if all(x.kind != RHS for x in (*predicted, *given)):
+        notes.append("No column is named as a constraint, so all sides are the file's.")
+    return notes
 
 
 def _needs_now(model: MILP, path: str, predicted: Sequence[Entry]) -> InputError:

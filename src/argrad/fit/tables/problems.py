@@ -199,8 +199,8 @@ def goal(recipe: Recipe, problem: AnyProblem, targets: Sequence[str]) -> str:
         )
         return f"The goal is the {most} objective {mean}. Fixed now: {listing(problem.now, 8)}."
     if recipe.has_stages:
-        return f"The goal is the least cost of ordering more or less than {listing(targets)}."
-    return f"The goal is the {most} total of {listing(targets)}." * bool(targets)
+        return f"The goal is the least cost of ordering more or less than {listing(targets, 3)}."
+    return f"The goal is the {most} total of {listing(targets, 3)}." * bool(targets)
 
 
 def _stacked(resources: list[Floats]) -> Floats:

@@ -60,12 +60,8 @@ def _past(
     else:
         unit = float(np.nanmean(abs(labels))) or 1.0
         problem = model_files.build(recipe, model, grid, predicted, known, unit)
-        names = [name for (name,) in grid.items] if grid.item_columns else sources
-        notes += model_files.describe("predicted", dict(zip(names, predicted, strict=True)))
-        notes += model_files.describe("known", known)
-        if all(kind != model_files.RHS for kind, _ in (*predicted, *known.values())):
-            notes.append("No column is named as a constraint, so all sides are the file's.")
-    notes.append(problems.goal(recipe, problem, columns.target))
+        notes += model_files.describe(model, predicted, known.values())
+    notes.append(problems.goal(recipe, problem, sources if columns.target else []))
 
     past, history = dict[str, Floats](), None
     if columns.known_after:
@@ -81,9 +77,10 @@ def _past(
         )
     recurs = bool(grid.items or np.bincount(grid.what).max() > 1)
     identity = _identity(grid, columns) if is_shared and recurs else None
+    given_columns = list(dict.fromkeys(source.column for source in known))
     layout = Layout(
         *(recipe, grid.instance_columns, grid.item_columns, grid.items, is_shared, sources),
-        *(list(known), identity, [*past, *filter(None, [identity]), OTHERS], history, recurs),
+        *(given_columns, identity, [*past, *filter(None, [identity]), OTHERS], history, recurs),
     )
     inputs = Inputs(grid, layout, problem, cells, past)
     if inputs.has_others and columns.chosen:
