@@ -1,12 +1,13 @@
 """DecisionRegressor on tables with new items each day, blank cells and unknown outcomes.
 
-    python -m benchmarks.gaps [--only FAMILY|energy|rows] [--seeds N]
+    python -m benchmarks.gaps [--only FAMILY|energy|report|rows] [--seeds N]
 
 The regret is always that on the true values, all of which the benchmark knows. Times are CPU
 seconds. The energy data are read from ARGRAD_DATA.
 """
 
 import argparse
+import itertools
 import resource
 import runpy
 import time
@@ -47,6 +48,21 @@ FAMILIES = {
         KNAPSACK,
         lambda x, kind, hours: 4 + hours * (2 + np.tanh(x[:, 0] + x[:, 1])) + abs(x[:, 2]) + kind,
     ),
+}
+LINEAR = {"model": "linear", "method": "squared_error", "validation_fraction": 0.5}
+TRUTHS = {
+    "no signal": lambda x: 0,
+    "linear": lambda x: x[..., 1] + 0.5 * x[..., 0],
+    "curved": lambda x: x[..., 1] + 2 * np.sin(2 * x[..., 0]),
+    "a cliff where little is observed": lambda x: -x[..., 0] + 3 * np.minimum(x[..., 0] + 0.3, 0),
+}
+# By what a past policy ranked the items: a feature, the unforeseeable part of the value, and noise.
+POLICIES = {
+    "at random": lambda x, luck, noise: noise,
+    "a feature, with much noise": lambda x, luck, noise: x + 2 * noise,
+    "a feature, with some noise": lambda x, luck, noise: x + noise,
+    "a feature alone": lambda x, luck, noise: x,
+    "a feature, and what no feature shows": lambda x, luck, noise: x + luck + 2 * noise,
 }
 
 
@@ -103,10 +119,10 @@ def ragged(family, seed):
     return {name: 1 - w @ values / best for name, w in decisions.items()}, seconds
 
 
-def energy(seed, policy, days=None):
+def energy(seed, policy):
     """The past policy packed noisy values: those of the price forecast, or the true ones."""
     example = runpy.run_path(str(EXAMPLES / "energy_knapsack.py"))
-    problem, (seen, test) = example["problem"], days or example["shuffled"](seed)
+    problem, (seen, test) = example["problem"], example["shuffled"](seed)
     x, values, x_test = (
         example["features"][seen],
         example["values"][seen],
@@ -118,12 +134,39 @@ def energy(seed, policy, days=None):
     predictions = {OURS: model.fit(x, np.where(chosen, values, np.nan)).predict(x_test)}
     seconds = {OURS: time.process_time() - began}
     rows, y, test_rows = x[chosen], values[chosen], x_test.reshape(-1, 9)
+    predictions["least squares without the weight"] = least_squares(
+        rows[:, :-1], y, test_rows[:, :-1]
+    )
     for title, regress in {"least squares": least_squares, "boosted trees": tuned_boosting}.items():
         predictions[title] = regress(rows, y, test_rows)
         prices = regress(rows, y / rows[:, -1], test_rows)
         predictions[f"{title} on value / weight"] = prices * test_rows[:, -1]
     regret = example["relative_regret"]
     return {name: regret(own.reshape(-1, 48), test) for name, own in predictions.items()}, seconds
+
+
+def logged(rng, days, truth, policy):
+    """Features, the values of the 10 of 25 items that a policy took, and all values."""
+    x, (luck, noise) = rng.standard_normal((days, 25, 3)), rng.standard_normal((2, days, 25))
+    values, looks = 10 + TRUTHS[truth](x) + 2 * luck, POLICIES[policy](x[..., 0], luck, noise)
+    return x, np.where(looks >= np.sort(looks)[:, [-10]], values, np.nan), values
+
+
+def honesty(policy, seeds):
+    """What reports on 200 days say of the gain over the mean costs, which pick at random."""
+    lines = []
+    for truth, seed in itertools.product(TRUTHS, seeds):
+        draw = partial(logged, np.random.default_rng(seed), truth=truth, policy=policy)
+        model = ag.fit.DecisionRegressor(ag.problems.TopK(k=5), **LINEAR).fit(*draw(100)[:2])
+        x, _, values = draw(3000)
+        gain = (model.decide(x) * values).sum(axis=1).mean() - 5 * values.mean()
+        for _ in range(5):
+            _, _, change, _, word = model.report(*draw(200)[:2]).rows[2]
+            if change is None or change.value or abs(gain) > 0.1:  # else it chose the mean costs
+                is_covered = np.nan if change is None else change.low <= gain <= change.high
+                lines.append((change is None, is_covered, word == "better" and gain < 0.1))
+    refused, covered, wrong = pd.DataFrame(lines, dtype=float).mean()
+    print(f"| {policy} | {len(lines)} | {refused:.0%} | {covered:.0%} | {wrong:.0%} |", flush=True)
 
 
 def million_rows():
@@ -141,13 +184,18 @@ def million_rows():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=[*FAMILIES, "energy", "rows"])
+    parser.add_argument("--only", choices=[*FAMILIES, "energy", "report", "rows"])
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     seeds = range(arguments.seeds)
-    for name in [arguments.only] if arguments.only else ["rows", *FAMILIES, "energy"]:
+    for name in [arguments.only] if arguments.only else ["rows", *FAMILIES, "energy", "report"]:
         if name == "rows":
             million_rows()
+        elif name == "report":
+            print("\n| past policy | reports | no figure | intervals that cover | wrongly better |")
+            print("|---|--:|--:|--:|--:|")
+            for policy in POLICIES:
+                honesty(policy, seeds)
         elif name == "energy":
             for policy in ("forecast", "true values"):
                 show(f"Energy, after a policy on the {policy}", [energy(i, policy) for i in seeds])

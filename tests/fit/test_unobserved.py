@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import argrad as ag
 from argrad.fit import DecisionRegressor
@@ -64,6 +65,26 @@ def test_items_that_are_never_observed_get_no_figure():
     assert "all but never observed" in " ".join(str(report).split())
     with pytest.raises(ag.InputError, match="a score would be a guess"):
         model.score(x[200:], seen[200:])
+
+
+def test_tied_predictions_are_estimated_as_a_draw_among_them():
+    """Neither at the noisiest scores, nor in the caller's order, which here is the best first."""
+    x, values, rng = draw(1500)
+    values = np.sort(values)[:, ::-1]
+    seen = np.where(rng.random(values.shape) < 0.5, values, np.nan)
+    rows = Reader.learn(TopK(k=2), 0 * x, {"y": seen})[1]
+    estimated = Estimated.of(rows, np.full((9000, 1), 5.0), 0)
+    assert -estimated.losses(np.ones(9000)).mean() == pytest.approx(2 * values.mean(), abs=0.2)
+
+
+def test_the_tail_of_a_noisy_policy_is_known_to_be_unobserved():
+    x, values, rng = draw(500)
+    looks = x.sum(axis=2)
+    is_seen = looks > rng.standard_normal(values.shape)
+    rows = Reader.learn(PROBLEM, x, {"y": np.where(is_seen, values, np.nan)})[1]
+    estimated, chance = Estimated.of(rows, np.full((3000, 1), 5.0), 0), norm.cdf(rows.flat(looks))
+    assert estimated.unsupported(1.0 * (chance < 0.02)) > 0.95
+    assert estimated.unsupported(1.0 * (chance > 0.15)) < 0.01
 
 
 def test_a_guess_is_not_counted_where_no_outcome_was_observed():

@@ -11,13 +11,15 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import logit
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import StandardScaler
 
-from argrad import metrics
 from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InputError
-from argrad.fit._regression import transformed
+from argrad.fit._regression import standardised, transformed
 from argrad.fit._rows import Rows
 from argrad.fit._trees import two_stage_trees
 
@@ -46,16 +48,19 @@ class Estimated(Rows):
         own = {"scores": self.scores[places], "propensity": self.propensity[places]}
         return super()._taken(index, places) | own
 
-    def losses(
-        self, pred: Floats, on_failure: str = "raise", ties: metrics.Ties = "worst"
-    ) -> Floats:
-        # The worst of ties by scores, which are noisier than costs, only errs on the safe side.
-        pred, sign = self.on_offer(self.flat(pred)), 1 if self.problem.sense == "min" else -1
-        if ties == "worst":
-            w, is_infinite = self.worst(pred, sign * self.scores, on_failure)
-        else:
-            w, is_infinite = self.decide(pred, on_failure), np.zeros(len(self), np.int64)
-        return np.where(is_infinite, np.inf, sign * self.objectives(self.scores, w)) * self.weights
+    def decide(self, pred: Floats, on_failure: str = "raise") -> Floats:
+        """Ties go at random: the worst by scores would be the noisiest, not the worst."""
+        lots = np.random.default_rng(0).standard_normal(self.scores.shape)
+        w, is_ray = self.worst(pred, lots, on_failure)
+        if is_ray.any():
+            is_ray = is_ray.repeat(self.sizes)[:, None]
+            return np.where(is_ray, super().decide(pred, on_failure), w)
+        return w
+
+    def losses(self, pred: Floats, on_failure: str = "raise", ties: str = "worst") -> Floats:
+        w = self.decide(self.on_offer(self.flat(pred)), on_failure)
+        sign = 1 if self.problem.sense == "min" else -1
+        return sign * self.objectives(self.scores, w) * self.weights
 
     def score(self, pred: Floats) -> float:
         if (share := self.unsupported(self.decide(self.on_offer(pred)))) > MOST_UNSUPPORTED:
@@ -79,31 +84,42 @@ def for_validation(training: Rows, validation: Rows, seed: int) -> Estimated:
 
 
 def _propensity(rows: Rows, guess: Floats, seed: int) -> Floats:
-    """By a forest's trees that were grown without the row's instance.
+    """A line and a forest that have not seen the instance, stacked and then calibrated.
 
-    Past choices tend to follow what a good guess says, and its rank in the instance.
+    A forest alone is too flat in the tails, and would hide the items that are never observed. The
+    calibration is isotonic, so that in each stratum the weights 1 / e sum to its size.
     """
-    is_observed, sizes = 1.0 * ~np.isnan(np.asarray(rows.costs)), rows.sizes
-    parts: list[NDArray[Any]] = [rows.x, guess]
+    costs, rng = np.asarray(rows.costs), np.random.default_rng(seed)
+    is_offered, is_observed = ~np.isinf(costs), np.isfinite(costs)
+    share = is_observed.sum() / max(is_offered.sum(), 1)
+    found = np.full(costs.shape, share)
+    if len(rows) < 2 or share in (0, 1):
+        return found
+    x, y = _clues(rows, guess), np.where(is_offered, is_observed, share)
+    is_odd, votes = (np.arange(len(rows)) % 2 > 0).repeat(rows.sizes), np.empty((2, *y.shape))
+    forest = RandomForestRegressor(16, min_samples_leaf=20, max_features=0.33, random_state=seed)
+    for own in (is_odd, ~is_odd):
+        others = rng.permutation(np.flatnonzero(~own))[: 4 * _MOST_ROWS]
+        forest.set_params(max_samples=min(len(others), _MOST_ROWS))
+        for vote, model in zip(votes, (Ridge(10), forest), strict=True):
+            model.fit(x[others], y[others, 0] if rows.outputs == 1 else y[others])
+            vote[own] = model.predict(x[own]).reshape(-1, rows.outputs)
+    votes[1] = logit(votes[1].clip(0.01, 0.99))
+    stacked, y = votes[:, is_offered].T, is_observed[is_offered]
+    odds = LogisticRegression().fit(stacked, y).decision_function(stacked)
+    found[is_offered] = IsotonicRegression().fit_transform(odds, y)
+    return found
+
+
+def _clues(rows: Rows, guess: Floats) -> Floats:
+    """Past choices tend to follow what a good guess says, and its rank in the instance."""
+    parts, sizes = [guess], rows.sizes
     if rows.is_shared:
         instances = np.arange(len(rows)).repeat(sizes)
         ranks = np.lexsort((guess[:, 0], instances)).argsort() - rows.offsets[instances]
         size = sizes[instances]
         parts.append(np.column_stack([ranks / size, ranks, size - ranks]))
-        if not rows.is_ragged:
+        if not rows.is_ragged:  # an item may be a favourite for a reason that no feature shows
             parts.append(np.arange(len(rows.x))[:, None] % rows.items)
-    x, is_odd = np.hstack(parts, dtype=np.float32), (np.arange(len(rows)) % 2 > 0).repeat(sizes)
-    found, rng = np.full(is_observed.shape, is_observed.mean()), np.random.default_rng(seed)
-    for own in (is_odd, ~is_odd) if len(rows) > 1 else ():
-        others = rng.permutation(np.flatnonzero(~own))[: 4 * _MOST_ROWS]
-        forest = RandomForestRegressor(
-            24,
-            min_samples_leaf=20,
-            max_features=0.33,
-            max_samples=min(len(others), _MOST_ROWS),
-            random_state=seed,
-        )
-        y = is_observed[others]
-        forest.fit(x[others], y[:, 0] if rows.outputs == 1 else y)
-        found[own] = forest.predict(x[own]).reshape(-1, rows.outputs)
-    return found
+    inputs = standardised(rows)._replace(relative=rows.is_shared).inputs(rows)
+    return np.hstack([inputs, StandardScaler().fit_transform(np.hstack(parts))], dtype=np.float32)
