@@ -1,11 +1,17 @@
 """`--problem newsvendor`. Demand is uniform over a known range, so its quantiles are known."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from commands import QUICK, run
 
 import argrad as ag
+from argrad._tables.cells import Spelling
+from argrad.fit.tables.past import Columns
+from argrad.fit.tables.problems import Recipe
+from argrad.fit.tables.read import read
 
 pytestmark = pytest.mark.slow
 
@@ -70,3 +76,14 @@ def test_a_days_own_demand_never_changes_its_order():
     new = table[180:].reset_index(drop=True)
     changed = new.assign(demand=new.demand + 30 * (new.date >= "2024-03-04"))
     assert new.date[orders(changed).decision != orders(new).decision].min().day == 6
+
+
+@pytest.mark.parametrize(("typed", "count"), [("\uff52\uff59\uff45", 2), ("Rye", 2), ("rye.", 3)])
+def test_a_mistyped_product_is_the_same_one_or_is_named(typed, count):
+    rows = [f"{day},{x},{day % 3},{day}" for day in range(9) for x in ("bun", "rye")]
+    text = "\n".join(["day,product,sun,sold", *rows]).replace("4,rye", f"4,{typed}")
+    Path("past.csv").write_text(text, "utf-8")
+    recipe = Recipe("newsvendor", underage="9", overage="1")
+    past = read(Path("past.csv"), Columns(["sold"], ["day"], ["product"]), recipe, Spelling())
+    assert len(past.inputs.grid.present) == count
+    assert any("'rye', 'rye.' count as different" in x for x in past.notes) == (count == 3)

@@ -1,5 +1,6 @@
 """A wide or long table as instances by items, in an order that the file's does not affect."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -94,6 +95,22 @@ class Grid:
             f"Items with no row, which count as not on offer: {np.sum(~self.offered):,}, first "
             f"{called(self.items[item])} in {self.instance(index)}."
         ]
+
+    @property
+    def lookalikes(self) -> list[str]:
+        """A note on items that differ only in punctuation, and never meet in an instance."""
+        if not self.item_columns:
+            return []
+        names = pd.Series(list(map(", ".join, self.items or self.present)), dtype="str")
+        bare = names.str.lower().str.replace(r"[-\s.,;:_'!?]", "", regex=True)
+        is_worded = bare.str.contains("[^0-9]$")  # 1-23 and 12-3 are different codes
+        for _, own in itertools.islice(names[bare.duplicated(False) & is_worded].groupby(bare), 20):
+            if not pd.Series(self.which[np.isin(self.what, own.index)]).duplicated().any():
+                return [
+                    f"The items {listing(own, 4)} count as different ones. If they are the same, "
+                    "spell them alike."
+                ]
+        return []
 
     @property
     def is_ragged(self) -> bool:
@@ -270,8 +287,9 @@ def ranks(table: Table, columns: list[str], *, loose: bool) -> Integers:
     found: Integers = np.zeros(len(table.rows), np.int64)
     for column in columns:
         text = table.text(column)
-        if loose:  # macOS writes an accent apart from its letter
-            text = (text if text.str.isascii().all() else text.str.normalize("NFC")).str.lower()
+        if loose:  # as `fold` does, without a call for each of a million ids
+            text = (text if text.str.isascii().all() else text.str.normalize("NFKC")).str.lower()
+            text = text.str.replace(r"\s\s+", " ", regex=True)
         own = ranked(text)
         if loose and table.kind(column) == "date":
             with suppress(InputError):  # it can still serve as a name

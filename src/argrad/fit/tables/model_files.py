@@ -224,8 +224,9 @@ def describe(model: MILP, predicted: Sequence[Entry], given: Collection[Entry]) 
         for kind, title in titles.items()
         if (names := [entries.name(x) for x in own if x.kind == kind])
     ]
-    if all(x.kind != RHS for x in (*predicted, *given)):
-        notes.append("No column is named as a constraint, so all sides are the file's.")
+    covered = {*predicted, *given}
+    if rest := [x for i, x in enumerate(entries.names[RHS]) if Entry(RHS, i) not in covered]:
+        notes.append(f"These have no column, and keep the file's sides: {listing(rest, 8)}.")
     return notes
 
 

@@ -85,7 +85,7 @@ def _past(
     inputs = Inputs(grid, layout, problem, cells, past)
     if inputs.has_others and columns.chosen:
         raise InputError(f"With --chosen, list each variable with a cost in {recipe.problem}.")
-    notes += _describe(inputs)
+    notes += (grid.lookalikes if recurs else []) + _describe(inputs)
     weights = None
     if columns.sample_weight:
         weights = problems.of_instances(grid, "sample-weight", table.find(columns.sample_weight))
@@ -184,6 +184,11 @@ def _labels(grid: Grid, columns: Columns, sources: list[str], notes: list[str]) 
     labels = grid.per_item(list(map(parse, sources)), np.nan)
     if not np.isfinite(labels).any():
         raise InputError(f"{table.name}: {listing(sources)} has no number. Fill in the outcomes.")
+    is_empty = np.isnan(labels.reshape(-1, len(sources))).all(axis=0)
+    if is_empty.any():
+        notes.append(
+            f"There is no outcome at all in {listing(np.array(sources)[is_empty].tolist())}."
+        )
     if (blanks := np.isnan(labels[grid.offered])).any():
         notes.append(f"{blanks.sum():,} of {len(blanks):,} targets are blank: not observed.")
     notes += grid.absences
