@@ -1,14 +1,24 @@
 """Names and values as text, for matching and for messages. It needs no pandas."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 def fold(name: str) -> str:
     """The same for names that differ only in case, spacing or how a letter is composed."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def places_of(names: Iterable[str], known: Sequence[str]) -> NDArray[np.int64]:
+    """In `known`, or -1 for none or several. Case and spacing count only to tell two apart."""
+    exact, loose = dict[str, int](), dict[str, int]()
+    for place, name in enumerate(known):
+        exact[name] = -1 if name in exact else place
+        loose[key] = -1 if (key := fold(name)) in loose else place
+    return np.array([exact[x] if x in exact else loose.get(fold(x), -1) for x in names], np.int64)
 
 
 def spell(value: object) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from argrad._runtime.answers import Floats, Integers
-from argrad._tables.names import fold, listing
+from argrad._tables.names import fold, listing, places_of
 from argrad.errors import InputError
 from argrad.problems.columns import Table, is_table
 
@@ -51,20 +51,14 @@ def select(table: Table, names: Sequence[str]) -> Table:
 
 
 def _places(own: list[str], names: Sequence[str]) -> list[int]:
-    """Case and spacing count only where they tell two columns apart."""
-    exact, loose = dict[str, list[int]](), dict[str, list[int]]()
-    for place, name in enumerate(own):
-        exact.setdefault(name, []).append(place)
-        loose.setdefault(fold(name), []).append(place)
-    found = []
-    for name in names:
-        if len(places := exact.get(name) or loose.get(fold(name), [])) != 1:
-            raise InputError(
-                f"X needs one column {name!r}, but has {len(places) or 'none'}. Pass a DataFrame "
-                f"with that column{f', beside {listing(own)}' if own else ''}."
-            )
-        found += places
-    return found
+    if ((places := places_of(names, own)) < 0).any():
+        name = names[places.argmin()]
+        count = [*map(fold, own)].count(fold(name))
+        raise InputError(
+            f"X needs one column {name!r}, but has {count or 'none'}. Pass a DataFrame "
+            f"with that column{f', beside {listing(own)}' if own else ''}."
+        )
+    return list(map(int, places))
 
 
 def has(table: object, names: Sequence[str]) -> bool:

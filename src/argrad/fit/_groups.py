@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from argrad._runtime.answers import Floats, Integers
-from argrad._tables.names import fold, listing, spell
+from argrad._tables.names import fold, listing, places_of, spell
 from argrad.errors import ArgradError, InputError
 from argrad.fit import _columns, _times
 from argrad.fit._columns import Column
@@ -204,13 +204,6 @@ def item_keys(columns: Sequence[Column], rows: int) -> Integers:
     codes, names = item_names(columns, rows)
     hashes = (hashlib.blake2b(fold(name).encode(), digest_size=8).digest() for name in names)
     return np.frombuffer(b"".join(hashes), "<i8")[codes]
-
-
-def places_of(names: Sequence[str], known: Sequence[str]) -> Integers:
-    """In `known`, or -1. Case and spacing count only where they tell two apart."""
-    places = {fold(name): place for place, name in enumerate(known)}
-    places |= {name: place for place, name in enumerate(known)}
-    return np.array([places.get(name, places.get(fold(name), -1)) for name in names], np.int64)
 
 
 def slots_of(columns: Sequence[Column], rows: int, known: Sequence[str]) -> Integers:

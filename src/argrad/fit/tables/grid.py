@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from argrad._runtime.answers import Floats, Integers
-from argrad._tables.cells import Table, as_text, fold, listing, pattern, pd, unknown
+from argrad._tables.cells import Table, as_text, listing, pattern, pd, unknown
 from argrad._tables.files import MOST_CELLS
+from argrad._tables.names import places_of
 from argrad.errors import InputError
 
 if TYPE_CHECKING:
@@ -222,13 +223,8 @@ def _first_to_differ(cells: "Series", groups: Integers) -> int | None:
 
 
 def match(names: Sequence[Item], known: Sequence[Item]) -> Integers:
-    """The place of each name, or -1. Case and spacing count only where they tell two apart."""
-    exact = {name: place for place, name in enumerate(known)}
-    loose: dict[Item, int] = {}
-    for name, place in exact.items():
-        key = tuple(map(fold, name))
-        loose[key] = -1 if key in loose else place
-    return np.array([exact.get(x, loose.get(tuple(map(fold, x)), -1)) for x in names], np.int64)
+    """The place of each name, or -1."""
+    return places_of(map("\0".join, names), list(map("\0".join, known)))
 
 
 def starred(table: Table, name: str) -> dict[Item, str]:
