@@ -2,9 +2,11 @@
 
 import itertools
 import math
+from functools import partial
 
 import gurobipy
 import numpy as np
+import torch
 from gurobipy import GRB
 
 import argrad as ag
@@ -102,6 +104,52 @@ class Gurobi:
         return [self.solve(own) for own in costs]
 
 
+class DirectedGurobi(Gurobi):
+    """An assignment model. "pairs" starts with the rows for two nodes, and is lazy for the rest."""
+
+    def __init__(self, problem, rows, params):
+        super().__init__(ag.problems.TSP(problem.n), rows, params)
+        model, nodes = self.model, range(problem.n)
+        model.update()
+        model.remove(model.getVars() + model.getConstrs())
+        self.edges = list(itertools.permutations(nodes, 2))
+        self.by_ends = model.addVars(self.edges, vtype="B")
+        self.x = list(self.by_ends.values())
+        for node in nodes:
+            model.addConstr(self.by_ends.sum(node, "*") == 1)
+            model.addConstr(self.by_ends.sum("*", node) == 1)
+        for inside in itertools.combinations(nodes, 2) if rows == "pairs" else ():
+            model.addConstr(self.row(inside))
+
+    def row(self, inside):
+        x = [self.by_ends[ends] for ends in itertools.permutations(inside, 2)]
+        return gurobipy.LinExpr([1.0] * len(x), x) <= len(inside) - 1
+
+    def solve(self, costs):
+        """Returns the solution."""
+        super().solve(costs)
+        return np.round(self.model.getAttr("X", self.x))
+
+
+def spo_race(name, problem, pred, costs):
+    """SPO+ and its gradient: ours through torch, and Gurobi's by the formula in NumPy."""
+    loss, is_arc = ag.losses.SPOPlus(problem, reduction="sum"), ~np.eye(problem.n, dtype=bool)
+    best = problem.solve(costs)
+    p, c, w = torch.tensor(pred, requires_grad=True), torch.tensor(costs), torch.tensor(best)
+
+    def with_torch():
+        return torch.autograd.grad(loss(p, c, w), p)[0].numpy()[:, is_arc]
+
+    def by_formula(model):
+        return 2 * (best[:, is_arc] - model.run((2 * pred - costs)[:, is_arc]))
+
+    settings = {}
+    for rows in ["lazy", "kept", "pairs"]:
+        for suffix, params in [("", {}), (", bare", BARE)]:
+            settings[rows + suffix] = partial(by_formula, DirectedGurobi(problem, rows, params))
+    return Race(name, with_torch, {"Gurobi": settings}, units=len(costs))
+
+
 def race(name, problem, costs):
     settings = {}
     for rows in ["lazy", "kept", "full"][: 3 if problem.n <= 12 else 2]:
@@ -123,6 +171,18 @@ def tsp_races(rng):
         yield race(f"TSP {n}, uniform costs", problem, rng.random((rows, *problem.shape)))
 
 
+def directed_races(rng):
+    """Roads are up to 30% longer than straight lines, and predictions up to 10% off."""
+    for n, rows in [(20, 32), (44, 8)]:
+        points = rng.random((rows, n, 2))
+        straight = np.linalg.norm(points[:, :, None] - points[:, None], axis=-1)
+        roads = straight * rng.uniform(1, 1.3, straight.shape)
+        for kind, costs in [("roads", roads), ("uniform costs", rng.random(roads.shape))]:
+            problem = ag.problems.TSP(n, directed=True)
+            pred = costs * rng.uniform(0.9, 1.1, costs.shape)
+            yield spo_race(f"directed TSP {n}, {kind}, SPO+", problem, pred, costs)
+
+
 def cvrp_races(rng):
     for n, rows in [(8, 64), (12, 16), (16, 4)]:
         demands = np.r_[0, rng.integers(1, 10, n - 1)]
@@ -136,6 +196,6 @@ def cvrp_races(rng):
 
 def races():
     ag.set_threads(1)
-    for group in (tsp_races, cvrp_races):
+    for group in (tsp_races, directed_races, cvrp_races):
         yield from group(np.random.default_rng(0))
     ag.set_threads(None)

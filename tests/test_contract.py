@@ -183,6 +183,7 @@ PROBLEMS = {
     "knapsack": lambda: (cases.small_knapsack(), cases.packings(cases.WEIGHTS, cases.CAPACITY)),
     "milp": lambda: (cases.knapsack_milp(), cases.packings(cases.WEIGHTS, cases.CAPACITY)),
     "assignment": lambda: (ag.problems.Assignment((2, 3)), cases.matchings(2, 3)),
+    "directed tour": lambda: (ag.problems.TSP(4, directed=True), cases.circuits(4)),
     "top k": lambda: (ag.problems.TopK(4, 1), np.eye(4)),
     "oracle": lambda: (ag.problems.Oracle(lambda c: np.eye(4)[c.argmax()], 4, "max"), np.eye(4)),
 }
@@ -278,7 +279,7 @@ def test_any_batch_dimensions(interface, method, batch):
 
 
 @each("method, interface", product(METHODS, EAGER), product(CORE, USUAL))
-@pytest.mark.parametrize("name", ["knapsack", "milp", "top k", "oracle"])
+@pytest.mark.parametrize("name", ["knapsack", "milp", "top k", "oracle", "directed tour"])
 def test_every_kind_of_problem(interface, method, name):
     check(interface, method, name, (8,))
 

@@ -33,6 +33,7 @@ PROBLEMS = {
     "tree": lambda: ag.problems.SpanningTree(np.argwhere(np.tri(5, k=-1))),
     "tiny tour": lambda: ag.problems.TSP(7),
     "tour": lambda: ag.problems.TSP(14),
+    "directed tour": lambda: ag.problems.TSP(6, directed=True),
     "routes": lambda: ag.problems.CVRP([0, 3, 4, 5, 2, 6], 10, 3),
     "portfolio": lambda: ag.problems.Portfolio(np.diag([1.0, 2, 3, 4]), 0.8),
     "oracle": lambda: ag.problems.Oracle(np.sign, 3, "max"),

@@ -63,6 +63,12 @@ def matchings(rows, columns):
     return np.eye(columns)[list(itertools.permutations(range(columns), rows))]
 
 
+def circuits(n):
+    """The directed tours, as matrices."""
+    orders = np.array([(0, *rest) for rest in itertools.permutations(range(1, n))])
+    return np.eye(n)[np.take_along_axis(np.roll(orders, -1, 1), orders.argsort(), 1)]
+
+
 def objectives(candidates, costs):
     """Of each candidate, for one instance. An unused infinite cost counts for nothing."""
     terms = np.where(candidates != 0, costs, 0) * candidates

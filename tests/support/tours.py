@@ -23,7 +23,7 @@ def random_matrix(kind, n, rng):
 
 
 def length(matrix, tours):
-    return matrix[tours, np.roll(tours, 1, axis=-1)].sum(-1)
+    return matrix[tours, np.roll(tours, -1, axis=-1)].sum(-1)
 
 
 def shortest(matrix, customers):

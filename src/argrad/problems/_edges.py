@@ -5,33 +5,42 @@ from typing import Any
 import numpy as np
 
 from argrad._bridge import Array, backend_of, evaluate, namespace
-from argrad._runtime.answers import Floats, Integers
+from argrad._runtime.answers import INTEGRALITY, Floats, Integers
 from argrad.errors import InputError, index_at, row_name
 from argrad.problems.base import Problem, frozen_copy
 from argrad.solvers.tsp.walks import walk_all
 
 _ASYMMETRIC = (
-    "matrix: {row} is not symmetric{where}. An edge has one cost for both directions: pass "
-    "(matrix + matrix.mT) / 2 if their mean will do."
+    "matrix: {row} is not symmetric{where}. An edge has one cost for both directions: use "
+    "TSP(n, directed=True), or pass (matrix + matrix.mT) / 2 if their mean will do."
 )
 
 
 class EdgeProblem(Problem):
-    """`edges` is (m, 2): the pairs of the `n` nodes, in the order of np.triu_indices(n, 1)."""
+    """`edges` is (m, 2): the pairs of the `n` nodes, in the order of np.triu_indices(n, 1).
+
+    If `directed`, it has every cell of a matrix, row by row.
+    """
 
     n: int
+    directed: bool
     edges: Integers
     _cells: tuple[Integers, Integers]  # of each edge in a flat matrix, there and back
 
-    def _define_graph(self, arguments: tuple[Any, ...], n: int, **attributes: object) -> None:
-        edges = frozen_copy(np.column_stack(np.triu_indices(n, 1)), np.int64)
-        attributes.update(n=n, edges=edges, _cells=(edges @ [n, 1], edges @ [1, n]))
-        self._define(arguments, (len(edges),), "min", **attributes)
+    def _define_graph(
+        self, arguments: tuple[Any, ...], n: int, directed: bool = False, **attributes: object
+    ) -> None:
+        is_listed = np.ones((n, n)) if directed else np.triu(np.ones((n, n)), 1)
+        edges = frozen_copy(np.argwhere(is_listed), np.int64)
+        attributes.update(n=n, edges=edges, directed=directed)
+        attributes.update(_cells=(edges @ [n, 1], edges @ [1, n]))
+        self._define(arguments, (n, n) if directed else (len(edges),), "min", **attributes)
 
     def edge_costs(self, matrix: Array) -> Array:
         """Costs (..., m) from symmetric distances (..., n, n), of the same kind, with a gradient.
 
-        The diagonal is ignored. Directions that differ by rounding are averaged.
+        The diagonal is ignored. Directions that differ by rounding are averaged. The costs of a
+        directed tour are the matrix itself.
         """
         backend = backend_of(matrix)
         matrix, xp, n = backend.as_array(matrix, matrix), backend.xp, self.n
@@ -40,6 +49,8 @@ class EdgeProblem(Problem):
                 f"matrix has shape {tuple(matrix.shape)}, but {n} nodes need ({n}, {n}), after "
                 "any batch dimensions."
             )
+        if self.directed:
+            return backend.cast(matrix, backend.float_dtype(matrix))
         wide = backend.widen(matrix)
         flat = wide.reshape((*wide.shape[:-2], n * n))
         there, back = [backend.take(flat, backend.as_exact(x, flat)) for x in self._cells]
@@ -55,10 +66,11 @@ class EdgeProblem(Problem):
         return backend.cast(costs, backend.float_dtype(matrix))
 
     def _check_solution_shape(self, shape: tuple[int, ...]) -> None:
-        if tuple(shape[-1:]) != self.shape:
+        if tuple(shape[-len(self.shape) :]) != self.shape:
+            due = f"a matrix {self.shape}" if self.directed else f"{self.shape[0]} edges"
             raise InputError(
-                f"solution has shape {tuple(shape)}, but {self.n} nodes have {self.shape[0]} "
-                "edges. Pass a result of solve."
+                f"solution has shape {tuple(shape)}, but {self.n} nodes have {due}. "
+                "Pass a result of solve."
             )
 
 
@@ -75,9 +87,22 @@ def _differ(a: Array, b: Array) -> tuple[Array]:
     return (xp.where(finite, abs(x - y) > rounding, (a < b) | (a > b)),)
 
 
+def follow_arcs(solutions: Floats, n: int) -> tuple[Integers, Integers]:
+    """As `walk_all`, for flat matrices: each row's nodes from 0, and 1 if they are one tour."""
+    arcs, rows = solutions.reshape(-1, n, n), np.arange(len(solutions))
+    successors, orders = arcs.argmax(2), np.zeros((len(rows), n), np.int32)
+    for place in range(1, n):
+        orders[:, place] = successors[rows, orders[:, place - 1]]
+    error = arcs.astype(np.float64)
+    error[rows[:, None], orders, np.roll(orders, -1, 1)] -= 1
+    is_tour = (np.sort(orders) == np.arange(n)).all(1) & (abs(error) <= INTEGRALITY).all((1, 2))
+    return orders, is_tour.astype(np.int32)
+
+
 def read_orders(solutions: Floats, n: int, most: int) -> Integers:
     """For each row in turn, each of at most `most` routes after a 0, and then zeros."""
-    orders, routes = walk_all(np.ascontiguousarray(solutions).reshape(-1, solutions.shape[-1]), n)
+    flat = np.ascontiguousarray(solutions).reshape(-1, solutions.shape[-1])
+    orders, routes = (follow_arcs if flat.shape[1] == n * n else walk_all)(flat, n)
     if (faults := (routes == 0) | (routes > most)).any():
         index = index_at(int(faults.argmax()), solutions.shape[:-1])
         what = "one tour" if most == 1 else "a set of routes from node 0"

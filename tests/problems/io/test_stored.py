@@ -38,6 +38,7 @@ MAKERS = {
     "terrain path": lambda: P.TerrainPath((2, 3)),
     "top k": lambda: P.TopK(5, 2),
     "tsp": lambda: P.TSP(5),
+    "tsp, directed": lambda: P.TSP(5, directed=True, time_limit=60),
 }
 
 

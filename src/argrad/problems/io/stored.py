@@ -32,7 +32,7 @@ _KINDS: dict[str, tuple[str, tuple[str, ...]]] = {
     "spanning tree": ("SpanningTree", ("edges",)),
     "terrain path": ("TerrainPath", ("shape",)),
     "top k": ("TopK", ("n", "k")),
-    "tsp": ("TSP", ("n",)),
+    "tsp": ("TSP", ("n", "directed", "time_limit")),
     "two stage": ("TwoStage", ()),  # the parts of its MILP, and the rest in the header
 }
 _TEMPLATES = {"top k": ("n",), "knapsack": ("weights", "capacity")}  # what those may lack
@@ -55,6 +55,8 @@ def describe(problem: Problem | Staged) -> tuple[dict[str, Any], dict[str, NDArr
         (header["whole"], arrays), values = describe(problem.whole), values[1:]
     elif kind == "newsvendor":
         values, header["names"] = values[:-1], values[-1] and list(values[-1])
+    elif kind == "tsp":
+        values = tuple(getattr(problem, name) for name in _KINDS[kind][1])
     elif kind == "two stage":
         model, now, uncertain, shortage, surplus, cvar = values
         (header["model"], arrays), values = describe(model), ()
@@ -75,7 +77,7 @@ def rebuild(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Any:
     if header["kind"] not in _KINDS:
         raise InputError(f"The stored problem is a {header['kind']!r}. Upgrade argrad to read it.")
     cls, (_, names) = _class_of(header["kind"]), _KINDS[header["kind"]]
-    optional = ("time_limit", "costs", *_TEMPLATES.get(header["kind"], ()))
+    optional = ("time_limit", "costs", "directed", *_TEMPLATES.get(header["kind"], ()))
     values: list[Any] = [
         arrays.get(_PREFIX + name) if name in optional else arrays[_PREFIX + name] for name in names
     ]
