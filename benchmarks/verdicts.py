@@ -1,4 +1,4 @@
-"""How often `argrad fit` calls a model better than the mean costs, on seeded tables.
+"""How often `argrad fit` or `backtest` calls a model better than the mean costs, on seeded tables.
 
 In the null tables nothing can be learned, and at most 5% may be called better. The others have a
 plain signal, and at least 90% must be. The exit status is 1 if either is missed.
@@ -7,6 +7,7 @@ plain signal, and at least 90% must be. The exit status is 1 if either is missed
 import argparse
 import itertools
 import json
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -154,27 +155,30 @@ def table(kind, seed):
     return frame.iloc[order], instance + options
 
 
-def verdict(frame, options):
+def verdict(frame, options, command):
     """The word for the mean costs, or "refused" if the fit names the column that leaks."""
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "table.csv"), index=False)
-        words = ["fit", str(path), "-o", str(Path(folder, "model")), "--json", *options]
+        words = [command, str(path), "--json", *options]
+        words += ["-o", str(Path(folder, "model"))] * (command == "fit")
         try:
             done = CliRunner().invoke(app, words, catch_exceptions=False)
         except ag.InputError as error:
             if "'later" in str(error) and "the target away" in str(error):
                 return "refused"
+            if re.search("needs the instances' order|^No period has", str(error)):
+                return "no backtest"
             raise
     rows = json.loads(done.stdout)["tables"]["report"]["rows"]
     return next(row["this model is"] for row in rows if row["model"] == "mean costs")
 
 
-def counts(kinds, number, seed, options=()):
+def counts(kinds, number, seed, options=(), command="fit"):
     """Of each verdict for each kind, on `number` tables in all."""
     found = {kind: Counter() for kind in kinds}
     for i, kind in zip(range(number), itertools.cycle(kinds), strict=False):
         frame, own = table(kind, 1000 * seed + i)
-        found[kind][verdict(frame, [*own, *options])] += 1
+        found[kind][verdict(frame, [*own, *options], command)] += 1
     return found
 
 
@@ -184,15 +188,17 @@ def main():
     parser.add_argument(
         "--tables", type=int, nargs=2, default=(200, 50), metavar=("NULL", "SIGNAL")
     )
-    arguments, shares = parser.parse_args(), []
-    words = ("better", "no evidence", "worse", "refused")
+    parser.add_argument("--command", choices=("fit", "backtest"), default="fit")
+    (arguments, options), shares = parser.parse_known_args(), []  # the others go to the command
+    words = ("better", "no evidence", "worse", "refused", "no backtest")
     ag.set_threads(1)
-    print(f"| tables | {' | '.join(words)} |\n|---|--:|--:|--:|--:|")
+    print(f"| tables | {' | '.join(words)} |\n|---|{'--:|' * len(words)}")
     for kinds, number in zip((NULLS, SIGNALS), arguments.tables, strict=True):
-        found = counts(kinds, number, arguments.seed)
+        found = counts(kinds, number, arguments.seed, options, arguments.command)
         for kind, own in found.items():
             print(f"| {kind} | {' | '.join(str(own[word]) for word in words)} |", flush=True)
-        shares.append(sum(own["better"] for own in found.values()) / number)
+        every = sum(found.values(), Counter())
+        shares.append(every["better"] / (number - every["no backtest"]))
     print(f"\nBetter than the mean costs: {shares[0]:.1%} of nulls, {shares[1]:.0%} of signals.")
     sys.exit(shares[0] > MOST_FALSE or shares[1] < LEAST_FOUND)
 
