@@ -2,12 +2,9 @@
 
 import io
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from argrad._console.text import printable, rendered
-
-if TYPE_CHECKING:  # Rich is loaded only for a table or a terminal
-    from rich.table import Table
 
 
 class Interval(NamedTuple):
@@ -44,7 +41,7 @@ class Report(NamedTuple):
         styles = self.columns.values()
         return [[_cell(*pair) for pair in zip(row, styles, strict=True)] for row in self.rows]
 
-    def parts(self) -> tuple[str, "Table", str]:
+    def parts(self) -> tuple[Any, ...]:
         """For a Rich console."""
         from rich import box
         from rich.table import Column, Table

@@ -147,7 +147,7 @@ def _check_outputs(
 
 def _verdict(comparison: "Comparison") -> tuple[list[str], dict[str, Report]]:
     """The lead of a page, and its sections."""
-    return [comparison.verdict], {"The tests": comparison}
+    return list(comparison.headline), comparison.tables() | {"The tests": comparison}
 
 
 @app.command("decide")
@@ -159,7 +159,13 @@ def apply(
         Texts, _file("COL", "Copy this column, or pattern, to the output. Repeat.")
     ] = None,
     outcomes: Annotated[
-        Path | None, _file("TABLE", "For --known-after: recent targets, if not in the table.")
+        Path | None, _file("TABLE", "Targets that are not in the table, to score the plans.")
+    ] = None,
+    margins: Annotated[
+        bool, _file(None, "Add how far each value must move to change its decision.", "--margins")
+    ] = False,
+    totals: Annotated[
+        Path | None, _file("TABLE", "Write each plan's totals and its use of each capacity.")
     ] = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
@@ -174,15 +180,24 @@ def apply(
 
     The output has your ids and the decisions: 1 for a chosen item and 0 for the others,
     the quantity to order, or the value of each variable of a model file.
+    Beside those is each item's predicted value. Where the table has targets, the plans are scored.
     After a fit with --known-after, earlier rows with their targets keep the model up to date.
     """
     check_writable(path, model, table, outcomes or table)
+    if totals:
+        check_writable(totals, model, table, outcomes or table)
+        if totals.resolve() == path.resolve():
+            raise InputError(f"--totals and --output are both {path}. Name two files.")
     with output(as_json) as show:
         with progress():
             own = spelling(sheet, encoding, decimal, dates)
             from argrad._tables import files
             from argrad.fit.tables.decide import decide
 
-            files.format_of(path, to_write=True)
-            notes, outliers = decide(model, table, path, own, keep or (), outcomes)
-        show(*notes, output=path, outliers=[one._asdict() for one in outliers])
+            for written in filter(None, [path, totals]):
+                files.format_of(written, to_write=True)
+            done = decide(model, table, path, own, keep or (), outcomes, margins, totals)
+        outliers = [one._asdict() for one in done.outliers]
+        show(
+            *filter(None, [done.totals]), *done.notes, name="plans", output=path, outliers=outliers
+        )

@@ -6,8 +6,16 @@ from argrad._runtime.lazy import on_first_use
 
 if TYPE_CHECKING:
     from argrad.fit._past import PastFeatures, past_features
-    from argrad.fit._regressor import Comparison, DecisionRegressor, Trial, load
+    from argrad.fit._regressor import Comparison, DecisionRegressor, Plan, Trial, load
 else:
     __getattr__, __dir__ = on_first_use(__name__)
 
-__all__ = ["Comparison", "DecisionRegressor", "PastFeatures", "Trial", "load", "past_features"]
+__all__ = [
+    "Comparison",
+    "DecisionRegressor",
+    "PastFeatures",
+    "Plan",
+    "Trial",
+    "load",
+    "past_features",
+]

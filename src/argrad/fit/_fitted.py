@@ -1,5 +1,6 @@
 """All that `fit` leaves, and what it decides. It needs no scikit-learn, which imports slowly."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 from argrad._runtime.answers import Floats
 from argrad.fit._copies import Signature
 from argrad.fit._groups import Layout
-from argrad.fit._model import CHOSEN, LEAST_SQUARES, Frame, Model
+from argrad.fit._model import CHOSEN, LEAST_SQUARES, TWO_STAGE_TREES, Frame, Model
 from argrad.fit._reader import Arguments, Reader, forbidding, is_template
-from argrad.fit._rows import Instances
+from argrad.fit._rows import Instances, Rows
 from argrad.problems.columns import like_fitted
 
 
@@ -21,30 +22,55 @@ class Fitted(Reader):
     models: dict[str, Model]
     seen: Signature
     facts: dict[str, Any]
+    start: Model | None = None  # the regression from which training through the solver went on
 
     @property
     def frame(self) -> Frame:
         """With the means and deviations of the training features."""
         return self.models[LEAST_SQUARES].frame
 
+    @property
+    def has_units(self) -> bool:
+        """Whether it learned from outcomes, and not from decisions alone."""
+        return "costs" in self.seen
+
+    @property
+    def is_trained(self) -> bool:
+        """Through the solver. Files of every version name their candidates."""
+        name = next(trial[0] for trial in self.facts["trials"] if trial[-1])
+        return bool(re.search(" at step |on smoothed costs|through the solver", name))
+
+    @property
+    def regression(self) -> Model:
+        """For a model that `is_trained`. Files before version 3 have no `start`."""
+        return self.start or self.models[TWO_STAGE_TREES]
+
     def predict(self, X: Any, **given: Any) -> Any:
         """As `DecisionRegressor.predict`."""
         rows, layout = self.read(X, given, solves=False)
-        return self._result(X, layout, self.models[CHOSEN].predict(rows))
+        return self.per_item(X, layout, self.models[CHOSEN].predict(rows))
 
     def decide(self, X: Any, **given: Any) -> Any:
         """As `DecisionRegressor.decide`, but with no warning."""
         return self.decided(X, *self.read(X, given), given)
 
     def decided(self, X: Any, rows: Instances, layout: Layout, given: Arguments) -> Any:
-        pred = self.models[CHOSEN].predict(rows)
         if is_template(rows.problem):  # which is left only if there are no instances
-            return self._result(X, layout, pred)
-        is_offered = layout.gathered(self.offered(layout.shape, given).ravel(), False)
-        pred = np.where(rows.flat(is_offered), pred, forbidding(self.problem))
+            return self.per_item(X, layout, self.models[CHOSEN].predict(rows))
         with layout.naming():
-            return self._result(X, layout, rows.decide(pred))
+            return self.per_decision(X, layout, rows.decide(self.on_offer(rows, layout, given)))
 
-    def _result(self, X: Any, layout: Layout, values: Floats) -> Any:
+    def on_offer(self, rows: Instances, layout: Layout, given: Arguments) -> Floats:
+        """The predictions, which forbid what is not."""
+        is_offered = layout.gathered(self.offered(layout.shape, given).ravel(), False)
+        pred = self.models[CHOSEN].predict(rows)
+        pred = np.where(rows.flat(is_offered), pred, forbidding(self.problem))
+        return rows.on_offer(pred) if isinstance(rows, Rows) else pred
+
+    def per_decision(self, X: Any, layout: Layout, w: Floats) -> Any:
+        return self.per_item(X, layout, w)
+
+    def per_item(self, X: Any, layout: Layout, values: Floats) -> Any:
+        """As `y` was in `fit`."""
         values = layout.scattered(values)
         return values if layout.groups else like_fitted(self.problem, values, self.targets, X)

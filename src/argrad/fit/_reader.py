@@ -13,7 +13,7 @@ from argrad._runtime.answers import Floats
 from argrad._runtime.files import PathLike
 from argrad._tables.names import fold
 from argrad.errors import InputError
-from argrad.fit import _columns
+from argrad.fit import _columns, _views
 from argrad.fit._columns import Column
 from argrad.fit._encoding import Encoding, Training
 from argrad.fit._groups import Groups, Layout, item_keys, item_names, slots_of
@@ -108,6 +108,14 @@ class Reader:
     def rows(self, X: Any, given: Arguments) -> tuple[Rows, Layout]:
         given = self._completed(X, given, True)
         return self._rows(X, self._numbers(X), _groups(X, given), given, None)
+
+    def fingerprints(self, rows: Rows) -> tuple[Floats, Floats | None, Floats]:
+        """Without a category's mean target, which is another in training."""
+        has_means = ["means" in one for one in self.encoding.origins] if self.encoding else []
+        is_plain = np.logical_not(has_means)
+        return _views.fingerprints(
+            rows, np.flatnonzero(is_plain) if any(has_means) else slice(None)
+        )
 
     def offered(self, shape: tuple[int, ...], given: Arguments) -> NDArray[np.bool_]:
         """Which items a decision may take, in the `shape` of the caller's targets."""

@@ -33,10 +33,14 @@ from argrad.fit._regression import standardised
 from argrad.fit._report import Comparison, Series
 from argrad.fit._rows import Rows
 from argrad.fit._scores import Scores
-from argrad.fit._search import Choice, Trial, search
+from argrad.fit._search import START, Choice, Trial, search
 from argrad.fit._splits import Dependence
 from argrad.fit._unobserved import Estimated
 from argrad.fit.descent import Method
+from argrad.fit.explain import plan as plans
+from argrad.fit.explain.gains import Terms
+from argrad.fit.explain.importance import importances
+from argrad.fit.explain.plan import Plan
 from argrad.fit.scenarios import candidates as for_scenarios
 from argrad.fit.scenarios import model as scenario_model
 from argrad.fit.scenarios import report as scenario_report
@@ -47,7 +51,7 @@ from argrad.problems import Problem, TwoStage
 from argrad.problems.base import check_problem
 from argrad.problems.wrappers.wrapper import innermost
 
-__all__ = ["Comparison", "DecisionRegressor", "Trial", "load"]
+__all__ = ["Comparison", "DecisionRegressor", "Plan", "Trial", "load"]
 
 
 Ids = ArrayLike | str | None  # one for each row of X, or the name of a column of X
@@ -214,7 +218,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
         times, used = self._times(X, given, layout), _weighted(rows)
         rows, times = rows[used], None if times is None else times[used]
-        seen = _copies.signature(*_fingerprints(reader, rows))
+        seen = _copies.signature(*reader.fingerprints(rows))
         originals, order = _copies.originals(seen), None if layout.groups else _times.unshuffled(X)
         if self.split == "auto" and times is None and order is not None:
             is_series = Dependence.of(_views.outcomes(rows), originals, order[used]).gap
@@ -264,6 +268,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _adopt(self, choice: Choice, past: _Past) -> Self:
         reader, rows, seen, dependence, times = past
         self._choice, models = choice, choice.fitted(rows)
+        start = models.pop(START, None)
         facts: dict[str, Any] = {
             "trials": choice.trials,
             "metadata": {},
@@ -275,7 +280,7 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             facts["summary"] = f"{choice.name}, with {parts['models'][CHOSEN].size} scenarios"
             return self._settle(FittedScenarios(**parts, standardisation=standardised(rows)))
         facts["summary"] = choice.summary(models[CHOSEN], reader.features)
-        return self._settle(Fitted(**parts))
+        return self._settle(Fitted(**parts, start=start))
 
     def _settle(self, fitted: Fitted) -> Self:
         self._fitted, facts = fitted, fitted.facts
@@ -351,6 +356,36 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         warn_if_far(fitted.frame, fitted.facts["rows"], rows.x, layout.rows, fitted.features)
         return fitted.decided(X, rows, layout, given)
 
+    def plan(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        groups: Ids = None,
+        items: Ids = None,
+        offered: ArrayLike | None = None,
+        margins: bool = False,
+        **data: ArrayLike,
+    ) -> Plan:
+        """The decisions of `decide`, with each item's value, and each plan's total and capacities.
+
+        Args:
+            X, groups, items, offered, **data: as for `decide`.
+            y: the outcomes, as for `fit`, to score the plans. They do not affect the decisions.
+            margins: whether to find how far each value must move to change the item's decision.
+                That takes about one more solve for each item.
+
+        Example:
+            >>> problem, x, values = ag.data.knapsack(60)
+            >>> model = ag.fit.DecisionRegressor(problem, method="squared_error", epochs=1)
+            >>> model.fit(x[:50], values[:50]).plan(x[50:], margins=True).margin.shape
+            (10, 10)
+        """
+        given = {"y": y, "groups": groups, "items": items, "offered": offered} | data
+        rows, layout = plans.read(fitted := self._current(), X, given)
+        warn_if_far(fitted.frame, fitted.facts["rows"], rows.x, layout.rows, fitted.features)
+        return plans.planned(fitted, X, rows, layout, given, margins)
+
     def score(
         self,
         X: ArrayLike,
@@ -394,10 +429,10 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         solutions: ArrayLike | None = None,
         **data: ArrayLike,
     ) -> Comparison:
-        """The regret beside that of simple baselines, on rows that `fit` has not seen.
+        """The gain over simple baselines, and the features behind it, on rows new to `fit`.
 
-        The arguments are as for `fit`. Copies of an instance count once. For a two-stage problem
-        the report has the realised objective.
+        The arguments are as for `fit`. Beside `y`, `solutions` are what was really chosen, and the
+        report gives the gain over that too. Copies of an instance count once.
 
         Raises:
             InputError: for rows that `fit` has seen, near copies of those, or rows whose time is
@@ -406,23 +441,28 @@ class DecisionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         given = {"y": y, "solutions": solutions, "groups": groups, "items": items} | data
         return _report.compare(self._scores(X, given), self.summary_)
 
-    def _scores(self, X: Any, given: Arguments) -> Scores:
-        fitted = self._current()
-        rows, layout = fitted.rows(X, {"y": None, "solutions": None} | given)
+    def _scores(self, X: Any, given: Arguments, terms: Terms | None = None) -> Scores:
+        fitted, given = self._current(), {"y": None, "solutions": None} | given
+        made = None if given["y"] is None else given.pop("solutions")
+        rows, layout = fitted.rows(X, given)
+        rows = rows if made is None else plans.with_made(fitted, X, rows, layout, made)
         times = self._times(X, given, layout)
         if times is None and self._series and self._series.last is not None and not layout.groups:
             times = _times.unshuffled(X)
-        used, notes = _report.unseen(_fingerprints(fitted, rows), times, fitted.seen, self._series)
+        used, notes = _report.unseen(fitted.fingerprints(rows), times, fitted.seen, self._series)
         dependence = Dependence(used)
         if len(used) > 1:
             rows, times = rows[used], None if times is None else times[used]
-            originals = _copies.originals(_copies.signature(*_fingerprints(fitted, rows)))
+            originals = _copies.originals(_copies.signature(*fitted.fingerprints(rows)))
             dependence = self._dependence(rows, originals, times, self._series is not None)
         if self._series:
             dependence = replace(dependence, memory=max(dependence.memory, self._series.memory))
-        if isinstance(rows, Outcomes):
-            return scenario_report.scored(fitted.models, rows, dependence, notes)  # type: ignore[arg-type]
-        return _report.scored(fitted.models, rows, dependence, notes)
+        scored: Any = (scenario_report if isinstance(rows, Outcomes) else _report).scored
+        scores: Scores = scored(fitted.models, rows, dependence, notes)
+        target = () if isinstance(rows, Outcomes) else fitted.sources.get("y", ())
+        terms = terms or Terms.of(target, fitted.sources.get("groups", ()))
+        features = importances(fitted, rows[dependence.distinct], terms.features)
+        return replace(scores, features=features, terms=terms)
 
     def save(self, path: PathLike) -> None:
         """Write data only. A problem that is code, such as an Oracle, must be given to `load`.
@@ -501,13 +541,6 @@ def _weighted(rows: Rows) -> Integers | slice:
     if rows.known is not None and not rows.known.any():
         raise InputError("y has no finite number. Pass at least some observed outcomes.")
     return slice(None) if count == len(rows) else np.flatnonzero(rows.weights)
-
-
-def _fingerprints(reader: Reader, rows: Rows) -> tuple[Floats, Floats | None, Floats]:
-    """Without a category's mean target, which is another in training."""
-    has_means = ["means" in one for one in reader.encoding.origins] if reader.encoding else []
-    is_plain = np.logical_not(has_means)
-    return _views.fingerprints(rows, np.flatnonzero(is_plain) if any(has_means) else slice(None))
 
 
 def _plain(setting: object) -> object:

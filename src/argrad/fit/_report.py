@@ -1,14 +1,15 @@
 """The chosen model beside the baselines, on rows that took no part in fitting or choosing."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from argrad import stats
-from argrad._console import Interval, Report, in_words, judged
+from argrad._console import Interval, Report, in_words, judged, printable
 from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InputError
 from argrad.fit import _copies
@@ -17,6 +18,9 @@ from argrad.fit._rows import Rows
 from argrad.fit._scores import Scores
 from argrad.fit._splits import Dependence
 from argrad.fit._unobserved import MOST_UNSUPPORTED, Estimated
+from argrad.fit.explain import gains
+from argrad.fit.explain.gains import MADE, Gain, spoken
+from argrad.fit.explain.importance import Importance
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +33,39 @@ Line = tuple[str, float | None, Interval | None, float | None, str | None]  # of
 
 
 class Comparison(Report):
-    """A table to print, with `verdict`, `regrets` and a `draw` for `argrad.plot.save`."""
+    """A report to print, with `verdict`, `regrets` and a `draw` for `argrad.plot.save`.
+
+    Attributes:
+        headline: its first lines, in plain words.
+        objective: what the model's plans came to, for each instance. None if that is not known.
+        best: the same for the optima in hindsight.
+        gains: over each baseline, and over what was really chosen if that was given.
+        features: what the decisions lose without each, the most important first.
+    """
+
+    headline: Sequence[str] = ()
+    objective: float | None = None
+    best: float | None = None
+    gains: Sequence[Gain] = ()
+    features: Sequence[Importance] = ()
+    _instance = "instance"
+
+    def tables(self) -> dict[str, Report]:
+        """Those of the gains and of the features, by title."""
+        return gains.tables(self.gains, self.features, self._instance)
+
+    def parts(self) -> tuple[Any, ...]:
+        lines = [printable(own).replace("\n", r"\n") for own in self.headline]
+        return (
+            "\n".join(lines),
+            *(own.parts()[1] for own in self.tables().values()),
+            *super().parts(),
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        own = {"headline": list(self.headline), "objective": self.objective, "best": self.best}
+        lists = {x: [one._asdict() for one in getattr(self, x)] for x in ("gains", "features")}
+        return own | lists | super().as_dict()
 
     @property
     def verdict(self) -> str:
@@ -130,7 +166,9 @@ def scored(
         return filled(rows.losses(preds[CHOSEN][swapped(rows, dependence)], "nan", "solver"))
 
     sign, losses = 1 if rows.problem.sense == "min" else -1, {x: filled(losses[x]) for x in losses}
-    scores = Scores("distance", sign, losses, MEAN_COSTS, placebo, dependence, notes)
+    scores = Scores(
+        "distance", sign, losses, MEAN_COSTS, placebo, dependence, notes, made=rows.made
+    )
     if rows.costs is None:
         return replace(scores, optima=rows.totals(abs(rows.solutions)))
     cells = np.column_stack(
@@ -176,7 +214,7 @@ def compare(scores: Scores, summary: str) -> Comparison:
             measure, styles = f"estimated {measure}", (".4g", "+.3g")
             table = _supported(table, scores, notes)
         words += " The change is that of this model against each other."
-    return Comparison(
+    report = Comparison(
         f"This model: {summary}.\n" + " ".join([words, *notes]),
         {"model": "", measure: styles[0], "change [95% interval]": styles[1]}
         | {"Holm p": ".2g", "this model is": ""},
@@ -184,6 +222,70 @@ def compare(scores: Scores, summary: str) -> Comparison:
         verdict(table),
         partial(draw, measure, *axes, table, 1 if scores.optima is None else 100),
     )
+    _explain(report, scores)
+    return report
+
+
+def _explain(report: Comparison, scores: Scores) -> None:
+    """Adds what the tests found, in the target's own units."""
+    terms, count, level = scores.terms, len(scores.losses[CHOSEN]), report.rows[0][1]
+    report.features, report._instance = scores.features, terms.instance
+    is_cost = scores.sign * terms.sign > 0
+    target = terms.target or ("cost" if is_cost else "value")
+    if scores.measure == "distance":
+        words = (
+            f"On {count:,} held-out instances, the plans differ from those that were made by "
+            f"{level:.1%} of their size. With no outcomes, there is no gain to state."
+        )
+    elif level is None:
+        words = f"Too few outcomes are known to say what {target} these plans would have had."
+    else:
+        report.objective = terms.sign * float(scores.objectives.mean())
+        kind = "an estimated" if scores.measure == "estimate" else "a mean"
+        words = (
+            f"On {count:,} held-out instances, this model's plans had {kind} {target} of "
+            f"{spoken(report.objective, 4)} per {terms.instance}"
+        )
+        if scores.cvar:
+            words += f", in the worst {100 * (1 - scores.cvar):.4g}% of them"
+        if scores.optima is not None:
+            report.best = terms.sign * float(scores.optima.mean())
+            words += f"; with hindsight, {spoken(report.best, 4)} was possible"
+        words += ", counting only the demands that are known" * scores.has_blanks + "."
+    report.gains = [] if scores.measure == "distance" else _gains(report.rows, scores)
+    lines = gains.on_gains(report.gains, scores.featureless, is_cost, terms.instance)
+    if scores.measure == "estimate":
+        lines.append(
+            "Some outcomes are not known. These estimates hold if the features alone decide which."
+        )
+    report.headline = [words, *lines, *gains.on_features(scores.features)]
+
+
+def _gains(table: list[Line], scores: Scores) -> list[Gain]:
+    def gain(over: str, loss: Any, ours: Floats, p: Any, word: Any, is_level: bool) -> Gain:
+        if loss is None:
+            return Gain(over, None, None, None, None, None, None, _UNKNOWN, len(ours))
+        value, low, high = (own + 0.0 for own in _scaled(loss, -1))
+        size = is_level and abs(float(ours.mean()) + scores.sign * value)
+        total, share = None if scores.cvar else value * len(ours), value / size if size else None
+        return Gain(over, value, low, high, total, share, p, word, len(ours))
+
+    ours, is_level = scores.objectives, table[0][1] is not None
+    factor = scores.sign if scores.optima is None else (abs(scores.optima).mean() or 1.0) / 100
+    found = [
+        gain(name, change and _scaled(change, float(factor)), ours, p_value, word, is_level)
+        for name, _, change, p_value, word in table[1:]
+    ]
+    if scores.made is None:
+        return found
+    known = np.flatnonzero(np.isfinite(scores.made))
+    # To pick many instances by what was observed would bias an estimate.
+    if not is_level or len(known) < max(2, 0.9 * len(ours) * (scores.measure == "estimate")):
+        return [*found, gain(MADE, None, ours, None, None, False)]
+    pair = (scores.sign * own[known] for own in (ours, scores.made))
+    test = _test(next(pair), next(pair), scores.dependence[known])
+    word = judged(test.difference, test.p_value)
+    return [*found, gain(MADE, test[:3], ours[known], test.p_value, word, True)]
 
 
 def distinct(dependence: Dependence, notes: list[str]) -> Integers:
@@ -276,7 +378,10 @@ def swapped(rows: Rows, dependence: Dependence) -> Integers:
     past, but a swap takes little away from it.
     """
     moments, places = len(np.unique(np.asarray(dependence.times))), np.arange(len(rows))
-    lag = max(moments // 4, 1) * (len(rows) // moments)
+    step = max(moments // 4, 1)
+    while any(step % period == 0 for period in (5, 7, 12)):  # which would keep the calendar
+        step += 1
+    lag = step * (len(rows) // moments)
     partners = np.where((places // lag % 2 == 0) & (places + lag < len(rows)), lag, -lag) + places
     partners = partners.repeat(rows.sizes)
     within = np.arange(len(rows.x)) - rows.offsets[:-1].repeat(rows.sizes)

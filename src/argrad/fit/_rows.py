@@ -102,6 +102,11 @@ class Instances:
         """The sum within each instance."""
         return np.add.reduceat(self.flat(array).sum(axis=1), self.offsets[:-1])
 
+    def objectives(self, costs: Floats, w: Floats) -> Floats:
+        """Of each instance, in the problem's sense."""
+        costs, w = self.shaped(costs), self.shaped(w)
+        return np.asarray(for_rows(self.problem, "y", costs, self.data).reported(costs, w))
+
     def decide(self, pred: Floats, on_failure: str = "raise") -> Floats:
         return self.flat(self.problem.decide(self.shaped(pred), on_failure=on_failure, **self.data))
 
@@ -116,12 +121,14 @@ class Rows(Instances):
     costs: Floats | None  # None if `solutions` were observed
     solutions: Floats  # where a cost is NaN, for `target` in its place
     weights: Floats
+    made: Floats | None = None  # what the decisions that were really made came to
 
     def _taken(self, index: Integers | slice, places: Integers | slice) -> dict[str, Any]:
         return super()._taken(index, places) | {
             "costs": None if self.costs is None else self.costs[places],
             "solutions": self.solutions[places],
             "weights": self.weights[index],
+            "made": None if self.made is None else self.made[index],
         }
 
     @cached_property
@@ -179,6 +186,16 @@ class Rows(Instances):
     def predicted(self, model: Predictor) -> Floats:
         return model.predict(self)
 
+    def decisions(self, model: Any) -> Floats:
+        return self.decide(self.on_offer(model.predict(self)), "nan")
+
+    def came_to(self, w: Floats) -> Floats:
+        """The objective of each instance, or NaN if that needs a cost which was not observed."""
+        costs, w = np.asarray(self.costs), self.flat(w)
+        is_known, is_failed = np.isfinite(costs), np.isnan(w)
+        found = self.objectives(np.where(is_known, costs, 0.0), np.where(is_failed, 0.0, w))
+        return np.where(self.totals(is_failed | (~is_known & (w != 0))), np.nan, found)
+
     def losses_of(self, model: Predictor) -> Floats:
         return self.losses(model.predict(self), "nan")
 
@@ -213,11 +230,6 @@ class Rows(Instances):
         p = call.solve.lift(call.solve.signed(call.operands[0]))
         w, is_infinite = worst_decision(call.solve, p, self.shaped(costs))
         return self.flat(w), is_infinite
-
-    def objectives(self, costs: Floats, w: Floats) -> Floats:
-        """Of each instance, in the problem's sense."""
-        costs, w = self.shaped(costs), self.shaped(w)
-        return np.asarray(for_rows(self.problem, "y", costs, self.data).reported(costs, w))
 
     @cached_property
     def unit(self) -> float:

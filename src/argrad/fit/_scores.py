@@ -6,7 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from argrad._runtime.answers import Floats
+from argrad.fit._model import CHOSEN
 from argrad.fit._splits import Dependence
+from argrad.fit.explain.gains import Terms
+from argrad.fit.explain.importance import Importance
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,15 @@ class Scores:
     # The shares on items all but never observed: of a decision, and of its change from CHOSEN's.
     unsupported: dict[str, Floats] = field(default_factory=dict)
     cvar: float | None = None
+    has_blanks: bool = False  # whether the objectives leave out some demands, which are not known
+    made: Floats | None = None  # the objective of what was really chosen, or NaN
+    features: Sequence[Importance] = ()
+    terms: Terms = field(default_factory=Terms)
+
+    @property
+    def objectives(self) -> Floats:
+        """Of CHOSEN, in the problem's sense. Not for a distance."""
+        return self.sign * self.losses[CHOSEN] + (0 if self.optima is None else self.optima)
 
     @classmethod
     def joined(cls, parts: Sequence["Scores"]) -> "Scores":
@@ -40,13 +52,15 @@ class Scores:
         times = np.concatenate(is_new).cumsum() - 1.0  # which count the moments
         # One model serves a whole period, which makes even independent outcomes' losses correlated.
         memory = max(2, *(part.dependence.memory for part in parts))
-        arrays = (x for x in ("optima", "cells") if getattr(first, x) is not None)
+        arrays = (x for x in ("optima", "cells", "made") if getattr(first, x) is not None)
         return replace(
             first,
             losses={x: np.concatenate([part.losses[x] for part in parts]) for x in first.losses},
             placebo=lambda: np.concatenate([part.placebo() for part in parts]),
             dependence=Dependence(np.arange(len(times)), times, memory),
             notes=[],
+            has_blanks=any(part.has_blanks for part in parts),
+            features=parts[-1].features,
             unsupported={
                 name: np.average([part.unsupported[name] for part in parts], 0, sizes)
                 for name in first.unsupported

@@ -21,6 +21,8 @@ from argrad.fit._rows import Rows
 from argrad.fit._splits import Fold
 from argrad.fit._unobserved import for_validation
 
+START = "start"  # the regression from which CHOSEN was trained through the solver, if it was
+
 
 class Trial(NamedTuple):
     """A candidate's validation regret, after `stop` epochs or steps of its training.
@@ -132,6 +134,8 @@ def search(
         for regret in [(own.losses.mean() - zero) / unit]
     ]
     kept = {CHOSEN: best} | {name: outcomes[name] for name in baselines}
+    if best.start and not best.candidate.is_two_stage:
+        kept[START] = best.start
     return Choice(trials, {name: own.recipe for name, own in kept.items()}, seed)
 
 

@@ -47,6 +47,7 @@ def write(path: PathLike, stored: Fitted) -> None:
                     "outside any Pipeline; or keep this estimator with pickle."
                 )
             arrays |= _to_arrays(_PREFIXES[name], model)
+        arrays |= _to_arrays("start", stored.start) if stored.start else {}
     else:
         from argrad.fit.scenarios.stored import to_arrays  # which loads the two-stage solvers
 
@@ -105,7 +106,8 @@ def reading(path: PathLike, problem: Any = None) -> Iterator[Fitted]:
             yield stored.from_arrays(plain, arrays, one)
         else:
             models = {name: _from_arrays(prefix, arrays, one) for name, prefix in _PREFIXES.items()}
-            yield Fitted(**plain, models=models)
+            start = _from_arrays("start", arrays, one) if "start.mean" in arrays else None
+            yield Fitted(**plain, models=models, start=start)
 
 
 def _under(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

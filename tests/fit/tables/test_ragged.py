@@ -56,7 +56,7 @@ def test_new_ids_blank_cells_and_missing_rows_need_no_preparation(recur):
     assert ("count as not on offer" in said) == recur
     assert "the regret is unknown" in said
     got, said = decided(new.assign(note="=" + new.job), "--keep note --keep 'hou*'")
-    assert list(got) == ["day", "job", "note", "hours", "decision"]
+    assert list(got) == ["day", "job", "note", "hours", "decision", "predicted"]
     assert got.job.tolist() == new.job.tolist()
     assert got.note.tolist() == ("'=" + new.job).tolist()
     assert got.decision.tolist() == best_packings(new)

@@ -39,19 +39,21 @@ class FittedScenarios(OutcomeReader, Fitted):
     def predict(self, X: Any, **given: Any) -> Any:
         rows, layout = self.read(X, given, solves=False)
         mean = rows.predicted(self.models[CHOSEN]) if len(rows) else np.zeros(0)
-        return self._per_item(X, layout, mean)
+        return self.per_item(X, layout, mean)
 
     def decided(self, X: Any, rows: Instances, layout: Layout, given: Arguments) -> Any:
         assert isinstance(rows, Outcomes)
         now = self.plan.now
         with layout.naming():
             found = rows.decisions(self.models[CHOSEN]) if len(rows) else np.zeros((0, len(now)))
-        if isinstance(self.plan, Newsvendor):
-            return self._per_item(X, layout, found)
-        return _table(found, X, list(now)) if self.targets else found
+        return self.per_decision(X, layout, found)
 
-    def _per_item(self, X: Any, layout: Layout, values: Floats) -> Any:
-        """As `y` was in `fit`."""
+    def per_decision(self, X: Any, layout: Layout, w: Floats) -> Any:
+        if isinstance(self.plan, Newsvendor):
+            return self.per_item(X, layout, w)
+        return _table(w, X, list(self.plan.now)) if self.targets else w
+
+    def per_item(self, X: Any, layout: Layout, values: Floats) -> Any:
         values = layout.scattered(values)
         if layout.groups or not self.targets:
             return values

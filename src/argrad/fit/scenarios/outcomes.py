@@ -131,6 +131,24 @@ class Outcomes(Rows):
 
         return np.asarray(self._by_blocks(model, losses) * self.weights)
 
+    def came_to(self, w: Floats) -> Floats:
+        """For `decisions`. NaN if an outcome is not known, or has no recourse."""
+        w = self.padded(w) if self.is_ragged else w.reshape(len(self), -1)
+        outcome = self.padded(self.solutions.ravel())
+        is_known = np.isfinite(np.hstack([w, outcome])).all(axis=1)
+        found = np.full(len(self), np.nan)
+        if is_known.any():
+            data = {name: own[is_known] for name, own in self.known_data.items()}
+            found[is_known] = self.plan.objective(
+                w[is_known], outcome[is_known], on_failure="nan", **data
+            )
+        return found
+
+    def blocks(self, count: int) -> Iterator[tuple[int, "Outcomes"]]:
+        """Runs of instances, with their starts, for which `count` scenarios can be held."""
+        step = max(_BLOCK // (count * self.outputs * int(self.sizes.max())), 1)
+        return ((start, self[start : start + step]) for start in range(0, len(self), step))
+
     def _costs(self, decision: Floats) -> Floats:
         outcome = self.padded(self.solutions.ravel())
         if isinstance(self.plan, Newsvendor):
@@ -140,9 +158,8 @@ class Outcomes(Rows):
     def _by_blocks(
         self, model: ScenarioModel, work: Callable[["Outcomes", Floats], Floats]
     ) -> Floats:
-        step, found = max(_BLOCK // (model.size * self.outputs * int(self.sizes.max())), 1), []
-        for start in range(0, len(self), step):
-            own = self[start : start + step]
+        found = []
+        for start, own in self.blocks(model.size):
             with own.naming(start):
                 found.append(work(own, model.scenarios(own.cells)))
         return np.concatenate(found)

@@ -37,4 +37,6 @@ def scored(
         means = [f"{rows.unit * own.mean():.5g}" for own in results.values()]
         notes.append(f"Over all of them, the means are {in_words(means)}.")
     sign, cvar = int(rows.unit), rows.plan.cvar
-    return Scores("objective", sign, losses, SAMPLE, placebo, dependence, notes, cvar=cvar)
+    scores = Scores("objective", sign, losses, SAMPLE, placebo, dependence, notes, cvar=cvar)
+    made = None if rows.made is None else sign * rows.measured(sign * rows.made)
+    return replace(scores, made=made, has_blanks=bool(blanks))

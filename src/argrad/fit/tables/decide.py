@@ -1,13 +1,17 @@
 """From a model and a table of new instances to decisions."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from argrad._runtime.answers import Floats, Integers
+from argrad._console import Report
+from argrad._runtime.answers import Floats
 from argrad._tables import files
 from argrad._tables.cells import Spelling, Table, listing, pd
 from argrad.errors import ArgradError, InputError
@@ -15,7 +19,7 @@ from argrad.fit import _stored
 from argrad.fit._encoding import Encoding
 from argrad.fit._fitted import Fitted
 from argrad.fit._model import CHOSEN
-from argrad.fit._reader import forbidding
+from argrad.fit.explain import plan as plans
 from argrad.fit.tables import features, output, problems
 from argrad.fit.tables.grid import Grid, long, match, wide
 from argrad.fit.tables.inputs import OTHERS, Inputs
@@ -23,17 +27,21 @@ from argrad.fit.tables.layout import KEY, Layout
 from argrad.fit.tables.outcomes import joined
 from argrad.fit.tables.outliers import Outlier, outliers
 from argrad.fit.tables.output import Plan
-from argrad.problems.partial import Partial, sides
+from argrad.problems.partial import Partial
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+Planner = Callable[[Floats | None], Plan]  # from any `_outcomes`
+
 
 class Decided(NamedTuple):
-    """What the user should be told, and the features that are far out of range."""
+    """What the user should be told, the features that are far out of range, and the results."""
 
     notes: list[str]
     outliers: list[Outlier]
+    frame: "DataFrame"
+    totals: Report | None
 
 
 def decide(
@@ -43,31 +51,63 @@ def decide(
     spelling: Spelling,
     keep: Sequence[str] = (),
     outcomes: Path | None = None,
+    margins: bool = False,
+    totals: Path | None = None,
 ) -> Decided:
-    """Writes the decisions to `target`."""
+    """Writes the decisions to `target`, and a row for each instance to `totals`."""
     with _stored.reading(model) as fitted:  # scikit-learn is slow to import
         stored = fitted.facts["metadata"].get(KEY)
         layout = None if stored is None else Layout.of(stored, str(model))
     encoding = Encoding(layout.features) if layout and layout.features else fitted.encoding
     if encoding is None:
         raise InputError(f"{model} was fitted on an array, with no names. Use argrad.fit.load.")
-    if outcomes and not (layout and layout.history):
-        raise InputError(f"{model} was fitted without --known-after, so it takes no --outcomes.")
-    ids = [*layout.instance, *layout.item] if layout else []
+    ids, targets = _ids_and_targets(fitted, layout)
     table, notes = files.read(path, [*ids, *encoding.kinds], spelling), list[str]()
     kept = table.matching(keep)
+    if outcomes:
+        if not targets:
+            raise InputError(f"{model} knows no column of outcomes, so it takes no --outcomes.")
+        other = files.read(outcomes, [*ids, *targets], spelling)
+        table = joined(table, other, ids, list(map(other.find, targets)), notes)
     if layout is None:
-        found = _of_a_python_model(fitted, encoding, table, notes)
+        planned = _of_a_python_model(fitted, encoding, table, margins, notes)
     else:
-        if outcomes:
-            other = files.read(outcomes, [*ids, *layout.targets], spelling)
-            table = joined(table, other, ids, list(map(other.find, layout.targets)), notes)
         fitted, inputs = read(fitted, layout, encoding, table, notes)
-        found = plan(fitted, inputs)
+        planned = partial(_of_a_table, fitted, inputs, margins)
+    found = _scored(planned, table, targets if fitted.has_units else [], notes)
     far, warnings = outliers(found.grid, encoding, fitted, layout.made if layout else ())
-    notes += warnings + files.guard_notes(files.write(output.frame(found, kept), target, table))
-    done = f"Decisions for {len(found.grid):,} instances are in {target}."
-    return Decided([*table.notes, *notes, done], far)
+    frame, count = output.frame(found, kept), len(found.grid)
+    notes += warnings + files.guard_notes(files.write(frame, target, table))
+    notes.append(f"Decisions for {count:,} instance{'s' * (count > 1)} are in {target}.")
+    if totals:
+        files.write(output.totals(found), totals, table)
+        notes.append(f"Their totals are in {totals}.")
+    return Decided([*table.notes, *notes], far, frame, output.summary(found))
+
+
+def _ids_and_targets(fitted: Fitted, layout: Layout | None) -> tuple[list[str], list[str]]:
+    if layout:
+        return [*layout.instance, *layout.item], layout.targets
+    ids = [name for own in ("groups", "items") for name in fitted.sources.get(own, ())]
+    return ids, fitted.targets or fitted.sources.get("y", [])
+
+
+def _scored(planned: Planner, table: Table, targets: list[str], notes: list[str]) -> Plan:
+    """A plan needs no outcomes, so a fault in those does not stop it."""
+    try:
+        if np.isfinite(outcomes := _outcomes(table, targets)).any():
+            return planned(outcomes)
+    except ArgradError as error:
+        notes.append(f"The plans are not scored. {error}")
+    return planned(None)
+
+
+def _outcomes(table: Table, targets: list[str]) -> Floats:
+    """(targets, rows), with NaN for a blank or for a column that is not there."""
+    blank = np.full(len(table.rows), np.nan)
+    return np.array(
+        [table.numbers_or_nan(table.find(x)) if table.has(x) else blank for x in targets]
+    )
 
 
 def read(
@@ -86,10 +126,7 @@ def read(
         notes += grid.absences
     past: dict[str, Floats] = {}
     if layout.history:
-        blank = np.full(len(table.rows), np.nan)
-        own = [
-            table.numbers_or_nan(table.find(x)) if table.has(x) else blank for x in layout.targets
-        ]
+        own = list(_outcomes(table, layout.targets))
         past, _ = layout.history.features(grid, grid.per_item(own, np.nan), notes)
     kinds = {x: kind for x, kind in encoding.kinds.items() if x not in layout.made}
     cells = features.again(table, kinds, encoding, notes, is_literal=layout.features is not None)
@@ -113,43 +150,46 @@ def _has_new_items(grid: Grid, layout: Layout, fitted: Fitted, notes: list[str])
     return True
 
 
-def plan(fitted: Fitted, inputs: Inputs, instances: Integers | None = None) -> Plan:
-    """For some instances in rising order, by default all."""
+def _of_a_table(fitted: Fitted, inputs: Inputs, margins: bool, outcomes: Floats | None) -> Plan:
     grid, layout, problem = inputs.grid, inputs.layout, fitted.problem
-    instances = np.arange(len(grid)) if instances is None else instances
-    data = sorted({*inputs.own_data, *fitted.data})
-    offered = inputs.padded(grid.offered, True)
-    X, given = inputs.arguments(instances, data, offered=offered)
+    instances, data = np.arange(len(grid)), sorted({*inputs.own_data, *fitted.data})
+    name, labels = "offered", inputs.padded(grid.offered | bool(layout.recipe.now), True)
+    if outcomes is not None:
+        name, labels = "y", inputs.outcomes(grid.per_item(list(outcomes), np.nan))
+    X, given = inputs.arguments(instances, data, **{name: labels})
     if layout.features:
-        X, given = _encoded(X, layout), {x: inputs.data[x][instances] for x in data}
-        given["offered"] = offered.reshape(len(grid), -1)[instances]
-    is_offered = given.pop("offered")
+        X, given = _encoded(X, layout), {x: inputs.data[x] for x in data} | {name: labels}
+    given[name] = given[name].reshape(-1 if "groups" in given else (len(X), *problem.shape))
+    if name == "offered" and labels.all():
+        del given[name]
     try:
-        if isinstance(problem, Partial):
-            ids = {x: given[x] for x in ("groups", "items") if x in given}
-            pred = np.reshape(fitted.predict(X, **ids), (len(instances), -1))
-            pred = np.where(is_offered.reshape(pred.shape), pred, forbidding(problem))
-            return _whole(problem, pred, inputs, instances)
-        if not is_offered.all() and not layout.recipe.now:
-            shape = (len(X), *problem.shape) if "groups" not in given else -1
-            given["offered"] = is_offered.reshape(shape)
-        w = np.asarray(fitted.decide(X, **given))
+        found = plans.planned(fitted, X, *plans.read(fitted, X, given), given, margins)
     except ArgradError as error:
         if not error.index:
             raise
-        raise problems.reworded(error, layout.recipe, grid, instances[error.index[0]]) from error
+        raise problems.reworded(error, layout.recipe, grid, error.index[0]) from error
+    is_real, sign = (
+        inputs.padded(np.ones(len(grid.places), bool), False),
+        layout.recipe.sign(problem),
+    )
+    weights = [x for x in layout.recipe.weight if not re.fullmatch(r"[\d.,\s]+", x)]
+    if len({*weights}) == len(found.capacities):
+        names = [x.strip("*_ ") for x in weights]
+        found = found._replace(capacities=dict(zip(names, found.capacities.values(), strict=False)))
+    values = {x: sign * own.ravel()[is_real] for x, own in _values(found).items()}
+    w, items = np.asarray(found.decision), list(map("_".join, grid.items))
+    plan = Plan(grid, None, [], np.zeros((len(grid), 0)), items, values, found, sign)
     if layout.recipe.now:
-        return Plan(grid, None, list(getattr(problem, "now", ())), w.reshape(len(instances), -1))
-    return Plan(grid, w.ravel(), [], np.zeros((len(instances), 0)))
+        return plan._replace(others=list(getattr(problem, "now", ())), rest=w)
+    if isinstance(problem, Partial):
+        others = np.delete(problem.whole.names or (), problem.index).tolist()
+        plan = plan._replace(others=others, rest=np.asarray(found.others))
+    return plan._replace(own=w.ravel()[is_real])
 
 
-def _whole(problem: Partial, pred: Floats, inputs: Inputs, instances: Integers) -> Plan:
-    """With the variables whose costs are not predicted."""
-    data = {name: inputs.data[name][instances] for name in inputs.own_data}
-    w = problem.whole.decide(problem.whole_costs(pred, data), **sides(data))
-    rest = np.setdiff1d(np.arange(problem.whole.shape[0]), problem.index)
-    names = [(problem.whole.names or ())[place] for place in rest]
-    return Plan(inputs.grid, w[:, problem.index].ravel(), names, w[:, rest])
+def _values(found: plans.Plan) -> dict[str, Floats]:
+    both = {"predicted": found.predicted, "margin": found.margin}
+    return {name: np.asarray(own) for name, own in both.items() if own is not None}
 
 
 def _encoded(X: "DataFrame", layout: Layout) -> Floats:
@@ -163,7 +203,9 @@ def _encoded(X: "DataFrame", layout: Layout) -> Floats:
     return x
 
 
-def _of_a_python_model(fitted: Fitted, encoding: Encoding, table: Table, notes: list[str]) -> Plan:
+def _of_a_python_model(
+    fitted: Fitted, encoding: Encoding, table: Table, margins: bool, notes: list[str]
+) -> Planner:
     """It finds its ids and data under the names that they had in `fit`."""
     instance, item = (fitted.sources.get(name, []) for name in ("groups", "items"))
     lacking = [name for name in fitted.data if name not in fitted.sources]
@@ -177,16 +219,42 @@ def _of_a_python_model(fitted: Fitted, encoding: Encoding, table: Table, notes: 
     data = {name: fitted.sources[name] for name in fitted.data}
     cells |= {x: pd.Series(table.numbers(table.find(x))) for own in data.values() for x in own}
     X, now = pd.DataFrame(cells), list(getattr(fitted.problem, "now", ()))
-    if not instance:
-        w = fitted.decide(X, **data)
-        names = getattr(w, "columns", None if now else fitted.targets)
-        w = np.reshape(np.asarray(w), (len(X), -1))
-        names = now or getattr(fitted.problem, "names", None) if names is None else names
-        names = list(map(str, range(w.shape[1]) if names is None else names))
-        return Plan(wide(table, [], [()]), None, names, w)
-    grid = long(table, instance, item)
-    ids = {"items": pd.DataFrame({x: table.text(x) for x in grid.item_columns})} if item else {}
-    w = np.asarray(fitted.decide(X, groups=grid.which, **ids, **data))
-    if w.ndim > 1:  # the first stage of a model, which has no entry for each row
-        return Plan(grid, None, now, w)
-    return Plan(grid, w[grid.places], [], np.zeros((len(grid), 0)))
+    grid, given = wide(table, [], [()]), dict[str, Any](data)
+    if instance:
+        given["groups"] = (grid := long(table, instance, item)).which
+    if item:
+        given["items"] = pd.DataFrame({x: table.text(x) for x in grid.item_columns})
+
+    def planned(outcomes: Floats | None) -> Plan:
+        own = given.copy()
+        if outcomes is not None:
+            own["y"] = (
+                pd.DataFrame(outcomes.T, columns=fitted.targets) if fitted.targets else outcomes[0]
+            )
+        rows, layout = plans.read(fitted, X, own)
+        found = plans.planned(fitted, X, rows, layout, own, margins)
+        w, values = np.asarray(found.decision), _values(found)
+        items = _names(found.predicted, fitted, math.prod(fitted.problem.shape))
+        if not instance:
+            w = w.reshape(len(X), -1)
+            names = (
+                now
+                if hasattr(fitted.problem, "model")
+                else _names(found.decision, fitted, w.shape[1])
+            )
+            return Plan(grid, None, names, w, items, values, found)
+        if w.ndim > 1:  # the first stage of a model, which has no entry for each row
+            values = {x: layout.gathered(own) for x, own in values.items()}
+            return Plan(grid, None, now, w, items, values, found)
+        values = {x: own[grid.places] for x, own in values.items()}
+        return Plan(grid, w[grid.places], [], np.zeros((len(grid), 0)), [], values, found)
+
+    return planned
+
+
+def _names(result: Any, fitted: Fitted, count: int) -> list[str]:
+    """Of the columns of a result that has one for each item."""
+    problem = fitted.problem
+    known = fitted.targets or fitted.items or getattr(problem, "names", None)
+    known = known or getattr(problem, "uncertain", None) or range(count)
+    return list(map(str, getattr(result, "columns", known)))

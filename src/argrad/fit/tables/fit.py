@@ -16,12 +16,13 @@ from argrad._runtime.answers import Integers
 from argrad.errors import ArgradError, InputError
 from argrad.fit._executor import on_executor
 from argrad.fit._leaks import LeakError
-from argrad.fit._reader import forbidding
 from argrad.fit._regressor import DecisionRegressor
 from argrad.fit._report import Comparison, compare
 from argrad.fit._scores import Scores
 from argrad.fit._splits import most_instances
+from argrad.fit.explain.gains import Terms
 from argrad.fit.tables import order, problems
+from argrad.fit.tables.inputs import OTHERS
 from argrad.fit.tables.layout import KEY
 from argrad.fit.tables.past import Past
 from argrad.problems import Problem
@@ -41,7 +42,7 @@ class Fitting:
         **settings: Any,
     ) -> None:
         inputs, problem = past.inputs, past.inputs.problem
-        self.past, self._options = past, dict[str, Any]()
+        self.past, self._options, self._made = past, dict[str, Any](), past.made
         if isinstance(problem, Problem) and inputs.grid.items:
             problem, self._options = on_executor(problem, executor), {"checkpoint": checkpoint}
         elif executor or checkpoint:
@@ -70,12 +71,28 @@ class Fitting:
             return None, ["There is no report: it needs 2 distinct held-out instances or more."]
         try:
             with self.arguments(instances) as (X, given):
-                return self.estimator._scores(X, given), []
+                return self.estimator._scores(X, given | self._chosen(instances), self._terms), []
         except InputError as error:
             if not (found := re.match("fit has seen|A report needs", str(error))):
                 raise
             few = "too few are distinct" if found[0][0] == "A" else "some resemble training's"
             return None, [f"There is no report on the held-out instances: {few}."]
+
+    def _chosen(self, instances: Integers) -> dict[str, Any]:
+        made, instances = self._made, np.sort(instances)
+        if made is None or made.ndim > 1:
+            return {} if made is None else {"solutions": made[instances]}
+        return {"solutions": self.past.inputs.arguments(instances, [], w=made)[1]["w"]}
+
+    @property
+    def _terms(self) -> Terms:
+        inputs, targets = self.past.inputs, self.past.columns.target
+        layout, past = inputs.layout, f"earlier {Terms.of(targets, ()).target or 'outcomes'}"
+        is_other = layout.recipe.has_stages or inputs.has_others  # than the target's total
+        return Terms.of(() if is_other else targets, layout.instance)._replace(
+            sign=layout.recipe.sign(inputs.problem),
+            features=dict.fromkeys(inputs.past, past) | {OTHERS: ""},
+        )
 
     def report(self, instances: Integers) -> tuple[Comparison | None, list[str]]:
         scores, notes = self.scores(instances)
@@ -111,14 +128,14 @@ class Fitting:
     ) -> Iterator[tuple["DataFrame", dict[str, Any]]]:
         """For a call of the estimator inside the block, whose errors get the table's terms."""
         past, inputs, instances = self.past, self.past.inputs, np.sort(instances)
-        grid, recipe, problem = inputs.grid, inputs.layout.recipe, inputs.problem
-        name, labels = "solutions" if past.columns.chosen else "y", past.labels
+        grid, recipe, labels = (
+            inputs.grid,
+            inputs.layout.recipe,
+            {"y": inputs.outcomes(past.labels)},
+        )
         if past.columns.chosen:
-            labels = np.where(grid.offered, labels, 0.0)
-        elif not recipe.now:  # whose absent variables have bounds of 0
-            labels = np.where(grid.offered, recipe.sign(problem) * labels, forbidding(problem))
-        labels = inputs.padded(labels, getattr(problem, "unit", 0.0))
-        X, given = inputs.arguments(instances, inputs.own_data, **{name: labels})
+            labels = {"solutions": np.where(grid.offered, past.labels, 0.0)}
+        X, given = inputs.arguments(instances, inputs.own_data, **labels)
         which = given.get("groups", instances)
         if is_weighted and past.weights is not None:
             given["sample_weight"] = past.weights[which]

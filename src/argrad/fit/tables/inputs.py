@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from argrad._runtime.answers import Floats, Integers
 from argrad._tables.cells import pd
+from argrad.fit._reader import forbidding
 from argrad.fit.tables import model_files, problems
 from argrad.fit.tables.features import Cells, categories
 from argrad.fit.tables.grid import Grid
@@ -88,6 +89,13 @@ class Inputs:
             return values
         own = values.reshape(len(self.grid), -1)
         return np.pad(own, ((0, 0), (0, 1)), constant_values=other).ravel()
+
+    def outcomes(self, labels: Floats) -> Floats:
+        """From the target of each place to the problem's `y`."""
+        recipe, problem = self.layout.recipe, self.problem
+        if not recipe.now:  # whose absent variables have bounds of 0
+            labels = np.where(self.grid.offered, recipe.sign(problem) * labels, forbidding(problem))
+        return self.padded(labels, getattr(problem, "unit", 0.0))
 
     def arguments(
         self, instances: Integers, data: list[str], **by_item: NDArray[Any]

@@ -1,7 +1,7 @@
 """A table's past instances with their outcomes, and which of them to hold out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -33,6 +33,11 @@ class Columns:
     split: str = "auto"
     known_after: int | None = None
     outcomes: Path | None = None
+    made: str | None = field(default=None, init=False)  # `chosen`, if it is only to compare with
+
+    def __post_init__(self) -> None:
+        if self.chosen and self.target:
+            vars(self).update(made=self.chosen, chosen=None, ignore=[*self.ignore, self.chosen])
 
     @property
     def labels(self) -> Sequence[str]:
@@ -56,6 +61,29 @@ class Past:
     def usable(self) -> Integers:
         """The instances with some outcome."""
         return np.unique(self.inputs.grid.instance_of_places[np.isfinite(self.labels)])
+
+    @cached_property
+    def made(self) -> Floats | None:
+        """What was really chosen: for each place, or with --now (instances, variables).
+
+        A blank is 0, unless all of its instance are blank.
+        """
+        if not (name := self.columns.made):
+            return None
+        grid, problem = self.inputs.grid, self.inputs.problem
+        if self.inputs.has_others:
+            raise InputError("With --chosen, each variable with a cost must be among the items.")
+        if self.inputs.layout.recipe.now:
+            if name.count("*") != 1:
+                raise InputError("With --now, --chosen is a pattern whose * is a variable's name.")
+            columns = [grid.table.find(name.replace("*", x)) for x in getattr(problem, "now", ())]
+            own = [grid.per_instance(x, grid.table.numbers_or_nan(x)) for x in columns]
+            return np.column_stack(own)
+        if grid.is_wide and len(grid.items) > 1 and "*" not in name:
+            raise InputError("In a wide table, --chosen is a pattern, such as 'chosen_*'.")
+        w = grid.per_item(list(map(grid.table.numbers_or_nan, grid.columns_of(name))), np.nan)
+        is_known = np.bincount(grid.instance_of_places, np.isfinite(w)) > 0
+        return np.where(is_known[grid.instance_of_places], np.nan_to_num(w), np.nan)
 
     def check_enough(self, count: int) -> None:
         if count < _FEWEST:
