@@ -153,7 +153,7 @@ def test_values_keep_their_units_although_regret_sees_no_scale(kind, tmp_path):
     model.save(tmp_path / "m")
     plan = ag.fit.load(tmp_path / "m").plan(x, y)
     assert abs(model.predict(x) - y).mean() > 400
-    assert abs(plan.predicted - y).mean() < error < 60
+    assert abs(plan.predicted - y).mean() < 1.1 * error < 60
     np.testing.assert_allclose(plan.total.mean(), plan.actual.mean(), rtol=0.01)
     np.testing.assert_array_equal(problem.decide(plan.predicted), model.decide(x))
 

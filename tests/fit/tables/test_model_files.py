@@ -127,7 +127,7 @@ def test_with_now_the_targets_are_the_sides_of_their_constraints(options, quanti
     pd.DataFrame({"day": [1, 2, 3], "sunny": [0, 1, 1], "fridge": [200, 200, 30]}).to_csv("new.csv")
     run("decide m new.csv -o out.csv")
     got = pd.read_csv("out.csv", index_col="day")
-    assert list(got) == ["decision_fish", "decision_lamb"]
+    assert list(got)[:3] == ["decision_fish", "decision_lamb", "predicted_demand_fish"]
     wanted = np.array([[20, 20], [40, 40]]) + 10 * quantile
     np.testing.assert_allclose(got[:2], wanted, atol=2.5)
     assert ag.fit.load("m").problem.cvar == (0.01 if "cvar" in options else None)
