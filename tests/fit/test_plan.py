@@ -78,7 +78,7 @@ def test_margins_and_totals_are_those_of_enumeration(kind, scale):
 
 
 def assert_flips(decide, values, margins, w):
-    """Just past its margin an item's decision changes. Just short, in either direction, it stays."""
+    """Just past its margin an item's decision changes. Just short, either way, it stays."""
     assert np.isfinite(margins).any()
     for item in np.flatnonzero(~np.isnan(margins)):
         step, margin = np.arange(len(values)) == item, min(margins[item], 1e4)

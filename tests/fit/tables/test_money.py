@@ -95,9 +95,8 @@ def test_a_model_file_has_its_constraints_and_its_other_costs_in_the_totals(tabl
     Path("plant.lp").write_text(MODEL)
     wide = table.pivot(index="day", columns="job", values=["profit", "margin"])
     wide.set_axis(map("_".join, wide.columns), axis=1).to_csv("past.csv")
-    run(
-        f"fit past.csv -o m --instance day --target 'profit_*' --problem plant.lp --keep-other-costs {QUICK}"
-    )
+    options = "--target 'profit_*' --problem plant.lp --keep-other-costs"
+    run(f"fit past.csv -o m --instance day {options} {QUICK}")
     run("decide m past.csv -o out.csv --totals sums.csv")
     out, sums = pd.read_csv("out.csv"), pd.read_csv("sums.csv")
     w, rent = out[["decision_a", "decision_b", "decision_c"]].to_numpy(), out.decision_rent

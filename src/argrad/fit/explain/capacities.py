@@ -54,4 +54,5 @@ def of_constraints(
     is_limit = ((lower < upper) & np.isfinite(sides)).any(axis=0)
     names = model.row_names or [f"constraint {place}" for place in range(len(is_limit))]
     kept = np.setdiff1d(np.flatnonzero(is_limit), list(skipped))
+    kept = kept[np.argsort(~sides[:, kept].any(axis=0), stable=True)]  # a side of 0 only links
     return {names[place]: Capacity(used[:, place], sides[:, place]) for place in kept}

@@ -82,7 +82,8 @@ def _margins(rows: Outcomes, scenarios: Floats, w: Floats) -> Floats:
         new = rows.plan.solve(moved.mT, on_failure="nan", **{x: data[x][which] for x in data})
         is_changed = margins.differs(new, w[which])
         is_changed = is_changed[own] if isinstance(rows.plan, Newsvendor) else is_changed.any(1)
-        return is_changed, np.full(len(cells), np.nan)
+        # A continuous decision follows the least move.
+        return is_changed, np.where(is_changed & (abs(moves) <= _FIRST * sizes[cells]), 0, np.nan)
 
     sizes, found = abs(scenarios).max(axis=1), np.full(len(instance), np.nan)
     sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)
