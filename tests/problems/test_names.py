@@ -87,6 +87,21 @@ def test_patterns_take_brackets_as_they_are():
     assert names.find("x[-12]") == []
 
 
+def test_an_index_that_pyomo_quotes_is_found_as_it_was_written(tmp_path):
+    pyo = pytest.importorskip("pyomo.environ")
+    items = ["Pain, complet", "Ann's", "rye (500 g)", "a[b]", "1,5 l", "x:y", "50%", "A/B"]
+    model = pyo.ConcreteModel()
+    model.make = pyo.Var(items, [1, -1], bounds=(0, 99))
+    model.need = pyo.Constraint(items, rule=lambda m, x: m.make[x, -1] >= 1 + items.index(x))
+    model.cost = pyo.Objective(expr=sum(model.make.values()))
+    model.write(str(path := tmp_path / "m.lp"), io_options={"symbolic_solver_labels": True})
+    found = read(path)
+    w = found.solve(found.costs)
+    for need, item in enumerate(items, 1):
+        assert found.rhs[Names(found.row_names).place(f"need[{item}]")] == need
+        assert w[Names(found.names).place(model.make[item, -1].name)] == need
+
+
 def pyomo_model():
     pyo = pytest.importorskip("pyomo.environ")
     model = pyo.ConcreteModel()

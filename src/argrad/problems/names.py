@@ -29,11 +29,16 @@ class Names:
         self.names, self.kind = [str(name) for name in names], kind
         self._exact = _index(self.names)
         self._plain: dict[str, list[int]] = {}
+        self._labels: dict[str, list[int]] = {}
 
     def find(self, name: Hashable) -> list[int]:
         """The places of this very name, or else of those that it may have been changed to."""
         if str(name) in self._exact:
             return self._exact[str(name)]
+        self._labels = self._labels or _index([_PYOMO_ROW.sub(r"\1", own) for own in self.names])
+        if "[" in str(name):
+            for label in filter(self._labels.__contains__, _pyomo_labels(str(name))):
+                return self._labels[label]
         self._plain = self._plain or _index([plain(own) for own in self.names])
         return self._plain.get(plain(str(name)), [])
 
@@ -68,6 +73,13 @@ def some(names: list[str]) -> str:
     """For a message."""
     rest = f" and {len(names) - 8} more" if len(names) > 8 else ""
     return ", ".join(names[:8]) + rest
+
+
+def _pyomo_labels(name: str) -> list[str]:
+    """In a file: of this name, and of it with the quotes that an index such as "a, b" gets."""
+    quoted = re.sub(r"\[(.*[^\w\s+-].*)\]\Z", r"['\1']", name)
+    labels = (own.translate(str.maketrans("[]{}", "()()")) for own in (name, quoted))
+    return [re.sub(r"[^\w()]|[\x80-\xff]", "_", own) for own in labels]
 
 
 def _index(names: list[str]) -> dict[str, list[int]]:
