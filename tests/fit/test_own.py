@@ -3,14 +3,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMRegressor
 from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils import get_tags
 
 import argrad as ag
 from argrad.fit import DecisionRegressor, load
@@ -31,12 +34,14 @@ VALUES = 5 + abs(X) + 0.3 * RNG.standard_normal(X.shape)
         ensemble.ExtraTreesRegressor(3, min_samples_leaf=5, random_state=0),
         ensemble.GradientBoostingRegressor(n_estimators=3, max_depth=1),
         ensemble.HistGradientBoostingRegressor(max_iter=3),
+        LGBMRegressor(n_estimators=3, n_jobs=1, verbosity=-1),
+        GridSearchCV(Ridge(), {"alpha": [1, 1e4]}, cv=2),
     ],
 )
 def test_lines_and_trees_are_saved_as_plain_arrays(regressor, tmp_path):
     DecisionRegressor(TopK(3, 1), model=regressor, **QUICK).fit(X, VALUES).save(tmp_path / "model")
     model = load(tmp_path / "model")
-    if "Boosting" in model.summary_:
+    if not get_tags(regressor).target_tags.multi_output:
         expected = np.column_stack([clone(regressor).fit(X, y).predict(X) for y in VALUES.T])
     else:
         expected = clone(regressor).fit(X, VALUES).predict(X)

@@ -18,7 +18,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from argrad._runtime.answers import Floats
 from argrad.errors import InputError
-from argrad.fit._forest import Forest, joined, of_sklearn_trees
+from argrad.fit._forest import Forest, joined, of_lightgbm, of_sklearn_trees
 from argrad.fit._model import Frame, Model
 from argrad.fit._regression import standardised
 from argrad.fit._rows import Instances, Rows
@@ -69,7 +69,7 @@ def fitted(
         used, fresh = np.flatnonzero(own), clone(regressor).set_params(**seeds)
         options = _weighted(fresh, own[used])
         regressors.append(fresh.fit(_safe_indexing(features, used), y[used], **options))
-    model = Wrapped(frame, regressors)
+    model = Wrapped(frame, [getattr(own, "best_estimator_", own) for own in regressors])
     yield model if _has_pipeline(regressor) else _plain(model, features, rng) or model
 
 
@@ -117,6 +117,8 @@ def _plain(model: Wrapped, inputs: Floats, rng: np.random.Generator) -> Model | 
 
 
 def _forest(regressor: Regressor) -> Forest:
+    if hasattr(regressor, "booster_"):
+        return of_lightgbm(regressor.booster_, 0)
     if isinstance(regressor, ensemble.HistGradientBoostingRegressor):
         return of_histogram_boosting(regressor, regressor.n_iter_)
     if isinstance(regressor, ensemble.GradientBoostingRegressor):
