@@ -145,6 +145,19 @@ def test_plain_arrays_predict_as_the_library_that_grew_the_trees(outputs):
         np.testing.assert_allclose(z.squeeze(), theirs, atol=1e-6)
 
 
+def test_plain_arrays_send_blanks_where_boosting_does():
+    rng = np.random.default_rng(0)
+    x, is_blank = rng.standard_normal((600, 3), np.float32), rng.random((600, 2)) < 0.3
+    masked = np.where(is_blank, np.nan, x[:, [0, 2]])
+    y = 1.0 * ~(masked[:, 0] < 0) + 2 * (masked[:, 1] > 0) + 0.3 * is_blank[:, 0] + x[:, 1] / 3
+    x = np.hstack([x, is_blank], dtype=np.float32)
+    theirs = HistGradientBoostingRegressor(max_iter=25).fit(np.c_[x, masked], y)
+    ours = next(_sklearn_internals.boosted_forests(x, y, None, 0, imputed=np.array([0, 2])))
+    ours.checked(5, 1).add_to(z := np.zeros((600, 1)), x)
+    np.testing.assert_allclose(z[:, 0], theirs.predict(np.c_[x, masked]), atol=1e-5)
+    assert np.isfinite(ours.thresholds).all()
+
+
 def test_boosting_falls_back_on_the_public_api_of_scikit_learn(monkeypatch):
     class Changed(HistGradientBoostingRegressor):
         def fit(self, *arguments):

@@ -92,6 +92,8 @@ def _built_in(model: str, method: Any, rows: Rows) -> list[Candidate]:
     found.append(Candidate(TWO_STAGE_TREES, _trees.two_stage_trees, is_open, patience=1))
     if is_open:
         found.append(Candidate("trees", _trees.two_stage_trees, starts=starts, patience=1))
+    if is_open and rows.is_shared and rows.has_noisy_regret:
+        found.append(Candidate("small trees", _trees.small_trees, patience=1))
     train, pace = _training.trained, (6, 2)
     if model == "trees":
         require("lightgbm", "trees")

@@ -49,8 +49,13 @@ def two_stage_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -
         yield calibrated(start._replace(forest=grown), rows)
         return
     leaves = int(np.clip(len(inputs) // 2000, 8, 31)) if is_small else 31
-    for grown in boosted_forests(inputs, residuals[:, 0], given, seed, leaves):
+    for grown in boosted_forests(inputs, residuals[:, 0], given, seed, leaves, start.frame.flagged):
         yield calibrated(start._replace(forest=grown), rows)
+
+
+def small_trees(rows: Rows, _: object, rng: np.random.Generator) -> Iterator[Model]:
+    """With no linear part, which trees would have to undo where the costs go in steps."""
+    return two_stage_trees(rows, next(blank(rows)), rng)
 
 
 def averaged(rows: Rows, start: Model, rng: np.random.Generator) -> Iterator[Model]:
