@@ -17,7 +17,7 @@ from argrad.fit._rows import Rows
 
 _POWERS = (1.0, 0.5, 0.25, 0.125)
 _PENALTIES = np.logspace(-8, 3, 34)  # for standardised inputs, over the number of rows
-_SAMPLE = 50_000  # costs that choose a transform, or rows that give correlations
+_SAMPLE = 50_000  # costs that choose a transform, or rows that give correlations or a gain
 
 
 def mean_costs(rows: Rows, *_: object) -> Iterator[Model]:
@@ -66,6 +66,9 @@ def calibrated(model: Model, rows: Rows) -> Model:
     frame = model.frame
     if frame.power == 1:
         return model
+    if len(rows.x) > 2 * _SAMPLE:  # since each checkpoint of a long fit comes here
+        count = 1 + len(rows) * _SAMPLE // len(rows.x)
+        rows = rows[np.random.default_rng(0).choice(len(rows), count, replace=False)]
     true, fitted = (
         (rows.cell_weights * abs(costs)).sum(axis=0) for costs in (rows.target, model.predict(rows))
     )

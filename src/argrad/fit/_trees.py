@@ -16,6 +16,7 @@ from argrad.fit._training import Builder, for_method, gradient_for
 
 _ROUNDS = 10  # of LightGBM, between two looks at the validation rows
 _FEW = 10_000  # costs, whose forest is grown before threads have started
+_MOST_ROWS = 250_000  # for scikit-learn's trees, whose size is bounded too
 
 
 def two_stage_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -> Iterator[Model]:
@@ -32,6 +33,9 @@ def two_stage_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -
         is_known = rows.known[is_used]
         residuals = residuals[is_used] * is_known / np.maximum(is_known.mean(axis=0), 1e-9)
         inputs, weights = inputs[is_used], weights[is_used]
+    if len(inputs) > _MOST_ROWS:
+        own = rng.choice(len(inputs), _MOST_ROWS, replace=False)
+        inputs, residuals, weights = inputs[own], residuals[own], weights[own]
     weights = weights if weights.any() else weights + 1
     given = None if np.ptp(weights) == 0 else weights  # which is quicker
     seed = int(rng.integers(2**31))
