@@ -60,6 +60,7 @@ class Spelling:
     decimal: str | None = None  # "." or ","
     dates: str | None = None  # "dmy" or "mdy"
     headings: tuple[str, ...] = ()  # for a file that starts with this many numbers, and no header
+    corner: str = ""  # the heading for a blank cell before the first, as over a matrix's row labels
 
 
 def pattern(name: str, star: str = "(.+)") -> re.Pattern[str]:
@@ -135,10 +136,10 @@ class Table:
 
     def text(self, column: str) -> Series:
         text = as_text(self.cells[column]).str.strip()
-        self._check(column, text, text != "", "")
+        self.check(column, text, text != "", "")
         return text
 
-    def _check(self, column: str, text: Series, is_good: ArrayLike, fault: str) -> None:
+    def check(self, column: str, text: Series, is_good: ArrayLike, fault: str) -> None:
         if not (is_good := np.asarray(is_good)).all():
             place, count = is_good.argmin(), np.count_nonzero(~is_good)
             what = f"holds {text.iloc[place]!r}, {fault}"
@@ -228,7 +229,7 @@ class Table:
             if not (is_good := np.isfinite(values)).all():
                 mark = f" with the decimal mark {self.mark!r}" if self.mark else ""
                 fault = f"which is not a finite number{mark}. {remedy}"
-                self._check(column, as_text(cells).str.strip(), is_good, fault)
+                self.check(column, as_text(cells).str.strip(), is_good, fault)
             self._parsed[column] = values
         return self._parsed[column]
 
@@ -241,7 +242,7 @@ class Table:
         bare = _bare(text.str.lower().replace(_TRUTH))
         if mark is None:
             fault = 'whose mark may be decimal or part thousands. Pass --decimal "." or ",".'
-            self._check(
+            self.check(
                 column, text, ~bare.str.fullmatch(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"), fault
             )
             mark = "," if _votes(bare)[","] else "."
@@ -282,9 +283,9 @@ class Table:
         if not is_date.all():
             if is_date.mean() > 0.5 and not periods.are_all(text):
                 fault = "which is not a date. Write it as 2024-12-31."
-                self._check(column, whole, is_date[codes], fault)
+                self.check(column, whole, is_date[codes], fault)
             days, fault = periods.first_days(distinct)
-            self._check(column, whole, ~np.isnat(days)[codes], fault)
+            self.check(column, whole, ~np.isnat(days)[codes], fault)
             return np.asarray(days[codes])
         text = text.str.replace(_END, "", regex=True)
         if local:
@@ -302,7 +303,7 @@ class Table:
                 fault = (
                     "where the day or the month may come first. Pass --dates dmy or --dates mdy."
                 )
-                self._check(column, whole, is_clear[codes], fault)
+                self.check(column, whole, is_clear[codes], fault)
             day, month = (second, first) if order == "mdy" else (first, second)
             year = periods.with_century(parts[3].astype(int))
             rest = text[is_short].str.replace(_DAY_AND_MONTH, "", regex=True)
@@ -311,7 +312,7 @@ class Table:
             text[is_short] = text[is_short].where(month <= 12, "")  # pandas would swap the two
         moments = pd.to_datetime(text, format="mixed", errors="coerce", utc=True).dt.as_unit("us")
         fault = "which is no real date, in the order of the others. Write it as 2024-12-31."
-        self._check(column, whole, moments.notna().to_numpy()[codes], fault)
+        self.check(column, whole, moments.notna().to_numpy()[codes], fault)
         return np.asarray(moments.dt.tz_localize(None))[np.asarray(codes, np.intp)]
 
 

@@ -198,6 +198,8 @@ def _header(rows: Rows, wanted: Sequence[str], spelling: Spelling) -> tuple[int,
     best = (0, 0, 0)
     for row, cells in itertools.islice(rows, _TOP):
         names = [name for cell in cells if (name := spell(cell).strip())]
+        if spelling.corner and names and not spell(cells[0]).strip():
+            names.append(spelling.corner)
         is_first = not best[1] and 0 < len(names) == len(spelling.headings)
         if is_first and all(re.fullmatch(_BARE, name) for name in names):
             return len(names), len(names), 0
@@ -224,7 +226,10 @@ def _collect(
     if not header:
         raise InputError(f"{path} is empty, at least in its first {_TOP} rows.")
     headings, width = _headings(path, header, f", row {header_row}"), len(header)
-    last = max(place for place, heading in enumerate(headings) if heading)
+    filled = [place for place, heading in enumerate(headings) if heading]
+    last = filled[-1]
+    if filled[0]:
+        headings[filled[0] - 1] = spelling.corner
     parts: list[list[Series]] = [[] for _ in headings]
     numbers: list[int] = []
     separator = dialect.separator if dialect else None
