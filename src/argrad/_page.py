@@ -21,8 +21,8 @@ h2 { font-size: 1.15rem; margin: 2.2rem 0 .4rem; border-bottom: 1px solid #d5dae
 p { margin: .5rem 0; white-space: pre-line }
 header div { background: #eef3f9; border-left: 4px solid #1f77b4; padding: .5rem 1rem }
 header p:first-child { font-size: 1.15rem; font-weight: 600 }
-small, footer { color: #525c6b; font-size: .875rem }
-section div { overflow: auto; max-height: 34rem; margin: .8rem 0 }
+footer { color: #525c6b; font-size: .875rem }
+section div { overflow: auto; max-height: 30rem; margin: .8rem 0 }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums;
   overflow-wrap: normal }
 th, td { padding: .25rem .6rem; text-align: left; white-space: nowrap; unicode-bidi: isolate }
@@ -31,6 +31,8 @@ tr:nth-child(even) { background: #f5f7fa }
 .number { text-align: right }
 .long { white-space: normal; min-width: 16rem; overflow-wrap: anywhere }
 img { width: 100% }
+@media (max-width: 600px) { table { font-size: .8rem } th, td { padding: .25rem .35rem }
+  header p:first-child { font-size: 1rem } }
 @media print { section div { overflow: visible; max-height: none } img { break-inside: avoid } }
 """
 
@@ -106,6 +108,11 @@ def _table(parent: Element, report: Report) -> None:
             for cell, style in zip(row, styles, strict=False):
                 cut = cell[:MOST_CHARACTERS] + "…" * (len(cell) > MOST_CHARACTERS)
                 _add(line, tag, cut, style or "long" * (len(cell) > 40))
-    sizes = ((MOST_ROWS, report.rows, "rows"), (MOST_COLUMNS, report.columns, "columns"))
-    cuts = [f"Only the first {n:,} of {len(x):,} {w} are shown." for n, x, w in sizes if len(x) > n]
-    _paragraphs(parent, [*cuts, report.reading])
+    _paragraphs(parent, [cuts(len(report.rows), len(report.columns)), report.reading])
+
+
+def cuts(rows: int, columns: int) -> str:
+    """The notice for a table of this size, if it needs one."""
+    sizes = ((MOST_ROWS, rows, "rows"), (MOST_COLUMNS, columns, "columns"))
+    parts = [f"{most:,} of {size:,} {word}" for most, size, word in sizes if size > most]
+    return f"Only the first {' and '.join(parts)} are shown." * bool(parts)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from argrad._console import printable
 from argrad._runtime.files import PathLike, check_writable, replacing
 from argrad.errors import InputError, check_choice, require
 
@@ -52,6 +53,12 @@ def svg(draw: Callable[[Figure], None], inches: float) -> str:
             return ""
         figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
     return text.getvalue()
+
+
+def label(text: str) -> str:
+    """A user's text for an axis: one short line, with nothing that SVG cannot hold."""
+    text = " ".join(text.replace("\ufffe", "").replace("\uffff", "").split())
+    return printable(text if len(text) <= 24 else f"{text[:23]}…")
 
 
 def _drawn(draw: Callable[[Figure], None], inches: float) -> Figure:

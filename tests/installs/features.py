@@ -198,6 +198,7 @@ for extras, line in [
     ("", "route solve --help"),
     ("tables", f"{FIT} --model linear --method squared_error --test-fraction 0"),
     ("tables", "decide a.model past.csv -o plan.xlsx"),
+    ("tables plot", "decide a.model past.csv -o plan.csv --report plan.html"),
     ("tables", "decide a.model past.csv -o plan.parquet"),
     ("scip", "guide generate knapsack --count 1 -o new"),
     ("scip", "guide learn models -o a.policy --minutes 0.02 --parts settings,graph"),

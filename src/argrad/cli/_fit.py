@@ -132,7 +132,7 @@ def backtest(
         show(comparison)
         save_figure(by_period.draw, figure, show)
         lead, sections = _verdict(comparison)
-        sections = {"The gain over time": by_period} | sections
+        sections = {"Over time": by_period} | sections
         save_page(page, show, f"A backtest on {options.table.name}", lead, sections)
 
 
@@ -147,7 +147,8 @@ def _check_outputs(
 
 def _verdict(comparison: "Comparison") -> tuple[list[str], dict[str, Report]]:
     """The lead of a page, and its sections."""
-    return list(comparison.headline), comparison.tables() | {"The tests": comparison}
+    lead = [*comparison.headline, comparison.verdict]
+    return lead, comparison.tables() | {"The tests": comparison}
 
 
 @app.command("decide")
@@ -167,6 +168,7 @@ def apply(
     totals: Annotated[
         Path | None, _file("TABLE", "Write each plan's totals and its use of each capacity.")
     ] = None,
+    page: Html = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -184,6 +186,8 @@ def apply(
     After a fit with --known-after, earlier rows with their targets keep the model up to date.
     """
     check_writable(path, model, table, outcomes or table)
+    check_extras(plot=page, tables=True)
+    check_page(page, model, table, outcomes, path, totals)
     if totals:
         check_writable(totals, model, table, outcomes or table)
         if totals.resolve() == path.resolve():
@@ -201,3 +205,7 @@ def apply(
         show(
             *filter(None, [done.totals]), *done.notes, name="plans", output=path, outliers=outliers
         )
+        if page:
+            from argrad.fit.tables.page import contents
+
+            save_page(page, show, f"The plan for {table.name}", *contents(done))

@@ -195,7 +195,7 @@ def compare(scores: Scores, summary: str) -> Comparison:
             f"The {measure} is {meaning}, on {count} held-out instances. The change is that of "
             "this model against each other, in percentage points."
         )
-        styles, axes = (".2%", "+.2f"), ("%", "percentage points (below 0: this model is better)")
+        styles, axes = (".2%", "+.2f"), ("%", "percentage points (below 0 is better)")
     else:
         table, axes = tested(scores, (scores.sign, scores.sign), notes), ("for each instance",) * 2
         measure, styles = "cost" if scores.sign > 0 else "value", (".5g", "+.4g")
@@ -399,15 +399,16 @@ def swapped(rows: Rows, dependence: Dependence) -> Integers:
 def draw(
     measure: str, unit: str, of_change: str, table: list[Line], scale: float, figure: "Figure"
 ) -> None:
-    levels, intervals = figure.subplots(1, 2, sharey=True)
+    shape = (1, 2) if figure.get_figwidth() > 6 else (2, 1)
+    levels, intervals = figure.subplots(*shape, sharey=True)
     names, colours = [line[0] for line in table], ["C0"] + ["C7"] * (len(table) - 1)
     bars = levels.barh(names, scale * np.array([line[1] for line in table], float), color=colours)
     levels.bar_label(bars, fmt="%.2f", padding=3)
-    levels.margins(x=0.15)
+    levels.margins(x=0.25)
     levels.invert_yaxis()
     levels.set(title=f"Held-out {measure}", xlabel=unit)
     change, low, high = np.array([line[2] or [np.nan] * 3 for line in table[1:]]).T
     places = np.arange(1, len(table))
     intervals.errorbar(change, places, xerr=[change - low, high - change], fmt="o", capsize=4)
     intervals.axvline(0, color="grey", linewidth=0.8)
-    intervals.set(title="This model minus each baseline, with 95% intervals", xlabel=of_change)
+    intervals.set(title="This model minus each (95%)", xlabel=of_change)

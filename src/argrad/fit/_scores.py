@@ -60,7 +60,7 @@ class Scores:
             dependence=Dependence(np.arange(len(times)), times, memory),
             notes=[],
             has_blanks=any(part.has_blanks for part in parts),
-            features=parts[-1].features,
+            features=_averaged(parts, np.divide(sizes, sum(sizes))),
             unsupported={
                 name: np.average([part.unsupported[name] for part in parts], 0, sizes)
                 for name in first.unsupported
@@ -80,3 +80,17 @@ class Scores:
             optima=None,
             unsupported=dict.fromkeys(self.losses, np.zeros(2)),
         )
+
+
+def _averaged(parts: Sequence[Scores], shares: Floats) -> list[Importance]:
+    """A feature that a period's model lacks counts there as 0."""
+    sums: dict[str, Floats] = {}
+    for part, share in zip(parts, shares, strict=True):
+        for name, *values in part.features:
+            own = (share * np.array(values, float)) ** [1, 2, 1]  # variances add up
+            sums[name] = sums.get(name, 0) + own
+    found = [
+        Importance(name, *((None, None) if np.isnan(loss) else (loss, variance**0.5)), changed)
+        for name, (loss, variance, changed) in ((x, own.tolist()) for x, own in sums.items())
+    ]
+    return sorted(found, key=lambda own: -(own.changed if own.loss is None else own.loss))

@@ -75,7 +75,7 @@ def test_the_saved_model_has_learned_from_the_newest_instances():
             range(50), 5 * demand + luck, f"{' '.join(QUICK)} --test-fraction {fraction}", **columns
         )
         models.append(model := ag.fit.load("m"))
-        layouts.append(model.metadata_)
+        layouts.append(model.metadata_["argrad table"])
     assert "all 50 instances" in said
     assert "fitted on 40 training instances alone" in said
     assert layouts[0] == layouts[1]

@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from argrad._console import Report, in_words, printable
+from argrad import plot
+from argrad._console import Report, in_words
 from argrad._runtime.answers import Floats
 from argrad.errors import ArgradError, InputError
 from argrad.fit import _report
 from argrad.fit._model import CHOSEN
 from argrad.fit._scores import Scores
 from argrad.fit._unobserved import MOST_UNSUPPORTED
+from argrad.fit.explain.gains import style
 from argrad.fit.tables.fit import Fitting
-from argrad.fit.tables.order import Order
-from argrad.fit.tables.past import Past
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ORIGINS = 5
 _SHORTEST = 2  # moments in a period
-_MOST_LABELS = 8  # on the axis of time
+_MOST_LABELS = 6  # on the axis of time
 
 
 class Schedule(NamedTuple):
@@ -80,7 +80,8 @@ def periods(fitting: Fitting, schedule: Schedule) -> Iterator[Period]:
         )
     moments = np.unique(clock.times[past.usable])
     for start, end in itertools.pairwise(schedule.edges(len(moments))):
-        first, last = (_called(past, clock, moments[place]) for place in (start, end - 1))
+        ends = (np.argmax(clock.times == moments[place]) for place in (start, end - 1))
+        first, last = (past.inputs.grid.spelt(clock.columns, index) for index in ends)
         try:
             own = fitting.of(past.until(moments[end - 1]))
             yield _period(own, moments[start], schedule.window, first, last)
@@ -105,43 +106,46 @@ def _period(fitting: Fitting, origin: float, window: int | None, first: str, las
     return Period(first, last, len(fitting.trained), gap, fitting.estimator.summary_, scores, notes)
 
 
-def _called(past: Past, clock: Order, time: float) -> str:
-    """A moment, as the table spells it."""
-    grid = past.inputs.grid
-    row = grid.firsts[np.argmax(clock.times == time)]
-    words = [grid.table.text(column).iloc[row] for column in clock.columns]
-    return " ".join(words) or f"row {grid.table.rows[row]}"
-
-
 def reports(every: Sequence[Period]) -> tuple[Report, _report.Comparison]:
     """The gain in each period, and one verdict on them all."""
     done = [(period, period.scores) for period in every if period.scores]
     if not done:
-        raise InputError("No period has 2 instances unlike the earlier ones. Raise --every.")
-    pooled = Scores.joined([scores for _, scores in done])
-    ours, (_, *names) = pooled.losses[CHOSEN], pooled.losses
+        raise InputError(
+            "No period has 2 instances that are unlike the earlier ones. Use longer periods, or "
+            "delete the copies."
+        )
+    pooled, skipped = Scores.joined([scores for _, scores in done]), len(every) - len(done)
+    pooled.notes.extend([f"Left out: {skipped:,} periods with no report."] * bool(skipped))
+    ours, (_, *names), terms = pooled.losses[CHOSEN], pooled.losses, pooled.terms
     gains = {x: pooled.losses[x] - ours for x in names if _is_measured(pooled, x)}
+    table = [_gains(scores, names) for _, scores in done]
+    means = dict(zip(names, np.array(table, float).T, strict=True))
     rows = [
-        (period.first, period.last, period.trained, len(own.losses[CHOSEN]), *_gains(own, names))
-        for period, own in done
+        (period.first, period.last, period.trained, len(scores.losses[CHOSEN]), *own)
+        for (period, scores), own in zip(done, table, strict=True)
     ]
-    means = {x: np.array([row[4 + names.index(x)] for row in rows], float) for x in gains}
-    ahead = [f"{x} in {np.sum(own > 0)}" for x, own in means.items()]
-    unit = "fewer differences from the decision made" if pooled.measure == "distance" else ""
-    unit = unit or ("cost saved" if pooled.sign > 0 else "value gained")
-    unit = "estimated " * (pooled.measure == "estimate") + unit
-    tail = " That is in the worst outcomes of each period." * bool(pooled.cvar)
-    starts = np.cumsum([0, *(row[3] for row in rows)])[:-1]
+    is_cost = pooled.sign * terms.sign > 0
+    unit = f"less {terms.target or 'cost'}" if is_cost else f"more {terms.target or 'value'}"
+    unit = "less distance" if pooled.measure == "distance" else unit
+    how = ", by an estimate" if pooled.measure == "estimate" else ""
+    how += ", in each period's worst outcomes" * bool(pooled.cvar)
+    reading = "No gain is measurable."
+    if ahead := [f"{name} in {np.sum(means[name] > 0)}" for name in gains]:
+        reading = (
+            f"Of {len(rows)} periods, it is ahead of {in_words(ahead)}. That alone is no evidence: "
+            "the verdict tests them together."
+        )
     moments = np.asarray(pooled.dependence.times)
-    table = Report(
-        f"The gain of this model over each baseline: {unit}, for an instance on average.{tail}",
-        {"from": "", "to": "", "fitted on": ",", "tested on": ","} | dict.fromkeys(names, "+.4g"),
+    origins = moments[np.cumsum([0, *(row[3] for row in rows[:-1])])]
+    by_period = Report(
+        f"The gain of this model over each baseline: {unit} per {terms.instance}{how}.",
+        {"from": "", "to": "", "fitted on": ",", "tested on": ","}
+        | dict.fromkeys(names, f"+{style(table)}"),
         rows,
-        f"Of {len(rows)} periods, it is ahead of {in_words(ahead)}. That alone is no evidence: the "
-        "verdict tests them together." if ahead else "No gain is measurable.",
-        partial(_draw, unit, gains, moments, moments[starts], [row[0] for row in rows], means),
-    )  # fmt: skip
-    return table, _report.compare(pooled, f"chosen and fitted anew at {len(rows)} origins")
+        reading,
+        partial(_draw, gains, moments, origins, [row[0] for row in rows], means),
+    )
+    return by_period, _report.compare(pooled, f"chosen and fitted anew at {len(rows)} origins")
 
 
 def _is_measured(scores: Scores, name: str) -> bool:
@@ -156,7 +160,6 @@ def _gains(scores: Scores, names: list[str]) -> list[float | None]:
 
 
 def _draw(
-    unit: str,
     gains: dict[str, Floats],
     moments: Floats,
     origins: Floats,
@@ -175,9 +178,13 @@ def _draw(
         axes.grid(axis="x", linestyle=":")
         axes.margins(x=0)
     step = -(-len(origins) // _MOST_LABELS)
-    shown = [printable(x if len(x) <= 20 else f"{x[:19]}…") for x in labels[::step]]
+    shown = list(map(plot.label, labels[::step]))
     each.set_xticks(origins[::step], shown, parse_math=False, rotation=20, ha="right")
-    each.set(title="For an instance, in each period", xlabel="origins", xlim=(0, moments[-1] + 1))
-    total.set(title=f"{unit.capitalize()}, added up over time")
+    each.set(
+        title="For an instance, in each period",
+        xlabel="each period's origin",
+        xlim=(0, moments[-1] + 1),
+    )
+    total.set(title="The gain, added up over time")
     if gains:
         total.legend(frameon=False)

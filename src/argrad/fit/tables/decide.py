@@ -23,7 +23,7 @@ from argrad.fit.explain import plan as plans
 from argrad.fit.tables import features, output, problems
 from argrad.fit.tables.grid import Grid, long, match, wide
 from argrad.fit.tables.inputs import OTHERS, Inputs
-from argrad.fit.tables.layout import KEY, Layout
+from argrad.fit.tables.layout import KEY, VERDICT, Layout
 from argrad.fit.tables.outcomes import joined
 from argrad.fit.tables.outliers import Outlier, outliers
 from argrad.fit.tables.output import Plan
@@ -42,6 +42,8 @@ class Decided(NamedTuple):
     outliers: list[Outlier]
     frame: "DataFrame"
     totals: Report | None
+    plan: Plan
+    verdict: Sequence[str]  # of the fit's report
 
 
 def decide(
@@ -82,7 +84,8 @@ def decide(
     if totals:
         files.write(output.totals(found), totals, table)
         notes.append(f"Their totals are in {totals}.")
-    return Decided([*table.notes, *notes], far, frame, output.summary(found))
+    verdict = fitted.facts["metadata"].get(VERDICT, ())
+    return Decided([*table.notes, *notes], far, frame, output.summary(found), found, verdict)
 
 
 def _ids_and_targets(fitted: Fitted, layout: Layout | None) -> tuple[list[str], list[str]]:

@@ -23,7 +23,7 @@ from argrad.fit._splits import most_instances
 from argrad.fit.explain.gains import Terms
 from argrad.fit.tables import order, problems
 from argrad.fit.tables.inputs import OTHERS
-from argrad.fit.tables.layout import KEY
+from argrad.fit.tables.layout import KEY, VERDICT
 from argrad.fit.tables.past import Past
 from argrad.problems import Problem
 
@@ -55,6 +55,7 @@ class Fitting:
         split = "random" if past.dependence.times is None else "time"
         self.estimator = DecisionRegressor(problem, split=split, known=known, **settings)
         self.trained: Integers = np.zeros(0, np.int64)
+        self._metadata: dict[str, Any] = {}
         self.of = partial(Fitting, executor=executor, checkpoint=checkpoint, **settings)  # a past
 
     def train(self, instances: Integers) -> Self:
@@ -102,7 +103,9 @@ class Fitting:
             f"The report measures the same method on the held-out instances, fitted on "
             f"{len(self.trained):,} training instances alone."
         )
-        return compare(scores, self.estimator.summary_), [note]
+        comparison = compare(scores, self.estimator.summary_)
+        self._metadata[VERDICT] = [*comparison.headline, comparison.verdict]
+        return comparison, [note]
 
     def refit(self, instances: Integers) -> DecisionRegressor:
         """The chosen candidate, with its encodings and its weights learned from these."""
@@ -119,7 +122,7 @@ class Fitting:
             sources = {x: sources[x] for x in ("capacity", "k") if x in sources}
         data = sorted(({*estimator._fitted.data} - {"k"} | {*sources}) - {"groups", "items"})
         estimator._settle(replace(estimator._fitted, sources=sources, data=data))
-        estimator.metadata_[KEY] = layout.stored()
+        estimator.metadata_ |= {KEY: layout.stored()} | self._metadata
         return estimator
 
     @contextmanager

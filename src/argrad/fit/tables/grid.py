@@ -125,6 +125,12 @@ class Grid:
         """What a message calls an instance."""
         return _named(self.table, self.instance_columns, self.firsts[index]) or "this row"
 
+    def spelt(self, columns: Sequence[str], index: int | np.integer[Any]) -> str:
+        """An instance's cells in these columns, or else its row: for a label."""
+        row = self.firsts[index]
+        words = [as_text(self.table.cells[x].iloc[[row]]).iloc[0].strip() for x in columns]
+        return " ".join(words) or f"row {self.table.rows[row]}"
+
     def refuse(self, index: int | np.integer[Any], fault: str) -> NoReturn:
         self.table.refuse(self.firsts[index], f"{self.instance(index)} {fault}")
 

@@ -10,6 +10,7 @@ from argrad.fit.tables.history import History
 from argrad.fit.tables.problems import Recipe
 
 KEY, VERSION = "argrad table", 3  # in the estimator's metadata
+VERDICT = "argrad verdict"  # there too, if there was a report: its first lines
 
 
 @dataclass(frozen=True)
