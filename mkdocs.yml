@@ -71,6 +71,7 @@ nav:
           - On a GPU: gpu.md
       - With no training loop:
           - The estimator: fit.md
+          - New items and gaps: gaps.md
           - From a table: tables.md
           - The command: command.md
           - Statistics: stats.md

@@ -1,4 +1,4 @@
-"""The files in `stored` are of version 1, but for `series`. Never make them again: add others."""
+"""The files in `stored` are of several versions. Never make them again: add others."""
 
 import itertools
 from pathlib import Path
@@ -41,6 +41,17 @@ def test_a_file_of_version_2_knows_its_times_and_its_training_rows():
     assert "overlap the end of training" in report.setting
     with pytest.raises(ag.InputError, match="seen 9 of these 9"):
         fitted.report(x[70:79], then["costs"][:9])
+
+
+def test_a_grouped_file_of_version_3_reads_text_dates_and_blanks_as_it_did():
+    fitted = load(STORED / "grouped.argrad")
+    then, table = fitted.metadata_, pd.DataFrame(fitted.metadata_["table"])
+    np.testing.assert_allclose(fitted.predict(table), then["predictions"], rtol=1e-5)
+    np.testing.assert_array_equal(fitted.decide(table), then["decisions"])
+    regrets = fitted.report(table.fillna({"profit": 7.0}), "profit").regrets
+    assert regrets == pytest.approx(then["regrets"])
+    with pytest.raises(ag.InputError, match="seen 1 of"):
+        fitted.report(pd.DataFrame(then["seen"] + then["table"]), "profit")
 
 
 @pytest.mark.parametrize("name", ["costs", "outcomes.chance"])
