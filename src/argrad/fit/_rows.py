@@ -65,6 +65,11 @@ class Instances:
         }
 
     @property
+    def parts(self) -> dict[str, Any]:
+        """The fields, from which to build a subclass."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
     def is_batch(self) -> bool:
         return bool(getattr(self.problem, "_is_batch", False))
 
@@ -261,8 +266,7 @@ def labelled(
         raise InputError("X has no rows. Pass at least one instance.")
     problem, labels = resumable(instances.problem, checkpoint), instances.flat(labels)
     solve = for_rows(problem, name, instances.shaped(labels), instances.data)
-    parts = {field: getattr(instances, field) for field in Instances.__dataclass_fields__}
-    parts["data"] = dict(zip(instances.data, solve.data, strict=True))
+    parts = instances.parts | {"data": dict(zip(instances.data, solve.data, strict=True))}
     parts["weights"] = checked_weights(weights, len(instances))
     if name != "y":
         w = solve.checked(instances.shaped(labels), labels)

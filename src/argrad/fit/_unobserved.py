@@ -7,7 +7,7 @@ costs, so the same holds for it. That is not so for the optimum, and there is no
 """
 
 import itertools
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,8 +41,7 @@ class Estimated(Rows):
         costs, propensity = np.asarray(rows.costs), _propensity(rows, guess, seed)
         errors = np.where(np.isfinite(costs), costs - guess, 0)
         scores = guess + errors / np.maximum(propensity, RARE)
-        parts = {field.name: getattr(rows, field.name) for field in fields(Rows)}
-        return cls(**parts, scores=scores, propensity=propensity)
+        return cls(**rows.parts, scores=scores, propensity=propensity)
 
     def _taken(self, index: Integers | slice, places: Integers | slice) -> dict[str, Any]:
         own = {"scores": self.scores[places], "propensity": self.propensity[places]}
