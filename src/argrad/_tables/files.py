@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import gzip
 import itertools
+import os
 import re
 import warnings
 import zipfile
@@ -19,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from argrad._runtime.files import replacing
+from argrad._runtime.files import PathLike, replacing
 from argrad._tables import FORMATS
 from argrad._tables.cells import Spelling, Table, as_text, fold, listing, pattern, pd, spell
 from argrad._tables.text import USUAL, Dialect, decoded, lines_of
@@ -47,8 +48,11 @@ def format_of(path: Path, *, to_write: bool = False) -> str:
     return FORMATS[suffix]
 
 
-def read(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
+def read(source: PathLike | DataFrame, wanted: Sequence[str], spelling: Spelling) -> Table:
     """The header is the row near the top that has most of the `wanted` headings or patterns."""
+    if not isinstance(source, str | os.PathLike):
+        return _of_frame(source, spelling)
+    path = Path(source)
     kind = "text" if path.suffix.lower() in (".zip", ".gz") else format_of(path)
     reader = {"text": _read_text, "excel": _read_excel, "parquet": _read_parquet}[kind]
     try:
@@ -178,9 +182,24 @@ def _read_parquet(path: Path, wanted: Sequence[str], spelling: Spelling) -> Tabl
         source = require("pyarrow.parquet", "tables").ParquetFile(file)
         count, names = source.metadata.num_rows, source.schema_arrow.names
         _check_size(path, count * len(names), MOST_CELLS, "cells")
-        columns = source.read().columns
-    cells = {}
-    for heading, column in zip(_headings(path, names), columns, strict=True):
+        return _of_arrow(path, source.read(), spelling)
+
+
+def _of_frame(frame: DataFrame, spelling: Spelling) -> Table:
+    try:
+        table = _of_arrow("The DataFrame", require("pyarrow", "tables").table(frame), spelling)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Pass a file, or a DataFrame with one type in a column: {error}"
+        ) from error
+    if not len(table.rows):
+        raise InputError("The DataFrame has no rows.")
+    return table
+
+
+def _of_arrow(path: Path | str, source: Any, spelling: Spelling) -> Table:
+    cells, count = {}, source.num_rows
+    for heading, column in zip(_headings(path, source.column_names), source.columns, strict=True):
         if heading and not heading.startswith("__index_level_"):
             cells[heading] = column.to_pandas(integer_object_nulls=True)  # floats round ids
             if column.type.num_fields:  # lists and records
@@ -209,7 +228,7 @@ def _header(rows: Rows, wanted: Sequence[str], spelling: Spelling) -> tuple[int,
     return best
 
 
-def _headings(path: Path, cells: list[object], where: str = "") -> list[str]:
+def _headings(path: Path | str, cells: list[object], where: str = "") -> list[str]:
     headings = [spell(cell).strip() for cell in cells]
     for heading, count in Counter(filter(None, headings)).items():
         if count > 1:

@@ -7,6 +7,7 @@ from argrad._runtime.lazy import on_first_use
 if TYPE_CHECKING:
     from argrad.fit._past import PastFeatures, past_features
     from argrad.fit._regressor import Comparison, DecisionRegressor, Plan, Trial, load
+    from argrad.fit.tables.frames import decide_table
 else:
     __getattr__, __dir__ = on_first_use(__name__)
 
@@ -16,6 +17,7 @@ __all__ = [
     "PastFeatures",
     "Plan",
     "Trial",
+    "decide_table",
     "load",
     "past_features",
 ]

@@ -74,6 +74,14 @@ def test_the_next_decision_has_the_features_of_training_also_for_a_new_product(k
     assert not notes
 
 
+def test_the_report_trains_on_no_outcome_that_its_first_instance_could_not_know():
+    table = sales()
+    past = past_of(table.assign(sold=np.random.default_rng(0).random(len(table))), 5)
+    training, held, _ = past.held_out(0.2, 0)
+    days = past.dependence.times / 86_400
+    assert days[held].min() - days[training].max() == 5
+
+
 @pytest.mark.slow
 def test_decide_continues_from_the_model_and_from_its_own_earlier_rows():
     table = sales()
@@ -94,6 +102,15 @@ def test_decide_continues_from_the_model_and_from_its_own_earlier_rows():
     assert "For 18 instances, first date '2024-05-01'" in run("decide m new.csv -o out.csv")
     table[table.date == DAYS[125]].to_csv("new.csv", index=False)
     assert "past outcomes end at 2024-04-29" in run("decide m new.csv -o out.csv")
+
+    # From Python, and with the days between, and later ones, in a table of outcomes.
+    today = table[table.date == DAYS[125]].drop(columns="sold")
+    got = ag.fit.decide_table("m", today, outcomes=table[is_new])
+    assert not any("gap" in note or "Not used" in note for note in got.attrs["notes"])
+    table[table.date < DAYS[125]].merge(today, how="outer").to_csv("new.csv", index=False)
+    run("decide m new.csv -o out.csv")
+    wanted = today.merge(pd.read_csv("out.csv"))
+    np.testing.assert_allclose(got[["decision", "predicted"]], wanted[["decision", "predicted"]])
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import numpy as np
 
 from argrad._console import Report
 from argrad._runtime.answers import Floats
+from argrad._runtime.files import PathLike
 from argrad._tables import files
 from argrad._tables.cells import Spelling, Table, listing, pd
 from argrad.errors import ArgradError, InputError
@@ -48,11 +49,11 @@ class Decided(NamedTuple):
 
 def decide(
     model: Path,
-    path: Path,
-    target: Path,
+    path: "PathLike | DataFrame",
+    target: Path | None,
     spelling: Spelling,
     keep: Sequence[str] = (),
-    outcomes: Path | None = None,
+    outcomes: "PathLike | DataFrame | None" = None,
     margins: bool = False,
     totals: Path | None = None,
 ) -> Decided:
@@ -66,11 +67,16 @@ def decide(
     ids, targets = _ids_and_targets(fitted, layout)
     table, notes = files.read(path, [*ids, *encoding.kinds], spelling), list[str]()
     kept = table.matching(keep)
-    if outcomes:
+    if outcomes is not None:
         if not targets:
             raise InputError(f"{model} knows no column of outcomes, so it takes no --outcomes.")
         other = files.read(outcomes, [*ids, *targets], spelling)
-        table = joined(table, other, ids, list(map(other.find, targets)), notes)
+        own = list(map(other.find, targets))
+        if layout and layout.history and all(map(other.has, [*ids, *layout.history.clock])):
+            table, layout = joined(table, other, ids, own, []), _caught_up(layout, other)
+            notes += other.notes
+        else:
+            table = joined(table, other, ids, own, notes)
     if layout is None:
         planned = _of_a_python_model(fitted, encoding, table, margins, notes)
     else:
@@ -79,8 +85,10 @@ def decide(
     found = _scored(planned, table, targets if fitted.has_units else [], notes)
     far, warnings = outliers(found.grid, encoding, fitted, layout.made if layout else ())
     frame, count = output.frame(found, kept), len(found.grid)
-    notes += warnings + files.guard_notes(files.write(frame, target, table))
-    notes.append(f"Decisions for {count:,} instance{'s' * (count > 1)} are in {target}.")
+    notes += warnings
+    if target:
+        notes += files.guard_notes(files.write(frame, target, table))
+        notes.append(f"Decisions for {count:,} instance{'s' * (count > 1)} are in {target}.")
     if totals:
         files.write(output.totals(found), totals, table)
         notes.append(f"Their totals are in {totals}.")
@@ -93,6 +101,17 @@ def _ids_and_targets(fitted: Fitted, layout: Layout | None) -> tuple[list[str], 
         return [*layout.instance, *layout.item], layout.targets
     ids = [name for own in ("groups", "items") for name in fitted.sources.get(own, ())]
     return ids, fitted.targets or fitted.sources.get("y", [])
+
+
+def _caught_up(layout: Layout, other: Table) -> Layout:
+    """With the outcomes of instances that need not be in the table to decide for."""
+    assert layout.history
+    if layout.item:
+        grid = long(other, layout.instance, layout.item)
+    else:
+        grid = wide(other, layout.instance, layout.items)
+    labels = grid.per_item(list(_outcomes(other, layout.targets)), np.nan)
+    return replace(layout, history=layout.history.features(grid, labels, [], keeps_all=True)[1])
 
 
 def _scored(planned: Planner, table: Table, targets: list[str], notes: list[str]) -> Plan:

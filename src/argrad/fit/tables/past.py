@@ -100,7 +100,7 @@ class Past:
         ranked, _, start = holdout(dependence, fraction, np.random.default_rng(seed))
         if start >= _FEWEST:  # the held-out outcomes have no say in the gap
             own = memory(grid, self.labels, self.dependence, usable[ranked[:start]])
-            dependence = replace(dependence, memory=own)
+            dependence = replace(dependence, memory=max(own, self.columns.known_after or 0))
         ranked, end, start = holdout(dependence, fraction, np.random.default_rng(seed))
         self.check_enough(end)
         least, most = grid.sizes.min(), grid.sizes.max()
@@ -114,7 +114,8 @@ class Past:
             notes.append(f"Left out: {len(grid) - len(usable):,} instances with no outcome at all.")
         if start > end:
             notes.append(
-                f"The outcomes of neighbouring moments are correlated, so a gap of "
+                f"The outcomes of neighbouring moments are correlated"
+                f"{' or not yet known' * ((self.columns.known_after or 0) > 1)}, so a gap of "
                 f"{start - end:,} before those is left out of the report's training."
             )
         if clock and clock.guess and not self.columns.known_after:

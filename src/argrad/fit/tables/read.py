@@ -106,7 +106,7 @@ def _past(
 
 def _check(columns: Columns, recipe: Recipe) -> None:
     if bool(columns.target) == bool(columns.chosen):
-        raise InputError("Pass one of --target, for outcomes, and --chosen, for decisions.")
+        raise InputError("Pass --target, for outcomes, or --chosen, for decisions.")
     if columns.item and not columns.instance:
         raise InputError("With --item, pass --instance too: the column that groups the rows.")
     if columns.item and len(columns.target) > 1:
