@@ -55,7 +55,7 @@ class FitOptions:
         Path | None, _column("TABLE", "The targets, if they are in a table of their own.")
     ] = None
     chosen: Annotated[
-        Text, _column("COL", "In place of --target: the decisions that were made, such as 1 or 0.")
+        Text, _column("COL", "The decisions made: to compare with, or with no --target to learn.")
     ] = None
     instance: Annotated[Texts, _column("COL", "Names the instance. Repeat for several.")] = None
     item: Annotated[

@@ -205,8 +205,9 @@ def compare(scores: Scores, summary: str) -> Comparison:
             f"{among}{count} held-out instances."
         )
         if scores.cells is not None:
+            observed, offered = scores.cells.sum(axis=0)
             words = (
-                f"Only {np.divide(*scores.cells.sum(axis=0)):.0%} of the outcomes of the {count} "
+                f"Only {observed:,} of the {offered:,} outcomes of the {count} "
                 f"held-out instances were observed, so the regret is unknown. The {measure} of an "
                 "instance's decision is a doubly robust estimate. It assumes that whether an "
                 "outcome was observed depends on the features alone."
