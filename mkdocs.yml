@@ -73,6 +73,7 @@ nav:
           - The estimator: fit.md
           - New items and gaps: gaps.md
           - From a table: tables.md
+          - Values and reasons: plans.md
           - The command: command.md
           - Statistics: stats.md
       - Relaxations and argmin layers:
