@@ -18,7 +18,7 @@ import pandas as pd
 import argrad as ag
 
 FOLDER = Path(os.environ.get("ARGRAD_DATA", "."))
-KINDS = ("intermittent", "trending", "heavy-tailed", "noise")
+KINDS = ("intermittent", "trending", "seasonal", "heavy-tailed", "noise")
 
 
 def calendar(dates):
@@ -49,6 +49,9 @@ def generated(kind, products, days=600):
     rng, shape = np.random.default_rng(0), (days, products)
     weekday, weather = np.arange(days) % 7, rng.normal(size=(days, 1))
     promotion = rng.random(shape) < 0.1
+    if kind == "seasonal":  # the weather follows the year, and a promotion lasts a week
+        weather = 0.3 * weather + 2 * np.sin(2 * np.pi * np.arange(days) / 365)[:, None]
+        promotion = promotion[np.arange(days) // 7]
     effects = rng.normal(0, 0.25, (7, 1)) + rng.normal(0, 0.1, (7, products))
     effects = effects[weekday] + 0.5 * promotion + weather * rng.normal(0.15, 0.15, products)
     mean = np.exp(rng.normal(3, 1, products) + effects * (kind != "noise"))

@@ -28,14 +28,9 @@ from argrad.problems import Newsvendor
 _COUNTS = (5, 10, 20, 50)  # of scenarios, for a general model
 _QUICK, _SLOW = 0.015, 0.25  # processor seconds to decide and score one instance
 _ALL, _SOME, _NONE = 300, 60, 2  # instances to validate on: up to those times, and beyond
-_USUAL = "a mixture of two pooled forests"
-_FORESTS = {
-    "a mixture of three forests": (OUTCOMES, RATIOS, SCALED),
-    _USUAL: (RATIOS, SCALED),
-    "forest weights on instances": (OUTCOMES,),
-    "a pooled forest on outcomes": (RATIOS,),
-    "a pooled forest on residuals": (SCALED,),
-}
+_THREE, _POOLED = "a mixture of three forests", "a mixture of two pooled forests"
+_JOINT = "forest weights on instances"
+_FORESTS = {_THREE: (OUTCOMES, RATIOS, SCALED), _POOLED: (RATIOS, SCALED), _JOINT: (OUTCOMES,)}
 
 
 class Effort(NamedTuple):
@@ -104,9 +99,8 @@ def candidates(model: str, method: Any, rows: Outcomes, effort: Effort) -> list[
     ]
     if is_open or not has_trees:
         found.append(Candidate("scaled residuals", partial(table, SCALED)))
-    for name, kinds in _FORESTS.items() if has_trees else ():
-        if (name == _USUAL or not effort.is_cut) and not (rows.is_ragged and OUTCOMES in kinds):
-            found.append(Candidate(name, partial(mixed, kinds), rank=-(len(kinds) > 1)))
+    for name in _forests(rows, effort) if has_trees else ():
+        found.append(Candidate(name, partial(mixed, _FORESTS[name]), rank=-(name != _JOINT)))
     if has_trees and not effort.is_cut:
         found.append(Candidate("quantile boosting", partial(_boosted, count), patience=1))
         stage, starts = partial(mixed, (RATIOS,)), (found[-1].name,)
@@ -115,6 +109,16 @@ def candidates(model: str, method: Any, rows: Outcomes, effort: Effort) -> list[
         stage = partial(training.trained, min(count, 3), effort.instances)
         found.append(Candidate("scenarios trained through the solver", stage, patience=2))
     return found
+
+
+def _forests(rows: Outcomes, effort: Effort) -> list[str]:
+    """Weights on instances need all the items, so where those come and go they only join in."""
+    if effort.is_cut:
+        return [_POOLED]
+    if not rows.is_ragged:
+        return list(_FORESTS)
+    is_steady = rows.catalogue > 1 and len(rows.cells.complete(rows.catalogue)) > 0.9 * len(rows)
+    return [_THREE, _POOLED] if is_steady else [_POOLED]
 
 
 def _point(rows: Outcomes, *_: object) -> Iterator[ScenarioModel]:

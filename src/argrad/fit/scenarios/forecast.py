@@ -25,6 +25,13 @@ class Cells(NamedTuple):
     def instances(self) -> int:
         return int(self.instance.max(initial=-1)) + 1
 
+    def complete(self, items: int) -> Integers:
+        """A row for each instance that has all the items: its cells, in the items' order."""
+        is_known = self.item >= 0
+        counts = np.bincount(self.instance[is_known], minlength=self.instances)
+        cells = np.flatnonzero(is_known & (counts == items)[self.instance])
+        return cells[np.lexsort((self.item[cells], self.instance[cells]))].reshape(-1, items)
+
 
 class Features(NamedTuple):
     """A row for each cell. Too many of an instance's give way to the best few, and a regression."""

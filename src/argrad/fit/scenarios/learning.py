@@ -111,11 +111,10 @@ class Learner:
 
     def _joint(self, rng: np.random.Generator) -> Joint:
         """A random forest on the instances. The forecast stands in for a blank outcome."""
-        history, shape = self.history, (self.at.cells.instances, -1)
-        y = np.where(history.weights > 0, history.y, self.at.mean).reshape(shape)
-        weights = history.weights.reshape(shape).mean(axis=1)
-        kept = np.flatnonzero(weights)[-_MOST_INSTANCES:]
-        y, weights, inputs = y[kept], weights[kept], instance_inputs(self.at)[kept]
+        history, cells = self.history, self.at.cells.complete(self.history.items)
+        cells = cells[history.weights[cells].any(axis=1)][-_MOST_INSTANCES:]
+        y = np.where(history.weights > 0, history.y, self.at.mean)[cells]
+        weights, inputs = history.weights[cells].mean(axis=1), instance_inputs(self.at, cells)
         deviation = np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.inf)
         target = (y - y.mean(axis=0)) / deviation
         axes, sizes, _ = np.linalg.svd(target, full_matrices=False)

@@ -5,6 +5,7 @@ item has quantiles of its own, which stand at the ranks that the items had toget
 instances of training (Iman and Conover 1982).
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -99,7 +100,10 @@ class Pooled(NamedTuple):
 
 
 class Joint(NamedTuple):
-    """Weights on whole instances, so that the items' dependence follows the features too."""
+    """Weights on whole instances, so that the items' dependence follows the features too.
+
+    An instance that lacks an item is like none of them, and its quantiles are NaN.
+    """
 
     kind: int
     leaves: Leaves
@@ -108,26 +112,28 @@ class Joint(NamedTuple):
     def quantiles(self, at: Located, count: int) -> Floats:
         order, starts = np.argsort(self.rows, axis=0).T, np.arange(self.rows.shape[1])[:, None]
         ordered, levels = np.take_along_axis(self.rows.T, order, 1), midpoints(count) + starts
-        places = [
-            np.searchsorted((own[order].cumsum(axis=1) + starts).ravel(), levels)
-            for own in self._weights(at)
-        ]
-        return ordered.ravel()[np.reshape(places, (-1, count))]
+        found = np.full((len(at.mean), count), np.nan)
+        for cells, weights in self._weights(at):
+            sums = (weights[order].cumsum(axis=1) + starts).ravel()
+            found[cells] = ordered.ravel()[np.searchsorted(sums, levels)]
+        return found
 
-    def ranks(self, at: Located, count: int) -> Integers:
-        drawn = [np.searchsorted(own.cumsum(), midpoints(count)) for own in self._weights(at)]
-        return ranks_of(self.rows[np.array(drawn)].mT).reshape(-1, count)
+    def rerank(self, ranks: Integers, at: Located) -> None:
+        """As in the past instances that each is most like."""
+        levels = midpoints(ranks.shape[1])
+        for cells, weights in self._weights(at):
+            ranks[cells] = ranks_of(self.rows[np.searchsorted(weights.cumsum(), levels)].T)
 
-    def _weights(self, at: Located) -> Floats:
-        weights = self.leaves.weights(instance_inputs(at), len(self.rows))
-        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+    def _weights(self, at: Located) -> Iterator[tuple[Integers, Floats]]:
+        cells = at.cells.complete(self.rows.shape[1])
+        weights = self.leaves.weights(instance_inputs(at, cells), len(self.rows))
+        return zip(cells, weights / weights.sum(axis=1, keepdims=True), strict=True)
 
 
-def instance_inputs(at: Located) -> Floats:
-    """The mean over an instance's items of each feature, and of the forecast."""
+def instance_inputs(at: Located, cells: Integers) -> Floats:
+    """The mean over each row of `cells` of each feature, and of the forecast."""
     x = np.column_stack([at.x, (at.mean - at.center) / at.level])
-    means = x.reshape(at.cells.instances, -1, x.shape[1]).mean(axis=1)
-    return np.asarray(np.clip(means, -1e38, 1e38), np.float32)
+    return np.asarray(np.clip(x[cells].mean(axis=1), -1e38, 1e38), np.float32)
 
 
 Part = Table | Boosted | Pooled | Joint
@@ -153,8 +159,9 @@ class ScenarioModel(NamedTuple):
 
     def scenarios(self, cells: Cells) -> Floats:
         at, first = self.forecast.locate(cells), self.parts[0]
-        ranks = first.ranks(at, self.size) if isinstance(first, Joint) else self.ranks[cells.item]
-        found = self.quantiles(at)
+        found, ranks = self.quantiles(at), self.ranks[cells.item]
+        if isinstance(first, Joint):
+            first.rerank(ranks, at)
         if self.newcomers and (is_new := cells.item < 0).any():
             forecast, table = self.newcomers
             at = forecast.locate(
@@ -164,8 +171,11 @@ class ScenarioModel(NamedTuple):
         return np.take_along_axis(found, ranks, 1)
 
     def quantiles(self, at: Located) -> Floats:
-        total = np.zeros((len(at.mean), self.size))
+        """The mean of the parts that have some for a cell."""
+        total, counts = np.zeros((len(at.mean), self.size)), np.zeros((len(at.mean), 1))
         for part in self.parts:
             shift, factor = frame(at, part.kind)
-            total += shift[:, None] + factor[:, None] * part.quantiles(at, self.size)
-        return self.forecast.support.nearest(total / len(self.parts), at.cells.item)
+            own = shift[:, None] + factor[:, None] * part.quantiles(at, self.size)
+            counts += (is_there := ~np.isnan(own[:, :1]))
+            np.add(total, own, out=total, where=is_there)
+        return self.forecast.support.nearest(total / counts, at.cells.item)

@@ -70,7 +70,7 @@ def from_arrays(fields: dict[str, Any], arrays: Arrays, one: Instances) -> Fitte
         for name, prefix in _PREFIXES.items():
             parts = []
             for place, kind in enumerate(kinds[prefix]):
-                inputs = instance_inputs(at) if kind == "joint" else at.inputs
+                inputs = instance_inputs(at, item[None]) if kind == "joint" else at.inputs
                 parts.append(_built(_PARTS[kind], f"{prefix}.{place}", arrays, inputs.shape[1]))
             own = forecast.unrounded() if name == POINT else forecast
             newcomers = None
