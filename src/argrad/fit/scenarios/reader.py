@@ -8,9 +8,10 @@ import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.files import PathLike
+from argrad._tables.names import places_of
 from argrad.errors import InputError
 from argrad.fit._columns import Column
-from argrad.fit._groups import Groups, Layout, item_names, places_of
+from argrad.fit._groups import Groups, Layout, item_names
 from argrad.fit._reader import Arguments, Reader, id_columns, looked_up
 from argrad.fit._rows import Instances, Rows, checked_weights, numbers
 from argrad.fit.scenarios.outcomes import Outcomes

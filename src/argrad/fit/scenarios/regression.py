@@ -17,6 +17,7 @@ _MOST_FEATURES = 48  # of an instance, that each of its items gets
 _MOST_VALUES = 12  # of a feature, for each to get a dummy variable
 _PENALTIES = np.array([1e-3, 0.3, 10, 30, 100, 300, 1000, 3000, 1e4, 1e7])  # in cells
 _POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_SLOW = 0.15  # the novelty below which a feature is held back no further
 _ALIKE = 0.4  # a correlation with the outcome, from which a feature may be in its unit
 
 
@@ -162,11 +163,23 @@ def _basis(
             low[j], high[j] = column.min(), column.max()
         if 2 < len(values) <= _MOST_VALUES and j < x.shape[1] - 1:
             dummies += [(j, np.float32(value)) for value in values]
-    categories, values = np.array(dummies, float).reshape(-1, 2).T
     np.clip(ratios, low, high, out=ratios)
     mean, deviation = ratios.mean(axis=0), ratios.std(axis=0)
     scale = 1 / np.where(deviation > 1e-9 * abs(mean), deviation, np.inf)
+    # A slow feature, such as the month, has few independent values, and fits any passing drift.
+    # Cross-validation in runs cannot tell, so a smaller scale holds it back.
+    novelty = _novelty((ratios - mean) * scale, history.cells.instance)
+    categories, values = np.reshape([own for own in dummies if novelty[own[0]] > _SLOW], (-1, 2)).T
+    scale *= np.clip(novelty, _SLOW, 1)
     return Basis(*basis[:4], low, high, mean, scale, categories.astype(int), values)
+
+
+def _novelty(z: Floats, instance: Integers) -> Floats:
+    """One less the autocorrelation of each standardised column's mean in successive instances."""
+    _, starts, counts = np.unique(instance, return_index=True, return_counts=True)
+    means = np.add.reduceat(z, starts) / counts[:, None]
+    steps, squares = (np.diff(means, axis=0) ** 2).sum(axis=0), len(means) * means.var(axis=0)
+    return np.asarray(np.divide(steps, 2 * squares, np.ones(len(steps)), where=squares > 1e-9))
 
 
 def _support(history: History) -> Support:
