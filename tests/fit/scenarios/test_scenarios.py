@@ -225,6 +225,29 @@ def test_products_may_come_and_go(items, tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "model").decide(new), orders)
 
 
+def test_forest_weights_on_a_long_table_follow_the_products_and_may_lack_some(monkeypatch):
+    monkeypatch.setattr(candidates, "_FORESTS", dict.fromkeys(candidates._FORESTS, (0, 3)))
+    x, demand, rates = days(150)
+    table = pd.DataFrame(x.repeat(3, 0), columns=["busy", "weather", "idle"])
+    table = table.assign(day=np.arange(150).repeat(3), product=NAMES * 150, sold=demand.ravel())
+    model = DecisionRegressor(PLAN, model="trees", n_scenarios=15, validation_fraction=0.9)
+    model.fit(table.sample(frac=0.98, random_state=0), "sold", groups="day", items="product")
+    assert "mixture of" in model.summary_
+    best = scipy.stats.poisson.ppf(0.9, rates).ravel()
+    for rows in slice(None), slice(None, None, -1), slice(2, None, 3):
+        assert np.mean(abs(model.decide(table[rows]) / best[rows] - 1)) < 0.15
+
+
+def test_the_month_is_not_credited_with_a_passing_drift():
+    rng, month = np.random.default_rng(0), np.eye(12)[np.arange(360) // 30]
+    drift = scipy.signal.lfilter([1], [1, -0.9], rng.normal(size=(360, 1)), axis=0)
+    busy = rng.random((360, 1)) < 0.5
+    demand = 50 + 10 * busy + drift + rng.normal(size=(360, 3))
+    model = DecisionRegressor(PLAN, **QUICK).fit(np.hstack([month, busy]), demand)
+    quiet = model.predict(np.eye(12, 13)).mean(axis=1)
+    assert quiet.std() < 0.6 * drift.reshape(12, 30).mean(axis=1).std()
+
+
 def test_a_model_of_a_fixed_size_takes_a_row_for_each_item():
     x, demand, _ = days(100)
     ids = {"groups": np.arange(100).repeat(3), "items": np.tile(NAMES[::-1], 100)}

@@ -145,7 +145,8 @@ def _mixed(
     rng: np.random.Generator,
 ) -> Iterator[ScenarioModel]:
     learner = Learner.of(rows)
-    parts = [learner.forest(kind, rng) for kind in kinds]
+    has_complete = len(learner.history.complete()) > 0  # a short fold may have none
+    parts = [learner.forest(kind, rng) for kind in kinds if kind != OUTCOMES or has_complete]
     yield learner.model(count, *parts, *(start.parts if start else ()))
 
 

@@ -111,8 +111,7 @@ class Learner:
 
     def _joint(self, rng: np.random.Generator) -> Joint:
         """A random forest on the instances. The forecast stands in for a blank outcome."""
-        history, cells = self.history, self.at.cells.complete(self.history.items)
-        cells = cells[history.weights[cells].any(axis=1)][-_MOST_INSTANCES:]
+        history, cells = self.history, self.history.complete()[-_MOST_INSTANCES:]
         y = np.where(history.weights > 0, history.y, self.at.mean)[cells]
         weights, inputs = history.weights[cells].mean(axis=1), instance_inputs(self.at, cells)
         deviation = np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.inf)

@@ -44,6 +44,11 @@ class History(NamedTuple):
         order = np.argsort(self.cells.item, stable=True)
         return iter(np.split(order, np.searchsorted(self.cells.item[order], range(1, self.items))))
 
+    def complete(self) -> Integers:
+        """As `Cells.complete`, of the instances with some outcome."""
+        cells = self.cells.complete(self.items)
+        return np.asarray(cells[self.weights[cells].any(axis=1)])
+
     def importance(self, scale: Floats) -> Floats:
         """Weights under which errors in units of `scale` add up as the errors themselves do."""
         if not self.has_one_unit:
