@@ -71,6 +71,7 @@ nav:
           - On a GPU: gpu.md
       - With no training loop:
           - The estimator: fit.md
+          - Predicting scenarios: scenarios.md
           - New items and gaps: gaps.md
           - From a table: tables.md
           - Values and reasons: plans.md
