@@ -63,8 +63,10 @@ class Dependence:
         return order, np.unique(keys, return_inverse=True)[1]
 
 
-def most_instances(size: int) -> int:
-    """That a search looks at, if each has `size` costs."""
+def most_instances(size: int, by_error: bool = False) -> int:
+    """That a search looks at, if each has `size` costs. See `folds`."""
+    if by_error:
+        return max(_BY_ERROR // size, _ENOUGH // 10)
     return max(_MOST_COSTS // size, _ENOUGH)
 
 
@@ -91,7 +93,7 @@ def folds(
 
     A search that goes `by_error` learns from each cost, and so needs fewer instances.
     """
-    most = max(_BY_ERROR // size, _ENOUGH // 10) if by_error else most_instances(size)
+    most = most_instances(size, by_error)
     order, blocks = (own[-most:] for own in dependence.blocks(rng))
     by_time, count = dependence.times is not None, len(order)
     if blocks[0] == blocks[-1]:  # one moment, or copies of one instance

@@ -232,7 +232,7 @@ def _of_a_python_model(
     instance, item = (fitted.sources.get(name, []) for name in ("groups", "items"))
     lacking = [name for name in fitted.data if name not in fitted.sources]
     lacking += ["groups"] * (len(fitted.shape) > 1 and not instance)
-    if lacking := lacking + ["items"] * bool(fitted.items and not item):
+    if lacking := lacking + ["items"] * bool(fitted.items and instance and not item):
         raise InputError(
             f"The model got {lacking[0]}= as an array, so no column is known to hold it. Fit it "
             "with the name of a column, or use argrad.fit.load."

@@ -61,7 +61,9 @@ class Fitting:
     def train(self, instances: Integers) -> Self:
         """Chooses a candidate on the latest of these, as many as a search looks at."""
         grid = self.past.inputs.grid
-        self.trained = instances[-most_instances(int(grid.sizes.mean())) :]
+        is_partial = bool(np.isnan(self.past.labels[grid.offered]).any())
+        by_error = is_partial and not self.past.inputs.layout.recipe.has_stages
+        self.trained = instances[-most_instances(int(grid.sizes.mean()), by_error) :]
         with self.arguments(self.trained, is_weighted=True) as (X, given):
             self.estimator.fit(X, **given, **self._options)
         return self
