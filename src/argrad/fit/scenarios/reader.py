@@ -96,7 +96,7 @@ class OutcomeReader(Reader):
                     (instance,),
                 )
         weights = layout.per_instance("sample_weight", given.get("sample_weight"))
-        parts: dict[str, Any] = {x: getattr(own, x) for x in Instances.__dataclass_fields__}
+        parts = own.parts
         parts["data"], parts["per_cell"] = self._known(own, given)
         return Outcomes(
             **parts,
