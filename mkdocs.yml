@@ -75,6 +75,8 @@ nav:
           - New items and gaps: gaps.md
           - From a table: tables.md
           - Values and reasons: plans.md
+          - Backtests: backtest.md
+          - A report as a page: html-report.md
           - The command: command.md
           - Statistics: stats.md
       - Relaxations and argmin layers:

@@ -37,6 +37,7 @@ SCHEDULER = "tcp://HOST:8786"  # as the manual writes it
 # Budgets for a test. They come last in a command, and so win over its own.
 TINY = {
     "fit": "--model linear --method squared_error",
+    "backtest": "--model linear --method squared_error",
     "guide generate": "--count 6 --size 5 10",
     "guide learn": "--minutes 1e-9",
     "route solve": "--seconds 0.02",
@@ -227,6 +228,8 @@ def test_the_commands_of_the_readme_run():
         assert change["value"] == pytest.approx(100 * (ours["regret"] - row["regret"]))
     decided = run_command(["decide", "plan.model", "past.csv", "-o", "plan.csv"])
     assert len(pd.read_csv(decided["output"])) == 60
+    for done in (*results("docs/backtest.md"), *results("docs/html-report.md")):
+        assert "mean costs" in Path(done["page"]).read_text()
 
 
 @pytest.mark.usefixtures("in_an_empty_folder")
