@@ -29,7 +29,7 @@ def jobs(days=30):
 
 
 def opened(name):
-    """A page with no element but its own and no address of another file; the texts of its figures."""
+    """A page with only its own elements and no address of a file; and its figures' texts."""
     page, texts = BeautifulSoup(Path(name).read_bytes(), "html.parser"), []
     assert {tag.name for tag in page.find_all()} <= set(TAGS.split())
     assert "url(" not in page.style.text
