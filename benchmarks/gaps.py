@@ -22,6 +22,7 @@ import argrad as ag
 from benchmarks.regret import EXAMPLES, OURS, least_squares, show
 
 DAYS, TEST_DAYS, BLANK, UNKNOWN = 150, 300, 0.3, 0.4
+FIRST_SEED = 10  # of the families: lower ones served to develop the estimator
 TOP, KNAPSACK = ag.problems.TopK(k=10), ag.problems.Knapsack(capacity=60)
 
 # The mean value of an item, from six correlated features, the effect of a category and its hours.
@@ -200,7 +201,7 @@ def main():
             for policy in ("forecast", "true values"):
                 show(f"Energy, after a policy on the {policy}", [energy(i, policy) for i in seeds])
         else:
-            show(name, [ragged(name, seed) for seed in seeds])
+            show(name, [ragged(name, FIRST_SEED + seed) for seed in seeds])
 
 
 if __name__ == "__main__":

@@ -90,9 +90,11 @@ def _built_in(model: str, method: Any, rows: Rows) -> list[Candidate]:
         for name, stage in (regressions | {MEAN_COSTS: _regression.mean_costs}).items()
     ]
     found.append(Candidate(TWO_STAGE_TREES, _trees.two_stage_trees, is_open, patience=1))
+    if is_pooled := is_open and rows.is_shared and rows.has_noisy_regret:
+        found.insert(-1, Candidate("averaged trees", _trees.paired, starts=starts, patience=1))
     if is_open:
         found.append(Candidate("trees", _trees.two_stage_trees, starts=starts, patience=1))
-    if is_open and rows.is_shared and rows.has_noisy_regret:
+    if is_pooled:
         found.append(Candidate("small trees", _trees.small_trees, patience=1))
     train, pace = _training.trained, (6, 2)
     if model == "trees":
@@ -102,7 +104,7 @@ def _built_in(model: str, method: Any, rows: Rows) -> list[Candidate]:
         starts = ("LightGBM",)
     elif model != "linear":
         found.append(Candidate("network", _training.network, is_blind, starts))
-        if is_open and rows.is_shared and rows.has_noisy_regret:
+        if is_pooled:
             found.append(Candidate("averaging with trees", _trees.averaged, True, ("network",), 1))
         starts = (*starts, "network") if model == "auto" else ("network",)
     elif method == "auto" and rows.costs is not None:

@@ -62,6 +62,16 @@ def small_trees(rows: Rows, _: object, rng: np.random.Generator) -> Iterator[Mod
     return two_stage_trees(rows, next(blank(rows)), rng)
 
 
+def paired(rows: Rows, start: Model, rng: np.random.Generator) -> Iterator[Model]:
+    """The mean of trees on a linear part and of trees alone, whose errors differ."""
+    bare, half = ([share * own for own in start.linear] for share in (0.0, 0.5))
+    runs = (two_stage_trees(rows, own, rng) for own in (start, start._replace(linear=bare)))
+    for models in zip(*runs, strict=True):
+        forest = joined(own.forest for own in models if own.forest)
+        forest = forest._replace(values=forest.values / 2)
+        yield calibrated(start._replace(linear=half, forest=forest), rows)
+
+
 def averaged(rows: Rows, start: Model, rng: np.random.Generator) -> Iterator[Model]:
     """The mean of a network and of trees in its place, whose errors differ."""
     half = [*start.network[:-2], *(own / 2 for own in start.network[-2:])]
