@@ -47,7 +47,7 @@ def last_table(page):
 
 @pytest.mark.filterwarnings("error:Glyph")
 def test_the_pages_hold_the_verdict_the_figures_and_the_plan_with_names_as_they_are():
-    jobs().to_csv("past.csv", index=False)
+    jobs(80).to_csv("past.csv", index=False)
     said = run(f"fit {TOP} -o m --report fit.html")
     page, texts = opened("fit.html")
     lead = [own.text for own in page.select("header p")]
