@@ -91,7 +91,9 @@ def long_rows(sizes):
         fit = f"{n}.csv -o {n}.model --instance day --item slot --target value {problem}"
         yield Row("fit", given, fit, "pandas' reading", ("-c", read))
         copy = "-c", f"{read}; table[['day', 'slot', 'weight']].to_csv('out.csv')"
-        yield Row("decide", given, f"{n}.model {n}.csv -o out.csv", "pandas' copy", copy)
+        for more in ("", " --margins"):
+            line = f"{n}.model {n}.csv -o out.csv{more}"
+            yield Row("decide", given + more, line, "pandas' copy", copy)
 
 
 def write_inputs(long_sizes, is_ragged):

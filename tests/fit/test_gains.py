@@ -1,6 +1,7 @@
 """A report's gain in the target's units, and its features, against sums made here."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import argrad as ag
 from argrad.fit import DecisionRegressor
-from argrad.problems import Newsvendor, TopK
+from argrad.fit.explain.importance import importances
+from argrad.problems import MILP, Newsvendor, TopK, TwoStage
 
 QUICK = {"model": "linear", "method": "squared_error", "validation_fraction": 0.6, "known": True}
 PAST, NEW = slice(0, 600), slice(600, None)
@@ -103,3 +105,13 @@ def test_a_newsvendor_saves_over_the_orders_that_were_made():
     assert report.headline[-1].endswith("is sunny.")
     with pytest.raises(ag.InputError, match="solutions has shape"):
         model.report(X[60:], y[60:], solutions=made[1:])
+
+
+def test_a_shuffle_that_leaves_no_feasible_plan_is_left_out():
+    rng = np.random.default_rng(0)
+    x, milp = 1.0 * rng.integers(0, 2, (80, 1)), MILP(([[1]], 0, np.inf), costs=[1])
+    given = {"y": 10 + 90 * x + rng.random((80, 1)), "upper": 30 + 100 * x}
+    model = DecisionRegressor(TwoStage(milp, [0], [0], shortage=2), **QUICK, n_scenarios=5)
+    fitted = model.fit(x, **given)._current()
+    rows = replace(fitted.rows(x, given)[0], problem=TwoStage(milp, [0], [0]))
+    assert importances(fitted, rows, {})[0].changed > 0.1

@@ -279,7 +279,7 @@ def is_template(problem: Problem) -> bool:
     return bool(getattr(problem, "_is_template", False)) or problem.shape == (-1,)
 
 
-def forbidding(problem: Problem) -> float:
+def forbidding(problem: Any) -> float:
     """The cost of an item that is not on offer."""
     return math.inf if problem.sense == "min" else -math.inf
 

@@ -191,8 +191,8 @@ class Rows(Instances):
     def predicted(self, model: Predictor) -> Floats:
         return model.predict(self)
 
-    def decisions(self, model: Any) -> Floats:
-        return self.decide(self.on_offer(model.predict(self)), "nan")
+    def decisions(self, model: Any, on_failure: str = "raise") -> Floats:
+        return self.decide(self.on_offer(model.predict(self)), on_failure)
 
     def came_to(self, w: Floats) -> Floats:
         """The objective of each instance, or NaN if that needs a cost which was not observed."""
@@ -266,7 +266,9 @@ def labelled(
         raise InputError("X has no rows. Pass at least one instance.")
     problem, labels = resumable(instances.problem, checkpoint), instances.flat(labels)
     solve = for_rows(problem, name, instances.shaped(labels), instances.data)
-    parts = instances.parts | {"data": dict(zip(instances.data, solve.data, strict=True))}
+    parts: dict[str, Any] = instances.parts | {
+        "data": dict(zip(instances.data, solve.data, strict=True))
+    }
     parts["weights"] = checked_weights(weights, len(instances))
     if name != "y":
         w = solve.checked(instances.shaped(labels), labels)

@@ -51,7 +51,7 @@ def importances(fitted: Fitted, rows: Rows, renamed: Mapping[str, str]) -> list[
     order = rng.permutation(len(rows))[:count]
     which = np.resize(np.arange(len(order)), min(count, _REPEATS * len(order)))
     sample, model = rows[order[which]], fitted.models[CHOSEN]
-    donors, w = _donors(sample, which, rng), sample.decisions(model)
+    donors, w = _donors(sample, which, rng), sample.decisions(model, "nan")
     sign, is_known = 1 if rows.problem.sense == "min" else -1, rows.costs is not None
     before = sample.came_to(w) if is_known and not rows.is_partial else None
     found = []
@@ -62,7 +62,7 @@ def importances(fitted: Fitted, rows: Rows, renamed: Mapping[str, str]) -> list[
             own = list(dict.fromkeys(np.array(columns, object)[is_own]))
             table = partial(_shuffled_table, table, own, sample.given[1].clip(0), donors)
             shuffled = replace(shuffled, given=(table, np.arange(len(donors))))
-        v = shuffled.decisions(model)
+        v = shuffled.decisions(model, "nan")  # other features may leave no feasible plan
         changed = float(np.nansum(abs(v - w)) / (np.nansum(abs(v) + abs(w)) or 1.0))
         loss = None if before is None else sign * (sample.came_to(v) - before)
         found.append(Importance(feature, *_mean_and_error(loss, which), changed))

@@ -74,8 +74,9 @@ def of_costs(problem: problems.Problem, rows: Instances, values: Floats, w: Floa
     return found
 
 
-def _bounds(kind: problems.Problem, rows: Instances) -> tuple[Any, Any]:
+def _bounds(kind: problems.Problem, rows: Instances) -> tuple[Any, ...]:
     """Of each cell, as far as they are known."""
+    own: list[Any]
     if isinstance(kind, Partial):
         places = np.resize(kind.index, kind.shape)
         own = [kind.whole.lower[places], kind.whole.upper[places]]

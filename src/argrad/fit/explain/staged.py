@@ -80,8 +80,8 @@ def _margins(rows: Outcomes, scenarios: Floats, w: Floats) -> Floats:
         moved = padded[which]
         moved[own] += moves[:, None]
         new = rows.plan.solve(moved.mT, on_failure="nan", **{x: data[x][which] for x in data})
-        is_changed = margins.differs(new, w[which])
-        is_changed = is_changed[own] if isinstance(rows.plan, Newsvendor) else is_changed.any(1)
+        each = margins.differs(new, w[which])
+        is_changed = np.asarray(each[own] if isinstance(rows.plan, Newsvendor) else each.any(1))
         # A continuous decision follows the least move.
         return is_changed, np.where(is_changed & (abs(moves) <= _FIRST * sizes[cells]), 0, np.nan)
 

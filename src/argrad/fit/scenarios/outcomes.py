@@ -87,19 +87,20 @@ class Outcomes(Rows):
     def predicted(self, model: Any) -> Floats:
         return self.flat(self._by_blocks(model, lambda own, scenarios: scenarios.mean(axis=1)))
 
-    def decisions(self, model: ScenarioModel) -> Floats:
+    def decisions(self, model: ScenarioModel, on_failure: str = "raise") -> Floats:
         """(instances, len(now)), or for products that come and go an order for each cell."""
 
         def solved(own: Outcomes, scenarios: Floats) -> Floats:
-            return own.unpadded(own.solve(scenarios)) if own.is_ragged else own.solve(scenarios)
+            w = own.solve(scenarios, on_failure)
+            return own.unpadded(w) if own.is_ragged else w
 
         return self._by_blocks(model, solved)
 
-    def solve(self, scenarios: Floats) -> Floats:
+    def solve(self, scenarios: Floats, on_failure: str = "raise") -> Floats:
         scenarios = self.padded(scenarios).mT
         if (scenarios == scenarios[:1]).all():  # which then takes one solve, unless the data differ
             scenarios = np.broadcast_to(scenarios[0], scenarios.shape)
-        return np.asarray(self.plan.solve(scenarios, **self.known_data))
+        return np.asarray(self.plan.solve(scenarios, on_failure=on_failure, **self.known_data))
 
     def realised(self, scenarios: Floats) -> Floats:
         """The objective of each instance, with the sign that makes less better."""

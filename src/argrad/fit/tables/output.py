@@ -86,9 +86,8 @@ def summary(plan: Plan) -> Report | None:
     if table.shape[1] == ids:
         return None
     cells = [as_text(table.iloc[:, place]).tolist() for place in range(ids)]
-    cells += [
-        np.where(np.isnan(own), None, own).tolist() for own in table.iloc[:, ids:].to_numpy().T
-    ]
+    numbers = table.iloc[:, ids:]
+    cells += numbers.astype(object).where(numbers.notna(), None).to_numpy().T.tolist()
     columns = dict.fromkeys(table.columns[:ids], "") | {
         x: style(table[x]) for x in table.columns[ids:]
     }
