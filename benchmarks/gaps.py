@@ -156,7 +156,7 @@ def logged(rng, days, truth, policy):
 def honesty(policy, seeds):
     """What reports on 200 days say of the gain over the mean costs, which pick at random."""
     lines = []
-    for truth, seed in itertools.product(TRUTHS, seeds):
+    for seed, (truth, _) in enumerate(itertools.product(TRUTHS, seeds)):
         draw = partial(logged, np.random.default_rng(seed), truth=truth, policy=policy)
         model = ag.fit.DecisionRegressor(ag.problems.TopK(k=5), **LINEAR).fit(*draw(100)[:2])
         x, _, values = draw(3000)
@@ -167,7 +167,8 @@ def honesty(policy, seeds):
                 is_covered = np.nan if change is None else change.low <= gain <= change.high
                 lines.append((change is None, is_covered, word == "better" and gain < 0.1))
     refused, covered, wrong = pd.DataFrame(lines, dtype=float).mean()
-    print(f"| {policy} | {len(lines)} | {refused:.0%} | {covered:.0%} | {wrong:.0%} |", flush=True)
+    row = f"| {policy} | {len(lines)} | {refused:.0%} | {covered:.0%} | {wrong:.0%} |"
+    print(row.replace("nan%", ""), flush=True)
 
 
 def million_rows():

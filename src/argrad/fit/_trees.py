@@ -16,7 +16,7 @@ from argrad.fit._training import Builder, for_method, gradient_for
 
 _ROUNDS = 10  # of LightGBM, between two looks at the validation rows
 _FEW = 10_000  # costs, whose forest is grown before threads have started
-_MOST_ROWS = 250_000  # for scikit-learn's trees, whose size is bounded too
+_MOST_ROWS = 120_000  # for scikit-learn's trees, whose size is bounded too
 
 
 def two_stage_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -> Iterator[Model]:
