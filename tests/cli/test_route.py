@@ -32,9 +32,29 @@ def test_a_table_gives_routes_and_a_picture():
     assert "The depot is row 2" in printed
     assert "Length 22 for 4 nodes, vehicles used: 2, by exact: optimal." in printed
     assert Path("out.csv").read_text().splitlines()[:2] == [
-        *("route,stop,row,name,x,y,demand", "1,0,2,depot,0,0,0")
+        *("route,stop,row,name,x,y,demand,load,distance,route_length", "1,0,2,depot,0,0,0,7,0,12")
     ]
     assert Path("out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_dispatchers_tables_give_a_timetable():
+    Path("stops.csv").write_text(
+        "Kunde;kg;m3;Zeit;service\nHof;;;7:00-12:00;\nA;600;0,1;9-10am;10\nB;500;0,2;by 08:00;5\n"
+    )
+    Path("km.csv").write_text(",B,A,Hof\nHof,10,20,0\nA,9,0,21.004\nB,0,5,11\n")
+    Path("fleet.csv").write_text("type,kg,m3,fixed cost\nvan,1000,1,50\ntruck,2000,1,90\n")
+    line = "solve stops.csv --distances km.csv --fleet fleet.csv --speed 30 --column window=Zeit -o"
+    printed = route(line, "plan.csv")
+    assert "1 truck 2 36 1100 0.3 07:40 09:52 126" in printed
+    assert "Length 36 for 3 nodes, vehicles used: 1, cost 126, by pyvrp" in printed
+    assert [x.split(";", 8)[8] for x in Path("plan.csv").read_text().split("\n")[:4]] == [
+        "vehicle;arrival;start;departure;load_kg;load_m3;distance;route_length;route_end",
+        "truck;07:40;07:40;07:40;1100;0,3;0;36;09:52",
+        "truck;08:00;08:00;08:05;600;0,1;10;36;09:52",
+        "truck;08:15;09:00;09:10;0;0;15;36;09:52",
+    ]
+    with pytest.raises(ag.InputError, match="would overwrite"):
+        route(line, "km.csv")
 
 
 @pytest.mark.slow
@@ -60,6 +80,8 @@ def test_public_files_give_standard_solutions():
         ("-o missing/out.csv", "cannot be written"),
         ("-o out.csv --picture out.csv", "the ending of out.csv"),
         ("-o out.csv --router best", "not 'best'"),
+        ("-o out.csv --capacity 25", "given 2 times.*--fleet"),
+        ("-o out.csv --column demand", "NAME=VALUE"),
         ("-o out.csv --vehicles 0", "vehicles must be"),
     ],
 )

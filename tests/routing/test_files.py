@@ -131,11 +131,12 @@ def test_a_tour_file_has_the_ids_and_the_length(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("TYPE : CVRP", "TYPE : ATSP", "TYPE ATSP is not supported"),
+        ("TYPE : CVRP", "TYPE : PDPTW", "TYPE PDPTW is not supported"),
+        ("TYPE : CVRP", "TYPE : VRPTW", "TIME_WINDOW_SECTION is missing"),
         ("TYPE : CVRP", "TYPE : TSP", "no use for CAPACITY"),
         ("VEHICLES", "DISTANCE", "DISTANCE would be ignored"),
-        ("VEHICLES", "SERVICE_TIME", "SERVICE_TIME would be ignored"),
-        ("-1\n", "-1\nTIME_WINDOW_SECTION\n1 0 9\n", "TIME_WINDOW_SECTION would be ignored"),
+        ("VEHICLES", "VEHICLES_MAX_DURATION", "MAX_DURATION would be ignored"),
+        ("-1\n", "-1\nTIME_WINDOW_SECTION\n1 0 9\n", "3 numbers, where 12 are due"),
         ("-1\n", "-1\nFIXED_EDGES_SECTION\n1 2\n", "FIXED_EDGES_SECTION would be ignored"),
         ("-1\n", "-1\nEDGE_WEIGHT_SECTION\n1 2\n", "needs EDGE_WEIGHT_TYPE : EXPLICIT"),
         ("VEHICLES", "CAPACITY", "CAPACITY is there twice"),
@@ -162,10 +163,11 @@ def test_what_would_change_the_problem_is_refused_by_name(read, old, new, messag
         read(FLEET.replace(old, new), "a.vrp")
 
 
-def test_asymmetry_is_refused_in_the_files_own_numbers(read):
+def test_a_full_matrix_is_read_row_by_row(read):
     head = "DIMENSION: 2\nEDGE_WEIGHT_TYPE: EXPLICIT\nEDGE_WEIGHT_FORMAT: FULL_MATRIX\n"
-    with pytest.raises(ag.InputError, match=r"5\.0 from node 1 to 2, but 6\.0 back"):
-        read(head + "EDGE_WEIGHT_SECTION\n0 5\n6 0")
+    instance = read(head + "EDGE_WEIGHT_SECTION\n9999 5\n6 9999")
+    assert instance.matrix().tolist() == [[0, 5], [6, 0]]
+    assert "differ by direction" in instance.reading
     with pytest.raises(ag.InputError, match="from 1 to 5000"):
         read(head.replace("2", "5001"))
 
@@ -232,8 +234,8 @@ def test_a_table_comes_back_in_the_order_of_the_visits(read, tmp_path, ending):
     instance, path = read(text, "a.csv", capacity=10), tmp_path / f"out.{ending}"
     assert "'stop'" in instance.reading
     notes = routing.write(instance, [0, 3, 1, 0, 2, 0], path)
-    cells = routing.read(path, capacity=10).table.cells
-    assert list(cells) == ["route", "stop_", "row", "stop", "x", "y", "demand"]
+    cells = routing.read(path, capacity=10, ignore=["load"]).table.cells
+    assert list(cells)[:7] == ["route", "stop_", "row", "stop", "x", "y", "demand"]
     assert [list(map(int, cells[x])) for x in ("route", "stop_", "row")] == [
         *([1, 1, 1, 2, 2], [0, 1, 2, 0, 1], [2, 5, 3, 2, 4])
     ]

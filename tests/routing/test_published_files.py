@@ -96,7 +96,7 @@ def test_what_leaves_the_tour_as_it_is_is_accepted(read, old, new):
     [
         ("TSP", "TSP\nVEHICLES : 2", "one vehicle, not 2. Delete"),
         ("TSP", "TOUR", "It is a solution"),
-        ("TSP", "ATSP", "Only symmetric"),
+        ("TSP", "SOP", "TYPE SOP is not supported"),
         ("TYPE : TSP", "DISTANCE 9", "DISTANCE would be ignored"),
         ("EUC_2D", "XRAY1", "List the distances"),
         ("EDGE_WEIGHT_TYPE : EUC_2D", "", "EDGE_WEIGHT_TYPE is missing.*one of EUC_2D"),
@@ -167,7 +167,7 @@ def test_points_in_the_unit_square_are_solved_only_without_rounding(tmp_path):
         run(*line)
     tours = points[[(0, *x, 0) for x in itertools.permutations(range(1, 7))]]
     best = np.linalg.norm(np.diff(tours, axis=1), axis=2).sum(1).min()
-    assert f"not rounded. Length {best:.12g} " in run(*line, "--no-rounding")
+    assert f"not rounded. Length {best:.3f} " in run(*line, "--no-rounding")
     assert set(routing.read(path, rounding=True).matrix().ravel()) == {0, 1}
     assert "exact 1 0.000" in run("route", "compare", tmp_path, "--router=exact", "--no-rounding")
 
@@ -195,11 +195,6 @@ def test_decimal_degrees_are_not_taken_for_minutes(read):
     with pytest.raises(ag.InputError, match=r"over 60.*GEOM"):
         read(text)
     assert read(text, rounding=True).n == 4
-
-
-def test_solomons_files_are_refused_for_their_time_windows():
-    with pytest.raises(ag.InputError, match="time windows"):
-        routing.read(public_data.folder("vrptw") / "C101.txt")
 
 
 def test_twin_nodes_and_integer_grids_bear_the_rounding(read):

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from argrad.routing.neural.design import Design
     from argrad.routing.neural.router import SHIPPED, Router, load
     from argrad.routing.neural.training import train
-    from argrad.routing.routers import solve
+    from argrad.routing.plans import Plan, Route
+    from argrad.routing.routers import dispatch, solve
+    from argrad.routing.terms import Vehicle
 else:
     __getattr__, __dir__ = on_first_use(__name__)
 
@@ -24,8 +26,12 @@ __all__ = [
     "Comparison",
     "Design",
     "Instances",
+    "Plan",
+    "Route",
     "Router",
+    "Vehicle",
     "compare",
+    "dispatch",
     "draw",
     "generate",
     "load",

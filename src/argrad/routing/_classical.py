@@ -1,12 +1,8 @@
 """Routers without learning: our exact solvers, and PyVRP, LKH and CP-SAT."""
 
 import math
-import threading
-import warnings
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from itertools import accumulate, pairwise
 from types import ModuleType
@@ -14,7 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from argrad import problems
-from argrad._runtime.answers import Floats, Integers, Status
+from argrad._runtime.answers import Integers, Status
 from argrad._runtime.threads import Cancellation, interruptibly
 from argrad.errors import (
     ArgradError,
@@ -22,11 +18,11 @@ from argrad.errors import (
     InputError,
     SolverError,
     TimeLimitError,
+    check_count,
     require,
 )
-from argrad.routing.instances import Instances
-from argrad.routing.io.solutions import routes_of
-from argrad.routing.io.source import MOST_FOR_MATRIX
+from argrad.routing._pyvrp import integer_loads, not_negative, on_pyvrp
+from argrad.routing.instances import MOST_FOR_MATRIX, Instances, routes_of
 from argrad.solvers.tsp.distances import between
 
 _MOST_COSTS = 4_000_000  # in one call of the exact solver
@@ -35,7 +31,11 @@ _MOST_COSTS = 4_000_000  # in one call of the exact solver
 OneRouter = Callable[[Instances, float | None, int], list[int] | None]
 
 
-def _check_size(name: str, instances: Instances, for_tours: int, for_vehicles: int) -> None:
+def _check_size(
+    name: str, instances: Instances, for_tours: int, for_vehicles: int, is_directed: bool = False
+) -> None:
+    if instances.has_terms or not is_directed:
+        instances.check_plain(name)
     most = for_tours if instances.demands is None else for_vehicles
     if instances.n > most:
         what = "one tour" if instances.demands is None else "vehicles"
@@ -47,7 +47,8 @@ def _each(
     name: str, route: OneRouter, instances: Instances, seconds: float | None, seed: int
 ) -> Integers:
     orders = np.zeros((len(instances), instances.width), np.int64)
-    if instances.n <= (3 if instances.demands is None else 2):  # there is no choice
+    is_cycle = instances.demands is None and not (instances.is_directed or instances.has_terms)
+    if instances.n <= (3 if is_cycle else 2):  # there is no choice
         orders[:, : instances.n] = np.arange(instances.n)
         return orders
     for row, order in enumerate(orders):
@@ -57,6 +58,8 @@ def _each(
                 fault = "its demands cannot be packed into the vehicles. Raise vehicles or capacity"
                 raise InfeasibleError(f"{who} is infeasible: {fault}.", index)
             remedy = "Raise seconds" + ", vehicles or capacity" * bool(instances.vehicles)
+            if instances.terms and instances.terms.span[1]:
+                remedy = "Allow more vehicles or longer hours, widen the windows, or raise seconds"
             raise SolverError(f"{name} found no feasible route for {who}. {remedy}.", index)
         order[1 : 1 + len(nodes)] = nodes
     return orders
@@ -77,34 +80,20 @@ def nearest_neighbour(
 def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
     from argrad.problems import CVRP, TSP
 
-    _check_size("exact", instances, TSP.MAX_NODES, CVRP.MAX_NODES)
-    if instances.demands is not None or instances.n <= 3 or not len(instances):
+    is_tour = instances.demands is None
+    _check_size("exact", instances, TSP.MAX_NODES, CVRP.MAX_NODES, is_directed=is_tour)
+    if not is_tour or instances.n < 3 or not len(instances):
         return _each("exact", _best_plan, instances, seconds, seed)
-    if seconds:
-        problems.TSP(3).solve(np.zeros(3))  # so that no compiling counts against the time
-    problem, tours = problems.TSP(instances.n), []
+    problem, tours = problems.TSP(instances.n, instances.is_directed, seconds), []
     (a, b), size = problem.edges.T[:, None], _MOST_COSTS // len(problem.edges)
-
-    def solve_all() -> None:
-        for start in range(0, len(instances), size):
-            costs = between(instances.rule, instances.data[start : start + size], a, b)
-            tours.append(problem.tour(problem.solve(costs)))
-
-    def within(seconds: float, stop: Cancellation) -> None:
-        timer = threading.Timer(min(seconds * len(instances), 1e9), stop.cancel)
-        timer.daemon = True
-        timer.start()
+    for start in range(0, len(instances), size):
+        costs = between(instances.rule, instances.data[start : start + size], a, b)
         try:
-            solve_all()
-        finally:
-            timer.cancel()
-
-    try:
-        interruptibly(partial(within, seconds)) if seconds else solve_all()
-    except CancelledError:
-        raise TimeLimitError(
-            f"exact proved no tour optimal in {seconds:g} s. Raise seconds, or use search."
-        ) from None
+            tours.append(problem.tour(problem.solve(costs.reshape(-1, *problem.shape))))
+        except TimeLimitError:
+            raise TimeLimitError(
+                f"exact proved no tour optimal in {seconds:g} s. Raise seconds, or use auto."
+            ) from None
     return np.concatenate(tours).astype(np.int64)
 
 
@@ -118,63 +107,24 @@ def _best_plan(one: Instances, seconds: float | None, seed: int) -> list[int] | 
 
 def _integer_distances(one: Instances, bits: int) -> Integers:
     """From 0 to 2^bits, with the same best routes but for rounding. Small integers are kept."""
-    matrix = one.matrix()
-    # Every plan has two edges at each node but the depot, so a node penalty changes no choice.
-    toll = np.full(one.n, -matrix.min())
-    toll[0] *= one.demands is None
-    matrix += toll + toll[:, None]
-    np.fill_diagonal(matrix, 0)
+    matrix = not_negative(one)
     if matrix.max() > 2**bits or (matrix != np.rint(matrix)).any():
         matrix = np.rint(np.ldexp(matrix, bits - math.frexp(matrix.max())[1]))
     return matrix.astype(np.int64)
 
 
-def _integer_loads(one: Instances) -> tuple[list[int], int]:
-    """Demands and a capacity such that what fits still does, and no more than rounding besides."""
-    assert one.demands is not None
-    assert one.capacity is not None
-    demands: Floats = one.demands[0]
-    capacity = min(one.capacity[0], 2 * demands.sum())
-    if capacity > 2**40 or (demands % 1).any():
-        shift = min(52, 61 - one.n.bit_length()) - math.frexp(capacity)[1]
-        demands, capacity = np.ldexp(demands, shift), math.ldexp(capacity, shift) * (1 + 2**-49)
-    return np.minimum(demands, capacity).astype(np.int64).tolist(), int(capacity)
-
-
 def pyvrp(instances: Instances, seconds: float | None, seed: int) -> Integers:
-    _check_size("pyvrp", instances, 0, MOST_FOR_MATRIX)
+    if instances.is_directed or instances.has_terms:
+        check_count("for pyvrp, the number of nodes", instances.n, 1, MOST_FOR_MATRIX)
+    else:
+        _check_size("pyvrp", instances, 0, MOST_FOR_MATRIX)
     require("pyvrp.stop", "routing")
-    return _each("pyvrp", _on_pyvrp, instances, seconds, seed)
 
+    def route(one: Instances, seconds: float | None, seed: int) -> list[int] | None:
+        routes = on_pyvrp(one, seconds, seed)
+        return None if routes is None else _walk(routes)
 
-def _on_pyvrp(one: Instances, seconds: float | None, seed: int) -> list[int] | None:
-    vrp, n = import_module("pyvrp"), one.n
-    matrix, (demands, capacity) = _integer_distances(one, 30), _integer_loads(one)
-    matrix <<= 30 - min(30, int(matrix.max()).bit_length())  # its penalties are rounded too
-    vehicles = min(one.vehicles or n, n - 1)
-    data = vrp.ProblemData(
-        [vrp.Location(0, 0) for _ in range(n)],
-        [vrp.Client(node, [demands[node]]) for node in range(1, n)],
-        [vrp.Depot(0)],
-        [vrp.VehicleType(vehicles, [capacity])],
-        [matrix],
-        [np.zeros_like(matrix)],
-    )
-    # Its own bounds on the price of an overload suit one scale of distance to load only.
-    unit = 2**30 / max(capacity, 1)
-    penalty = vrp.PenaltyParams(min_penalty=unit / 100, max_penalty=unit * 1000)
-    run = partial(vrp.solve, data, seed=seed % 2**32, collect_stats=False)
-    run = partial(run, params=vrp.SolveParams(penalty=penalty))
-    rounds = vrp.stop.MaxIterations(min(100 * n, 50_000))
-    with warnings.catch_warnings(action="ignore", category=vrp.exceptions.PenaltyBoundWarning):
-        best = run(vrp.stop.MaxRuntime(seconds) if seconds else rounds).best
-        if not best.is_feasible() and vehicles == n - 1:
-            # A vehicle for each customer is always feasible, but a worse start than its own.
-            alone = vrp.Solution(data, [[client] for client in range(n - 1)])
-            best = run(vrp.stop.MaxIterations(100), initial_solution=alone).best
-    if not best.is_feasible():
-        return None
-    return _walk([x.idx + 1 for x in route if x.is_client()] for route in best.routes())
+    return _each("pyvrp", route, instances, seconds, seed)
 
 
 def _installed(module: str) -> ModuleType:
@@ -219,7 +169,10 @@ def _on_cp_sat(one: Instances, seconds: float | None, seed: int) -> list[int] | 
     if one.demands is None:
         model.add_circuit(arcs)
     else:
-        demands, capacity = _integer_loads(one)
+        assert one.capacity is not None
+        whole, (limit,) = integer_loads(one.demands[0], one.capacity, 52)
+        unit = np.gcd.reduce(whole) or 1
+        demands, capacity = (whole // unit).tolist(), int(limit // unit)
         load = {x: model.new_int_var(demands[x], capacity, "") for x in range(1, n)}
         for route in routes_of(np.array(first)):
             for node, carried in zip(route, accumulate(demands[x] for x in route), strict=True):

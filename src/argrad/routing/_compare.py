@@ -22,12 +22,13 @@ from argrad.routing.comparison import LEARNED, NEAREST, Comparison
 from argrad.routing.instances import Instances, gather
 from argrad.routing.io.formats import read
 from argrad.routing.io.solutions import read_solution
+from argrad.routing.io.tsplib import is_library, text_of
 from argrad.routing.neural.router import SHIPPED, Router
 from argrad.routing.routers import CLASSICAL, RouterName, model_of, searched
 
 MOST_FILES = 10_000
 SAMPLES = 128
-_ENDINGS = (".tsp", ".vrp", ".tsp.gz", ".vrp.gz", *(x for x in FORMATS if x != ".txt"))
+_ENDINGS = (*(x + y for x in (".tsp", ".atsp", ".vrp") for y in ("", ".gz")), *FORMATS)
 _OPTIMA = "optima.csv"
 _NOT_FOR = {"tsp": "pyvrp", "cvrp": "lkh"}
 _ONE_BY_ONE = ("pyvrp", "lkh", "cp-sat")
@@ -64,11 +65,13 @@ def compare(
         batches, known = _folder(Path(instances), reading)
     else:
         batches = [instances] if isinstance(instances, Instances) else list(instances)
-        batches = [gather(x) for x in batches]
+        batches = [gather(x, is_plain=False) for x in batches]
         known = np.full(sum(map(len, batches)), np.nan)
     if len(problems := {x.problem for x in batches}) != 1 or not len(known):
         raise InputError("Compare one instance or more: all tours, or all routes for vehicles.")
     (problem,) = problems
+    if routers is None and any(x.is_directed or x.has_terms for x in batches):
+        routers = ["exact", "pyvrp"]  # no other takes these
     methods, failures = _methods(problem, routers, seed)
     lengths, times = {}, {}
     with one_torch_thread(), one_thread(), threadpool_limits(1), progress(verbose) as on_progress:
@@ -91,6 +94,7 @@ def _folder(folder: Path, reading: dict[str, Any]) -> tuple[list[Instances], Flo
         raise InputError(f"{folder} is not a folder. Name one that holds instance files.")
     every = sorted(x for x in folder.iterdir() if not x.name.startswith((".", "~$")))
     paths = [x for x in every if x.name.lower().endswith(_ENDINGS) and x.name.lower() != _OPTIMA]
+    paths = [x for x in paths if x.suffix.lower() != ".txt" or is_library(text_of(x))]
     by_name = {x.name.lower().removesuffix(".gz"): x for x in every}
     if not 0 < len(paths) <= MOST_FILES:
         raise InputError(

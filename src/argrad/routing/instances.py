@@ -7,6 +7,7 @@ the depot, node 0, is back there between routes, and is padded with 0 to 2 (n - 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from numpy.typing import NDArray
 from argrad._bridge import Array, as_numpy, backend_of
 from argrad._runtime.answers import Floats, Integers
 from argrad.errors import InfeasibleError, InputError, SolverError, check_count, index_at, row_name
-from argrad.solvers.tsp.distances import EUCLIDEAN, MATRIX, cycle_lengths, matrix_of
+from argrad.routing.terms import Terms, Vehicle
+from argrad.solvers.tsp.distances import EUCLIDEAN, MATRIX, between, cycle_lengths, matrix_of
 from argrad.solvers.tsp.fleet import fleet_fault, with_slack
 
 MOST_NODES = 1_000_000
+MOST_FOR_MATRIX = 5000  # nodes, wherever all distances are held at once
 LARGEST = 1e150  # of a coordinate or a distance, so that its square is finite
 
 
@@ -35,6 +38,7 @@ class Instances:
         vehicles: None for no limit.
         batch: The batch dimensions.
         name: Of the file, for messages.
+        terms: The times, loads and fleet of a single instance, if it has more than one capacity.
 
     Example:
         >>> batch = ag.routing.generate("tsp", 10, 4)
@@ -50,6 +54,7 @@ class Instances:
     vehicles: int | None = None
     batch: tuple[int, ...] = ()
     name: str = ""
+    terms: Terms | None = None
 
     def __len__(self) -> int:
         return len(self.data)
@@ -76,6 +81,45 @@ class Instances:
     @property
     def problem(self) -> str:
         return "tsp" if self.demands is None else "cvrp"
+
+    @cached_property
+    def is_directed(self) -> bool:
+        """Whether some distance differs from that of the way back."""
+        return self.rule == MATRIX and bool((self.data != self.data.mT).any())
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether the `terms` bear on the choice of routes."""
+        return self.terms is not None and self.terms.binds
+
+    @cached_property
+    def all_terms(self) -> Terms:
+        """Of a single instance, however plain."""
+        if self.terms:
+            return self.terms
+        if self.demands is None or self.capacity is None:
+            return Terms(np.zeros((self.n, 0)), (Vehicle((), 1),))
+        return Terms(self.demands.T, (Vehicle((self.capacity.item(),), self.vehicles),))
+
+    def check_plain(self, who: str) -> None:
+        """For a router that knows only of symmetric distances and one capacity."""
+        if self.has_terms:
+            raise InputError(
+                f"{who} takes no time windows, several capacities or mixed fleets. Use pyvrp."
+            )
+        if self.is_directed:
+            d = self.data
+            row, a, b = index_at((d != d.mT).argmax(), d.shape)
+            name, index = self.who(row)
+            fault = f"{name} has a distance of {d[row, a, b]} from node {a} to {b}, but"
+            remedy = f"{who} takes only symmetric distances: use the router auto."
+            raise InputError(f"{fault} {d[row, b, a]} back. {remedy}", index)
+
+    def closed_routes(self, order: Integers) -> tuple[list[Integers], list[Floats]]:
+        """Of a single instance: each route from node 0 and back, and the distance to each node."""
+        routes = [np.r_[0, x, 0] for x in routes_of(np.roll(order, -order.argmin()))]
+        legs = (between(self.rule, self.data, x[None, :-1], x[None, 1:]) for x in routes)
+        return routes, [np.append(0.0, x.cumsum()) for x in legs]
 
     def matrix(self, row: int = 0) -> Floats:
         """All distances of one instance, (n, n)."""
@@ -105,13 +149,23 @@ class Instances:
         yield f"has a node outside 0 to {n - 1}", ((orders < 0) | (orders >= n)).any(1)
         visits = np.bincount((orders + n * rows).ravel(), minlength=n * len(self)).reshape(-1, n)
         yield "misses or repeats a node", (visits[:, self.demands is not None :] != 1).any(1)
+        if self.demands is not None:
+            yield "does not start at the depot", (orders[:, :1] != 0).any(1) | (visits[:, 0] == 0)
+        if self.terms and len(self):
+            routes, driven = self.closed_routes(orders[0])
+            _, fault = self.terms.assign(routes, np.array([x[-1] for x in driven]))
+            yield fault, np.array([bool(fault)])
         if self.demands is None or self.capacity is None:
             return
-        yield "does not start at the depot", (orders[:, :1] != 0).any(1) | (visits[:, 0] == 0)
         route = (orders == 0).cumsum().reshape(orders.shape)
         loads = np.bincount(route.ravel(), self.demands[rows, orders].ravel())[route]
         yield "overloads a vehicle", (loads > with_slack(self.capacity)[:, None]).any(1)
         yield f"needs over {self.vehicles} vehicles", vehicles_used(orders) > (self.vehicles or n)
+
+
+def routes_of(order: Integers) -> list[Integers]:
+    """The customers of each vehicle."""
+    return [x[1:] for x in np.split(order, np.flatnonzero(order == 0)) if len(x) > 1]
 
 
 def vehicles_used(orders: Integers) -> Integers:
@@ -127,8 +181,17 @@ def gather(
     distances: Array | None = None,
     rule: int = EUCLIDEAN,
     name: str = "",
+    is_plain: bool = True,
 ) -> Instances:
-    """Check a caller's arrays. With `distances`, the coordinates are only where the nodes lie."""
+    """Check a caller's arrays. With `distances`, the coordinates are only where the nodes lie.
+
+    If `is_plain`, an instance that is directed or has terms is refused.
+    """
+    if is_plain:
+        arrays = coordinates, demands, capacity, vehicles
+        found = gather(*arrays, distances=distances, rule=rule, name=name, is_plain=False)
+        found.check_plain("This router")
+        return found
     if isinstance(coordinates, Instances):
         if any(x is not None for x in (demands, capacity, vehicles, distances)):
             raise InputError("An instance from a file has its own demands, fleet and distances.")
@@ -156,8 +219,8 @@ def gather(
         raise InputError("Routing vehicles takes both demands and capacity; a tour takes neither.")
     found = replace(
         found,
-        demands=_broadcast("demands", demands, (*batch, n)).reshape(-1, n),
-        capacity=_broadcast("capacity", capacity, (*batch,)).reshape(-1),
+        demands=shaped("demands", demands, (*batch, n)).reshape(-1, n),
+        capacity=shaped("capacity", capacity, (*batch,)).reshape(-1),
         vehicles=None if vehicles is None else check_count("vehicles", vehicles),
     )
     _check_fleet(found)
@@ -178,7 +241,7 @@ def _nodes(name: str, value: Array, width: int | None) -> Floats:
     return np.array(array, np.float64, order="C")
 
 
-def _broadcast(name: str, value: Array, shape: tuple[int, ...]) -> Floats:
+def shaped(name: str, value: Array, shape: tuple[int, ...]) -> Floats:
     array = as_numpy(value)
     try:
         return np.broadcast_to(array, shape).astype(np.float64, order="C")
@@ -206,15 +269,8 @@ def _check_values(instances: Instances) -> None:
             ~(np.abs(d) <= LARGEST),
             lambda row, a, b: f"a distance of {d[row, a, b]} from node {a} to {b}, which {rule}",
         )
-        back = d.transpose(0, 2, 1)
-        refuse(
-            np.abs(d - back) > 1e-6 * np.abs(d),
-            lambda row, a, b: (
-                f"a distance of {d[row, a, b]} from node {a} to {b}, but {d[row, b, a]} back. "
-                "Only symmetric distances are solved: pass the mean of the two."
-            ),
-        )
-        d[:] = (d + back) / 2
+        is_symmetric = (np.abs(d - d.mT) <= 1e-6 * np.abs(d)).all((1, 2))  # but for rounding
+        np.divide(d + d.mT, 2, out=d, where=is_symmetric[:, None, None])
 
 
 def _check_fleet(instances: Instances) -> None:

@@ -1,5 +1,6 @@
 """Instances from files and solutions to files, in the format that the name's ending says."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,35 +10,52 @@ from argrad._runtime.answers import Integers
 from argrad._runtime.files import PathLike, check_writable, replacing
 from argrad._tables import FORMATS
 from argrad._tables.suffixes import check_suffix
-from argrad.errors import InputError, check_choice, require
+from argrad.errors import InputError, check_choice, check_positive, require
 from argrad.routing.instances import Instances
 from argrad.routing.io.solutions import solution_text
-from argrad.routing.io.source import FileInstance
+from argrad.routing.io.source import FileInstance, TableOptions
 from argrad.routing.io.tsplib import Parts, is_library, read_library, text_of
 
 
 def read(
     path: PathLike,
     *,
-    capacity: float | None = None,
+    capacity: float | Mapping[str, float] | None = None,
     vehicles: int | None = None,
+    fleet: PathLike | None = None,
+    distances: PathLike | None = None,
+    durations: PathLike | None = None,
+    speed: float | None = None,
+    time_unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    ignore: Sequence[str] = (),
     rounding: bool | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    dates: str | None = None,
     far_stops: bool = False,
 ) -> FileInstance:
-    """One instance, from a TSPLIB or CVRPLIB file or from a table of stops.
+    """One instance, from a TSPLIB, VRPLIB or Solomon file, or from a table of stops.
 
     Args:
         path: The file.
-        capacity: Of each vehicle, in place of the file's own.
+        capacity: Of each vehicle, in place of the file's own. For a table, it may map the heading
+            of each column of loads to its limit.
         vehicles: The size of the fleet, in place of the file's own.
+        fleet: A table with a row for each kind of vehicle. This and the next six are for a table.
+        distances: A table of road distances: square, or with a row for each pair of places.
+        durations: Likewise, of travel times.
+        speed: In units of distance for each hour, in place of `durations`.
+        time_unit: "s", "min" or "h", for times that are bare numbers under a bare heading.
+        columns: The heading for a meaning, such as {"earliest": "von"}.
+        ignore: Columns that are to have no effect on the routes.
         rounding: TSPLIB rounds distances to integers. False does without that, and True keeps
             it even for nodes so close that it would decide the route.
         sheet: Of a workbook.
         encoding: Of text that is not UTF-8, UTF-16 or cp1252.
         decimal: "." or ",", for a table whose numbers are ambiguous.
+        dates: "dmy" or "mdy", for one whose dates are.
         far_stops: Accept a table with a stop far from all the others, which is else an error.
 
     Returns:
@@ -50,11 +68,21 @@ def read(
         3
     """
     check_choice("decimal", decimal, (".", ",", None))
+    check_choice("dates", dates, ("dmy", "mdy", None))
+    check_choice("time_unit", time_unit, ("s", "min", "h", None))
+    speed = None if speed is None else check_positive("speed", speed)
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    options = TableOptions(fleet, distances, durations, speed, time_unit, columns or {}, ignore)
     suffix = (path := Path(path)).suffix.lower()
     if suffix not in FORMATS or suffix == ".txt":
         text = text_of(path, encoding)
         if suffix != ".txt" or is_library(text):
             require("vrplib", "routing")  # the tables' extra can decode it, but has no routers
+            if isinstance(capacity, Mapping) or any(options):
+                raise InputError(
+                    f"{path} is no table, and has its own distances, times and fleet. Pass at most "
+                    "one capacity, and the number of vehicles."
+                )
             return read_library(Parts(path, text), capacity, vehicles, rounding)
     if rounding:
         raise InputError(f"{path} is a table, whose distances are never rounded. Drop --rounding.")
@@ -62,7 +90,8 @@ def read(
     from argrad._tables.cells import Spelling
     from argrad.routing.io.stops import read_stops
 
-    return read_stops(path, capacity, vehicles, Spelling(sheet, encoding, decimal), far_stops)
+    spelling = Spelling(sheet, encoding, decimal, dates)
+    return read_stops(path, capacity, vehicles, options, spelling, far_stops)
 
 
 def write(instance: Instances, order: Array, path: PathLike) -> list[str]:
@@ -109,7 +138,7 @@ def check_output(instance: Instances, path: PathLike) -> bool:
 
 
 def inputs_of(instance: Instances) -> list[Path]:
-    return [instance.path] if isinstance(instance, FileInstance) else []
+    return [instance.path, *instance.other_paths] if isinstance(instance, FileInstance) else []
 
 
 def one_order(instance: Instances, order: Array) -> Integers:

@@ -6,14 +6,9 @@ import numpy as np
 
 from argrad._runtime.answers import Integers
 from argrad.errors import InputError, require
-from argrad.routing.instances import Instances
+from argrad.routing.instances import Instances, routes_of
 from argrad.routing.io.source import FileInstance
 from argrad.routing.io.tsplib import Parts, text_of
-
-
-def routes_of(order: Integers) -> list[Integers]:
-    """The customers of each vehicle."""
-    return [x[1:] for x in np.split(order, np.flatnonzero(order == 0)) if len(x) > 1]
 
 
 def cycles_of(instance: Instances, order: Integers) -> list[Integers]:

@@ -1,18 +1,32 @@
 """An instance that remembers its file, so that answers and errors use the file's own numbers."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from argrad._runtime.answers import Floats, Integers
+from argrad._runtime.files import PathLike
 from argrad.errors import ArgradError
-from argrad.routing.instances import Instances, gather
+from argrad.routing.dispatching import gather_terms
+from argrad.routing.instances import Instances
 
-MOST_FOR_MATRIX = 5000  # nodes, wherever all distances are held at once
 EARTH_RADIUS = 6371.0088  # the mean, in km
+
+
+class TableOptions(NamedTuple):
+    """The arguments of `read` that only a table of stops takes."""
+
+    fleet: PathLike | None
+    distances: PathLike | None
+    durations: PathLike | None
+    speed: float | None
+    time_unit: str | None
+    columns: Mapping[str, str]
+    ignore: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -21,16 +35,17 @@ class FileInstance(Instances):
     ids: Integers  # of each node: its number in a TSPLIB file, or its row in a table
     table: Any = field(default=None, repr=False)
     reading: str = ""  # how the file was understood, for the user to check
+    other_paths: tuple[Path, ...] = ()  # of the fleet and the roads
 
 
 def from_file(
     path: Path, ids: Integers, reading: str, table: Any = None, **arrays: Any
 ) -> FileInstance:
-    """`arrays` are for `gather`."""
+    """`arrays` are for `gather_terms`."""
     if arrays["demands"] is None and arrays["vehicles"] == 1:  # which is a tour
         arrays["vehicles"] = None
     try:
-        found = gather(name=path.name, **arrays)
+        found = gather_terms(name=path.name, **arrays)
     except ArgradError as error:
         head, name, fault = str(error).partition(path.name)
         if not name:
@@ -38,7 +53,10 @@ def from_file(
         word = "node" if table is None else "row"
         fault = re.sub(r"(?<=node )\d+|(?<=\d to )\d+", lambda x: str(ids[int(x[0])]), fault)
         raise type(error)(str(path) + re.sub(r"node(?= \d)", word, fault)) from None
-    return FileInstance(**vars(found), path=path.resolve(), ids=ids, table=table, reading=reading)
+    if found.is_directed:
+        reading += " Distances differ by direction."
+    own = {x.name: getattr(found, x.name) for x in fields(found)}
+    return FileInstance(**own, path=path.resolve(), ids=ids, table=table, reading=reading)
 
 
 def unit_vectors(latitude: Floats, longitude: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""TSPLIB and CVRPLIB files (Reinelt 1991).
+"""TSPLIB and VRPLIB files (Reinelt 1991), and those of Solomon (1987).
 
 vrplib's reader drops the node ids, knows two of the nine layouts of a matrix, and refuses a key
 that lacks its colon or follows a section.
@@ -18,8 +18,9 @@ from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.files import read_past
 from argrad._tables.text import decoded
 from argrad.errors import InputError, check_count
+from argrad.routing.instances import MOST_FOR_MATRIX
 from argrad.routing.io import weight_types
-from argrad.routing.io.source import MOST_FOR_MATRIX, FileInstance, from_file
+from argrad.routing.io.source import FileInstance, from_file
 
 MOST_BYTES = 2**28  # unpacked
 _TRIANGLES = [
@@ -33,16 +34,17 @@ _KNOWN = {
     *("TYPE", "DIMENSION", "CAPACITY", "VEHICLES", "EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT"),
     *("NODE_COORD_SECTION", "EDGE_WEIGHT_SECTION", "DISPLAY_DATA_SECTION", "DEMAND_SECTION"),
     *("DEPOT_SECTION", "TOUR_SECTION"),
+    *("TIME_WINDOW_SECTION", "SERVICE_TIME_SECTION", "SERVICE_TIME"),
 }
-_IDLE = {"SERVICE_TIME": r"0\.?0*", "FIXED_EDGES_SECTION": "(-1)?"}  # values that ask for nothing
-_SPACED = "|".join(x.replace("_", "[ _]") for x in sorted(_KNOWN | _REMARKS) if "_" in x)
+_IDLE = {"FIXED_EDGES_SECTION": "(-1)?"}  # values that ask for nothing
+_SPACED = "|".join(x.replace("_", "[ _]") for x in sorted(_KNOWN | _REMARKS)[::-1] if "_" in x)
 _HEAD = re.compile(rf"\n[^\S\n]*(?!(?:NAN|INF)\b)((?:{_SPACED})\b|[A-Z][A-Z0-9_]*)(.*)")
-_OTHER_TYPES = {
-    "TOUR": "It is a solution: pass the instance's file.",
-    "ATSP": "Only symmetric distances are solved. If yours are, make the TYPE TSP.",
+_TYPES = {
+    **dict.fromkeys(["TSP", "STSP", "ATSP", "TSPTW"], "TSP"),
+    **dict.fromkeys(["CVRP", "VRP", "ACVRP", "VRPTW", "CVRPTW"], "CVRP"),
 }
-_SOLOMON = r"CUST NO\. +XCOORD.*READY TIME"
-_USE_PYVRP = "For limits on time or distance, use PyVRP itself."
+_SOLOMON = r"CUST\s+NO\.?\s+XCOORD\W+YCOORD\W+DEMAND\s+READY\s+TIME\s+DUE\s+DATE\s+SERVICE.*"
+_USE_PYVRP = "For other limits, use PyVRP itself."
 
 
 def text_of(path: Path, encoding: str | None = None) -> str:
@@ -59,7 +61,6 @@ def text_of(path: Path, encoding: str | None = None) -> str:
 
 
 def is_library(text: str) -> bool:
-    """Solomon's files count, so that they are refused for their time windows."""
     return bool(re.search(f"(?i)(NODE.COORD|EDGE.WEIGHT|TOUR).SECTION|{_SOLOMON}", text))
 
 
@@ -78,8 +79,9 @@ class Parts:
     def __init__(self, path: Path, text: str) -> None:
         self.path, self.parts = path, dict[str, str]()
         text = "\n" + text.upper().replace("\r", "\n").rstrip("\x1a")  # DOS's end of file
-        if re.search(_SOLOMON, text[:1000]):
-            self.refuse(f"this is Solomon's format, which has time windows. {_USE_PYVRP}")
+        if heading := re.search(_SOLOMON, text):
+            self._read_solomon(text[: heading.start()], text[heading.end() :])
+            return
         before, *pieces = _HEAD.split(re.sub(r"\n[^\S\n]*#.*", "", text))
         if before.strip():
             self._refuse_line(before)
@@ -97,6 +99,26 @@ class Parts:
             in_comment, value = False, (value.strip().lstrip(":=") + lines).strip().strip("\"'")
             if self.parts.setdefault(name, value) != value:
                 self.refuse(f"{name} is there twice. Delete one.")
+
+    def _read_solomon(self, head: str, body: str) -> None:
+        """As the parts of a VRPLIB file."""
+        if not (fleet := re.search(r"NUMBER\s+CAPACITY\s+(\S+)\s+(\S+)", head)):
+            self.refuse("the vehicles' NUMBER and CAPACITY are missing. Add them.")
+        rows = [line.split() for line in body.splitlines() if line.strip() not in ("", "EOF")]
+        for row in rows:
+            if len(row) != 7 or _finite(" ".join(row)) is None:
+                self.refuse(f"{' '.join(row)[:60]!r} is not the 7 numbers of a stop. Correct it.")
+        self.parts = {"TYPE": "VRPTW", "EDGE_WEIGHT_TYPE": "EUC_2D", "DIMENSION": str(len(rows))}
+        self.parts |= {"VEHICLES": fleet[1], "CAPACITY": fleet[2]}
+        sections = {
+            "NODE_COORD": (1, 2),
+            "DEMAND": (3,),
+            "TIME_WINDOW": (4, 5),
+            "SERVICE_TIME": (6,),
+        }
+        for name, columns in sections.items():
+            lines = (" ".join(row[k] for k in (0, *columns)) for row in rows)
+            self.parts[f"{name}_SECTION"] = "\n".join(lines)
 
     def __contains__(self, name: str) -> bool:
         return name in self.parts
@@ -174,17 +196,25 @@ def read_library(
     if "EDGE_WEIGHT_TYPE" in file or "EDGE_WEIGHT_SECTION" not in file:
         remedy = "List the distances, as EXPLICIT."
         name = file.choice("EDGE_WEIGHT_TYPE", [*weight_types.TYPES, name], remedy)
+    if name == "EUC_2D" and "TIME_WINDOW_SECTION" in file:  # as for the published optima
+        name = "DIMACS"
     ids, coordinates, geometry, reading = (
         _listed_distances(file) if name == "EXPLICIT" else _computed_distances(file, name, rounding)
     )
     if vehicles is None and "VEHICLES" in file:
         vehicles = file.count("VEHICLES")
     demands = None
+
+    def section(name: str, width: int) -> Floats:
+        nonlocal ids
+        own, values = file.by_node(name, len(ids), width)
+        if (coordinates is not None or name != "DEMAND_SECTION") and (own != ids).any():
+            file.refuse(f"node {np.setdiff1d(ids, own)[0]} is not in {name}. Add it.")
+        ids = own
+        return values
+
     if kind == "CVRP" or "DEMAND_SECTION" in file or ("CAPACITY" in file and not kind):
-        own, demands = file.by_node("DEMAND_SECTION", len(ids), 1)
-        if coordinates is not None and (own != ids).any():
-            file.refuse(f"node {np.setdiff1d(ids, own)[0]} is not in DEMAND_SECTION. Add it.")
-        ids, demands = own, demands[:, 0]
+        demands = section("DEMAND_SECTION", 1)[:, 0]
         if kind == "TSP":
             if "CAPACITY" in file and demands.sum() > file.numbers("CAPACITY", 1)[0]:
                 file.refuse(
@@ -201,6 +231,15 @@ def read_library(
         )
 
     order = np.argsort(ids != _depot(file, ids), kind="stable")
+    if "TIME_WINDOW_SECTION" in file:
+        geometry["windows"] = section("TIME_WINDOW_SECTION", 2)[order]
+        reading += " Travel times equal the distances."
+    if "SERVICE_TIME_SECTION" in file:
+        geometry["service"] = section("SERVICE_TIME_SECTION", 1)[order, 0]
+    if "SERVICE_TIME" in file and (service := file.numbers("SERVICE_TIME", 1)[0]):
+        if "service" in geometry:
+            file.refuse("there are both SERVICE_TIME and SERVICE_TIME_SECTION. Delete one.")
+        geometry["service"] = service
     if coordinates is not None:
         geometry["coordinates"] = geometry["coordinates"][order]
     if "distances" in geometry and order[0]:
@@ -217,8 +256,11 @@ def _problem_type(file: Parts) -> str:
     """TSP, CVRP or nothing. A file that asks for more is refused."""
     kind = ""
     if "TYPE" in file:
-        remedy = _OTHER_TYPES.get(file.parts["TYPE"], _USE_PYVRP)
-        kind = file.choice("TYPE", ["TSP", "STSP", "CVRP", "VRP"], remedy)
+        is_solution = file.parts["TYPE"] == "TOUR"
+        remedy = "It is a solution: pass the instance's file." if is_solution else _USE_PYVRP
+        kind = file.choice("TYPE", list(_TYPES), remedy)
+        if kind.endswith("TW"):
+            file.text("TIME_WINDOW_SECTION")
     unknown = [
         name
         for name, value in file.parts.items()
@@ -229,7 +271,7 @@ def _problem_type(file: Parts) -> str:
             f"{', '.join(unknown)[:200]} would be ignored, which may change the problem. Delete "
             f"what does not matter. {_USE_PYVRP}"
         )
-    return {"STSP": "TSP", "VRP": "CVRP"}.get(kind, kind)
+    return _TYPES.get(kind, "")
 
 
 # The ids, the file's coordinates, the arguments for `gather`, and what to tell the user.
@@ -258,13 +300,14 @@ def _computed_distances(file: Parts, name: str, rounding: bool | None) -> _Dista
             "under GEO the digits after the point are minutes, but many are over 60. For decimal "
             "degrees, make the EDGE_WEIGHT_TYPE GEOM. To keep to GEO's rule, pass --rounding."
         )
+    rule = "cut off at one decimal" if name == "DIMACS" else "rounded to integers"
     if rounds and not rounding and (spacing := weight_types.lost_spacing(name, coordinates)):
         file.refuse(
-            f"{name} rounds each distance to an integer, and neighbouring nodes are only about "
+            f"{name} rounds each distance, and neighbouring nodes are only about "
             f"{spacing:.2g} apart, so the rounding would decide the route. Pass --no-rounding "
             "(rounding=False in Python) for true distances, or --rounding for the format's."
         )
-    reading = f"Distances are {name}, {'rounded to integers' if rounds else 'not rounded'}."
+    reading = f"Distances are {name}, {rule if rounds else 'not rounded'}."
     reading += " The digits after the point are minutes." * (name == "GEO")
     return ids, coordinates, weight_types.geometry(name, coordinates, rounds), reading
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argrad._runtime.answers import Floats
-from argrad.routing.instances import MOST_NODES
-from argrad.routing.io.source import MOST_FOR_MATRIX, central_angles, flat_map
+from argrad.routing.instances import MOST_FOR_MATRIX, MOST_NODES
+from argrad.routing.io.source import central_angles, flat_map
 from argrad.solvers.tsp import distances
 
 _RADIUS = 6378.388  # the format's, in km
@@ -28,6 +28,10 @@ def _next(lengths: Floats) -> Floats:
     return np.floor(lengths + 1)
 
 
+def _tenths(lengths: Floats) -> Floats:
+    return np.floor(10 * lengths) / 10
+
+
 _FLAT = {
     "EUC": WeightType("euclidean", _nearest),
     "CEIL": WeightType("euclidean", np.ceil),
@@ -38,6 +42,7 @@ _FLAT = {
 }
 TYPES = {
     **{f"{name}_{d}D": own._replace(width=d) for d in (2, 3) for name, own in _FLAT.items()},
+    "DIMACS": WeightType("euclidean", _tenths),
     "ATT": WeightType("euclidean", np.ceil, scale=10**-0.5),
     "GEO": WeightType("sphere", _next, scale=_RADIUS),
     "GEOM": WeightType("sphere", _next, scale=1000 * _RADIUS),
