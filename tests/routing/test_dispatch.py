@@ -11,6 +11,7 @@ import argrad as ag
 from argrad import routing
 from argrad.routing import Vehicle
 from argrad.routing.io.solutions import read_solution
+from argrad.routing.routers import routed
 
 inf = np.inf
 LINE = [(0, 0), (3, 0), (6, 0)]
@@ -172,6 +173,13 @@ def test_one_way_tours_are_optimal_beside_closed_roads(router, n):
     orders = routing.solve(distances=matrices, router=router)
     for matrix, order in zip(matrices, orders, strict=True):
         assert length(matrix, order) == pytest.approx(shortest(matrix, range(1, n)))
+
+
+def test_a_one_way_tour_with_no_proof_is_not_called_exact():
+    rng = np.random.default_rng(0)
+    roads = distances(rng.random((300, 2))) * rng.uniform(1, 1.3, (300, 300))
+    instance = routing.dispatch(distances=roads, seconds=0.01).instance
+    assert routed(instance, "auto", 0.01, False, 0)[1] == "branch and cut"
 
 
 @pytest.mark.parametrize("options", [{"router": "search"}, {"router": "lkh"}, {"polish": True}])

@@ -112,6 +112,7 @@ def test_bare_numbers_in_the_plane_share_the_unit_of_distance():
         ("von", "8:00", {"columns": {"erliest": "von"}}, "Did you mean 'earliest'"),
         ("demand", "1", {"fleet": "capacity,max km\n5,80\n"}, "'max km' may limit"),
         ("demand", "1", {"fleet": "capacity,Anzahl\n5,2\n"}, "'Anzahl' may limit"),
+        ("demand (kg)", "1", {"fleet": "capacity (t)\n5\n"}, r"'capacity \(t\)' may limit"),
         ("demand;kg", "1;2", {"fleet": "capacity\n5\n"}, "'kg' may limit"),
         ("demand", "1", {"fleet": "name,count\nvan,2\n"}, "'demand' may limit"),
     ],
@@ -155,7 +156,7 @@ def test_each_form_of_roads_gives_the_same_matrix(text):
 def test_pairs_may_hold_both_ways_and_carry_times_and_stops_may_share_a_place():
     pairs = "origin,destination,meters,seconds\nHub,A,1000,90\nB,Hub,2000,120\nA,B,4000,300\n"
     instance = read(f"{STOPS}A,3\n", distances=pairs)
-    assert instance.matrix()[3].tolist() == [1000, 0, 4000, 0]
+    assert instance.matrix()[3].tolist() == [1, 0, 4, 0]
     assert instance.terms.durations[2].tolist() == [2, 5, 0, 5]
     assert "both ways" in instance.reading
 

@@ -84,17 +84,24 @@ def exact(instances: Instances, seconds: float | None, seed: int) -> Integers:
     _check_size("exact", instances, TSP.MAX_NODES, CVRP.MAX_NODES, is_directed=is_tour)
     if not is_tour or instances.n < 3 or not len(instances):
         return _each("exact", _best_plan, instances, seconds, seed)
+    tours, are_proved = best_tours(instances, seconds)
+    if not are_proved:
+        raise TimeLimitError(
+            f"exact proved no tour optimal in {seconds or np.inf:g} s. Raise seconds, or use auto."
+        )
+    return tours
+
+
+def best_tours(instances: Instances, seconds: float | None) -> tuple[Integers, bool]:
+    """The best that branch and cut finds in the time, and whether all are proved optimal."""
     problem, tours = problems.TSP(instances.n, instances.is_directed, seconds), []
-    (a, b), size = problem.edges.T[:, None], _MOST_COSTS // len(problem.edges)
+    (a, b), size, are_proved = problem.edges.T[:, None], _MOST_COSTS // len(problem.edges), True
     for start in range(0, len(instances), size):
         costs = between(instances.rule, instances.data[start : start + size], a, b)
-        try:
-            tours.append(problem.tour(problem.solve(costs.reshape(-1, *problem.shape))))
-        except TimeLimitError:
-            raise TimeLimitError(
-                f"exact proved no tour optimal in {seconds:g} s. Raise seconds, or use auto."
-            ) from None
-    return np.concatenate(tours).astype(np.int64)
+        found = problem.solve_info(costs.reshape(-1, *problem.shape))
+        tours.append(problem.tour(found.solutions))
+        are_proved &= bool((found.status == Status.OPTIMAL).all())
+    return np.concatenate(tours).astype(np.int64), are_proved
 
 
 def _best_plan(one: Instances, seconds: float | None, seed: int) -> list[int] | None:

@@ -40,7 +40,7 @@ def gather_terms(
     found = _one(gather(coordinates, distances=distances, is_plain=False, **others))
     n = check_count("with times or a fleet, the number of nodes", found.n, 1, MOST_FOR_MATRIX)
     name, matrix = found.name or "The instance", _amounts(found, "distance", found.matrix())
-    loads = np.zeros((n, 0))
+    loads: Floats = np.zeros((n, 0))
     if demands is not None:
         several = tuple(np.shape(demands)[1:])
         loads = _amounts(found, "demand", shaped("demands", demands, (n, *several[:1])))
@@ -60,9 +60,9 @@ def gather_terms(
         if durations is not None:
             matrix = shaped("durations", durations, (n, n))
             np.fill_diagonal(matrix, 0)
-        service = shaped("service", 0 if service is None else service, (n,)) * (
-            np.ndim(service) > 0 or np.arange(n) > 0  # one number is for the customers
-        )
+        service = as_numpy(0 if service is None else service)
+        is_served = np.arange(n) >= (service.ndim == 0)  # one number is for the customers
+        service = shaped("service", service, (n,)) * is_served
         durations = _amounts(found, "travel time", matrix)
         terms = replace(terms, durations=durations, service=_amounts(found, "service", service))
         terms = _with_windows(name, terms, windows)

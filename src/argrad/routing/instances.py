@@ -270,7 +270,7 @@ def _check_values(instances: Instances) -> None:
             lambda row, a, b: f"a distance of {d[row, a, b]} from node {a} to {b}, which {rule}",
         )
         is_symmetric = (np.abs(d - d.mT) <= 1e-6 * np.abs(d)).all((1, 2))  # but for rounding
-        np.divide(d + d.mT, 2, out=d, where=is_symmetric[:, None, None])
+        np.divide(d + d.mT, 2, out=d, where=np.reshape(is_symmetric, (-1, 1, 1)))
 
 
 def _check_fleet(instances: Instances) -> None:

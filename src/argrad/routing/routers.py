@@ -21,6 +21,7 @@ from argrad.routing.terms import Vehicle
 RouterName = str | os.PathLike[str] | Router
 _MOST_FOR_EXACT = {"tsp": 200, "cvrp": 16}  # nodes, for which "auto" tries it
 _EXACT_SECONDS = 1.0
+_MOST_DIRECTED = 1000  # nodes, as `TSP` takes
 
 
 def searched(instances: Instances, seconds: float | None, seed: int, **options: Any) -> Integers:
@@ -119,7 +120,7 @@ def dispatch(
         >>> route.nodes.tolist(), route.arrival.tolist()
         ([0, 2, 1, 0], [5.0, 10.0, 14.0, 23.0])
     """
-    times = {"durations": durations, "windows": windows, "service": service}
+    times: dict[str, Any] = {"durations": durations, "windows": windows, "service": service}
     arrays = coordinates, demands, capacity, vehicles
     instance = gather_terms(*arrays, distances=distances, fleet=fleet, **times)
     orders, _ = routed(instance, "auto", seconds, False, seed)
@@ -135,14 +136,19 @@ def routed(
     if polish:
         instances.check_plain("Polishing")
     if router == "auto":
-        needs_pyvrp = instances.has_terms or (instances.is_directed and problem == "cvrp")
-        if instances.n <= _MOST_FOR_EXACT[problem] and not needs_pyvrp:
+        is_plain = not (instances.has_terms or instances.is_directed)
+        is_one_way_tour = problem == "tsp" and not (is_plain or instances.has_terms)
+        if is_one_way_tour and 3 <= instances.n <= _MOST_DIRECTED:
+            # Even with no proof, its first tour is shorter than PyVRP's.
+            limit = seconds or _EXACT_SECONDS * max(1, instances.n / _MOST_FOR_EXACT["tsp"])
+            orders, are_proved = _classical.best_tours(instances, limit)
+            return orders, "exact" if are_proved else "branch and cut"
+        if is_plain and instances.n <= _MOST_FOR_EXACT[problem]:
             share = seconds / 2 if seconds else _EXACT_SECONDS
             with suppress(TimeLimitError):
                 return _classical.exact(instances, share, seed), "exact"
             seconds = seconds and seconds - share
-        is_plain_tour = problem == "tsp" and not (needs_pyvrp or instances.is_directed)
-        router = "search" if is_plain_tour else "pyvrp"
+        router = "search" if problem == "tsp" and is_plain else "pyvrp"
     if isinstance(router, str) and router in CLASSICAL:
         orders = CLASSICAL[router](instances, seconds, seed)
     else:

@@ -138,7 +138,7 @@ class Terms:
 
     def assign(self, routes: list[Integers], lengths: Floats) -> tuple[list[Vehicle], str]:
         """The cheapest vehicles for these routes, and the smallest of those; or else the fault."""
-        fleet = sorted(self.fleet, key=lambda x: x.capacity)
+        fleet = sorted(self.fleet, key=lambda x: np.ravel(x.capacity).tolist())
         faults = [[self.fault(nodes, x) for x in fleet] for nodes in routes]
         if fault := next((own[-1] for own in faults if all(own)), ""):
             return [], fault

@@ -69,6 +69,7 @@ def _match_loads(fleet: Columns, stops: Columns) -> None:
         key = _key(limit)
         loads = [x for x in offered if key and _key(x) and (key <= _key(x) or _key(x) <= key)]
         is_general = has_word(limit, "capacity|payload|demand") and (len(limits) == 1 or not key)
+        is_general &= not (key and any(map(_key, demand)))  # each names another unit
         pairs[limit] = [x for x in loads if _key(x) == key] or loads or demand * is_general
     for limit, loads in pairs.items():
         if len(loads) > 1 or (not loads and limit == fleet.get("capacity")):

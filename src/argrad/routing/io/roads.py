@@ -42,6 +42,9 @@ class Roads:
     def matrix(self, meaning: str, times: TimeReader) -> Floats:
         table, column, at = self._cells, self.meanings[meaning], self._at
         values = table.numbers(column) if meaning == "distance" else times.lengths(table, column)
+        if meaning == "distance" and has_word(column, "m|met(er|re)s"):  # as speeds and costs are
+            values = values / 1000
+            self.notes.append(f"{column!r} is in metres, which become km.")
         if (is_bad := ~(values >= 0)).any():
             table.refuse(is_bad.argmax(), f"a {meaning} is empty or below 0. Correct it.")
         matrix = np.append(values, 0.0)[at]

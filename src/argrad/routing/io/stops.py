@@ -68,10 +68,10 @@ def read_stops(
             )
         stops.loads.append(stops.pop("demand"))
     roads = _roads(stops, options, spelling)
-    notes += [x for one in roads.values() for x in one.notes]
     remarks = stops.remarks(f"--capacity HEADING=NUMBER limits a load, and {meanings_of(STOPS)}")
     notes += _add_places(found, stops, has_roads, far_stops)
     notes += _add_travel(found, roads, times, options, bool(timed), is_abstract)
+    notes += [x for one in roads.values() for x in one.notes]
     if (timed or options.speed) and "durations" not in found and not is_abstract:
         raise InputError(
             f"{path} has times, so the routes need travel times. Pass --speed, in units of "

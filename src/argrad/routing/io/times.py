@@ -130,10 +130,10 @@ class TimeReader:
         texts = [x.mask(x.str.fullmatch(_OPEN), "") for x in texts]
         every = pd.concat(texts)
         bare = every[every.str.fullmatch(_BARE)]
-        rule = ""
+        rule: tuple[str, str] | None = None  # to write bare numbers as times of day
         if not (self._is_abstract or self._unit or any(unit_of(x or "") for x in ends)):
             if bare.str.fullmatch("[01]?[0-9]|2[0-4]").all():
-                rule = r"^([0-9]{1,2})()$", r"\1:00"
+                rule = r"^([0-9]{1,2})$", r"\1:00"
             elif bare.str.fullmatch("0[0-9]{3}").any():
                 rule = r"^([0-9]{1,2})([0-9]{2})$", r"\1:\2"
         opens, closes = (

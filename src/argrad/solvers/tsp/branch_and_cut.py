@@ -132,8 +132,8 @@ class TourSolver:
         matrix = sparse.csr_array((np.ones(2 * m), self._incident, self._start))
         while time.monotonic() < deadline:
             is_degree = np.arange(matrix.shape[0]) < len(self._start) - 1
-            sides = np.where(is_degree, self._degree, [[2.0], [np.inf]])
-            given = Constraints(matrix, *sides, np.zeros(m), np.ones(m), np.ones(m, bool))
+            lower, upper = np.where(is_degree, self._degree, [[2.0], [np.inf]])
+            given = Constraints(matrix, lower, upper, np.zeros(m), np.ones(m), np.ones(m, bool))
             answer = highs.minimize(Program.scaled(given), costs, highs.Limits(deadline))
             if answer.solution is None or answer.status == Status.TIME_LIMIT:
                 return answer
@@ -368,7 +368,7 @@ def _best_tour(
 ) -> int:
     """`data` ends with the seconds after which to give up, or 0."""
     until = np.full(1, now() + int(data[-1] * 1e9))
-    deadline_at = np.int64(until.ctypes.data) if data[-1] else integers[-1]
+    deadline_at = int(np.int64(until.ctypes.data) if data[-1] else integers[-1])
     job = new_job(table, data, reals, deadline_at)
     lp, first, status = LP(job.stack), Reals(x.ctypes.data), STALLED
     _prepare_costs(costs, _nodes(job))
