@@ -48,6 +48,7 @@ nav:
       - Choose a method: methods.md
       - Bring your own problem: own-problem.md
       - Come from PyEPO: pyepo.md
+      - Come from PyVRP: pyvrp.md
       - Fix training that does not help: troubleshooting.md
       - Add a method: own-method.md
       - Plan with your own constraints: own-constraints.md
@@ -88,6 +89,7 @@ nav:
       - Learning inside solvers:
           - Guiding SCIP: guide.md
           - Routing from files: route.md
+          - Time windows, fleets and roads: dispatch.md
           - Tour search: tour-search.md
           - Neural routing: routing.md
   - API:

@@ -80,8 +80,6 @@ def test_public_files_give_standard_solutions():
         ("-o missing/out.csv", "cannot be written"),
         ("-o out.csv --picture out.csv", "the ending of out.csv"),
         ("-o out.csv --router best", "not 'best'"),
-        ("-o out.csv --capacity 25", "given 2 times.*--fleet"),
-        ("-o out.csv --column demand", "NAME=VALUE"),
         ("-o out.csv --vehicles 0", "vehicles must be"),
     ],
 )

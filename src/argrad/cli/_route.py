@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import argrad
 from argrad import plot
@@ -23,7 +23,6 @@ from argrad.cli._options import (
     options_of,
     save_figure,
 )
-from argrad.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, help="Find tours, and routes for vehicles.")
 app.add_typer(_route_train.app)
@@ -76,13 +75,13 @@ def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
     pairs = [[x.strip() for x in text.split("=", 1)] for text in given or ()]
     found = {pair[0]: pair[-1] for pair in pairs}
     if len(found) < len(pairs) or any(len(pair) < 2 for pair in pairs):
-        raise InputError(f"{option} takes NAME=VALUE, once for each name, and not {given}.")
+        raise BadParameter(f"{option} takes NAME=VALUE, once for each name, and not {given}.")
     return found
 
 
 def _capacities(given: list[str] | None) -> float | dict[str, float] | None:
     if given and len(given) > 1 and not any("=" in x for x in given):
-        raise InputError(
+        raise BadParameter(
             f"--capacity is given {len(given)} times. For kinds of vehicle, pass --fleet with a "
             "table of them. For several loads, name each column, as in --capacity weight=1000."
         )
@@ -91,7 +90,7 @@ def _capacities(given: list[str] | None) -> float | dict[str, float] | None:
             return float(given[0])
         return {name: float(x) for name, x in _pairs("--capacity", given).items()} or None
     except ValueError:
-        raise InputError(f"--capacity takes a number, or COL=NUMBER, and not {given}.") from None
+        raise BadParameter(f"--capacity takes a number, or COL=NUMBER, and not {given}.") from None
 
 
 @app.command()
