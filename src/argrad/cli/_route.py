@@ -180,7 +180,7 @@ def solve(
             f", by {used}{' and polishing' * polish}: {'not proved ' * (not is_optimal)}optimal."
         )
         show(instance.reading)
-        if 0 < len(plan.routes) <= _MOST_PRINTED and (count or instance.terms):
+        if 0 < len(plan.routes) <= _MOST_PRINTED and (instance.terms or (count and instance.table)):
             show(plan.report(), name="routes")
         show(found, *notes, f"The solution is in {path}.", output=path, cost=plan.cost)
         show(length=plan.length, nodes=instance.n, vehicles=count, router=used, optimal=is_optimal)
