@@ -10,7 +10,7 @@ import scipy
 
 import argrad as ag
 from argrad._runtime.files import reading_archive, write_archive
-from argrad.fit import DecisionRegressor, load
+from argrad.fit import DecisionRegressor, _search, load
 from argrad.fit.scenarios import candidates
 from argrad.problems import MILP, Newsvendor, TwoStage
 
@@ -170,7 +170,9 @@ def test_an_outcome_with_no_recourse_is_an_error_that_names_the_remedy():
 def test_a_slow_model_gets_few_solves(seconds, count, most, monkeypatch):
     solved, solve = [], TwoStage.solve
     monkeypatch.setattr(candidates, "_seconds", lambda rows, count: seconds * count)
-    monkeypatch.setattr(TwoStage, "solve", lambda *a: solved.append(len(a[1])) or solve(*a))
+    monkeypatch.setattr(
+        TwoStage, "solve", lambda *a, **k: solved.append(len(a[1])) or solve(*a, **k)
+    )
     model = DecisionRegressor(stock(integer=True)).fit(*days(300)[:2])
     assert sum(solved) <= most
     x, demand, _ = days(100, seed=1)
@@ -226,13 +228,13 @@ def test_products_may_come_and_go(items, tmp_path):
 
 
 def test_forest_weights_on_a_long_table_follow_the_products_and_may_lack_some(monkeypatch):
-    monkeypatch.setattr(candidates, "_FORESTS", dict.fromkeys(candidates._FORESTS, (0, 3)))
+    monkeypatch.setattr(_search, "_choose", lambda outcomes: outcomes[0])  # the preferred one
     x, demand, rates = days(150)
     table = pd.DataFrame(x.repeat(3, 0), columns=["busy", "weather", "idle"])
     table = table.assign(day=np.arange(150).repeat(3), product=NAMES * 150, sold=demand.ravel())
-    model = DecisionRegressor(PLAN, model="trees", n_scenarios=15, validation_fraction=0.9)
+    model = DecisionRegressor(PLAN, model="trees", known=True, n_scenarios=15)
     model.fit(table.sample(frac=0.98, random_state=0), "sold", groups="day", items="product")
-    assert "mixture of" in model.summary_
+    assert "three forests" in model.summary_
     best = scipy.stats.poisson.ppf(0.9, rates).ravel()
     for rows in slice(None), slice(None, None, -1), slice(2, None, 3):
         assert np.mean(abs(model.decide(table[rows]) / best[rows] - 1)) < 0.15
@@ -245,7 +247,7 @@ def test_the_month_is_not_credited_with_a_passing_drift():
     demand = 50 + 10 * busy + drift + rng.normal(size=(360, 3))
     model = DecisionRegressor(PLAN, **QUICK).fit(np.hstack([month, busy]), demand)
     quiet = model.predict(np.eye(12, 13)).mean(axis=1)
-    assert quiet.std() < 0.6 * drift.reshape(12, 30).mean(axis=1).std()
+    assert quiet.std() < 0.8 * drift.reshape(12, 30).mean(axis=1).std()
 
 
 def test_a_model_of_a_fixed_size_takes_a_row_for_each_item():

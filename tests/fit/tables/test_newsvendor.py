@@ -72,7 +72,7 @@ def test_a_days_own_demand_never_changes_its_order():
     table = sales(70)
     table["demand"] += np.random.default_rng(0).normal(0, 3, (70, 3)).cumsum(axis=0).ravel() + 50
     table[:180].to_csv("past.csv", index=False)
-    run(f"fit {LONG} --underage 9 --overage 1 --known-after 2 {QUICK} --test-fraction 0")
+    run(f"fit {LONG} --underage 9 --overage 1 --known-after 2 --model trees --test-fraction 0")
     new = table[180:].reset_index(drop=True)
     changed = new.assign(demand=new.demand + 30 * (new.date >= "2024-03-04"))
     assert new.date[orders(changed).decision != orders(new).decision].min().day == 6

@@ -29,8 +29,13 @@ _COUNTS = (5, 10, 20, 50)  # of scenarios, for a general model
 _QUICK, _SLOW = 0.015, 0.25  # processor seconds to decide and score one instance
 _ALL, _SOME, _NONE = 300, 60, 2  # instances to validate on: up to those times, and beyond
 _THREE, _POOLED = "a mixture of three forests", "a mixture of two pooled forests"
-_JOINT = "forest weights on instances"
-_FORESTS = {_THREE: (OUTCOMES, RATIOS, SCALED), _POOLED: (RATIOS, SCALED), _JOINT: (OUTCOMES,)}
+_RESIDUAL = "a pooled forest on residuals"
+_FORESTS = {
+    _THREE: (OUTCOMES, RATIOS, SCALED),
+    _POOLED: (RATIOS, SCALED),
+    "forest weights on instances": (OUTCOMES,),
+    _RESIDUAL: (SCALED,),
+}
 
 
 class Effort(NamedTuple):
@@ -100,7 +105,8 @@ def candidates(model: str, method: Any, rows: Outcomes, effort: Effort) -> list[
     if is_open or not has_trees:
         found.append(Candidate("scaled residuals", partial(table, SCALED)))
     for name in _forests(rows, effort) if has_trees else ():
-        found.append(Candidate(name, partial(mixed, _FORESTS[name]), rank=-(name != _JOINT)))
+        kinds = _FORESTS[name]
+        found.append(Candidate(name, partial(mixed, kinds), rank=-(len(kinds) > 1)))
     if has_trees and not effort.is_cut:
         found.append(Candidate("quantile boosting", partial(_boosted, count), patience=1))
         stage, starts = partial(mixed, (RATIOS,)), (found[-1].name,)
@@ -118,7 +124,7 @@ def _forests(rows: Outcomes, effort: Effort) -> list[str]:
     if not rows.is_ragged:
         return list(_FORESTS)
     is_steady = rows.catalogue > 1 and len(rows.cells.complete(rows.catalogue)) > 0.9 * len(rows)
-    return [_THREE, _POOLED] if is_steady else [_POOLED]
+    return [_THREE] * is_steady + [_POOLED, _RESIDUAL]
 
 
 def _point(rows: Outcomes, *_: object) -> Iterator[ScenarioModel]:
