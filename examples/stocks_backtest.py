@@ -4,6 +4,8 @@ The prices are stock_prices.csv of Robert Martin's repository PyPortfolioOpt: 20
 to 2018. Put it in a folder stocks, and set ARGRAD_DATA to the folder above that. This writes
 stocks.csv and stocks.html in the current folder. Any arguments go on to `argrad backtest`.
 
+A plan's return is the sum of its five stocks' returns, in per cent.
+
 Expect no evidence of a gain. A gain here would be no strategy either: the stocks were picked in
 2018, so all are survivors, and trading is taken to be free.
 """
