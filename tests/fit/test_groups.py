@@ -244,3 +244,10 @@ def test_the_persistence_of_recurring_items_is_not_called_learning(has_signal, s
         past, new = halves(stocks(seed, has_signal))
         rows = fit(past, data={"items": "stock"}).report(new, "profit").rows
         assert (rows[2][0], rows[2][-1] == "better") == ("mean costs", has_signal)
+
+
+def test_the_id_of_items_that_always_rank_alike_is_no_leak():
+    sold = np.tile([10, 100, 1000], 80) * np.random.default_rng(0).uniform(0.8, 1.2, 240)
+    table = pd.DataFrame({"day": np.arange(240) // 3, "item": [*"abc"] * 80, "profit": sold})
+    model = fit(table, TopK(k=1), {"items": "item"})
+    np.testing.assert_array_equal(model.decide(table), table.item == "c")

@@ -41,7 +41,7 @@ class Guard(NamedTuple):
 
     @classmethod
     def of(cls, known: bool | Sequence[str | int], reader: Reader) -> "Guard":
-        """From the estimator's setting. The calendar is known beforehand."""
+        """From the estimator's setting. The calendar and the items' ids are known beforehand."""
         columns = reader.columns or range(reader.shape[-1])
         if isinstance(known, bool | np.bool_):
             known = columns if known else []
@@ -54,6 +54,7 @@ class Guard(NamedTuple):
         names: set[str | int] = {by_key[key] for key in known}
         if reader.encoding:
             names |= {name for name, kind in reader.encoding.kinds.items() if kind == "date"}
+        names |= set(reader.sources.get("items", ()))
         keys = reader.encoding.names if reader.encoding else columns
         return cls(keys, {place for place, key in enumerate(keys) if key in names})
 
