@@ -70,9 +70,9 @@ def for_linear(program: TwoStageProgram, parts: Decomposition, count: int) -> Ke
     """For up to `count` scenarios."""
     if (pattern := parts.pattern) is None:
         return None
-    sizes = pattern["size"], pattern["first"], len(pattern["heads"]), len(pattern["below"])
-    words = lanes.words_needed(count, *sizes, parts.whole["size"])
-    seconds = 1e-8 * (words + count * len(pattern["targets"]))  # at most about
+    words = lanes.words_needed(count, pattern, parts.whole["size"])
+    products = count * len(pattern["targets"]) + pattern["dense"] ** 3 / 8
+    seconds = 1e-8 * (words + products)  # at most about
     if seconds > (program.time_limit or np.inf):
         return None
     return _kernel(

@@ -9,10 +9,13 @@ multiplier z. For an equality, which has a negative index, t is 0 and z is free.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from argrad._runtime.jit import step
 from argrad._runtime.memory import Ints, Reals, Struct, address_of
+from argrad._runtime.products import padded
 from argrad._runtime.simd import BLOCK, broadcast, least, total
 from argrad._runtime.vectors import Vectors, absolute
 from argrad.solvers.two_stage.instance import Instance, known_number, take, uncertain_number
@@ -42,6 +45,7 @@ class Form(Struct):
     starts: Ints  # these three are the factors
     below: Ints
     L: Vectors
+    U: Reals  # the rows of D L' for the pattern's `dense` nodes, and then three of scratch space
     equalities: int
     inequalities: int
     node: Ints  # the rest is by bound
@@ -58,11 +62,13 @@ class Form(Struct):
 _FORM = Form.words()
 
 
-def words_needed(count: int, size: int, first: int, entries: int, fill: int, numbers: int) -> int:
-    """For so many scenarios, and from the sizes of one."""
-    groups = -(-count // BLOCK)
-    vectors = 32 * (first + groups * (size - first)) + groups * (2 * entries + 2 * fill) + numbers
-    return _FORM + BLOCK * (vectors + 2)
+def words_needed(count: int, pattern: dict[str, Any], numbers: int) -> int:
+    """For so many scenarios, of so many numbers each."""
+    groups, first, starts = -(-count // BLOCK), pattern["first"], pattern["starts"]
+    nodes = first + groups * (pattern["size"] - first)
+    fill = starts[first] + groups * (starts[-1] - starts[first])
+    vectors = 32 * nodes + 2 * groups * len(pattern["heads"]) + 2 * fill + numbers
+    return int(_FORM + BLOCK * (vectors + 2) + (pattern["dense"] + BLOCK) ** 2)
 
 
 @step
@@ -92,6 +98,7 @@ def _allocate(instance: Instance, pattern: Pattern, first_edges: int, edges: int
     form.kept_x, form.bound, form.t, form.z = at + 8 * n, at + 10 * n, at + 13 * n, at + 16 * n
     form.dt, form.dz, form.theta, form.h = at + 19 * n, at + 22 * n, at + 25 * n, at + 28 * n
     form.entry, form.L = at + 30 * n, at + (30 * n + edges)
+    form.U = Reals(take(instance, (pattern.dense + 3) * padded(pattern.dense)))
     return form
 
 

@@ -15,13 +15,14 @@ from argrad._runtime.products import dot, largest
 from argrad.solvers.milp.job import try_incumbent
 from argrad.solvers.milp.proofs import is_feasible
 from argrad.solvers.milp.simplex import OPTIMAL
-from argrad.solvers.milp.state import LP, Job, Model, activity, tolerance
+from argrad.solvers.milp.state import LP, Job, Model, Rows, activity, tolerance
 from argrad.solvers.milp.tableau import add_row, drop_slack_rows, locate
 from argrad.solvers.two_stage.instance import Instance
 from argrad.solvers.two_stage.state import Group, Method, Subproblem
 
 GIVE_UP = -1
 NO_GROUP, VIOLATED, ALL = map(nonliteral, (-1, 0, 1))
+_AWAY = 0.01  # from an integer: a kink that is nearer gains nothing by rounding
 _MAX_ENTRY = 2.0**10  # of an optimality cut, whose group has the entry 1 if this allows
 
 
@@ -146,6 +147,71 @@ def add_new_cuts(master: Master, lp: LP, x: Reals, which: int) -> int:
     return added
 
 
+@step
+def _add_slopes(rows: Rows, i: int, sign: float, slopes: Reals) -> float:
+    """Of optimality cut i, read as theta >= slopes'x + constant. Returns the constant."""
+    last = rows.start[i + 1] - 1
+    for e in range(rows.start[i], last):
+        slopes[rows.index[e]] -= sign * rows.entry[e] / rows.entry[last]
+    return rows.upper[i] / rows.entry[last]
+
+
+@step
+def _add_secant(master: Master, lp: LP, one: int, other: int) -> int:
+    """Mixed-integer rounding of two cuts of a group (Bodur and Luedtke 2017). Counts what it adds.
+
+    If they differ by a multiple of an integer form p of x, their kink lies between two values of p,
+    and at integer points the secant between those is a cut too.
+    """
+    job, g, first = lp.job, master.group_of[one], master.instance.layout.first_columns
+    rows, slopes, change, block = job.rows, job.vector, job.sizes, Group(master.groups[g]).block
+    clear(slopes, first)
+    clear(change, first)
+    constant = _add_slopes(rows, one, 1.0, slopes)
+    rise = _add_slopes(rows, other, 1.0, change) - _add_slopes(rows, one, -1.0, change)
+    noise, unit = 1e-13 * (largest(slopes, first) + largest(change, first)), np.inf
+    for j in range(first):
+        unit = min(unit, abs(change[j])) if abs(change[j]) > noise else unit
+    kink = -rise / unit
+    share = np.ceil(kink) - kink
+    if not (_AWAY < share < 1 - _AWAY and unit > 1e6 * noise):
+        return 0
+    for at in range(block.links):
+        j = block.columns[at]
+        multiple = np.rint(change[j] / unit) * job.model.integer[j]
+        if abs(change[j] - multiple * unit) > noise:
+            return 0
+        slopes[at] = (slopes[j] + share * change[j]) * master.stretch[j]  # at <= j
+    i, factor = master.row_count, store_row(master, job, block.columns, slopes, block.links, g)
+    if factor:
+        constant -= share * unit * np.floor(kink)
+        rows.lower[i], rows.upper[i], master.group_of[i] = -np.inf, -factor * constant, g
+        if _excess(lp, i) > 0 and add_row(lp, job.n + i):
+            return 1
+        rows.count = master.row_count = i
+    return 0
+
+
+@step
+def _add_secants(master: Master, lp: LP) -> int:
+    """For the groups that have two optimality cuts which bind."""
+    job, added = lp.job, 0
+    _make_room(master, lp)
+    for g in range(master.group_count):
+        master.deepest[g] = -1
+    for k in range(lp.cols):
+        i = lp.nonbasic[k] - job.n
+        if i >= job.model.required and job.rows.start[i + 1] > job.rows.start[i]:
+            g = job.rows.index[job.rows.start[i + 1] - 1] - master.instance.layout.first_columns
+            if g >= 0:
+                added += (
+                    _add_secant(master, lp, master.deepest[g], i) if master.deepest[g] >= 0 else 0
+                )
+                master.deepest[g] = i
+    job.work += 8 * job.n
+    return added
+
+
 def separate(address: int) -> int:
     """For the branch and cut of `milp`: new cuts at the root and at integer points."""
     lp = LP(address)
@@ -159,7 +225,8 @@ def separate(address: int) -> int:
         if job.model.integer[j]:
             is_integral &= abs(x[j] - np.rint(x[j])) <= 4 * tolerance(lp.feasible, x[j])
     if not is_integral:
-        return 0 if lp.depth else add_new_cuts(master, lp, x, VIOLATED)
+        added = 0 if lp.depth else add_new_cuts(master, lp, x, VIOLATED)
+        return added if added else _add_secants(master, lp)
     for j in range(first):
         x[j] = np.rint(x[j]) if job.model.integer[j] else x[j]
     added = add_new_cuts(master, lp, x, VIOLATED)

@@ -7,7 +7,8 @@ complement of the first stage, and the work is linear in their number.
 
 from argrad._runtime.jit import is_past, nonliteral, step
 from argrad._runtime.memory import clear
-from argrad._runtime.simd import BLOCK, fma, minimum
+from argrad._runtime.products import add_multiple, block_dot, padded, subtract_rows
+from argrad._runtime.simd import BLOCK, broadcast, first, fma, minimum, total
 from argrad._runtime.vectors import Vectors, maximum
 from argrad.solvers.two_stage.lanes import Form, average_lanes, shifted
 
@@ -33,17 +34,21 @@ def _update_by_panel(form: Form, k: int, p: int, shift: int) -> int:
 
 
 @step
+def _inverse(form: Form, k: int, pivot: float, rho: float) -> float:
+    """Rounding must not change a pivot's sign."""
+    if form.is_row[k]:
+        return 1.0 / minimum(pivot, -0.5 * form.diagonal[k])  # type: ignore[no-any-return]
+    return 1.0 / maximum(pivot, rho * form.weight[k])  # type: ignore[no-any-return]
+
+
+@step
 def _eliminate(form: Form, start: int, stop: int, p: int, rho: float) -> None:
     """Factor one group's columns, or the first stage's. p is where their targets begin."""
     L, starts, targets = form.L, form.starts, form.pattern.targets
     shared = starts[form.pattern.first]
     shift, panel = starts[start] - shared, form.pattern.panel + min(form.pattern.first - start, 0)
     for k in range(stop - 1, start - 1, -1):
-        pivot, least = L[starts[k]], rho * form.weight[k]
-        if form.is_row[k]:  # rounding must not change a pivot's sign
-            L[starts[k]] = inverse = 1.0 / minimum(pivot, -0.5 * form.diagonal[k])
-        else:
-            L[starts[k]] = inverse = 1.0 / maximum(pivot, least)
+        L[starts[k]] = inverse = _inverse(form, k, L[starts[k]], rho)
         end, width = starts[k + 1], panel[k]
         for a in range(starts[k] + 1, starts[k] + width if width else end):
             multiple = 0.0 - L[a] * inverse
@@ -53,6 +58,38 @@ def _eliminate(form: Form, start: int, stop: int, p: int, rho: float) -> None:
             L[a] = multiple
         if width == 1:
             p = _update_by_panel(form, k, p, shift)
+
+
+@step
+def _eliminate_dense(form: Form, rho: float) -> None:
+    """The first stage is the same in all lanes, so here a vector holds eight entries instead."""
+    n, stride = form.pattern.dense, padded(form.pattern.dense)
+    inverses, multiples = form.U + n * stride, form.U + (n + 1) * stride
+    for k in range(n - 1, -1, -1):
+        row, column = form.U + k * stride, form.L + (form.starts[k] + k)
+        clear(row, padded(k + 1))
+        for j in range(k + 1):
+            row[j] = total(column[-j]) / BLOCK
+        for i in range(1, n - k):
+            multiples[i] = row[i * stride + k] * inverses[k + i]
+        subtract_rows(row, multiples + 1, row + stride, stride, n - k - 1, k + 1)
+        inverses[k] = first(_inverse(form, k, broadcast(row[k]), rho))
+
+
+@step
+def _substitute_dense(form: Form) -> None:
+    n, stride, U = form.pattern.dense, padded(form.pattern.dense), form.U
+    inverses, x, y = U + n * stride, U + (n + 1) * stride, U + (n + 2) * stride
+    clear(x, stride)
+    for k in range(n):
+        x[k] = first(form.dx[k])
+    for k in range(n - 1, -1, -1):
+        y[k] = x[k]
+        add_multiple(x, -y[k] * inverses[k], U + k * stride, k)
+    clear(x, stride)
+    for k in range(n):
+        x[k] = (y[k] - block_dot(U + k * stride, x, k)) * inverses[k]
+        form.dx[k] = broadcast(x[k])
 
 
 @step
@@ -74,22 +111,26 @@ def factor(form: Form, rho: float) -> bool:
             return False
         start = pattern.first + group * size
         _eliminate(form, start, start + size, _ZERO, rho)
-    average_lanes(L, form.starts[pattern.first])
-    _eliminate(form, _ZERO, pattern.first, pattern.first_products, rho)
+    start = form.starts[pattern.dense]
+    average_lanes(L + start, form.starts[pattern.first] - start)
+    _eliminate(form, pattern.dense, pattern.first, pattern.first_products, rho)
+    _eliminate_dense(form, rho)
     return True
 
 
 @step
 def _substitute(form: Form) -> None:
     """Solve for the right-hand side in dx. L has the inverse pivots, and is negated below them."""
-    L, starts, below, dx, first = form.L, form.starts, form.below, form.dx, form.pattern.first
-    for k in range(form.nodes - 1, -1, -1):
-        if k == first - 1:
-            average_lanes(dx, first)
-        value = dx[k]
-        for a in range(starts[k] + 1, starts[k + 1]):
-            dx[below[a]] = fma(L[a], value, dx[below[a]])
-    for k in range(form.nodes):
+    L, starts, below, dx, pattern = form.L, form.starts, form.below, form.dx, form.pattern
+    for start, stop in ((pattern.first, form.nodes), (pattern.dense, pattern.first)):
+        for k in range(stop - 1, start - 1, -1):
+            value = dx[k]
+            for a in range(starts[k] + 1, starts[k + 1]):
+                dx[below[a]] = fma(L[a], value, dx[below[a]])
+        if start == pattern.first:
+            average_lanes(dx, start)
+    _substitute_dense(form)
+    for k in range(pattern.dense, form.nodes):
         value = dx[k] * L[starts[k]]
         for a in range(starts[k] + 1, starts[k + 1]):
             value = fma(L[a], dx[below[a]], value)

@@ -16,11 +16,14 @@ from argrad._runtime.memory import Ints, Struct
 from argrad.solvers.milp.scaling import rows_of_entries
 
 PANEL = 4
+_DENSE = -1  # in place of a `panel`
 _MAX_TARGETS = 10_000_000
+_MIN_DENSE, _MAX_DENSE = 12, 1500
 
 
 class Pattern(Struct):
     first: int  # the nodes of the first stage
+    dense: int  # the first of those, whose columns are full: they have no targets
     size: int
     items: Ints  # of each node: its column, or the number of columns plus its row
     heads: Ints  # for each entry of the matrix: the nodes of its row and column, and its place in L
@@ -62,6 +65,13 @@ def _minimum_degree(ends: Integers, stage: list[bool]) -> dict[int, tuple[set[in
         _, degree, node = heapq.heappop(queue)
         if node in eliminated or degree != len(neighbours[node]):
             continue
+        if stage[node] and _MIN_DENSE <= len(stage) - len(eliminated) <= min(
+            3 * degree, _MAX_DENSE
+        ):
+            rest = sorted(
+                set(range(len(stage))) - set(eliminated), key=lambda i: len(neighbours[i])
+            )
+            return eliminated | {i: (set(rest[at + 1 :]), _DENSE) for at, i in enumerate(rest)}
         members = _supernode(node, neighbours, stage)
         clique = set().union(*[neighbours[member] for member in members]) - set(members)
         for at, member in enumerate(members):
@@ -88,17 +98,17 @@ def analyse(
     columns = [np.sort(node_of[[item, *eliminated[item][0]]])[::-1] for item in items.tolist()]
     counts, below = np.array(list(map(len, columns))), np.concatenate(columns)
     keys = np.repeat(np.arange(size), counts) * size - below
-
     panel = np.array([eliminated[item][1] for item in items.tolist()])
 
     def products(k: int) -> Integers:
-        right = columns[k][1:]
+        right = columns[k][1 : 1 if panel[k] == _DENSE else None]
         left = right[: panel[k] - 1 if panel[k] > 1 else None, None]
         return np.asarray(keys.searchsorted((left * size - right)[left >= right]))
 
     targets, ends = [products(k) for k in reversed(range(size))], node_of[ends]
     return {
         "first": first,
+        "dense": int((panel == _DENSE).sum()),
         "size": size,
         "items": items,
         "heads": ends[0],
