@@ -42,10 +42,10 @@ class Builder:
         return plan, np.array(self.typical, float)
 
 
-def production(n, rng, **options):
+def production(n, rng, integer=False, **options):
     """Products share resources. Sales are limited by demand, and the rest is salvaged."""
     b, demand, cost = Builder(), rng.uniform(50, 200, n), rng.uniform(2, 8, n)
-    make = b.variables(n, cost, now=True)
+    make = b.variables(n, cost, integer=integer, now=True)
     for use in rng.uniform(0.2, 2, (max(n // 3, 2), n)):
         b.row([(make, use)], "<=", 0.95 * use @ demand)
     sell, salvage = b.variables(n, -cost * rng.uniform(1.5, 4, n)), b.variables(n, -0.2 * cost)
@@ -202,6 +202,50 @@ def network(n, rng):
     return b.plan()
 
 
+def reservoir(n, rng):
+    """Hydropower is sold forward, before the inflows and the spot prices are known."""
+    b, price = Builder(), rng.uniform(30, 60, n)
+    sold = b.variables(n, -1.05 * price, upper=90, now=True)
+    release, spill = b.variables(n, 0, upper=100), b.variables(n, 0)
+    level = b.variables(n, np.append(np.zeros(n - 1), -25), upper=200)
+    buy, spot = b.variables(n, 110), b.variables(n, -0.8 * price, upper=40)
+    for t in range(n):
+        terms = [(level[t], 1), (release[t], 1), (spill[t], 1)] + [(level[t - 1], -1)] * (t > 0)
+        b.row(terms, "==", rng.uniform(30, 90) + 80 * (t == 0), uncertain=True)
+        b.row([(release[t], 1), (buy[t], 1), (spot[t], -1), (sold[t], -1)], "==", 0)
+        b.vary(("costs", spot[t]), -0.8 * price[t])
+    return b.plan()
+
+
+def blending(n, rng):
+    """Scrap of uncertain content is melted, and each element is then topped up or refined away."""
+    b, elements = Builder(), n // 2
+    content = rng.uniform(0.01, 0.1, (elements, n)) * (rng.random((elements, n)) < 3 / elements)
+    scrap = b.variables(n, rng.uniform(200, 400, n), upper=300 / n, now=True)
+    b.row([(scrap, 1)], "==", 100)
+    add, refine = (b.variables(elements, rng.uniform(3e3, 9e3, elements)) for _ in range(2))
+    for e, shares in enumerate(content):
+        row = b.row([(scrap, shares), (add[e], 1), (refine[e], -1)], "==", 100 * shares.mean())
+        for j in np.flatnonzero(shares):
+            b.vary(("matrix", row, scrap[j]), shares[j])
+    return b.plan()
+
+
+def relief(n, rng):
+    """Depots are opened and stocked. A disaster spoils some stock, and the towns need the rest."""
+    b, need = Builder(), rng.uniform(20, 80, n + 1)
+    opened = b.variables(n, rng.uniform(150, 350, n), 1, integer=True, now=True)
+    stock = b.variables(n, rng.uniform(2, 3, n), now=True)
+    distance = np.linalg.norm(rng.random((n, 1, 2)) - rng.random((n + 1, 2)), axis=2)
+    ship, unmet = b.variables((n, n + 1), 8 * distance), b.variables(n + 1, 30)
+    for i in range(n):
+        b.row([(stock[i], 1), (opened[i], -3 * need.sum() / n)], "<=", 0)
+        b.vary(("matrix", b.row([(ship[i], 1), (stock[i], -0.7)], "<=", 0), stock[i]), -0.7)
+    for j in range(n + 1):
+        b.row([(ship[:, j], 1), (unmet[j], 1)], ">=", need[j], uncertain=True)
+    return b.plan()
+
+
 # The largest sizes at which a free Gurobi takes 100, 30 and 10 scenarios.
 SIZES = {
     production: (9, 30, 90),
@@ -216,6 +260,10 @@ SIZES = {
     staffing: (9, 24, 48),
     facilities: (3, 6, 10),
     commitment: (4, 5, 9),
+    # No solver was tuned on these three.
+    reservoir: (3, 13, 39),
+    blending: (18, 62, 180),
+    relief: (3, 7, 12),
 }
 
 

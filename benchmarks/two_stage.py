@@ -121,4 +121,7 @@ def races():
         yield objective_race(f"objective of {name}", *build(family, middle, 256, 2))
         alone = build(family, small, 16, 10)
         yield solve_race(f"a call for each of {name}, 10 scenarios", *alone, one_by_one)
+    whole = partial(recourse_models.production, integer=True)  # a knapsack, with a large tree
+    for size, batch in (9, 16), (30, 2):
+        yield solve_race(f"production of {size} in whole units", *build(whole, size, batch, 30))
     ag.set_threads(None)

@@ -14,13 +14,14 @@ INSTANCES = 2
 
 
 def _model(rng, tidy, n1, n2, m1, m2):
-    n, m = n1 + n2, m1 + m2
-    matrix = tidy(rng.uniform(-3, 4, (m, n))) * (rng.random((m, n)) < rng.uniform(1.5, 5) / n)
+    n, m, is_wide = n1 + n2, m1 + m2, n1 > 10  # if so, its Schur complement is mostly dense
+    density = rng.uniform(1.5, 5) * (1 + 2 * is_wide) / n
+    matrix = tidy(rng.uniform(-3, 4, (m, n))) * (rng.random((m, n)) < density)
     matrix[:m1, n1:] = 0
     point, kinds = rng.integers(0, 4, n), rng.choice(list("<<>>=r"), m)
     below = np.select([kinds == "<", kinds == "r"], [np.inf, 4.0], 0.0)
     above = np.where(kinds == ">", np.inf, 0.0)
-    integer = (np.arange(n) < n1) & (rng.random(n) < rng.choice([0, 0, 0.6, 1]))
+    integer = (np.arange(n) < n1) & (rng.random(n) < rng.choice([0, 0, 0.6, 1]) * 0.2**is_wide)
     # Costs that some duals price out keep most programs bounded, free variables and all.
     duals = tidy(rng.uniform(-1, 1, m)) * (rng.random(m) < 0.6)
     duals = np.select([kinds == "<", kinds == ">"], [-abs(duals), abs(duals)], duals)
@@ -47,6 +48,7 @@ def _model(rng, tidy, n1, n2, m1, m2):
 def case(seed):
     rng = np.random.default_rng(seed)
     n1, n2, m1, m2 = rng.integers([1, 1, 0, 1], [11, 15, 4, 12])
+    n1 += 14 * (seed % 6 == 5)
     tidy = np.round if rng.random() < 0.5 else lambda x: x  # whole numbers bring ties
     model, later = _model(rng, tidy, n1, n2, m1, m2), range(m1, m1 + m2)
     rows, columns = model.matrix[m1:].nonzero()

@@ -19,7 +19,7 @@ OPTIMAL = Status.OPTIMAL.value
 _MAX_ITERATIONS = 100
 _PROXIMAL = 1e-8
 # Of the longest step. One scenario should not hold back the rest, and the next step mends it.
-_OVERSHOOT = 0.5
+_OVERSHOOT = 0.3
 
 
 @step
@@ -94,7 +94,8 @@ def _start(form: Form) -> None:
     clear(form.x, BLOCK * form.nodes)
     for b in range(-form.equalities, form.inequalities):
         form.t[b] = t = maximum(absolute(form.bound[b]), 2.0)
-        form.z[b] = (10.0 if b >= 0 else 0.0) * form.weight[form.node[b]] / t
+        product = 10.0 * form.weight[form.node[b]] + 2.0 * absolute(form.cost[form.node[b]])
+        form.z[b] = (1.0 if b >= 0 else 0.0) * product / t
 
 
 @step
@@ -106,9 +107,9 @@ def _solve(form: Form) -> bool:
             break
         primal, dual = _direction(form)
         share, doubt = _predict(form, primal, dual)
-        _correct(form, mu * min(share, 1.0) ** 3)
+        _correct(form, mu * min(share, 1.0) ** 4)
         primal, dual = _direction(form)
-        floor = min(max(share, 1e-8), 0.3)
+        floor = min(max(0.3 * share, 1e-8), 0.2)
         _advance(form, min(primal + _OVERSHOOT, 1.0), min(dual + _OVERSHOOT, 1.0), floor)
         if (doubt < 0.2 or mu < 1e-9) and find_vertex(form):
             return True
