@@ -19,7 +19,6 @@ LINEAR = {
     "primal": {"Method": 0},
     "dual": {"Method": 1},
     "dual, presolved": {"Method": 1, "LPWarmStart": 0},
-    "barrier": {"Method": 2},
 }
 INTEGER = {
     "default": {},
@@ -86,7 +85,8 @@ def solve_race(name, plan, scenarios, call=ag.problems.TwoStage.solve):
     form = ExtensiveForm(program, count, program.cvar)
     each = placed(program.numbers, program.uncertain, scenarios)
     numbers = form.numbers(each, np.full((batch, count), 1 / count))
-    settings = INTEGER if program.integer.any() else LINEAR
+    linear = LINEAR | ({"barrier": {"Method": 2}} if count > 10 else {})  # it wins only with many
+    settings = INTEGER if program.integer.any() else linear
     peers = {"Gurobi": {key: gurobi(form, numbers, x) for key, x in settings.items()}}
 
     def value(result):
@@ -119,8 +119,9 @@ def races():
         for size, count in (middle, 30), (large, 10):
             yield solve_race(f"large {name}, {count} scenarios", *build(family, size, 8, count))
         yield objective_race(f"objective of {name}", *build(family, middle, 256, 2))
-        alone = build(family, small, 16, 10)
-        yield solve_race(f"a call for each of {name}, 10 scenarios", *alone, one_by_one)
+    for family in recourse_models.production, recourse_models.ramping:
+        alone = build(family, 9, 16, 10)
+        yield solve_race(f"a call for each, small {family.__name__}", *alone, one_by_one)
     whole = partial(recourse_models.production, integer=True)  # a knapsack, with a large tree
     for size, batch in (9, 16), (30, 2):
         yield solve_race(f"production of {size} in whole units", *build(whole, size, batch, 30))

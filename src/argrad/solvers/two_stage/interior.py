@@ -37,42 +37,50 @@ def _linearise(form: Form) -> float:
         else:
             theta = weight * z[b] / (weight * t[b] + _PROXIMAL * z[b])
             products, weights = products + t[b] * z[b], weights + weight
-        form.theta[b], form.h[b], form.dt[b] = theta, h, broadcast(0.0)
+        form.theta[b], form.h[b] = theta, h
         diagonal[i], q[i] = diagonal[i] + theta, q[i] + form.sign[b] * (theta * h + z[b])
     return float(total(products) / total(weights))
 
 
 @step
-def _direction(form: Form) -> tuple[float, float]:
-    """For t z to reach dt times itself. Returns the longest primal and dual steps, up to 1."""
+def _predict(form: Form) -> tuple[float, float]:
+    """Aim at t z = 0, so that dt + dz = -1.
+
+    Returns the share of t z that the longest steps would leave, and how unclear the active set
+    is, up to 1/4.
+    """
     newton_step(form, form.cost)
+    lowest = highest = doubt = broadcast(0.0)
+    products, first_order, second_order = broadcast(1e-300), broadcast(0.0), broadcast(0.0)
+    for b in range(form.inequalities):
+        form.dz[b] = dz = dual_step(form, b) / form.z[b]
+        product, both = form.t[b] * form.z[b], (-1.0 - dz) * dz
+        products, first_order = products + product, first_order + product * dz
+        second_order, doubt = second_order + product * both, maximum(doubt, absolute(both))
+        lowest, highest = minimum(lowest, dz), maximum(highest, dz)
+    primal, dual = 1 / (1 - least(0.0 - highest)), 1 / max(-least(lowest), 1.0)
+    change = total((dual - primal) * first_order + primal * dual * second_order) / total(products)
+    return min(max(1 - primal + change, 0.0), 1.0), -least(0.0 - doubt)
+
+
+@step
+def _correct(form: Form, target: float) -> tuple[float, float]:
+    """Aim at t z = target, with the predictor's term of second order.
+
+    Returns the longest primal and dual steps, up to 1.
+    """
     z, dt, dz, primal, dual = form.z, form.dt, form.dz, broadcast(-1.0), broadcast(-1.0)
+    for b in range(form.inequalities):
+        i, t = form.node[b], form.t[b]
+        dt[b] = share = target * form.weight[i] / (t * z[b]) + (1.0 + dz[b]) * dz[b]
+        form.h[b] += share * t
+        form.q[i] += form.sign[b] * form.theta[b] * share * t
+    newton_step(form, form.cost)
     for b in range(form.inequalities):
         dz[b] = change = dual_step(form, b) / z[b]
         dt[b] = other = dt[b] - change - 1.0
         primal, dual = minimum(primal, other), minimum(dual, change)
     return -1 / least(primal), -1 / least(dual)
-
-
-@step
-def _predict(form: Form, primal: float, dual: float) -> tuple[float, float]:
-    """The share of t z that these steps would leave, and how unclear the active set is, to 1/4."""
-    before, after, doubt = broadcast(1e-300), broadcast(0.0), broadcast(0.0)
-    for b in range(form.inequalities):
-        product, dt, dz = form.t[b] * form.z[b], form.dt[b], form.dz[b]
-        before, after = before + product, after + product * (1.0 + primal * dt) * (1.0 + dual * dz)
-        doubt = maximum(doubt, absolute(dt * dz))
-    return total(after) / total(before), -least(0.0 - doubt)
-
-
-@step
-def _correct(form: Form, target: float) -> None:
-    """Aim at t z = target, with the predictor's term of second order."""
-    for b in range(form.inequalities):
-        i, t = form.node[b], form.t[b]
-        form.dt[b] = share = target * form.weight[i] / (t * form.z[b]) - form.dt[b] * form.dz[b]
-        form.h[b] += share * t
-        form.q[i] += form.sign[b] * form.theta[b] * share * t
 
 
 @step
@@ -105,10 +113,8 @@ def _solve(form: Form) -> bool:
         mu = _linearise(form)
         if not (1e-22 < mu < 1e30 or not form.inequalities) or not factor(form, _PROXIMAL):
             break
-        primal, dual = _direction(form)
-        share, doubt = _predict(form, primal, dual)
-        _correct(form, mu * min(share, 1.0) ** 4)
-        primal, dual = _direction(form)
+        share, doubt = _predict(form)
+        primal, dual = _correct(form, mu * share**4)
         floor = min(max(0.3 * share, 1e-8), 0.2)
         _advance(form, min(primal + _OVERSHOOT, 1.0), min(dual + _OVERSHOOT, 1.0), floor)
         if (doubt < 0.2 or mu < 1e-9) and find_vertex(form):
