@@ -40,10 +40,15 @@ def test_hard_programs_equal_highs(seed):
     assert not recourse_programs.faults(seed)
 
 
-@pytest.mark.parametrize("family", recourse_models.SIZES, ids=lambda family: family.__name__)
-def test_each_family_is_solved_without_the_extensive_form(family, no_fallback):
+@pytest.mark.parametrize(
+    ("family", "n"),
+    [(family, sizes[0]) for family, sizes in recourse_models.SIZES.items()]
+    + [(recourse_models.inventory, 41), (recourse_models.risk_averse, 33)]  # a dense first stage
+    + [(recourse_models.staffing, 18)],
+)
+def test_each_family_is_solved_without_the_extensive_form(family, n, no_fallback):
     rng = np.random.default_rng(1)
-    plan, typical = family(recourse_models.SIZES[family][0], rng)
+    plan, typical = family(n, rng)
     scenarios = recourse_models.scenarios(typical, rng, 1, 20)[0]
     costs = np.sort(plan.objective(plan.solve(scenarios), scenarios))
     worst = costs[round(20 * (plan.cvar or 0)) :]
