@@ -512,3 +512,18 @@ def test_a_list_of_tensors_that_need_a_gradient_is_refused_with_its_remedy():
         qp(torch.eye(2), torch.ones(2), lower=[one, 0])
     with pytest.raises(ag.InputError, match=r"jnp\.stack"):
         jax.grad(lambda x: qp(np.eye(2), [x, x]).sum())(1.0)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse .* tensor support")
+@pytest.mark.parametrize(
+    ("layout", "batch"), [(torch.sparse_coo, ()), (torch.sparse_coo, (2,)), (torch.sparse_csr, ())]
+)
+def test_a_sparse_tensor_gives_the_answer_and_gradient_of_a_dense_one(layout, batch):
+    rows = torch.tensor([[[1.0, 0, 2], [0, 3, 0]], [[0, 1, 1], [2, 0, 0]]], dtype=torch.float64)
+    rows, q = rows if batch else rows[0], -torch.arange(1.0, 4, dtype=torch.float64)
+    dense, listed = rows.clone().requires_grad_(), rows.to_sparse(layout=layout).requires_grad_()
+    right = ag.argmin.qp(torch.eye(3), q, dense, 1.0)
+    found = ag.argmin.qp(torch.eye(3).to_sparse(layout=layout), q, listed, 1.0)
+    (right.sin().sum() + found.sin().sum()).backward()
+    torch.testing.assert_close(found, right)
+    torch.testing.assert_close(listed.grad.to_dense(), dense.grad * (rows != 0))

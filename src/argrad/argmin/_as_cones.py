@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from argrad._runtime.answers import STALLED, Floats, Integers, Status
 from argrad.argmin._affine import Affine, Gradients, Selection, Terms
@@ -50,16 +51,19 @@ def has_moreau() -> bool:
 
 
 class _Run:
-    """A solved batch. Its solver serves the gradient, and is idle once this is gone."""
+    """A solved batch, with x and the multipliers in `point`, as they are scaled.
+
+    Its solver serves the gradient, and is idle once this is gone.
+    """
 
     def __init__(
-        self, solver: CompiledSolver, x: Floats, status: Integers, factors: list[Floats]
+        self, solver: CompiledSolver, point: Floats, status: Integers, factors: list[Floats]
     ) -> None:
-        self.solver, self.x, self.status, self.factors = solver, x, status, factors
+        self.solver, self.point, self.status, self.factors = solver, point, status, factors
 
 
 class AsCones:
-    def __init__(self, form: Canonical) -> None:
+    def __init__(self, form: Canonical, tolerance: float) -> None:
         if not has_moreau():
             raise ArgradError(f"Cones other than second-order ones need {NO_MOREAU}")
         m, n, dims, starts = form.m, form.n, form.dims, form.starts
@@ -85,7 +89,8 @@ class AsCones:
         rest = m - start - sum(dims.soc)
         lengths = [rest] if dims.psd or dims.pnd else [3] * (rest // 3)
         self._groups, self._layout = spans(start, [*dims.soc, *lengths]), Layout(n, 0, m, 53, 0, 0)
-        self._outputs, self.in_matrices = Selection(form.outputs), set[int]()
+        self._outputs = Selection(sparse.hstack((form.outputs, form.duals)))
+        self._tolerance, self.in_matrices = tolerance, set[int]()
         self._idle: deque[tuple[tuple[int, int], CompiledSolver]] = deque(maxlen=2)
 
     def __getstate__(self) -> dict[str, object]:
@@ -103,7 +108,9 @@ class AsCones:
                 range(pattern.shape[0] + 1)
             )
             structure[f"{name}_col_indices"] = pattern.columns
-        settings = moreau.Settings(enable_grad=True, device="cpu", solver="ipm", batch_size=rows)
+        tolerances = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), self._tolerance)
+        method = {"solver": "ipm", "ipm_settings": moreau.IPMSettings(**tolerances)}
+        settings = moreau.Settings(enable_grad=True, device="cpu", batch_size=rows, **method)
         n, _, m = self._layout[:3]
         return key, moreau.CompiledSolver(n, m, **structure, cones=self._cones, settings=settings)
 
@@ -133,13 +140,14 @@ class AsCones:
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Solution:
         given, valid = self._given(values, rows)
-        scaling, run = self._best(given)
-        x, run.status[~valid] = self._outputs(run.x), Status.INVALID_DATA
+        ((factors, gain), run), (n, _, m) = self._best(given), self._layout[:3]
+        units = np.hstack((factors[:, m:], factors[:, :m] / gain))
+        x, run.status[~valid] = self._outputs(run.point * units), Status.INVALID_DATA
         self.mark_conflicts(values, x, run.status)
 
         def pull(upstream: Floats, gradients: Gradients, on_flat: OnFlat) -> None:
-            columns = scaling[0][:, self._layout.m :]
-            found = run.solver.backward(columns * self._outputs.pull(upstream))
+            dx, dz = np.hsplit(units * self._outputs.pull(upstream), [n])
+            found = run.solver.backward(*map(np.ascontiguousarray, (dx, dz)))
             keys = ("dP_values", "dq", "dA_values", "db")
             for part, key, factor in zip(self._parts, keys, run.factors, strict=True):
                 part.pull(gradients, np.reshape(found[key], factor.shape) * factor)
@@ -155,12 +163,13 @@ class AsCones:
         found, m = solver.solve(q, b), self._layout.m
         point = [np.reshape(part, (given.rows, -1)) for part in (found.x, found.z, found.s)]
         status = np.array([_STATUS.get(code.name, Status.FAILED) for code in solver.info.status])
-        run = _Run(solver, point[0] * scaling[0][:, m:], status, factors)
+        run = _Run(solver, np.hstack(point[:2]), status, factors)
         weakref.finalize(run, self._idle.append, (key, solver))
         gain, floors = scaling[1] / usual[1], _FLOOR * scaling[0] / usual[0]
         floors[:, m:] *= gain
         with np.errstate(all="ignore"):
             errors = self._errors(data, point, floors, _FLOOR * gain[:, 0])
+        errors[errors <= 100 * self._tolerance] = 0.0
         is_solved = status == _OPTIMAL
         status[is_solved & ~(errors <= _MAX_ERROR)] = Status.FAILED
         # A claim that there is no solution yields to an accurate one in another scaling.
@@ -191,8 +200,8 @@ class AsSOCP:
     Without it, those are STALLED.
     """
 
-    def __init__(self, form: Canonical) -> None:
-        self._own, self._general = AsQP(form), AsCones(form) if has_moreau() else None
+    def __init__(self, form: Canonical, tolerance: float) -> None:
+        self._own, self._general = AsQP(form), AsCones(form, tolerance) if has_moreau() else None
         self.in_matrices = self._own.in_matrices
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Solution:
@@ -219,6 +228,9 @@ class AsSOCP:
                 _replace(gradients, doubtful, doubtful_pull, upstream)
 
         return Solution(x, status, pull, nbytes)
+
+
+Program = AsQP | AsSOCP | AsCones
 
 
 def _replace(gradients: Gradients, rows: Integers, pull: Pullback, upstream: Floats) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from argrad._runtime.answers import Floats, Integers
 from argrad.argmin._affine import Affine, Gradients, Selection, Terms
@@ -24,7 +25,7 @@ Pullback = Callable[[Floats, Gradients, OnFlat], None]  # from the gradient in x
 
 
 class Solution(NamedTuple):
-    x: Floats  # the layer's variables, concatenated
+    x: Floats  # the layer's outputs, concatenated
     status: Integers
     pull: Pullback
     nbytes: int  # that `pull` holds
@@ -36,7 +37,8 @@ class AsQP:
         P, q, A, last, zero = form.P, form.q, form.A, np.array([n]), np.array([0])
         if form.cones:
             A, self._is_rotated = split_rotated(A, m, form.cones)
-        is_fixed = A.source == starts[-1]
+        # A row whose multiplier is asked for stays a row.
+        is_fixed = (A.source == starts[-1]) & ~np.isin(A.row, form.duals.indices)
         defining, t, pivots = _squares(form, P, A, is_fixed)
         bounding, bounded, slopes = _bounds(form, A, is_fixed)
         left, height = n - len(t), n + m - len(t) - len(bounding)
@@ -85,6 +87,10 @@ class AsQP:
         self._has_hidden = len(x) > len(np.unique(form.outputs.indices))
         outputs = form.outputs[:, x[x < n]]
         outputs.resize((outputs.shape[0], len(x)))
+        if form.duals.nnz:
+            duals = form.duals[:, np.r_[ub, eq[eq < m]]]
+            duals.resize((duals.shape[0], len(ub) + len(eq)))
+            outputs = sparse.hstack((outputs, duals))
         self._outputs = Selection(outputs)
 
     def solve(self, values: list[Floats], rows: int, precision: int) -> Solution:
@@ -115,7 +121,7 @@ class AsQP:
                     of_D.pull(gradients, t * dr)
                     of_r.pull(gradients, dr)
 
-        return Solution(self._outputs(solved.x), solved.status, pull, solved.nbytes)
+        return Solution(self._outputs(solved.point), solved.status, pull, solved.nbytes)
 
 
 def _gram(F: Floats, D: Floats) -> Floats:

@@ -109,7 +109,15 @@ class SolvedCones:
         self._is_rotated, self._used = is_rotated, [*arrays]
         self._scaling, solved = best_scaling(given, self._find_scaling, self._attempt)
         self.x, self._solved = solved.x * self._scaling[0][:, self._m :], solved
+        self.point = np.hstack((self.x, self._unscaled(solved.point[:, layout.n :])))
         self.status, self.nbytes = solved.status, solved.nbytes
+
+    def _unscaled(self, y: Floats) -> Floats:
+        """Multipliers, as those of the rows before the split. This map is its own transpose."""
+        (factors, gain), heads = self._scaling, self._heads
+        rows = factors[:, : self._m] / gain
+        rows[:, np.r_[heads, heads + 1]] /= 2
+        return _rotate(rows * _rotate(y, heads), heads)
 
     def _find_scaling(self, given: Programs, cost_weight: float) -> Scaling:
         heads, boost = self._heads, np.ones((given.rows, self._m + given.layout.n))
@@ -140,7 +148,9 @@ class SolvedCones:
         (factors, gain), first = self._scaling, self._first
         gradients: list[ArgumentGradient] = []
         ub, eq, columns = factors[:, :first], factors[:, first : self._m], factors[:, self._m :]
-        found = self._solved.pull(upstream * columns, on_flat, loosely)
+        g, h = np.hsplit(upstream, [columns.shape[1]])
+        scaled = np.hstack((g * columns, self._unscaled(h) if h.size else h))
+        found = self._solved.pull(scaled, on_flat, loosely)
         for which, rows in zip(MATRICES, (gain * columns, ub, eq), strict=True):
             ((u, right), (v, other)), vector = found[which], found[which + 1]
             if which == A_EQ and len(self._heads):

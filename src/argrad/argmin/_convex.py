@@ -20,7 +20,7 @@ from argrad.errors import InputError, check_choice
 from argrad.solvers.qp.state import NOT_CONVEX
 
 if TYPE_CHECKING:
-    from cvxpy import Parameter, Problem, Variable
+    from cvxpy import Constraint, Parameter, Problem, Variable
 
     from argrad.argmin._affine import Gradients
     from argrad.argmin._as_qp import Solution
@@ -53,7 +53,9 @@ class ConvexLayer(HostObject):
     Args:
         problem: A `cvxpy.Problem` that follows the DPP rules and has no integer variables.
         parameters: All of its parameters, in the order in which a call gives their values.
-        variables: The variables that a call returns.
+        variables: The variables that a call returns. A constraint stands for its dual variable.
+        gp: Whether it is a geometric program, by CVXPY's DGP rules.
+        tolerance: Of Moreau's residuals and duality gap.
 
     Attributes:
         is_qp: Whether the problem reduces to a quadratic program.
@@ -67,19 +69,36 @@ class ConvexLayer(HostObject):
     """
 
     def __init__(
-        self, problem: Problem, parameters: Sequence[Parameter], variables: Sequence[Variable]
+        self,
+        problem: Problem,
+        parameters: Sequence[Parameter],
+        variables: Sequence[Variable | Constraint],
+        *,
+        gp: bool = False,
+        tolerance: float = 1e-8,
     ) -> None:
         # These import SciPy, which is slow.
-        from argrad.argmin._as_cones import AsCones, AsSOCP
+        from argrad.argmin._as_cones import AsCones, AsSOCP, Program
         from argrad.argmin._as_qp import AsQP
         from argrad.argmin._attributes import Declared
-        from argrad.argmin._canonical import Canonical
+        from argrad.argmin._canonical import Canonical, checked_outputs
+        from argrad.argmin._geometric import InLogarithms
 
-        form = Canonical(problem, parameters, variables)
-        self.is_qp = form.is_qp
-        self._program = AsQP(form) if form.is_qp else AsSOCP(form) if form.cones else AsCones(form)
+        if not (isinstance(tolerance, float) and 1e-12 <= tolerance <= 1e-3):
+            raise InputError(f"tolerance must be from 1e-12 to 1e-3, not {tolerance!r}.")
+
+        def compile_(problem: Problem, own: Sequence[Parameter], shown: list[Variable]) -> Program:
+            form = Canonical(problem, own, shown)
+            self.is_qp = form.is_qp
+            return (
+                AsQP(form) if form.is_qp else (AsSOCP if form.cones else AsCones)(form, tolerance)
+            )
+
+        outputs = checked_outputs(problem, parameters, variables)
+        given = problem, parameters, outputs
+        self._program = InLogarithms(*given, compile_) if gp else compile_(*given)
         self._declared = [Declared(parameter) for parameter in parameters]
-        self._shapes = [tuple(variable.shape) for variable in variables]
+        self._shapes = [tuple(variable.shape) for variable in outputs]
         self._size, self._recent = sum(map(math.prod, self._shapes)), Recent()
 
     @property
@@ -235,8 +254,9 @@ def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
 def _refuse_flat(batch: tuple[int, ...], tried: Integers, rows: list[int]) -> None:
     index = errors.index_at(tried[rows[0]], batch)
     raise errors.DerivativeError(
-        f"{errors.row_name(index)} has many minimisers, and the loss differs among them, so it has "
-        "no gradient. Add a little sum_squares(x) to the objective.",
+        f"{errors.row_name(index)} has many minimisers or duals, and the loss differs among them, "
+        "so it has no gradient. Add a little sum_squares(x) to the objective; for duals, remove "
+        "the constraints that repeat others.",
         index,
     )
 

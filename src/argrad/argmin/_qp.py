@@ -70,7 +70,7 @@ def qp(
     Args:
         Q: `(..., n, n)`, positive semidefinite. Only its symmetric part counts.
         q: `(..., n)`.
-        A_ub: `(..., rows, n)`. Each matrix may also be a `scipy.sparse` one, or a `Sparse`.
+        A_ub: `(..., rows, n)`. Each matrix may also be sparse: SciPy's, torch's, or a `Sparse`.
         b_ub: `(..., rows)`, or a number. `inf` switches a row off.
         A_eq: `(..., rows, n)`.
         b_eq: `(..., rows)`, or a number.
@@ -136,7 +136,9 @@ def _prepare(job: str, *arguments: Array) -> tuple[QuadraticRule, tuple[Array, .
         )
     patterns = {}
     for which in MATRICES:
-        if isinstance(arguments[which], Sparse) or hasattr(arguments[which], "tocoo"):
+        if str(getattr(arguments[which], "layout", "")).startswith("torch.sparse"):
+            given[which] = _from_torch(given[which])
+        if isinstance(given.get(which), Sparse) or hasattr(arguments[which], "tocoo"):
             given[which], patterns[which] = _entries(NAMES[which], given[which])
     backend, inputs, constants, dtype, precision = _convert(given)
     shapes = {which: tuple(x.shape) for which, x in (given | inputs | constants).items()}
@@ -151,6 +153,18 @@ def _prepare(job: str, *arguments: Array) -> tuple[QuadraticRule, tuple[Array, .
     layout = Layout(int(n), int(first), int(m), precision, dense, keeps_hessian)
     held = HostData(constants, patterns) if constants or patterns else _NOTHING_HELD
     return QuadraticRule(Settings(job, tuple(inputs), layout), held), tuple(inputs.values()), dtype
+
+
+def _from_torch(matrix: Array) -> Sparse:
+    """A batch gets one pattern, with each place at which any of its matrices has an entry."""
+    if matrix.ndim < 2 or matrix.dense_dim():
+        raise InputError("A sparse tensor needs sparse rows and columns. Pass it .to_dense().")
+    listed = matrix.to_sparse_coo().coalesce()
+    (*batch, rows, columns), width = listed.indices(), matrix.shape[-1]
+    places, entry = (rows * width + columns).unique(return_inverse=True)
+    zeros = listed.values().new_zeros((*matrix.shape[:-2], len(places)))
+    values = zeros.index_put((*batch, entry), listed.values())
+    return Sparse(values, *np.divmod(places.cpu().numpy(), width), matrix.shape[-2:])
 
 
 def _entries(name: str, matrix: Array) -> tuple[Array, Pattern]:

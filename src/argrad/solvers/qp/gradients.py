@@ -21,15 +21,16 @@ def pull_back(
 ) -> tuple[Floats, list[int]]:
     """With g in the place of q: what `write_gradients` writes, and the rows that have none.
 
-    h is the gradient in the multipliers, which the kernels take for 0.
+    h is the gradient in the multipliers. With no cones, it needs the program above.
     """
-    gradients, status = programs.run_adjoints(records)
-    if h is not None:
+    has_cones = bool(programs.layout.cones)
+    gradients, status = programs.run_adjoints(records, h if has_cones else None)
+    if h is not None and not has_cones:
         status[h.any(1)] = STALLED
     if are_optimal(status):
         return gradients, []
     doubtful, flat = np.flatnonzero((status != _OPTIMAL) & (records[:, 0] != UNSOLVED)), []
-    if programs.layout.cones:
+    if has_cones:
         return gradients, doubtful.tolist()
     for rows in in_parts(programs, doubtful):
         side = programs.layout.parts(records)[2][rows]

@@ -10,6 +10,7 @@ from argrad.solvers.qp.gradients import pull_back
 from argrad.solvers.qp.plan import B_EQ, B_UB, HESSIAN, LINEAR, LOWER, UPPER
 from argrad.solvers.qp.programs import MATRICES, Arrays, Layout, Pattern, Programs
 from argrad.solvers.qp.solver import MAX_DENSE, MAX_SPARSE, solve
+from argrad.solvers.qp.state import HEAD
 
 OnFlat = Callable[[list[int]], None]  # gets the rows whose loss differs among many minimisers
 # Of a vector, an array. Of a matrix, two pairs of arrays, whose outer products sum to it.
@@ -48,12 +49,16 @@ class Solved:
         self._records, status = solve(self._programs, False)
         self.status = np.full(rows, Status.OPTIMAL.value) if status is None else status
         self.x = layout.parts(self._records)[0]
+        self.point = self._records[:, HEAD : HEAD + layout.n + layout.m]  # x and the multipliers
         self.nbytes = self._records.nbytes + sum([x.nbytes for x in arrays.values()])
 
     def pull(
         self, upstream: Floats, on_flat: OnFlat | None = None, loosely: bool = False
     ) -> list[ArgumentGradient]:
-        """A row that has failed gets zeros. A batch of one takes any number of upstream rows."""
+        """From the gradient in `x` or in `point`. A row that has failed gets zeros.
+
+        A batch of one takes any number of upstream rows.
+        """
         n, first, m = self._programs.layout[:3]
         pairs, flat = self._pairs(upstream)
         if loosely:
@@ -71,8 +76,9 @@ class Solved:
         own, records = self._programs, self._records
         if len(upstream) != len(records):
             records = np.broadcast_to(records, (len(upstream), own.layout.width))
-        back = Programs(own.layout, (len(upstream),), own.arrays | {LINEAR: upstream}, own.patterns)
-        return pull_back(back, records)
+        g, h = upstream[:, : own.layout.n], upstream[:, own.layout.n :]
+        back = Programs(own.layout, (len(g),), own.arrays | {LINEAR: g}, own.patterns)
+        return pull_back(back, records, np.hstack((h, np.zeros_like(g))) if h.size else None)
 
     def _loosen(self, upstream: Floats, pairs: Floats, flat: list[int]) -> list[int]:
         """Where it can be done, differentiate without the constraints whose multiplier is zero.

@@ -194,10 +194,12 @@ class Programs:
         conditions.find_errors(held[0], np.hstack((factors[:, :m] / gain, factors[:, m:])), errors)
         return errors
 
-    def run_adjoints(self, records: Floats) -> tuple[Floats, Integers]:
+    def run_adjoints(self, records: Floats, h: Floats | None = None) -> tuple[Floats, Integers]:
         """With g in the place of q: what `write_gradients` writes, and OPTIMAL where it did."""
         n, m = self.layout.n, self.layout.m
         gradients, status = np.zeros((self.rows, 2, m + 3 * n)), np.zeros(self.rows, np.int64)
+        if h is not None:  # only the sparse kernel reads it
+            gradients[:, 0, 2 * n : 2 * n + m] = h[:, :m]
         outputs, is_small = (records, status, gradients), self.layout.dense and n <= ALWAYS_DENSE
         check = None if self.layout.cones else conditions.confirm_gradients
         if is_small or (records[:, 0] == BY_KERNEL).any():

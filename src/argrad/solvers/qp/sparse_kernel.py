@@ -244,7 +244,10 @@ def solve_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_
 
 @compiled
 def adjoint_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadline_at: int) -> int:
-    """With g in the place of q, write the gradients of each row whose system has a solution."""
+    """With g in the place of q, write the gradients of each row whose system has a solution.
+
+    They come with h in the place of y.
+    """
     batch = QPBatch(plan.ctypes.data)
     memory, deadline_at = allocate(_WORK_WORDS, sizes, deadline_at)
     s, held, n, m = SparseWork(address(memory)), start, batch.n, batch.m
@@ -268,7 +271,8 @@ def adjoint_rows(plan: Integers, sizes: Integers, start: int, stop: int, deadlin
             linearise_projection(s)
         size = _load_costs(s, batch, row, gain)
         clear(s.point, m + n)
-        clear(s.target, m)
+        for p in range(m):
+            s.target[p] = out[2 * n + p] * s.scales[p]
         if size < math.inf and refine(s):
             for p in range(m + n):
                 s.y[p] *= (s.scales[p] if p < m else 1 / s.scales[p]) / gain
