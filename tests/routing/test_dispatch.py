@@ -108,6 +108,11 @@ def test_a_window_that_is_just_met_is_kept_and_one_just_missed_is_not():
         routing.dispatch(**times, windows=[(0, 9), (0, 9), (0, 0.2999)])
 
 
+def test_a_long_wait_counts_towards_the_duration_of_a_route():
+    windows, fleet = [(0, inf), (0, 3), (100, inf)], [Vehicle(max_duration=105)]
+    assert routing.dispatch(LINE, windows=windows, fleet=fleet).length == 18
+
+
 def test_the_smallest_of_equally_cheap_vehicles_drives():
     fleet = [Vehicle(9, name="truck"), Vehicle(2, name="van")]
     assert [x.vehicle.name for x in routing.dispatch(LINE, [0, 1, 1], fleet=fleet).routes] == [

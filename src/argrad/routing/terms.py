@@ -85,8 +85,9 @@ class Terms:
         if self.durations is None:
             return 0.0, 0.0
         opens, closes = np.vstack([self.windows, *(x.shift for x in self.fleet)]).T
-        ends = np.append(closes, [opens.max() + x.max_duration for x in self.fleet])
-        ends = ends[ends < opens.max() + self.service.sum() + self.durations.max(1).sum()]
+        last = opens.max() + self.service.sum() + self.durations.max(1).sum()  # of any route
+        lasting = np.array([x.max_duration for x in self.fleet])
+        ends = np.append(closes[closes < last], opens.max() + lasting[opens.min() + lasting < last])
         return opens.min(), max(opens.max(), ends.max()) - opens.min() if len(ends) else 0.0
 
     @property

@@ -22,7 +22,7 @@ def check_picture(instance: Instances, path: PathLike, *others: PathLike) -> Non
     if instance.points is None:
         raise InputError(
             f"{instance.who(0)[0]} has distances but no coordinates, and so no picture. Give it a "
-            "DISPLAY_DATA_SECTION."
+            "DISPLAY_DATA_SECTION, or in a table the columns x and y."
         )
     plot.check(path, *inputs_of(instance), *others)
 
