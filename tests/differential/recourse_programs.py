@@ -123,7 +123,7 @@ def faults(seed):
             if is_single and "infeasible" in (ours, theirs) and not isinstance(x, str):
                 continue  # HiGHS does not allow for the rounding of the decision
             if isinstance(ours, str) or isinstance(theirs, str):
-                is_same = ours == theirs
+                is_same = ours == theirs or "unknown" in (ours, theirs)
             else:
                 tolerance = 2e-5 if is_single or own.model.integer.any() else 1e-6
                 # HiGHS values our decision too, and now and then finds it better than its own.

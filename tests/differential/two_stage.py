@@ -131,7 +131,7 @@ def realised(case, outcome, known):
 
 
 def optimum(case, scenarios, weights, known, decision=None):
-    """The best objective, or "infeasible" or "unbounded". Each scenario has a copy of x too."""
+    """The best objective, "infeasible", "unbounded" or "unknown". Each scenario copies x too."""
     lower, upper, integer, rows, totals = [], [], [], [], []
     sign = 1 if case.model.sense == "min" else -1
 
@@ -181,7 +181,12 @@ def optimum(case, scenarios, weights, known, decision=None):
     given |= {"integrality": integer, "options": {"mip_rel_gap": 0.0}}
     if (found := milp(dense[0], **given)).status == 0:
         return sign * found.fun + case.model.offset
-    return "unbounded" if milp(0 * dense[0], **given).status == 0 else "infeasible"
+    if milp(0 * dense[0], **given).status != 0:
+        return "infeasible"
+    if found.status == 2 or "Solve error" in found.message:  # HiGHS contradicts itself, or fails
+        relaxed = milp(dense[0], **given | {"integrality": None, "options": {"presolve": False}})
+        return "unbounded" if relaxed.status == 3 else "unknown"
+    return "unbounded"
 
 
 def _attempt(function, *arguments, **data):
