@@ -124,5 +124,7 @@ def races():
         yield solve_race(f"a call for each, small {family.__name__}", *alone, one_by_one)
     whole = partial(recourse_models.production, integer=True)  # a knapsack, with a large tree
     for size, batch in (9, 16), (30, 2):
-        yield solve_race(f"production of {size} in whole units", *build(whole, size, batch, 30))
+        race = solve_race(f"production of {size} in whole units", *build(whole, size, batch, 30))
+        del race.peers["Gurobi"]["bare"]  # slower here, and the row is long enough
+        yield race
     ag.set_threads(None)
