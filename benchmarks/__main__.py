@@ -8,7 +8,7 @@ from benchmarks import harness
 
 SUITES = (
     *("training", "methods", "solves", "models", "tours", "structures", "oracles"),
-    *("transport", "sorting", "sampling", "qp", "convex", "sparse_qp"),
+    *("transport", "sorting", "sampling", "qp", "convex", "sparse_qp", "mean_variance"),
     *("two_stage", "newsvendor", "batch", "routing", "threads", "startup"),
 )
 PACKAGES = (

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from argrad.errors import InputError, require
 from argrad.problems import MILP
+from argrad.solvers.milp.scip import expressions
 
 if TYPE_CHECKING:
     from pyscipopt import Model
@@ -33,6 +33,7 @@ def to_scip(problem: MILP) -> Model:
         >>> ag.guide.to_scip(milp).getNVars()
         20
     """
+    problem._refuse_extended("guide", "Solve it with problem.solve, or with PySCIPOpt.")
     scip = require("pyscipopt", "scip").scip
     model = scip.Model()
     model.hideOutput()
@@ -41,12 +42,9 @@ def to_scip(problem: MILP) -> Model:
         *(np.asarray(x).tolist() for x in (problem.lower, problem.upper, problem.costs)),
         strict=True,
     )
-    terms = [scip.Term(model.addVar(*column)) for column in columns]
-    matrix = problem.matrix
-    members, values = [terms[j] for j in matrix.indices.tolist()], matrix.data.tolist()
-    sides = zip(problem.row_lower.tolist(), problem.row_upper.tolist(), strict=True)
-    for (start, end), (lhs, rhs) in zip(pairwise(matrix.indptr.tolist()), sides, strict=True):
-        row = scip.Expr(dict(zip(members[start:end], values[start:end], strict=True)))
+    rows = expressions([model.addVar(*column) for column in columns], problem.matrix)
+    sides = problem.row_lower.tolist(), problem.row_upper.tolist()
+    for row, lhs, rhs in zip(rows, *sides, strict=True):
         model.addCons(scip.ExprCons(row, lhs, rhs))
     model.addObjoffset(problem.offset)
     if problem.sense == "max":

@@ -20,6 +20,7 @@ _ENDINGS = (".mps", ".lp", ".mps.gz", ".lp.gz")
 
 def instance(given: MILP | PathLike) -> MILP:
     problem = given if isinstance(given, MILP) else read(given)
+    problem._refuse_extended("guide", "Solve it with problem.solve, or with PySCIPOpt.")
     if problem.costs is None:
         raise InputError("An instance needs an objective: give the MILP its costs=.")
     return problem

@@ -3,15 +3,16 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from argrad._runtime.answers import Answer, Answers, Floats, Integers, Status
 from argrad.errors import SolverError
 from argrad.problems import Problem
 from argrad.problems.request import Request
 from argrad.problems.wrappers.wrapper import fill, innermost
-from argrad.solvers.qp.on_host import Solved, fits_kernel
-from argrad.solvers.qp.plan import A_EQ, A_UB, B_EQ, B_UB, HESSIAN, LINEAR, LOWER, UPPER
-from argrad.solvers.qp.programs import MATRICES, Mask, Pattern
+from argrad.solvers.qp.on_host import Solved
+from argrad.solvers.qp.plan import A_EQ, B_EQ, HESSIAN, LINEAR, LOWER, UPPER
+from argrad.solvers.qp.ranged import Ranged
 
 _MAX_SEARCHES = 200
 
@@ -28,13 +29,10 @@ class ByConstraints:
         asked: Request,
     ) -> None:
         plain: Any = innermost(problem)
-        forbidden = costs == np.inf
-        with np.errstate(over="ignore"):
-            y = np.where(forbidden, 0.0, costs / strength)
-        self._problem, self._data, self._forbidden = plain, data, forbidden
-        self._solved = solved = self._solve(plain, y, forbidden, data)
+        self._problem, self._data = plain, data
+        self._solved = solved = self._solve(plain, costs, strength, data)
         self.answers, self.nbytes = Answers(costs), solved.nbytes
-        self.answers.solutions[:], self.answers.status[:] = solved.x, Status.OPTIMAL
+        self.answers.solutions[:], self.answers.status[:] = self._decisions(), Status.OPTIMAL
         if (failed := np.flatnonzero(solved.status != Status.OPTIMAL.value)).size:
             # The problem knows best what is wrong with a row.
             flat = np.where(np.isfinite(costs[failed]), 0.0, costs[failed])
@@ -49,57 +47,46 @@ class ByConstraints:
 
     def data_gradients(self, d: Floats) -> dict[str, Floats]:
         """From the gradient for the solutions."""
-        pulled, x = self._solved.pull(d), np.nan_to_num(self._solved.x)
-        (tops, bottoms, equal), m = self._kept, len(self._problem.rhs)
-        y, below, above = np.zeros((3, len(d), m))
-        y_ub, y_eq = pulled[A_UB][0][0], pulled[A_EQ][0][0]
-        y[:, tops], above[:, tops] = y_ub[:, : len(tops)], pulled[B_UB][:, : len(tops)]
-        y[:, bottoms] -= y_ub[:, len(tops) :]
-        below[:, bottoms], y[:, equal] = -pulled[B_UB][:, len(tops) :], y_eq
-        above[:, equal], below[:, equal] = pulled[B_EQ] * (y_eq > 0), pulled[B_EQ] * (y_eq <= 0)
-        bounds = (np.where(self._forbidden, 0.0, pulled[side]) for side in (LOWER, UPPER))
+        found = self._solved.data_gradients(self._solved.pull(d))
+        return dict(self._problem._for_data(self._data, *found))
 
-        def entries(i: Integers, j: Integers) -> Floats:
-            return np.asarray(y[:, i] * pulled[LINEAR][:, j] - (below + above)[:, i] * x[:, j])
+    def _solve(self, problem: Any, costs: Floats, strength: float, data: dict[str, Floats]) -> Any:
+        return _regularized(problem, costs, strength, data, sparse.eye_array(problem._size))
 
-        return dict(self._problem._for_data(self._data, (below, above, *bounds), entries))
-
-    def _solve(self, problem: Any, y: Floats, forbidden: Mask, data: dict[str, Floats]) -> Solved:
-        from scipy import sparse
-
-        below, above, lower, upper = problem._bounds(data)
-        A = problem.matrix
-        entries = problem._entries(data) if "entries" in data else problem.entries
-        if forbidden.any():
-            lower = np.where(forbidden, np.maximum(lower, 0), lower)
-            upper = np.where(forbidden, np.minimum(upper, 0), upper)
-        # A row that is an equality for some instances only becomes two inequalities.
-        is_equal = np.atleast_2d(below == above).all(0)
-        tops = np.flatnonzero(~is_equal & (np.atleast_2d(above) != np.inf).any(0))
-        bottoms = np.flatnonzero(~is_equal & (np.atleast_2d(below) != -np.inf).any(0))
-        (rows, n), equal = y.shape, np.flatnonzero(is_equal)
-        self._kept = tops, bottoms, equal
-        b_ub = np.hstack([_rows(above, rows)[:, tops], -_rows(below, rows)[:, bottoms]])
-        # Each entry stands for its place in `entries`, counted from 1, and has its sign.
-        A = sparse.csr_array((np.arange(1, A.nnz + 1), A.indices, A.indptr), A.shape)
-        arguments: list[Any] = [sparse.eye_array(n), y, sparse.vstack([A[tops], -A[bottoms]]), b_ub]
-        arguments += [A[equal], above[..., equal], lower, upper]
-        patterns, is_dense = {}, fits_kernel(n, A.shape[0], A.nnz)
-        for which in MATRICES:
-            listed = arguments[which].tocoo()
-            source = np.ones(1) if which == HESSIAN else entries
-            own = source[..., abs(listed.data).astype(int) - 1] * np.sign(listed.data)
-            if is_dense:
-                arguments[which] = np.zeros((*own.shape[:-1], *listed.shape))
-                arguments[which][..., listed.row, listed.col] = own
-            else:
-                arguments[which] = own
-                patterns[which] = Pattern(listed.row, listed.col, listed.shape)
-        return Solved(dict(enumerate(arguments)), rows, patterns)
+    def _decisions(self) -> Floats:
+        return np.asarray(self._solved.x)
 
 
-def _rows(x: Floats, rows: int) -> Floats:
-    return np.broadcast_to(x, (rows, x.shape[-1]))
+def _regularized(
+    model: Any, costs: Floats, strength: float, data: dict[str, Floats], hessian: sparse.sparray
+) -> Ranged:
+    """The model's objective over the strength, plus x' hessian x / 2."""
+    if model._extended:
+        hessian = hessian + model._extended.hessian / strength
+    own = model._within(model._bounds(data))
+    return Ranged(own, model._entries(data), sparse.coo_array(hessian), _over(costs, strength))
+
+
+def _over(costs: Floats, strength: float) -> Floats:
+    """NaN where that overflows, since only a cost that was given as infinite forbids."""
+    with np.errstate(over="ignore"):
+        y = costs / strength
+    return np.where(np.isinf(y) & np.isfinite(costs), np.nan, y)
+
+
+class ThroughMap(ByConstraints):
+    """For a Mapped of such a MILP. Only the decision is regularised, and not what it hides."""
+
+    def _solve(self, problem: Any, costs: Floats, strength: float, data: dict[str, Floats]) -> Any:
+        whole, hessian = innermost(problem.whole), problem.mapping @ problem.mapping.T
+        return _regularized(whole, problem._whole_costs(costs), strength, data, hessian)
+
+    def _decisions(self) -> Floats:
+        return np.asarray(self._problem._shown(self._solved.x))
+
+    def along_face(self, d: Floats) -> Floats:
+        pulled = self._solved.pull((self._problem.mapping @ d.T).T, loosely=True)
+        return np.asarray(self._problem._shown(-pulled[LINEAR]))
 
 
 class WithinRisk(ByConstraints):
@@ -108,10 +95,11 @@ class WithinRisk(ByConstraints):
     The variance falls with t, so a bracketing search finds that.
     """
 
-    def _solve(self, problem: Any, y: Floats, forbidden: Mask, data: dict[str, Floats]) -> Solved:
+    def _solve(self, problem: Any, costs: Floats, strength: float, data: dict[str, Floats]) -> Any:
         from scipy.optimize.elementwise import find_root
 
-        rows, n = y.shape
+        (rows, n), forbidden = costs.shape, costs == np.inf
+        y = np.where(forbidden, 0.0, _over(costs, strength))
         self._unit = unit = problem.covariance.diagonal().max() or 1.0
         C = (problem.covariance + problem.covariance.T) / (2 * unit)
         risk = problem._per_row("risk", data, rows) / unit

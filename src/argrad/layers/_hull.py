@@ -9,9 +9,9 @@ import numpy as np
 from argrad._bridge import Array, Arrays
 from argrad._bridge.recent import Recent, fingerprint
 from argrad._runtime.answers import Answers, Floats
-from argrad.layers._by_constraints import ByConstraints, WithinRisk
+from argrad.layers._by_constraints import ByConstraints, ThroughMap, WithinRisk
 from argrad.layers.by_solver import BySolver
-from argrad.problems import MILP, Portfolio
+from argrad.problems import Mapped, Portfolio
 from argrad.problems.data_gradient import PullData
 from argrad.problems.failures import settle_failures
 from argrad.problems.host_calls import ProblemCall
@@ -104,4 +104,6 @@ def _method(problem: Solvable) -> Callable[..., Nearest]:
     plain = problem._unwrapped
     if isinstance(plain, Portfolio):
         return WithinRisk
-    return ByConstraints if isinstance(plain, MILP) and not plain.integrality.any() else BySolver
+    if not plain._is_convex:
+        return BySolver
+    return ThroughMap if isinstance(plain, Mapped) else ByConstraints

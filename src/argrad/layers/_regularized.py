@@ -20,7 +20,7 @@ class Regularized(Layer):
 
     w is a convex combination of solutions, and so in general not one itself: at test time, call
     `problem.decide`. For a `MILP` without integers or a `Portfolio`, the per-instance data gets its
-    exact gradient too.
+    exact gradient too. A fixed term counts in a model that has no integers, and else is an error.
 
     Args:
         problem: Any `Problem` whose solutions span a polytope, or a `Portfolio`.
@@ -36,7 +36,8 @@ class Regularized(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(strength=check_positive("strength", self.strength))
-        self._refuse_fixed("it has no value between solutions", "Use Perturbed.")
+        if not self.problem._unwrapped._is_convex:
+            self._refuse_fixed("it has no value between solutions", "Use Perturbed.")
 
     @property
     def _learns(self) -> tuple[str, ...]:

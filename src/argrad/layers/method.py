@@ -31,5 +31,5 @@ class Method:
     def _refuse_fixed(self, why: str, remedy: str) -> None:
         if self.problem._has_fixed:
             raise InputError(
-                f"{self.__name__} cannot count the fixed term of an Oracle, since {why}. {remedy}"
+                f"{self.__name__} cannot count this problem's fixed term, since {why}. {remedy}"
             )

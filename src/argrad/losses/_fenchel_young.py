@@ -54,7 +54,7 @@ class FenchelYoung(Loss):
         layer, lifted = self.layer, solve.lift(p)
         if isinstance(layer, Regularized):
             v = layer._decide(solve, lifted)
-            values = solve.dot(lifted + layer.strength / 2 * (w + v), w - v)
+            values = solve.with_fixed(solve.dot(lifted + layer.strength / 2 * (w + v), w - v), w, v)
         else:
             q, each = layer._noisy(solve, lifted, *noise), solve.for_samples()
             v = each.training(q)

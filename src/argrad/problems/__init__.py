@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from argrad.problems._cvrp import CVRP
     from argrad.problems._embed import embed
     from argrad.problems._knapsack import Knapsack
+    from argrad.problems._mapped import Mapped
     from argrad.problems._milp import MILP
     from argrad.problems._oracle import Oracle
     from argrad.problems._portfolio import Portfolio
@@ -36,6 +37,7 @@ __all__ = [
     "Assignment",
     "Batch",
     "Knapsack",
+    "Mapped",
     "Newsvendor",
     "Oracle",
     "Parallel",

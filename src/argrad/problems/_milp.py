@@ -1,7 +1,8 @@
-"""Any mixed-integer linear program."""
+"""Any mixed-integer linear program, perhaps with a quadratic term, indicators and SOS."""
 
+import inspect
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.errors import InputError, check_positive
 from argrad.problems.base import Problem, check_shape, frozen_copy
 from argrad.problems.columns import arranged
+from argrad.problems.extensions import checked_indicators, checked_sets, convex, symmetric
 from argrad.problems.labels import LinearCheck
 from argrad.problems.matrices import stacked
 from argrad.problems.precision import FLOAT32_INTEGERS, unrounded
@@ -23,6 +25,8 @@ from argrad.solvers.milp import NO_LIMIT
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from argrad.solvers.milp.extended import ExtendedSolver
+    from argrad.solvers.milp.logic import Indicators, Sets
     from argrad.solvers.milp.program import Constraints
     from argrad.solvers.milp.solver import LinearSolver
 
@@ -47,6 +51,11 @@ class MILP(Problem):
         offset: The constant of that objective.
         names: A name for each variable. Any Series or DataFrame is matched to these.
         row_names: A name for each constraint.
+        quadratic: A matrix Q, dense or sparse, which adds the fixed term x @ Q @ x to the
+            objective, with no factor of 1/2. It is convex for "min", and concave for "max".
+        indicators: Triples (constraint, variable, value), of names or indices: that constraint
+            holds only if that binary variable has that value.
+        sos: Pairs (1 or 2, variables in order): at most so many are nonzero, and side by side.
 
     Per-instance data: `lower` and `upper`, of shape (..., n); `row_lower` and `row_upper`, of shape
     (..., m); or `rhs`, which moves the upper side of each constraint (the lower, if it has no
@@ -76,7 +85,11 @@ class MILP(Problem):
     offset: float
     names: tuple[str, ...] | None
     row_names: tuple[str, ...] | None
+    quadratic: "csr_array | None"
+    indicators: "Indicators"
+    sos: "Sets"
     _solver: "LinearSolver"
+    _extended: "ExtendedSolver | None"  # it takes the place of `_solver`
     _data_names = ("rhs", *_BOUNDS, "entries")
     _is_final = False
 
@@ -92,6 +105,9 @@ class MILP(Problem):
         offset: float = 0.0,
         names: Sequence[str] | None = None,
         row_names: Sequence[str] | None = None,
+        quadratic: Any = None,
+        indicators: Iterable[Any] = (),
+        sos: Iterable[Any] = (),
     ) -> None:
         from argrad.solvers.milp.program import Constraints, Program
         from argrad.solvers.milp.solver import LinearSolver  # SciPy is slow to import
@@ -129,7 +145,7 @@ class MILP(Problem):
             )
         if fault := _fault("bounds", lower, upper) or _fault("constraints", row_lower, row_upper):
             raise InputError(f"The model {fault}")
-        costs = _objective(costs, offset, shape)
+        costs = checked_objective(costs, offset, shape)
         if names is not None and (len(names),) != shape:
             raise InputError(f"There are {len(names)} names for {shape[0]} variables.")
         row_names = None if row_names is None else tuple(row_names)
@@ -141,10 +157,22 @@ class MILP(Problem):
             Constraints(matrix, row_lower, row_upper, lower, upper, kinds == 1)
         )
         typical = costs if costs is None or sense == "min" else -costs
+        quadratic, indicators, sos = symmetric(quadratic, shape[0], names), [*indicators], [*sos]
+        extended, is_discrete = None, bool(program.integer.any() or sos)
+        if quadratic is not None or indicators or sos:
+            from argrad.solvers.milp.extended import ExtendedSolver
+            from argrad.solvers.milp.logic import Logic
+
+            is_binary = program.integer & (program.lower >= 0) & (program.upper <= 1)
+            rows, variables = row_names or range(len(row_lower)), names or range(shape[0])
+            indicators = checked_indicators(indicators, rows, variables, is_binary)
+            logic = Logic(indicators, sos := checked_sets(sos, variables))
+            extended = ExtendedSolver(convex(quadratic, sense, shape[0]), logic, time_limit, gap)
         self._define(
             (
                 *([(matrix, row_lower, row_upper)], (lower, upper), kinds, sense, time_limit),
                 *(gap, costs, offset, names, row_names),
+                *((quadratic, indicators, sos) if extended else ()),
             ),
             *(shape, sense),
             matrix=matrix,
@@ -162,15 +190,50 @@ class MILP(Problem):
             names=names,
             row_names=row_names,
             _solver=LinearSolver(program, typical, time_limit, gap),
+            quadratic=quadratic,
+            indicators=tuple(indicators),
+            sos=tuple(sos),
+            _extended=extended,
+            _has_fixed=quadratic is not None,
             _is_exact=not gap,
-            _differentiable=() if program.integer.any() else self._data_names,
+            _is_convex=not is_discrete,
+            _differentiable=() if is_discrete else self._data_names,
             _integers=program.integer,
             _largest=_largest(np.array([lower, upper]), program.integer),
         )
 
     @property
     def _kernel(self) -> Any:  # type: ignore[override]
-        return self._solver.kernel
+        return None if self._extended else self._solver.kernel
+
+    def _fixed_part(self, w: Floats, data: Data) -> Floats:
+        x = w.astype(np.float64, copy=False)
+        return np.asarray(np.vecdot(x @ self._form, x) * (1 if self.sense == "min" else -1))
+
+    @cached_property
+    def _form(self) -> Any:
+        """`quadratic`, dense if that is quicker."""
+        own: Any = self.quadratic
+        return own.toarray() if self._size**2 <= 10 * own.nnz + 10_000 else own
+
+    def _fixed_slope(self, w: Floats) -> Floats:
+        return np.asarray(2 * w @ self._form)
+
+    def _replace(self, **changed: Any) -> "MILP":
+        """With some other arguments."""
+        names = list(inspect.signature(MILP.__init__).parameters)[1:]
+        return MILP(**dict(zip(names, self._arguments, strict=False)) | changed)
+
+    def _refuse_extended(self, user: str, remedy: str) -> None:
+        """For code that reads the rows and the costs, and would miss the rest."""
+        parts = {
+            "a quadratic term": self._has_fixed,
+            "indicators": self.indicators,
+            "SOS": self.sos,
+        }
+        if self._extended:
+            has = " and ".join(what for what, there in parts.items() if there)
+            raise InputError(f"{user} needs a linear model, and this one has {has}. {remedy}")
 
     def _largest_with(self, data: dict[str, Array]) -> float:
         largest = self._largest
@@ -205,6 +268,8 @@ class MILP(Problem):
 
     def _serve(self, costs: Floats, data: dict[str, Any], request: Request) -> Answers:
         if not data or not len(costs):
+            if self._extended:
+                return self._extended.solve(costs, self._within(self._bounds({})), None)
             return self._solver.solve(costs)
         entries, bounds = self._entries(data), self._bounds(data)
         invalid = np.zeros(len(costs), bool)
@@ -215,10 +280,13 @@ class MILP(Problem):
         costs = np.where(invalid[:, None], np.nan, costs)
         pairs = zip(self._bounds({}), bounds, strict=True)
         bounds = [np.where(invalid[:, None], *pair) for pair in pairs]
-        if entries is None or not entries.size:
+        if entries is not None:
+            entries = np.where(invalid[:, None], self.entries, entries)
+        if self._extended:
+            answers = self._extended.solve(costs, self._within(bounds), entries)
+        elif entries is None or not entries.size:
             answers = self._solver.solve(costs, self._solver.program.within(*bounds))
         else:
-            entries = np.where(invalid[:, None], self.entries, entries)
             answers = self._solver.solve_each(costs, self._within(bounds), entries)
         answers.status[invalid] = Status.INVALID_DATA
         return answers
@@ -226,7 +294,13 @@ class MILP(Problem):
     def _pull_back(self, costs: Floats, data: Data, w: Floats, d: Floats) -> Data:
         from argrad.solvers.milp.sensitivity import pull_back
 
-        found = pull_back(self._within(self._bounds(data)), costs, w, d, self._entries(data))
+        own, entries = self._within(self._bounds(data)), self._entries(data)
+        if self._extended:
+            from argrad.solvers.qp.ranged import Ranged
+
+            solved = Ranged(own, entries, self._extended.hessian, costs.astype(np.float64))
+            return self._for_data(data, *solved.data_gradients(solved.pull(d.astype(np.float64))))
+        found = pull_back(own, costs, w, d, entries)
         return self._for_data(data, found[:4], found.entries)
 
     def _for_data(
@@ -251,9 +325,12 @@ class MILP(Problem):
 
     def _admitted(self, w: Floats, data: dict[str, Any], is_half: bool) -> Floats:
         is_coarse = any(x.dtype.kind == "f" and x.itemsize < 8 for x in data.values())
+        bounds = self._bounds(data)
+        if self._extended and any(self._extended.logic):
+            bounds = self._extended.logic.linear_at(w, bounds)
         if (entries := self._entries(data)) is None or not entries.size:
-            return self._label_check.admitted(w, self._bounds(data), is_half, is_coarse)
-        own, units = self._within(self._bounds(data)), self._solver.program.units
+            return self._label_check.admitted(w, bounds, is_half, is_coarse)
+        own, units = self._within(bounds), self._solver.program.units
 
         def admitted(rows: slice) -> Floats:
             whole, count = own.joined(entries, rows), len(w[rows])
@@ -272,9 +349,14 @@ class MILP(Problem):
     def __repr__(self) -> str:
         names = self.names or ()
         shown = ", ".join(names if len(names) <= 6 else (*names[:4], "...", names[-1]))
+        extras = ", a quadratic term" * self._has_fixed
+        extras += "".join(
+            f", {len(x)} {k}" for k in ("indicators", "sos") if (x := getattr(self, k))
+        )
         return (
             f"<MILP: {self.sense} over {self._size} variables{shown and f' ({shown})'}, "
-            f"{int(self.integrality.sum())} of them integer, with {len(self.rhs)} constraints>"
+            f"{int(self.integrality.sum())} of them integer, with {len(self.rhs)} constraints"
+            f"{extras}>"
         )
 
 
@@ -285,7 +367,9 @@ def _largest(bounds: Floats, integers: NDArray[np.bool_]) -> float:
     return float(np.where(is_counted, sizes, np.fmin(sizes, FLOAT32_INTEGERS)).max(initial=0.0))
 
 
-def _objective(costs: ArrayLike | None, offset: object, shape: tuple[int, ...]) -> Floats | None:
+def checked_objective(
+    costs: ArrayLike | None, offset: object, shape: tuple[int, ...]
+) -> Floats | None:
     if not isinstance(offset, Real) or not math.isfinite(offset):
         raise InputError(f"offset must be a finite number, not {offset!r}.")
     if costs is None:
@@ -293,7 +377,7 @@ def _objective(costs: ArrayLike | None, offset: object, shape: tuple[int, ...]) 
     own: Floats = frozen_copy(costs)
     if own.shape != shape or not np.isfinite(own).all():
         raise InputError(
-            f"costs must be {shape[0]} finite numbers, not {own} of shape {own.shape}."
+            f"costs must be {math.prod(shape)} finite numbers, not {own} of shape {own.shape}."
         )
     return own
 

@@ -23,7 +23,7 @@ from argrad._runtime.answers import Status
 from argrad.errors import InputError, check_count
 from argrad.problems.call import DATA_HINT, Call, prepare
 from argrad.problems.columns import names_of
-from argrad.problems.data_gradient import PullData, with_data_gradient
+from argrad.problems.data_gradient import FixedSlope, PullData, with_data_gradient
 from argrad.problems.host_calls import Solve
 from argrad.problems.labels import CheckLabels
 from argrad.problems.minimizer import Minimizer
@@ -128,7 +128,10 @@ class Problem(Solvable):
         (costs,), xp, held = operands, backend.xp, w
         w = self._with_data_gradient(solve, solve.signed(costs), held)
         if w is not held or not is_fixed(costs):  # the optimum's gradient is the solution (Danskin)
-            terms = xp.where(xp.isfinite(costs), costs, 0.0) * xp.where(xp.isnan(w), 0.0, w)
+            slope = xp.where(xp.isfinite(costs), costs, 0.0)
+            if w is not held and self._has_fixed:
+                slope = slope + solve.call(FixedSlope(self, solve.request()), held)[0]
+            terms = slope * xp.where(xp.isnan(w), 0.0, w)
             objectives = backend.through(objectives, solve.total(terms))
         w, cast = call._replace(labels=None).decision(w), backend.cast
         return SolveInfo(call.labelled(w), cast(objectives, w.dtype), status, cast(gap, w.dtype))

@@ -37,6 +37,15 @@ class PullData(ProblemCall):
         return problem._pull_back(costs, data, np.where(d.any(1, keepdims=True), w, np.nan), d)
 
 
+@dataclass(frozen=True)
+class FixedSlope(ProblemCall):
+    """The gradient of the fixed term at each solution, or 0 where there is none."""
+
+    def __call__(self, *arrays: Array) -> Arrays:
+        w = np.nan_to_num(self.flatten(arrays)[1])
+        return (self.problem._unwrapped._fixed_slope(w).astype(w.dtype).reshape(arrays[0].shape),)
+
+
 def with_data_gradient(pull: PullData, c: Array, w: Array, data: Arrays) -> Array:
     """w, which minimises c, with a gradient for the data beside any that it has."""
     if all(map(is_fixed, data)):

@@ -36,6 +36,7 @@ class Solvable(HostObject):
     _traced: tuple[Array, ...] = ()  # the arrays of a batch, while JAX traces them
 
     _has_fixed = False  # whether the objective has a term besides costs'w
+    _is_convex = False  # whether it is a linear or quadratic program with no discrete choice
     _is_exact = True  # whether OPTIMAL is proved
     _is_final = True  # whether no other solver takes over where the kernel stalls
     _is_plain_data = True  # whether equal arguments give equal answers, in any process
@@ -51,7 +52,8 @@ class Solvable(HostObject):
         self, arguments: tuple[Any, ...], shape: Shape, sense: str, **attributes: Any
     ) -> None:
         check_choice("sense", sense, ("min", "max"))
-        shapes = {name: np.shape(attributes[name]) for name in self._data_names}
+        names = attributes.get("_data_names", self._data_names)
+        shapes = {name: np.shape(attributes[name]) for name in names}
         self.__dict__.update(attributes, shape=shape, sense=sense)
         self.__dict__.update(_arguments=arguments, _data_shapes=shapes, _size=math.prod(shape))
         if self._is_plain_data and type(self).__module__.startswith("argrad."):
@@ -82,6 +84,10 @@ class Solvable(HostObject):
 
     def _fixed_part(self, w: Floats, data: Data) -> Floats:
         """If it `_has_fixed`: the term of each row's objective that has no cost."""
+        raise NotImplementedError
+
+    def _fixed_slope(self, w: Floats) -> Floats:
+        """If it is `_differentiable` too: the gradient of that term, in the user's sense."""
         raise NotImplementedError
 
     def _minimizer(

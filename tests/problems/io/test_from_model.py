@@ -152,13 +152,6 @@ def semicontinuous(model, x):
     x[3].VType = "S"
 
 
-def pulp_sos(model, x):
-    if hasattr(model, "add_sos_group"):
-        model.add_sos_group(need("pulp._rustcore").SosKind.Sos1, "s", {x[0]: 1, x[1]: 2})
-    else:
-        model.sos1.update(s={x[0]: 1, x[1]: 2})
-
-
 def two_objectives(model, x):
     model.setObjectiveN(x[0] + 0, 0)
     model.setObjectiveN(x[1] + 0, 1)
@@ -167,10 +160,8 @@ def two_objectives(model, x):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m, x: m.setObjective(x[1] * x[1]), "quadratic objective"),
+        (lambda m, x: m.setObjective(x[1] * x[2]), "not convex"),
         (lambda m, x: m.addConstr(x[1] * x[2] <= 1), "quadratic constraint"),
-        (lambda m, x: m.addSOS(1, x[:2]), "SOS"),
-        (lambda m, x: m.addConstr((x[0] == 1) >> (x[1] <= 0)), "indicator"),
         (lambda m, x: m.addGenConstrMax(x[3], x[:2]), "(max|general) constraint"),
         (lambda m, x: m.setPWLObj(x[3], [0, 1, 2], [0, 2, 1]), "piecewise"),
         (lambda m, x: m.setAttr("NumScenarios", 2), "scenarios"),
@@ -203,14 +194,10 @@ def pyomo_part(make):
         (in_gurobi, lambda m, x: m.setParam("LazyConstraints", 1), "callback"),
         (in_scip, handler, "constraint handler plug-in subtours"),
         (in_scip, lambda m, x: m.addCons(x[1] * x[2] <= 1, "q"), "nonlinear constraint q"),
-        (in_scip, lambda m, x: m.addConsIndicator(x[1] <= 0, x[0]), "indicator"),
-        (in_scip, lambda m, x: m.addConsSOS1(x), "SOS1"),
+        (in_scip, lambda m, x: m.addConsCardinality(x, 2), "cardinality"),
         (in_scip, lambda m, x: m.addCons(x[1] <= 0, check=False), "check=False"),
-        (in_highs, lambda m, x: m.passHessian(4, 1, 1, [0, 1, 1, 1], [0], [1.0]), "quadratic"),
-        (in_pulp, pulp_sos, "SOS"),
         (in_pyomo, pyomo_part(lambda p, x: p.Constraint(expr=x[1] ** 2 <= 1)), "term in extra"),
         (in_pyomo, pyomo_part(lambda p, x: p.Objective(expr=x[1])), "goal, extra"),
-        (in_pyomo, pyomo_part(lambda p, x: p.SOSConstraint(var=x, sos=1)), "SOSConstraint extra"),
         (in_pyomo, pyomo_part(lambda p, x: p.Var(domain=p.RangeSet(0, 6, 2))), "domain"),
     ],
 )
@@ -289,11 +276,11 @@ def test_cvxpy_entries_are_in_c_order_and_open_costs_are_none():
     with pytest.raises(ag.InputError, match="Parameter k in constraint 1"):
         from_model(model)
     cap.value = 1
-    problem, costs = from_model(model), np.array([[5.0, 1, 4], [3, 1, 9]])
+    problem, costs = from_model(model, predict=[]), np.array([[5.0, 1, 4], [3, 1, 9]])
     assert (problem.costs, problem.names[1], x.value) == (None, "x[0,1]", None)
     assert problem.solve(costs.ravel()).tolist() == [0, 1, 0, 1, 0, 0]
     c.value = costs
-    assert from_model(model).costs.tolist() == costs.ravel().tolist()
+    assert from_model(model, predict=[]).costs.tolist() == costs.ravel().tolist()
 
 
 @pytest.mark.parametrize(
@@ -347,12 +334,13 @@ def test_cvxpy_refuses_atoms_cones_and_attributes_by_name():
     cp = need("cvxpy")
     x = cp.Variable(2)
     for goal, rows, message in [
-        (cp.sum(2 * cp.abs(x)), [], "atom abs in the objective"),
-        (0, [x >= 0, cp.norm1(x) <= 1], "atom norm1 in constraint 1"),
+        (cp.norm1(x) + cp.sum(2 * cp.exp(x)), [], "atom exp in the objective"),
+        (cp.norm2(x), [], "atom Pnorm.* in the objective"),
+        (0, [x >= 0, cp.sum_squares(x) <= 1], "atom quad_over_lin in constraint 1"),
+        (0, [cp.abs(x) >= 1], "not convex by the rules of DCP in constraint 0"),
+        (0, [cp.real(1j * x) <= 1], "complex"),
         (0, [cp.SOC(x[0], x)], "SOC constraint 0"),
-        (0, [cp.FiniteSet(x, [1, 3])], "FiniteSet"),
         (cp.trace(cp.Variable((2, 2), "P", PSD=True)), [], "PSD variable P"),
-        (cp.transforms.indicator([x >= 0]), [], "indicator"),
         (0, [x <= np.nan * cp.Constant(1)], "NaN"),
     ]:
         with pytest.raises(ag.InputError, match=message):

@@ -24,12 +24,22 @@ General
  y
 End
 """
+
+
+def extended():
+    logic = {"indicators": [(0, 2, 0)], "sos": [(1, [1, 0])]}
+    return P.MILP(([[1, 1, 0]], 1, 2), (0, 1), [0, 0, 1], quadratic=np.diag([1, 2, 0]), **logic)
+
+
 MAKERS = {
     "assignment": lambda: P.Assignment((2, 3)),
     "cvrp": lambda: P.CVRP([0, 1.5, 2, 1], np.inf, 2),
     "knapsack": small_knapsack,
     "knapsack, one resource": lambda: P.Knapsack([0.1, 0.2, 0.3], 0.4, time_limit=Fraction(7, 2)),
+    "mapped": lambda: P.Mapped(P.TopK(3, 1), [[1, 0], [-1, 2], [0, 1]], costs=[1, 2], names="ab"),
+    "mapped milp": lambda: P.Mapped(extended(), [[1], [-1], [0]], [0, 1, 2], (1, 1), 4),
     "milp": diamond_milp,
+    "milp, extended": lambda: extended(),
     "milp, no rows": lambda: P.MILP([], ([0, -1], [1, 2])),
     "portfolio": lambda: P.Portfolio([[2.0, 0.5], [0.5, 1.0]], 1.25),
     "shortest path": lambda: diamond((1, 2), (2, 1)),
@@ -53,6 +63,7 @@ def through_a_file(problem, folder, damage=lambda header, arrays: None):
 
 def public(problem):
     found = {name: x for name, x in vars(problem).items() if not name.startswith(("_", "host"))}
+    found |= {name: public(x) for name, x in found.items() if isinstance(x, P.Problem)}
     return {name: x.toarray() if hasattr(x, "toarray") else x for name, x in found.items()}
 
 

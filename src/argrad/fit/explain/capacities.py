@@ -52,7 +52,9 @@ def of_constraints(
     lower, upper = (np.broadcast_to(x, used.shape) for x in limits(*model._bounds({**data})[:2]))
     sides = np.where(upper < np.inf, upper, lower)
     is_limit = ((lower < upper) & np.isfinite(sides)).any(axis=0)
-    names = model.row_names or [f"constraint {place}" for place in range(len(is_limit))]
-    kept = np.setdiff1d(np.flatnonzero(is_limit), list(skipped))
+    names = model.row_names or [f"constraint {place}" for place in range(len(model.rhs))]
+    kept = np.setdiff1d(
+        np.flatnonzero(is_limit), [*skipped, *[row for row, *_ in model.indicators]]
+    )
     kept = kept[np.argsort(~sides[:, kept].any(axis=0), stable=True)]  # a side of 0 only links
     return {names[place]: Capacity(used[:, place], sides[:, place]) for place in kept}

@@ -131,8 +131,7 @@ def _of_costs(fitted: Fitted, rows: Instances, pred: Floats, has_margins: bool) 
     rows, kind, others, limits = replace(rows, data=data), innermost(fitted.problem), None, {}
     if isinstance(kind, Partial):
         whole = kind.whole.decide(kind.whole_costs(rows.wide(pred), data), **sides(data))
-        w = np.column_stack([whole[:, kind.index], np.vecdot(whole, kind._kept(data))])
-        w, others = rows.flat(w[:, : kind._size]), np.delete(whole, kind.index, axis=1)
+        w, others = rows.flat(kind.shown(whole, data)), np.delete(whole, kind.index, axis=1)
         limits = capacities.of_constraints(kind.whole, sides(data), whole)
     else:
         w = rows.decide(pred)

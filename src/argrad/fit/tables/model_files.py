@@ -156,7 +156,7 @@ def build(
     if len(predicted) == len(names):
         return model
     if (costs := numbers(model, grid, given).get(COSTS)) is not None:
-        model = _with_costs(model, costs[abs(costs).argmax(axis=0), np.arange(len(names))])
+        model = model._replace(costs=costs[abs(costs).argmax(axis=0), np.arange(len(names))])
     return Partial(model, [place for _, place in predicted], unit)
 
 
@@ -207,12 +207,6 @@ def _prices(option: str, texts: Sequence[str]) -> float | dict[str, float] | Non
             f"{listing(texts)}."
         )
     return prices.pop("") if "" in prices else prices or None
-
-
-def _with_costs(model: MILP, costs: Floats) -> MILP:
-    rows, bounds = [(model.matrix, model.row_lower, model.row_upper)], (model.lower, model.upper)
-    same = ("integrality", "sense", "time_limit", "gap", "offset", "names", "row_names")
-    return MILP(rows, bounds, costs=costs, **{name: getattr(model, name) for name in same})
 
 
 def describe(model: MILP, predicted: Sequence[Entry], given: Collection[Entry]) -> list[str]:

@@ -1,21 +1,21 @@
-"""A MILP from a model of another library. None is imported before one of its models arrives."""
+"""A problem from a model of another library, which is not imported before one arrives."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from argrad.errors import InputError
+from argrad.problems._mapped import Mapped
 from argrad.problems._milp import MILP
+from argrad.problems.io import from_ortools
 from argrad.problems.io.from_cvxpy import of_cvxpy
-from argrad.problems.io.parts import Parts, matrix_of, of_highs, refuse
+from argrad.problems.io.parts import Parts, in_order, matrix_of, of_highs, quadratic_of, refuse
 
 _GUROBI_EXTRAS = {
-    "NumQNZs": "a quadratic objective",
     "NumQConstrs": "a quadratic constraint",
-    "NumSOS": "an SOS constraint",
     "NumPWLObjVars": "a piecewise-linear objective",
     "NumScenarios": "several scenarios",
     "IsMultiObj": "a list of objectives (setObjectiveN)",
@@ -24,31 +24,55 @@ _SCIP_PLUGINS = {"constraints": "constraint handler", "pricers": "pricer", "bend
 _PYOMO_PLAIN = {
     *("Block", "Var", "Constraint", "Objective", "Expression", "Param", "Set", "SetOf", "RangeSet"),
     *("Suffix", "BuildAction", "BuildCheck", "BooleanVar", "Port", "ExternalFunction"),
+    "SOSConstraint",
 }
 
 
-def from_model(model: object, *, time_limit: float | None = None, gap: float = 0.0) -> MILP:
-    """The MILP of another library's model, as it is now. Whatever is not linear is refused.
+def from_model(
+    model: object, *, predict: Any = None, time_limit: float | None = None, gap: float = 0.0
+) -> MILP | Mapped:
+    """The problem of another library's model, as it is now.
 
     Args:
-        model: Of CVXPY, highspy, PySCIPOpt, gurobipy, Pyomo or PuLP, with n variables.
+        model: Of CVXPY, highspy, PySCIPOpt, gurobipy, Pyomo, PuLP or OR-Tools, with n variables.
+        predict: For CVXPY, the Parameter that is predicted, or a list of those. By default, those
+            that multiply variables in the objective; if some of them have no value, only these.
         time_limit: Seconds for each solve, as in `MILP`.
         gap: The relative optimality gap, as in `MILP`.
 
     Returns:
-        A `MILP` for costs `(..., n)` in the order of its `names`. Its `costs` and `offset` are the
-        model's objective.
+        A `MILP` for costs `(..., n)` in the order of its `names`. Its `costs`, `quadratic` and
+        `offset` are the model's objective. For a CVXPY model that has helper variables, or
+        predictions other than one cost for each variable, a `Mapped` of that MILP.
 
     Example:
         >>> import cvxpy as cp
-        >>> x = cp.Variable(2, boolean=True, name="x")
-        >>> problem = ag.problems.from_model(cp.Problem(cp.Maximize(x[0]), [cp.sum(x) <= 1]))
-        >>> problem.solve([1.0, 3.0])
-        array([0., 1.])
+        >>> x, price = cp.Variable(2, integer=True), cp.Parameter(2)
+        >>> model = cp.Problem(cp.Maximize(price @ x - cp.norm1(x - 1)), [x >= 0, x <= 3])
+        >>> ag.problems.from_model(model).solve([0.5, 2.0])
+        array([1., 3.])
     """
+    parts = _parts(model, predict)
+    whole = parts.problem(time_limit, gap)
+    return Mapped(whole, **parts.mapped) if parts.mapped else whole
+
+
+def whole_model(model: object) -> MILP:
+    """With a cost for every variable, helpers included."""
+    return _parts(model, (), True).problem(None, 0.0)
+
+
+def _parts(model: object, predict: Any, is_optional: bool = False) -> Parts:
     for kind in type(model).__mro__:
-        if adapter := _ADAPTERS.get((kind.__module__.partition(".")[0], kind.__name__)):
-            return adapter(model).problem(time_limit, gap)
+        package = kind.__module__.partition(".")[0]
+        name = kind.__module__.rpartition(".")[2] + "." if package == "ortools" else ""
+        adapter = _ADAPTERS.get((package, name + kind.__name__))
+        if adapter is of_cvxpy:
+            return of_cvxpy(cast(Any, model), predict)
+        if adapter and (is_optional or predict is None):
+            return adapter(model)
+        if adapter:
+            raise InputError("predict= is for CVXPY's Parameters. For other models, see Mapped.")
     known = ", ".join(".".join(key) for key in _ADAPTERS)
     raise InputError(
         f"from_model takes one of {known}, not {type(model).__name__}. For a file, use read."
@@ -56,15 +80,23 @@ def from_model(model: object, *, time_limit: float | None = None, gap: float = 0
 
 
 def _of_gurobi(model: Any) -> Parts:
+    from scipy import sparse
+
     model.update()  # as optimize does; until then Gurobi hides edits, even from a copy
     for attribute, what in _GUROBI_EXTRAS.items():
         if model.getAttr(attribute):
             refuse(what)
+    rows, indicators, conditional = [], [], []
     for general in model.getGenConstrs():
         codes = import_module("gurobipy").GRB
         labels = {getattr(codes, key): key for key in dir(codes) if key.startswith("GENCONSTR_")}
         kind = labels[general.GenConstrType].removeprefix("GENCONSTR_").lower()
-        refuse(f"the {kind} constraint {general.GenConstrName}")
+        if kind != "indicator":
+            refuse(f"the {kind} constraint {general.GenConstrName}")
+        switch, value, row, sense, side = model.getGenConstrIndicator(general)
+        indicators.append((model.NumConstrs + len(rows), switch.index, value))
+        rows.append([(row.getVar(i).index, row.getCoeff(i)) for i in range(row.size())])
+        conditional.append((side - row.getConstant(), sense, general.GenConstrName))
     if model.Params.LazyConstraints:
         refuse("lazy constraints from a callback (LazyConstraints=1)", "Add them all, and unset it")
     names, types, lower, upper, costs, senses, rhs = map(
@@ -74,16 +106,26 @@ def _of_gurobi(model: Any) -> Parts:
         if kind in types:
             refuse(f"the semi-{word} variable {names[types.index(kind)]}")
     kinds, (lower, upper) = np.array(types, "U1"), np.array([lower, upper])
+    kinds[[j for _, j, _ in indicators]] = "B"  # as Gurobi takes it, whatever its type
+    sides = [*zip(rhs, senses, model.getAttr("ConstrName"), strict=True), *conditional]
+    sets = [model.getSOS(one) for one in model.getSOSs()]
+    blocks = [model.getA()] * bool(rhs) + [matrix_of(rows, len(names))]
     return Parts(
         names,
         np.where(kinds == "B", [np.maximum(lower, 0), np.minimum(upper, 1)], [lower, upper]),
         kinds != "C",
-        model.getA() if rhs else matrix_of([], len(names)),
-        _sides(rhs, senses, at_most="<", at_least=">"),
+        sparse.vstack(blocks, "csr"),
+        _sides([x[0] for x in sides], [x[1] for x in sides], at_most="<", at_least=">"),
         model.ModelSense < 0,
         costs,
         model.ObjCon,
-        model.getAttr("ConstrName"),
+        [name for *_, name in sides],
+        model.getQ() if model.NumQNZs else None,
+        indicators,
+        [
+            (kind, [x.index for x in in_order(zip(*members, strict=True))])
+            for kind, *members in sets
+        ],
     )
 
 
@@ -99,21 +141,36 @@ def _of_scip(model: Any) -> Parts:
         group, _, rest = key.partition("/")
         if group in _SCIP_PLUGINS:
             refuse(f"the {_SCIP_PLUGINS[group]} plug-in {rest.rpartition('/')[0]}")
-    # SCIP lists variables by type.
-    variables = sorted(model.getVars(transformed=False), key=lambda x: x.getIndex())
-    column = {x.getIndex(): j for j, x in enumerate(variables)}
-    constraints, rows = model.getConss(transformed=False), []
-    for row in constraints:
-        if not row.isLinearType():
+    given: dict[str, list[Any]] = {"indicator": [], "SOS1": [], "SOS2": []}
+    constraints = list[Any]()
+    for row in model.getConss(transformed=False):
+        if not (row.isLinearType() or row.getConshdlrName() in given):
             refuse(f"the {row.getConshdlrName()} constraint {row.name}")
         if not row.isChecked():
             refuse(f"the constraint {row.name} with check=False", "Remove it, or have it checked")
-        members = model.getConsVars(row) or []
-        places: list[Any] = [column.get(x.getIndex()) for x in members]
-        if None in places:
-            name = members[places.index(None)].name
-            refuse(f"the negated variable {name} in {row.name}", "Write it as 1 - x")
-        rows.append(zip(places, model.getConsVals(row) or [], strict=True))
+        given.get(row.getConshdlrName(), constraints).append(row)
+    # An indicator is a linear row with a slack variable, which SCIP has added.
+    slacks = {model.getSlackVarIndicator(one).getIndex(): one for one in given["indicator"]}
+    # SCIP lists variables by type.
+    variables = sorted(model.getVars(transformed=False), key=lambda x: x.getIndex())
+    variables = [x for x in variables if x.getIndex() not in slacks]
+    column = {x.getIndex(): j for j, x in enumerate(variables)}
+
+    def place(x: Any, row: Any) -> int:
+        if x.getIndex() not in column:
+            refuse(f"the negated variable {x.name} in {row.name}", "Write it as 1 - x")
+        return column[x.getIndex()]
+
+    rows, row_names, indicators = [], [row.name for row in constraints], []
+    for i, row in enumerate(constraints):
+        terms = [*zip(model.getConsVars(row) or [], model.getConsVals(row) or [], strict=True)]
+        rows.append([(place(x, row), a) for x, a in terms if x.getIndex() not in slacks])
+        for one in [slacks[x.getIndex()] for x, _ in terms if x.getIndex() in slacks]:
+            switch, row_names[i] = model.getConsVars(one)[0], one.name
+            is_negated = switch.getStatus() == "NEGATED"  # then only its name leads back
+            key = switch.name.removesuffix("_neg") if is_negated else place(switch, one)
+            indicators.append((i, key, int(not is_negated)))
+    sets = [(kind, one) for kind in (1, 2) for one in given[f"SOS{kind}"]]
     return Parts(
         [x.name for x in variables],
         ([x.getLbOriginal() for x in variables], [x.getUbOriginal() for x in variables]),
@@ -123,15 +180,19 @@ def _of_scip(model: Any) -> Parts:
         model.getObjectiveSense() == "maximize",
         [x.getObj() for x in variables],
         model.getObjoffset(original=True),
-        [row.name for row in constraints],
+        row_names,
+        indicators=indicators,
+        sos=[(kind, [place(x, one) for x in model.getConsVars(one) or []]) for kind, one in sets],
     )
 
 
 def _of_pulp(model: Any) -> Parts:
-    if model.has_sos() if hasattr(model, "has_sos") else model.sos1 or model.sos2:
-        refuse("an SOS constraint")
+    if hasattr(model, "has_sos") and model.has_sos():
+        refuse("an SOS constraint of PuLP 4", "Write the model to an LP file, and read that")
+    sets = [(kind, x) for kind in (1, 2) for x in getattr(model, f"sos{kind}", {}).values()]
+    listed = {hash(x): x for own in (model.variables(), *[x for _, x in sets]) for x in own}
     # A solve leaves __dummy, held at 0, in a model whose objective had no variable.
-    variables = [x for x in model.variables() if x.name != "__dummy"]
+    variables = [x for x in listed.values() if x.name != "__dummy"]
     # PuLP 4 makes a new object at each mention of a variable, with the same hash.
     column = {hash(x): j for j, x in enumerate(variables)}
 
@@ -150,6 +211,7 @@ def _of_pulp(model: Any) -> Parts:
         matrix_of([terms(objective)], len(variables)).toarray()[0],
         objective.constant,
         [row.name for row in rows],
+        sos=[(kind, in_order(terms(members))) for kind, members in sets],
     )
 
 
@@ -177,13 +239,18 @@ def _of_pyomo(model: Any) -> Parts:
     for x in active(core.Var):
         column(x)
 
+    products: list[tuple[int, int, float]] = []
+
     def linear(owner: Any, expression: Any) -> tuple[list[tuple[int, float]], float]:
+        is_objective = owner.ctype is core.Objective
         try:
-            form = standard.generate_standard_repn(expression, quadratic=False)
+            form = standard.generate_standard_repn(expression, quadratic=is_objective)
         except ValueError as error:
             raise InputError(f"{owner.name} cannot be evaluated: {error}") from error
-        if not form.is_linear():
-            refuse(f"a quadratic or other nonlinear term in {owner.name}")
+        if form.nonlinear_expr is not None:
+            refuse(f"a nonlinear term in {owner.name}", "Only the objective may be quadratic")
+        for (x, y), a in zip(form.quadratic_vars, form.quadratic_coefs, strict=True):
+            products.append((column(x), column(y), a))
         places = map(column, form.linear_vars)
         return list(zip(places, form.linear_coefs, strict=True)), form.constant
 
@@ -194,6 +261,7 @@ def _of_pyomo(model: Any) -> Parts:
         rows.append(terms)
         lower.append(None if row.lb is None else row.lb - constant)
         upper.append(None if row.ub is None else row.ub - constant)
+    sets = [(x.level, [*map(column, in_order(x.get_items()))]) for x in active(core.SOSConstraint)]
     variables = [x for _, x in columns.values()]
     for x in variables:
         if x.fixed and x.value is None:
@@ -210,6 +278,8 @@ def _of_pyomo(model: Any) -> Parts:
         matrix_of([costs], len(variables)).toarray()[0],
         offset,
         [row.name for row in constraints],
+        quadratic_of(products, len(variables)),
+        sos=sets,
     )
 
 
@@ -229,4 +299,8 @@ _ADAPTERS: dict[tuple[str, str], Callable[[Any], Parts]] = {
     ("gurobipy", "Model"): _of_gurobi,
     ("pyomo", "BlockData"): _of_pyomo,
     ("pulp", "LpProblem"): _of_pulp,
+    ("ortools", "pywraplp.Solver"): from_ortools.of_solver,
+    ("ortools", "model_builder.Model"): from_ortools.of_builder,
+    ("ortools", "model.Model"): from_ortools.of_math_opt,
+    ("ortools", "cp_model.CpModel"): from_ortools.of_cp_sat,
 }

@@ -24,6 +24,11 @@ _NAME = re.compile(r"[^\s\d.+<>=:*-][^\s+<>=:*-]*")
 _PUNCTUATION = r",|.*[,;]$"
 _ARITHMETIC = r"\(|[^(]*\)|.*/[\d.]+$"
 _INDEX = r"[^\s\]^*]*\]"
+_INDICATOR = re.compile(
+    r"(?<=\n)[ \t]*+(?:([^\s:]+)[ \t]*:(\s*+))?([^\s:=]+)[ \t]*=[ \t]*([01])[ \t]*->"
+)
+_SET = re.compile(r"(?:(?<!\S)[^\s:]+[ \t]*:[ \t]*)?(?<![^\s:])S([12])[ \t]*::", re.IGNORECASE)
+_MEMBER = re.compile(r"([^\s:]+)[ \t]*:[ \t]*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?!\S)")
 
 
 class LPText(Text):
@@ -50,6 +55,14 @@ class LPText(Text):
             if body.strip():
                 refuse(what)
             return body
+        if kind == "SOS":
+            before, *sets = _SET.split(body)
+            for rest in (before, *[_MEMBER.sub("", members) for members in sets[1::2]]):
+                for word in rest.split()[:1]:
+                    raise InputError(f"{word!r} is astray in SOS. Write a set as s: S1 :: x:1 y:2.")
+            for width, members in zip(sets[::2], sets[1::2], strict=True):
+                self.sets.append((int(width), [(x, float(a)) for x, a in _MEMBER.findall(members)]))
+            return "\n" * body.count("\n")
         if kind.startswith("SEMI"):
             for name in body.split()[:1]:
                 word = "integer" if "INT" in kind else "continuous"
@@ -66,6 +79,12 @@ class LPText(Text):
                     "it is a variable, rename it."
                 )
             self.model, self.has_rows = f"{self.model}\n{body}", True
+            if "->" in body:
+                body = _INDICATOR.sub(self.indicator, body)
+            if arrow := re.search(r"<?->", body):
+                refuse(
+                    f"a condition with {arrow[0]}", "Write an indicator as name: b = 1 -> x <= 0"
+                )
         elif kind.startswith("BOUND"):
             if self.writer == "OR-Tools":  # which states a lower bound of 0, and omits -inf
                 body = re.sub(r"\n(?= [^\s\d-]\S* <= \S+ *(\n|$))", "\n -inf <=", body)
@@ -74,6 +93,12 @@ class LPText(Text):
             self.types.update(names := body.split())
             self.binaries.update(names if kind.startswith("BIN") else ())
         return heading + body
+
+    def indicator(self, found: re.Match[str]) -> str:
+        """Its row, with a name that no other has."""
+        row = self.alias(self.restore(found[1] or ""), f"\0{len(self.indicators)}")
+        self.indicators.append((row, found[3], int(found[4])))
+        return f" {row}:{found[2] or ''} "
 
     def amend(self, parts: Parts) -> Parts:
         slips = re.compile(_PUNCTUATION if self.writer else f"{_PUNCTUATION}|{_ARITHMETIC}")
@@ -86,7 +111,9 @@ class LPText(Text):
             raise InputError(f"{name} is both a heading and a variable. Rename the variable.")
         # Tools put spaces around a name, and some allow names such as 2nd, which is read as 2 nd.
         for name in sorted(
-            set(parts.names).difference(self.content.split()) if self.writer else ()
+            set(parts.names).difference(self.content.replace("^", " ").split())
+            if self.writer
+            else ()
         ):
             raise InputError(
                 f"{name!r} is read as a variable, but may be a part of a longer name. Put spaces "
@@ -94,7 +121,9 @@ class LPText(Text):
             )
         is_idle = (abs(parts.matrix).sum(axis=0) == 0) & (parts.costs == 0)
         if idle := {name for name, one in zip(parts.names, is_idle, strict=True) if one}:
-            self.check_unused(parts.names, idle.difference(_NAME.findall(self.model)))
+            idle -= {x for _, members in self.sets for x, _ in members}
+            terms = re.sub(r"\^|(?<=\s)\[|\](?=\s*/)", " ", self.model)
+            self.check_unused(parts.names, idle.difference(_NAME.findall(terms)))
         return with_binaries(parts, self.binaries)._replace(offset=parts.offset + self.offset)
 
     def check_unused(self, names: Sequence[str], unused: set[str]) -> None:

@@ -6,17 +6,17 @@ from collections.abc import Collection
 
 import numpy as np
 
-from argrad.problems.io.parts import Parts
+from argrad.errors import InputError
+from argrad.problems.io.parts import Parts, in_order
 
 # By the heading of the section, in either format.
 UNSUPPORTED = {
     heading: what
     for what, headings in {
-        "a quadratic objective": "QUADOBJ QMATRIX QSECTION",
+        "a quadratic term in a QSECTION": "QSECTION",
         "a quadratic constraint": "QCMATRIX",
         "a cone": "CSECTION",
-        "an SOS constraint": "SOS SETS",
-        "an indicator constraint": "INDICATORS",
+        "an SOS in a section SETS": "SETS",
         "a general constraint": "GENCONS GENERALCONSTRAINTS GENERALCONSTRAINT GENCONSTRS",
         "a piecewise-linear objective": "PWLOBJ",
         "lazy constraints": "LAZYCONS DELAYEDROWS LAZYCONSTRAINTS",
@@ -45,14 +45,31 @@ class Text(ABC):
         top, self._aliases = given[:2000], dict[str, str]()
         found = (tool for tool, mark in _WRITERS.items() if re.search(mark, top, re.MULTILINE))
         self.writer = next(found, None)
+        self.indicators: list[tuple[str, str, int]] = []  # HiGHS reads neither these nor the sets
+        self.sets: list[tuple[int, list[tuple[str, float]]]] = []
 
     @abstractmethod
     def amend(self, parts: Parts) -> Parts:
         """The names are still those of `content`."""
 
-    def alias(self, name: str) -> str:
+    def with_logic(self, parts: Parts) -> Parts:
+        """Variables go by name, which outlasts the removal of others."""
+        rows = {name: i for i, name in enumerate(parts.row_names)} if self.indicators else {}
+        used = [x for _, x, _ in self.indicators] + [x for _, own in self.sets for x, _ in own]
+        for name in sorted(
+            {*used}.difference(parts.names) | {x[0] for x in self.indicators} - {*rows}
+        ):
+            raise InputError(
+                f"An indicator or SOS has {name!r}, which is nowhere else. Check its spelling."
+            )
+        return parts._replace(
+            indicators=[(rows[row], self.restore(x), value) for row, x, value in self.indicators],
+            sos=[(kind, [*map(self.restore, in_order(own))]) for kind, own in self.sets],
+        )
+
+    def alias(self, name: str, mark: str = "") -> str:
         """A stand-in for a name, or part of one, that HiGHS would stumble on."""
-        alias = f"~{name.encode().hex()}~"
+        alias = f"~{(name + mark).encode().hex()}~"
         self._aliases[alias] = name
         return alias
 

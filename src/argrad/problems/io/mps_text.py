@@ -14,12 +14,14 @@ import numpy as np
 
 from argrad.errors import InputError
 from argrad.problems.io.model_text import UNSUPPORTED, Text, with_binaries
-from argrad.problems.io.parts import Parts, refuse
+from argrad.problems.io.parts import Parts, quadratic_of, refuse
 
 _SECTIONS = ("NAME", "OBJSENSE", "OBJNAME", "ROWS", "COLUMNS", "RHS", "RANGES", "BOUNDS")
+_EXTRAS = ("QUADOBJ", "QMATRIX", "SOS", "INDICATORS")
 _TITLED = {"NAME", "OBJSENSE", "OBJNAME", "QCMATRIX", "QSECTION", "CSECTION", "SCENARIOS"}
 _HEADING = re.compile(
-    rf"\n([ \t]*+)({'|'.join([*_SECTIONS, 'ENDATA', *UNSUPPORTED])})(?!\S)(.*)", re.IGNORECASE
+    rf"\n([ \t]*+)({'|'.join([*_SECTIONS, *_EXTRAS, 'ENDATA', *UNSUPPORTED])})(?!\S)(.*)",
+    re.IGNORECASE,
 )
 _SENSES = {
     stem + ending: stem == "MAX" for stem in ("MAX", "MIN") for ending in ("", "IMIZE", "IMISE")
@@ -37,7 +39,8 @@ _FIXED_ROW = re.compile(r" (..) (.{8}) *")
 _FIXED_ENTRY = re.compile(r" (..) (.{8})  (.{8})  (.{12})   (.{8})  (.{12}) *")
 _MARKERS = {f"MARKER {x}": f" M 'MARKER' '{x}'" for x in ("INTORG", "INTEND")}
 _RUN = 200  # lines that are checked at once
-_ASTRAY = f"is in no known section. Those are {', '.join(_SECTIONS)}"
+_ASTRAY = f"is in no known section. Those are {', '.join(_SECTIONS + _EXTRAS)}"
+_NO_COLUMN = "names a variable that is not in COLUMNS. Check its spelling and case"
 _STATE_THE_SENSE = "Put the line OBJSENSE MAX or OBJSENSE MIN before ROWS"
 
 
@@ -47,13 +50,18 @@ class MPSText(Text):
         self.sections: dict[str, tuple[int, str]] = {}  # the number of the first line, and the text
         self.rows: set[str] = {"'MARKER'"}
         self.columns: set[str] = set()
-        self.sets: dict[str, str] = {}
+        self.set_names: dict[str, str] = {}
         self.bounds: tuple[dict[str, float], dict[str, float]] = {}, {}
         self.integers: set[str] = set()
         self.binaries: set[str] = set()
         self.spaced = False
         self.split("\n" + given)
         lines = ["NAME", "ROWS", *self.row_lines(), "COLUMNS", *self.column_lines()]
+        self.products: dict[tuple[str, str], float] = {}
+        self.unlisted: list[str] | None = [] if "Pyomo MPS Writer" in given[:2000] else None
+        self.read_products()
+        self.read_logic()
+        lines += (f" {self.variable(x)} {lines[2].split()[1]} 0" for x in self.unlisted or ())
         for section in ("RHS", "RANGES"):
             lines += section, *(self.side(section, words) for words in self.entries(section))
         for words in self.entries("BOUNDS"):
@@ -68,13 +76,15 @@ class MPSText(Text):
             math.inf if name in stated else x
             for name, x in zip(names, parts.bounds[1], strict=True)
         )
-        sign = -1 if self.is_negated else 1
+        sign, at = -1 if self.is_negated else 1, {name: j for j, name in enumerate(names)}
+        products = [(at[x], at[y], sign * a) for (x, y), a in self.products.items()]
         return with_binaries(
             parts._replace(
                 bounds=([lower.get(name, 0.0) for name in names], [*map(upper.get, names, own)]),
                 integer=parts.integer | np.array([name in self.integers for name in names], bool),
                 maximize=self.maximize,
                 costs=sign * parts.costs + 0.0,
+                quadratic=quadratic_of(products, len(names)),
                 # GLPK alone gives the constant, and not minus the constant.
                 offset=(-1 if self.writer == "GLPK" else sign) * parts.offset + 0.0,
             ),
@@ -94,7 +104,7 @@ class MPSText(Text):
             self.line = found[0]
             if section == "ENDATA":  # notes may follow it
                 self.fail("goes on after ENDATA. Keep one model in a file")
-            if heading in _SECTIONS and heading in self.sections:
+            if heading in _SECTIONS + _EXTRAS and heading in self.sections:
                 self.fail("repeats a section. Merge the two")
             if heading in UNSUPPORTED and not _is_empty(text, found.end()):
                 refuse(f"{UNSUPPORTED[heading]} ({heading}, line {self.number})")
@@ -254,7 +264,7 @@ class MPSText(Text):
         if kind not in _BOUNDS or not length <= len(rest) <= 2:
             self.fail(f"is not a bound. Write one of {', '.join(_BOUNDS)}, a variable and a number")
         if rest[0] not in self.columns and self.writer != "OR-Tools":  # it bounds unused ones
-            self.fail("names a variable that is not in COLUMNS. Check its spelling and case")
+            self.fail(_NO_COLUMN)
         name = self.variable(rest[0])
         if kind in ("LI", "UI", "BV"):
             (self.binaries if kind == "BV" else self.integers).add(name)
@@ -263,6 +273,49 @@ class MPSText(Text):
                 value = self.number_in(rest[1]) if value is _NUMBER else value
                 if side.setdefault(name, value) != value:
                     self.fail(f"contradicts the bound of {side[name]:g} before it. Keep one")
+
+    def read_products(self) -> None:
+        """The objective has x'Qx / 2. QUADOBJ lists one triangle of Q, and QMATRIX both."""
+        for section in ("QUADOBJ", "QMATRIX"):
+            for words in self.entries(section):
+                if len(words) != 3:
+                    self.fail("is not two variables and a number")
+                pair = x, y = self.known(words[0]), self.known(words[1])
+                if pair in self.products or (section == "QUADOBJ" and (y, x) in self.products):
+                    self.fail("repeats an entry. QUADOBJ has one triangle, and QMATRIX has both")
+                self.products[pair] = self.number_in(words[2]) / (
+                    1 + (x == y or section == "QMATRIX")
+                )
+        for x, y in self.products if "QMATRIX" in self.sections else ():
+            if self.products[x, y] != self.products.get((y, x)):
+                raise InputError(
+                    f"QMATRIX is not symmetric at {x} and {y}. For a triangle, use QUADOBJ."
+                )
+
+    def read_logic(self) -> None:
+        for words in self.entries("SOS"):
+            is_member = len(words) in (2, 3) and words[-2] in self.columns
+            if words[0].upper() in ("S1", "S2") and not is_member:
+                self.sets.append((int(words[0][1]), []))
+                continue
+            words = ":".join(words).split(":") if len(words) == 1 else words
+            if not self.sets or len(words) not in (2, 3):  # the name of the set may come first
+                self.fail("is neither S1 or S2 with a name, nor one of its variables with a weight")
+            self.sets[-1][1].append((self.known(words[-2]), self.number_in(words[-1])))
+        for words in self.entries("INDICATORS"):
+            if len(words) != 4 or words[0].upper() != "IF" or words[3] not in ("0", "1"):
+                self.fail("is not an indicator. Write IF, a row, a variable, and 0 or 1")
+            self.check_rows(words[1:2])
+            self.indicators.append((words[1], self.known(words[2]), int(words[3])))
+
+    def known(self, name: str) -> str:
+        """Pyomo leaves a variable that has no linear term out of COLUMNS."""
+        if name not in self.columns:
+            if self.unlisted is None:
+                self.fail(_NO_COLUMN)
+            self.columns.add(name)
+            self.unlisted.append(name)
+        return self.variable(name)
 
     def number_in(self, word: str) -> float:
         try:
@@ -274,8 +327,10 @@ class MPSText(Text):
         return number
 
     def one_set(self, section: str, name: str) -> None:
-        if self.sets.setdefault(section, name) != name:
-            self.fail(f"starts a second set of {section}, after {self.sets[section]}. Keep one")
+        if self.set_names.setdefault(section, name) != name:
+            self.fail(
+                f"starts a second set of {section}, after {self.set_names[section]}. Keep one"
+            )
 
 
 def _is_empty(text: str, start: int) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -29,6 +29,10 @@ class Parts(NamedTuple):
     costs: Any
     offset: float
     row_names: Sequence[str | None]  # empty for a constraint that has no name
+    quadratic: Any = None  # these three are as for `MILP`
+    indicators: Sequence[Any] = ()
+    sos: Sequence[Any] = ()
+    mapped: Mapping[str, Any] | None = None  # arguments of `Mapped`, if users see only a part
 
     def problem(self, time_limit: float | None, gap: float) -> MILP:
         if not self.names:
@@ -51,6 +55,9 @@ class Parts(NamedTuple):
             offset=self.offset,
             names=self.names,
             row_names=[name or f"r{i}" for i, name in enumerate(self.row_names)],
+            quadratic=self.quadratic,
+            indicators=self.indicators,
+            sos=self.sos,
         )
 
 
@@ -82,6 +89,19 @@ def matrix_of(rows: Sequence[Terms], width: int) -> csr_array:
     return matrix
 
 
+def quadratic_of(products: Iterable[tuple[int, int, float]], width: int) -> csr_array:
+    """From (column, column, coefficient)."""
+    from scipy import sparse
+
+    rows, columns, values = np.reshape(list(products), (-1, 3)).T
+    return sparse.csr_array((values, (rows.astype(int), columns.astype(int))), (width, width))
+
+
+def in_order(members: Iterable[tuple[Any, float]]) -> list[Any]:
+    """The variables of an SOS, by their weights."""
+    return [x for x, _ in sorted(members, key=lambda member: member[1])]
+
+
 def refuse(what: str, remedy: str = "Remove it, or restate it with linear constraints") -> NoReturn:
     raise InputError(
         f"The model has {what}, which a MILP cannot hold. {remedy}; or wrap the model's own solver "
@@ -92,8 +112,6 @@ def refuse(what: str, remedy: str = "Remove it, or restate it with linear constr
 def of_highs(highs: Highs) -> Parts:
     from scipy import sparse
 
-    if highs.getHessianNumNz():
-        refuse("a quadratic objective")
     if highs.getNumLinearObjectives():
         refuse("a list of objectives (addLinearObjective)", "Set one objective")
     lp = highs.getLp()
@@ -104,6 +122,11 @@ def of_highs(highs: Highs) -> Parts:
         if (kind := integrality[j].name).startswith("kSemi"):
             refuse(f"the semi-{kind[5:].lower()} variable {names[j]}")
     layout = sparse.csc_array if a.format_.name == "kColwise" else sparse.csr_array
+    quadratic = None
+    if highs.getHessianNumNz():  # HiGHS keeps the lower triangle of H, for x'Hx / 2
+        h = highs.getModel().hessian_
+        half = sparse.csc_array((h.value_, h.index_, h.start_), shape=(h.dim_, h.dim_))
+        quadratic = half - sparse.diags_array(half.diagonal() / 2)
     return Parts(
         names,
         (lp.col_lower_, lp.col_upper_),
@@ -114,4 +137,5 @@ def of_highs(highs: Highs) -> Parts:
         np.array(lp.col_cost_),
         lp.offset_,
         [name.partition("HiGHS_R")[0] for name in lp.row_names_] or [""] * lp.num_row_,
+        quadratic,
     )

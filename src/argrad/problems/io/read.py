@@ -52,7 +52,7 @@ _CONSTANTS = {"Constant": 1.0, "ONE_VAR_CONSTANT": 1.0, "__dummy": 0.0}
 def read(
     path: str | os.PathLike[str], *, time_limit: float | None = None, gap: float = 0.0
 ) -> MILP:
-    """The MILP in an MPS or LP file. Whatever is not linear is refused.
+    """The MILP in an MPS or LP file, with any quadratic objective, indicators and SOS.
 
     Args:
         path: Ends in `.mps` (fixed or free format) or `.lp`, and then in `.gz` if it is gzipped.
@@ -93,7 +93,7 @@ def _parts(path: Path) -> Parts:
             raise InputError(f"It is over the limit of {MOST_BYTES:,} bytes, unpacked.")
     text = _FORMATS[kind](_plain(data))
     try:
-        parts = text.amend(of_highs(_load(text, kind)))
+        parts = text.with_logic(text.amend(of_highs(_load(text, kind))))
     except InputError as error:
         raise InputError(text.restore(str(error))) from None
     names, row_names = (
@@ -154,6 +154,8 @@ def _without_constants(parts: Parts) -> Parts:
         value, j = _CONSTANTS[name], parts.names.index(name)
         bounds, sides = np.array(parts.bounds), np.array(parts.sides)
         column = parts.matrix[:, [j]].toarray()[:, 0]
+        if parts.quadratic is not None and abs(parts.quadratic + parts.quadratic.T)[[j]].nnz:
+            continue
         own_rows = (column == 1) & (abs(parts.matrix).sum(axis=1) == 1)
         if (bounds[:, j] == value).all() or (sides[:, own_rows] == value).all(axis=0).any():
             kept = np.arange(len(parts.names)) != j
@@ -164,6 +166,7 @@ def _without_constants(parts: Parts) -> Parts:
                 matrix=parts.matrix[:, kept],
                 sides=sides - value * column,
                 costs=parts.costs[kept],
+                quadratic=None if parts.quadratic is None else parts.quadratic[kept][:, kept],
                 offset=parts.offset + value * parts.costs[j],
             )
     return parts

@@ -221,14 +221,15 @@ class TwoStage(Staged):
 
 
 def _as_milp(model: object) -> MILP:
-    from argrad.problems.io.from_model import from_model
+    from argrad.problems.io.from_model import whole_model
     from argrad.problems.io.read import read
 
-    if isinstance(model, MILP):
-        return model
-    if isinstance(model, Problem | Staged):
+    if isinstance(model, Problem | Staged) and not isinstance(model, MILP):
         raise InputError(
             f"TwoStage needs a model's rows and columns, which {model!r} does not show. State it "
             "as a MILP."
         )
-    return read(model) if isinstance(model, str | os.PathLike) else from_model(model)
+    if not isinstance(model, MILP):
+        model = read(model) if isinstance(model, str | os.PathLike) else whole_model(model)
+    model._refuse_extended("TwoStage", "Restate that with linear constraints.")
+    return model
