@@ -98,6 +98,7 @@ nav:
       - problems: api/problems.md
       - layers: api/layers.md
       - losses: api/losses.md
+      - nn: api/nn.md
       - data: api/data.md
       - metrics: api/metrics.md
       - fit: api/fit.md

@@ -86,7 +86,7 @@ def regressor(**options):
 
 @needs()
 def namespaces():
-    for name in ag.__all__:
+    for name in set(ag.__all__) - {"nn"}:
         namespace = getattr(ag, name)
         for member in getattr(namespace, "__all__", ()):
             getattr(namespace, member)
@@ -114,6 +114,11 @@ def linear_regressor():
 @needs()
 def tour_of_an_array():
     assert ag.routing.solve([[0, 0], [1, 1], [0, 1], [1, 0]])[2] == 1
+
+
+@needs("torch")
+def torch_module():
+    assert not ag.nn.Module(ag.layers.DBB(ag.problems.TopK(2, 1))).state_dict()
 
 
 @needs("torch")

@@ -1,6 +1,7 @@
 """Adaptive implicit maximum likelihood estimation."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +33,8 @@ class AdaptiveStep(HostObject):
         0.5
     """
 
+    _sum_over_ranks: Callable[..., list[float]] | None = None  # set by `nn.Module`
+
     def __init__(
         self, alpha: float = 1.0, target: float = 1.0, rate: float = 1e-3, changed: float = 1.0
     ) -> None:
@@ -41,11 +44,25 @@ class AdaptiveStep(HostObject):
         self.changed = check_positive("changed", changed, or_zero=True)
         self._lock = threading.Lock()
 
-    def _update(self, changed: float) -> None:
+    def _update(self, counts: Array) -> None:
+        total, rows = float(counts.sum()), float(counts.size)
+        if self._sum_over_ranks:  # also for a rank with no rows, which the others wait for
+            total, rows = self._sum_over_ranks(total, rows)
+        if not rows:
+            return
         with self._lock:
-            self.changed = _MEMORY * self.changed + (1 - _MEMORY) * changed
+            self.changed = _MEMORY * self.changed + (1 - _MEMORY) * total / rows
             move = self.rate if self.changed <= self.target else -self.rate
             self.alpha = max(self.alpha + move, 0.0)
+
+    def _saved(self) -> dict[str, Array]:
+        with self._lock:
+            return {"alpha": np.array(self.alpha), "changed": np.array(self.changed)}
+
+    def _restore(self, alpha: Array, changed: Array) -> None:
+        with self._lock:
+            self.alpha = check_positive("alpha", float(alpha), or_zero=True)
+            self.changed = check_positive("changed", float(changed), or_zero=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.alpha, self.target, self.rate, self.changed)
@@ -65,8 +82,8 @@ class _Exchange(HostCall):
 
     def __call__(self, *arrays: Array) -> Arrays:
         (x,) = arrays
-        if self.is_update and (counts := x[np.isfinite(x)]).size:
-            self.step._update(float(counts.mean()))
+        if self.is_update:
+            self.step._update(x[np.isfinite(x)])
         return (np.full_like(x, 0.0 if self.is_update else self.step.alpha),)
 
 

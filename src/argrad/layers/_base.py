@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from argrad._bridge import Array, Arrays, Rng, Rule, backend_of
 from argrad.layers.method import Method
+from argrad.layers.settings import Settings
 from argrad.problems.call import Call, prepare
 from argrad.problems.minimizer import Minimizer, minimizer_of
 from argrad.problems.request import Data, DataRanks
 
 
 @dataclass(frozen=True)
-class Layer(Method):
+class Layer(Method, Settings):
     """Returns the problem's decision, and passes a surrogate gradient back to the costs.
 
     This is the base of all layers. A new one is a frozen dataclass that defines `pullback`.
@@ -39,9 +40,9 @@ class Layer(Method):
             rng: Draws any noise: a NumPy or torch `Generator`, or a JAX key.
             on_failure, **data: As for `Problem.solve`.
         """
-        call, rule, inputs = self._start(pred, rng, on_failure, data, self._learns)
+        layer, call, rule, inputs = self._start(pred, rng, on_failure, data, self._learns)
         (w, *_) = call.backend.with_vjp(rule, *inputs)
-        return call.decision(self._with_data_gradient(call.solve, inputs[0], w))
+        return call.decision(layer._with_data_gradient(call.solve, inputs[0], w))
 
     def vjp(
         self, pred: Array, *, rng: Rng = None, on_failure: str = "raise", **data: Array
@@ -51,7 +52,7 @@ class Layer(Method):
         The arguments are those of a call. This form needs no automatic differentiation, so it
         serves NumPy arrays.
         """
-        call, rule, inputs = self._start(pred, rng, on_failure, data)
+        _, call, rule, inputs = self._start(pred, rng, on_failure, data)
         backend, x = call.backend, call.backend.stop_gradient(inputs[0])
         inputs = (x, *inputs[1:])
         outputs = rule.forward(*inputs)
@@ -66,11 +67,12 @@ class Layer(Method):
 
     def _start(
         self, pred: Array, rng: Rng, on_failure: str, data: Data, learns: tuple[str, ...] = ()
-    ) -> tuple[Call, Rule, Arrays]:
+    ) -> tuple[Self, Call, Rule, Arrays]:
         call = prepare(self.problem, {"pred": pred}, on_failure, data, learns)
-        x, solve = self._before(call.solve, call.operands[0], rng), call.solve
+        layer, x = self._now(call.operands[0])
+        x, solve = layer._before(call.solve, x, rng), call.solve
         held = [backend_of(y).stop_gradient(y) for y in solve.data] if learns else solve.data
-        return call, self._rule(solve), (x, *self._noise(x, rng), *held)
+        return layer, call, layer._rule(solve), (x, *self._noise(x, rng), *held)
 
     @property
     def _learns(self) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from argrad._bridge import Array
-from argrad.errors import check_positive
 from argrad.layers._base import Layer
 from argrad.layers.automatic import automatic_step, spread, with_margin
 from argrad.problems.minimizer import Minimizer
@@ -37,11 +36,10 @@ class DBB(Layer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.lambd != "auto":
-            self._set(lambd=check_positive('lambd, unless "auto",', self.lambd))
+        self._check_unless_auto("lambd")
 
     def pullback(self, solve: Minimizer, c: Array, w: Array, d: Array) -> Array:
-        if self.lambd != "auto":
+        if not isinstance(self.lambd, str):
             return solve.change(c, w, c + self.lambd * d) / self.lambd
         scale = spread(solve, c)
         move, weight = automatic_step(solve, scale, d)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from argrad._bridge import Array
-from argrad.errors import check_positive
 from argrad.layers.automatic import automatic_step, spread, with_margin
 from argrad.layers.sampling import Sampling
 from argrad.problems.minimizer import Minimizer, with_axis
@@ -60,23 +59,22 @@ class IMLE(Implicit):
     lambd: float | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
-        is_automatic = self.sigma == "auto"
+        is_automatic = isinstance(self.sigma, str) and self.sigma == "auto"
         if is_automatic:
             self._set(sigma=1.0)  # the published scale, which the base class can check
         super().__post_init__()
-        if self.lambd != "auto":
-            self._set(lambd=check_positive('lambd, unless "auto",', self.lambd))
-        elif is_automatic:
-            self._set(sigma="auto")
+        self._check_unless_auto("lambd")
+        if is_automatic and isinstance(self.lambd, str):
+            self._set(sigma="auto", _limits=())
 
     def _noisy(self, solve: Minimizer, c: Array, z: Array) -> Array:
-        if self.sigma != "auto":
+        if not isinstance(self.sigma, str):
             return super()._noisy(solve, c, z)
         c = with_axis(c, len(self.problem.shape))
         return solve.lift(c + _NOISE * spread(solve, c) * z)
 
     def _estimate(self, solve: Minimizer, c: Array, z: Array, w: Array, d: Array) -> Array:
-        if self.lambd != "auto":
+        if not isinstance(self.lambd, str):
             return solve.mean(self._changes(solve, c, z, w, self.lambd * d)) / self.lambd
         scale = spread(solve, c)
         move, weight = automatic_step(solve, scale, d)

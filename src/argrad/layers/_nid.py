@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from argrad._bridge import Array, backend_of, namespace
-from argrad.errors import InputError, check_choice, check_positive
+from argrad.errors import InputError, check_choice
 from argrad.layers._base import Layer
 from argrad.problems.minimizer import Minimizer
 
@@ -44,7 +44,7 @@ class NID(Layer):
         check_choice("projection", self.projection, ("auto", None, "norm", "mean", "std"))
         if self.projection == "auto":
             self._set(projection=None if self.problem._has_fixed else "norm")
-        self._set(margin=check_positive("margin", self.margin, or_zero=True))
+        self._check("margin", or_zero=True)
         if self.projection:
             self._refuse_fixed("with one a projection changes the argmin", "Use projection=None.")
         if self.projection in ("mean", "std") and self.problem._has_constant_sum is False:
@@ -58,7 +58,7 @@ class NID(Layer):
             ones = backend.xp.ones_like(pred)
             least, most = solve.total(solve(ones)), solve.total(solve(-ones))
             pred = solve.refuse(pred, most - least > 1e-6 * (1 + abs(most)), _CHANGES_ARGMIN)
-        if self.margin:
+        if not isinstance(self.margin, float) or self.margin:
             up = backend.cast(backend.uniform(pred, rng) < 0.5, pred.dtype)
             pred = pred + (up - 0.5) * self.margin
         return pred

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from argrad._bridge import Array
-from argrad.errors import check_positive
 from argrad.layers._base import Layer
 from argrad.layers._hull import PullNearest, nearest
 from argrad.problems import Portfolio
@@ -35,7 +34,7 @@ class Regularized(Layer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(strength=check_positive("strength", self.strength))
+        self._check("strength")
         if not self.problem._unwrapped._is_convex:
             self._refuse_fixed("it has no value between solutions", "Use Perturbed.")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from argrad._bridge import Array, Arrays, Rng, Rule, backend_of, namespace
-from argrad.errors import check_count, check_positive
+from argrad.errors import check_count
 from argrad.layers._base import Layer, LayerRule
 from argrad.problems.minimizer import Minimizer, with_axis
 
@@ -35,7 +35,7 @@ class Sampling(Layer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(sigma=check_positive("sigma", self.sigma))
+        self._check("sigma")
         self._set(samples=check_count("samples", self.samples))
 
     def _rule(self, solve: Minimizer) -> Rule:

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, TypeAlias
 from argrad._bridge import Array, Arrays, Rng, fused, namespace
 from argrad.errors import InputError, check_choice
 from argrad.layers.method import Method
+from argrad.layers.settings import Settings
 from argrad.problems.call import Call, prepare
 from argrad.problems.minimizer import Minimizer
 from argrad.problems.request import Data
@@ -14,7 +15,7 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
 @dataclass(frozen=True)
-class Loss(Method):
+class Loss(Method, Settings):
     """Scores predicted costs against true costs, or against the solutions that are best for them.
 
     This is the base of all losses.
@@ -114,7 +115,8 @@ class Loss(Method):
         """The value and the gradient, on NumPy views where that is possible."""
         call = self._prepare(operands, on_failure, data)
         noise = self._noise(call.operands, rng)
-        arrays = call.backend.detach(call.operands + noise + call.solve.data)
+        loss, x = self._now(call.operands[0])
+        arrays = call.backend.detach((x, *call.operands[1:], *noise, *call.solve.data))
         x, noise_at, data_at = arrays[0], len(operands), len(operands) + len(noise)
         solve, noise = call.solve.with_data(arrays[data_at:]), arrays[noise_at:data_at]
 
@@ -128,7 +130,7 @@ class Loss(Method):
             w = solve(c) if self._wants_optimum else None
         if c is not None and self._needs != "costs":  # the other losses see c themselves
             p = fused.forbid(p, c)
-        values, gradient = self._value_and_grad(solve, p, c, w, *noise)
+        values, gradient = loss._value_and_grad(solve, p, c, w, *noise)
         gradient = solve.signed(gradient)
         if observed is not None:  # a guess that is its own label would only confirm itself
             gradient = namespace(gradient).where(observed, gradient, 0.0)

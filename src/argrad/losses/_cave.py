@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from argrad._runtime.answers import Floats
-from argrad.errors import InputError, check_positive
 from argrad.layers.by_solver import Rows, WolfeDriver
 from argrad.losses._on_host import Batch, HostLoss
 from argrad.problems import Problem
@@ -47,9 +46,7 @@ class CaVE(HostLoss):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(margin=check_positive("margin", self.margin, or_zero=True))
-        if self.margin >= 1:
-            raise InputError(f"margin must be below 1, not {self.margin}.")
+        self._check("margin", or_zero=True, below=1.0)
         self._refuse_fixed(
             "with one the costs that suit a solution form no cone",
             "Use FenchelYoung or ContrastiveMAP.",

@@ -1,14 +1,16 @@
 """Fenchel-Young losses."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from argrad._bridge import Array
+from argrad._bridge.fields import with_fields
 from argrad.errors import InputError
 from argrad.layers import Perturbed, Regularized
 from argrad.losses._base import Loss
 from argrad.problems import Problem
 from argrad.problems.minimizer import Minimizer
+from argrad.problems.solvable import Solvable
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,19 @@ class FenchelYoung(Loss):
             )
         self._set(problem=self.layer.problem)
         super().__post_init__()
+
+    def _settings(self) -> dict[str, Array]:
+        return self.layer._settings()
+
+    def _with(self, **settings: Array) -> Self:
+        return with_fields(self, layer=self.layer._with(**settings))
+
+    def _now(self, x: Array) -> tuple[Self, Array]:
+        layer, x = self.layer._now(x)
+        return self if layer is self.layer else with_fields(self, layer=layer), x
+
+    def _on(self, problem: Solvable) -> Self:
+        return replace(self, layer=self.layer._on(problem))
 
     def _noise(self, operands: tuple[Array, ...], rng: Any) -> tuple[Array, ...]:
         return self.layer._noise(operands[0], rng)

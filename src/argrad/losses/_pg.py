@@ -1,10 +1,11 @@
 """The perturbation gradient loss."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from argrad._bridge import Array, fused
-from argrad.errors import InputError, check_positive
+from argrad.errors import InputError
 from argrad.layers.automatic import spread, spread_and_slope
 from argrad.losses._base import Loss
 from argrad.problems.minimizer import Minimizer
@@ -48,19 +49,17 @@ class PG(Loss):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        is_central = self.step == "auto" if self.two_sided is None else bool(self.two_sided)
-        self._set(two_sided=is_central)
-        if self.step != "auto":
-            step = check_positive('step, unless "auto",', self.step)
-            self._set(step=step)
-            if self.problem._has_fixed and step >= 1:
-                raise InputError(f"With a fixed term, step must be below 1, not {step}.")
-        elif self.problem._has_fixed:
+        is_automatic = isinstance(self.step, str) and self.step == "auto"
+        self._set(two_sided=is_automatic if self.two_sided is None else bool(self.two_sided))
+        if self.problem._has_fixed and is_automatic:
             self._set(step=_STEP_WITH_FIXED)
+        if self.problem._has_fixed and isinstance(self.step, float | int) and self.step >= 1:
+            raise InputError(f"With a fixed term, step must be below 1, not {self.step}.")
+        self._check_unless_auto("step", below=1.0 if self.problem._has_fixed else math.inf)
 
     @property
     def _is_curved(self) -> bool:
-        return self.step == "auto"
+        return isinstance(self.step, str)
 
     def _automatic(self, solve: Minimizer, p: Array, c: Array) -> tuple[Array, Array]:
         lifted = solve.lift(p)
@@ -80,7 +79,7 @@ class PG(Loss):
         self, solve: Minimizer, p: Array, c: Array, w: Array, *noise: Array
     ) -> tuple[Array, Array]:
         p = fused.forbid(p, c)
-        if self.step == "auto":
+        if isinstance(self.step, str):
             return self._automatic(solve, p, c)
         lifted, move = solve.lift(p), self.step * c
         width = 2 * self.step if self.two_sided else self.step

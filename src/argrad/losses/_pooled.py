@@ -108,13 +108,14 @@ class Ranking(_Pooled):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("kind", self.kind, ("pointwise", "pairwise", "listwise"))
-        self._set(margin=check_positive("margin", self.margin, or_zero=True))
-        self._set(tau=check_positive("tau", self.tau))
-        if (self.margin and self.kind != "pairwise") or (self.tau != 1 and self.kind != "listwise"):
-            raise InputError(
-                f'margin is for kind="pairwise" and tau for kind="listwise", but kind is '
-                f'"{self.kind}". Leave the other out.'
-            )
+        for name, kind, default in (("margin", "pairwise", 0.0), ("tau", "listwise", 1.0)):
+            if self.kind == kind:
+                self._check(name, or_zero=not default)
+            elif check_positive(name, getattr(self, name), or_zero=not default) != default:
+                raise InputError(
+                    f'margin is for kind="pairwise" and tau for kind="listwise", but kind is '
+                    f'"{self.kind}". Leave the other out.'
+                )
 
     @property
     def _is_curved(self) -> bool:

@@ -9,6 +9,7 @@ from argrad._bridge import Array, Arrays, Rng, backend_of, constant, fused, name
 from argrad._bridge.shapes import Shape
 from argrad.errors import InputError, check_choice, check_count
 from argrad.layers.sampling import less_baseline, like_samples
+from argrad.layers.settings import is_array
 from argrad.losses._base import Loss
 from argrad.losses._predicted import (
     Part,
@@ -81,10 +82,13 @@ class ScoreFunction(Loss):
         if self.problem._is_batch and parts != _ALL_COSTS:
             raise InputError("A Batch takes predictions of all its costs only. Leave predicts out.")
         if not (isinstance(self.sigma, str) and self.sigma == "auto"):
-            is_shared = isinstance(self.sigma, Real | str)
-            given = [self.sigma] * len(parts) if is_shared else one_each(parts, "sigma", self.sigma)
-            scales = tuple([checked_scale(scale) for scale in given])
-            self._set(sigma=scales if parts[1:] else scales[0])
+            if isinstance(self.sigma, Real | str):
+                self._set(sigma=checked_scale(self.sigma))
+            elif not is_array(self.sigma):
+                scales = tuple([checked_scale(x) for x in one_each(parts, "sigma", self.sigma)])
+                self._set(sigma=scales if parts[1:] else scales[0])
+            if not isinstance(self.sigma, tuple):
+                self._check("sigma")
         if self.cost is not None or not (self._is_staged or {x.name for x in parts} == {"costs"}):
             if not callable(self.cost):
                 raise InputError(
@@ -101,7 +105,9 @@ class ScoreFunction(Loss):
     @property
     def _scales(self) -> tuple[Scale, ...]:
         """One for each part, or none for "auto"."""
-        return () if self.sigma == "auto" else self.sigma if self._parts[1:] else (self.sigma,)
+        if isinstance(self.sigma, tuple) and self._parts[1:]:
+            return self.sigma
+        return () if isinstance(self.sigma, str) else (self.sigma,) * len(self._parts)
 
     @property
     def _wants_optimum(self) -> bool:

@@ -56,6 +56,10 @@ def is_plain(arrays: Arrays) -> bool:
     return not any(isinstance(x, jax.core.Tracer) for x in arrays)
 
 
+def is_number(x: object) -> bool:
+    return isinstance(x, jax.Array) and x.ndim == 0 and jnp.issubdtype(x.dtype, jnp.floating)
+
+
 def detach(arrays: Arrays) -> Arrays:
     arrays = tuple([stop_gradient(x) if isinstance(x, jax.Array) else x for x in arrays])
     return tuple(map(np.asarray, arrays)) if is_plain(arrays) and on_cpu(arrays[0]) else arrays

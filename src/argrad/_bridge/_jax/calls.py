@@ -17,13 +17,23 @@ import numpy as np
 
 from argrad._bridge import _numpy
 from argrad._bridge._jax import private, xla
-from argrad._bridge._jax.arrays import Constants, from_numpy, gpu_of, is_plain, stop_gradient
+from argrad._bridge._jax.arrays import (
+    Constants,
+    from_numpy,
+    gpu_of,
+    is_number,
+    is_plain,
+    stop_gradient,
+)
 from argrad._bridge._jax.gpu import JaxGpu
 from argrad._bridge._jax.sharding import batch_first, sharded_as, varying_as, whole_type
 from argrad._bridge._values import Array, Arrays, Attempt, HostCall, Refuse, batch_and_outputs
+from argrad._bridge.fields import as_arguments
 
 
 def call_host(call: HostCall, *arrays: Array) -> Arrays:
+    call, numbers = as_arguments(call, is_number)
+    arrays += numbers
     x, (constants, operands) = arrays[0], Constants.split(arrays)
     job = _Job(call, constants, gpu_of(x))
     if is_plain(arrays) and not job.gpu_attempt(x):

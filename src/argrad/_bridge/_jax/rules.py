@@ -9,9 +9,18 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from argrad._bridge._jax import reference
-from argrad._bridge._jax.arrays import Constants, as_array, detach, from_numpy, is_plain, on_cpu
+from argrad._bridge._jax.arrays import (
+    Constants,
+    as_array,
+    detach,
+    from_numpy,
+    is_number,
+    is_plain,
+    on_cpu,
+)
 from argrad._bridge._jax.sharding import sharded_as, varying_as
 from argrad._bridge._values import Array, Arrays, ReferenceRule, Rule, no_rule, no_second_derivative
+from argrad._bridge.fields import as_arguments
 from argrad.errors import DerivativeError
 
 
@@ -22,6 +31,8 @@ def with_vjp(rule: Rule, *inputs: Array) -> Arrays:
         return _run(rule.forward, inputs)
     if isinstance(rule, ReferenceRule):
         return (reference.traced(rule, inputs),)
+    rule, numbers = as_arguments(rule, is_number)
+    inputs += numbers
     (constants, operands), count = Constants.split(inputs), len(inputs)
 
     def primal(*operands: Array) -> Arrays:

@@ -12,13 +12,23 @@ from argrad._bridge._keys import find
 from argrad._bridge._torch.encoding import from_text, to_text
 from argrad._bridge._torch.opaque import opaque
 from argrad._bridge._torch.private import disable_dynamo, is_eager
-from argrad._bridge._torch.tensors import PLAIN_TYPES, from_numpy, gpu_of, is_plain, to_numpy
+from argrad._bridge._torch.tensors import (
+    PLAIN_TYPES,
+    from_numpy,
+    gpu_of,
+    is_number,
+    is_plain,
+    to_numpy,
+)
 from argrad._bridge._values import Array, HostCall, Refuse, batch_and_outputs
+from argrad._bridge.fields import as_arguments
 from argrad.errors import InputError
 
 
 @opaque
 def call_host(call: HostCall, *arrays: Tensor) -> tuple[Tensor, ...]:
+    call, numbers = as_arguments(call, is_number)
+    arrays += numbers
     if is_eager() and all(type(x) in PLAIN_TYPES and not x.is_meta for x in arrays):
         return tuple(_run(call, arrays))
     return tuple(_operator([x.detach() for x in arrays], to_text(call)))
@@ -28,7 +38,7 @@ def refuse(x: Tensor, faults: Tensor, message: str) -> Array:
     if is_plain((faults,)):
         return _numpy.refuse(x, faults.numpy(), message)
     (zeros,) = call_host(Refuse(message), faults.to(x.dtype))
-    return x + zeros.reshape(faults.shape + (1,) * (x.ndim - faults.ndim))
+    return x + zeros.to(x.device).reshape(faults.shape + (1,) * (x.ndim - faults.ndim))
 
 
 def _run(call: HostCall, arrays: Sequence[Tensor]) -> list[Tensor]:

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from argrad._bridge._torch.opaque import opaque
 from argrad._bridge._torch.private import is_legacy_batched, is_transformed
-from argrad._bridge._torch.tensors import is_plain, on_cpu, to_numpy
+from argrad._bridge._torch.tensors import is_number, is_plain, on_cpu, to_numpy
 from argrad._bridge._torch.through import live_zeros
 from argrad._bridge._values import Array, Arrays, ReferenceRule, Rule, no_second_derivative
+from argrad._bridge.fields import as_arguments
 
 Context: TypeAlias = Any  # torch's own type lacks what a Function stores on it
 
@@ -25,7 +26,11 @@ Context: TypeAlias = Any  # torch's own type lacks what a Function stores on it
 def with_vjp(rule: Rule, *inputs: Tensor) -> Arrays:
     if isinstance(rule, ReferenceRule) and (is_transformed() or not on_cpu(inputs[0])):
         return (rule.reference(*inputs),)
-    outputs: Arrays = (_EagerVjp if is_plain(inputs) else _TracedVjp).apply(rule, *inputs)
+    if is_plain(inputs):
+        outputs: Arrays = _EagerVjp.apply(rule, *inputs)
+    else:
+        rule, numbers = as_arguments(rule, is_number)
+        outputs = _TracedVjp.apply(rule, *inputs, *numbers)
     return outputs
 
 

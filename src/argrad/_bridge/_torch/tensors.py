@@ -46,6 +46,11 @@ def is_plain(arrays: tuple[Tensor, ...]) -> bool:
     return is_eager()
 
 
+def is_number(x: object) -> bool:
+    """Under torch.jit.trace a size is a tensor too, of integers."""
+    return isinstance(x, Tensor) and x.ndim == 0 and x.is_floating_point()
+
+
 def on_cpu(x: Tensor) -> bool:
     return x.is_cpu
 

@@ -180,6 +180,36 @@ class SolutionPool(Wrapper):
             new, old = (moved, seen.best(moved, tags)), (costs, seen.best(costs, tags))
             to_change(new, old, before, after, seen.solutions)
 
+    def _saved(self) -> dict[str, Array]:
+        with self._lock:
+            state, seen, count = self._state, self._state.seen, len(self._state.seen)
+            bits: Any = state.rng.bit_generator.state
+            words = (*bits["state"].values(), bits["has_uint32"], bits["uinteger"])
+            return {
+                **{x: getattr(seen, x)[:count].copy() for x in ("solutions", "tags", "last_used")},
+                "counts": np.array([seen.clock, state.pooled, state.exact], np.int64),
+                "rng": np.array([list(x.to_bytes(16)) for x in words], np.uint8),  # of PCG64
+            }
+
+    def _restore(
+        self, solutions: Floats, tags: Integers, last_used: Integers, counts: Integers, rng: Array
+    ) -> None:
+        seen, generator = Seen(self._size + self._has_fixed), np.random.PCG64()
+        try:
+            if solutions.shape[1:] != seen.solutions.shape[1:]:
+                raise InputError(f"its solutions have shape {solutions.shape[1:]}.")
+            plain = solutions[tags == 0, : self._size].reshape(-1, *self.shape)
+            SolutionPool(self.problem, 0, plain)  # which checks them
+        except InputError as error:
+            raise InputError(f"The saved pool is not one of {self.problem!r}: {error}") from error
+        seen.add(solutions, tags)
+        seen.last_used[: len(seen)], (seen.clock, pooled, exact) = last_used, counts.tolist()
+        state, inc, has_uint32, uinteger = (int.from_bytes(x.tobytes()) for x in rng)
+        rest: Any = {"has_uint32": has_uint32, "uinteger": uinteger}
+        generator.state = generator.state | {"state": {"state": state, "inc": inc}} | rest
+        with self._lock:
+            self.__setstate__(_State(seen, np.random.Generator(generator), pooled, exact))
+
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
             return type(self), (self.problem, self.share), copy.deepcopy(self._state)
@@ -193,6 +223,12 @@ def with_pool(problem: Problem) -> Problem:
     if problem._is_batch:
         return problem._each_in(with_pool)
     return problem if isinstance(problem, SolutionPool) else SolutionPool(problem, 0)
+
+
+def without_pool(problem: Problem) -> Problem:
+    if problem._is_batch:
+        return problem._each_in(without_pool)
+    return problem.problem if isinstance(problem, SolutionPool) else problem
 
 
 def _wide(x: Array) -> Floats:
