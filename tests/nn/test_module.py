@@ -102,6 +102,12 @@ def test_a_resumed_run_goes_on_as_the_first_does(build, way):
     assert not torch.equal(gradients(Module(build()), range(4, 12)), right)
 
 
+def test_a_pool_of_rounded_solutions_loads():
+    problem, (p, c) = ag.problems.Portfolio(np.eye(6), 0.3), P[:2].bfloat16()
+    (first := Module(Ranking(problem)))(p, c, problem.solve(c))
+    assert through_a_file(first, Module(Ranking(problem)))(c, p) == first(c, p)
+
+
 def test_a_state_of_version_1_opens():
     state = torch.load(Path(__file__).with_name("version-1.pt"), weights_only=True)
     (module := Module(STATEFUL["layer"]())).load_state_dict(state)

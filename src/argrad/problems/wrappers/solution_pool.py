@@ -199,7 +199,8 @@ class SolutionPool(Wrapper):
             if solutions.shape[1:] != seen.solutions.shape[1:]:
                 raise InputError(f"its solutions have shape {solutions.shape[1:]}.")
             plain = solutions[tags == 0, : self._size].reshape(-1, *self.shape)
-            SolutionPool(self.problem, 0, plain)  # which checks them
+            call = prepare(self.problem, {"solutions": plain}, "raise", {})
+            call.solve.checked(call.operands[0], np.float16())  # as if rounded to half precision
         except InputError as error:
             raise InputError(f"The saved pool is not one of {self.problem!r}: {error}") from error
         seen.add(solutions, tags)
