@@ -1,5 +1,6 @@
 """Differentiable relaxations of matching, sorting, ranking and selection."""
 
+from argrad.relax._divergence import sinkhorn_divergence
 from argrad.relax._gumbel_sinkhorn import gumbel_sinkhorn
 from argrad.relax._rounding import round_to_permutation
 from argrad.relax._sinkhorn import entropic_cost, sinkhorn
@@ -10,6 +11,7 @@ __all__ = [
     "gumbel_sinkhorn",
     "round_to_permutation",
     "sinkhorn",
+    "sinkhorn_divergence",
     "soft_rank",
     "soft_sort",
     "soft_topk",

@@ -8,7 +8,7 @@ import numpy as np
 
 from argrad._bridge import Array, Arrays, HostCall, Output, backend_of
 from argrad._bridge.shapes import Shape
-from argrad.errors import InfeasibleError, InputError, SolverError, index_at, row_name
+from argrad.errors import NAN_REMEDY, InfeasibleError, InputError, SolverError, index_at, row_name
 from argrad.solvers.transport import state
 from argrad.solvers.transport.batches import Settings, gradients, plans
 
@@ -18,6 +18,10 @@ UNEQUAL_TOTALS = "The row_sums and col_sums of {row} have different totals"
 INFEASIBLE = (
     "Transport is infeasible for {row}: every plan with these sums uses a pair of infinite cost. "
     "Allow more pairs, or change the sums."
+)
+OVERFLOW = (
+    "The mass of the plan for {row} overflows: it grows as exp(-cost / unbalanced). Add a constant "
+    "to the costs, or raise unbalanced."
 )
 Operation = Literal["plan", "potentials", "gradients"]
 
@@ -58,9 +62,12 @@ def _serve(request: Request, *arrays: Array) -> tuple[Array, ...]:
         matrix, x, y, status = gradients(settings, flat, arrays[0].reshape(-1, n, m), sums)
     else:
         matrix, x, y, status = plans(settings, flat, sums, operation == "potentials")
-    if np.count_nonzero(status):
+    if settings.on_failure == "nan":
+        for found in (matrix, x, y)[: 1 if operation == "plan" else 3]:
+            found[status != 0] = np.nan
+    elif np.count_nonzero(status):
         row = int(status.nonzero()[0][0])
-        _fail(status[row], settings, index_at(row, shape[:-2]), *[x[row] for x in sums])
+        fail(status[row], settings, index_at(row, shape[:-2]), *[x[row] for x in sums])
     matrix = np.ascontiguousarray(matrix).reshape(shape)
     if operation == "plan":
         return (matrix,)
@@ -68,20 +75,21 @@ def _serve(request: Request, *arrays: Array) -> tuple[Array, ...]:
     return matrix, x.reshape(shape[:-1]), y.reshape(*shape[:-2], m)
 
 
-def _fail(status: int, settings: Settings, index: tuple[int, ...], *sums: Array) -> NoReturn:
+def fail(status: int, settings: Settings, index: tuple[int, ...], *sums: Array) -> NoReturn:
     error, message = {
         state.BAD_COST: (InputError, BAD_COST),
         state.BAD_SUMS: (InputError, BAD_SUMS),
         state.INFEASIBLE: (InputError if settings.iterations else InfeasibleError, INFEASIBLE),
         state.UNEQUAL_TOTALS: (InputError, UNEQUAL_TOTALS),
+        state.OVERFLOW: (InputError, OVERFLOW),
         state.NOT_CONVERGED: (
             SolverError,
             f"Sinkhorn did not reach tol={settings.tol:g} for {{row}} at "
-            f"epsilon={settings.epsilon:g}. Raise tol or epsilon, or pass iterations=k for a "
-            "truncated plan.",
+            f"epsilon={settings.epsilon:g}. Raise tol or epsilon. For a truncated plan, "
+            "`sinkhorn` takes iterations=k.",
         ),
     }[status]
     if status == state.UNEQUAL_TOTALS:
         one, other = map(math.fsum, sums)
-        message += f", {one:.7g} and {other:.7g}. Scale one to match the other."
-    raise error(message.format(row=row_name(index)), index)
+        message += f", {one:.7g} and {other:.7g}. Scale one to match the other, or pass unbalanced."
+    raise error(f"{message.format(row=row_name(index))} {NAN_REMEDY}", index)

@@ -20,17 +20,19 @@ _MAX_RAISES, _MAX_STEPS = 40, 200  # of epsilon; of Newton's method
 _CHECK_EVERY = 8  # iterations of conjugate gradients: the host waits for each check
 
 
-def full_sums(cost: Array, *sums: Array) -> tuple[Array, Array]:
-    """As a column and a row, which broadcast against the cost, and with equal totals."""
+def full_sums(settings: Settings, cost: Array, *sums: Array) -> tuple[Array, Array]:
+    """As a column and a row, which broadcast against the cost, of equal totals if balanced."""
     xp, (n, m) = namespace(cost), cost.shape[-2:]
     if not sums:
         return xp.ones_like(cost[..., :1]), xp.ones_like(cost[..., :1, :]) * (n / m)
     a, b = sums[0][..., None], sums[1][..., None, :]
+    if settings.is_unbalanced:
+        return a, b
     total = xp.sum(b, axis=-1, keepdims=True)
     return a, b * (xp.sum(a, axis=-2, keepdims=True) / xp.where(total > 0, total, 1.0))
 
 
-def _faults(slack: float, cost: Array, *sums: Array) -> list[tuple[Array, str]]:
+def faults(settings: Settings, cost: Array, *sums: Array) -> list[tuple[Array, str]]:
     """What can be seen to be wrong without a solve: flags for each instance, and their message."""
     xp = namespace(cost)
     found = [(~xp.all(cost > -math.inf, axis=(-2, -1)), host.BAD_COST)]
@@ -38,21 +40,23 @@ def _faults(slack: float, cost: Array, *sums: Array) -> list[tuple[Array, str]]:
         found += [(~xp.all((x >= 0) & (x < math.inf), axis=-1), host.BAD_SUMS) for x in sums]
         sums = tuple(xp.where(xp.isfinite(x), x, 0.0) for x in sums)
         one, other = (xp.sum(x, axis=-1) for x in sums)
-        found += [(abs(one - other) > slack * xp.maximum(one, other), host.UNEQUAL_TOTALS + ".")]
-    a, b = full_sums(cost, *sums)
+        if not settings.is_unbalanced:
+            differ = abs(one - other) > settings.slack * xp.maximum(one, other)
+            found += [(differ, host.UNEQUAL_TOTALS + ".")]
+    a, b = full_sums(settings, cost, *sums)
     allowed = (cost < math.inf) & (a > 0) & (b > 0)
-    for axis, own in ((-1, a), (-2, b)):
+    for axis, own, rho in ((-1, a, settings.row_rho), (-2, b, settings.col_rho)):
         stranded = (own > 0) & ~xp.any(allowed, axis=axis, keepdims=True)
-        found += [(xp.any(stranded, axis=(-2, -1)), host.INFEASIBLE)]
+        found += [(xp.any(stranded, axis=(-2, -1)), host.INFEASIBLE)] * (rho == math.inf)
     return found
 
 
 def truncated_plan(settings: Settings, cost: Array, *sums: Array) -> Array:
     """From zero potentials, fit the rows and then the columns, `settings.iterations` times."""
     backend = backend_of(cost)
-    for flags, message in _faults(settings.slack, *map(backend.stop_gradient, (cost, *sums))):
+    for flags, message in faults(settings, *map(backend.stop_gradient, (cost, *sums))):
         cost = backend.refuse(cost, flags, message)
-    xp, (a, b) = backend.xp, full_sums(cost, *sums)
+    xp, (a, b) = backend.xp, full_sums(settings, cost, *sums)
     log_a, log_b = safe_log(a), safe_log(b)
     cost = xp.where((a > 0) & (b > 0), cost, math.inf)
 
@@ -60,19 +64,37 @@ def truncated_plan(settings: Settings, cost: Array, *sums: Array) -> Array:
         log_plan = log_plan - log_sum_exp(log_plan, -1) + log_a
         return log_plan - log_sum_exp(log_plan, -2) + log_b
 
+    if settings.is_unbalanced:
+        return _truncated_unbalanced(settings, cost / -settings.epsilon, log_a, log_b)
     start = (_finite_minimum(backend.stop_gradient(cost), -1) - cost) / settings.epsilon
     return xp.exp(_loops(start, log_a, log_b).repeat(iterate, start, settings.iterations))
 
 
+def _truncated_unbalanced(settings: Settings, log_k: Array, log_a: Array, log_b: Array) -> Array:
+    """A penalty shrinks each fitted potential by rho / (rho + epsilon) (Chizat et al. 2018)."""
+    xp = namespace(log_k)
+    row_tau, col_tau = (
+        1 / (1 + settings.epsilon / x) for x in (settings.row_rho, settings.col_rho)
+    )
+
+    def iterate(potentials: tuple[Array, Array]) -> tuple[Array, Array]:
+        f = row_tau * (log_a - log_sum_exp(log_k + potentials[1], -1))
+        return f, col_tau * (log_b - log_sum_exp(log_k + f, -2))
+
+    zeros = xp.zeros_like(log_a), xp.zeros_like(log_b)
+    f, g = _loops(log_k, log_a, log_b).repeat(iterate, zeros, settings.iterations)
+    return xp.exp(log_k + f + g)
+
+
 def solve(settings: Settings, cost: Array, *sums: Array) -> tuple[Array, ...]:
     """The converged plan and both potentials."""
-    (epsilon, tol, slack, _), xp, (a, b) = settings, namespace(cost), full_sums(cost, *sums)
+    (epsilon, tol, *_), xp, (a, b) = settings, namespace(cost), full_sums(settings, cost, *sums)
     open_cost = xp.where((a > 0) & (b > 0), cost, math.inf)
     plan, g = _Annealing(a, b, epsilon, tol).run(open_cost)
     low = _finite_minimum(open_cost - g, -1)
     f = low + epsilon * (safe_log(a) - log_sum_exp((low - (open_cost - g)) / epsilon, -1))
     failed = ~(_error(plan, b) <= tol)[..., 0, 0]
-    for flags, _ in _faults(slack, cost, *sums):
+    for flags, _ in faults(settings, cost, *sums):
         failed = failed | flags
     found = plan, xp.where(a > 0, f, 0.0)[..., 0], xp.where(b > 0, g, 0.0)[..., 0, :]
     return _with_host_fallback(found, failed, host.Request("potentials", settings), cost, *sums)
@@ -80,7 +102,7 @@ def solve(settings: Settings, cost: Array, *sums: Array) -> tuple[Array, ...]:
 
 def pull_back(settings: Settings, upstream: Array, plan: Array) -> tuple[Array, ...]:
     """The implicit gradients in the cost and in both sums."""
-    (epsilon, goal, _, _), xp, rounding = settings, namespace(plan), _rounding(plan)
+    (epsilon, goal, *_), xp, rounding = settings, namespace(plan), _rounding(plan)
     given, weights = xp.where(plan > 0, upstream, 0.0), _inverse(_sum(plan, -1))
     x, mass = _sum(plan * given, -1) * weights, _sum(plan, -2)
     largest = xp.max(_sum(plan * abs(given), -2) * _inverse(mass), axis=-1, keepdims=True)

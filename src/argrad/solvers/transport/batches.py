@@ -1,6 +1,7 @@
 """Runs a transport kernel on a flat batch: one crossing into compiled code for each thread."""
 
 import ctypes
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -14,6 +15,7 @@ from argrad._runtime.answers import Floats, Integers
 from argrad._runtime.jit import c_address, call_address, compiled, step
 from argrad._runtime.memory import Reals, address_of
 from argrad._runtime.pacing import PATIENCE_NS, run_rows
+from argrad._runtime.simd import BLOCK
 from argrad.solvers.transport.pullback import pull_back
 from argrad.solvers.transport.scaling import transport
 from argrad.solvers.transport.state import fresh, words_needed
@@ -29,6 +31,14 @@ class Settings(NamedTuple):
     tol: float  # the relative error of a sum
     slack: float  # by how much totals may differ, relatively, through rounding
     iterations: int  # 0 to converge
+    row_rho: float = math.inf  # the weight of the KL penalty on the rows' sums
+    col_rho: float = math.inf
+    is_symmetric: bool = False  # a cloud against itself
+    on_failure: str = "raise"
+
+    @property
+    def is_unbalanced(self) -> bool:
+        return min(self.row_rho, self.col_rho) < math.inf
 
 
 def plans(
@@ -51,6 +61,17 @@ def gradients(
     """
     kernel = truncate if settings.iterations else pull_back
     return _run(kernel, settings, matrices, upstream, sums, True)
+
+
+def cloud_potentials(
+    settings: Settings, x: Floats, y: Floats, sums: Sequence[Floats], dtype: DTypeLike
+) -> tuple[Floats, Floats, Integers]:
+    """For the squared distances between points, which are never stored. K has this dtype."""
+    (rows, n, d), m = x.shape, y.shape[1]
+    by_columns = np.pad(y.swapaxes(1, 2), ((0, 0), (0, 0), (0, -m % BLOCK)))
+    points = np.concatenate([x.reshape(rows, 1, -1), by_columns.reshape(rows, 1, -1)], axis=2)
+    inputs = _bytes(points, np.float64), _NO_UPSTREAM, *[_bytes(one, np.float64) for one in sums]
+    return _launch(transport, settings, inputs, np.empty((rows, 4, m), dtype), n, d, True, False)
 
 
 def _bytes(x: Floats, dtype: DTypeLike | None = None) -> Integers:
@@ -82,24 +103,39 @@ def _run(
     if is_wide := matrices.shape[2] > matrices.shape[1] and not settings.iterations:
         matrices, a, b = matrices.swapaxes(1, 2), b, a
         upstream = None if upstream is None else upstream.swapaxes(1, 2)
-    (rows, n, m), iterations = matrices.shape, settings.iterations
-    out, status = np.empty(matrices.shape, matrices.dtype), np.empty(rows, np.int32)
-    x, y = np.empty((rows * has_vectors, n)), np.empty((rows * has_vectors, m))
+        settings = settings._replace(row_rho=settings.col_rho, col_rho=settings.row_rho)
+    out, n = np.empty(matrices.shape, matrices.dtype), matrices.shape[1]
     given = _NO_UPSTREAM if upstream is None else _bytes(upstream, matrices.dtype)
-    arguments = _bytes(matrices), given, a, b, out.view(np.uint8), x, y, status
-    address = c_address(kernel, types.int64)
-    records = 0 if upstream is None else iterations * record_words(n, m)
-    words = words_needed(n, m, records)
+    inputs = _bytes(matrices), given, a, b
+    x, y, status = _launch(kernel, settings, inputs, out, n, 0, has_vectors, is_wide)
+    return (out.swapaxes(1, 2), y, x, status) if is_wide else (out, x, y, status)
+
+
+def _launch(
+    kernel: Callable[[int], int],
+    settings: Settings,
+    inputs: tuple[Integers, ...],
+    out: Floats,
+    n: int,
+    dimension: int,
+    has_vectors: bool,
+    is_transposed: bool,
+) -> tuple[Floats, Floats, Integers]:
+    (rows, _, m), iterations = out.shape, settings.iterations
+    x, y = np.empty((rows * has_vectors, n)), np.empty((rows * has_vectors, m))
+    status, address = np.empty(rows, np.int32), c_address(kernel, types.int64)
+    arguments = *inputs, out.view(np.uint8), x, y, status, *settings[:-1], is_transposed, dimension
+    words = words_needed(n, m, dimension, iterations * record_words(n, m) if len(inputs[1]) else 0)
 
     def work(start: int, stop: int, deadline_at: int) -> int:
         patience = ctypes.c_int64(time.perf_counter_ns() + PATIENCE_NS)
         at = deadline_at or ctypes.addressof(patience)
-        _loop(address, start, stop, at, np.empty(words), *arguments, *settings, is_wide)
+        _loop(address, start, stop, at, np.empty(words), *arguments)
         return stop if deadline_at or time.perf_counter_ns() <= patience.value else start
 
     size = n * m * (1 + iterations // _USUAL_ITERATIONS)
     run_rows(work, rows, size * (_NS_PER_ENTRY if size < _LARGE else _NS_PER_LARGE_ENTRY), 2)
-    return (out.swapaxes(1, 2), y, x, status) if is_wide else (out, x, y, status)
+    return x, y, status
 
 
 @step
@@ -128,14 +164,20 @@ def _loop(
     tol: float,
     slack: float,
     iterations: int,
+    row_rho: float,
+    col_rho: float,
+    is_symmetric: bool,
     is_transposed: bool,
+    dimension: int,
 ) -> None:
     n, m, address = x.shape[1], y.shape[1], (address_of(_row(memory, 0)) + 63) // 64 * 64
     for k in range(start, stop):
-        s = fresh(address, n, m, deadline_at)
+        s = fresh(address, n, m, dimension, deadline_at)
         s.epsilon, s.tol, s.slack, s.iterations = epsilon, tol, slack, iterations
+        s.row_rho, s.col_rho, s.is_symmetric = row_rho, col_rho, is_symmetric
+        s.is_unbalanced = min(row_rho, col_rho) < math.inf
         s.cost, s.K, s.upstream = _row(matrices, k), _row(out, k), _row(upstream, k)
-        s.cost_is_single = s.K_is_single = matrices.shape[2] == 4 * m
+        s.cost_is_single = s.K_is_single = out.shape[2] == 4 * m
         s.row_sums, s.col_sums, s.is_transposed = _row(a, k), _row(b, k), is_transposed
         s.row_out, s.col_out = _row(x, k), _row(y, k)
         status[k] = call_address(kernel, (address,))

@@ -3,34 +3,21 @@
 import math
 
 from argrad._runtime.jit import step
-from argrad._runtime.memory import Reals, Singles, address_of
+from argrad._runtime.memory import Reals
 from argrad._runtime.products import padded
-from argrad._runtime.simd import (
-    broadcast,
-    exp,
-    if_below,
-    least,
-    load,
-    minimum,
-    read,
-    store,
-    total,
-    write,
-    zeros_for,
-)
+from argrad._runtime.simd import broadcast, if_below, least, load, minimum, read, store, total
+from argrad.solvers.transport.matrix import cost_row, fill_row, own_cost
+from argrad.solvers.transport.penalties import set_factors
 from argrad.solvers.transport.state import (
     BAD_COST,
     BAD_SUMS,
     INFEASIBLE,
+    NEGLIGIBLE,
     SOLVED,
     UNEQUAL_TOTALS,
     Scaling,
-    cost_row,
-    kernel_row,
-    own_cost,
 )
 
-NEGLIGIBLE = 1e-50  # a smaller share of the total counts as 0
 SCALING_BOUND = 1e20  # on the ratio of v and b, beyond which v is absorbed
 
 
@@ -62,7 +49,7 @@ def survey(s: Scaling) -> int:
     whole, other = _normalise(s.row_sums, s.n, s.a), _normalise(s.col_sums, s.m, s.b)
     if not whole + other < math.inf:
         return BAD_SUMS
-    if abs(whole - other) > s.slack * max(whole, other):
+    if abs(whole - other) > s.slack * max(whole, other) and not s.is_unbalanced:
         return UNEQUAL_TOTALS
     s.whole = other if s.is_transposed else whole
     m, inf, g, lowest, y = s.m, math.inf, s.g, s.scaled, s.y
@@ -76,15 +63,19 @@ def survey(s: Scaling) -> int:
             smallest, zeros = minimum(cost - load(g, j), smallest), zeros + cost * 0.0
         if total(zeros) != 0 and not _count_forbidden(s, i):
             return BAD_COST
+        if s.row_rho < inf and least(smallest) == inf:
+            s.a[i] = 0.0
         if s.a[i] > 0:
             s.low[i] = low = least(smallest)
             status = status if low < inf else INFEASIBLE
             for j in range(0, m, 8):
                 store(lowest, j, minimum(read(row, j, inf) - low, load(lowest, j)))
     for j in range(padded(m)):
+        if s.col_rho < inf and lowest[j] == inf:
+            s.b[j], g[j] = 0.0, -inf
         if s.b[j] > 0:
             g[j], s.v[j] = lowest[j], s.b[j]
-            s.has_forbidden = s.has_forbidden or y[j] > 0
+            s.has_forbidden = s.has_forbidden or (y[j] > 0 and not s.is_unbalanced)
             status = status if g[j] < inf else INFEASIBLE
         else:
             y[j] = lowest[j] = 0.0
@@ -111,7 +102,7 @@ def rebase(s: Scaling, bits: float) -> bool:
     m, largest = s.m, 0.0
     for j in range(m):
         largest = max(largest, abs(s.g[j])) if s.b[j] > 0 else largest
-    if largest <= 1e5 * s.level:
+    if largest <= 1e5 * s.level or s.dimension:
         return False
     unit = 2.0 ** (math.floor(math.log2(largest)) - bits)
     own_cost(s)
@@ -145,30 +136,18 @@ def exponentiate(s: Scaling, has_moved: bool) -> None:
     """While g and the cost are those of the survey, no row needs a lift."""
     if has_moved:
         _lift(s)
-    if not _fill(s):
+    if s.K_is_single and not _fill(s):
         s.K, s.K_is_single = s.wide_K, False
+    if not s.K_is_single and not s.dimension:
         _fill(s)
+    if s.is_unbalanced:
+        set_factors(s)
 
 
 @step
 def _fill(s: Scaling) -> bool:
     """False if an entry is too small for a K of float32."""
-    m, inf, g, slope = s.m, math.inf, s.g, min(1 / s.level, 1e308)
-    narrow, powers = (s.narrow, True, 0, padded(m)), Singles(address_of(s.narrow))
-    lost = zeros_for(powers)
-    for i in range(s.n):
-        row, low, out = cost_row(s, i), s.low[i], kernel_row(s, i)
-        lift = s.lift[i] if s.a[i] > 0 else -inf
-        if not s.K_is_single:
-            for j in range(0, m, 8):
-                write(out, j, exp((lift - ((read(row, j, inf) - low) - load(g, j))) * slope))
-            continue
-        for j in range(0, m, 8):  # the differences need float64, and their exp does not
-            write(narrow, j, (lift - ((read(row, j, inf) - low) - load(g, j))) * slope)
-        for j in range(0, m, 16):
-            power = load(powers, j)
-            write(out, j, exp(power))
-            lost = lost + if_below(power, -85.0, if_below(-300.0, power, 1.0))
-        if i % 16 == 0 and total(lost) > 0:
-            break
-    return not total(lost) > 0
+    i = 0
+    while i < s.n and fill_row(s, i):
+        i += 1
+    return i == s.n

@@ -4,13 +4,16 @@ For a plan P with sums r and c, L = diag(c) - P' diag(1 / r) P is the Laplacian 
 columns. It is singular, and more so as the plan falls into blocks, so a ridge is added:
 
     (L + ridge diag(mass)) y = residual,    with P' diag(1 / r) P = diag(v) K' diag(w) K diag(v).
+
+Penalties on the marginals only scale w and c.
 """
 
 from argrad._runtime.jit import is_past, step
 from argrad._runtime.memory import clear
 from argrad._runtime.products import padded
 from argrad._runtime.simd import broadcast, fma, load, read, store, total
-from argrad.solvers.transport.state import Scaling, kernel_row, there_and_back
+from argrad.solvers.transport.matrix import fill_row, kernel_row, there_and_back
+from argrad.solvers.transport.state import Scaling
 
 
 @step
@@ -18,6 +21,8 @@ def _invert_diagonal(s: Scaling, ridge: float) -> None:
     m, diagonal = s.m, s.diagonal
     clear(diagonal, padded(m))
     for i in range(s.n):
+        if s.dimension:
+            fill_row(s, i)
         row, w = kernel_row(s, i), s.w[i]
         for j in range(0, m, 8):
             k = read(row, j, 0.0)

@@ -1,7 +1,8 @@
 """The implicit gradient of a plan P (Luise et al. 2018; Eisenberger et al. 2022).
 
 Fit x_i + y_j to the upstream gradient G by least squares with the weights P. Then x and y are the
-gradients in the marginals, and P (x + y - G) / epsilon is that in the cost.
+gradients in the marginals, and P (x + y - G) / epsilon is that in the cost. A penalty rho
+on a marginal is a ridge of epsilon / rho on its side of the fit.
 """
 
 from argrad._runtime.memory import copy
@@ -17,7 +18,8 @@ from argrad._runtime.simd import (
     write,
 )
 from argrad.solvers.transport.laplacian import solve_laplacian
-from argrad.solvers.transport.state import NOT_CONVERGED, SOLVED, Scaling, kernel_row
+from argrad.solvers.transport.matrix import kernel_row
+from argrad.solvers.transport.state import NOT_CONVERGED, SOLVED, Scaling
 
 
 def pull_back(address: int) -> int:
@@ -31,7 +33,7 @@ def pull_back(address: int) -> int:
         for j in range(0, m, 8):
             p = read(plan, j, 0.0)
             mass, moment = mass + p, moment + if_below(0.0, p, p * read(given, j, 0.0))
-        s.w[i] = 1 / total(mass) if total(mass) > 0 else 0.0
+        s.w[i] = 1 / (total(mass) * (1 + epsilon / s.row_rho)) if total(mass) > 1e-300 else 0.0
         x[i] = mean = total(moment) * s.w[i]
         for j in range(0, m, 8):
             p = read(plan, j, 0.0)
@@ -42,6 +44,7 @@ def pull_back(address: int) -> int:
     for j in range(m):
         s.v[j], s.mass[j] = 1.0, s.sums[j]
         largest = max(largest, s.g[j] / s.sums[j]) if s.sums[j] > 0 else largest
+        s.sums[j] *= 1 + epsilon / s.col_rho
     largest = largest if largest > 0 else 1.0
     for j in range(m):
         s.residual[j] /= largest

@@ -7,19 +7,13 @@ If the iteration stalls, epsilon is raised until it does not, and then annealed 
 import math
 
 from argrad._runtime.jit import is_past, step
-from argrad._runtime.memory import address_of, clear, copy
+from argrad._runtime.memory import address_of, copy
 from argrad._runtime.simd import exp, load, store
 from argrad.solvers.transport.gibbs import SCALING_BOUND, absorb, exponentiate, rebase, survey
 from argrad.solvers.transport.laplacian import solve_laplacian
-from argrad.solvers.transport.state import (
-    INFEASIBLE,
-    NOT_CONVERGED,
-    SOLVED,
-    Scaling,
-    own_cost,
-    there_and_back,
-    write_plan,
-)
+from argrad.solvers.transport.matrix import own_cost, there_and_back, write_plan
+from argrad.solvers.transport.penalties import restore_mass, set_demand, set_targets, soft_mean
+from argrad.solvers.transport.state import INFEASIBLE, NOT_CONVERGED, OVERFLOW, SOLVED, Scaling
 from argrad.solvers.transport.support import balance_blocks, cut_support
 
 ANNEALING_RATIO = 4.0  # of two successive levels of epsilon
@@ -31,6 +25,8 @@ _BITS = 30.0  # of the potentials that move into the cost at a time
 @step
 def _fit_rows(s: Scaling) -> None:
     there_and_back(s, s.v, s.sums, s.u, True)
+    if s.is_unbalanced:
+        set_targets(s)
     error = misplaced = 0.0
     for j in range(s.m):
         s.sums[j] *= s.v[j]
@@ -70,33 +66,47 @@ def _sweep(s: Scaling) -> None:
 
 
 @step
+def _average(s: Scaling, tol: float) -> None:
+    """For a cloud against itself, where u = v at the solution (Feydy et al. 2019).
+
+    K is positive definite, so going two thirds of the way to u leaves a third of the error at most.
+    """
+    for _ in range(40):
+        if s.error <= tol or is_past(s.deadline_at):
+            break
+        for j in range(s.m):
+            s.v[j] *= (s.u[j] / s.v[j]) ** (2 / 3) if s.b[j] > 0 else 0.0
+        _fit_rows(s)
+
+
+@step
 def _newton_step(s: Scaling, goal: float) -> None:
     """A ridge of error / radius keeps the step within the radius, and vanishes at the solution."""
     n, m, error, slope, longest = s.n, s.m, s.error, 0.0, 0.0
+    taus = (1 - s.row_softness) * (1 - s.col_softness)
     for i in range(n):
-        s.w[i] = s.u[i] / s.a[i] * s.u[i] if s.a[i] > 0 else 0.0
+        s.last_u[i] = s.u[i] / s.a[i] if s.a[i] > 0 else 0.0
+        s.w[i] = s.last_u[i] * s.u[i] * taus
     for j in range(m):
         s.mass[j], s.residual[j] = max(s.b[j], s.sums[j]), s.b[j] - s.sums[j]
     ridge = max(min(error, 1.0) / s.radius, 1e-15)
     solve_laplacian(s, ridge, max(0.3 * goal, min(error, 1.0) * min(0.1, error**0.5)))
-    linear = 0.0
+    set_demand(s)
     for j in range(m):
         slope += (s.b[j] - s.sums[j]) * s.y[j]
-        linear += s.b[j] * s.y[j]
         longest = max(longest, abs(s.y[j]))
-    copy(s.last_u, s.u, n)
     copy(s.last_v, s.v, m)
     length = min(1.0, 40 / longest)
     for attempt in range(8):
         for j in range(0, m, 8):
             store(s.v, j, load(s.last_v, j) * exp(load(s.y, j) * length))
         _fit_rows(s)
-        gain, noise = length * linear, 1e-15 * (1 + length * longest)
         for i in range(n):
-            if s.a[i] > 0:
-                gain += s.a[i] * math.log(s.u[i] / s.last_u[i])
+            s.z[i] = math.log(s.u[i] / s.a[i] / s.last_u[i]) if s.a[i] > 0 else 0.0
+        gain = length * soft_mean(s.demand, s.y, m, -length * s.level / s.col_rho)
+        gain, noise = gain + soft_mean(s.a, s.z, n, s.row_softness), 1e-15 * (1 + length * longest)
         # Small columns, and the last digits of large ones, do not show in the gain.
-        if gain > 0.1 * length * slope + noise or (gain > -noise and s.error < 2 * error):
+        if gain > 0.1 * length * abs(slope) + noise or (gain > -noise and s.error < 2 * error):
             s.radius = min(3 * s.radius, 3000.0) if attempt == 0 else max(s.radius * length, 1.0)
             return
         length *= 0.3
@@ -137,6 +147,8 @@ def _anneal(s: Scaling, epsilon: float, tol: float) -> int:
     s.level, s.radius, sweeps = epsilon, 10.0, 0
     exponentiate(s, rebase(s, _BITS) or s.has_forbidden)
     _fit_rows(s)
+    if s.is_symmetric:
+        _average(s, tol)
     while s.misplaced > STALLED_MASS:
         _sweep(s)
         sweeps += 1
@@ -165,11 +177,30 @@ def _anneal(s: Scaling, epsilon: float, tol: float) -> int:
     return NOT_CONVERGED
 
 
+@step
+def _write_potentials(s: Scaling) -> None:
+    """A row or column that sends nothing gets 0, or +inf if it has a penalty."""
+    f, g, epsilon, is_used = s.row_out, s.col_out, s.epsilon, False
+    if not address_of(f):
+        f, g = s.z, s.y
+    whole = 1.0 if s.is_unbalanced else s.whole
+    for i in range(s.n):
+        f[i] = math.inf if s.row_rho < math.inf else 0.0
+        if s.a[i] > 0:
+            f[i] = s.row_base[i] + s.low[i] + s.lift[i] + epsilon * math.log(s.u[i] * whole)
+            is_used = True
+    for j in range(s.m):
+        g[j] = math.inf if s.col_rho < math.inf else 0.0
+        if s.b[j] > 0:
+            g[j] = s.column_base[j] + s.g[j] + epsilon * math.log(s.v[j])
+    if s.is_unbalanced:
+        s.whole = restore_mass(s, f, g) if is_used else 0.0
+
+
 def transport(address: int) -> int:
-    """Puts exp((f + g - cost) / epsilon) where K points. A sum of 0 gets a potential of 0."""
+    """Puts exp((f + g - cost) / epsilon) where K points. Between clouds, gives only f and g."""
     s = Scaling(address)
-    n, m, plan, is_single, epsilon = s.n, s.m, s.K, s.K_is_single, s.epsilon
-    f, g, status = s.row_out, s.col_out, survey(s)
+    plan, is_single, epsilon, status = s.K, s.K_is_single, s.epsilon, survey(s)
     if status != SOLVED:
         return status
     if s.has_forbidden:
@@ -177,15 +208,8 @@ def transport(address: int) -> int:
         if not balance_blocks(s) or cut_support(s) < 0:
             return INFEASIBLE
     status = _anneal(s, epsilon, s.tol)
-    write_plan(s, plan, is_single, s.whole)
-    if not address_of(f):
-        return status
-    clear(f, n)
-    clear(g, m)
-    for i in range(n):
-        if s.a[i] > 0:
-            f[i] = s.row_base[i] + s.low[i] + s.lift[i] + epsilon * math.log(s.u[i] * s.whole)
-    for j in range(m):
-        if s.b[j] > 0:
-            g[j] = s.column_base[j] + s.g[j] + epsilon * math.log(s.v[j])
-    return status
+    if address_of(s.row_out) or s.is_unbalanced:
+        _write_potentials(s)
+    if not s.dimension:
+        write_plan(s, plan, is_single, s.whole)
+    return OVERFLOW if s.is_unbalanced and s.whole > (3e38 if is_single else 1e308) else status

@@ -14,7 +14,8 @@ from argrad._runtime.memory import Reals, address_of, clear, copy
 from argrad._runtime.products import padded
 from argrad._runtime.simd import broadcast, exp, fma, if_below, load, read, store, total, write
 from argrad.solvers.transport.gibbs import SCALING_BOUND, absorb, exponentiate, rebase, survey
-from argrad.solvers.transport.state import SOLVED, Scaling, kernel_row, there_and_back, write_plan
+from argrad.solvers.transport.matrix import kernel_row, there_and_back, write_plan
+from argrad.solvers.transport.state import SOLVED, Scaling
 
 _SHORT = 32  # rows of no more are not aligned
 
