@@ -132,6 +132,28 @@ def test_a_soft_rank_is_the_nearest_point_of_the_permutahedron():
         close(ranks.sum(), 15)
 
 
+@on([NUMPY, TORCH, JIT, USUAL[2]])
+def test_each_row_has_its_own_k_and_by_default_a_strength_of_n_over_k(anywhere, interface):
+    x, d = np.random.default_rng(0).normal(size=(2, 4, 40)) * 9
+    k, x[1, 30:] = np.array([2, 5, 0, 50]), INF
+
+    def by_rows(x):
+        rows = zip(x, k.tolist(), (20, 6, 1, 1), strict=True)
+        return torch.stack([soft_topk(*row) for row in rows])
+
+    close(interface.call(soft_topk, x, k), TORCH.call(by_rows, x))
+    if interface.grad:
+        found = interface.gradient(lambda x, k, d: soft_topk(x, k) * d, x, k, d)
+        close(found, TORCH.gradient(lambda x, d: by_rows(x) * d, x, d))
+
+
+@pytest.mark.parametrize("options", [{"regularization": "entropic"}, {"method": "transport"}])
+def test_a_k_for_each_row_along_any_axis(options):
+    x, k = np.random.default_rng(0).normal(size=(3, 6)), [1, 4, 7]
+    rows = [soft_topk(row, own, 1, **options) for row, own in zip(x, k, strict=True)]
+    close(soft_topk(x.T, k, axis=0, **options).T, rows)
+
+
 def everything(x, d):
     """Every function, each with its own use of the upstream gradient."""
     ranks = soft_rank(x, 0.7, mask=d > -1) + soft_sort(x, 0.7, regularization="entropic")
@@ -327,6 +349,8 @@ def test_empty_arrays(anywhere, interface, shape):
         (lambda: soft_sort([1, 2], regularization="l2"), "'l2'"),
         (lambda: soft_sort([1, 2], method="transport", regularization="quadratic"), "entropic"),
         (lambda: soft_topk([1, 2], -1), "k must be"),
+        (lambda: soft_topk([[1, 2], [3, 4]], [1, -1]), "k must be .* row 1"),
+        (lambda: soft_topk([[1, 2], [3, 4]], [1, 1, 1]), "shape"),
         (lambda: soft_topk([1, 2], 0.5), "k must be"),
         (lambda: soft_rank(np.broadcast_to(1.0, 2**31)), "at most"),
     ],

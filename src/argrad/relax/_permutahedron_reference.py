@@ -18,16 +18,19 @@ from argrad.solvers.sorting.permutahedron import RANK, SORT, Settings
 _LOG_ZERO = -1000.0
 
 
-def project(settings: Settings, x: Array) -> tuple[Array, Array, Array]:
+def project(settings: Settings, x: Array, *own: Array) -> tuple[Array, Array, Array]:
     """The result, the order that sorts x, and the number of each sorted entry's block."""
     xp, (task, entropic, strength) = namespace(x), settings
     order = xp.argsort(x, axis=-1, stable=True)
-    y, joined = _pool(xp.take_along_axis(x, order, axis=-1), task, entropic, _scale(x, strength))
+    k, scale = task, _scale(x, strength)
+    if own:
+        k, scale = xp.astype(own[0][..., :1], order.dtype), scale * own[0][..., 1:]
+    y, joined = _pool(xp.take_along_axis(x, order, axis=-1), task, k, entropic, scale)
     blocks = xp.cumulative_sum(xp.astype(~joined, order.dtype), axis=-1)
     return y if task == SORT else _unsort(y, order), order, blocks
 
 
-def _pool(values: Array, task: int, entropic: bool, scale: float) -> tuple[Array, Array]:
+def _pool(values: Array, task: int, k: Array, entropic: bool, scale: Array) -> tuple[Array, Array]:
     """For ascending rows: the result, and whether each entry is in the block of the one before."""
     xp, real = namespace(values), values < math.inf
     values = xp.where(real, values, 0.0)
@@ -45,7 +48,7 @@ def _pool(values: Array, task: int, entropic: bool, scale: float) -> tuple[Array
         if entropic:
             mu = xp.where(mu == w, steps, xp.exp(mu))
     else:
-        mu, joined = _select(values, real, task, scale, entropic)
+        mu, joined = _select(values, real, k, scale, entropic)
     return xp.where(real, mu, 0.0), joined
 
 
@@ -79,7 +82,7 @@ def _unsort(values: Array, order: Array) -> Array:
     return xp.take_along_axis(values, xp.argsort(order, axis=-1), axis=-1)
 
 
-def _select(s: Array, real: Array, k: int, scale: float, entropic: bool) -> tuple[Array, Array]:
+def _select(s: Array, real: Array, k: Array, scale: Array, entropic: bool) -> tuple[Array, Array]:
     """The k largest and the rest are each solved already, so one merge is enough."""
     xp, place = namespace(s), places(s)
     count = xp.sum(xp.astype(real, place.dtype), axis=-1, keepdims=True)

@@ -16,7 +16,7 @@ def longest_row(task: int) -> int:
     return MAX_ENTRIES // 2 if task >= 0 else int(MAX_ENTRIES**0.5)
 
 
-def transport(x: Array, task: int, strength: float) -> Array:
+def transport(x: Array, task: int, strength: float, *own: Array) -> Array:
     backend, x = backend_of(x), checked(x, task)
     xp, place = backend.xp, places(x)
     real = x < math.inf
@@ -35,7 +35,7 @@ def transport(x: Array, task: int, strength: float) -> Array:
 
     steps = xp.astype(place, x.dtype)
     if task >= 0:
-        chosen = xp.where(count < task, count, float(task))
+        chosen = xp.minimum(count, own[0][..., :1]) if own else xp.clip(count, None, float(task))
         capacity = xp.concat([count - chosen, chosen], axis=-1)
         grid = xp.astype(places(capacity), x.dtype)
     else:

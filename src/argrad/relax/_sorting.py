@@ -1,8 +1,9 @@
 """Soft sorting, ranking and selection: arguments, axes, masks and dtypes."""
 
 import math
+from numbers import Real
 
-from argrad._bridge import Array, namespace, unify
+from argrad._bridge import Array, backend_of, namespace, unify
 from argrad._bridge.shapes import broadcasts
 from argrad.errors import InputError, check_choice, check_count, check_positive
 from argrad.relax._permutahedron import Projection
@@ -76,8 +77,8 @@ def soft_rank(
 
 def soft_topk(
     x: Array,
-    k: int,
-    strength: float = 1.0,
+    k: int | Array,
+    strength: float | str = "auto",
     *,
     axis: int = -1,
     mask: Array | None = None,
@@ -88,8 +89,10 @@ def soft_topk(
 
     Args:
         x: `(..., n)`. `+inf` and `-inf` are padding.
-        k: A plain integer. In a row with fewer real entries, each of those gets 1.
-        strength: Of the regularization: a plain number above 0. Near 0 the result is exact.
+        k: An integer, or one for each row, `(...)`. In a row with fewer real entries, each of
+            those gets 1.
+        strength: Of the regularization: a plain number above 0. Near 0 the result is exact. "auto"
+            is n / k for a row of n real entries, or 1 if the regularization is entropic.
         axis: The axis of the entries.
         mask: Booleans that broadcast to `x`, False for padding.
         method: "permutahedron" or "transport", as for `soft_sort`.
@@ -99,15 +102,20 @@ def soft_topk(
         The memberships, in the shape of `x`. Padding gets 0.
 
     Example:
-        >>> ag.relax.soft_topk(np.array([3.0, 1.0, 0.5]), k=2)
+        >>> ag.relax.soft_topk(np.array([3.0, 1.0, 0.5]), k=2, strength=1)
         array([1.  , 0.75, 0.25])
     """
-    k = check_count("k", k, 0, LONGEST)
-    return _relax(x, k, strength, axis, mask, method, regularization)
+    is_auto = isinstance(strength, str) and strength == "auto"
+    # A quadratic projection gives no gradient to an entry with a membership of 0.
+    widens = is_auto and method == "permutahedron" and regularization != "entropic"
+    options = 1.0 if is_auto else strength, axis, mask, method, regularization
+    if k is None or isinstance(k, Real | str):
+        return _relax(x, check_count("k", k, 0, LONGEST), *options, widens=widens)
+    return _relax(x, 0, *options, k=k, widens=widens)
 
 
 def sparsemax(x: Array, *, axis: int = -1, mask: Array | None = None) -> Array:
-    """The probabilities nearest to x (Martins and Astudillo 2016), which is `soft_topk(x, 1)`.
+    """The probabilities nearest to x (Martins and Astudillo 2016): `soft_topk(x, 1, 1)`.
 
     Args:
         x: `(..., n)`. `+inf` and `-inf` are padding.
@@ -127,17 +135,21 @@ def sparsemax(x: Array, *, axis: int = -1, mask: Array | None = None) -> Array:
 def _relax(
     x: Array,
     task: int,
-    strength: float,
+    strength: float | str,
     axis: int,
     mask: Array | None,
     method: str,
     regularization: str | None,
+    *,
+    k: Array | None = None,
+    widens: bool = False,
 ) -> Array:
+    """`k` takes the place of the task, row by row. `widens` multiplies the strength by n / k."""
     strength = check_positive("strength", strength)
     check_choice("method", method, _METHODS)
     if regularization is not None:
         check_choice(f"With method={method!r}, regularization", regularization, _METHODS[method])
-    backend, arrays, _ = unify((x,) if mask is None else (x, mask))
+    backend, arrays, _ = unify((x, *[one for one in (mask, k) if one is not None]))
     dtype, x = backend.float_dtype(arrays[0]), backend.widen(arrays[0])
     if not x.ndim:
         raise InputError("x must have at least one dimension, but it is a single number.")
@@ -153,13 +165,37 @@ def _relax(
     if 0 in x.shape:
         return backend.cast(x + 0.0, dtype)
     is_last = axis == -1
-    (x,) = backend.aligned((x if is_last else backend.moveaxis(x, axis, -1),), x.ndim - 1)
+    x = x if is_last else backend.moveaxis(x, axis, -1)
+    own = (
+        ()
+        if k is None and not widens
+        else (_per_row(x, task if k is None else arrays[-1], widens),)
+    )
+    x, *rest = backend.aligned((x, *own), x.ndim - 1)
     if method == "transport":
-        y = transport(x, task, strength)
+        y = transport(x, task, strength, *rest)
     else:
         settings = Settings(task, regularization == "entropic", strength)
-        y = backend.with_vjp(Projection(settings), x)[0]
+        y = backend.with_vjp(Projection(settings), x, *rest)[0]
     return backend.cast(y if is_last else backend.moveaxis(y, -1, axis), dtype)
+
+
+def _per_row(x: Array, k: Array, widens: bool) -> Array:
+    """Each row's k and a factor for its entries, as `(..., 2)` in the dtype of x."""
+    backend, rows = backend_of(x), tuple(x.shape[:-1])
+    xp = backend.xp
+    count = xp.astype(xp.sum(xp.isfinite(x), axis=-1), x.dtype)
+    if not isinstance(k, int):
+        if not broadcasts(tuple(k.shape), rows):
+            raise InputError(
+                f"k must be an integer, or have the shape {rows} of x's rows, not {tuple(k.shape)}."
+            )
+        k = xp.broadcast_to(backend.cast(backend.stop_gradient(k), x.dtype), rows)
+        message = "k must be an integer of at least 0, but is not for {row}."
+        k = backend.refuse(k, ~((k >= 0) & (k == xp.floor(k))), message)
+    k = xp.where(count < k, count, k)
+    factor = xp.where(k > 0, k, 1.0) / xp.where(k > 0, count, 1.0) if widens else xp.ones_like(k)
+    return xp.stack([k, factor], axis=-1)
 
 
 def _masked(x: Array, mask: Array) -> Array:

@@ -35,10 +35,14 @@ class Settings(NamedTuple):
     strength: float
 
 
-def project(settings: Settings, x: Floats) -> tuple[Floats, Integers, bool]:
-    """The results, the links, and whether every row was valid."""
+def project(settings: Settings, x: Floats, *own: Floats) -> tuple[Floats, Integers, bool]:
+    """The results, the links, and whether every row was valid.
+
+    `own` is empty, or `(..., 2)`: each row's k, and a factor that divides its strength.
+    """
     y, links = np.empty(x.shape, x.dtype), np.empty(x.shape, np.int32)
-    return y, links, _run(_project_rows, settings, x, y, links)
+    rows = own[0].astype(float) if own else np.empty(0)
+    return y, links, _run(_project_rows, settings, x, y, links, rows)
 
 
 def pull_back(settings: Settings, d: Floats, x: Floats, y: Floats, links: Integers) -> Floats:
@@ -52,11 +56,13 @@ def _run(driver: Callable[..., bool], settings: Settings, *arrays: Floats | Inte
     if not size:
         return True
     rest = n, settings.task, settings.entropic, min(1 / settings.strength, sys.float_info.max)
-    flat = [array.ravel() for array in arrays]
+    flat, widths = [array.ravel() for array in arrays], [array.shape[-1] for array in arrays]
     valid: list[bool] = []
 
     def work(start: int, stop: int, _deadline_at: int) -> int:
-        span = flat if (stop - start) * n == size else [x[start * n : stop * n] for x in flat]
+        span = flat
+        if (stop - start) * n < size:
+            span = [x[start * w : stop * w] for x, w in zip(flat, widths, strict=True)]
         valid.append(driver(*span, *rest))
         return stop
 
@@ -150,11 +156,20 @@ def _pool(
 
 @compiled
 def _project_rows(
-    x: Floats, y: Floats, links: Integers, n: int, task: int, entropic: bool, scale: float
+    x: Floats,
+    y: Floats,
+    links: Integers,
+    own: Floats,
+    n: int,
+    task: int,
+    entropic: bool,
+    scale: float,
 ) -> bool:
     # Fresh memory is slow, so the sort and the pooling use the same in turn.
     keys, space = np.empty(n + 1, np.int64), np.empty(max(sort_space(n), 4 * n), np.int64)
-    return _project_each(x, y, links, task, entropic, scale, keys, space, space.view(np.float64))
+    return _project_each(
+        x, y, links, own, task, entropic, scale, keys, space, space.view(np.float64)
+    )
 
 
 @step
@@ -162,6 +177,7 @@ def _project_each(
     xs: Floats,
     ys: Floats,
     all_links: Integers,
+    own: Floats,
     task: int,
     entropic: bool,
     scale: float,
@@ -169,9 +185,11 @@ def _project_each(
     space: Integers,
     reals: Floats,
 ) -> bool:
-    n, places = len(keys) - 1, Ints(space.ctypes.data)
+    n, places, shared = len(keys) - 1, Ints(space.ctypes.data), scale
     for at in range(0, len(xs), n):
         x, y, links = xs[at : at + n], ys[at : at + n], all_links[at : at + n]
+        if len(own):
+            task, scale = int(own[at // n * 2]), shared * own[at // n * 2 + 1]
         is_full, is_valid = _load(x, task, keys, links)
         if not is_valid:
             return False
