@@ -48,6 +48,7 @@ nav:
       - Choose a method: methods.md
       - Bring your own problem: own-problem.md
       - Come from PyEPO: pyepo.md
+      - Come from POT: pot.md
       - Come from cvxpylayers: cvxpylayers.md
       - Come from PyVRP: pyvrp.md
       - Fix training that does not help: troubleshooting.md

@@ -8,12 +8,13 @@ from benchmarks import harness
 
 SUITES = (
     *("training", "methods", "solves", "models", "tours", "structures", "oracles"),
-    *("transport", "sorting", "sampling", "qp", "convex", "sparse_qp", "mean_variance"),
+    *("transport", "unbalanced", "sorting", "sampling", "qp", "convex", "sparse_qp", "mean_variance"),
     *("two_stage", "newsvendor", "batch", "routing", "threads", "startup"),
 )
 PACKAGES = (
     *("argrad", "numpy", "numba", "scipy", "highspy", "torch", "jax", "pyepo", "gurobipy"),
-    *("pot", "ott-jax", "torchsort", "qpth", "qpax", "proxsuite", "cvxpylayers", "moreau"),
+    *("pot", "ott-jax", "geomloss", "torchsort", "qpth", "qpax", "proxsuite", "cvxpylayers"),
+    "moreau",
     "rl4co",
 )
 

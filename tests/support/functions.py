@@ -59,6 +59,9 @@ RELAXATIONS = {
     "sinkhorn": lambda x: relax.sinkhorn(matrices(x), 1.0, np.ones(4), [1, 1, 1, 1]),
     "sinkhorn of marginals": lambda x: relax.sinkhorn(COSTS, 1.0, 1 + x * x),
     "entropic_cost": lambda x: relax.entropic_cost(matrices(x), 1.0, np.ones(4), iterations=2),
+    "unbalanced sinkhorn": lambda x: relax.sinkhorn(matrices(x), 1.0, 1 + x * x, unbalanced=1.0),
+    "sinkhorn_divergence": lambda x: relax.sinkhorn_divergence(x[..., None], COSTS[:, :1], 1.0),
+    "soft_topk": lambda x: relax.soft_topk(x, WHOLE[0]),
     "gumbel_sinkhorn": lambda x: noisy(relax.gumbel_sinkhorn, hard=True)(matrices(x)),
     "round_to_permutation": lambda x: relax.round_to_permutation(matrices(x)),
 }

@@ -193,7 +193,7 @@ def _per_row(x: Array, k: Array, widens: bool) -> Array:
         k = xp.broadcast_to(backend.cast(backend.stop_gradient(k), x.dtype), rows)
         message = "k must be an integer of at least 0, but is not for {row}."
         k = backend.refuse(k, ~((k >= 0) & (k == xp.floor(k))), message)
-    k = xp.where(count < k, count, k)
+    k = xp.minimum(count, xp.zeros_like(count) + k)
     factor = xp.where(k > 0, k, 1.0) / xp.where(k > 0, count, 1.0) if widens else xp.ones_like(k)
     return xp.stack([k, factor], axis=-1)
 
