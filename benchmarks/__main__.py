@@ -8,7 +8,16 @@ from benchmarks import harness
 
 SUITES = (
     *("training", "methods", "solves", "models", "tours", "structures", "oracles"),
-    *("transport", "unbalanced", "sorting", "sampling", "qp", "convex", "sparse_qp", "mean_variance"),
+    *(
+        "transport",
+        "unbalanced",
+        "sorting",
+        "sampling",
+        "qp",
+        "convex",
+        "sparse_qp",
+        "mean_variance",
+    ),
     *("two_stage", "newsvendor", "batch", "routing", "threads", "startup"),
 )
 PACKAGES = (
