@@ -44,7 +44,7 @@ def fail(monkeypatch, capsys):
 
 def test_every_command_has_json_and_help_for_each_option():
     commands = leaves(typer.main.get_command(cli.app))
-    assert len(commands) == 11
+    assert len(commands) == 12
     for command in commands:
         assert command.help
         assert all(option.help for option in command.params), command.name

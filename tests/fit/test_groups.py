@@ -246,8 +246,9 @@ def test_the_persistence_of_recurring_items_is_not_called_learning(has_signal, s
         assert (rows[2][0], rows[2][-1] == "better") == ("mean costs", has_signal)
 
 
-def test_the_id_of_items_that_always_rank_alike_is_no_leak():
-    sold = np.tile([10, 100, 1000], 80) * np.random.default_rng(0).uniform(0.8, 1.2, 240)
-    table = pd.DataFrame({"day": np.arange(240) // 3, "item": [*"abc"] * 80, "profit": sold})
+def test_the_id_and_price_of_items_that_always_rank_alike_are_no_leak():
+    sold = np.tile([10, 100, 1000], 200) * np.random.default_rng(0).uniform(0.8, 1.2, 600)
+    table = pd.DataFrame({"day": np.arange(600) // 3, "item": [*"abc"] * 200, "profit": sold})
+    table["price"] = [1.0, 2, 5] * 200
     model = fit(table, TopK(k=1), {"items": "item"})
     np.testing.assert_array_equal(model.decide(table), table.item == "c")

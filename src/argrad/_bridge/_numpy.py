@@ -106,7 +106,7 @@ def put(x: Array, places: Array, values: Array) -> Array:
 
 def segment_sum(x: Array, ids: Array, count: int) -> Array:
     sums = np.zeros((*x.shape[:-1], count + 1), x.dtype)
-    np.add.at(sums, (..., ids), x)
+    np.add.at(sums, (..., ids), x)  # type: ignore[arg-type]
     return sums[..., :count]
 
 

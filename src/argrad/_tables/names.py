@@ -16,8 +16,8 @@ def places_of(names: Iterable[str], known: Sequence[str]) -> NDArray[np.int64]:
     """In `known`, or -1 for none or several. Case and spacing count only to tell two apart."""
     exact, loose = dict[str, int](), dict[str, int]()
     for place, name in enumerate(known):
-        exact[name] = -1 if name in exact else place
-        loose[key] = -1 if (key := fold(name)) in loose else place
+        for places, key in ((exact, name), (loose, fold(name))):
+            places[key] = -1 if key in places else place
     return np.array([exact[x] if x in exact else loose.get(fold(x), -1) for x in names], np.int64)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -42,7 +42,7 @@ class Canonical:
         # a shift of a constraint shows tell where it has put that.
         self.starts, places, own = offsets(parameters), offsets(variables), problem.variables()
         marker, shift = cvxpy.Parameter(places[-1]), cvxpy.Parameter(places[-1])
-        shifts, entries = {}, []
+        shifts, entries = dict[int, Any](), []
         for x, start in zip(variables, places, strict=False):
             is_primal = any(x is other for other in own)
             entries.append(x.reshape((x.size,), order="C") if is_primal else np.zeros(x.size))
@@ -83,7 +83,7 @@ class Canonical:
             raise InputError(f"The variable {name} has no effect on the problem: leave it out.")
 
 
-def _shifted(constraint: Constraint, shifts: dict[int, Expression]) -> Constraint:
+def _shifted(constraint: Constraint, shifts: dict[int, Expression]) -> Any:
     """With its arguments shifted, so that each unit of a shift gains the dual variable's value."""
     cvxpy, duals = require("cvxpy", "cvxpy"), constraint.dual_variables
     sign = -1 if isinstance(constraint, cvxpy.Zero | cvxpy.NonPos) else 1
@@ -190,5 +190,5 @@ def _check_convex(problem: Problem) -> None:
     if not problem.is_dcp():
         remedy = "pass gp=True, as it is geometric" if problem.is_dgp() else "see problem.is_dcp()"
         raise InputError(f"The problem is not convex by CVXPY's DCP rules: {remedy}.")
-    if not problem.is_dpp() and not problem.is_dpp(quad_form_dpp="qp"):
+    if not problem.is_dpp() and not problem.is_dpp(quad_form_dpp="qp"):  # type: ignore[call-arg]
         raise InputError(_NOT_DPP)

@@ -28,7 +28,7 @@ class InLogarithms:
         variables: Sequence[Variable],
         compile_: Callable[[Problem, list[Parameter], list[Variable]], Program],
     ) -> None:
-        if not problem.is_dgp(dpp=True):
+        if not problem.is_dgp(dpp=True):  # type: ignore[call-arg]
             raise InputError(
                 "The problem is not a parametrised geometric program: see problem.is_dgp(dpp=True)."
                 " Declare its variables, and all parameters but exponents, with pos=True."

@@ -164,7 +164,8 @@ def _from_torch(matrix: Array) -> Sparse:
     places, entry = (rows * width + columns).unique(return_inverse=True)
     zeros = listed.values().new_zeros((*matrix.shape[:-2], len(places)))
     values = zeros.index_put((*batch, entry), listed.values())
-    return Sparse(values, *np.divmod(places.cpu().numpy(), width), matrix.shape[-2:])
+    rows, columns = np.divmod(places.cpu().numpy(), width)
+    return Sparse(values, rows, columns, matrix.shape[-2:])
 
 
 def _entries(name: str, matrix: Array) -> tuple[Array, Pattern]:

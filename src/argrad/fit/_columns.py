@@ -52,7 +52,7 @@ def select(table: Table, names: Sequence[str]) -> Table:
 
 def _places(own: list[str], names: Sequence[str]) -> list[int]:
     if ((places := places_of(names, own)) < 0).any():
-        name = names[places.argmin()]
+        name = names[int(places.argmin())]
         count = [*map(fold, own)].count(fold(name))
         raise InputError(
             f"X needs one column {name!r}, but has {count or 'none'}. Pass a DataFrame "

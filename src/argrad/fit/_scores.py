@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,8 @@ class Scores:
         times = np.concatenate(is_new).cumsum() - 1.0  # which count the moments
         # One model serves a whole period, which makes even independent outcomes' losses correlated.
         memory = max(2, *(part.dependence.memory for part in parts))
-        arrays = (x for x in ("optima", "cells", "made") if getattr(first, x) is not None)
+        names = (x for x in ("optima", "cells", "made") if getattr(first, x) is not None)
+        arrays: dict[str, Any] = {x: np.concatenate([getattr(y, x) for y in parts]) for x in names}
         return replace(
             first,
             losses={x: np.concatenate([part.losses[x] for part in parts]) for x in first.losses},
@@ -65,7 +67,7 @@ class Scores:
                 name: np.average([part.unsupported[name] for part in parts], 0, sizes)
                 for name in first.unsupported
             },
-            **{x: np.concatenate([getattr(part, x) for part in parts]) for x in arrays},
+            **arrays,
         )
 
     def _as_estimate(self) -> "Scores":
@@ -90,7 +92,9 @@ def _averaged(parts: Sequence[Scores], shares: Floats) -> list[Importance]:
             own = (share * np.array(values, float)) ** [1, 2, 1]  # variances add up
             sums[name] = sums.get(name, 0) + own
     found = [
-        Importance(name, *((None, None) if np.isnan(loss) else (loss, variance**0.5)), changed)
+        Importance(name, None, None, changed)
+        if np.isnan(loss)
+        else Importance(name, loss, variance**0.5, changed)
         for name, (loss, variance, changed) in ((x, own.tolist()) for x, own in sums.items())
     ]
     return sorted(found, key=lambda own: -(own.changed if own.loss is None else own.loss))

@@ -119,6 +119,6 @@ def _clues(rows: Rows, guess: Floats) -> Floats:
         size = sizes[instances]
         parts.append(np.column_stack([ranks / size, ranks, size - ranks]))
         if not rows.is_ragged:  # an item may be a favourite for a reason that no feature shows
-            parts.append(np.arange(len(rows.x))[:, None] % rows.items)
+            parts.append(np.arange(len(rows.x))[:, None] % float(rows.items))
     inputs = standardised(rows)._replace(relative=rows.is_shared).inputs(rows)
     return np.hstack([inputs, StandardScaler().fit_transform(np.hstack(parts))], dtype=np.float32)

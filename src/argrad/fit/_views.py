@@ -83,17 +83,23 @@ def neighbours(rows: Rows) -> Iterator[tuple[int, Floats, Floats]]:
     """
     order, instances = _best_first(rows), np.arange(len(rows)).repeat(rows.sizes)
     y, is_known = rows.target[order, 0], True if rows.known is None else rows.known[order, 0]
+    keys = rows.keys if rows.is_ragged else np.arange(len(rows.x)) % rows.items
     for feature, x in enumerate(rows.x.T if rows.is_shared else ()):
         is_filled = ~np.isnan(x)
-        if not rows.is_ragged:
-            is_static = np.array_equal(np.fmin.reduce(rows.wide(x)), np.fmax.reduce(rows.wide(x)))
-            if is_static or (rows.known is None and is_filled.all()):
-                continue
+        is_shown = not rows.is_ragged and rows.known is None and is_filled.all()
+        if is_shown or (keys is not None and _is_static(x[is_filled], keys[is_filled])):
+            continue
         used = np.flatnonzero(is_filled[order] & is_known)
         _, which, counts = np.unique(y[used], return_inverse=True, return_counts=True)
         used = used[counts[which] <= max(0.05 * len(used), 1)]
         is_pair = (np.diff(instances[used]) == 0) & (np.diff(y[used]) != 0)
         yield feature, np.diff(x[order[used]])[is_pair], abs(np.diff(y[used]))[is_pair]
+
+
+def _is_static(x: Floats, keys: Integers) -> bool:
+    """Whether items recur, each with one value, which therefore tells of no instance's outcome."""
+    _, first, item = np.unique(keys, return_index=True, return_inverse=True)
+    return 3 * len(first) <= len(x) and np.array_equal(x, x[first][item])
 
 
 def _without_blanks(x: Floats, y: Floats, most: int) -> Iterator[View]:

@@ -128,6 +128,7 @@ def test_with_now_the_targets_are_the_sides_of_their_constraints(options, quanti
     run("decide m new.csv -o out.csv")
     got = pd.read_csv("out.csv", index_col="day")
     assert list(got)[:3] == ["decision_fish", "decision_lamb", "predicted_demand_fish"]
+    got = got.filter(like="decision_")
     wanted = np.array([[20, 20], [40, 40]]) + 10 * quantile
     np.testing.assert_allclose(got[:2], wanted, atol=2.5)
     assert ag.fit.load("m").problem.cvar == (0.01 if "cvar" in options else None)

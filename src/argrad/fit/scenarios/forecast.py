@@ -30,8 +30,8 @@ class Cells(NamedTuple):
         is_known = self.item >= 0
         counts = np.bincount(self.instance[is_known], minlength=self.instances)
         cells = np.flatnonzero(is_known & (counts == items)[self.instance])
-        cells = cells[np.lexsort((self.item[cells], self.instance[cells]))].reshape(-1, items)
-        return np.asarray(cells[(self.item[cells] == np.arange(items)).all(axis=1)])  # none twice
+        table = cells[np.lexsort((self.item[cells], self.instance[cells]))].reshape(-1, items)
+        return np.asarray(table[(self.item[table] == np.arange(items)).all(axis=1)])  # none twice
 
 
 class Features(NamedTuple):

@@ -65,13 +65,13 @@ class Learner:
     def model(self, count: int, *parts: Part) -> ScenarioModel:
         kind = parts[0].kind if isinstance(parts[0], Table) else SCALED
         ranks, other = self._ranks(self.numbers(kind)[0], count), self._nameless
-        newcomers = other and Newcomers(other.forecast, other.table(kind, count))
+        newcomers = Newcomers(other.forecast, other.table(kind, count)) if other else None
         return ScenarioModel(self.forecast, ranks, parts, newcomers)
 
     def point(self) -> ScenarioModel:
         zeros, other = np.zeros((self.history.items + 1, 1), int), self._nameless
         table = Table(RESIDUALS, 0.0 * zeros)
-        newcomers = other and Newcomers(other.forecast.unrounded(), table)
+        newcomers = Newcomers(other.forecast.unrounded(), table) if other else None
         return ScenarioModel(self.forecast.unrounded(), zeros, (table,), newcomers)
 
     def numbers(self, kind: int) -> tuple[Floats, Floats]:

@@ -97,7 +97,7 @@ def _period(fitting: Fitting, origin: float, window: int | None, first: str, las
     # An outcome that is known N instances later is still out for the last N - 1 before the origin.
     earlier = np.unique(times[times < origin])[::-1][(past.columns.known_after or 1) - 1 :]
     training = training[np.isin(times[training], earlier)]
-    gap = np.count_nonzero(times[past.usable] < origin) - len(training)
+    gap = int(np.sum(times[past.usable] < origin)) - len(training)
     if window:
         training = training[np.isin(times[training], np.unique(times[training])[-window:])]
     past.check_enough(len(training))
@@ -117,9 +117,11 @@ def reports(every: Sequence[Period]) -> tuple[Report, _report.Comparison]:
     pooled, skipped = Scores.joined([scores for _, scores in done]), len(every) - len(done)
     pooled.notes.extend([f"Left out: {skipped:,} periods with no report."] * bool(skipped))
     ours, (_, *names), terms = pooled.losses[CHOSEN], pooled.losses, pooled.terms
-    gains = {x: pooled.losses[x] - ours for x in names if _is_measured(pooled, x)}
+    gains: dict[str, Floats] = {
+        x: pooled.losses[x] - ours for x in names if _is_measured(pooled, x)
+    }
     table = [_gains(scores, names) for _, scores in done]
-    means = dict(zip(names, np.array(table, float).T, strict=True))
+    means: dict[str, Floats] = dict(zip(names, np.array(table, float).T, strict=True))
     rows = [
         (period.first, period.last, period.trained, len(scores.losses[CHOSEN]), *own)
         for (period, scores), own in zip(done, table, strict=True)
@@ -143,7 +145,7 @@ def reports(every: Sequence[Period]) -> tuple[Report, _report.Comparison]:
         | dict.fromkeys(names, f"+{style(table)}"),
         rows,
         reading,
-        partial(_draw, gains, moments, origins, [row[0] for row in rows], means),
+        partial(_draw, gains, moments, origins, [x.first for x, _ in done], means),
     )
     return by_period, _report.compare(pooled, f"chosen and fitted anew at {len(rows)} origins")
 

@@ -141,7 +141,7 @@ def read(
     if not layout.item:
         grid = wide(table, layout.instance, layout.items)
     elif _has_new_items(grid := long(table, layout.instance, layout.item), layout, fitted, notes):
-        template = problems.build(layout.recipe, grid)
+        template: Any = problems.build(layout.recipe, grid)
         fitted = replace(fitted, problem=template, shape=(0, fitted.shape[-1]), items=None)
     elif layout.items:
         grid = grid.arranged(layout.items, "the model")

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -56,7 +55,11 @@ class Fitting:
         self.estimator = DecisionRegressor(problem, split=split, known=known, **settings)
         self.trained: Integers = np.zeros(0, np.int64)
         self._metadata: dict[str, Any] = {}
-        self.of = partial(Fitting, executor=executor, checkpoint=checkpoint, **settings)  # a past
+        self._settings = dict(settings, executor=executor, checkpoint=checkpoint)
+
+    def of(self, past: Past) -> "Fitting":
+        """Another past, with the same settings."""
+        return Fitting(past, **self._settings)
 
     def train(self, instances: Integers) -> Self:
         """Chooses a candidate on the latest of these, as many as a search looks at."""

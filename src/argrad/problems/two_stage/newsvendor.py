@@ -235,7 +235,7 @@ class Newsvendor(TwoStage):
 @lru_cache(maxsize=256)  # which also keeps a plan alive for the graphs that call it
 def _sized(plan: Newsvendor, size: int, names: tuple[str, ...] | None) -> Newsvendor:
     underage = np.full(check_shape(size), plan.underage)
-    return type(plan)(*(underage, *plan._arguments[1:-1], names))
+    return type(plan)(underage, plan.overage, plan.weights, plan.capacity, plan.integer, names)
 
 
 def _products(data: Data, names: tuple[str, ...] | None) -> tuple[int, ...]:
