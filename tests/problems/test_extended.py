@@ -215,3 +215,26 @@ def test_bad_arguments_are_named(options, message):
 def test_what_would_miss_the_term_refuses_it(use):
     with pytest.raises(ag.InputError, match=r"quadratic term|fixed term"):
         use(portfolio(np.eye(2), integrality=1, costs=[1, 2]))
+
+
+def test_pivoting_agrees_with_the_general_solver_and_seldom_stalls():
+    """Per-instance data takes a solve to the general one."""
+    solved = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        n, unit = rng.integers(2, 40), 10.0 ** rng.integers(-8, 8)
+        sectors = rng.random((seed % 4, n)) < 0.4
+        rows = [
+            (np.ones((1, n)), seed % 2, 1),
+            (sectors * 10.0 ** (seed % 3), -0.1, 10.0 ** (seed % 3) / 2),
+        ]
+        bounds = [(0, np.inf), (0, 1), (-0.2, 0.6), (-np.inf, np.inf), (0, 4 / n)][seed % 5]
+        sigma = covariance(n, rank=3 if seed % 7 == 0 else None, seed=seed)
+        problem = MILP(rows, bounds, quadratic=unit * sigma)
+        costs = unit * rng.normal(size=(8, n)) * 10.0 ** rng.integers(-3, 2, (8, 1))
+        ours, general = problem.solve_info(costs), problem.solve_info(costs, lower=problem.lower)
+        np.testing.assert_array_equal(ours.status, general.status)
+        np.testing.assert_allclose(ours.objectives, general.objectives, 1e-8, 1e-10 * unit)
+        ag.metrics.regret(problem, costs, costs, ours.solutions, on_failure="nan")  # checks them
+        solved += list(problem._kernel.solve(costs).status == Status.OPTIMAL)
+    assert np.mean(solved) > 0.7

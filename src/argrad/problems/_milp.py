@@ -204,7 +204,15 @@ class MILP(Problem):
 
     @property
     def _kernel(self) -> Any:  # type: ignore[override]
-        return None if self._extended else self._solver.kernel
+        return self._pivoting if self._extended else self._solver.kernel
+
+    @cached_property
+    def _pivoting(self) -> Any:
+        from argrad.solvers.qp.pivoting import kernel_for
+
+        own: Any = self._extended
+        found = kernel_for(self._within(self._bounds({})), own.hessian) if self._is_convex else None
+        return vars(self).setdefault("_pivoting", found)  # compiled code holds the first's address
 
     def _fixed_part(self, w: Floats, data: Data) -> Floats:
         x = w.astype(np.float64, copy=False)
@@ -269,7 +277,7 @@ class MILP(Problem):
     def _serve(self, costs: Floats, data: dict[str, Any], request: Request) -> Answers:
         if not data or not len(costs):
             if self._extended:
-                return self._extended.solve(costs, self._within(self._bounds({})), None)
+                return self._extended.finish(costs, self._within(self._bounds({})), self._kernel)
             return self._solver.solve(costs)
         entries, bounds = self._entries(data), self._bounds(data)
         invalid = np.zeros(len(costs), bool)

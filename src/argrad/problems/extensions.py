@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from argrad._bridge import as_numpy
-from argrad._runtime.answers import Floats
+from argrad._bridge import Array, as_numpy
 from argrad.errors import InputError
 from argrad.problems.columns import arranged, names_of
 from argrad.problems.names import Names
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from argrad.solvers.milp.logic import Indicators, Sets
 
 _FLOAT32 = 2.0**-24
+_LISTS = (tuple, list, np.ndarray)
 
 
 def symmetric(given: Any, n: int, names: Sequence[str] | None) -> "csr_array | None":
@@ -66,12 +66,12 @@ def convex(quadratic: "csr_array | None", sense: str, n: int) -> "csr_array":
 
 
 def checked_indicators(
-    given: Iterable[Any], rows: Sequence[Any], columns: Sequence[Any], is_binary: Floats
+    given: Iterable[Any], rows: Sequence[Any], columns: Sequence[Any], is_binary: Array
 ) -> "Indicators":
     """`rows` and `columns` are names, or ranges."""
     found, constraints, variables = [], Names(rows, "constraint"), Names(columns)
     for entry in given:
-        if not np.iterable(entry) or len(entry) != 3 or entry[2] not in (0, 1):
+        if not isinstance(entry, _LISTS) or len(entry) != 3 or entry[2] not in (0, 1):
             raise InputError(f"An indicator is (constraint, variable, 0 or 1), not {entry!r}.")
         if not is_binary[j := _place(variables, entry[1])]:
             raise InputError(
@@ -84,7 +84,7 @@ def checked_indicators(
 def checked_sets(given: Iterable[Any], columns: Sequence[Any]) -> "Sets":
     found, variables = [], Names(columns)
     for entry in given:
-        is_pair = np.iterable(entry) and len(entry) == 2 and np.iterable(entry[1])
+        is_pair = isinstance(entry, _LISTS) and len(entry) == 2 and np.iterable(entry[1])
         if not is_pair or np.ndim(entry[0]) or entry[0] not in (1, 2):
             raise InputError(f"An SOS is (1 or 2, its variables in order), not {entry!r}.")
         members = tuple([_place(variables, key) for key in entry[1]])

@@ -57,7 +57,7 @@ def predicted(problem: Problem, chosen: Any) -> list[Parameter]:
             "may multiply an affine expression, but no other prediction and no atom such as abs: "
             "give that a variable of its own. Name what is predicted with predict=."
         )
-    return chosen
+    return list(chosen)
 
 
 def _has(node: Any, parameters: list[Parameter]) -> bool:
@@ -138,7 +138,7 @@ def _squares(node: Any) -> Any:
 
 
 def _reduced(problem: Problem, expression: Expression, where: str) -> Problem:
-    from cvxpy.reductions import Dcp2Cone
+    from cvxpy.reductions.dcp2cone.dcp2cone import Dcp2Cone
 
     if not problem.is_dcp():
         refuse(f"an expression that is not convex by the rules of DCP in {where}")

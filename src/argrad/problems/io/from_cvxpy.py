@@ -45,7 +45,12 @@ def of_cvxpy(problem: Problem, predict: Any = None) -> Parts:
         helper_rows += others
     squares, helper_rows = _multiplied_out(squares, helper_rows, own)
     rows += [(row, "", "an atom") for row in helper_rows]
-    used = [objective, *helper_rows, *[row for row, *_ in rows], *[x.argument for x in squares]]
+    used: list[Any] = [
+        objective,
+        *helper_rows,
+        *[row for row, *_ in rows],
+        *[x.argument for x in squares],
+    ]
     found = {id(x): x for x in (*own, *[x for part in used for x in part.variables()])}
     stand_ins = {id(x.stand_in): x.stand_in for x in squares}
     variables = [x for key, x in found.items() if key not in stand_ins]

@@ -67,7 +67,7 @@ def _parts(model: object, predict: Any, is_optional: bool = False) -> Parts:
         package = kind.__module__.partition(".")[0]
         name = kind.__module__.rpartition(".")[2] + "." if package == "ortools" else ""
         adapter = _ADAPTERS.get((package, name + kind.__name__))
-        if adapter is of_cvxpy:
+        if adapter and package == "cvxpy":
             return of_cvxpy(cast(Any, model), predict)
         if adapter and (is_optional or predict is None):
             return adapter(model)
@@ -86,7 +86,7 @@ def _of_gurobi(model: Any) -> Parts:
     for attribute, what in _GUROBI_EXTRAS.items():
         if model.getAttr(attribute):
             refuse(what)
-    rows, indicators, conditional = [], [], []
+    rows, indicators, conditional = list[Any](), [], []
     for general in model.getGenConstrs():
         codes = import_module("gurobipy").GRB
         labels = {getattr(codes, key): key for key in dir(codes) if key.startswith("GENCONSTR_")}

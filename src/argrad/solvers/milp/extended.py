@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from argrad._runtime.answers import Answer, Answers, Floats, Status
+from argrad._runtime.batch import Kernel
 from argrad.solvers.milp import scip
 from argrad.solvers.milp.logic import Logic
 from argrad.solvers.milp.program import Constraints, Program
@@ -33,9 +34,21 @@ class ExtendedSolver:
         self.hessian, self.logic = sparse.coo_array(2 * quadratic), logic
         self._quadratic, self._time_limit, self._gap = quadratic, time_limit or np.inf, gap
 
+    def finish(self, costs: Floats, own: Constraints, kernel: Kernel | None) -> Answers:
+        """With one `own` for all instances. Only the rows that the kernel leaves go to `solve`."""
+        if kernel is None:
+            return self.solve(costs, own, None)
+        answers = kernel.solve(costs)
+        if not answers.all_optimal:
+            rows = np.flatnonzero(answers.status != Status.OPTIMAL.value)
+            rest = self.solve(costs[rows], own, None)
+            answers.solutions[rows], answers.status[rows] = rest.solutions, rest.status
+            answers.causes = {int(rows[row]): cause for row, cause in rest.causes.items()}
+        return answers
+
     def solve(self, costs: Floats, own: Constraints, entries: Floats | None) -> Answers:
         """The bounds in `own` may have a row for each instance. `entries` is None, or has."""
-        answers, is_valid = Answers(costs), (costs > -np.inf).all(1)
+        answers, is_valid = Answers(costs), np.asarray((costs > -np.inf).all(1))
         costs = np.where(is_valid[:, None], costs, 0.0).astype(np.float64, copy=False)
         if own.integer.any() or any(self.logic):
             if entries is None:

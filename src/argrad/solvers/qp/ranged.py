@@ -45,7 +45,7 @@ class Ranged(Solved):
         listed = {HESSIAN: (hessian.data, Pattern(hessian.row, hessian.col, (n, n)))}
         for which, kept in ((A_UB, np.append(has_top, has_bottom)), (A_EQ, is_equal)):
             twice = np.append(row, row + m) if which == A_UB else row
-            sign, at = np.divmod(taken := np.flatnonzero(kept[twice]), max(len(row), 1))
+            sign, at = np.divmod(taken := np.flatnonzero(np.take(kept, twice)), max(len(row), 1))
             places = (np.cumsum(kept) - 1)[twice[taken]], matrix.indices[at]
             listed[which] = values[..., at] * (1 - 2 * sign), Pattern(*places, (int(kept.sum()), n))
         patterns, is_dense = {}, fits_kernel(n, m + n, matrix.nnz + hessian.nnz)
