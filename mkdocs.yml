@@ -62,6 +62,7 @@ nav:
           - Built-in problems: problems.md
           - Tours and vehicle routes: tours.md
           - MILP and model files: models.md
+          - Models as written: objectives.md
           - Two-stage problems: two-stage.md
           - Instances that differ: batch.md
           - Oracles and slow solvers: oracles.md

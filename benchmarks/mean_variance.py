@@ -15,7 +15,7 @@ from benchmarks.harness import Race
 from benchmarks.training import BATCH
 
 AVERSION = 20.0
-METHODS = {"primal": {"Method": 0}, "dual": {"Method": 1}, "barrier": {"Method": 2}}
+METHODS = {"primal": {"Method": 0}, "dual": {"Method": 1}}  # the barrier is 2 to 25 times slower
 
 
 class Peer(pyepo.model.grb.optGrbModel):
