@@ -74,6 +74,25 @@ def test_the_next_decision_has_the_features_of_training_also_for_a_new_product(k
     assert not notes
 
 
+@pytest.mark.parametrize("today", ["2024-05-02", "2024-05-07", "2024-05-08"])
+@pytest.mark.parametrize("known_after", [1, 3])
+def test_closed_days_shift_no_lag_and_hide_no_gap(known_after, today):
+    """The shops are closed on Mondays, and were for ten days in March."""
+    table = sales()
+    table = table[(pd.to_datetime(table.date).dt.day_of_week > 0) & (table.date <= today)]
+    table = table[~table.date.between("2024-03-10", "2024-03-19")]
+    whole = features(table, known_after)[(table.date == today).to_numpy()]
+    table[table.date == today].to_csv("new.csv", index=False)
+    new = long(files.read(Path("new.csv"), ["date"], Spelling()), ["date", "shop"], ["product"])
+    for late in (1, 0):
+        last = table.date.unique()[-1 - known_after - late]
+        history = past_of(table[table.date <= last], known_after).inputs.layout.history
+        found, _ = history.features(new, np.full(len(new.places), np.nan), notes := [])
+        assert any("there is a gap" in note for note in notes) == bool(late)
+    found = pd.DataFrame(found, new.places).sort_index()
+    np.testing.assert_array_equal(found[found.index >= 0], whole)
+
+
 def test_the_report_trains_on_no_outcome_that_its_first_instance_could_not_know():
     table = sales()
     past = past_of(table.assign(sold=np.random.default_rng(0).random(len(table))), 5)
@@ -105,7 +124,7 @@ def test_decide_continues_from_the_model_and_from_its_own_earlier_rows():
 
     # From Python, and with the days between, and later ones, in a table of outcomes.
     today = table[table.date == DAYS[125]].drop(columns="sold")
-    got = ag.fit.decide_table("m", today, outcomes=table[is_new])
+    got = ag.fit.decide_table(ag.fit.load("m"), today, outcomes=table[is_new])
     assert not any("gap" in note or "Not used" in note for note in got.attrs["notes"])
     table[table.date < DAYS[125]].merge(today, how="outer").to_csv("new.csv", index=False)
     run("decide m new.csv -o out.csv")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -48,7 +49,7 @@ class Decided(NamedTuple):
 
 
 def decide(
-    model: Path,
+    model: Path | Fitted,
     path: "PathLike | DataFrame",
     target: Path | None,
     spelling: Spelling,
@@ -58,18 +59,20 @@ def decide(
     totals: Path | None = None,
 ) -> Decided:
     """Writes the decisions to `target`, and a row for each instance to `totals`."""
-    with _stored.reading(model) as fitted:  # scikit-learn is slow to import
+    name = "The model" if isinstance(model, Fitted) else str(model)
+    # Not by `load`, since scikit-learn is slow to import.
+    with nullcontext(model) if isinstance(model, Fitted) else _stored.reading(model) as fitted:
         stored = fitted.facts["metadata"].get(KEY)
-        layout = None if stored is None else Layout.of(stored, str(model))
+        layout = None if stored is None else Layout.of(stored, name)
     encoding = Encoding(layout.features) if layout and layout.features else fitted.encoding
     if encoding is None:
-        raise InputError(f"{model} was fitted on an array, with no names. Use argrad.fit.load.")
+        raise InputError(f"{name} was fitted on an array, with no names. Use argrad.fit.load.")
     ids, targets = _ids_and_targets(fitted, layout)
     table, notes = files.read(path, [*ids, *encoding.kinds], spelling), list[str]()
     kept = table.matching(keep)
     if outcomes is not None:
         if not targets:
-            raise InputError(f"{model} knows no column of outcomes, so it takes no --outcomes.")
+            raise InputError(f"{name} knows no column of outcomes, so it takes no --outcomes.")
         other = files.read(outcomes, [*ids, *targets], spelling)
         own = list(map(other.find, targets))
         if layout and layout.history and all(map(other.has, [*ids, *layout.history.clock])):

@@ -14,7 +14,7 @@ from argrad.fit.tables.grid import Grid
 
 MOST_CELLS = 20_000_000  # moments by series
 _BLOCK = 500_000  # cells whose features are held at one time
-_DAY = 86_400
+_DAY, _WEEK = 86_400, 604_800
 _RECENT = 7  # moments, in which a new series may have begun
 
 
@@ -116,17 +116,31 @@ class History:
         """The moments between the model's and the table's whose outcomes cannot be known yet."""
         if not self.times or len(self.clock) > 1 or times.max() <= (last := self.times[-1]):
             return np.zeros(0)
-        usual = np.diff(self.times).max(initial=0) or _DAY * (self.spacing or 1)
         following = times[times > last].min()
-        skipped = round((following - last) / usual) - 1
-        if skipped >= self.known_after:
+        skipped = self._expected(following)
+        if len(skipped) >= self.known_after:
             end = np.datetime64(int(last), "s") if self.is_dated else f"{last:g}"
             notes.append(
                 f"The model's past outcomes end at {str(end).removesuffix('T00:00:00')}, and there "
                 f"is a gap before {grid.instance((times == following).argmax())}. Put the rows "
                 "between, with their outcomes, in the table or in --outcomes."
             )
-        return last + usual * np.arange(1, min(skipped + 1, self.known_after))
+        return skipped[: self.known_after - 1]
+
+    def _expected(self, following: float) -> Floats:
+        """Up to `known_after` moments after the model's, and before that one.
+
+        Those of a weekly rhythm, as of a shop that is closed on Mondays, or else even steps.
+        """
+        times, last, count = np.array(self.times), self.times[-1], self.known_after
+        phases, seen = np.unique((times - last - 1) % _WEEK + 1, return_counts=True)
+        is_usual = seen >= max(0.6 * (last - times[0]) / _WEEK, 2)
+        if self.is_dated and seen[is_usual].sum() >= 0.9 * len(times):
+            found = last + (_WEEK * np.arange(count)[:, None] + phases[is_usual]).ravel()
+            return np.asarray(found[found < following][:count])
+        steps = np.diff(times) if len(times) > 1 else [_DAY * (self.spacing or 1)]
+        step = np.quantile(steps, 0.9, method="higher")  # a weekend, but no rare closure
+        return last + step * np.arange(1, min(round((following - last) / step), count + 1))
 
     def _staleness(self, grid: Grid, moment: Integers, has_any: Integers) -> list[str]:
         """Of a table to decide for, if it lacks the outcomes that training had to go by."""
