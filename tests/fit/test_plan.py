@@ -11,6 +11,7 @@ import pytest
 import argrad as ag
 from argrad.fit import DecisionRegressor
 from argrad.fit._candidates import candidates
+from argrad.fit._regression import ridge
 from argrad.problems import MILP, Knapsack, Newsvendor, Oracle, ShortestPath, TopK, TwoStage
 from argrad.problems.partial import Partial
 
@@ -155,6 +156,19 @@ def test_values_keep_their_units_although_regret_sees_no_scale(kind, tmp_path):
     assert abs(model.predict(x) - y).mean() > 400
     assert abs(plan.predicted - y).mean() < 1.1 * error < 60
     np.testing.assert_allclose(plan.total.mean(), plan.actual.mean(), rtol=0.01)
+    np.testing.assert_array_equal(problem.decide(plan.predicted), model.decide(x))
+
+
+@pytest.mark.parametrize("kind", ["top-k", "knapsack"])
+def test_totals_are_not_shrunk_by_a_penalty_that_regret_chose(kind):
+    (problem, _), (x, y) = KINDS[kind], data(5, 200, 100)
+    model = DecisionRegressor(problem, **QUICK).fit(x, y)
+    fitted = model._fitted
+    *_, fitted.models["this model"] = ridge(fitted.rows(x, {"y": y})[0])
+    fitted.facts["trials"] = [("ridge", True)]
+    plan = model.plan(x, y)
+    shrunk = (model.predict(x) * plan.decision).sum(axis=1)
+    assert abs(plan.total - plan.actual).mean() < 50 < abs(shrunk - plan.actual).mean() / 1.5
     np.testing.assert_array_equal(problem.decide(plan.predicted), model.decide(x))
 
 

@@ -35,15 +35,24 @@ class Fitted(Reader):
         return "costs" in self.seen
 
     @property
-    def is_trained(self) -> bool:
-        """Through the solver. Files of every version name their candidates."""
-        name = next(trial[0] for trial in self.facts["trials"] if trial[-1])
-        return bool(re.search(" at step |on smoothed costs|through the solver", name))
+    def _stages(self) -> list[str]:
+        """Of the chosen candidate, the last first. Files of every version name them."""
+        return str(next(trial[0] for trial in self.facts["trials"] if trial[-1])).split(" after ")
 
     @property
-    def regression(self) -> Model:
-        """For a model that `is_trained`. Files before version 3 have no `start`."""
-        return self.start or self.models[TWO_STAGE_TREES]
+    def is_trained(self) -> bool:
+        """Through the solver."""
+        return bool(re.search(" at step |on smoothed costs|through the solver", self._stages[0]))
+
+    @property
+    def regression(self) -> Model | None:
+        """One with the outcomes' scale, if regret has set that of the chosen model.
+
+        Regret also picks the penalty of ridge. Files before version 3 have no `start`.
+        """
+        if self._stages[int(self.is_trained) :] == ["ridge"]:
+            return self.models[LEAST_SQUARES]
+        return (self.start or self.models[TWO_STAGE_TREES]) if self.is_trained else None
 
     def predict(self, X: Any, **given: Any) -> Any:
         """As `DecisionRegressor.predict`."""

@@ -266,7 +266,7 @@ def _gains(table: list[Line], scores: Scores) -> list[Gain]:
     def gain(over: str, loss: Any, ours: Floats, p: Any, word: Any, is_level: bool) -> Gain:
         if loss is None:
             return Gain(over, None, None, None, None, None, None, _UNKNOWN, len(ours))
-        value, low, high = (own + 0.0 for own in _scaled(loss, -1))
+        value, low, high = _scaled(loss, -1)
         size = is_level and abs(float(ours.mean()) + scores.sign * value)
         total, share = None if scores.cvar else value * len(ours), value / size if size else None
         return Gain(over, value, low, high, total, share, p, word, len(ours))
@@ -331,7 +331,7 @@ def tested(scores: Scores, units: tuple[float, float], notes: list[str]) -> list
 
 
 def _scaled(change: tuple[float, ...], factor: float) -> Interval:
-    value, *ends = (own * factor for own in change)
+    value, *ends = (own * factor + 0.0 for own in change)
     return Interval(value, min(ends), max(ends))
 
 

@@ -14,7 +14,7 @@ def in_units(fitted: Fitted, rows: Instances, pred: Floats, w: Floats) -> Floats
     """`w` is the decision for `pred`, in which an item that is not on offer is infinite.
 
     Regret does not see the scale of an instance's costs, nor their level if all solutions have one
-    sum. So where it trained the model, those come from the regression that it started from.
+    sum. So where it trained the model, or chose its penalty, those come from a regression.
     """
     problem, is_offered = innermost(fitted.problem), np.isfinite(pred)
 
@@ -31,7 +31,7 @@ def in_units(fitted: Fitted, rows: Instances, pred: Floats, w: Floats) -> Floats
     ours = lifted(pred)
     if isinstance(problem, Partial) and problem._size > len(problem.index):
         ours *= problem.unit / each(abs(rows.wide(ours)[:, -1]))  # as the known costs are weighed
-    elif fitted.is_trained and not (problem._has_fixed or problem.cost_floor):
+    elif fitted.regression and not (problem._has_fixed or problem.cost_floor):
         theirs, weights = lifted(fitted.regression.predict(rows)), abs(w) + 1e-9 * is_offered
         has_level = isinstance(problem, problems.TopK)
         has_level = has_level or (not fitted.data and bool(problem._has_constant_sum))

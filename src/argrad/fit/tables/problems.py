@@ -194,9 +194,9 @@ def goal(recipe: Recipe, problem: AnyProblem, targets: Sequence[str]) -> str:
     """A sentence for the user."""
     most = "most" if (recipe.sense or problem.sense) == "max" else "least"
     if isinstance(problem, TwoStage) and recipe.now:
-        mean = (
-            f"over the worst {1 - recipe.cvar:.3g} of the outcomes" if recipe.cvar else "on average"
-        )
+        mean = "on average"
+        if recipe.cvar:
+            mean = f"over the worst {100 * (1 - recipe.cvar):.4g}% of the outcomes"
         return f"The goal is the {most} objective {mean}. Fixed now: {listing(problem.now, 8)}."
     if recipe.has_stages:
         return f"The goal is the least cost of ordering more or less than {listing(targets, 3)}."
