@@ -109,6 +109,10 @@ def test_bare_numbers_in_the_plane_share_the_unit_of_distance():
         ("Zeitfenster", "8-12", {}, "'Zeitfenster' may limit"),
         ("notes", "ring before 10:00", {}, "'notes' may limit"),
         ("pickup;priority;driver", "1;2;Al", {}, "'pickup', 'priority', 'driver' may limit"),
+        ("Cartons;Hazmat;Tail lift", "1;Y;Y", {}, "'Cartons', 'Hazmat', 'Tail lift' may limit"),
+        ("job", "Pick-up", {}, "'job' may limit"),
+        ("Delivery date", "2026-03-02\n1;1;2026-03-03", {}, "'Delivery date' may limit"),
+        ("demand", "1", {"fleet": "capacity,status\n5,ok\n5,workshop\n"}, "'status' may limit"),
         ("von", "8:00", {"columns": {"erliest": "von"}}, "Did you mean 'earliest'"),
         ("demand", "1", {"fleet": "capacity,max km\n5,80\n"}, "'max km' may limit"),
         ("demand", "1", {"fleet": "capacity,Anzahl\n5,2\n"}, "'Anzahl' may limit"),
@@ -151,6 +155,23 @@ def test_a_fleets_capacities_find_their_loads():
 )
 def test_each_form_of_roads_gives_the_same_matrix(text):
     assert read(STOPS, distances=text).matrix().tolist() == ROADS
+
+
+@pytest.mark.parametrize(
+    ("unit", "rate", "cost"),
+    [("miles", "km", 32.18688), ("km", "mile", 20 / 1.609344), ("miles", "mile", 20)],
+)
+def test_a_cost_of_distance_follows_the_unit_of_the_roads(unit, rate, cost):
+    roads, fleet = f"{unit},Hub,A\nHub,0,4\nA,6,0\n", f"type,cost per {rate}\nvan,2\n"
+    plan = routing.dispatch(read("name,zone\nHub,1\nA,2\n", distances=roads, fleet=fleet))
+    assert (plan.length, plan.cost) == pytest.approx((10, cost))
+
+
+def test_a_cost_for_each_mile_needs_lengths_that_are_distances():
+    stops, fleet = "name,lat,lon\nHub,0,0\nA,0,1\n", "type,cost per mile\nvan,1\n"
+    assert routing.dispatch(read(stops, fleet=fleet)).cost == pytest.approx(2 * 69.09, abs=0.02)
+    with pytest.raises(ag.InputError, match="only durations"):
+        read(stops, fleet=fleet, durations="minutes,Hub,A\nHub,0,4\nA,6,0\n")
 
 
 def test_pairs_may_hold_both_ways_and_carry_times_and_stops_may_share_a_place():

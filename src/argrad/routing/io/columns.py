@@ -19,10 +19,10 @@ STOPS = {
     "longitude": "longitude|lon|lng|long",
     "demand": "demands?( kg| lbs| m3| units)?",
     "window": "tw|(time |delivery )?(window|slot)s?|opening hours",
-    "earliest": f"(earliest|ready|opens?|opening)( time| arrival| start)?|not before|"
+    "earliest": f"(earliest|ready|opens?|opening)( time| arrival| start| delivery)?|not before|"
     f"{_WINDOW} (start|from|open|early|begin|after)|start time",
-    "latest": f"(latest|due|deadline|closes?|closing)( time| arrival| start| date| by)?|not after|"
-    f"{_WINDOW} (end|to|close|late|until|by|before)|end time",
+    "latest": "(latest|due|deadline|closes?|closing)( time| arrival| start| delivery| date| by)?|"
+    f"not after|{_WINDOW} (end|to|close|late|until|by|before)|end time",
     "service": "(service|dwell|unload(ing)?)( time| duration)?|(stop |visit )?duration|stop time",
 }
 ROADS = {
@@ -43,17 +43,23 @@ FLEET = {
     "max_duration": "max(imum)? (route |shift )?(duration|time|hours)|shift (duration|length)",
 }
 UNITS = {"s": "s|secs?|seconds?", "min": "mins?|minutes?", "h": "h|hrs?|hours?"}
+_KM = {"km|m|(kilo)?met(er|re)s?": 1.0, "mi|miles?": 1.609344}  # metres are read as km
 LOADS = (
     "demands?|weights?|kgs?|lbs?|tons?|tonnes?|volumes?|m3|cbm|pallets?|loads?|quantity|qty|"
-    "parcels|packages|boxes|cases|crates|units|lit(er|re)s|passengers|seats|size"
+    "parcels|packages|boxes|cases|crates|units|lit(er|re)s|passengers|seats|size|cartons?|cages?|totes?|"
+    "mass|cube|ldm"
 )
 _LIMITS = (
     f"{LOADS}|windows?|tw|times?|hours|minutes|mins?|earliest|latest|early|late|deadline|due|opens?|"
     "opening|closes?|closing|ready|before|after|until|start|end|slots?|appointment|service|dwell|"
     "duration|pick ?ups?|backhaul|returns|priority|skills?|capacity|max|maximum|limit|shift|break|"
-    "release|prize|optional|required|depot|range|speed|refrigerated|^deliver(y|ies)$"
+    "release|prize|optional|required|depot|range|speed|refrigerated|^deliver(y|ies)$|^access$|"
+    "collect(ions?)?|frozen|chilled|temperature|hazmat|hazardous|adr|tail ?lift|lift ?gate|"
+    "restrictions?|requires|requirements?|predecessors?"
 )
 _ASSIGNED = "vehicles?|trucks?|drivers?"
+_DAY = "(delivery|visit) (date|day)s?|^(week)?days?$"
+_PICKUP = r"(?i)\s*(pick[- ]?up|collect(ion)?)\s*"
 _TIME_OF_DAY = r"(?i)\b[0-2]?[0-9](?:[:h][0-5][0-9]|\s?[ap]m\b)"
 _RANGE = " ?[-\u2013] ?".join(["[0-2]?[0-9]([.]?[0-5][05])?"] * 2)
 _SUFFIX = rf" (in )?({'|'.join(UNITS.values())}|k?m|miles|met(er|re)s|eur|usd|gbp)$"
@@ -66,6 +72,11 @@ def words(heading: str) -> str:
 
 def has_word(heading: str, choices: str) -> bool:
     return bool(re.search(rf"\b({choices})\b", words(heading)))
+
+
+def km_in(heading: str) -> float | None:
+    """The km in the unit of distance that a heading names."""
+    return next((km for names, km in _KM.items() if has_word(heading, names)), None)
 
 
 class Columns(dict[str, str]):
@@ -128,7 +139,9 @@ def _looks_like_a_limit(table: Table, column: str, is_fleet: bool) -> bool:
     text = as_text(table.cells[column])[table.is_filled(column)]
     if has_word(column, _LIMITS) or text.str.contains(_TIME_OF_DAY).any():
         return True
-    if text.str.fullmatch(_RANGE).mean() > 0.5:
+    if text.str.fullmatch(_RANGE).mean() > 0.5 or text.str.fullmatch(_PICKUP).any():
+        return True
+    if has_word(column, "status|active" if is_fleet else _DAY) and text.nunique() > 1:
         return True
     return table.kind(column) == "number" if is_fleet else has_word(column, _ASSIGNED)
 

@@ -18,8 +18,11 @@ _NO_LOAD = "distance|km|miles|range|length|height|width|speed"
 
 def read_fleet(
     path: Path, stops: Columns, times: TimeReader, options: TableOptions, spelling: Spelling
-) -> tuple[list[Vehicle], str]:
-    """Also what to tell the user. The columns that it limits become the `loads` of the stops."""
+) -> tuple[list[Vehicle], str, str]:
+    """Also what to tell the user, and the heading of the cost of distance.
+
+    The columns that it limits become the `loads` of the stops.
+    """
     fleet = Columns(path, FLEET, options, spelling)
     table, count = fleet.table, len(fleet.table.rows)
     _match_loads(fleet, stops)
@@ -51,7 +54,7 @@ def read_fleet(
         names,
         strict=True,
     )
-    return [Vehicle(*kind) for kind in kinds if kind[1]], remarks
+    return [Vehicle(*kind) for kind in kinds if kind[1]], remarks, fleet.get("distance_cost", "")
 
 
 def _key(heading: str) -> set[str]:

@@ -12,7 +12,7 @@ from argrad._tables import files
 from argrad._tables.cells import Spelling, Table, listing, pd, spell
 from argrad.errors import InputError, check_count
 from argrad.routing.instances import MOST_FOR_MATRIX, Instances
-from argrad.routing.io.columns import STOPS, Columns, meanings_of
+from argrad.routing.io.columns import STOPS, Columns, km_in, meanings_of
 from argrad.routing.io.far_stops import far_stop
 from argrad.routing.io.fleets import read_fleet
 from argrad.routing.io.roads import Roads
@@ -56,8 +56,10 @@ def read_stops(
         found["windows"] = times.windows(table, *map(stops.get, _WINDOWS))
     if "service" in stops:
         found["service"] = np.nan_to_num(times.lengths(table, stops["service"], True))
+    rate = ""
     if options.fleet:
-        found["fleet"], remarks = read_fleet(Path(options.fleet), stops, times, options, spelling)
+        path_of_fleet = Path(options.fleet)
+        found["fleet"], remarks, rate = read_fleet(path_of_fleet, stops, times, options, spelling)
         notes.append(remarks)
         timed += [x.name for x in found["fleet"] if np.isfinite([*x.shift, x.max_duration]).any()]
     elif "demand" in stops or (capacity is not None and not loads):
@@ -71,6 +73,7 @@ def read_stops(
     remarks = stops.remarks(f"--capacity HEADING=NUMBER limits a load, and {meanings_of(STOPS)}")
     notes += _add_places(found, stops, has_roads, far_stops)
     notes += _add_travel(found, roads, times, options, bool(timed), is_abstract)
+    notes += _convert_rate(found, rate, roads, "latitude" in stops)
     notes += [x for one in roads.values() for x in one.notes]
     if (timed or options.speed) and "durations" not in found and not is_abstract:
         raise InputError(
@@ -164,6 +167,27 @@ def _add_travel(
         )
         found["durations"] = matrix * (60 / options.speed)
     return notes
+
+
+def _convert_rate(
+    found: dict[str, Any], rate: str, roads: dict[str, Roads], is_globe: bool
+) -> list[str]:
+    """The fleet's cost under the heading `rate` may be for each mile where lengths are km."""
+    if not (theirs := km_in(rate)):
+        return []
+    headings = [x.meanings["distance"] for x in roads.values() if "distance" in x.meanings]
+    if roads and not headings:
+        raise InputError(
+            f"The fleet has {rate!r}, but the roads have only durations. Pass --distances too, or "
+            f"--ignore {rate!r} to minimise the time on the road."
+        )
+    ours = km_in(headings[0]) if roads else float(is_globe)
+    if not ours or ours == theirs:
+        return []
+    found["fleet"] = [
+        replace(x, distance_cost=x.distance_cost * ours / theirs) for x in found["fleet"]
+    ]
+    return [f"{rate!r} is converted, as lengths are in {'km' if ours == 1 else 'miles'}."]
 
 
 def _check_size(table: Table, what: str) -> None:
