@@ -129,3 +129,12 @@ def test_ctrl_c_does_not_wait_for_the_limit():
     problem, costs = hard(True, 600)
     with pytest.raises(KeyboardInterrupt), ctrl_c_at_work():
         problem.solve(costs)
+
+
+def test_a_table_must_list_its_nodes_in_one_order():
+    table = pytest.importorskip("pandas").DataFrame(ONE_WAY, list("abc"), list("abc"))
+    problem = TSP(3, directed=True)
+    assert problem.tour(problem.solve(table)).tolist() == [0, 2, 1]
+    for call in (problem.solve, problem.edge_costs):
+        with pytest.raises(ag.InputError, match="rows in another order than its columns"):
+            call(table.iloc[::-1])

@@ -8,6 +8,7 @@ from argrad._bridge import Array, backend_of, evaluate, namespace
 from argrad._runtime.answers import INTEGRALITY, Floats, Integers
 from argrad.errors import InputError, index_at, row_name
 from argrad.problems.base import Problem, frozen_copy
+from argrad.problems.columns import check_square
 from argrad.solvers.tsp.walks import walk_all
 
 _ASYMMETRIC = (
@@ -42,6 +43,7 @@ class EdgeProblem(Problem):
         The diagonal is ignored. Directions that differ by rounding are averaged. The costs of a
         directed tour are the matrix itself.
         """
+        check_square("matrix", matrix)
         backend = backend_of(matrix)
         matrix, xp, n = backend.as_array(matrix, matrix), backend.xp, self.n
         if tuple(matrix.shape[-2:]) != (n, n):

@@ -71,6 +71,8 @@ def by_name(
     if not any(is_table(x) for x in (*operands.values(), *given.values())):
         return operands, data, None
     check_same_rows({k: x for k, x in operands.items() if getattr(x, "ndim", 0) == 2} | given)
+    for name, x in operands.items() if getattr(problem._unwrapped, "directed", False) else ():
+        check_square(name, x)
     names = _variables(problem)
     if names is None:
         labels = {name: names_of(x) for name, x in (operands | data).items()}
@@ -166,6 +168,17 @@ def completed(name: str, x: Mapping[Any, Array], places: list[int], own: Array) 
 def check_same_rows(tables: dict[str, Any]) -> None:
     """Rows go by position, so one index in two orders is a mistake."""
     _check_agree("rows", {name: _index_names(x) for name, x in tables.items()})
+
+
+def check_square(name: str, x: Any) -> None:
+    """A matrix over nodes goes by position, so its two axes must list them in one order."""
+    if hasattr(type(x), "iloc") and x.ndim == 2:
+        rows, columns = (list(map(str, axis)) for axis in x.axes)
+        if rows != columns and sorted(rows) == sorted(columns):
+            raise InputError(
+                f"{name} has its rows in another order than its columns: {some(rows)} against "
+                f"{some(columns)}. Put both in one order, as {name}.loc[nodes, nodes] does."
+            )
 
 
 def arranged(names: Sequence[Hashable] | None, tables: dict[str, Any]) -> dict[str, Any]:
