@@ -87,6 +87,7 @@ def tariffs():
         tariffs,
         lambda: holdings("cp.quad_form(w - 1 / 6, S)"),
         lambda: holdings("cp.sum_squares(F.T @ w) + cp.norm1(w - 0.1)"),
+        lambda: holdings("cp.norm(F.T @ w) ** 2 + (cp.norm(cp.vstack([w, 1 - w]), 2, 0) ** 2)[1]"),
         lambda: holdings("cp.sum(cp.huber(F.T @ w, 0.5)) + cp.sum(cp.square(cp.pos(w)))"),
     ],
 )
@@ -256,6 +257,16 @@ def test_a_model_and_its_files_keep_what_is_not_linear(build, tmp_path):
         if "quadratic" in parts:
             found = again.quadratic.toarray()[order][:, order]
             np.testing.assert_allclose(found, problem.quadratic.toarray())
+
+
+def test_pyomos_mps_file_has_a_heading_for_each_set(tmp_path):
+    model, write, parts = in_pyomo()
+    model.t = need("pyomo.environ").SOSConstraint(rule=lambda m: ([m.x, m.b], [1, 2]), sos=1)
+    write(str(tmp_path / "m.mps"))
+    problem, points = read(tmp_path / "m.mps"), expected(parts)[0]
+    every = POINTS[:, ["xybz".index(name) for name in problem.names]]
+    is_admitted = ~np.isnan(problem._admitted(every, {}, False)[:, 0])
+    np.testing.assert_array_equal(POINTS[is_admitted], points[points[:, 0] * points[:, 2] == 0])
 
 
 def in_pywraplp():

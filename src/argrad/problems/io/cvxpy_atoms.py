@@ -117,10 +117,23 @@ def linear_objective(
 
     if objective.is_affine():
         return objective, [], []
+    objective = replaced(objective, dict(_squared_norms(objective)))
     reduced = _reduced(cvxpy.Problem(cvxpy.Minimize(sign * objective)), objective, "the objective")
     squares = dict(_squares(reduced.objective.expr))
     linear = replaced(reduced.objective.expr, {key: x.stand_in for key, x in squares.items()})
     return sign * linear, list(squares.values()), list(reduced.constraints)
+
+
+def _squared_norms(node: Any) -> Any:
+    """`norm(x) ** 2` is quadratic, but CVXPY would restate its root as a cone."""
+    import cvxpy
+
+    for x in node.args:
+        is_norm = isinstance(x, cvxpy.Pnorm) and x.p == 2
+        if is_norm and type(node).__name__.lower().startswith("power") and node.p.value == 2:
+            yield id(node), cvxpy.sum(cvxpy.square(x.args[0]), x.axis, x.keepdims)
+        else:
+            yield from _squared_norms(x)
 
 
 def _squares(node: Any) -> Any:

@@ -99,6 +99,8 @@ class MPSText(Text):
             is_titled = heading in _TITLED and not found[1] and (heading[0] == "C" or not title[1:])
             if title and not is_titled and section not in ("", *_SECTIONS[:3]):
                 continue
+            if heading == section == "SOS":  # Pyomo heads each set
+                continue
             self.sections[section] = self.number, text[start : found.start()]
             self.number += text.count("\n", start, found.start()) + 1
             self.line = found[0]
@@ -294,6 +296,8 @@ class MPSText(Text):
 
     def read_logic(self) -> None:
         for words in self.entries("SOS"):
+            if words == ["SOS"]:
+                continue
             is_member = len(words) in (2, 3) and words[-2] in self.columns
             if words[0].upper() in ("S1", "S2") and not is_member:
                 self.sets.append((int(words[0][1]), []))
