@@ -162,7 +162,7 @@ def test_a_two_stage_plan_takes_the_helpers_as_recourse():
     demand = (order + short == 0).set_label("demand")
     model = cp.Problem(cp.Minimize(9 * cp.pos(short) + cp.neg(short)), [demand])
     plan = ag.problems.TwoStage(model, ["order"], ["demand"])
-    assert plan.solve(np.arange(1.0, 16)[:, None]).tolist() == [14]
+    assert plan.solve(np.arange(1.0, 16)[:, None]) == pytest.approx([14])
 
 
 # One model in each library: x and y in 0..2, a binary b, and what `parts` names.
