@@ -279,7 +279,7 @@ def _collect(
 
 
 def _is_blank(cells: list[object]) -> bool:
-    return not any(str(cell).strip() for cell in cells)
+    return not any(map(str.strip, map(str, cells)))
 
 
 def _joined(parts: list[Series]) -> Series:

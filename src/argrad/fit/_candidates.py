@@ -20,6 +20,7 @@ from argrad.fit.descent import Method
 
 SQUARED_ERROR = "squared_error"
 _MODELS = ("auto", "linear", "network", "trees")
+_MANY = 50_000  # rows, on which a long run on guessed costs is not worth its time
 
 
 class Candidate(NamedTuple):
@@ -114,9 +115,10 @@ def _built_in(model: str, method: Any, rows: Rows) -> list[Candidate]:
         )
     # Observed decisions give no scale to start from, so there is further to go.
     steps = (0.1, 0.5) if rows.costs is None else (0.02, 0.1)
+    is_brief = model == "trees" or (rows.is_partial and len(rows.x) > _MANY)
     for (name, builder), step in itertools.product(methods, steps):
         # PG's gradient is sparse, so its regret wanders for some epochs before it falls.
-        own = (20, 10) if name == "PG" and model != "trees" else pace
+        own = (20, 10) if name == "PG" and not is_brief else pace
         stage = partial(train, builder, step)
         found.append(
             Candidate(f"{name} at step {step}", stage, True, starts, *own, is_two_stage=False)

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from lightgbm import Booster
     from sklearn.tree import DecisionTreeRegressor
 
+_RUN = 256  # rows, for which a tree stays in the cache
+
 
 class Forest(NamedTuple):
     """A row goes to a node's first child if its feature is at most the threshold.
@@ -64,14 +66,27 @@ def _add(
     children: Integers,
     values: Floats,
 ) -> None:
-    for start in range(0, len(x), 256):  # a tree stays in the cache for a run of rows
+    """A run of rows goes down a tree in step, with no branch to mispredict."""
+    nodes, active = np.empty(_RUN, np.uint64), np.empty(_RUN, np.uint64)  # unsigned is quicker
+    for start in range(0, len(x), _RUN):
+        own, sums = x[start : start + _RUN], z[start : start + _RUN]
         for tree in range(len(roots)):
-            for row in range(start, min(start + 256, len(x))):
-                node = roots[tree]
-                while features[node] >= 0:
-                    node = children[node, int(x[row, features[node]] > thresholds[node])]
+            for row in range(len(own)):
+                nodes[row], active[row] = roots[tree], row
+            count = len(own) * (features[roots[tree]] >= 0)
+            while count:
+                kept = np.uint64(0)
+                for i in range(count):
+                    at = active[i]
+                    node = nodes[at]
+                    is_right = own[at, np.uint64(features[node])] > thresholds[node]
+                    nodes[at], active[kept] = children[node, np.uint64(is_right)], at
+                    kept += np.uint64(features[nodes[at]] >= 0)
+                count = np.int64(kept)
+            for row in range(len(own)):
+                leaf = np.uint64(children[nodes[row], 0])
                 for j in range(values.shape[1]):
-                    z[row, columns[tree] + j] += values[children[node, 0], j]
+                    sums[row, np.uint64(columns[tree] + j)] += values[leaf, j]
 
 
 def joined(forests: Iterable[Forest]) -> Forest:

@@ -56,7 +56,8 @@ def transformed(rows: Rows, *_: object) -> Iterator[Model]:
     """Costs often grow as a product, and so does their noise. A root makes both nearer a sum."""
     frame = standardised(rows)._replace(relative=rows.is_shared)
     model = _fitter(frame, rows)(*(transform := _best_transform(frame, rows)))
-    yield min(model, _reweighted(model, rows), key=partial(_error, rows))
+    other = _reweighted(model, rows)
+    yield model if other is model else min(model, other, key=partial(_error, rows))
     if rows.is_shared and rows.has_noisy_regret:
         yield _fitter(frame._replace(relative=False), rows)(*transform)
 

@@ -10,7 +10,7 @@ from argrad.fit import _times
 
 _ENOUGH = 1000  # instances to validate on; with fewer in a fold, there are more folds
 _MOST_COSTS = 250_000  # that the search looks at, unless in fewer than _ENOUGH instances
-_BY_ERROR = 100_000  # costs, in all folds together
+_BY_ERROR, _BY_ERROR_IN_ALL = 60_000, 100_000  # costs, in one fold and in all together
 
 Fold = tuple[Integers, Integers]  # the rows to train on, and those to validate on
 
@@ -101,7 +101,7 @@ def folds(
         return folds(Dependence(groups), size, fraction, rng, by_error)
     held = min(max(round(fraction * count), 1), count - 1)
     room = (0.6 if by_time else 1.0) / fraction  # by time, 40% are only trained on
-    affordable = (_BY_ERROR if by_error else 4 * _MOST_COSTS) // (count * size)
+    affordable = (_BY_ERROR_IN_ALL if by_error else 4 * _MOST_COSTS) // (count * size)
     wanted = min(math.ceil(_ENOUGH / held), int(room + 1e-9), (count - 1) // held + 1, affordable)
     is_distinct = np.zeros(len(dependence.groups), bool)
     is_distinct[dependence.distinct] = True

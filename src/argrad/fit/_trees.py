@@ -24,6 +24,10 @@ def two_stage_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -
 
     For one output they are boosted. For many, a random forest serves them all with each tree.
     """
+    return (calibrated(model, rows) for model in _grown(rows, start, rng))
+
+
+def _grown(rows: Rows, start: Model | None, rng: np.random.Generator) -> Iterator[Model]:
     is_small = start is not None and rows.has_noisy_regret  # what a start leaves is mostly noise
     start = start or next(blank(rows))
     inputs, weights = start.frame.inputs(rows), rows.cell_weights.max(axis=1)
@@ -50,11 +54,11 @@ def two_stage_trees(rows: Rows, start: Model | None, rng: np.random.Generator) -
             random_state=seed,
         )
         grown = of_sklearn_trees(forest.fit(inputs, residuals, given), 1 / forest.n_estimators)
-        yield calibrated(start._replace(forest=grown), rows)
+        yield start._replace(forest=grown)
         return
     leaves = int(np.clip(len(inputs) // 2000, 8, 31)) if is_small else 31
     for grown in boosted_forests(inputs, residuals[:, 0], given, seed, leaves, start.frame.flagged):
-        yield calibrated(start._replace(forest=grown), rows)
+        yield start._replace(forest=grown)
 
 
 def small_trees(rows: Rows, _: object, rng: np.random.Generator) -> Iterator[Model]:
@@ -65,7 +69,7 @@ def small_trees(rows: Rows, _: object, rng: np.random.Generator) -> Iterator[Mod
 def paired(rows: Rows, start: Model, rng: np.random.Generator) -> Iterator[Model]:
     """The mean of trees on a linear part and of trees alone, whose errors differ."""
     bare, half = ([share * own for own in start.linear] for share in (0.0, 0.5))
-    runs = (two_stage_trees(rows, own, rng) for own in (start, start._replace(linear=bare)))
+    runs = (_grown(rows, own, rng) for own in (start, start._replace(linear=bare)))
     for models in zip(*runs, strict=True):
         forest = joined(own.forest for own in models if own.forest)
         forest = forest._replace(values=forest.values / 2)
@@ -75,7 +79,7 @@ def paired(rows: Rows, start: Model, rng: np.random.Generator) -> Iterator[Model
 def averaged(rows: Rows, start: Model, rng: np.random.Generator) -> Iterator[Model]:
     """The mean of a network and of trees in its place, whose errors differ."""
     half = [*start.network[:-2], *(own / 2 for own in start.network[-2:])]
-    for model in two_stage_trees(rows, start._replace(network=[]), rng):
+    for model in _grown(rows, start._replace(network=[]), rng):
         assert model.forest is not None
         forest = model.forest._replace(values=model.forest.values / 2)
         yield calibrated(start._replace(network=half, forest=forest), rows)

@@ -77,6 +77,14 @@ def test_the_pages_hold_the_verdict_the_figures_and_the_plan_with_names_as_they_
     assert {"predicted", "actual"} <= set(texts)
 
 
+def test_the_page_of_a_model_with_no_report_says_so():
+    jobs().to_csv("past.csv", index=False)
+    run(f"fit {TOP} -o m --test-fraction 0")
+    assert "argrad verdict" not in ag.fit.load("m").metadata_
+    run("decide m past.csv -o plan.csv --report plan.html")
+    assert "The model has no verdict." in opened("plan.html")[0].header.text
+
+
 def test_a_backtest_names_its_origins_as_the_table_does():
     jobs().assign(day=lambda t: "$\\x<$ " + t.day.astype(str)).to_csv("past.csv", index=False)
     run(f"backtest {TOP} --origins 2 --report past.html --figure past.png")
