@@ -136,7 +136,7 @@ def exponentiate(s: Scaling, has_moved: bool) -> None:
     """While g and the cost are those of the survey, no row needs a lift."""
     if has_moved:
         _lift(s)
-    if s.K_is_single and not _fill(s):
+    if s.K_is_single and not (s.may_underflow and s.dimension) and not _fill(s):
         s.K, s.K_is_single = s.wide_K, False
     if not s.K_is_single and not s.dimension:
         _fill(s)
@@ -145,9 +145,22 @@ def exponentiate(s: Scaling, has_moved: bool) -> None:
 
 
 @step
+def underflow_matters(s: Scaling) -> bool:
+    """Whether entries of K below 1e-37 could be 1e-20 of their row's or column's sum."""
+    sum_u = sum_v = row_gain = col_gain = 0.0
+    for i in range(s.n):
+        if s.a[i] > 0:
+            sum_u, row_gain = sum_u + s.u[i], max(row_gain, s.u[i] / s.a[i])
+    for j in range(s.m):
+        if s.b[j] > 0:
+            sum_v, col_gain = sum_v + s.v[j], max(col_gain, s.v[j] / s.b[j])
+    return max(row_gain * sum_v, col_gain * sum_u) > 1e17
+
+
+@step
 def _fill(s: Scaling) -> bool:
     """False if an entry is too small for a K of float32."""
     i = 0
-    while i < s.n and fill_row(s, i):
+    while i < s.n and (fill_row(s, i) or s.may_underflow):
         i += 1
     return i == s.n

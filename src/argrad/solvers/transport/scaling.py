@@ -9,7 +9,14 @@ import math
 from argrad._runtime.jit import is_past, step
 from argrad._runtime.memory import address_of, copy
 from argrad._runtime.simd import exp, load, store
-from argrad.solvers.transport.gibbs import SCALING_BOUND, absorb, exponentiate, rebase, survey
+from argrad.solvers.transport.gibbs import (
+    SCALING_BOUND,
+    absorb,
+    exponentiate,
+    rebase,
+    survey,
+    underflow_matters,
+)
 from argrad.solvers.transport.laplacian import solve_laplacian
 from argrad.solvers.transport.matrix import own_cost, there_and_back, write_plan
 from argrad.solvers.transport.penalties import restore_mass, set_demand, set_targets, soft_mean
@@ -45,7 +52,7 @@ def _restart(s: Scaling, level: float, momentum: float) -> None:
         for j in range(s.m):
             s.drift[j] *= momentum
             s.g[j] += s.drift[j]
-    s.level = level
+    s.level, s.may_underflow = level, s.may_underflow and level != s.level
     rebase(s, _BITS)
     exponentiate(s, True)
     _fit_rows(s)
@@ -144,7 +151,7 @@ def _converge(s: Scaling, goal: float, patience: int) -> int:
 @step
 def _anneal(s: Scaling, epsilon: float, tol: float) -> int:
     # Start at epsilon. From the range of the costs, one entry of 1e30 would blur all others.
-    s.level, s.radius, sweeps = epsilon, 10.0, 0
+    s.level, s.radius, s.may_underflow, sweeps = epsilon, 10.0, s.K_is_single, 0
     exponentiate(s, rebase(s, _BITS) or s.has_forbidden)
     _fit_rows(s)
     if s.is_symmetric:
@@ -161,6 +168,9 @@ def _anneal(s: Scaling, epsilon: float, tol: float) -> int:
     goal, patience, stages = max(STAGE_TOL, tol), 8, 0
     while patience < 500 and s.level < 1e306 and not is_past(s.deadline_at):
         status = _converge(s, goal if s.level > epsilon else tol, patience)
+        if status == SOLVED and s.may_underflow and underflow_matters(s):
+            _restart(s, s.level, 0.0)
+            continue
         if status == INFEASIBLE or (status == SOLVED and s.level == epsilon):
             return status
         if status == SOLVED:
@@ -171,7 +181,7 @@ def _anneal(s: Scaling, epsilon: float, tol: float) -> int:
         elif s.error < 1e-14:
             break
         else:  # some mass has far to go: move it at a larger epsilon
-            goal = max(tol, min(goal, s.error / 100))
+            goal, s.may_underflow = max(tol, min(goal, s.error / 100)), False
             patience, stages = 2 * patience if stages else patience, 0
             _restart(s, s.level * ANNEALING_RATIO, 0.0)
     return NOT_CONVERGED

@@ -42,6 +42,7 @@ class Scaling(Struct):
     K_is_single: bool
     is_transposed: bool  # then b's total counts, and not a's
     has_forbidden: bool  # and they may rule out every plan
+    may_underflow: bool  # K stays float32 even so, and the solution is checked for it
     is_unbalanced: bool
     is_symmetric: bool  # a cloud against itself
     row_sums: Reals  # as they were given
