@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -124,7 +124,8 @@ def _launch(
     (rows, _, m), iterations = out.shape, settings.iterations
     x, y = np.empty((rows * has_vectors, n)), np.empty((rows * has_vectors, m))
     status, address = np.empty(rows, np.int32), c_address(kernel, types.int64)
-    arguments = *inputs, out.view(np.uint8), x, y, status, *settings[:-1], is_transposed, dimension
+    numbers = *settings[:-1], is_transposed, dimension  # all but on_failure
+    arguments: tuple[Any, ...] = (*inputs, out.view(np.uint8), x, y, status, *numbers)
     words = words_needed(n, m, dimension, iterations * record_words(n, m) if len(inputs[1]) else 0)
 
     def work(start: int, stop: int, deadline_at: int) -> int:
