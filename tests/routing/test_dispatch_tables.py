@@ -117,6 +117,8 @@ def test_bare_numbers_in_the_plane_share_the_unit_of_distance():
         ("demand", "1", {"fleet": "capacity,max km\n5,80\n"}, "'max km' may limit"),
         ("demand", "1", {"fleet": "capacity,Anzahl\n5,2\n"}, "'Anzahl' may limit"),
         ("demand (kg)", "1", {"fleet": "capacity (t)\n5\n"}, r"'capacity \(t\)' may limit"),
+        ("weight (kg)", "1", {"fleet": "payload (t)\n5\n"}, r"'payload \(t\)' may limit"),
+        ("weight;pallets", "1;2", {"fleet": "capacity\n5\n"}, "must limit one column"),
         ("demand;kg", "1;2", {"fleet": "capacity\n5\n"}, "'kg' may limit"),
         ("demand", "1", {"fleet": "name,count\nvan,2\n"}, "'demand' may limit"),
     ],
@@ -132,6 +134,16 @@ def test_columns_are_named_or_ignored_by_option():
     instance = read(text, capacity=5, speed=60, columns=columns, ignore=["Priority"])
     assert (instance.terms.windows[1, 1], instance.demands.tolist()) == (540, [[0, 2]])
     assert "do not affect the route: 'priority'" in instance.reading
+
+
+@pytest.mark.parametrize(
+    ("load", "limit"),
+    [("Weight (kg)", "Payload"), ("Weight", "Payload (kg)"), ("Pallets", "Capacity")],
+)
+def test_a_payload_limits_the_weight_and_a_bare_capacity_the_only_load(load, limit):
+    instance = one_stop(load, "3", fleet=f"type,{limit}\nvan,5\n")
+    assert (instance.terms.loads[1].tolist(), instance.terms.fleet[0].capacity) == ([3], (5,))
+    assert f"{limit!r} limits {load!r}" in instance.reading
 
 
 def test_a_fleets_capacities_find_their_loads():

@@ -28,6 +28,8 @@ def read_fleet(
     _match_loads(fleet, stops)
     remedy = "A capacity is headed as a column of the stops is, or as in 'max weight'."
     remarks = fleet.remarks(f"{remedy} {meanings_of(FLEET)}", is_fleet=True)
+    pairs = zip(fleet.loads, stops.loads, strict=False)
+    remarks = " ".join([*(f"{a!r} limits {b!r}." for a, b in pairs if a != b), remarks]).strip()
 
     def numbers(column: str | None, default: float) -> Floats:
         values = table.numbers(column) if column else np.full(count, default)
@@ -61,6 +63,13 @@ def _key(heading: str) -> set[str]:
     return {x for x in words(heading).split() if not has_word(x, f"{_LIMIT}|demands?|in")}
 
 
+def _is_meant(limit: str, load: str, is_alone: bool) -> bool:
+    """A payload is a weight, unless both name a unit, and a bare capacity is for any load."""
+    if has_word(limit, "payload|kgs?|lbs?"):
+        return has_word(load, "weights?|mass") and (not _key(limit) or len(_key(load)) == 1)
+    return is_alone and words(limit) == "capacity" and has_word(load, LOADS)
+
+
 def _match_loads(fleet: Columns, stops: Columns) -> None:
     """'capacity' limits the demand; 'weight', 'max weight' and 'capacity kg' limit 'weight_kg'."""
     limits = [x for x in fleet.unused(with_ignored=False) if has_word(x, f"{_LIMIT}|{LOADS}")]
@@ -74,6 +83,8 @@ def _match_loads(fleet: Columns, stops: Columns) -> None:
         is_general = has_word(limit, "capacity|payload|demand") and (len(limits) == 1 or not key)
         is_general &= not (key and any(map(_key, demand)))  # each names another unit
         pairs[limit] = [x for x in loads if _key(x) == key] or loads or demand * is_general
+        if not (pairs[limit] or demand):
+            pairs[limit] = [x for x in offered if _is_meant(limit, x, len(limits) == 1)]
     for limit, loads in pairs.items():
         if len(loads) > 1 or (not loads and limit == fleet.get("capacity")):
             raise InputError(f"{fleet.table.name}: {limit!r} must limit one column of the stops.")
