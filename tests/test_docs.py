@@ -172,8 +172,6 @@ def released_programs():
 @pytest.mark.parametrize("code", released_programs())
 def test_a_program_of_the_released_manual_still_runs(code, capsys):
     """What it prints may differ, since defaults have changed."""
-    # The changelog's one step for these programs: costs now have the shape of their Parameter.
-    code = code.replace("x.sum(axis=1) == 1])\n)", "x.sum(axis=1) == 1]), predict=[]\n)")
     with ExitStack() as stack:
         if SCHEDULER in code:
             cluster = stack.enter_context(Loopback(Path.cwd()))

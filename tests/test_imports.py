@@ -15,7 +15,7 @@ import argrad as ag
 from argrad import cli
 
 ROOT = Path(__file__).parents[1]
-NEVER = {"torch", "jax", "sklearn", "scipy.optimize", "scipy.stats", "matplotlib", "rich"}
+NEVER = {"torch", "jax", "sklearn", "scipy.optimize", "scipy.stats", "matplotlib"}
 LISTING = """
 import sys, argrad.cli
 try:
@@ -39,10 +39,13 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("line", "unwanted"),
     [
-        ("guide generate knapsack --count 1 -o new", "numba highspy pandas"),
-        ("guide solve models/0.lp --policy a.policy", "numba scipy.linalg scipy.special pandas"),
-        ("route solve a.vrp -o a.sol --seconds 0.01", "numba scipy highspy pandas"),
+        ("guide generate knapsack --count 1 -o new", "numba highspy pandas rich"),
         (
+            "guide solve models/0.lp --policy a.policy",
+            "numba scipy.linalg scipy.special pandas rich",
+        ),
+        ("route solve a.vrp -o a.sol --seconds 0.01", "numba scipy highspy pandas rich"),
+        (  # which prints a table
             "decide a.model past.csv -o plan.csv",
             "highspy scipy.sparse argrad.losses argrad.solvers.graph.paths argrad.solvers.knapsack",
         ),

@@ -136,9 +136,10 @@ def _prepare(job: str, *arguments: Array) -> tuple[QuadraticRule, tuple[Array, .
         )
     patterns = {}
     for which in MATRICES:
-        if str(getattr(arguments[which], "layout", "")).startswith("torch.sparse"):
-            given[which] = _from_torch(given[which])
-        if isinstance(given.get(which), Sparse) or hasattr(arguments[which], "tocoo"):
+        matrix = arguments[which]
+        if hasattr(matrix, "to_sparse_coo") and matrix.layout != backend_of(matrix).xp.strided:
+            given[which] = _from_torch(matrix)
+        if isinstance(given.get(which), Sparse) or hasattr(matrix, "tocoo"):
             given[which], patterns[which] = _entries(NAMES[which], given[which])
     backend, inputs, constants, dtype, precision = _convert(given)
     shapes = {which: tuple(x.shape) for which, x in (given | inputs | constants).items()}

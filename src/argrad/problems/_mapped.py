@@ -136,6 +136,22 @@ class Mapped(Problem):
             _largest=max(whole._largest, FLOAT32_INTEGERS),
         )
 
+    def solve(self, costs: Array, *, on_failure: str = "raise", **data: Array) -> Array:
+        """As `Problem.solve`. The costs of a matrix may also be flat, and so is then the result.
+
+        Example:
+            >>> corner = ag.problems.Mapped(ag.problems.TopK(4, 1), np.eye(4), shape=(2, 2))
+            >>> corner.solve([1.0, 5, 2, 3]).tolist()
+            [0.0, 1.0, 0.0, 0.0]
+        """
+        if len(self.shape) > 1:
+            shape = tuple(costs.shape if hasattr(costs, "shape") else np.shape(costs))
+            if shape[-1:] == (self._size,) and shape[-len(self.shape) :] != self.shape:
+                flat = costs if hasattr(costs, "reshape") else np.asarray(costs)
+                matrices = flat.reshape(shape[:-1] + self.shape)
+                return super().solve(matrices, on_failure=on_failure, **data).reshape(shape)
+        return super().solve(costs, on_failure=on_failure, **data)
+
     def whole_costs(self, pred: Array) -> Array:
         """`mapping @ pred + fixed`, as `whole` takes it. It has no gradient.
 

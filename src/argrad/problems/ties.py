@@ -12,8 +12,6 @@ from argrad._bridge import Array, Arrays, Output
 from argrad._bridge.shapes import Shape
 from argrad._runtime.answers import Answers, Floats, Integers, Status
 from argrad.errors import ArgradError
-from argrad.problems._shortest_path import ShortestPath
-from argrad.problems._spanning_tree import SpanningTree
 from argrad.problems._top_k import TopK
 from argrad.problems.failures import settle_failures
 from argrad.problems.host_calls import ProblemCall
@@ -71,6 +69,8 @@ class _WorstDecision(ProblemCall):
 
 def _worst_ties(problem: Solvable, p: Floats, c: Floats, w: Floats, data: Data) -> Answers:
     """For flat batches in which w is optimal for p, or NaN. A ray of ties is UNBOUNDED."""
+    from argrad.problems._spanning_tree import SpanningTree  # graph kernels are slow to import
+
     search = _Search(problem.problem if isinstance(problem, SolutionPool) else problem, p, w, data)
     rows = np.flatnonzero(~np.isnan(w[:, 0]))
     if isinstance(problem._unwrapped, TopK | SpanningTree):
@@ -124,6 +124,8 @@ class _Search:
         if floor is None:
             self._descend(rows, direction, step, gain)
             return
+        from argrad.problems._shortest_path import ShortestPath
+
         if isinstance(self.problem._unwrapped, ShortestPath):  # exact, but for a negative cycle
             self._descend(rows, direction, step, gain)
             has_cycle = self.found.status[rows] == Status.UNBOUNDED

@@ -1,5 +1,7 @@
 """What each plan uses of the problem's limits."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 

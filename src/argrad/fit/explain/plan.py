@@ -135,9 +135,10 @@ def _of_costs(fitted: Fitted, rows: Instances, pred: Floats, has_margins: bool) 
         limits = capacities.of_constraints(kind.whole, sides(data), whole)
     else:
         w = rows.decide(pred)
-    if isinstance(kind, problems.Knapsack):
+    # The names go first, since to ask for a class imports its solver.
+    if "weights" in kind._data_names and isinstance(kind, problems.Knapsack):
         limits = capacities.of_knapsacks(kind, rows, w, fitted.sources.get("weights", ()))
-    elif isinstance(kind, problems.MILP):
+    elif "entries" in kind._data_names and isinstance(kind, problems.MILP):
         limits = capacities.of_constraints(kind, data, rows.wide(w))
     found = Plan(w, None, None, [], None, limits, others=others)
     if fitted.has_units:
