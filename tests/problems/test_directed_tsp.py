@@ -138,3 +138,8 @@ def test_a_table_must_list_its_nodes_in_one_order():
     for call in (problem.solve, problem.edge_costs):
         with pytest.raises(ag.InputError, match="rows in another order than its columns"):
             call(table.iloc[::-1])
+
+
+def test_an_option_that_a_call_lacks_is_named():
+    with pytest.raises(ag.InputError, match="on_failure is no option of this call"):
+        TSP(3, directed=True, time_limit=1).solve_info(ONE_WAY, on_failure="incumbent")

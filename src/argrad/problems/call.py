@@ -115,6 +115,8 @@ def prepare(
 
 
 def _held(name: str, value: Array, learns: tuple[str, ...]) -> Array:
+    if isinstance(value, str):
+        raise InputError(f"{name} is no option of this call, and as data {value!r} is no number.")
     if name in learns and backend_of(value).xp is not np:
         return value
     return constant(name, value, _STACK_HINT if name in learns else DATA_HINT)
