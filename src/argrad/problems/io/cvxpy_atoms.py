@@ -126,12 +126,13 @@ def linear_objective(
 
 def _squared_norms(node: Any) -> Any:
     """`norm(x) ** 2` is quadratic, but CVXPY would restate its root as a cone."""
-    import cvxpy
+    from cvxpy.atoms.affine.sum import sum as total
+    from cvxpy.atoms.pnorm import Pnorm
 
     for x in node.args:
-        is_norm = isinstance(x, cvxpy.Pnorm) and x.p == 2
+        is_norm = isinstance(x, Pnorm) and x.p == 2
         if is_norm and type(node).__name__.lower().startswith("power") and node.p.value == 2:
-            yield id(node), cvxpy.sum(cvxpy.square(x.args[0]), x.axis, x.keepdims)
+            yield id(node), total(x.args[0] ** 2, x.axis, x.keepdims)
         else:
             yield from _squared_norms(x)
 
