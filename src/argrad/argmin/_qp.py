@@ -136,8 +136,8 @@ def _prepare(job: str, *arguments: Array) -> tuple[QuadraticRule, tuple[Array, .
         )
     patterns = {}
     for which in MATRICES:
-        matrix = arguments[which]
-        if hasattr(matrix, "to_sparse_coo") and matrix.layout != backend_of(matrix).xp.strided:
+        matrix, xp = arguments[which], backend_of(arguments[which]).xp
+        if hasattr(xp, "strided") and matrix.layout != xp.strided:  # torch
             given[which] = _from_torch(matrix)
         if isinstance(given.get(which), Sparse) or hasattr(matrix, "tocoo"):
             given[which], patterns[which] = _entries(NAMES[which], given[which])
