@@ -13,6 +13,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import argrad as ag
 from argrad.fit import DecisionRegressor
+from argrad.fit._report import compare
 from argrad.fit.explain.importance import importances
 from argrad.problems import MILP, Newsvendor, TopK, TwoStage
 
@@ -71,6 +72,14 @@ def test_features_rank_by_what_the_decisions_lose_and_not_by_the_error(has_pipel
     assert features["weather"].changed == 0
     assert abs(features["noise"].loss) < features["size"].loss / 20
     assert report.headline[-1] == "What matters most to the decisions are kind and size."
+
+
+def test_features_are_not_said_to_help_if_the_gain_over_none_may_be_chance():
+    X, y, _ = orders()
+    model = fitted(X, y)
+    scores = model._scores(X[NEW], {"y": y[NEW]})
+    even = replace(scores, losses=scores.losses | {"mean costs": scores.losses["this model"]})
+    assert compare(even, "").headline[-1].endswith("no evidence that the features help.")
 
 
 def test_no_gain_is_stated_where_the_outcomes_cannot_bear_it():

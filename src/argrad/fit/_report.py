@@ -259,7 +259,8 @@ def _explain(report: Comparison, scores: Scores) -> None:
         lines.append(
             "Some outcomes are not known. These estimates hold if the features alone decide which."
         )
-    report.headline = [words, *lines, *gains.on_features(scores.features)]
+    is_unproven = any(x.over == scores.featureless and x.verdict != "better" for x in report.gains)
+    report.headline = [words, *lines, *gains.on_features(scores.features, is_unproven)]
 
 
 def _gains(table: list[Line], scores: Scores) -> list[Gain]:

@@ -109,6 +109,8 @@ def test_decide_continues_from_the_model_and_from_its_own_earlier_rows():
     line = "--instance date --instance shop --item product --target sold --problem top-k --k 1"
     run(f"fit past.csv -o m {line} --known-after 1 {QUICK} --test-fraction 0")
 
+    assert "stand in" not in run("decide m past.csv -o out.csv")
+
     table[is_new].to_csv("new.csv", index=False)
     with _stored.reading("m") as fitted:
         layout = Layout.of(fitted.facts["metadata"][KEY], "m")

@@ -96,8 +96,11 @@ def on_gains(gains: Sequence[Gain], featureless: str, is_cost: bool, unit: str) 
     return lines
 
 
-def on_features(features: Sequence[Importance]) -> list[str]:
-    """Up to three that stand out from the noise, and from a tenth of the first."""
+def on_features(features: Sequence[Importance], may_be_chance: bool) -> list[str]:
+    """Up to three that stand out from the noise, and from a tenth of the first.
+
+    Shuffling also harms a model that has fitted noise, which only the gain can tell.
+    """
     if not features:
         return []
     sizes = np.array([own.changed if own.loss is None else own.loss for own in features])
@@ -107,7 +110,8 @@ def on_features(features: Sequence[Importance]) -> list[str]:
     names = [features[place].feature for place in np.flatnonzero(is_clear)[:3]]
     if not names:
         return ["No feature clearly improves the decisions."]
-    return [f"What matters most to the decisions {'are' if names[1:] else 'is'} {in_words(names)}."]
+    words = f"What matters most to the decisions {'are' if names[1:] else 'is'} {in_words(names)}"
+    return [words + ", but there is no evidence that the features help" * may_be_chance + "."]
 
 
 def tables(gains: Sequence[Gain], features: Sequence[Importance], unit: str) -> dict[str, Report]:

@@ -145,11 +145,13 @@ class History:
     def _staleness(self, grid: Grid, moment: Integers, has_any: Integers) -> list[str]:
         """Of a table to decide for, if it lacks the outcomes that training had to go by."""
         latest = moment - self.known_after
-        is_stale = (latest < 0) | ~has_any[np.maximum(latest, 0)]
+        # Nothing precedes the first rows of a table of the past.
+        is_stale = ~has_any[np.where(latest < 0, moment, latest)]
         if not self.times or not is_stale.any():
             return []
+        which = f"{is_stale.sum():,} instances, first " * bool(is_stale.sum() > 1)
+        which += grid.instance(is_stale.argmax())
         return [
-            f"For {is_stale.sum():,} instances, first {grid.instance(is_stale.argmax())}, the "
-            f"outcomes {self.known_after} before are not in the table or the model, so older "
-            "ones stand in. Fill them in, or fit with a larger --known-after."
+            f"For {which}, the outcomes {self.known_after} before are not in the table or the "
+            "model, so older ones stand in. Fill them in, or fit with a larger --known-after."
         ]
