@@ -15,7 +15,7 @@ endif
 # The GPU's targets have an environment of their own, with the CUDA 13 builds of torch and JAX.
 GPU := NUMBA_ENABLE_CUDASIM=0 XLA_PYTHON_CLIENT_PREALLOCATE=false .venv/gpu/bin/python
 
-.PHONY: demo docs test test-quick lint pytest test-installs test-windows test-arm
+.PHONY: demo docs test test-quick test-transforms lint pytest test-installs test-windows test-arm
 .PHONY: test-differential test-verdicts test-bounds test-writers bench test-gpu bench-gpu
 
 demo: .venv/core.done
@@ -42,6 +42,9 @@ pytest: .venv/test.done
 
 test-quick: .venv/test.done
 	$(PYTEST) -m "not slow" $(ARGS)
+
+test-transforms: .venv/test.done
+	ARGRAD_EVERY_TRANSFORM=1 $(PYTEST) $(ARGS)
 
 test-installs: .venv/uv.done
 	$(BIN)/python tests/installs/environments.py $(ARGS)

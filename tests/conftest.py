@@ -1,13 +1,15 @@
 import gc
 import os
 import signal
+import zlib
+from collections import Counter
 
 import highspy
 import jax
 import pytest
 import torch
 from hypothesis import settings
-from interfaces import Interface
+from interfaces import IS_THOROUGH, Interface
 
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_enable_x64", True)
@@ -15,8 +17,6 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_disable_most_optimizations", True)  # LLVM's; XLA's own passes still run
 torch.set_num_threads(1)
-# A shell's background job ignores Ctrl-C, which some tests send to end a long solve.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,9 +30,16 @@ def is_traced(item):
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
-def pytest_collection_modifyitems(items):
-    for item in filter(is_traced, items):
+def pytest_collection_modifyitems(config, items):
+    traced = list(filter(is_traced, items))
+    for item in traced:
         item.add_marker("slow")
+    # Tracing is slow, so of a large grid a fixed third runs, and `make test-transforms` runs all.
+    sizes = Counter(item.function for item in traced)
+    large = [item for item in traced if sizes[item.function] > 24 and not IS_THOROUGH]
+    spared = {item for item in large if zlib.crc32(item.nodeid.encode()) % 3}
+    config.hook.pytest_deselected(items=list(spared))
+    items[:] = [item for item in items if item not in spared]
     # The longest tests go first: at the end they would leave the other workers idle.
     items.sort(key=lambda item: item.path.name != "test_install.py")
 
@@ -55,3 +62,5 @@ def pytest_runtest_call():
 def pytest_runtest_setup():
     """HiGHS fixes a thread's number of workers at first use, and then fails for any other."""
     highspy.Highs.resetGlobalScheduler(True)
+    # Some tests send Ctrl-C. A shell's background job ignores it, and after CP-SAT it would kill.
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -122,13 +122,13 @@ def test_the_gradient_of_the_optimum_is_the_solution(interface):
 @pytest.mark.parametrize(
     "use",
     [
-        lambda x: ag.layers.DBB(LP, x),
-        lambda x: ag.layers.Perturbed(LP, x),
+        lambda x: ag.layers.DBB(LP, x)(x.reshape(1)[np.zeros(2, int)]),
+        lambda x: ag.layers.Regularized(LP, x)(x.reshape(1)[np.zeros(2, int)]),
         lambda x: ag.relax.sinkhorn(np.eye(2), x),
         lambda x: ag.relax.soft_rank(COSTS, x),
         lambda x: ag.relax.gumbel_sinkhorn(np.eye(2), x),
     ],
 )
 def test_a_setting_cannot_be_learned(interface, use):
-    with pytest.raises(ag.InputError, match="must be a finite number"):
+    with pytest.raises(ag.ArgradError, match=r"must be a finite number|no gradient"):
         interface.gradient(use, 0.5)

@@ -141,7 +141,8 @@ def test_each_row_has_its_own_k_and_by_default_a_strength_of_n_over_k(anywhere, 
         rows = zip(x, k.tolist(), (20, 6, 1, 1), strict=True)
         return torch.stack([soft_topk(*row) for row in rows])
 
-    close(interface.call(soft_topk, x, k), TORCH.call(by_rows, x))
+    # A new function, or jit would reuse its trace for the CPU.
+    close(interface.call(partial(soft_topk), x, k), TORCH.call(by_rows, x))
     if interface.grad:
         found = interface.gradient(lambda x, k, d: soft_topk(x, k) * d, x, k, d)
         close(found, TORCH.gradient(lambda x, d: by_rows(x) * d, x, d))

@@ -1,5 +1,6 @@
 """Every way to call argrad. Tests pass NumPy arrays in and get NumPy arrays back."""
 
+import os
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+
+IS_THOROUGH = bool(os.environ.get("ARGRAD_EVERY_TRANSFORM"))
 
 
 def to_torch(array):

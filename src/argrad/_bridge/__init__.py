@@ -124,10 +124,13 @@ def evaluate(function: Callable[..., Arrays], *arrays: Array) -> Arrays:
 
 def build_untraced(build: Callable[..., T], *arguments: object) -> T:
     """Make a problem, which torch.compile cannot trace: there, between two graphs."""
-    if "torch._dynamo" in sys.modules:  # it may run this frame eagerly, and still trace the next
-        from argrad._bridge._torch.dynamo import build_eagerly
+    if "torch" in sys.modules:  # it may run this frame eagerly, and still trace the next
+        from argrad._bridge._torch.private import DYNAMO
 
-        return cast(T, build_eagerly(build, *arguments))
+        if DYNAMO in sys.modules:  # else nothing is compiled, and its import takes seconds
+            from argrad._bridge._torch.dynamo import build_eagerly
+
+            return cast(T, build_eagerly(build, *arguments))
     return build(*arguments)
 
 

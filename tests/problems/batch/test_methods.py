@@ -1,6 +1,5 @@
 """For every layer and loss, a batch gives what a loop over its problems gives."""
 
-import os
 from functools import cache
 from itertools import cycle, product
 
@@ -11,7 +10,7 @@ import pytest
 import torch
 from batches import FAMILIES, family, joined, parts
 from formulas import SAMPLES
-from interfaces import JIT, NUMPY, SHARDED, TORCH
+from interfaces import IS_THOROUGH, JIT, NUMPY, SHARDED, TORCH
 
 from argrad._bridge import _jax, _numpy, _torch
 from argrad.layers import Layer
@@ -20,7 +19,6 @@ from tests.test_contract import METHODS, TRACED, VARIANTS, each, observe, scored
 UNIFORMS = np.random.default_rng(0).uniform(0.02, 0.98, (SAMPLES, 64))
 DISTINCT = without(METHODS, VARIANTS)
 # Tracing is slow, so each method takes one transform, and each transform a method or more.
-IS_THOROUGH = bool(os.environ.get("ARGRAD_EVERY_TRANSFORM"))
 TRANSFORMED = (
     product(METHODS, TRACED + SHARDED)
     if IS_THOROUGH

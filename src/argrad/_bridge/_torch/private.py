@@ -31,6 +31,7 @@ _has_level = hasattr(forward_ad, "_current_level")
 # Whether a tensor comes from `is_grads_batched` or `vectorize=True`.
 is_legacy_batched = _find("_C._functorch.is_legacy_batchedtensor", lambda _: True)
 # The public one imports Dynamo at once, which takes a second.
+DYNAMO = "torch._dynamo"  # the module that torch.compile loads
 disable_dynamo = _find("_disable_dynamo", torch.compiler.disable)
 
 

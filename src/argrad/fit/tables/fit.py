@@ -55,7 +55,7 @@ class Fitting:
         self.estimator = DecisionRegressor(problem, split=split, known=known, **settings)
         self.trained: Integers = np.zeros(0, np.int64)
         self._metadata: dict[str, Any] = {}
-        self._settings = dict(settings, executor=executor, checkpoint=checkpoint)
+        self._settings: dict[str, Any] = dict(settings, executor=executor, checkpoint=checkpoint)
 
     def of(self, past: Past) -> "Fitting":
         """Another past, with the same settings."""
