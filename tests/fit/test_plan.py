@@ -169,8 +169,8 @@ def test_totals_are_not_shrunk_by_a_penalty_that_regret_chose(kind):
     plan = model.plan(x, y)
     inputs = np.column_stack([x, np.ones(len(x))])
     values = inputs @ np.linalg.lstsq(inputs, y)[0] * plan.decision
-    wanted, is_gain = values.sum(axis=1), (values >= 0).all(axis=1)  # the scale goes by sizes
-    np.testing.assert_allclose(plan.total[is_gain], wanted[is_gain], atol=5)
+    wanted = values.sum(axis=1)
+    np.testing.assert_allclose(plan.total, wanted, atol=5)
     assert abs((model.predict(x) * plan.decision).sum(axis=1) - wanted).max() > 50
     np.testing.assert_array_equal(problem.decide(plan.predicted), model.decide(x))
 

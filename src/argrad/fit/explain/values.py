@@ -41,6 +41,10 @@ def in_units(fitted: Fitted, rows: Instances, pred: Floats, w: Floats) -> Floats
             ]
         else:
             sizes = [mean(abs(x), weights) for x in (ours, theirs)]
+            # Where our values have one sign, the total can be the regression's, losses and all.
+            own, wanted = mean(ours, weights), mean(theirs, weights)
+            has_one_sign = (abs(own) > 0.999 * sizes[0]) & (own * wanted > 0)
+            sizes[1] = np.where(has_one_sign, abs(wanted), sizes[1])
         varies = np.minimum(*sizes) > 1e-9 * np.maximum(*sizes)
         ours *= np.divide(sizes[1], sizes[0], np.ones_like(sizes[0]), where=varies)
         ours += has_level * mean(theirs - ours, weights)
