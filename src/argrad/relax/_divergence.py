@@ -141,13 +141,12 @@ class _Solve(HostCall):
         centre = a[:, None] @ x  # far from 0, a product would lose the digits of the distances
         both = clouds.cloud(x - centre, a), clouds.cloud(y - centre, b)
         value, *slopes, status = clouds.transport(settings, *both, dtype)
+        symmetric = settings._replace(is_symmetric=True)
         for own, slope in zip(both, slopes, strict=True) if self.debias else ():
-            bias, *sides, other = clouds.transport(
-                settings._replace(is_symmetric=True), own, own, dtype
-            )
+            bias, side, _, other = clouds.transport(symmetric, own, own, dtype)
             value, status = value - bias / 2, np.where(status, status, other)
-            for total, one, two in zip(slope, *sides, strict=True):
-                total -= (one + two) / 2
+            for total, part in zip(slope, side, strict=True):
+                total -= part
         in_weights = [
             (slope.weights - np.vecdot(own.weights, slope.weights)[:, None]) / total
             for slope, own, total in zip(slopes, both, totals, strict=True)

@@ -65,6 +65,10 @@ def transport(
             plan = np.exp(block.clip(-300, out=block), out=block)  # subnormal numbers are slow
             of_y[:, part] = plan @ y.points[..., :-1]
             of_x += plan.mT @ x.points[:, part, :-1]
+    if settings.is_symmetric:  # both sides have the mean of their gradients
+        f = (f + g) / 2
+        both = _slopes(epsilon, x, f, (of_x + of_y) / 2, x, f)
+        return 2 * np.vecdot(x.weights, both.weights), both, both, status
     one, other = _slopes(epsilon, x, f, of_y, y, g), _slopes(epsilon, y, g, of_x, x, f)
     return (
         np.vecdot(x.weights, one.weights) + np.vecdot(y.weights, other.weights),
