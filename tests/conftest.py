@@ -34,9 +34,9 @@ def pytest_collection_modifyitems(config, items):
     traced = list(filter(is_traced, items))
     for item in traced:
         item.add_marker("slow")
-    # Tracing is slow, so of a large grid a fixed third runs, and `make test-transforms` runs all.
+    # Tracing is slow, so of a grid a fixed third runs, and `make test-transforms` runs all.
     sizes = Counter(item.function for item in traced)
-    large = [item for item in traced if sizes[item.function] > 24 and not IS_THOROUGH]
+    large = [item for item in traced if sizes[item.function] > 3 and not IS_THOROUGH]
     spared = {item for item in large if zlib.crc32(item.nodeid.encode()) % 3}
     config.hook.pytest_deselected(items=list(spared))
     items[:] = [item for item in items if item not in spared]
